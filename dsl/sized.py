@@ -1,0 +1,67 @@
+"""A program at given sizes: what the reference evaluator runs and the optimizer compiles."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import Position
+from polyevo._core.records import Shape
+from polyevo.dsl.expr import Expr
+
+Reduction = Literal["add", "mul", "min", "max"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input, output or temporary. Those that the program writes start as zeros, unless they are carried."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    layout: tuple[int, ...]  # the dimensions in memory, outermost first; only an input's can differ from row-major
+    # Set for an output whose first statement reduces without `!`. It then starts as the caller's `out=`, and a caller
+    # that has none fills it with this reduction's identity.
+    carried: Reduction | None = None
+
+
+@dataclass(frozen=True)
+class Range:
+    """`index in low:high`. The bounds are constants, or for a reduction index affine in the indices before it."""
+
+    index: str
+    low: Expr
+    high: Expr
+
+
+@dataclass(frozen=True)
+class Statement:
+    target: str
+    subscripts: tuple[Expr, ...]  # int64
+    reduction: Reduction | None  # None for `=`
+    reset: bool  # first set the whole target to the identity
+    value: Expr  # of the type `dtype.computed` of the target; the statement rounds once, as it ends
+    ranges: tuple[Range, ...]  # the left-hand indices, then the reduction's, by first use where their bounds allow
+    position: Position
+
+
+@dataclass(frozen=True, eq=False)
+class SizedProgram:
+    """Sizes and integer constants are substituted, and `where` values too. Names are the user's."""
+
+    name: str
+    tensors: Mapping[str, Tensor]  # inputs, outputs, then temporaries by first definition
+    inputs: tuple[str, ...]  # in parameter order: tensors, and run-time scalars as rank 0, but not constants
+    outputs: tuple[str, ...]
+    statements: tuple[Statement, ...]
+    warnings: tuple[str, ...] = ()
+
+
+def identity(reduction: Reduction, dtype: DType) -> int | float:
+    """The value that a reduction over nothing gives."""
+    if reduction in ("add", "mul"):
+        unit = int(reduction == "mul")
+        return float(unit) if dtype.is_float else unit
+    least, greatest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
+    return greatest if reduction == "min" else least

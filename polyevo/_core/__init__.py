@@ -1,0 +1,1 @@
+"""Errors, settings, element types and the records that cross the layers. Private."""

@@ -1,0 +1,60 @@
+"""Every error that polyevo raises on purpose."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Position:
+    """A place in a program's text. Lines and columns count from 1."""
+
+    line: int
+    column: int
+    text: str = ""  # the whole line
+    filename: str | None = None
+
+
+class Error(Exception):
+    """The base of polyevo's errors."""
+
+
+class ProgramError(Error):
+    """A fault in a program, shown with its line, a caret and the cure."""
+
+    def __init__(self, message: str, position: Position, cure: str | None = None) -> None:
+        super().__init__(message, position, cure)
+        self.message = message
+        self.position = position
+        self.cure = cure
+
+    @property
+    def line(self) -> int:
+        return self.position.line
+
+    @property
+    def column(self) -> int:
+        return self.position.column
+
+    def __str__(self) -> str:
+        at = self.position
+        lines = [f"{at.filename or '<source>'}:{at.line}:{at.column}: {self.message}"]
+        if at.text:
+            lines += [f"    {at.text}", "    " + " " * (at.column - 1) + "^"]
+        if self.cure:
+            lines.append(self.cure)
+        return "\n".join(lines)
+
+
+class ArgumentError(Error):
+    """An argument, size, option or setting that does not fit."""
+
+
+class BoundsError(Error, IndexError):
+    """A subscript computed from data lies outside its tensor."""
+
+
+class ToolchainError(Error):
+    """The C compiler is missing or does not work."""
+
+
+class InternalError(Error):
+    """A fault of polyevo's own, such as a schedule that its legality check refuses."""

@@ -1,0 +1,1 @@
+"""The optimizer: a sized program and options to source text. Private."""

@@ -1,0 +1,1 @@
+"""Source text to something callable: toolchain, binary cache, arrays and launch. Private."""

@@ -1,0 +1,1 @@
+"""The store, the jobs and the HTTP API. Private."""

@@ -1,0 +1,1 @@
+"""The search: evolution over the genes, against verified timings. Private."""
