@@ -1,0 +1,127 @@
+"""What a search is asked for, what it reports as it goes, and what it finds."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, get_args
+
+from polyevo._core.errors import ArgumentError
+from polyevo._core.records import Device, GeneValue, Options, Workload
+
+Values = dict[str, GeneValue]
+
+# "rejected" needs more than the device has. "failed" is a fault of ours, such as text that does not compile.
+Status = Literal["ok", "rejected", "wrong", "crashed", "timeout", "failed"]
+Strategy = Literal["genetic", "random"]
+# "exhausted": no new candidate could be found. "interrupted": Ctrl-C.
+Stop = Literal["trials", "seconds", "stalled", "exhausted", "cancelled", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A search stops at whichever limit comes first. The default options are always tried."""
+
+    seconds: float | None = 60
+    trials: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.seconds is None and self.trials is None:
+            raise ArgumentError("a search needs a limit: give seconds, trials or both")
+        if self.seconds is not None and not (_is_number(self.seconds, int, float) and 0 < self.seconds < math.inf):
+            raise ArgumentError(f"seconds must be a positive number, not {self.seconds!r}")
+        if self.trials is not None and not (_is_number(self.trials, int) and self.trials > 0):
+            raise ArgumentError(f"trials must be a positive integer, not {self.trials!r}")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One search. `pin` fixes genes; the caller has checked it against the space and left out the free ones."""
+
+    workload: Workload
+    device: Device
+    budget: Budget = Budget()
+    seed: int = 0
+    strategy: Strategy = "genetic"
+    pin: Mapping[str, GeneValue] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.strategy not in get_args(Strategy):
+            raise ArgumentError(f"strategy must be 'genetic' or 'random', not {self.strategy!r}")
+        if not _is_number(self.seed, int):
+            raise ArgumentError(f"seed must be an integer, not {self.seed!r}")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One distinct candidate that was sent to be compiled and measured. Every field is plain JSON."""
+
+    number: int  # from 0, which is the default options
+    generation: int
+    options: Values
+    status: Status
+    seconds: float | None = None  # for one call; only where the status is "ok"
+    message: str = ""  # why it is not "ok"
+    predicted_seconds: float | None = None  # by the cost model, where it had a say
+    started: float = 0.0  # since the epoch
+    finished: float = 0.0
+    digest: str = ""  # of the generated text
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The result of a search.
+
+    `best` and `default` carry the times of the finals, where they ran side by side; `trials` keep their first times.
+    `best` is None where no candidate was right, and `default` where the search was stopped before its first trial.
+    """
+
+    best: Trial | None
+    default: Trial | None
+    trials: tuple[Trial, ...] = field(default=(), repr=False)
+    stop: Stop = "trials"
+    reason: str = ""  # why it ended, as a sentence
+    # Whether `best` should replace what calls use now. The stored best takes part in the finals, so this is false
+    # only where there is no `best`, or where pins made it slower than the stored best or the unpinned default.
+    keep: bool = True
+    toolchain: str = ""  # the version of the compiler that built the candidates
+
+    @property
+    def speedup(self) -> float | None:
+        """The default's time over the best's."""
+        if self.best and self.best.seconds and self.default and self.default.seconds:
+            return self.default.seconds / self.best.seconds
+        return None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a search stands. One is reported at each change of phase and after each trial."""
+
+    phase: Literal["waiting", "preparing", "searching", "finals"]
+    trials: int = 0
+    generation: int = 0
+    best_seconds: float | None = None
+    default_seconds: float | None = None
+
+
+Observer = Callable[[Progress], None]
+
+
+class History(Protocol):
+    """The past, as one search sees it. It is called only from the search's thread; what it raises ends the search."""
+
+    def best(self) -> Options | None:
+        """What is stored for this very workload and device. It is tried early, and defends its place in the finals."""
+
+    def nearest(self, limit: int) -> Sequence[Options]:
+        """The best options of the same program at other shapes or on like devices, nearest first."""
+
+    def trials(self) -> Sequence[Trial]:
+        """This search's own trials so far, in order, if it is being resumed. They count against the budget."""
+
+    def record(self, trial: Trial) -> None:
+        """Keep a trial that has just ended. Trials come in the order of their numbers, each once."""
+
+
+def _is_number(value: object, *types: type) -> bool:
+    return isinstance(value, types) and not isinstance(value, bool)
