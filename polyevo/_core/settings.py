@@ -1,0 +1,71 @@
+"""The one reader of the POLYEVO_* environment variables."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from polyevo._core.errors import ArgumentError
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache_dir: Path  # all in here can be rebuilt
+    data_dir: Path  # holds the embedded database
+    database_url: str
+    server: str | None  # a URL with no trailing slash
+    threads: int
+
+    @property
+    def embedded_database(self) -> Path:
+        return self.data_dir / "polyevo.db"
+
+
+def settings() -> Settings:
+    """The settings as the environment has them now. An empty variable counts as unset. No folder is created."""
+    if home := _variable("POLYEVO_HOME"):
+        data_dir = Path(home).expanduser().absolute()
+        cache_dir = data_dir / "cache"
+    else:
+        data_dir = platformdirs.user_data_path("polyevo")
+        cache_dir = platformdirs.user_cache_path("polyevo")
+    database_url = _variable("POLYEVO_DATABASE_URL") or f"sqlite:///{data_dir / 'polyevo.db'}"
+    return Settings(cache_dir, data_dir, database_url, _server(), _threads())
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _server() -> str | None:
+    server = _variable("POLYEVO_SERVER").rstrip("/")
+    if not server:
+        return None
+    return server if "://" in server else f"http://{server}"
+
+
+def _threads() -> int:
+    if text := _variable("POLYEVO_THREADS"):
+        if not _is_thread_count(text):
+            raise ArgumentError(f"POLYEVO_THREADS must be a whole number from 1 to {MAX_THREADS}, but it is {text!r}")
+        return int(text)
+    # OpenMP's own default, found without loading it. Its variable may list one count for each level of nesting.
+    outermost = _variable("OMP_NUM_THREADS").partition(",")[0].strip()
+    return int(outermost) if _is_thread_count(outermost) else _usable_processors()
+
+
+def _is_thread_count(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_THREADS
+
+
+def _usable_processors() -> int:
+    # Once asked to bind its threads, OpenMP narrows the main thread's affinity to one processor as it loads.
+    is_bound = _variable("OMP_PROC_BIND").lower() not in ("", "false") or _variable("OMP_PLACES")
+    if hasattr(os, "sched_getaffinity"):
+        count = len(os.sched_getaffinity(0))
+        if count > 1 or not is_bound:
+            return min(count, MAX_THREADS)
+    return min(os.cpu_count() or 1, MAX_THREADS)

@@ -1,0 +1,147 @@
+"""The C compiler: finding it, and building a shared library from generated text."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from polyevo._core.errors import InternalError, ToolchainError
+from polyevo.runtime.device import is_arm
+
+COMPILE_TIMEOUT = 300.0
+
+_FLAGS = (
+    "-std=gnu11",
+    "-O2",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fwrapv",
+    "-ffp-contract=fast",
+    "-fno-strict-aliasing",
+    "-shared",
+    "-fPIC",
+    "-pipe",
+)
+_OPENMP = "-fopenmp"
+_INSTALL_COMPILER = (
+    "Install GCC or Clang (Debian and Ubuntu: `apt install build-essential`; Fedora: `dnf install gcc`; "
+    "macOS: `brew install gcc`), or set CC to the one that you have."
+)
+_INSTALL_OPENMP = (
+    "Install its OpenMP library (for Clang on Debian and Ubuntu: `apt install libomp-dev`; on Fedora: "
+    "`dnf install libomp-devel`), or set CC to a GCC, which has its own (macOS: `brew install gcc`)."
+)
+_PLAIN_PROBE = "#include <stdlib.h>\nvoid *probe(void) { return malloc(1); }\n"
+_OPENMP_PROBE = "#include <omp.h>\nvoid probe(int *to) {\n#pragma omp parallel\nto[omp_get_thread_num()] = 1; }\n"
+
+
+class CompileTimeout(ToolchainError):
+    """The C compiler ran past its time, and was stopped."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    command: tuple[str, ...]  # the compiler's path, and any arguments that CC gives it
+    stamp: str  # changes when the compiler is replaced; unlike the version, it is known without running it
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (*_FLAGS, "-mcpu=native" if is_arm() else "-march=native", _OPENMP)
+
+    @property
+    def version(self) -> str:
+        """The compiler's own words, such as "gcc (Debian 12.2.0-14) 12.2.0"."""
+        return _version(self)
+
+    def compile(
+        self, source: str, output_path: str | Path, extra_flags: Sequence[str] = (), timeout: float = COMPILE_TIMEOUT
+    ) -> None:
+        """Build a shared library.
+
+        Raises CompileTimeout, ToolchainError where the compiler cannot build even a trivial text, and otherwise
+        InternalError, since a text that we generated should always compile.
+        """
+        complaint = self._build(source, output_path, (*self.flags, *extra_flags), timeout)
+        if complaint is None:
+            return
+        name = shlex.join(self.command)
+        serial_flags = [flag for flag in self.flags if flag != _OPENMP]
+        try:
+            if plain := self._build(_PLAIN_PROBE, output_path, serial_flags, timeout):
+                cure = "Free some space, or set TMPDIR." if "No space left" in plain else _INSTALL_COMPILER
+                raise ToolchainError(f"The C compiler `{name}` does not work ({plain}). {cure}")
+            if self._build(_OPENMP_PROBE, output_path, self.flags, timeout):
+                raise ToolchainError(f"The C compiler `{name}` lacks OpenMP. {_INSTALL_OPENMP}")
+        finally:
+            Path(output_path).unlink(missing_ok=True)
+        raise InternalError(f"`{name}` refused a generated kernel ({complaint}). This is a fault in polyevo.")
+
+    def _build(self, source: str, output_path: str | Path, flags: Sequence[str], timeout: float) -> str | None:
+        """None on success, or else the compiler's first complaint."""
+        status, output = _run([*self.command, *flags, "-x", "c", "-", "-o", str(output_path), "-lm"], source, timeout)
+        if status == 0 and Path(output_path).exists():
+            return None
+        lines = output.strip().splitlines() or [f"exit status {status}, and no library"]
+        return next((line for line in lines if "error" in line or "No space left" in line), lines[0]).strip()[:300]
+
+
+def find_toolchain() -> Toolchain:
+    """The compiler that CC names, or else the first of cc, gcc and clang on the PATH. It is not run."""
+    try:
+        chosen = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise ToolchainError(f"CC cannot be read as a command ({error}): {os.environ['CC']!r}") from None
+    for name, *arguments in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+        if path := shutil.which(name):
+            # A launcher such as ccache has the real compiler among its arguments.
+            programs = [path, *filter(None, map(shutil.which, arguments))]
+            return Toolchain((str(Path(path).absolute()), *arguments), " ".join(map(_stamp, programs)))
+    cause = f"CC names `{chosen[0]}`, which was not found" if chosen else "none of cc, gcc and clang is on the PATH"
+    raise ToolchainError(f"polyevo needs a C compiler, but {cause}. {_INSTALL_COMPILER}")
+
+
+def _stamp(program: str) -> str:
+    real = Path(program).resolve()
+    status = real.stat()
+    return f"{real}:{status.st_size}:{status.st_mtime_ns}"
+
+
+@cache
+def _version(toolchain: Toolchain) -> str:
+    status, output = _run([*toolchain.command, "--version"], "", 60)
+    if status != 0 or not output.strip():
+        raise ToolchainError(f"The C compiler `{shlex.join(toolchain.command)}` does not work. {_INSTALL_COMPILER}")
+    return output.strip().splitlines()[0]
+
+
+def _run(command: Sequence[str], text: str, timeout: float) -> tuple[int, str]:
+    try:
+        # The driver starts programs of its own; in a group of their own, they can all be stopped together.
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "LC_ALL": "C"},
+            encoding="utf-8",
+            errors="replace",
+            process_group=0,
+        )
+    except OSError as error:
+        raise ToolchainError(f"The C compiler `{command[0]}` cannot be run ({error}). {_INSTALL_COMPILER}") from None
+    with process:
+        try:
+            output, _ = process.communicate(text, timeout)
+        except BaseException as error:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            if isinstance(error, subprocess.TimeoutExpired):
+                raise CompileTimeout(f"The C compiler took more than {timeout:g} s, and was stopped.") from None
+            raise
+    return process.returncode, output
