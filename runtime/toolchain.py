@@ -49,6 +49,9 @@ class CompileTimeout(ToolchainError):
 class Toolchain:
     command: tuple[str, ...]  # the compiler's path, and any arguments that CC gives it
     stamp: str  # changes when the compiler is replaced; unlike the version, it is known without running it
+    # The driver starts programs of its own. In a process group of their own, a timeout stops them all; a sandbox,
+    # which is itself stopped as a group, keeps them in that one.
+    own_group: bool = True
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -84,7 +87,8 @@ class Toolchain:
 
     def _build(self, source: str, output_path: str | Path, flags: Sequence[str], timeout: float) -> str | None:
         """None on success, or else the compiler's first complaint."""
-        status, output = _run([*self.command, *flags, "-x", "c", "-", "-o", str(output_path), "-lm"], source, timeout)
+        command = [*self.command, *flags, "-x", "c", "-", "-o", str(output_path), "-lm"]
+        status, output = _run(command, source, timeout, self.own_group)
         if status == 0 and Path(output_path).exists():
             return None
         lines = output.strip().splitlines() or [f"exit status {status}, and no library"]
@@ -114,15 +118,14 @@ def _stamp(program: str) -> str:
 
 @cache
 def _version(toolchain: Toolchain) -> str:
-    status, output = _run([*toolchain.command, "--version"], "", 60)
+    status, output = _run([*toolchain.command, "--version"], "", 60, toolchain.own_group)
     if status != 0 or not output.strip():
         raise ToolchainError(f"The C compiler `{shlex.join(toolchain.command)}` does not work. {_INSTALL_COMPILER}")
     return output.strip().splitlines()[0]
 
 
-def _run(command: Sequence[str], text: str, timeout: float) -> tuple[int, str]:
+def _run(command: Sequence[str], text: str, timeout: float, own_group: bool) -> tuple[int, str]:
     try:
-        # The driver starts programs of its own; in a group of their own, they can all be stopped together.
         process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -131,7 +134,7 @@ def _run(command: Sequence[str], text: str, timeout: float) -> tuple[int, str]:
             env={**os.environ, "LC_ALL": "C"},
             encoding="utf-8",
             errors="replace",
-            process_group=0,
+            process_group=0 if own_group else None,
         )
     except OSError as error:
         raise ToolchainError(f"The C compiler `{command[0]}` cannot be run ({error}). {_INSTALL_COMPILER}") from None
@@ -140,7 +143,7 @@ def _run(command: Sequence[str], text: str, timeout: float) -> tuple[int, str]:
             output, _ = process.communicate(text, timeout)
         except BaseException as error:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                (os.killpg if own_group else os.kill)(process.pid, signal.SIGKILL)
             if isinstance(error, subprocess.TimeoutExpired):
                 raise CompileTimeout(f"The C compiler took more than {timeout:g} s, and was stopped.") from None
             raise
