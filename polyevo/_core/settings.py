@@ -1,7 +1,7 @@
 """The one reader of the POLYEVO_* environment variables."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
@@ -18,6 +18,8 @@ class Settings:
     database_url: str
     server: str | None  # a URL with no trailing slash
     threads: int
+    token: str | None = field(default=None, repr=False)
+    read_token: str | None = field(default=None, repr=False)
 
     @property
     def embedded_database(self) -> Path:
@@ -33,7 +35,8 @@ def settings() -> Settings:
         data_dir = platformdirs.user_data_path("polyevo")
         cache_dir = platformdirs.user_cache_path("polyevo")
     database_url = _variable("POLYEVO_DATABASE_URL") or f"sqlite:///{data_dir / 'polyevo.db'}"
-    return Settings(cache_dir, data_dir, database_url, _server(), _threads())
+    token, read_token = _variable("POLYEVO_TOKEN") or None, _variable("POLYEVO_READ_TOKEN") or None
+    return Settings(cache_dir, data_dir, database_url, _server(), _threads(), token, read_token)
 
 
 def _variable(name: str) -> str:
