@@ -1,9 +1,17 @@
-"""What a lookup finds, and the versions that a result was measured under."""
+"""What a lookup finds, and the versions that a result was measured under. Cheap to import."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
+from polyevo._core.errors import Error
 from polyevo._core.records import Options
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class StoreError(Error):
+    """The database cannot be reached, is damaged, or belongs to a newer release."""
 
 
 @dataclass(frozen=True)
@@ -24,3 +32,8 @@ class Versions:
     space: int
     compiler: str  # polyevo's own
     toolchain: str
+
+
+def storable(text: str) -> str:
+    """The text with NUL, which PostgreSQL refuses, and lone surrogates, which are not UTF-8, replaced."""
+    return _UNSTORABLE.sub("\ufffd", text)

@@ -1,0 +1,197 @@
+"""What the service answers with. Every field is public. Readers ignore fields that they do not know."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr
+
+from polyevo.tuner import trials as search
+
+Genes = Annotated[
+    dict[str, StrictBool | StrictInt | StrictStr], Field(examples=[{"s0.vector": "i1", "s0.tile.i0": 64}])
+]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True, examples=[0.00021])]
+Instant = Annotated[float, Field(description="Seconds since the epoch.", examples=[1767225600.0])]
+KernelId = Annotated[str, Field(examples=["k1-5d41402abc4b2a76b9719d91"])]
+JobId = Annotated[str, Field(pattern=r"^[\w-]+$", examples=["3f9c1b7e52a04d68"])]
+DeviceId = Annotated[str, Field(examples=["cpu-avx2-8t-9f86d081"])]
+State = Literal["queued", "running", "done", "cancelled", "failed"]
+Phase = Literal["waiting", "preparing", "searching", "finals"]
+Item = TypeVar("Item")
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True, use_attribute_docstrings=True)
+
+
+class Page(Document, Generic[Item]):
+    items: list[Item]
+    next: int | None = Field(examples=[None])
+    """Pass it as `after` for the next page. Null on the last."""
+
+
+class Problem(Document):
+    """An error, after RFC 9457."""
+
+    type: str = "about:blank"
+    title: str = Field(examples=["Unprocessable Entity"])
+    status: int = Field(examples=[422])
+    detail: str = Field(examples=["no size is given for N"])
+    line: int | None = None
+    """Of a fault in the program, from 1."""
+    column: int | None = None
+    cure: str | None = None
+
+
+class Health(Document):
+    status: Literal["ok"]
+    version: str = Field(examples=["0.1.0"])
+
+
+class Device(Document):
+    id: DeviceId
+    kind: str = Field(examples=["cpu"])
+    model: str = Field(examples=["AMD Ryzen 7 5800X 8-Core Processor (25/33)"])
+    isa: str = Field(examples=["avx2"])
+    threads: int = Field(examples=[8])
+
+
+class Sizes(Document):
+    shapes: list[list[int]] = Field(examples=[[[500, 26, 72], [500, 26, 72]]])
+    """Of the inputs of rank 1 and more, in parameter order."""
+    constants: list[int] = Field(examples=[[]])
+    layouts: list[list[int]] = Field(examples=[[]])
+    """Each shape's dimensions in memory, outermost first. Empty where all are row-major."""
+
+
+class Best(Document):
+    origin: Literal["tuned", "nearest"]
+    options: Genes
+    space_version: StrictInt = Field(examples=[1])
+    seconds: Seconds | None
+    """For one call. Null for "nearest", which was not timed on this workload."""
+    default_seconds: Seconds | None
+    device: DeviceId
+    """The device that the options were tuned on."""
+
+
+class Tuned(Sizes, Best):
+    job_id: JobId
+    compiler_version: str = Field(examples=["0.1.0"])
+    toolchain_version: str = Field(examples=["gcc (Debian 12.2.0-14) 12.2.0"])
+
+
+class Kernel(Document):
+    id: KernelId
+    name: str = Field(examples=["tbmm"])
+    source: str
+    """As first submitted. Renamed and reformatted copies share the id."""
+    created: Instant
+
+
+class KernelDetail(Kernel):
+    tuned: list[Tuned]
+    """The most recent results, 1,000 at most."""
+
+
+class Output(Document):
+    name: str = Field(examples=["Z"])
+    dtype: str = Field(examples=["float32"])
+    shape: list[int] = Field(examples=[[500, 26, 26]])
+
+
+class Receipt(Document):
+    """The answer to a submission. Fields that do not apply are left out, but for `job_id`."""
+
+    kernel_id: KernelId
+    job_id: JobId | None
+    """The job that tunes the workload, or that did. Null for the modes that store nothing."""
+    outputs: list[Output]
+    warnings: list[str] = Field(examples=[[]])
+    joined: bool = False
+    """Whether an equal job was queued or running already."""
+    best: Best | None = None
+    """Where the workload is tuned already."""
+    options: Genes | None = None
+    """For "compile_only": the default options, with the pins."""
+    source: str | None = None
+    """For "compile_only": the generated C."""
+
+
+class Budget(Document):
+    seconds: float | None = Field(examples=[60])
+    trials: int | None = Field(examples=[None])
+
+
+class Trial(Document):
+    number: int
+    """From 0, which is the default options."""
+    generation: int
+    options: Genes
+    status: search.Status
+    seconds: Seconds | None
+    message: str
+    """Why the status is not "ok"."""
+    predicted_seconds: Seconds | None
+    started: Instant
+    finished: Instant
+
+
+class Job(Sizes):
+    id: JobId
+    kernel_id: KernelId
+    device: DeviceId
+    budget: Budget
+    seed: int
+    strategy: search.Strategy
+    pin: Genes
+    state: State
+    phase: Phase | None
+    """While it runs."""
+    waiting_for: str | None = Field(examples=[None])
+    trials: int = Field(examples=[48])
+    generation: int = Field(examples=[3])
+    best_trial: int | None = Field(examples=[41])
+    best_seconds: Seconds | None
+    """The best so far; in the end, its time beside the default in the finals."""
+    default_seconds: Seconds | None
+    stop: search.Stop | None
+    """What ended the search."""
+    reason: str | None = Field(examples=[None])
+    """The same, as a sentence."""
+    kept: bool
+    """Whether its best was stored for calls to use."""
+    error: str | None = Field(examples=[None])
+    toolchain_version: str | None
+    created: Instant
+    started: Instant | None
+    finished: Instant | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    def progress(self) -> search.Progress:
+        phase = "waiting" if self.waiting_for else self.phase or "finals"
+        return search.Progress(phase, self.trials, self.generation, self.best_seconds, self.default_seconds)
+
+    def tuning(self, trials: Sequence[search.Trial]) -> search.Tuning:
+        """The search's result as the tuner gave it; for a job that has not ended, what it has found so far."""
+        numbered = {trial.number: trial for trial in trials}
+        best = None if self.best_trial is None else numbered.get(self.best_trial)
+        default = numbered.get(0)
+        return search.Tuning(
+            best=best and replace(best, seconds=self.best_seconds),
+            default=default and replace(default, seconds=self.default_seconds),
+            trials=tuple(trials),
+            stop=self.stop or "interrupted",
+            reason=self.reason or "Interrupted; the job goes on without this process.",
+            keep=self.kept,
+            toolchain=self.toolchain_version or "",
+        )
+
+
+def as_stored(tuning: search.Tuning) -> search.Tuning:
+    """An earlier search's result, given in place of a new search."""
+    return replace(tuning, reason="This workload was tuned already; ask for a retune to search again.")

@@ -1,0 +1,174 @@
+"""Driving one leased job through the tuner to its end."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from time import monotonic
+
+from filelock import FileLock, Timeout
+
+from polyevo._core.errors import Error
+from polyevo._core.records import Options
+from polyevo._core.settings import settings
+from polyevo.polyhedral.genes import SPACE_VERSION
+from polyevo.runtime.toolchain import find_toolchain
+from polyevo.service.documents import Phase
+from polyevo.service.results import StoreError, Versions
+from polyevo.service.store import bests, jobs, leases, lookup
+from polyevo.service.store.database import Database
+from polyevo.service.store.leases import Lease, LeaseLost
+from polyevo.tuner.trials import Observer, Progress, Trial, Tuning
+
+LOCK_POLL_SECONDS = 0.05
+_WATCH_SECONDS = 0.25
+_RENEW_SECONDS = leases.LEASE_SECONDS / 5
+
+_log = logging.getLogger(__name__)
+
+
+def current_versions() -> Versions:
+    return Versions(SPACE_VERSION, version("polyevo"), find_toolchain().version)
+
+
+def drive(
+    database: Database, lease: Lease, observer: Observer, shutdown: threading.Event | None = None
+) -> Tuning | None:
+    """Run the job, and store its outcome. None where it goes on elsewhere: after `shutdown`, or a lost lease.
+
+    What the search raises fails the job, and is raised again.
+    """
+    history = _StoredHistory(database, lease)
+    try:
+        with _Heartbeat(database, lease, shutdown or threading.Event()).beating() as heartbeat:
+
+            def observe(progress: Progress) -> None:
+                heartbeat.phase = progress.phase
+                observer(progress)
+
+            with _machine(heartbeat.stop, observe) as is_ours:
+                tuning = _search(history, observe, heartbeat.stop) if is_ours else None
+                return _conclude(history, tuning)
+    except LeaseLost:
+        return None
+    except KeyboardInterrupt:  # before or after the search, which deals with its own
+        with database.write() as connection:
+            with suppress(LeaseLost):
+                leases.release(connection, lease)
+                jobs.cancel(connection, lease.job_id)
+            return replace(jobs.tuning_of(connection, lease.job_id), stop="interrupted", reason="Interrupted.")
+    except StoreError:
+        raise  # no fault of the job's: it is resumed when the lease runs out
+    except Exception as error:
+        with suppress(LeaseLost), database.write() as connection:
+            cause = str(error) if isinstance(error, Error) else f"A fault in polyevo: {error!r}"
+            leases.fail(connection, lease, cause)
+        raise
+
+
+@dataclass
+class _StoredHistory:
+    """The tuner's History, for one job."""
+
+    database: Database
+    lease: Lease
+    defended: lookup.Result | None = None  # what `best` last gave
+
+    def best(self) -> Options | None:
+        with self.database.read() as connection:
+            self.defended = bests.find(connection, self.lease.task.workload, self.lease.task.device)
+        return self.defended.options if self.defended else None
+
+    def nearest(self, limit: int) -> Sequence[Options]:
+        with self.database.read() as connection:
+            found = lookup.nearest(bests.query_of(connection), self.lease.task.workload, self.lease.task.device, limit)
+        return [result.options for result in found]
+
+    def trials(self) -> Sequence[Trial]:
+        with self.database.read() as connection:
+            return jobs.list_trials(connection, self.lease.job_id)
+
+    def record(self, trial: Trial) -> None:
+        with self.database.write() as connection:
+            leases.record(connection, self.lease, trial)
+
+
+class _Heartbeat:
+    """Renews a lease from a thread of its own, and sets `stop` as soon as the search should end."""
+
+    def __init__(self, database: Database, lease: Lease, shutdown: threading.Event) -> None:
+        self.phase: Phase = "preparing"
+        self.stop = threading.Event()
+        self._database, self._lease, self._shutdown = database, lease, shutdown
+        self._ended = threading.Event()
+
+    @contextmanager
+    def beating(self) -> Iterator["_Heartbeat"]:
+        thread = threading.Thread(target=self._beat, name="polyevo-heartbeat", daemon=True)
+        thread.start()
+        try:
+            yield self
+        finally:
+            self._ended.set()
+            thread.join()
+
+    def _beat(self) -> None:
+        renewed, reported = monotonic(), self.phase
+        while not self._ended.wait(_WATCH_SECONDS):
+            if self._shutdown.is_set():
+                self.stop.set()
+            try:
+                if self.phase != reported or monotonic() - renewed > _RENEW_SECONDS:
+                    renewed, reported = monotonic(), self.phase
+                    with self._database.write() as connection:
+                        leases.renew(connection, self._lease, reported)
+                with self._database.read() as connection:
+                    if leases.is_cancelled(connection, self._lease):
+                        self.stop.set()
+            except LeaseLost:
+                self.stop.set()
+                return
+            except StoreError as error:
+                _log.warning("The lease of job %s was not renewed. %s", self._lease.job_id, error)
+
+
+@contextmanager
+def _machine(stop: threading.Event, observer: Observer) -> Iterator[bool]:
+    """Hold the machine, since two searches at once would spoil each other's timings. False if stopped meanwhile."""
+    folder = settings().data_dir
+    # Several machines may share one home folder.
+    lock = FileLock(folder / f"measuring-{socket.gethostname()}.lock")
+    while not stop.is_set() and not lock.is_locked:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=LOCK_POLL_SECONDS, poll_interval=LOCK_POLL_SECONDS)
+        except Timeout:
+            observer(Progress("waiting"))
+        except OSError as error:
+            raise Error(f"A lock cannot be made in {folder} ({error}). Set POLYEVO_HOME to a folder of yours.") from None
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+def _search(history: _StoredHistory, observer: Observer, stop: threading.Event) -> Tuning:
+    from polyevo.tuner import search  # the server imports this module too, and never searches
+
+    return search.tune(history.lease.task, history, observer, stop)
+
+
+def _conclude(history: _StoredHistory, tuning: Tuning | None) -> Tuning | None:
+    lease = history.lease
+    with history.database.write() as connection:
+        is_cancelled = leases.is_cancelled(connection, lease)
+        if tuning and (is_cancelled or tuning.stop != "cancelled"):
+            return replace(tuning, keep=leases.finish(connection, lease, tuning, history.defended))
+        leases.release(connection, lease)
+        if not is_cancelled:
+            return None
+        jobs.cancel(connection, lease.job_id)
+        return jobs.tuning_of(connection, lease.job_id)

@@ -1,0 +1,1 @@
+"""The database. `database` opens transactions; the other modules are functions of a connection that is inside one."""

@@ -1,0 +1,53 @@
+"""Changing the best results. `lookup` reads them."""
+
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, text
+
+from polyevo._core.records import Device, Workload
+from polyevo.service.results import Versions
+from polyevo.service.store import lookup
+from polyevo.service.store.database import now
+from polyevo.service.store.lookup import Query, Result
+from polyevo.service.store.tables import bests
+
+
+def query_of(connection: Connection) -> Query:
+    return lambda statement, parameters: connection.execute(text(statement), parameters).mappings()
+
+
+def find(connection: Connection, workload: Workload, device: Device) -> Result | None:
+    return lookup.exact(query_of(connection), workload, device)
+
+
+def offer(connection: Connection, result: Result, defended: Result | None) -> bool:
+    """Store a verified result, unless a better one is there. Returns whether it was stored.
+
+    `defended` is the stored result that was timed again beside this one. Its old time says nothing any more, so it is
+    replaced. Any other yields only to a faster one.
+    """
+    stored = find(connection, result.workload, result.device)
+    if stored and stored != defended and stored.seconds <= result.seconds:
+        return False
+    place = {"workload_key": result.workload.key, "device_id": result.device.id}
+    connection.execute(delete(bests).filter_by(**place))
+    connection.execute(
+        insert(bests).values(
+            options=dict(result.values),
+            seconds=result.seconds,
+            default_seconds=result.default_seconds,
+            job_id=result.job_id,
+            updated=now(connection),
+            **place,
+            **version_columns(result.versions),
+        )
+    )
+    return True
+
+
+def version_columns(versions: Versions) -> dict[str, Any]:
+    return {
+        "space_version": versions.space,
+        "compiler_version": versions.compiler,
+        "toolchain_version": versions.toolchain,
+    }

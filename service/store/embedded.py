@@ -1,0 +1,34 @@
+"""Reading an SQLite database with the standard library alone, for the lookup that a first call waits for."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from polyevo.service.results import StoreError
+from polyevo.service.store.lookup import Query
+
+_PREFIX = "sqlite:///"
+
+
+def sqlite_file(url: str) -> Path | None:
+    """The file that the URL names, if it is SQLite's. It is taken as it stands: a folder's name may hold `?` or `%`."""
+    return Path(url.removeprefix(_PREFIX)) if url.startswith(_PREFIX) and url != _PREFIX else None
+
+
+@contextmanager
+def reading(file: Path, patience: float) -> Iterator[Query]:
+    """Queries that can neither create the file nor change it."""
+    try:
+        with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", timeout=patience, uri=True)) as connection:
+            connection.row_factory = sqlite3.Row
+            yield lambda statement, parameters: connection.execute(statement, dict(parameters))
+    except (sqlite3.Error, OSError, ValueError, TypeError) as error:  # the last two from a row that is damaged
+        raise StoreError(f"The database {file} cannot be used: {error}") from error
+
+
+def revision(query: Query) -> str | None:
+    """The schema's revision, or None while there is no schema."""
+    if not list(query("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'", {})):
+        return None
+    return next((row["version_num"] for row in query("SELECT version_num FROM alembic_version", {})), None)

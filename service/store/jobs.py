@@ -1,0 +1,179 @@
+"""Jobs and their trials, as those who ask for them see them. `leases` is the side of those who run them."""
+
+import hashlib
+import json
+import secrets
+from dataclasses import dataclass, fields
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select, update
+
+from polyevo._core.records import Device, Workload
+from polyevo.service.documents import Job, State
+from polyevo.service.results import Versions
+from polyevo.service.store import bests, catalog
+from polyevo.service.store.database import now
+from polyevo.service.store.lookup import Result
+from polyevo.service.store.tables import devices, jobs, kernels, trials, workloads
+from polyevo.tuner.trials import Budget, Task, Trial, Tuning
+
+# A job with all that its task is made of.
+_ROWS = (
+    select(jobs, workloads, kernels.c.program, *(column for column in devices.c if column.name != "id"))
+    .join_from(jobs, workloads)
+    .join_from(workloads, kernels)
+    .join_from(jobs, devices)
+)
+
+
+@dataclass(frozen=True)
+class Queued:
+    job_id: str
+    joined: bool  # an equal job was queued or running already
+
+
+def submit(
+    connection: Connection, task: Task, name: str, source: str, versions: Versions, retune: bool
+) -> Queued | Result:
+    """The job that does the task, or the stored result where no search is needed."""
+    key = _open_key(task)
+    if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.open_key == key)):
+        return Queued(job_id, joined=True)
+    stored = bests.find(connection, task.workload, task.device)
+    if stored and not retune and stored.answers(task.pin, versions):
+        return stored
+    catalog.add_workload(connection, task.workload, name, source)
+    catalog.add_device(connection, task.device)
+    job_id = secrets.token_hex(8)
+    connection.execute(
+        insert(jobs).values(
+            id=job_id,
+            workload_key=task.workload.key,
+            device_id=task.device.id,
+            budget_seconds=task.budget.seconds,
+            budget_trials=task.budget.trials,
+            seed=task.seed,
+            strategy=task.strategy,
+            pin=dict(task.pin),
+            open_key=key,
+            state="queued",
+            cancel_requested=False,
+            lost_leases=0,
+            trials=0,
+            generation=0,
+            kept=False,
+            created=now(connection),
+        )
+    )
+    return Queued(job_id, joined=False)
+
+
+def find(connection: Connection, job_id: str) -> Job | None:
+    row = find_row(connection, job_id)
+    return _document(row, now(connection)) if row else None
+
+
+def get(connection: Connection, job_id: str) -> Job:
+    """A job that is known to exist."""
+    return _document(connection.execute(_ROWS.where(jobs.c.id == job_id)).one(), now(connection))
+
+
+def find_row(connection: Connection, job_id: str) -> Row[Any] | None:
+    return connection.execute(_ROWS.where(jobs.c.id == job_id)).first()
+
+
+def list_jobs(
+    connection: Connection, after: int | None, limit: int, state: State | None = None, kernel_id: str | None = None
+) -> list[tuple[int, Job]]:
+    """Numbered jobs, newest first, from the one after the number `after`."""
+    query = _ROWS.order_by(jobs.c.number.desc()).limit(limit)
+    if after is not None:
+        query = query.where(jobs.c.number < after)
+    if state is not None:
+        query = query.where(jobs.c.state == state)
+    if kernel_id is not None:
+        query = query.where(workloads.c.kernel_id == kernel_id)
+    time = now(connection)
+    return [(row.number, _document(row, time)) for row in connection.execute(query)]
+
+
+def open_job(connection: Connection, workload_key: str, device_id: str) -> str | None:
+    """The id of a job that is queued or running for the workload."""
+    same = (jobs.c.workload_key == workload_key) & (jobs.c.device_id == device_id)
+    job_id: str | None = connection.scalar(select(jobs.c.id).where(same, jobs.c.open_key.is_not(None)).limit(1))
+    return job_id
+
+
+def list_trials(connection: Connection, job_id: str, after: int | None = None, limit: int | None = None) -> list[Trial]:
+    columns = (trials.c[field.name] for field in fields(Trial))
+    query = select(*columns).where(trials.c.job_id == job_id).order_by(trials.c.number).limit(limit)
+    if after is not None:
+        query = query.where(trials.c.number > after)
+    return [Trial(*row) for row in connection.execute(query)]
+
+
+def tuning_of(connection: Connection, job_id: str) -> Tuning:
+    return get(connection, job_id).tuning(list_trials(connection, job_id))
+
+
+def cancel(connection: Connection, job_id: str) -> None:
+    """End a job and keep its best so far. A job that has ended stays as it is."""
+    row = find_row(connection, job_id)
+    if row is None or row.state not in ("queued", "running"):
+        return
+    if is_driven(row, now(connection)):
+        # Its driver ends it. An equal request from now on wants a search of its own.
+        change(connection, job_id, cancel_requested=True, open_key=None)
+    else:
+        end_cancelled(connection, row)
+
+
+def end_cancelled(connection: Connection, row: Row[Any]) -> None:
+    """End a job that nobody drives. No finals can be run, so its best trial only takes an empty place."""
+    task, kept = task_of(row), False
+    # With pins, not even the first trial is the default that calls use now.
+    if row.best_trial is not None and not task.pin and not bests.find(connection, task.workload, task.device):
+        (best,) = list_trials(connection, row.id, after=row.best_trial - 1, limit=1)
+        times = row.best_seconds, row.default_seconds
+        versions = Versions(row.space_version, row.compiler_version, row.toolchain_version)
+        result = Result(task.workload, task.device, best.options, *times, versions, row.id)
+        kept = bests.offer(connection, result, defended=None)
+    end(connection, row.id, "cancelled", stop="cancelled", reason="The job was cancelled.", kept=kept)
+
+
+def end(connection: Connection, job_id: str, state: State, **outcome: object) -> None:
+    unleased = {"lease_token": None, "lease_expires": None, "phase": None}
+    change(connection, job_id, state=state, open_key=None, finished=now(connection), **unleased, **outcome)
+
+
+def change(connection: Connection, job_id: str, **values: object) -> None:
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(values))
+
+
+def is_driven(row: Row[Any], time: float) -> bool:
+    return bool(row.state == "running" and row.lease_expires > time)
+
+
+def task_of(row: Row[Any]) -> Task:
+    workload, device = Workload.from_json(row._asdict()), Device.from_json(row._asdict())
+    return Task(workload, device, Budget(row.budget_seconds, row.budget_trials), row.seed, row.strategy, row.pin)
+
+
+def _open_key(task: Task) -> str:
+    seconds = task.budget.seconds and float(task.budget.seconds)
+    request = [task.workload.key, task.device.id, seconds, task.budget.trials, task.seed, task.strategy, dict(task.pin)]
+    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _document(row: Row[Any], time: float) -> Job:
+    budget = {"seconds": row.budget_seconds, "trials": row.budget_trials}
+    derived = {"device": row.device_id, "budget": budget, "waiting_for": _waiting_for(row, time)}
+    return Job.model_validate(row._asdict() | derived)
+
+
+def _waiting_for(row: Row[Any], time: float) -> str | None:
+    if row.state == "queued":
+        return f"a free worker for the device {row.device_id}"
+    if row.state == "running" and not is_driven(row, time):
+        return f"a worker for the device {row.device_id} to resume it, since its own has gone"
+    return "another search on the same machine to end" if row.phase == "waiting" else None

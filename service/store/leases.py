@@ -1,0 +1,143 @@
+"""The right to drive a job.
+
+A lease has a token and a deadline. Once the deadline has passed, another process may take the job over under a new
+token, and whatever the old holder then tries to write is refused. So a trial is never recorded twice.
+"""
+
+import math
+import secrets
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select
+
+from polyevo._core.errors import Error
+from polyevo.service.documents import Phase
+from polyevo.service.results import Versions
+from polyevo.service.store import bests, jobs, tables
+from polyevo.service.store.database import now
+from polyevo.service.store.lookup import Result
+from polyevo.tuner.trials import Task, Trial, Tuning
+
+LEASE_SECONDS = 10.0
+MAX_LOST_LEASES = 3  # in a row with no trial between: a job that kills its driver must not block the queue for ever
+
+
+class LeaseLost(Error):
+    """Another process has taken the job over, or ended it."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    job_id: str
+    token: str
+    task: Task
+    versions: Versions
+
+
+def undriven(connection: Connection, device_ids: Sequence[str]) -> str | None:
+    """The oldest job for one of these devices that is queued, or whose driver has gone."""
+    job = tables.jobs.c
+    is_free = (job.state == "queued") | ((job.state == "running") & (job.lease_expires <= now(connection)))
+    query = select(job.id).where(is_free, job.device_id.in_(device_ids)).order_by(job.number).limit(1)
+    job_id: str | None = connection.scalar(query)
+    return job_id
+
+
+def claim(connection: Connection, job_id: str, versions: Versions) -> Lease | None:
+    """Take the job, unless it is driven or has ended. One that cannot go on is ended here."""
+    row, time = jobs.find_row(connection, job_id), now(connection)
+    if row is None or row.state not in ("queued", "running") or jobs.is_driven(row, time):
+        return None
+    lost = row.lost_leases + (row.state == "running")
+    if row.cancel_requested:
+        jobs.end_cancelled(connection, row)
+    elif lost > MAX_LOST_LEASES:
+        error = f"The process that ran this job died {lost} times in a row. It may need more memory than there is."
+        jobs.end(connection, job_id, "failed", error=error)
+    elif row.trials and row.space_version != versions.space:
+        error = "The job was interrupted, and polyevo's search space has changed since. Submit it again."
+        jobs.end(connection, job_id, "failed", error=error)
+    else:
+        lease = Lease(job_id, secrets.token_hex(16), jobs.task_of(row), versions)
+        jobs.change(
+            connection,
+            job_id,
+            state="running",
+            phase="preparing",
+            lease_token=lease.token,
+            lease_expires=time + LEASE_SECONDS,
+            lost_leases=lost,
+            started=row.started or time,
+            **bests.version_columns(versions),
+        )
+        return lease
+    return None
+
+
+def is_cancelled(connection: Connection, lease: Lease) -> bool:
+    return bool(_held(connection, lease).cancel_requested)
+
+
+def renew(connection: Connection, lease: Lease, phase: Phase) -> None:
+    _held(connection, lease)
+    jobs.change(connection, lease.job_id, phase=phase, lease_expires=now(connection) + LEASE_SECONDS)
+
+
+def record(connection: Connection, lease: Lease, trial: Trial) -> None:
+    """Keep a trial. One that is delivered again changes nothing."""
+    row = _held(connection, lease)
+    if trial.number < row.trials:
+        return
+    predicted = trial.predicted_seconds if math.isfinite(trial.predicted_seconds or 0) else None
+    values = asdict(trial) | {"job_id": lease.job_id, "predicted_seconds": predicted}
+    connection.execute(insert(tables.trials).values(values))
+    standing: dict[str, object] = {"trials": trial.number + 1, "generation": trial.generation, "lost_leases": 0}
+    if trial.number == 0:
+        standing["default_seconds"] = trial.seconds
+    if trial.seconds is not None and (row.best_seconds is None or trial.seconds < row.best_seconds):
+        standing |= {"best_trial": trial.number, "best_seconds": trial.seconds}
+    jobs.change(connection, lease.job_id, **standing)
+
+
+def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: Result | None) -> bool:
+    """End the job and store its best, together. Returns whether the best was stored."""
+    _held(connection, lease)
+    task, best, kept = lease.task, tuning.best, False
+    default_seconds = tuning.default.seconds if tuning.default else None
+    if tuning.keep and best and best.seconds is not None:
+        times = best.seconds, default_seconds
+        result = Result(task.workload, task.device, best.options, *times, lease.versions, lease.job_id)
+        kept = bests.offer(connection, result, defended)
+    jobs.end(
+        connection,
+        lease.job_id,
+        "cancelled" if tuning.stop in ("cancelled", "interrupted") else "done",
+        stop=tuning.stop,
+        reason=tuning.reason,
+        kept=kept,
+        best_trial=best.number if best else None,
+        best_seconds=best.seconds if best else None,
+        default_seconds=default_seconds,
+    )
+    return kept
+
+
+def fail(connection: Connection, lease: Lease, error: str) -> None:
+    _held(connection, lease)
+    jobs.end(connection, lease.job_id, "failed", error=error)
+
+
+def release(connection: Connection, lease: Lease) -> None:
+    """Put the job back in the queue, with its trials."""
+    _held(connection, lease)
+    jobs.change(connection, lease.job_id, state="queued", phase=None, lease_token=None, lease_expires=None)
+
+
+def _held(connection: Connection, lease: Lease) -> Row[Any]:
+    job = tables.jobs
+    row = connection.execute(select(job).where(job.c.id == lease.job_id, job.c.lease_token == lease.token)).first()
+    if row is None:
+        raise LeaseLost(f"Job {lease.job_id} is no longer this process's to run.")
+    return row

@@ -1,0 +1,129 @@
+"""Reading best results.
+
+A process's first call waits for this, and importing SQLAlchemy would take several times as long as the rest of that
+call. So these queries are plain SQL, which runs on a bare `sqlite3` connection as well as through the store's own.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from polyevo._core.records import Device, GeneValue, Options, Workload
+from polyevo.service.results import Best, Versions
+
+REVISION = "0001"  # of the schema that this release reads and writes
+
+# Runs a statement with named parameters, and gives rows that are indexed by column name.
+Query = Callable[[str, Mapping[str, object]], Iterable[Any]]
+
+_NEIGHBOURS = 64  # on each side in scale; this bounds the cost of a lookup, however many shapes are tuned
+# Distances, in doublings of one extent. A layout decides which axis can be vectorised, so it counts the most.
+_OTHER_LAYOUT = 32.0
+_OTHER_MODEL = 1.0
+
+_RESULTS = """
+    SELECT CAST(options AS TEXT) AS options, CAST(shapes AS TEXT) AS shapes, CAST(constants AS TEXT) AS constants,
+           CAST(layouts AS TEXT) AS layouts, kind, model, isa, threads,
+           seconds, default_seconds, space_version, compiler_version, toolchain_version, job_id
+    FROM workloads JOIN bests ON workload_key = workloads.key JOIN devices ON device_id = devices.id
+"""
+_EXACT = "workload_key = :key AND device_id = :device"
+_ALIKE = f"kernel_id = :kernel AND kind = :kind AND isa = :isa AND NOT ({_EXACT})"
+_SIDES = "scale >= :scale ORDER BY scale", "scale < :scale ORDER BY scale DESC"
+
+
+@dataclass(frozen=True)
+class Result:
+    """The best verified options of a workload on a device."""
+
+    workload: Workload
+    device: Device
+    values: Mapping[str, GeneValue]
+    seconds: float
+    default_seconds: float | None
+    versions: Versions
+    job_id: str
+
+    @property
+    def options(self) -> Options:
+        return Options(self.values, self.versions.space)
+
+    def answers(self, pin: Mapping[str, GeneValue], versions: Versions) -> bool:
+        """Whether a request to tune needs no search. A result from other versions must first prove itself again."""
+        return self.versions == versions and all(self.values.get(gene) == value for gene, value in pin.items())
+
+    def as_best(self, origin: Literal["tuned", "nearest"]) -> Best:
+        times = (self.seconds, self.default_seconds) if origin == "tuned" else (None, None)
+        return Best(origin, self.options, *times, self.device.id)
+
+
+def exact_or_nearest(query: Query, workload: Workload, device: Device) -> Best | None:
+    if result := exact(query, workload, device):
+        return result.as_best("tuned")
+    return next((result.as_best("nearest") for result in nearest(query, workload, device, 1)), None)
+
+
+def exact(query: Query, workload: Workload, device: Device) -> Result | None:
+    found = _results(query, workload.program, _EXACT, {"key": workload.key, "device": device.id})
+    return found[0] if found else None
+
+
+def nearest(query: Query, workload: Workload, device: Device, limit: int) -> list[Result]:
+    """Results of the same program at other shapes, or on other devices of the same ISA, nearest first."""
+    parameters = {"key": workload.key, "kernel": workload.kernel_id, "scale": scale(workload)}
+    parameters |= {"device": device.id, "kind": device.kind, "isa": device.isa}
+    found = [
+        result
+        for side in _SIDES
+        for result in _results(query, workload.program, f"{_ALIKE} AND {side} LIMIT {_NEIGHBOURS}", parameters)
+        if _ranks(result.workload) == _ranks(workload)
+    ]
+    found.sort(key=lambda result: (_distance(result, workload, device), result.workload.key, result.device.id))
+    return found[:limit]
+
+
+def of_kernel(query: Query, kernel_id: str, program: str, limit: int) -> list[Result]:
+    """The kernel's most recent results."""
+    condition = "kernel_id = :kernel ORDER BY updated DESC LIMIT :limit"
+    return _results(query, program, condition, {"kernel": kernel_id, "limit": limit})
+
+
+def scale(workload: Workload) -> float:
+    """Two workloads are at least as far apart as their scales are."""
+    return sum(_coordinates(workload))
+
+
+def _results(query: Query, program: str, condition: str, parameters: Mapping[str, object]) -> list[Result]:
+    return [_result(row, program) for row in query(f"{_RESULTS} WHERE {condition}", parameters)]
+
+
+def _result(row: Mapping[str, Any], program: str) -> Result:
+    sizes = {field: json.loads(row[field]) for field in ("shapes", "constants", "layouts")}
+    return Result(
+        Workload.from_json({"program": program, **sizes}),
+        Device.from_json(row),
+        dict(json.loads(row["options"])),
+        row["seconds"],
+        row["default_seconds"],
+        Versions(row["space_version"], row["compiler_version"], row["toolchain_version"]),
+        row["job_id"],
+    )
+
+
+def _coordinates(workload: Workload) -> list[float]:
+    """The workload as a point, on axes along which a doubling is a step of 1."""
+    numbers = [*(extent for shape in workload.shapes for extent in shape), *workload.constants]
+    return [math.log2(max(abs(number), 0.5)) for number in numbers]
+
+
+def _ranks(workload: Workload) -> tuple[list[int], int]:
+    return [len(shape) for shape in workload.shapes], len(workload.constants)
+
+
+def _distance(result: Result, workload: Workload, device: Device) -> float:
+    sizes = sum(abs(a - b) for a, b in zip(_coordinates(result.workload), _coordinates(workload), strict=True))
+    layouts = _OTHER_LAYOUT * (result.workload.layouts != workload.layouts)
+    machine = _OTHER_MODEL * (result.device.model != device.model)
+    return sizes + layouts + machine + abs(math.log2(result.device.threads / device.threads))

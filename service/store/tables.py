@@ -1,0 +1,148 @@
+"""The schema as the code uses it. A change needs a revision in `migrations/versions`, and a new `lookup.REVISION`.
+
+Every type works on SQLite and PostgreSQL. Instants are seconds since the epoch, by the database's clock.
+"""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+from polyevo.service.results import storable
+
+
+class _Text(TypeDecorator[str]):
+    """Text that both databases take, whatever a compiler printed."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return None if value is None else storable(value)
+
+
+# SQLite's batch migrations can only alter constraints that have names.
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+kernels = Table(
+    "kernels",
+    metadata,
+    Column("number", Integer, primary_key=True),  # the order of arrival, for paging
+    Column("id", _Text, nullable=False, unique=True),
+    Column("name", _Text, nullable=False),
+    Column("source", _Text, nullable=False),  # as first submitted, so that a later release can key it anew
+    Column("program", _Text, nullable=False),  # canonical
+    Column("created", Double, nullable=False),
+)
+
+workloads = Table(
+    "workloads",
+    metadata,
+    Column("key", _Text, primary_key=True),
+    Column("kernel_id", _Text, ForeignKey("kernels.id"), nullable=False),
+    Column("shapes", JSON, nullable=False),
+    Column("constants", JSON, nullable=False),
+    Column("layouts", JSON, nullable=False),
+    Column("scale", Double, nullable=False),  # orders a kernel's workloads by size, so the nearest are found by index
+    Index("ix_workloads_scale", "kernel_id", "scale"),
+)
+
+devices = Table(
+    "devices",
+    metadata,
+    Column("id", _Text, primary_key=True),
+    Column("kind", _Text, nullable=False),
+    Column("model", _Text, nullable=False),
+    Column("isa", _Text, nullable=False),
+    Column("threads", Integer, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("number", Integer, primary_key=True),  # the order of arrival, for the queue and for paging
+    Column("id", _Text, nullable=False, unique=True),
+    # What was asked for.
+    Column("workload_key", _Text, ForeignKey("workloads.key"), nullable=False),
+    Column("device_id", _Text, ForeignKey("devices.id"), nullable=False),
+    Column("budget_seconds", Double),
+    Column("budget_trials", BigInteger),
+    Column("seed", BigInteger, nullable=False),
+    Column("strategy", _Text, nullable=False),
+    Column("pin", JSON, nullable=False),
+    Column("open_key", _Text, unique=True),  # a digest of the above, for as long as equal requests may join the job
+    # Who drives it.
+    Column("state", _Text, nullable=False),
+    Column("cancel_requested", Boolean, nullable=False),
+    Column("lease_token", _Text),
+    Column("lease_expires", Double),
+    Column("lost_leases", Integer, nullable=False),  # since the last trial
+    Column("space_version", Integer),
+    Column("compiler_version", _Text),
+    Column("toolchain_version", _Text),
+    # How it stands.
+    Column("phase", _Text),
+    Column("trials", Integer, nullable=False),
+    Column("generation", Integer, nullable=False),
+    Column("best_trial", Integer),
+    Column("best_seconds", Double),
+    Column("default_seconds", Double),
+    # How it ended.
+    Column("stop", _Text),
+    Column("reason", _Text),
+    Column("kept", Boolean, nullable=False),
+    Column("error", _Text),
+    Column("created", Double, nullable=False),
+    Column("started", Double),
+    Column("finished", Double),
+    Index("ix_jobs_state", "state", "number"),
+    Index("ix_jobs_workload", "workload_key", "device_id"),
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    Column("job_id", _Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("generation", Integer, nullable=False),
+    Column("options", JSON, nullable=False),
+    Column("status", _Text, nullable=False),
+    Column("seconds", Double),
+    Column("message", _Text, nullable=False),
+    Column("predicted_seconds", Double),
+    Column("started", Double, nullable=False),
+    Column("finished", Double, nullable=False),
+    Column("digest", _Text, nullable=False),
+)
+
+bests = Table(
+    "bests",
+    metadata,
+    Column("workload_key", _Text, ForeignKey("workloads.key"), primary_key=True),
+    Column("device_id", _Text, ForeignKey("devices.id"), primary_key=True),
+    Column("options", JSON, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("default_seconds", Double),
+    Column("space_version", Integer, nullable=False),
+    Column("compiler_version", _Text, nullable=False),
+    Column("toolchain_version", _Text, nullable=False),
+    Column("job_id", _Text, ForeignKey("jobs.id"), nullable=False),  # where it came from
+    Column("updated", Double, nullable=False),
+)
