@@ -1,0 +1,119 @@
+"""Building a batch of candidates on all cores."""
+
+import contextlib
+import math
+import statistics
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from polyevo.tuner.builder import library_path
+from polyevo.tuner.sandbox import Lost, Sandbox, finished
+from polyevo.tuner.trials import Values
+
+_FIRST_LIMIT = 300.0  # for each of the two steps, while no build has shown how long one takes
+_LEAST_LIMIT = 10.0
+_LIMIT_FACTOR = 10  # times the usual build
+
+
+@dataclass
+class Build:
+    values: Values
+    started: float  # since the epoch
+    digest: str = ""
+    failure: Lost | None = None
+    is_done: bool = False
+
+
+class BuildPool:
+    """Each text is compiled once, into a scratch folder: candidates never enter the user's cache."""
+
+    def __init__(self, builders: Sequence[Sandbox], folder: Path) -> None:
+        self._builders = builders
+        self._folder = folder
+        self._digests: dict[frozenset[object], str] = {}
+        self._failures: dict[str, Lost] = {}
+        self._durations: deque[float] = deque(maxlen=64)
+
+    def build(
+        self,
+        candidates: Sequence[Values],
+        known: Collection[str] = (),
+        cancel: threading.Event | None = None,
+        deadline: Callable[[int], float] = lambda _: math.inf,
+    ) -> list[Build]:
+        """The builds of as many of the first candidates as end in time. Texts that are `known` are not compiled.
+
+        `deadline` gives the monotonic time at which to stop, from the number that have been built.
+        """
+        builds: list[Build] = []
+        active: dict[Sandbox, Build] = {}
+        try:
+            while True:
+                until = deadline(sum(build.is_done for build in builds))
+                for builder in self._builders:
+                    while builder not in active and len(builds) < len(candidates) and self._has_time(until):
+                        builds.append(build := self._begin(candidates[len(builds)], builder))
+                        if not build.is_done:
+                            active[builder] = build
+                if not active or not (ready := finished(list(active), cancel, until)):
+                    break
+                for builder in ready:
+                    compiling = {other.digest for other in active.values()}
+                    self._advance(builder, active[builder], {*known, *compiling})
+                    if active[builder].is_done:
+                        del active[builder]
+        finally:
+            for builder in active:
+                builder.stop()
+        return self._settled(builds, known)
+
+    def _has_time(self, until: float) -> bool:
+        return time.monotonic() + min(self._durations, default=0) < until
+
+    def _limit(self) -> float:
+        return (
+            max(_LEAST_LIMIT, _LIMIT_FACTOR * statistics.median(self._durations)) if self._durations else _FIRST_LIMIT
+        )
+
+    def _begin(self, values: Values, builder: Sandbox) -> Build:
+        build = Build(values, time.time(), self._digests.get(frozenset(values.items()), ""))
+        build.is_done = self._is_built(build.digest)
+        if not build.is_done:
+            build.digest = ""
+            builder.send("generate", values, limit=self._limit())
+        return build
+
+    def _advance(self, builder: Sandbox, build: Build, unwanted: Collection[str]) -> None:
+        build.is_done = True
+        try:
+            answer = builder.receive()
+        except Lost as lost:
+            step = "compiling" if build.digest else "generating its code"
+            build.failure = Lost("failed" if lost.status == "crashed" else lost.status, f"{step}: {lost.message}")
+            if build.digest:
+                self._failures[build.digest] = build.failure
+            return
+        if build.digest:
+            self._durations.append(max(time.time() - build.started, 0))
+            return
+        build.digest = self._digests[frozenset(build.values.items())] = answer
+        if answer not in unwanted and not self._is_built(answer):
+            builder.send("compile", answer, limit=self._limit())
+            build.is_done = False
+
+    def _is_built(self, digest: str) -> bool:
+        return library_path(self._folder, digest).exists()
+
+    def _settled(self, builds: list[Build], known: Collection[str]) -> list[Build]:
+        """Up to the first that was cut off. One that left its text to another builder shares that one's fate."""
+        for place, build in enumerate(builds):
+            if not self._is_built(build.digest):
+                with contextlib.suppress(KeyError):
+                    build.failure = self._failures[build.digest]
+                if not (build.failure or build.digest in known):
+                    return builds[:place]
+        return builds

@@ -1,0 +1,92 @@
+"""Breeding, with DEAP: the fittest trials are selected, crossed and mutated."""
+
+import importlib.util
+import random
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any, cast
+
+from deap import base
+
+from polyevo._core.records import GeneValue
+from polyevo.polyhedral.space import Space
+from polyevo.tuner.trials import Trial, Values
+
+_ELITES = 2
+_ELITE_PLACES = 3  # that each elite has among the parents
+_TOURNAMENTS = 14
+_CROSSOVER = 0.25  # of the children; the others are mutants
+_WITHIN_STATEMENTS = 0.3  # of the crossovers, where there are several statements
+_FURTHER_STEP = 0.4  # the chance that a mutation goes on
+
+
+class _Fitness(base.Fitness):  # type: ignore[misc]
+    weights = (-1.0,)  # seconds
+
+
+class _Individual(dict[str, GeneValue]):
+    def __init__(self, values: Values, seconds: float | None = None) -> None:
+        super().__init__(values)
+        self.fitness = _Fitness((seconds,) if seconds else ())
+
+
+class Evolution:
+    def __init__(self, space: Space, rng: random.Random) -> None:
+        self._space = space
+        self._rng = rng
+        self._selection, self._crossover, self._algorithms = (
+            _drawing_from(rng, name) for name in ("deap.tools.selection", "deap.tools.crossover", "deap.algorithms")
+        )
+        self._toolbox = base.Toolbox()
+        self._toolbox.register("clone", _Individual)
+        self._toolbox.register("mate", self._mate)
+        self._toolbox.register("mutate", self._mutate)
+
+    def children(self, trials: Sequence[Trial], count: int) -> list[Values]:
+        """Not yet repaired. All right trials so far compete to be parents, so the best are never lost."""
+        population = [_Individual(trial.options, trial.seconds) for trial in trials if trial.seconds]
+        if not population:
+            return []
+        elites = self._selection.selBest(population, _ELITES)
+        # Tournaments grow with the population, so that their winners stay among the best dozen or so.
+        winners = self._selection.selTournament(population, _TOURNAMENTS, tournsize=max(3, len(population) // 5))
+        parents = elites * _ELITE_PLACES + winners
+        return list(map(dict, self._algorithms.varOr(parents, self._toolbox, count, _CROSSOVER, 1 - _CROSSOVER)))
+
+    def _mate(self, mother: _Individual, father: _Individual) -> tuple[_Individual, _Individual]:
+        """A statement's genes depend on one another, so they mostly travel together."""
+        statements: dict[str, list[str]] = {}
+        for name in self._space.genes:
+            statements.setdefault(name.partition(".")[0], []).append(name)
+        groups: Iterable[list[str]] = statements.values()
+        if len(statements) < 2 or self._rng.random() < _WITHIN_STATEMENTS:
+            groups = [[name] for name in self._space.genes]
+        strands = [
+            [{name: parent[name] for name in group if name in parent} for group in groups]
+            for parent in (mother, father)
+        ]
+        first, second = (
+            _Individual({name: value for piece in strand for name, value in piece.items()})
+            for strand in self._crossover.cxUniform(*strands, indpb=0.5)
+        )
+        # Near relatives often give back one of themselves.
+        return (self._mutate(first)[0] if first in (mother, father) else first), second
+
+    def _mutate(self, individual: _Individual) -> tuple[_Individual]:
+        values = self._space.mutate(individual, self._rng)
+        while self._rng.random() < _FURTHER_STEP:
+            values = self._space.mutate(values, self._rng)
+        return (_Individual(values),)
+
+
+def _drawing_from(rng: random.Random, name: str) -> ModuleType:
+    """A private instance of one of DEAP's modules, which uses `rng` where the shared one uses the `random` module.
+
+    So a search neither disturbs other threads' random numbers, nor is disturbed by them.
+    """
+    spec = importlib.util.find_spec(name)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    cast(Any, module).random = rng
+    return module

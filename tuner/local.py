@@ -1,0 +1,184 @@
+"""The measurer that works on this machine: it builds a batch on all cores, and only then checks and times it."""
+
+import dataclasses
+import functools
+import math
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+from polyevo._core.errors import InternalError
+from polyevo._core.records import Device, Workload
+from polyevo._core.settings import settings
+from polyevo.dsl.specialize import specialize_workload
+from polyevo.polyhedral.pipeline import generate
+from polyevo.runtime.toolchain import find_toolchain
+from polyevo.tuner.build_pool import Build, BuildPool
+from polyevo.tuner.builder import Builder, Generator
+from polyevo.tuner.measurer import Batch, Control, Outcome
+from polyevo.tuner.memory import available_bytes, too_little_memory, tuning_bytes
+from polyevo.tuner.runner import Runner
+from polyevo.tuner.sandbox import Cancelled, Lost, Sandbox, finished
+from polyevo.tuner.trials import Values
+
+_MOST_BUILDERS = 16
+_BUILDER_BYTES = 1 << 29
+_FIRST_CALL_LIMIT = 300.0  # while there is no control to judge by
+_LEAST_CALL_LIMIT = 2.0
+_CALL_LIMIT_FACTOR = 10  # times the control
+_RUNNER_LIMIT = 3600.0  # the runner limits each kernel's call by itself; this one is for the reference
+_LOADS_PER_RUNNER = 500  # a library cannot be unloaded safely, so the process is replaced now and then
+
+
+class LocalMeasurer:
+    """A context manager. Use it from one thread, which must outlive it."""
+
+    def __init__(self, workload: Workload, device: Device, generator: Generator = generate) -> None:
+        sized = specialize_workload(workload)
+        spare = available_bytes() - tuning_bytes(sized)
+        if spare < 0:
+            raise too_little_memory(sized)
+        self.toolchain = find_toolchain().version
+        self._scratch = _scratch_folder()
+        folder = Path(self._scratch.name)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        environment = _environment(folder)
+        builder = functools.partial(Builder, workload, device, folder, generator)
+        count = max(1, min(cores, _MOST_BUILDERS, spare // _BUILDER_BYTES))
+        self._builders = [Sandbox(builder, environment) for _ in range(count)]
+        self._pool = BuildPool(self._builders, folder)
+        # Threads that wake on one core wait for each other's time slices, and a kernel of 1 ms reads as 8.
+        binding = {"OMP_PROC_BIND": "true"} if device.threads == cores else {}
+        self._runner = Sandbox(functools.partial(Runner, workload, device.threads, folder), binding | environment)
+        self._loads = 0
+        self._call_limit = _FIRST_CALL_LIMIT
+        self._timing_seconds = 0.05  # what checking and timing one candidate takes
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for sandbox in (self._runner, *self._builders):
+            sandbox.stop()
+        self._scratch.cleanup()
+
+    def measure(self, batch: Batch, cancel: threading.Event) -> Iterator[Outcome]:
+        try:
+            yield from self._measure(batch, cancel)
+        except Cancelled:
+            return
+
+    def compare(self, candidates: Sequence[Values], seconds: float) -> list[Outcome]:
+        builds = self._pool.build(candidates)
+        outcomes = self._race(list(dict.fromkeys(build.digest for build in builds if not build.failure)), seconds)
+        return [_stamped(_lost(build.failure) if build.failure else outcomes[build.digest], build) for build in builds]
+
+    def _measure(self, batch: Batch, cancel: threading.Event) -> Iterator[Outcome]:
+        end = time.monotonic() + (math.inf if batch.seconds is None else batch.seconds)
+        is_first = not batch.known and batch.control is None
+
+        def deadline(built: int) -> float:
+            return end - (built + 1) * self._timing_seconds
+
+        if not self._runner.is_running:
+            self._runner.send("prepare", limit=_RUNNER_LIMIT)
+        builds = self._pool.build(batch.candidates, batch.known, cancel, deadline)
+        if is_first and not builds:
+            builds = self._pool.build(batch.candidates[:1], cancel=cancel)
+        control, best = self._built_control(batch.control, cancel), batch.best_seconds
+        known = set(batch.known)
+        for build in builds:
+            if build.digest in known:
+                outcome = Outcome("duplicate")
+            elif build.failure:
+                outcome = _lost(build.failure)
+            elif time.monotonic() > end and not is_first:
+                return
+            else:
+                outcome = self._run(build.digest, control, best, cancel)
+            if outcome.seconds:
+                control = control or (build.digest, outcome.seconds)
+                best = min(best or math.inf, outcome.seconds)
+            known |= {build.digest} - {""}
+            is_first = False
+            yield _stamped(outcome, build)
+
+    def _built_control(self, control: Control | None, cancel: threading.Event) -> tuple[str, float] | None:
+        if control is None:
+            return None
+        (build,) = self._pool.build([control.options], cancel=cancel)
+        return None if build.failure else (build.digest, control.seconds)
+
+    def _run(
+        self, digest: str, control: tuple[str, float] | None, best: float | None, cancel: threading.Event
+    ) -> Outcome:
+        self._await_runner(cancel)
+        if control:
+            self._call_limit = _LEAST_CALL_LIMIT + _CALL_LIMIT_FACTOR * control[1]
+        start = time.monotonic()
+        try:
+            outcome: Outcome = self._runner.call(
+                "measure", digest, control, best, self._call_limit, limit=_RUNNER_LIMIT, cancel=cancel
+            )
+        except Lost as lost:
+            return _lost(lost)
+        self._timing_seconds += (time.monotonic() - start - self._timing_seconds) / 4
+        self._loads += 1
+        if outcome.status == "wrong" or self._loads >= _LOADS_PER_RUNNER:  # a wrong kernel may have damaged the heap
+            self._runner.stop()
+            self._loads = 0
+        return outcome
+
+    def _await_runner(self, cancel: threading.Event) -> None:
+        """Failing to make the inputs is no candidate's fault, and ends the search."""
+        if not self._runner.is_running:
+            self._runner.send("prepare", limit=_RUNNER_LIMIT)
+        if self._runner.is_busy:
+            finished([self._runner], cancel)
+            try:
+                self._runner.receive()
+            except Lost as lost:
+                raise InternalError(f"The tuner could not compute the reference's values: {lost.message}") from None
+
+    def _race(self, digests: list[str], seconds: float) -> dict[str, Outcome]:
+        def attempt(entrants: list[str], seconds: float) -> dict[str, Outcome]:
+            try:
+                # The slowest finalist may be a default that is far behind the control.
+                limit = _CALL_LIMIT_FACTOR * self._call_limit
+                results = self._runner.call("compare", entrants, seconds, limit, limit=_RUNNER_LIMIT)
+            except Lost as lost:
+                return dict.fromkeys(entrants, _lost(lost))
+            return dict(zip(entrants, results, strict=True))
+
+        outcomes = attempt(digests, seconds)
+        if len(digests) > 1 and not self._runner.is_running:  # find who brought it down, and go on without them
+            outcomes = {digest: attempt([digest], 0)[digest] for digest in digests}
+            outcomes |= attempt([digest for digest in digests if outcomes[digest].status == "ok"], seconds)
+        return outcomes
+
+
+def _lost(lost: Lost) -> Outcome:
+    return Outcome(lost.status, message=lost.message)
+
+
+def _stamped(outcome: Outcome, build: Build) -> Outcome:
+    return dataclasses.replace(outcome, digest=build.digest, started=build.started, finished=time.time())
+
+
+def _scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+    parent = Path(tempfile.gettempdir())
+    if os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):  # nothing could be loaded from there
+        parent = settings().cache_dir
+        parent.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix="polyevo-tuning-", dir=parent, ignore_cleanup_errors=True)
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    """No pool of threads may go on spinning, against a timing or against the compilers."""
+    inherited = {name: text for name, text in os.environ.items() if name not in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")}
+    single = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+    return inherited | single | {"KMP_BLOCKTIME": "5", "TMPDIR": str(folder), "PYTHONFAULTHANDLER": ""}

@@ -1,0 +1,55 @@
+"""How a search has its candidates measured. Only plain data crosses, so a measurer may work on other machines."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from polyevo.tuner.trials import Status, Values
+
+
+@dataclass(frozen=True)
+class Control:
+    """A candidate that is timed beside each of the others, whose times are then given on its scale.
+
+    So times stay comparable while the machine speeds up and slows down, and from one machine to its twin.
+    """
+
+    options: Values
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Batch:
+    candidates: Sequence[Values]
+    known: frozenset[str] = frozenset()  # digests of the texts that have been tried
+    control: Control | None = None  # where there is none yet, the first right candidate serves
+    best_seconds: float | None = None  # candidates far behind this get fewer repeats
+    seconds: float | None = None  # the time left, if it is limited
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status | Literal["duplicate"]  # a duplicate has the text of an earlier candidate, and was not compiled
+    seconds: float | None = None
+    message: str = ""
+    digest: str = ""  # of the generated text; empty where there is none
+    started: float = 0.0
+    finished: float = 0.0
+
+
+class Measurer(Protocol):
+    """Serves one workload on one device. It generates its own code and inputs, and checks before it times."""
+
+    @property
+    def toolchain(self) -> str:
+        """The version of the compiler."""
+
+    def measure(self, batch: Batch, cancel: threading.Event) -> Iterator[Outcome]:
+        """The outcomes in the candidates' order, each as it ends.
+
+        They stop short on `cancel`, and when the time is up, though then never before a search's first trial.
+        """
+
+    def compare(self, candidates: Sequence[Values], seconds: float) -> list[Outcome]:
+        """Check the candidates again, and time them in turns on one device for about this long."""

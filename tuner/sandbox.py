@@ -1,0 +1,175 @@
+"""An object that lives in a process of its own, where a crash or a hang costs one call.
+
+The child is a plain subprocess: `multiprocessing` would run the user's script again, and is refused to daemons.
+"""
+
+import contextlib
+import ctypes
+import math
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+from typing import Any, Literal
+
+from polyevo._core.errors import Error
+
+# The child sees the parent's import path, and nothing of the folder that it happens to start in.
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from polyevo.tuner.sandbox import serve; serve()"
+_PR_SET_PDEATHSIG = 1
+_POLL_SECONDS = 0.1
+
+
+class Lost(Exception):
+    """A call that gave no answer. The next one starts a fresh process."""
+
+    def __init__(self, status: Literal["rejected", "crashed", "timeout", "failed"], message: str) -> None:
+        super().__init__(status, message)
+        self.status = status
+        self.message = message
+
+
+class Cancelled(Exception):
+    """The caller stopped waiting."""
+
+
+class Sandbox:
+    """Calls the methods of `factory()`, one at a time. The child ends with the thread that started it."""
+
+    def __init__(self, factory: Callable[[], object], environment: dict[str, str]) -> None:
+        self._factory = factory
+        self._environment = environment
+        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._limit = self._deadline = math.inf
+
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._deadline < math.inf
+
+    def send(self, method: str, *arguments: object, limit: float) -> None:
+        """Start a call that may take `limit` seconds."""
+        if self.is_busy:
+            self.stop()  # nobody wants the earlier answer any more
+        self._limit, self._deadline = limit, time.monotonic() + limit
+        with contextlib.suppress(ConnectionError):  # `receive` tells how it died
+            (self._child or self._start())[1].send((method, arguments))
+
+    def receive(self) -> Any:
+        """The answer, once `finished` has named this sandbox. Raises Lost, or the call's own polyevo.Error."""
+        assert self._child is not None
+        process, connection = self._child
+        if not connection.poll():
+            self.stop()
+            raise Lost("timeout", f"it took more than {self._limit:.3g} s")
+        try:
+            is_error, answer = connection.recv()
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            self.stop()
+            raise _cause_of_death(process.returncode) from None
+        self._deadline = math.inf
+        if is_error:
+            self.stop()
+            raise answer
+        return answer
+
+    def call(self, method: str, *arguments: object, limit: float, cancel: threading.Event | None = None) -> Any:
+        self.send(method, *arguments, limit=limit)
+        finished([self], cancel)
+        return self.receive()
+
+    def stop(self) -> None:
+        """End the process, and any that it started."""
+        if self._child is not None:
+            process, connection = self._child
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            connection.close()
+        self._child, self._deadline = None, math.inf
+
+    def _start(self) -> tuple["subprocess.Popen[bytes]", Connection]:
+        ours, theirs = Pipe()
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP, str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env=self._environment,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+            self._child = process, ours
+        ours.send(self._factory)
+        return self._child
+
+
+def finished(busy: Sequence[Sandbox], cancel: threading.Event | None, until: float = math.inf) -> list[Sandbox]:
+    """Wait for some of these to answer, die or run out of time. Gives none once the monotonic clock passes `until`."""
+    connections = {sandbox._child[1]: sandbox for sandbox in busy if sandbox._child}
+    while not (cancel and cancel.is_set()):
+        ready = wait(list(connections), _POLL_SECONDS)
+        now = time.monotonic()
+        done = [
+            sandbox for connection, sandbox in connections.items() if connection in ready or now > sandbox._deadline
+        ]
+        if done or now > until:
+            return done
+    raise Cancelled
+
+
+def _cause_of_death(status: int) -> Lost:
+    match -status:
+        case signal.SIGALRM:
+            return Lost("timeout", "it ran far longer than the default, and was stopped")
+        case signal.SIGSEGV | signal.SIGBUS:
+            return Lost("crashed", "segmentation fault: it wrote to an input, or went outside its tensors")
+        case signal.SIGKILL:
+            return Lost("crashed", "it was killed, perhaps for want of memory")
+    return Lost("crashed", f"it died: {signal.strsignal(-status)}" if status < 0 else f"it exited with status {status}")
+
+
+def serve() -> None:
+    """The child's main loop."""
+    connection, parent = Connection(int(sys.argv[1])), int(sys.argv[2])
+    _detach_from(parent)
+    with contextlib.suppress(EOFError, ConnectionError):
+        target, factory = None, connection.recv()
+        while True:
+            method, arguments = connection.recv()
+            try:
+                target = target or factory()
+                answer = False, getattr(target, method)(*arguments)
+            except (Error, Lost) as error:
+                answer = True, error
+            except MemoryError:
+                answer = True, Lost("rejected", "it needs more memory than there is")
+            except Exception:
+                answer = True, Lost("failed", traceback.format_exc(limit=-3))
+            connection.send(answer)
+
+
+def _detach_from(parent: int) -> None:
+    """Die with the parent, and before it where memory runs out; leave no core file."""
+    for number in (signal.SIGTERM, signal.SIGALRM):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+    if os.getppid() != parent:
+        sys.exit(1)

@@ -1,0 +1,238 @@
+"""The search: generations of candidates until the budget is spent, and then the finals."""
+
+import collections
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from polyevo.dsl.specialize import specialize_workload
+from polyevo.polyhedral.space import Space
+from polyevo.tuner.finals import Verdict, hold_finals, unconfirmed
+from polyevo.tuner.local import LocalMeasurer
+from polyevo.tuner.measurer import Batch, Control, Measurer, Outcome
+from polyevo.tuner.pins import checked_pin
+from polyevo.tuner.proposals import Proposal, Proposer
+from polyevo.tuner.trials import History, Observer, Progress, Stop, Task, Trial, Tuning, Values
+
+_GENERATIONS = 8  # that the budget should hold; the founders may take the place of two
+_LARGEST_POPULATION = 16
+_GUESSED_TRIAL_SECONDS = 0.4
+_NEAREST = 3
+_STALL_TRIALS = 200  # with no gain of 1%, and also half of all so far
+_HOPELESS_TRIALS = 48  # with none right
+_DRY_CANDIDATES = 48  # in a row whose texts had all been tried
+_FINALS_SHARE = 0.06
+_FINALS_SECONDS = (0.2, 5.0)
+_HURRIED_FINALS_SECONDS = 0.4
+
+
+def tune(
+    task: Task,
+    history: History | None = None,
+    observer: Observer | None = None,
+    cancel: threading.Event | None = None,
+    measurer: Measurer | None = None,
+) -> Tuning:
+    """Search for the task's fastest options. Setting `cancel`, or Ctrl-C, ends it soon with the best so far.
+
+    Without a `measurer`, candidates are measured on this machine, and no process outlives the call.
+    """
+    started = time.monotonic()
+    space = Space(specialize_workload(task.workload), task.device)
+    task = replace(task, pin=checked_pin(space, task.pin))
+    with contextlib.ExitStack() as stack:
+        measurer = measurer or stack.enter_context(LocalMeasurer(task.workload, task.device))
+        return _Search(task, space, measurer, history, observer, cancel or threading.Event(), started).run()
+
+
+class _Search:
+    def __init__(
+        self,
+        task: Task,
+        space: Space,
+        measurer: Measurer,
+        history: History | None,
+        observer: Observer | None,
+        cancel: threading.Event,
+        started: float,
+    ) -> None:
+        self._task = task
+        self._space = space
+        self._measurer = measurer
+        self._history = history
+        self._observer = observer
+        self._cancel = cancel
+        self._trials = list(history.trials() if history else ())
+        self._started = started - _busy_seconds(self._trials)
+        self._proposer = Proposer(task, space, self._trials)
+        stored = history.best() if history else None
+        self._stored = [space.resolve(space.adapt(stored.values)[0])] if stored else []
+        self._dry = 0
+
+    def run(self) -> Tuning:
+        stop: Stop | None = None
+        try:
+            self._report("searching" if self._trials else "preparing")
+            while not (stop := stop or self._limit_reached()):
+                stop = self._generation()
+        except KeyboardInterrupt:
+            stop = "interrupted"
+        rivals = [*self._stored, *([self._space.default()] if self._task.pin else [])]
+        seconds = _finals_seconds(time.monotonic() - self._started)
+        if stop in ("cancelled", "interrupted"):
+            seconds = min(seconds, _HURRIED_FINALS_SECONDS)
+        try:
+            self._report("finals")
+            verdict = hold_finals(self._measurer, self._trials, rivals, seconds)
+        except KeyboardInterrupt:
+            stop, verdict = "interrupted", unconfirmed(self._trials, rivals)
+        reason = _reason(stop, self._trials, verdict)
+        trials = tuple(self._trials)
+        return Tuning(verdict.best, verdict.default, trials, stop, reason, verdict.keep, self._measurer.toolchain)
+
+    def _limit_reached(self) -> Stop | None:
+        budget = self._task.budget
+        if budget.trials is not None and len(self._trials) >= budget.trials:
+            return "trials"
+        if self._cancel.is_set():
+            return "cancelled"
+        if self._trials and self._seconds_left() <= 0:
+            return "seconds"
+        if budget.trials is None and _has_stalled(self._trials):
+            return "stalled"
+        return "exhausted" if self._dry >= 2 * _DRY_CANDIDATES else None
+
+    def _generation(self) -> Stop | None:
+        """Propose and measure one generation. Gives the reason, if it shows that the search is over."""
+        proposals = self._propose()
+        if not proposals:
+            return "exhausted"
+        left = self._seconds_left()
+        batch = Batch(
+            [proposal.values for proposal in proposals],
+            known=frozenset(trial.digest for trial in self._trials if trial.digest),
+            control=_control(self._trials),
+            best_seconds=self._best_seconds(),
+            seconds=left if left < math.inf else None,
+        )
+        generation = self._trials[-1].generation + 1 if self._trials else 0
+        measured = 0
+        for outcome in self._measurer.measure(batch, self._cancel):
+            self._record(proposals[measured], outcome, generation)
+            measured += 1
+        if measured < len(proposals):
+            return "cancelled" if self._cancel.is_set() else "seconds"
+        return None
+
+    def _propose(self) -> list[Proposal]:
+        budget = self._task.budget
+        per_trial = _busy_seconds(self._trials) / len(self._trials) if self._trials else _GUESSED_TRIAL_SECONDS
+        expected = min(budget.trials or math.inf, (budget.seconds or math.inf) / max(per_trial, 1e-6))
+        # An even number keeps two cores compiling.
+        population = min(2 * int(expected / _GENERATIONS / 2), _LARGEST_POPULATION) or (2 if expected >= 12 else 1)
+        if budget.trials is not None:
+            population = min(population, budget.trials - len(self._trials))
+        if not self._trials:
+            nearest = self._history.nearest(_NEAREST) if self._history else ()
+            remembered: list[Values] = [*self._stored, *(self._space.borrow(options.values) for options in nearest)]
+            return self._proposer.founders(remembered, population, max(population, int(2 * expected / _GENERATIONS)))
+        if self._task.strategy == "random" or self._dry >= _DRY_CANDIDATES:
+            return self._proposer.random(population)
+        return self._proposer.offspring(self._trials, population)
+
+    def _record(self, proposal: Proposal, outcome: Outcome, generation: int) -> None:
+        if outcome.status == "duplicate" or (outcome.digest and any(t.digest == outcome.digest for t in self._trials)):
+            self._dry += 1
+            return
+        self._dry = 0
+        trial = Trial(
+            number=len(self._trials),
+            generation=generation,
+            options=proposal.values,
+            status=outcome.status,
+            seconds=outcome.seconds,
+            message=outcome.message,
+            predicted_seconds=proposal.predicted_seconds,
+            started=outcome.started,
+            finished=outcome.finished,
+            digest=outcome.digest,
+        )
+        if self._history:
+            self._history.record(trial)
+        self._trials.append(trial)
+        self._report("searching")
+
+    def _best_seconds(self) -> float | None:
+        return min((trial.seconds for trial in self._trials if trial.seconds), default=None)
+
+    def _seconds_left(self) -> float:
+        """Until the finals must begin."""
+        seconds = self._task.budget.seconds
+        if seconds is None:
+            return math.inf
+        # However little time they are given, the finals check each finalist and read it twice.
+        least = 3 * (3 * (self._best_seconds() or 0) + (self._trials[0].seconds or 0)) if self._trials else 0
+        return self._started + seconds - max(_finals_seconds(seconds), least) - time.monotonic()
+
+    def _report(self, phase: Literal["preparing", "searching", "finals"]) -> None:
+        if self._observer is None:
+            return
+        trials = self._trials
+        generation, default = (trials[-1].generation, trials[0].seconds) if trials else (0, None)
+        self._observer(Progress(phase, len(trials), generation, self._best_seconds(), default))
+
+
+def _finals_seconds(search_seconds: float) -> float:
+    least, most = _FINALS_SECONDS
+    return min(max(_FINALS_SHARE * search_seconds, least), most)
+
+
+def _busy_seconds(trials: Sequence[Trial]) -> float:
+    """The time during which some trial was under way: what a resumed search has spent, its outage aside."""
+    total, reached = 0.0, -math.inf
+    for trial in sorted(trials, key=lambda trial: trial.started):
+        total += max(trial.finished - max(trial.started, reached), 0)
+        reached = max(reached, trial.finished)
+    return total
+
+
+def _control(trials: Sequence[Trial]) -> Control | None:
+    """The first right trial. A change of control adds error to the scale, so only a far cheaper one takes over."""
+    control = None
+    for trial in trials:
+        if trial.seconds and (control is None or trial.seconds < control.seconds / 2):
+            control = Control(trial.options, trial.seconds)
+    return control
+
+
+def _has_stalled(trials: Sequence[Trial]) -> bool:
+    record, gained_at = math.inf, 0
+    for trial in trials:
+        if trial.seconds and trial.seconds < 0.99 * record:
+            record, gained_at = trial.seconds, trial.number
+    if record == math.inf:
+        return len(trials) >= _HOPELESS_TRIALS
+    return len(trials) - gained_at > max(_STALL_TRIALS, gained_at)
+
+
+def _reason(stop: Stop, trials: Sequence[Trial], verdict: Verdict) -> str:
+    ending = {
+        "trials": "The budget of trials was spent.",
+        "seconds": "The time was up.",
+        "stalled": "The search had long stopped making progress.",
+        "exhausted": "The search ran out of new candidates.",
+        "cancelled": "The search was cancelled.",
+        "interrupted": "The search was interrupted.",
+    }[stop]
+    if verdict.best:
+        return ending if verdict.keep else f"{ending} Its best is not stored: what calls use now was not beaten."
+    if not trials:
+        return f"{ending} No trial had ended."
+    if any(trial.status == "ok" for trial in trials):
+        return f"{ending} No finalist passed its second check."
+    counts = ", ".join(f"{count} {status}" for status, count in collections.Counter(t.status for t in trials).items())
+    return f"{ending} Every trial failed ({counts}); the first because {trials[0].message}"
