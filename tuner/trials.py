@@ -39,7 +39,7 @@ class Task:
 
     workload: Workload
     device: Device
-    budget: Budget = Budget()
+    budget: Budget = field(default_factory=Budget)
     seed: int = 0
     strategy: Strategy = "genetic"
     pin: Mapping[str, GeneValue] = field(default_factory=dict)
