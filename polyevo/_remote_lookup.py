@@ -8,14 +8,13 @@ import http.client
 import json
 import math
 import threading
-from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from polyevo._core.errors import Error
 from polyevo._core.records import Device, Options, Workload
-from polyevo.service.results import Best
+from polyevo.service.results import Best, as_query
 
 TIMEOUT = 1.0
 _MAX_BYTES = 2**20
@@ -27,14 +26,8 @@ class ServerError(Error):
 
 def find_best(url: str, token: str | None, workload: Workload, device: Device, timeout: float = TIMEOUT) -> Best | None:
     """What is tuned for the workload, or else the nearest result. Raises ServerError, within `timeout` seconds."""
-    query = {
-        "shapes": _tuples(workload.shapes),
-        "constants": ",".join(map(str, workload.constants)),
-        "layouts": _tuples(workload.layouts),
-        "device": device.id,
-        "nearest": "true",
-    }
-    target = f"/kernels/{workload.kernel_id}/best?{urlencode({k: v for k, v in query.items() if v}, safe=',')}"
+    query = as_query(workload) | {"device": device.id, "nearest": "true"}
+    target = f"/kernels/{workload.kernel_id}/best?{urlencode(query, safe=',')}"
     status, body = _get_within(url, target, authorization(token), timeout)
     try:
         document = json.loads(body)
@@ -64,10 +57,6 @@ def nonsense(url: str, status: int) -> ServerError:
 
 def refusal(url: str, status: int, detail: str) -> ServerError:
     return ServerError(f"The server at {url} answered {status}: {detail[:1000]}")
-
-
-def _tuples(tuples: Iterable[Iterable[int]]) -> str:
-    return ",".join("x".join(map(str, numbers)) for numbers in tuples)
 
 
 def _get_within(url: str, target: str, headers: dict[str, str], timeout: float) -> tuple[int, bytes]:

@@ -1,4 +1,4 @@
-"""The server's child processes. Each ends by itself when its standard input closes, so none outlives a killed server."""
+"""The server's child processes. Each ends when its standard input closes, so none outlives a killed server."""
 
 import logging
 import os

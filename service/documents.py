@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Generic, Literal, TypeVar
+from http import HTTPStatus
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr
 
+from polyevo.service import results
 from polyevo.tuner import trials as search
 
 Genes = Annotated[
@@ -43,6 +45,10 @@ class Problem(Document):
     column: int | None = None
     cure: str | None = None
 
+    @classmethod
+    def of(cls, status: int, detail: str, **fault: Any) -> Self:
+        return cls(title=HTTPStatus(status).phrase, status=status, detail=results.storable(detail), **fault)
+
 
 class Health(Document):
     status: Literal["ok"]
@@ -74,6 +80,10 @@ class Best(Document):
     default_seconds: Seconds | None
     device: DeviceId
     """The device that the options were tuned on."""
+
+    @classmethod
+    def of(cls, best: results.Best) -> Self:
+        return cls.model_validate(vars(best) | best.options.to_json())
 
 
 class Tuned(Sizes, Best):

@@ -148,7 +148,9 @@ def _machine(stop: threading.Event, observer: Observer) -> Iterator[bool]:
         except Timeout:
             observer(Progress("waiting"))
         except OSError as error:
-            raise Error(f"A lock cannot be made in {folder} ({error}). Set POLYEVO_HOME to a folder of yours.") from None
+            raise Error(
+                f"A lock cannot be made in {folder} ({error}). Set POLYEVO_HOME to a folder of yours."
+            ) from None
     try:
         yield lock.is_locked
     finally:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from polyevo._core.errors import Error
-from polyevo._core.records import Options
+from polyevo._core.records import Options, Workload
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -32,6 +32,16 @@ class Versions:
     space: int
     compiler: str  # polyevo's own
     toolchain: str
+
+
+def as_query(workload: Workload) -> dict[str, str]:
+    """The workload's sizes as the parameters of `GET /kernels/{id}/best`."""
+    query = {
+        "shapes": ",".join("x".join(map(str, shape)) for shape in workload.shapes),
+        "constants": ",".join(map(str, workload.constants)),
+        "layouts": ",".join("x".join(map(str, layout)) for layout in workload.layouts),
+    }
+    return {name: value for name, value in query.items() if value}
 
 
 def storable(text: str) -> str:

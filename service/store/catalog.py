@@ -26,7 +26,9 @@ def add_workload(connection: Connection, workload: Workload, name: str, source: 
     kernel = {"name": name, "source": source, "program": workload.program, "created": now(connection)}
     _add(connection, kernels, "id", workload.kernel_id, kernel)
     sizes = {field: value for field, value in workload.to_json().items() if field != "program"}
-    _add(connection, workloads, "key", workload.key, {"kernel_id": workload.kernel_id, "scale": scale(workload), **sizes})
+    _add(
+        connection, workloads, "key", workload.key, {"kernel_id": workload.kernel_id, "scale": scale(workload), **sizes}
+    )
 
 
 def add_device(connection: Connection, device: Device) -> None:

@@ -1,0 +1,157 @@
+"""The client of a server's jobs. The lookup that a call makes is in `_remote_lookup`."""
+
+import ssl
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from polyevo._core.errors import ArgumentError, Error, Position, ProgramError
+from polyevo._remote_lookup import ServerError, authorization, nonsense, refusal, unreachable
+from polyevo.dsl.program import Program
+from polyevo.dsl.shapes import bind_sizes
+from polyevo.service import documents
+from polyevo.service.documents import Job, Page, Problem, Receipt, as_stored
+from polyevo.service.results import storable
+from polyevo.tuner.trials import Observer, Task, Trial, Tuning
+
+_TIMEOUT = httpx.Timeout(90, connect=5)  # a submission may wait for the analysis of others
+_POLL_SECONDS = 0.2
+_PAGE_SIZE = 1000
+
+_Document = TypeVar("_Document", bound=BaseModel)
+
+
+class _Unavailable(ServerError):
+    """A failure that a restart of the server would explain."""
+
+
+class Client:
+    """Raises ProgramError and ArgumentError for what the server refuses, and ServerError for its own faults."""
+
+    def __init__(self, url: str, token: str | None = None, patience: float = 60) -> None:
+        """`patience` is how many seconds `follow` waits for a server that has gone to come back."""
+        self._url, self._patience = url, patience
+        try:
+            # No proxy and the system's certificates, as for lookups.
+            self._http = httpx.Client(
+                base_url=url,
+                headers=authorization(token),
+                timeout=_TIMEOUT,
+                trust_env=False,
+                verify=ssl.create_default_context(),
+            )
+        except httpx.InvalidURL as error:
+            raise unreachable(url, error) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._http.close()
+
+    def tune(self, program: Program, task: Task, *, retune: bool = False, observer: Observer | None = None) -> Tuning:
+        """Submit the task and follow its job. Ctrl-C cancels a job that this call started, and keeps its best."""
+        receipt = self.submit(program, task, retune=retune)
+        if receipt.job_id is None:
+            raise nonsense(self._url, 200)
+        try:
+            tuning = self.follow(receipt.job_id, observer)
+        except KeyboardInterrupt:
+            if receipt.joined or receipt.best:
+                return self.job(receipt.job_id).tuning(self.trials(receipt.job_id))
+            self.cancel(receipt.job_id)
+            tuning = self.follow(receipt.job_id, observer)
+            return replace(tuning, stop="interrupted") if tuning.stop == "cancelled" else tuning
+        return as_stored(tuning) if receipt.best else tuning
+
+    def submit(self, program: Program, task: Task, *, retune: bool = False) -> Receipt:
+        workload = task.workload
+        values = bind_sizes(program, workload.shapes, workload.constants).values
+        body = {
+            "source": storable(program.source),
+            "sizes": {name: values[name] for name in program.size_names},
+            "constants": {name: value for name, value in values.items() if name not in program.size_names},
+            "layouts": workload.layouts,
+            "device": task.device.id,
+            "budget": asdict(task.budget),
+            "seed": task.seed,
+            "strategy": task.strategy,
+            "pin": dict(task.pin),
+            "retune": retune,
+        }
+        return self._request(Receipt, "POST", "/kernels", body=body)
+
+    def follow(self, job_id: str, observer: Observer | None = None) -> Tuning:
+        """Wait for the job to end, through a restart of the server if need be."""
+        last_seen = time.monotonic()
+        while True:
+            try:
+                job = self.job(job_id)
+                if job.state == "failed":
+                    raise Error(f"The tuning job failed on the server: {job.error}")
+                if job.has_ended:
+                    return job.tuning(self.trials(job_id))
+            except _Unavailable as error:
+                if time.monotonic() - last_seen > self._patience:
+                    raise ServerError(f"{error} Job {job_id} goes on when the server is back.") from None
+            else:
+                last_seen = time.monotonic()
+                if observer:
+                    observer(job.progress())
+            time.sleep(_POLL_SECONDS)
+
+    def job(self, job_id: str) -> Job:
+        return self._request(Job, "GET", _job_path(job_id))
+
+    def cancel(self, job_id: str) -> Job:
+        return self._request(Job, "POST", f"{_job_path(job_id)}/cancel")
+
+    def trials(self, job_id: str) -> list[Trial]:
+        found: list[Trial] = []
+        after = -1
+        while True:
+            query = {"after": after, "limit": _PAGE_SIZE}
+            page = self._request(Page[documents.Trial], "GET", f"{_job_path(job_id)}/trials", query=query)
+            found += [Trial(**dict(trial)) for trial in page.items]
+            if page.next is None:
+                return found
+            if page.next <= after:
+                raise nonsense(self._url, 200)
+            after = page.next
+
+    def _request(
+        self, kind: type[_Document], method: str, path: str, query: Mapping[str, int] | None = None, body: Any = None
+    ) -> _Document:
+        try:
+            request = self._http.build_request(method, path, params=query, json=body)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"The request cannot be written as JSON: {error}") from None
+        try:
+            response = self._http.send(request)
+        except httpx.HTTPError as error:
+            raise _Unavailable(*unreachable(self._url, error).args) from None
+        try:
+            if response.is_success:
+                return kind.model_validate_json(response.content)
+            failure = self._error(Problem.model_validate_json(response.content), body)
+        except ValidationError:
+            failure = nonsense(self._url, response.status_code)
+        raise _Unavailable(*failure.args) if response.status_code in (502, 503, 504) else failure
+
+    def _error(self, problem: Problem, body: Any) -> Error:
+        if body and problem.line and problem.column:
+            text = "".join(body["source"].splitlines()[problem.line - 1 : problem.line])
+            message = problem.detail.removeprefix(f"line {problem.line}, column {problem.column}: ")
+            return ProgramError(message, Position(problem.line, min(problem.column, len(text) + 1), text), problem.cure)
+        if problem.status in (413, 422):
+            return ArgumentError(f"The server at {self._url} refused the request: {problem.detail}")
+        return refusal(self._url, problem.status, problem.detail)
+
+
+def _job_path(job_id: str) -> str:
+    return f"/jobs/{quote(job_id, safe='')}"

@@ -1,0 +1,78 @@
+"""The application: its routes, guard, problems and OpenAPI document."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from importlib.metadata import version
+
+from fastapi import APIRouter, FastAPI
+
+from polyevo._core.records import Device
+from polyevo.service import documents
+from polyevo.service.api import best, jobs, kernels, problems
+from polyevo.service.api.context import Service, TheService
+from polyevo.service.api.guard import Guard, Tokens
+from polyevo.service.store import catalog
+from polyevo.service.store.database import Database
+
+_COMMON_PROBLEMS = {
+    401: "The server has a token, and the request lacks it.",
+    403: "A read token on a change; or, where the server has no token, a foreign Host or Origin.",
+    422: "A parameter does not fit.",
+    503: "The database cannot be reached.",
+}
+
+router = APIRouter(tags=["server"])
+
+
+@router.get("/devices")
+def list_devices(service: TheService) -> documents.Page[documents.Device]:
+    """The server's own device, and all that have jobs or results. There is only one page."""
+    with service.database.read() as connection:
+        items = [documents.Device.model_validate(device) for device in catalog.list_devices(connection)]
+    return documents.Page(items=items, next=None)
+
+
+@router.get("/healthz", openapi_extra={"security": [{}]})
+def get_health(service: TheService) -> documents.Health:
+    """Whether the server can read its database. Needs no token."""
+    with service.database.read() as connection:
+        catalog.list_kernels(connection, after=None, limit=1)
+    return documents.Health(status="ok", version=version("polyevo"))
+
+
+def create_app(database: Database, host: Device, tokens: Tokens) -> FastAPI:
+    """The HTTP interface alone. Its jobs wait in the database for a worker."""
+    with database.write() as connection:
+        catalog.add_device(connection, host)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        service = app.state.service = Service(database, host)
+        with closing(service.checks.inspector), closing(service.compilations.inspector):
+            service.checks.inspector.start()
+            yield
+
+    app = FastAPI(
+        title="polyevo",
+        summary="Tunes tensor comprehensions, and serves the best options for each workload and device.",
+        version=version("polyevo"),
+        lifespan=lifespan,
+        responses=problems.documented(_COMMON_PROBLEMS),
+        generate_unique_id_function=lambda route: route.name,
+        docs_url=None,  # FastAPI's pages would run scripts from another site, with this server's origin
+        redoc_url=None,
+    )
+    for routes in kernels.router, best.router, jobs.router, router:
+        app.include_router(routes)
+    app.add_middleware(Guard, tokens=tokens)
+    problems.install(app)
+    _complete_openapi(app)
+    return app
+
+
+def _complete_openapi(app: FastAPI) -> None:
+    """Add what FastAPI cannot see: the problems' schema and the guard's tokens. It keeps the document that it made."""
+    document = app.openapi()
+    document["components"]["schemas"]["Problem"] = documents.Problem.model_json_schema()
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{}, {"token": []}]

@@ -1,0 +1,106 @@
+"""Looking up the best options of a workload."""
+
+import hashlib
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, Header, HTTPException, Query, Response
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import Connection
+
+from polyevo._core.records import Device, Workload
+from polyevo.service.api import problems
+from polyevo.service.api.context import TheService, unknown_device
+from polyevo.service.api.kernels import known_kernel
+from polyevo.service.documents import Best
+from polyevo.service.results import as_query
+from polyevo.service.store import bests, jobs, lookup
+
+router = APIRouter(prefix="/kernels", tags=["kernels"])
+
+_NUMBER = "[0-9]{1,19}"
+_TUPLES = f"^({_NUMBER}([x,]{_NUMBER})*)?$"
+_INTEGERS = f"^(-?{_NUMBER}(,-?{_NUMBER})*)?$"
+_DEVICE_ID = re.compile(r"([a-z]+)-(\w+)-([1-9][0-9]{0,5})t-[0-9a-f]+")
+_SHAPES_SHOWN = 5
+
+
+class BestQuery(BaseModel):
+    # A misspelt `layouts` would otherwise get another workload's options.
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    shapes: str = Field("", pattern=_TUPLES, examples=["500x26x72,500x26x72"])
+    """Of the inputs of rank 1 and more, in parameter order."""
+    constants: str = Field("", pattern=_INTEGERS, examples=["2,7"])
+    """In parameter order."""
+    layouts: str = Field("", pattern=_TUPLES, examples=["0x1x2,0x2x1"])
+    """Each shape's dimensions in memory, outermost first. By default, row-major."""
+    device: str | None = Field(None, max_length=1000, examples=["cpu"])
+    """A device's id, or "cpu" where only one is known. By default, the server's own."""
+    nearest: bool = False
+    """In place of a 404, give the result of the nearest shape, on this device or another of the same ISA."""
+
+
+@router.get(
+    "/{kernel_id}/best",
+    response_model=Best,
+    responses={
+        304: {"description": "The ETag in If-None-Match still holds."},
+        **problems.documented({404: "Nothing is tuned for this; `detail` says why."}),
+    },
+)
+def get_best(
+    kernel_id: str,
+    query: Annotated[BestQuery, Query()],
+    service: TheService,
+    if_none_match: Annotated[str, Header()] = "",
+) -> Response:
+    """The options to run a workload with. The answer has an ETag."""
+    with service.database.read() as connection:
+        workload = _workload(known_kernel(connection, kernel_id).program, query)
+        device = service.find_device(connection, query.device) or _stranger(query)
+        if device is None:
+            raise HTTPException(404, unknown_device(connection, query.device))
+        if query.nearest:
+            best = lookup.exact_or_nearest(bests.query_of(connection), workload, device)
+        else:
+            result = bests.find(connection, workload, device)
+            best = result.as_best("tuned") if result else None
+        if best is None:
+            raise HTTPException(404, _why_untuned(connection, workload, device, query))
+    body = Best.of(best).model_dump_json().encode()
+    headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()[:32]}"', "Cache-Control": "no-cache"}
+    if {tag.strip().removeprefix("W/") for tag in if_none_match.split(",")} & {headers["ETag"], "*"}:
+        return Response(status_code=304, headers=headers)
+    return Response(body, headers=headers, media_type="application/json")
+
+
+def _workload(program: str, query: BestQuery) -> Workload:
+    shapes, layouts = _tuples(query.shapes), _tuples(query.layouts)
+    if layouts and [sorted(layout) for layout in layouts] != [list(range(len(shape))) for shape in shapes]:
+        raise HTTPException(422, "layouts must list the dimensions of each shape once, counting from 0")
+    return Workload(program, shapes, tuple(int(number) for number in query.constants.split(",") if number), layouts)
+
+
+def _tuples(text: str) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(map(int, numbers.split("x"))) for numbers in text.split(",") if numbers)
+
+
+def _stranger(query: BestQuery) -> Device | None:
+    """What its id tells of a device that never tuned here, which is enough to find the nearest result."""
+    parts = _DEVICE_ID.fullmatch(query.device or "")
+    return Device(parts[1], "", parts[2], int(parts[3])) if parts and query.nearest else None
+
+
+def _why_untuned(connection: Connection, workload: Workload, device: Device, query: BestQuery) -> str:
+    why = f"nothing is tuned for {_describe(workload)} on {query.device or device.id}"
+    if job_id := jobs.open_job(connection, workload.key, device.id):
+        return f"{why} yet; job {job_id} is at it"
+    others = lookup.of_kernel(bests.query_of(connection), workload.kernel_id, workload.program, _SHAPES_SHOWN)
+    if not others:
+        return f"{why}, nor for any other shape of this kernel"
+    return f"{why}; lately tuned: " + "; ".join(f"{_describe(other.workload)} on {other.device.id}" for other in others)
+
+
+def _describe(workload: Workload) -> str:
+    return "&".join(f"{name}={value}" for name, value in as_query(workload).items()) or "no shapes"

@@ -1,0 +1,102 @@
+"""What every request passes before a route sees it: who sent it, and whether its body is JSON of a fair size."""
+
+import hmac
+import ipaddress
+from dataclasses import dataclass, field
+
+import pydantic_core
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from polyevo.service.api import problems
+from polyevo.service.documents import Problem
+from polyevo.service.submission import MAX_BODY_BYTES
+
+_READING_METHODS = ("GET", "HEAD")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    write: str | None = field(default=None, repr=False)
+    read: str | None = field(default=None, repr=False)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+        self._app = app
+        self._tokens = tokens
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            if not (self._tokens.write or self._tokens.read):
+                _check_local(request.headers)
+            elif scope["path"] != "/healthz":
+                _check_token(request, self._tokens)
+            body = await _json_body(request)
+        except HTTPException as error:
+            return await problems.respond(Problem.of(error.status_code, error.detail), error.headers)(
+                scope, receive, send
+            )
+        except ClientDisconnect:
+            return None
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, replay, send)
+
+
+def _check_local(headers: Headers) -> None:
+    """A page in the user's browser can reach loopback, but gives itself away by its Origin or, rebound, its Host."""
+    host = headers.get("host", "")
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    if not is_loopback(name):
+        raise HTTPException(403, "the Host header is not a loopback name; set POLYEVO_TOKEN to serve under others")
+    if headers.get("origin", f"http://{host}") != f"http://{host}":
+        raise HTTPException(403, "the Origin header names another site, whose pages may not use this server")
+
+
+def _check_token(request: Request, tokens: Tokens) -> None:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    may_write, may_read = (
+        token and scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
+        for token in (tokens.write, tokens.read)
+    )
+    if not (may_write or may_read):
+        detail = "the token is missing or wrong; set POLYEVO_TOKEN, or send `Authorization: Bearer TOKEN`"
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+    if not may_write and request.method not in _READING_METHODS:
+        raise HTTPException(403, "this token may only read; changes need the server's POLYEVO_TOKEN")
+
+
+async def _json_body(request: Request) -> bytes:
+    too_large = HTTPException(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise too_large
+    if body:
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise HTTPException(415, "the body must be JSON, sent with `Content-Type: application/json`")
+        try:
+            # Unlike the standard parser, this refuses lone surrogates, NaN and bottomless nesting, and says where.
+            pydantic_core.from_json(bytes(body), allow_inf_nan=False)
+        except ValueError as error:
+            raise HTTPException(400, f"the body is not valid JSON in UTF-8: {error}") from None
+    return bytes(body)

@@ -1,0 +1,117 @@
+"""Submitting kernels, and listing them."""
+
+from anyio import to_thread
+from fastapi import APIRouter, HTTPException, Response
+from sqlalchemy import Connection
+
+from polyevo._core.records import Device
+from polyevo.service.api import problems
+from polyevo.service.api.context import (
+    MAX_PAGE_SIZE,
+    PAGE_SIZE,
+    After,
+    Limit,
+    Service,
+    TheService,
+    page,
+    unknown_device,
+)
+from polyevo.service.documents import Best, Kernel, KernelDetail, Page, Problem, Receipt, Tuned
+from polyevo.service.driver import current_versions
+from polyevo.service.inspector import Inspected
+from polyevo.service.store import bests, catalog, jobs, lookup
+from polyevo.service.submission import Submission
+from polyevo.tuner.trials import Task
+
+router = APIRouter(prefix="/kernels", tags=["kernels"])
+
+_SUBMIT_PROBLEMS = {
+    400: "The body is not JSON.",
+    413: "The body is too large.",
+    415: "The body's type is not application/json.",
+    422: "A field does not fit, or the program has a fault at `line` and `column`.",
+}
+
+
+@router.post(
+    "",
+    status_code=202,
+    response_model=Receipt,
+    response_model_exclude_unset=True,
+    response_description="A job is queued or running.",
+    responses={
+        200: {"model": Receipt, "description": "The workload is tuned already, or the mode stores nothing."},
+        **problems.documented(_SUBMIT_PROBLEMS),
+    },
+)
+async def submit_kernel(submission: Submission, service: TheService, response: Response) -> Receipt | Response:
+    """Check a program at given sizes, and queue a job that tunes it. An equal job that has not ended is joined."""
+    device = await to_thread.run_sync(_device, service, submission.device)
+    lane = service.compilations if submission.mode == "compile_only" else service.checks
+    inspected = await lane.inspect(submission, device)
+    if isinstance(inspected, Problem):
+        return problems.respond(inspected)
+    receipt = Receipt(
+        kernel_id=inspected.workload.kernel_id, job_id=None, outputs=inspected.outputs, warnings=inspected.warnings
+    )
+    response.status_code = 200
+    if submission.mode == "validate_only":
+        return receipt
+    if submission.mode == "compile_only":
+        return receipt.model_copy(update={"options": inspected.options, "source": inspected.source})
+    outcome = await to_thread.run_sync(_queue, service, submission, inspected, device)
+    if isinstance(outcome, lookup.Result):
+        return receipt.model_copy(update={"job_id": outcome.job_id, "best": Best.of(outcome.as_best("tuned"))})
+    response.status_code = 202
+    response.headers["Location"] = f"/jobs/{outcome.job_id}"
+    return receipt.model_copy(update={"job_id": outcome.job_id, "joined": outcome.joined})
+
+
+@router.get("")
+def list_kernels(service: TheService, after: After = None, limit: Limit = PAGE_SIZE) -> Page[Kernel]:
+    """Newest first."""
+    with service.database.read() as connection:
+        found = catalog.list_kernels(connection, after, limit + 1)
+    return page([(kernel.number, Kernel.model_validate(kernel)) for kernel in found], limit)
+
+
+@router.get("/{kernel_id}", responses=problems.documented({404: "There is no such kernel."}))
+def get_kernel(kernel_id: str, service: TheService) -> KernelDetail:
+    """One kernel, with the shapes and devices that it is tuned for."""
+    with service.database.read() as connection:
+        kernel = known_kernel(connection, kernel_id)
+        results = lookup.of_kernel(bests.query_of(connection), kernel.id, kernel.program, MAX_PAGE_SIZE)
+    return KernelDetail(**dict(Kernel.model_validate(kernel)), tuned=[_tuned(result) for result in results])
+
+
+def known_kernel(connection: Connection, kernel_id: str) -> catalog.Kernel:
+    kernel = catalog.find_kernel(connection, kernel_id)
+    if kernel is None:
+        raise HTTPException(404, f"there is no kernel {kernel_id!r}; submit its source to POST /kernels")
+    return kernel
+
+
+def _device(service: Service, name: str | None) -> Device:
+    with service.database.read() as connection:
+        device = service.find_device(connection, name)
+        if device is None:
+            raise HTTPException(422, unknown_device(connection, name))
+        return device
+
+
+def _queue(
+    service: Service, submission: Submission, inspected: Inspected, device: Device
+) -> jobs.Queued | lookup.Result:
+    budget, versions = submission.budget.as_budget(), current_versions()
+    task = Task(inspected.workload, device, budget, submission.seed, submission.strategy, inspected.pin)
+    with service.database.write() as connection:
+        return jobs.submit(connection, task, inspected.name, inspected.text, versions, submission.retune)
+
+
+def _tuned(result: lookup.Result) -> Tuned:
+    origin = {
+        "job_id": result.job_id,
+        "compiler_version": result.versions.compiler,
+        "toolchain_version": result.versions.toolchain,
+    }
+    return Tuned.model_validate(dict(Best.of(result.as_best("tuned"))) | result.workload.to_json() | origin)

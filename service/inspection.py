@@ -1,0 +1,129 @@
+"""Checking a submission, as a child process of the server does it: one line of JSON in, one out.
+
+The time that isl takes on a program has no bound, and a thread cannot be stopped. See `inspector`.
+"""
+
+import logging
+import math
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from polyevo._core.errors import ArgumentError, Error, InternalError, Position, ProgramError, ToolchainError
+from polyevo._core.records import Workload
+from polyevo.dsl.load import load_programs
+from polyevo.dsl.program import Program
+from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.specialize import shapes_from_sizes, specialize
+from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.space import Space
+from polyevo.runtime.toolchain import CompileTimeout, find_toolchain
+from polyevo.service import children
+from polyevo.service.documents import Output, Problem
+from polyevo.service.inspector import Answer, Inspected, Question
+from polyevo.service.submission import MAX_TENSOR_BYTES, Submission
+from polyevo.tuner.pins import checked_pin
+
+_log = logging.getLogger("polyevo.inspection")
+
+
+def inspect(question: Question) -> Inspected:
+    submission, device = question.submission, question.device
+    program = _entry(submission)
+    shapes, constants = shapes_from_sizes(program, submission.sizes, submission.constants)
+    layouts = _layouts(program, submission)
+    sized = specialize(program, shapes, constants, layouts)
+    _check_bytes(sized)
+    space = Space(sized, device)
+    pin = checked_pin(space, submission.pin)
+    options = source = None
+    if submission.mode == "compile_only":
+        options = {**space.resolve(pin), **pin}
+        source = generate(sized, device, options).source
+        _build(source)
+    outputs = [sized.tensors[name] for name in sized.outputs]
+    return Inspected(
+        name=program.name,
+        text=program.source,
+        workload=Workload(program.canonical, shapes, constants, layouts),
+        pin=pin,
+        outputs=[Output(name=tensor.name, dtype=tensor.dtype.value, shape=list(tensor.shape)) for tensor in outputs],
+        warnings=list(sized.warnings),
+        options=options,
+        source=source,
+    )
+
+
+def _entry(submission: Submission) -> Program:
+    if "\0" in submission.source:  # even in a comment, since the text could not be stored as it is
+        lines = (submission.source.partition("\0")[0] + "\0").splitlines()
+        raise ProgramError("the source holds a NUL character", Position(len(lines), len(lines[-1])), "Remove it.")
+    programs = load_programs(submission.source)
+    names = ", ".join(programs) or "none"
+    if submission.entry is None:
+        if len(programs) != 1:
+            raise ArgumentError(f"entry must name one of the source's defs, which are: {names}")
+        return next(iter(programs.values()))
+    if submission.entry not in programs:
+        raise ArgumentError(f"entry is {submission.entry!r}, but the source's defs are: {names}")
+    return programs[submission.entry]
+
+
+def _layouts(program: Program, submission: Submission) -> tuple[tuple[int, ...], ...]:
+    given = submission.layouts
+    if isinstance(given, list):
+        return tuple(map(tuple, given))
+    ranks = {parameter.name: parameter.rank for parameter in program.parameters if parameter.rank}
+    if unknown := sorted(given.keys() - ranks.keys()):
+        names = ", ".join(ranks) or "none"
+        raise ArgumentError(f"layouts names {unknown[0]!r}, but the inputs of rank 1 and more are: {names}")
+    return tuple(tuple(given.get(name, range(rank))) for name, rank in ranks.items())
+
+
+def _check_bytes(sized: SizedProgram) -> None:
+    sizes = {name: math.prod(tensor.shape) * tensor.dtype.itemsize for name, tensor in sized.tensors.items()}
+    if sum(sizes.values()) > MAX_TENSOR_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise ArgumentError(
+            f"the tensors are too large: this server takes {MAX_TENSOR_BYTES:,} bytes in all, "
+            f"and the largest, {largest}, has the shape {sized.tensors[largest].shape}"
+        )
+
+
+def _build(source: str) -> None:
+    # The toolchain takes over the time that is left, since the alarm would leave the compiler running.
+    seconds_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+    with tempfile.TemporaryDirectory(prefix="polyevo-") as folder:
+        find_toolchain().compile(source, Path(folder, "kernel.so"), timeout=math.ceil(seconds_left))
+
+
+def _answer(question: Question) -> Inspected | Problem:
+    try:
+        return inspect(question)
+    except ProgramError as error:
+        detail = f"line {error.line}, column {error.column}: {error.message}"
+        return Problem.of(422, detail, line=error.line, column=error.column, cure=error.cure)
+    except Exception as error:
+        if isinstance(error, Error) and not isinstance(error, InternalError):
+            is_ours = isinstance(error, ToolchainError) and not isinstance(error, CompileTimeout)
+            return Problem.of(503 if is_ours else 422, str(error))
+        _log.exception("A submission met a fault in polyevo.")
+        return Problem.of(422, f"polyevo cannot process this program, through a fault of its own: {error!r}")
+
+
+def _main() -> None:
+    children.log_to_stderr()
+    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    for line in sys.stdin.buffer:
+        question = Question.model_validate_json(line)
+        # The signal has no handler, so it ends this process even inside isl, and even if the server has gone.
+        signal.setitimer(signal.ITIMER_REAL, question.seconds)
+        answer = Answer(_answer(question))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        answers.write(answer.model_dump_json().encode() + b"\n")
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _main()

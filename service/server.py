@@ -1,0 +1,64 @@
+"""`polyevo serve`: the HTTP interface and its built-in worker, until SIGTERM or Ctrl-C."""
+
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from polyevo._core.errors import ArgumentError
+from polyevo._core.settings import settings
+from polyevo.runtime.device import host_device
+from polyevo.service import children
+from polyevo.service.api.app import create_app
+from polyevo.service.api.guard import Tokens, is_loopback
+from polyevo.service.driver import current_versions
+from polyevo.service.store.database import Database
+from polyevo.service.worker import built_in_worker
+
+
+def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
+    """Serve until stopped. The address is printed once it takes connections; port 0 picks a free one."""
+    chosen, device = settings(), host_device()
+    tokens = Tokens(chosen.token, chosen.read_token)
+    if not tokens.write and not is_loopback(host):
+        raise ArgumentError(
+            f"Serving on {host!r} would let anyone on the network run jobs on this machine. "
+            "Set POLYEVO_TOKEN to a secret, or serve on 127.0.0.1."
+        )
+    current_versions()  # a missing C compiler is better found now than by the first job
+    children.log_to_stderr()
+    with _listen(host, port) as listener, Database.open(chosen.database_url) as database:
+        app = create_app(database, device, tokens)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=2))
+        with _stopped_by_signals(server), built_in_worker():
+            address = f"[{host}]" if ":" in host else host
+            print(f"Serving on http://{address}:{listener.getsockname()[1]}", flush=True)
+            print(f"Tuning on {device.id}, into {database}", flush=True)
+            server.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise ArgumentError(f"The port must be from 0 to 65535, not {port}.")
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        raise ArgumentError(f"Cannot serve on {host}, port {port}: {error}. Choose another --host or --port.") from None
+    # Connections inherit this. Without it, each answer's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
+    """Uvicorn raises a signal again once it has stopped, which would end this process before its worker."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda *_: setattr(server, "should_exit", True)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,76 @@
+"""The body of `POST /kernels`, and its limits."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
+
+from polyevo.tuner import trials as search
+
+MAX_BODY_BYTES = 2**20
+MAX_TENSOR_BYTES = 8 * 2**30  # of a workload's inputs, outputs and temporaries together
+MAX_BUDGET_SECONDS = 86_400
+MAX_BUDGET_TRIALS = 100_000
+
+Int64 = Annotated[StrictInt, Field(ge=-(2**63), le=2**63 - 1)]
+Size = Annotated[StrictInt, Field(ge=0, le=2**63 - 1)]
+Name = Annotated[StrictStr, Field(max_length=1000)]
+Layout = list[Size]
+
+_EXAMPLE = """\
+def tbmm(float(B, N, M) X, float(B, K, M) Y) -> (Z) {
+    Z(b, n, k) +=! X(b, n, m) * Y(b, k, m)
+}
+"""
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class Limits(_Request):
+    """The search stops at whichever comes first. With neither, it has 60 seconds."""
+
+    seconds: Annotated[float, Field(strict=True, gt=0, le=MAX_BUDGET_SECONDS)] | None = None
+    trials: Annotated[StrictInt, Field(gt=0, le=MAX_BUDGET_TRIALS)] | None = None
+
+    def as_budget(self) -> search.Budget:
+        return search.Budget(self.seconds, self.trials) if self.seconds or self.trials else search.Budget()
+
+
+class Submission(_Request):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {"source": _EXAMPLE, "sizes": {"B": 500, "N": 26, "M": 72, "K": 26}, "budget": {"seconds": 30}}
+            ]
+        }
+    )
+
+    source: StrictStr
+    """One or more defs."""
+    entry: Name | None = None
+    """The def to take, where there are several."""
+    sizes: dict[Name, Size] = {}
+    """A value for each size that the def names."""
+    constants: dict[Name, Int64] = {}
+    """A value for each integer scalar that a range, a subscript or a dimension uses."""
+    layouts: dict[Name, Layout] | list[Layout] = {}
+    """Each input's dimensions in memory, outermost first: by name for some, or for all of rank 1 and more in order."""
+    device: Name | None = None
+    """A device's id, or "cpu" where only one is known. By default, the server's own."""
+    budget: Limits = Limits()
+    seed: Int64 = 0
+    strategy: search.Strategy = "genetic"
+    pin: dict[Name, StrictBool | Int64 | Name] = {}
+    """Genes to hold fixed."""
+    mode: Literal["tune", "validate_only", "compile_only"] = "tune"
+    """The last two store nothing."""
+    retune: StrictBool = False
+    """Search even if the workload is tuned already."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}

@@ -1,0 +1,79 @@
+"""Programs, devices and finished jobs for the service's tests."""
+
+import time
+
+from polyevo._core.records import Device, Workload
+from polyevo.dsl.load import load_programs
+from polyevo.dsl.specialize import shapes_from_sizes
+from polyevo.service.results import Versions
+from polyevo.service.store import bests, jobs, leases
+from polyevo.tuner.trials import Budget, Task, Trial, Tuning
+
+SOURCE = """\
+def tmm(float(M, K) A, float(N, K) B) -> (C) {
+    C(m, n) +=! A(m, k) * B(n, k)
+}
+"""
+RENAMED = "def product(float(P,R) Left, float(Q,R) Right) -> (Out) { Out(p,q) +=! Left(p,r)*Right(q,r) }  # the same"
+SIZES = {"M": 16, "N": 24, "K": 8}
+SHAPES = "16x8,24x8"
+PROGRAM = load_programs(SOURCE)["tmm"]
+DEVICE = Device("cpu", "Some CPU", "avx2", 4)
+VERSIONS = Versions(1, "0.1.0", "cc 1.0")
+
+
+def workload(layouts=(), **sizes):
+    return Workload(PROGRAM.canonical, *shapes_from_sizes(PROGRAM, SIZES | sizes, {}), layouts)
+
+
+def task(device=DEVICE, trials=4, seed=0, pin=None, layouts=(), **sizes):
+    return Task(workload(layouts, **sizes), device, Budget(None, trials), seed, pin=pin or {})
+
+
+def trial(number, seconds, **options):
+    status = "crashed" if seconds is None else "ok"
+    return Trial(number, number // 2, options or {"tile": number}, status, seconds, started=1.0, finished=2.0)
+
+
+def submit(database, task, versions=VERSIONS, retune=False):
+    with database.write() as connection:
+        return jobs.submit(connection, task, PROGRAM.name, SOURCE, versions, retune)
+
+
+def start(database, task, *trials, versions=VERSIONS):
+    """The lease of a new job that has recorded these trials."""
+    job_id = submit(database, task, versions, retune=True).job_id
+    with database.write() as connection:
+        lease = leases.claim(connection, job_id, versions)
+        for each in trials:
+            leases.record(connection, lease, each)
+    return lease
+
+
+def store_result(database, task, seconds=0.5, versions=VERSIONS, **options):
+    """Go through a job whose second trial wins, and replaces what was stored. Returns the job's id."""
+    trials = trial(0, 1.0), trial(1, seconds, **options)
+    lease = start(database, task, *trials, versions=versions)
+    with database.write() as connection:
+        defended = bests.find(connection, task.workload, task.device)
+        leases.finish(connection, lease, Tuning(trials[1], trials[0], trials, reason="Spent."), defended)
+    return lease.job_id
+
+
+def job_of(database, job_id):
+    with database.read() as connection:
+        return jobs.get(connection, job_id)
+
+
+def result_of(database, task):
+    with database.read() as connection:
+        return bests.find(connection, task.workload, task.device)
+
+
+def eventually(condition, seconds=120):
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value

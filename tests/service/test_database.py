@@ -1,0 +1,107 @@
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import func, inspect, select, update
+
+from polyevo._core.settings import settings
+from polyevo.service import local
+from polyevo.service.results import StoreError
+from polyevo.service.store import catalog, tables
+from polyevo.service.store.database import Database
+from polyevo.service.store.lookup import REVISION
+from tests.service.samples import DEVICE, store_result, task, workload
+
+
+def test_the_tables_match_the_migrations(database):
+    assert database.revision() == REVISION
+    with database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        for table in tables.metadata.tables.values():  # which Alembic does not compare
+            key = inspect(connection).get_pk_constraint(table.name)
+            assert key == {"name": f"pk_{table.name}", "constrained_columns": table.primary_key.columns.keys()}
+
+
+def test_processes_that_open_a_new_database_at_once_all_succeed(home):
+    script = """
+import sys, alembic.command
+from polyevo.service.store.database import Database
+print(flush=True); input()
+with Database.open(sys.argv[1]) as database: print(database.revision())
+"""
+    command = [sys.executable, "-c", script, settings().database_url]
+    processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for _ in range(4)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        print(file=process.stdin, flush=True)
+    assert [process.communicate(timeout=60)[0].strip() for process in processes] == [REVISION] * 4
+
+
+def test_a_newer_database_is_refused_untouched(home):
+    home.mkdir()
+    file = settings().embedded_database
+    with closing(sqlite3.connect(file)) as connection:
+        connection.executescript("CREATE TABLE alembic_version (version_num); INSERT INTO alembic_version VALUES ('9')")
+    before = file.read_bytes()
+    with pytest.raises(StoreError, match=r"newer.*Upgrade polyevo"):
+        Database.open(settings().database_url)
+    with pytest.raises(StoreError, match="newer"):
+        local.find_best(workload(), DEVICE)
+    assert file.read_bytes() == before
+    assert list(home.iterdir()) == [file]
+
+
+def test_a_file_that_is_no_database_is_named_and_left(home):
+    home.mkdir()
+    file = settings().embedded_database
+    file.write_text("notes " * 100)
+    with pytest.raises(StoreError, match=r"polyevo\.db"):
+        Database.open(settings().database_url)
+    with pytest.raises(StoreError, match=r"polyevo\.db"):
+        local.find_best(workload(), DEVICE)
+    assert file.read_text() == "notes " * 100
+
+
+@pytest.mark.parametrize("url", ["nonsense", "sqlite://", "sqlite:///:memory:", "mysql://me:secret@localhost/db"])
+def test_an_unusable_url_is_refused_without_being_repeated(url):
+    with pytest.raises(StoreError, match="POLYEVO_DATABASE_URL must") as caught:
+        Database.open(url)
+    assert "secret" not in str(caught.value)
+
+
+def test_any_folder_name_will_do(tmp_path, monkeypatch):
+    monkeypatch.setenv("POLYEVO_HOME", str(tmp_path / "50%25 é?#"))
+    with Database.open(settings().database_url) as database:
+        store_result(database, task())
+    assert settings().embedded_database.exists()
+    assert local.find_best(workload(), DEVICE).origin == "tuned"
+
+
+def test_writers_lose_no_update(database):
+    store_result(database, task())
+
+    def increment(_):
+        with database.write() as connection:
+            seed = connection.scalar(select(tables.jobs.c.seed))
+            connection.execute(update(tables.jobs).values(seed=seed + 1))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(increment, range(60)))
+    with database.read() as connection:
+        assert connection.scalar(select(tables.jobs.c.seed)) == 60
+
+
+def test_a_change_is_all_or_nothing_and_readers_do_not_wait_for_it(database):
+    with pytest.raises(ZeroDivisionError), database.write() as connection:
+        catalog.add_device(connection, DEVICE)
+        with database.read() as other:
+            assert catalog.list_devices(other) == []
+        raise ZeroDivisionError
+    with database.read() as connection:
+        assert connection.scalar(select(func.count()).select_from(tables.devices)) == 0
