@@ -1,0 +1,6 @@
+"""`python -m polyevo`."""
+
+from polyevo._cli.main import main
+
+if __name__ == "__main__":
+    main()

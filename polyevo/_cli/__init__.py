@@ -1,0 +1,1 @@
+"""The command line. Private: only the commands themselves are supported."""

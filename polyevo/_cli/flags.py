@@ -1,0 +1,68 @@
+"""The arguments that several commands share, and their meaning."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from polyevo._core.errors import ArgumentError
+from polyevo._core.records import GeneValue
+from polyevo._definitions import load
+from polyevo._kernel import Kernel
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A file of defs.", show_default=False)]
+Entry = Annotated[str | None, typer.Option(metavar="NAME", help="Which def, if the file has several.")]
+Sizes = Annotated[list[str] | None, typer.Option("--size", metavar="M=128", help="A size. Repeat it for each.")]
+Constants = Annotated[
+    list[str] | None,
+    typer.Option("--constant", metavar="stride=2", help="An integer parameter that ranges or subscripts use."),
+]
+Pins = Annotated[
+    list[str] | None, typer.Option("--pin", metavar="GENE=VALUE", help="Fix a gene. `check --genes` lists them.")
+]
+
+Value = TypeVar("Value")
+
+
+def kernel_in(file: Path, entry: str | None) -> Kernel:
+    kernels = load(file)
+    if entry is not None:
+        return kernels[entry]
+    names = list(kernels)
+    if len(names) != 1:
+        raise ArgumentError(f"{file} defines {', '.join(names)}: choose one with --entry" if names else no_defs(file))
+    return kernels[names[0]]
+
+
+def no_defs(file: Path) -> str:
+    return f"{file} holds no def"
+
+
+def integers(texts: Sequence[str] | None, flag: str) -> dict[str, int]:
+    return _assignments(texts, flag, "NAME=INTEGER", int)
+
+
+def pins(texts: Sequence[str] | None) -> dict[str, GeneValue]:
+    return _assignments(texts, "--pin", "GENE=VALUE", _gene_value)
+
+
+def _gene_value(text: str) -> GeneValue:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def _assignments(texts: Sequence[str] | None, flag: str, form: str, parse: Callable[[str], Value]) -> dict[str, Value]:
+    values: dict[str, Value] = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if name in values:
+            raise typer.BadParameter(f"{name} is given twice", param_hint=flag)
+        try:
+            if not (name and equals):
+                raise ValueError(text)
+            values[name] = parse(value)
+        except ValueError:
+            raise typer.BadParameter(f"{text!r} is not of the form {form}", param_hint=flag) from None
+    return values

@@ -1,0 +1,114 @@
+"""A kernel built for one workload."""
+
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+from polyevo._core.errors import ArgumentError
+from polyevo._core.notices import warn
+from polyevo._core.records import GeneValue, Workload
+from polyevo._core.settings import settings
+from polyevo._generation import Choice, Origin, text_for
+from polyevo.dsl.program import Program
+from polyevo.dsl.sized import SizedProgram
+from polyevo.runtime.binaries import load_binary
+from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.device import host_device
+from polyevo.runtime.dispatch import Dispatcher
+from polyevo.runtime.executable import Executable
+from polyevo.runtime.toolchain import find_toolchain
+
+if TYPE_CHECKING:
+    from polyevo._kernel import Kernel
+
+_SHOWN_REPAIRS = 5
+
+_lock = threading.RLock()
+
+
+def compiler_lock() -> threading.RLock:
+    """Held around all use of the optimizer, whose isl context is not thread-safe. Calls never wait for it once warm."""
+    return _lock
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()  # the thread that held the old one at the fork does not exist in the child
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+class Compiled(Dispatcher):
+    """Callable like its kernel, for the shapes and constants that it was compiled for."""
+
+    def __init__(self, kernel: "Kernel", sized: SizedProgram, workload: Workload, choice: Choice) -> None:
+        super().__init__(kernel._program)
+        device, disk, toolchain = host_device(), DiskCache(settings().cache_dir), find_toolchain()
+        with compiler_lock():
+            text = text_for(sized, workload, device, choice, disk)
+            library = load_binary(text.generated.source, toolchain, device, disk)
+        self._kernel = kernel
+        self._workload = workload
+        self._choice = Choice(choice.origin, text.values)
+        self._executable = Executable(sized, text.generated, library, device.threads)
+        if text.repairs:
+            more = len(text.repairs) - _SHOWN_REPAIRS
+            warn(
+                f"The {choice.origin} options do not fit {sized.name} at these sizes, on this device and in this "
+                f"release, and were repaired: {'; '.join(text.repairs[:_SHOWN_REPAIRS])}"
+                + (f"; and {more} more" if more > 0 else "")
+            )
+
+    @property
+    def source(self) -> str:
+        """The generated C."""
+        return self._executable.generated.source
+
+    @property
+    def options(self) -> dict[str, GeneValue]:
+        """A value for each gene, as plain JSON. `Kernel.compile(options=...)` takes it, in later releases too."""
+        return dict(self._choice.values)
+
+    @property
+    def origin(self) -> Origin:
+        """Where the options came from: "tuned", "nearest", "default" or "given"."""
+        return self._choice.origin
+
+    def __repr__(self) -> str:
+        return f"<compiled {describe(self._program, self._workload)}, {self.origin} options>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        workload = self._workload
+        return self._kernel._rebuild, (workload.shapes, workload.constants, workload.layouts, self.origin, self.options)
+
+    def _executable_for(self, workload: Workload) -> Executable:
+        built = self._workload
+        if (workload.shapes, workload.constants) == (built.shapes, built.constants):
+            return self._executable
+        pairs = zip(_facts(self._program, built).items(), _facts(self._program, workload).values(), strict=True)
+        name, expected, given = next((name, old, new) for (name, old), new in pairs if old != new)
+        raise ArgumentError(
+            f"argument `{name}` of {self._program.name} was compiled for the "
+            f"{'shape' if isinstance(expected, tuple) else 'value'} {expected}, but has {given}. "
+            "The kernel itself takes any."
+        )
+
+
+def describe(program: Program, workload: Workload) -> str:
+    """Such as `conv(X: 8x32, K: 3, stride=2)`."""
+    facts = [
+        f"{name}: {'x'.join(map(str, fact))}" if isinstance(fact, tuple) else f"{name}={fact}"
+        for name, fact in _facts(program, workload).items()
+    ]
+    return f"{program.name}({', '.join(facts)})"
+
+
+def _facts(program: Program, workload: Workload) -> dict[str, tuple[int, ...] | int]:
+    """Each tensor's shape and each constant's value, by the parameter's name."""
+    shapes, constants = iter(workload.shapes), iter(workload.constants)
+    return {
+        parameter.name: next(constants) if parameter.is_constant else next(shapes)
+        for parameter in program.parameters
+        if parameter.is_constant or parameter.rank
+    }

@@ -1,0 +1,80 @@
+"""From a program's text to its kernels."""
+
+import os
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from polyevo._core.errors import ArgumentError
+from polyevo._kernel import Kernel
+from polyevo.dsl.load import load_programs
+
+
+class _UnknownKernel(ArgumentError, AttributeError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])  # a KeyError would quote it
+
+
+class Definitions:
+    """The kernels of one text, as `ops.name` or `ops["name"]`. Iterating gives their names.
+
+    It is no Mapping, since a def may be called `keys` or `get`.
+    """
+
+    def __init__(self, source: str | bytes, filename: str | None) -> None:
+        self.__arguments = source, filename
+        self.__kernels: Mapping[str, Kernel] = {
+            name: Kernel(program, self) for name, program in load_programs(source, filename).items()
+        }
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name in self.__kernels:
+            return self.__kernels[name]
+        near = get_close_matches(str(name), self.__kernels, 1)
+        hint = f"Did you mean `{near[0]}`?" if near else f"The text defines: {', '.join(self) or 'nothing'}."
+        raise _UnknownKernel(f"There is no def named `{name}`. {hint}")
+
+    def __getattr__(self, name: str) -> Kernel:
+        kernel = self[name]
+        setattr(self, name, kernel)  # so that `ops.name(x)` in a loop comes here only once
+        return kernel
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__kernels)
+
+    def __len__(self) -> int:
+        return len(self.__kernels)
+
+    def __dir__(self) -> list[str]:
+        return list(self)
+
+    def __repr__(self) -> str:
+        return f"<polyevo definitions: {', '.join(self) or 'none'}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return define, self.__arguments
+
+
+def define(source: str | bytes, filename: str | None = None) -> Definitions:
+    """The kernels that `source` defines. Raises ProgramError for a fault of syntax, names, rank or type.
+
+    `filename` is only shown in messages.
+    """
+    if not isinstance(source, str | bytes):
+        hint = " To read a file, use polyevo.load()." if isinstance(source, os.PathLike) else ""
+        raise ArgumentError(f"define() takes a program's text, but got a {type(source).__name__}.{hint}")
+    return Definitions(source, filename)
+
+
+def load(path: str | os.PathLike[str]) -> Definitions:
+    """The kernels that a file defines."""
+    try:
+        source = Path(path).read_bytes()
+    except OSError as error:
+        hint = " To give a program's text, use polyevo.define()." if "{" in os.fspath(path) else ""
+        raise ArgumentError(f"{os.fspath(path)!r:.200} cannot be read: {error.strerror}.{hint}") from error
+    return Definitions(source, os.fspath(path))
+
+
+define.__module__ = "polyevo"  # pickles name it, and must load in later releases

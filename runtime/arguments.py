@@ -1,0 +1,149 @@
+"""Checks a call's arguments against its program, before any address is taken."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import ArgumentError
+from polyevo._core.records import Workload
+from polyevo.dsl.program import Program
+from polyevo.dsl.sized import SizedProgram
+from polyevo.runtime.families import NUMPY, Family, family_of, type_name
+from polyevo.runtime.strides import Array, layout_of, overlap, overlaps_itself
+
+
+@dataclass(frozen=True)
+class Inputs:
+    arrays: tuple[Array, ...]  # as in SizedProgram.inputs, on the caller's memory
+    workload: Workload
+    family: Family  # of the outputs
+    tracked: tuple[Any, ...]  # the arguments that automatic differentiation follows
+
+
+def in_order(program: Program, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+    """One value for each parameter."""
+    names = [parameter.name for parameter in program.parameters]
+    usage = f"{program.name}({', '.join(names)})"
+    if len(positional) > len(names):
+        raise ArgumentError(f"{usage} takes {_count(len(names), 'argument')}, but got {len(positional)}")
+    for name in named:
+        if name not in names:
+            near = get_close_matches(name, names, 1) or [other for other in names if other.lower() == name.lower()]
+            raise ArgumentError(f"{usage} has no parameter `{name}`" + (f". Did you mean `{near[0]}`?" if near else ""))
+        if name in names[: len(positional)]:
+            raise ArgumentError(f"{usage} got `{name}` twice, by position and by name")
+    remaining = names[len(positional) :]
+    if missing := [f"`{name}`" for name in remaining if name not in named]:
+        raise ArgumentError(f"{usage} takes {_count(len(names), 'argument')}, but got no {' and no '.join(missing)}")
+    return (*positional, *(named[name] for name in remaining))
+
+
+def read_inputs(program: Program, values: Sequence[Any]) -> Inputs:
+    """Check each argument's kind, device, type and rank. Whether the sizes agree is for `specialize` to say."""
+    arrays, constants, families, tracked = [], [], [NUMPY], []
+    for parameter, value in zip(program.parameters, in_order(program, values, {}), strict=True):
+        subject = f"argument `{parameter.name}` of {program.name}"
+        if family := family_of(value):
+            array = family.view(value, subject)
+            _check_type(array, parameter.dtype, subject)
+            if array.ndim != parameter.rank:
+                expected = f"have {_count(parameter.rank, 'dimension')}" if parameter.rank else "be a scalar"
+                raise ArgumentError(
+                    f"{subject} must {expected} (rank {parameter.rank}), but its shape is {array.shape}"
+                )
+            families.append(family)
+            if family.tracks(value):
+                tracked.append(value)
+        elif parameter.rank == 0:
+            array = _scalar(value, parameter.dtype, subject)
+        else:
+            raise _not_an_array(subject, value)
+        if parameter.is_constant:
+            constants.append(int(array))
+        else:
+            arrays.append(array)
+    tensors = [array for array in arrays if array.ndim]
+    shapes, layouts = tuple(array.shape for array in tensors), tuple(map(layout_of, tensors))
+    workload = Workload(program.canonical, shapes, tuple(constants), layouts)
+    return Inputs(tuple(arrays), workload, max(families, key=lambda family: family.rank), tuple(tracked))
+
+
+def out_values(program: Program, out: Any) -> tuple[Any, ...]:
+    """One value for each output: the caller's array, or None where it is to be allocated."""
+    names = [output.name for output in program.outputs]
+    if out is None:
+        return (None,) * len(names)
+    if isinstance(out, tuple | list) and len(out) == len(names):
+        return tuple(out)
+    if len(names) == 1:
+        return (out,)
+    came = f"it has {len(out)}" if isinstance(out, tuple | list) else f"it is a {type_name(out)}"
+    raise ArgumentError(f"`out` of {program.name} must be a tuple of {len(names)} ({', '.join(names)}), but {came}")
+
+
+def read_outputs(sized: SizedProgram, values: Sequence[Any]) -> dict[str, Array]:
+    """The arrays that the caller gave for the outputs, by name."""
+    arrays: dict[str, Array] = {}
+    for name, value in zip(sized.outputs, values, strict=True):
+        if value is None:
+            continue
+        tensor, subject = sized.tensors[name], f"`out` for `{name}` of {sized.name}"
+        if not (family := family_of(value)):
+            raise _not_an_array(subject, value)
+        array = family.view(value, subject)
+        _check_type(array, tensor.dtype, subject)
+        if array.shape != tensor.shape:
+            raise ArgumentError(f"{subject} must have the shape {tensor.shape}, but has {array.shape}")
+        if overlaps_itself(array):
+            raise ArgumentError(f"{subject} has elements that share memory, as a broadcast view does")
+        if not array.flags.writeable:
+            raise ArgumentError(f"{subject} must be writable, but it is read-only")
+        if family.tracks(value):
+            raise ArgumentError(f"{subject} requires a gradient: write to it under torch.no_grad()")
+        for other, earlier in arrays.items():
+            if overlap(array, earlier):
+                raise ArgumentError(f"{subject} overlaps the one for `{other}`")
+        arrays[name] = array
+    return arrays
+
+
+def _check_type(array: Array, dtype: DType, subject: str) -> None:
+    if array.dtype != dtype.numpy and (array.dtype.isnative or array.dtype.newbyteorder("=") != dtype.numpy):
+        raise ArgumentError(
+            f"{subject} must have the type {dtype}, but has {array.dtype.name}. "
+            "Nothing is cast silently: convert it, or change the program."
+        )
+
+
+def _scalar(value: Any, dtype: DType, subject: str) -> Array:
+    """A number as a 0-d array. It may be rounded to a float type, but must otherwise keep its value."""
+    number = value.item() if isinstance(value, np.generic) else value
+    if dtype is DType.BOOL:
+        expected, is_right_kind = "True or False", isinstance(number, bool)
+    else:
+        expected = f"{'a number' if dtype.is_float else 'an integer'} ({dtype})"
+        is_right_kind = isinstance(number, (int, float) if dtype.is_float else int) and not isinstance(number, bool)
+    if not is_right_kind:
+        raise ArgumentError(f"{subject} must be {expected}, but it is the {type_name(value)} {value!r:.60}")
+    try:
+        with np.errstate(all="ignore"):
+            array = np.array(float(number) if dtype.is_float else number, dtype.numpy)
+        if math.isinf(array) == math.isinf(number):
+            return array
+    except OverflowError:
+        pass
+    shown = number if abs(number) < 2**1024 else "a larger integer than any type holds"
+    raise ArgumentError(f"{subject} must fit in {dtype}, but it is {shown}")
+
+
+def _not_an_array(subject: str, value: object) -> ArgumentError:
+    return ArgumentError(f"{subject} must be an array (NumPy, PyTorch or DLPack), but it is a {type_name(value)}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,101 @@
+"""A call, from its arguments to its outputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from polyevo._core.errors import ArgumentError
+from polyevo._core.notices import warn
+from polyevo._core.records import Workload
+from polyevo.dsl.program import Program
+from polyevo.dsl.sized import identity
+from polyevo.runtime.arguments import in_order, out_values, read_inputs, read_outputs
+from polyevo.runtime.executable import Executable
+from polyevo.runtime.families import NUMPY, PROBES, family_of
+from polyevo.runtime.launcher import Launcher, prepare_launcher
+
+_MAX_LAUNCHERS = 4096
+
+
+class Dispatcher(ABC):
+    """Calls a program on any arrays. A subclass says which executable serves each workload."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._arity = len(program.parameters)
+        self._constants = [position for position, parameter in enumerate(program.parameters) if parameter.is_constant]
+        self._launchers: dict[Hashable, Launcher] = {}
+
+    @abstractmethod
+    def _executable_for(self, workload: Workload) -> Executable:
+        """One for exactly these shapes and constants, though perhaps for other layouts; or else an error."""
+
+    def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
+        """Run the kernel. The result is one array, or a tuple for several outputs, of the inputs' kind.
+
+        `out` is an array to write to, or a tuple of them for several outputs.
+        """
+        if named or len(arguments) != self._arity:
+            arguments = in_order(self._program, arguments, named)
+        outs = () if out is None else out_values(self._program, out)
+        # Every step up to the launch is paid by each warm call, which takes a few microseconds in all.
+        addresses, descriptions = [], []
+        signature: Hashable
+        try:
+            for value in arguments + outs:
+                address, description = PROBES[type(value)](value)
+                addresses.append(address)
+                descriptions.append(description)
+            for position in self._constants:
+                descriptions.append(addresses[position])
+            signature = tuple(descriptions)
+            launcher = self._launchers.get(signature)
+        except (LookupError, RuntimeError):
+            signature = launcher = None
+        if launcher is not None and (result := launcher(addresses, outs)) is not None:
+            return result
+        return self._call_checked(arguments, outs, signature)
+
+    def _forget_launchers(self) -> None:
+        # A new table, so that a call that is under way leaves its outdated launcher in the old one.
+        self._launchers = {}
+
+    def _call_checked(self, arguments: Sequence[Any], outs: Sequence[Any], signature: Hashable) -> Any:
+        program, launchers = self._program, self._launchers
+        inputs = read_inputs(program, arguments)
+        family = inputs.family
+        if inputs.tracked:
+            if outs:
+                raise ArgumentError(
+                    f"`out` cannot be given to {program.name} while an input requires a gradient, which would be "
+                    "lost: call it under torch.no_grad(), or detach the input"
+                )
+            return family.call_tracked(program.name, lambda: self(*arguments), inputs.tracked)
+
+        executable = self._executable_for(inputs.workload)
+        sized = executable.sized
+        given = outs or out_values(program, None)
+        arrays = read_outputs(sized, given)
+        allocated = {}
+        for name, value in zip(sized.outputs, given, strict=True):
+            if value is not None:
+                (family_of(value) or NUMPY).note_write(value)
+                continue
+            tensor = sized.tensors[name]
+            allocated[name] = family.allocator(tensor.shape, tensor.dtype)()
+            arrays[name] = (family_of(allocated[name]) or NUMPY).view(allocated[name], f"output `{name}`")
+            if tensor.carried:
+                warn(program.carried_warnings[name])
+                arrays[name][...] = identity(tensor.carried, tensor.dtype)
+
+        is_uncopied = executable.run(inputs.arrays, arrays)
+        if signature is not None and is_uncopied:
+            if len(launchers) >= _MAX_LAUNCHERS:
+                launchers.clear()
+            if launcher := prepare_launcher(program, executable, arguments, outs, family):
+                launchers[signature] = launcher
+        results = [
+            family.finish(allocated[name]) if value is None else value
+            for name, value in zip(sized.outputs, given, strict=True)
+        ]
+        return results[0] if len(results) == 1 else tuple(results)

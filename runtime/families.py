@@ -1,0 +1,129 @@
+"""The families of arrays that a call accepts. Each is seen through a NumPy view of its own memory."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import ArgumentError
+from polyevo._core.records import Shape
+from polyevo.runtime.strides import Array
+
+# A probe gives a value's address, and all else about it that the checks of a call depend on. Two values of one type
+# with equal descriptions pass or fail alike, and that is what lets a warm call skip the checks.
+Probe = Callable[[Any], tuple[int, Hashable]]
+PROBES: dict[type, Probe] = {}
+
+ALIGNMENT = 8  # of the widest element
+_DLPACK_HOST_DEVICES = (1, 3, 11)  # plain, and pinned for CUDA or ROCm
+_DLPACK_DEVICE_NAMES = {2: "cuda", 8: "metal", 10: "rocm", 13: "cuda"}
+
+
+class Family:
+    """NumPy's arrays, and the base of the other families."""
+
+    rank = 0  # where a call mixes families, the highest gives the outputs
+
+    def view(self, value: Any, subject: str) -> Array:
+        """`value` as a NumPy array on the same memory. `subject` names it in errors."""
+        masked = sys.modules.get("numpy.ma")
+        if masked and isinstance(value, masked.MaskedArray):
+            raise ArgumentError(f"{subject} is a masked array, whose mask a kernel would ignore: pass its .filled()")
+        return np.asarray(value)
+
+    def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
+        """A function that makes a row-major output. Its result is an array that `finish` accepts."""
+        return partial(np.empty, shape, dtype.numpy)
+
+    @staticmethod
+    def address_of(output: Any) -> int:
+        """The address of what an allocator made. Only launchers use this, so only families that have a probe."""
+        return _pointer_at(id(output) + _DATA_OFFSET).value
+
+    def finish(self, output: Any) -> Any:
+        """A computed output, as the caller gets it."""
+        return output
+
+    def note_write(self, value: Any) -> None:
+        """Tell the owner of an `out=` that it has changed."""
+
+    def tracks(self, value: Any) -> bool:
+        """Whether automatic differentiation is following `value`."""
+        return False
+
+    def call_tracked(self, name: str, call: Callable[[], Any], tracked: Sequence[Any]) -> Any:
+        """Make a call, some of whose inputs this family tracks."""
+        return call()
+
+
+class _DLPack(Family):
+    """Any other producer. Outputs return through its array API namespace, or stay NumPy's if it has none."""
+
+    def __init__(self, example: Any) -> None:
+        self._namespace = example.__array_namespace__() if hasattr(example, "__array_namespace__") else None
+        self.rank = int(self._namespace is not None)
+
+    def view(self, value: Any, subject: str) -> Array:
+        try:
+            device = int(value.__dlpack_device__()[0]) if hasattr(value, "__dlpack_device__") else 1
+            if device in _DLPACK_HOST_DEVICES:
+                return _from_dlpack(value)
+        except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise ArgumentError(f"{subject} is a {type_name(value)} whose memory cannot be read: {error}") from None
+        raise wrong_device(subject, _DLPACK_DEVICE_NAMES.get(device, f"DLPack device {device}"))
+
+    def finish(self, output: Any) -> Any:
+        return self._namespace.asarray(output) if self._namespace else output
+
+
+def _from_dlpack(value: Any) -> Array:
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError):
+        if not hasattr(value, "__array__"):
+            raise
+    # NumPy takes no bfloat16 by DLPack. This way may give a copy, so it must not serve as an `out=`.
+    array = np.asarray(value).view()
+    array.flags.writeable = False
+    return array
+
+
+NUMPY = Family()
+
+
+def family_of(value: object) -> Family | None:
+    """None for what is not an array."""
+    if isinstance(value, np.ndarray):
+        return NUMPY
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, getattr(torch, "Tensor", ())):
+        from polyevo.runtime.pytorch import TORCH
+
+        return TORCH
+    return _DLPack(value) if hasattr(type(value), "__dlpack__") else None
+
+
+def wrong_device(subject: str, device: str) -> ArgumentError:
+    return ArgumentError(f"{subject} must be on the CPU, but it is on {device}")
+
+
+def type_name(value: object) -> str:
+    kind = type(value)
+    return kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+
+
+_pointer_at = ctypes.c_size_t.from_address
+_DATA_OFFSET = object.__basicsize__
+
+
+def _probe_array(array: Array) -> tuple[int, Hashable]:
+    # NumPy's binary interface puts the data pointer right after the object's header. `.ctypes.data` is 5 times slower.
+    return _pointer_at(id(array) + _DATA_OFFSET).value, (array.dtype, array.shape, array.strides, array.flags.num)
+
+
+if sys.implementation.name == "cpython" and _probe_array(_sample := np.empty(1))[0] == _sample.ctypes.data:
+    PROBES[np.ndarray] = _probe_array

@@ -1,0 +1,144 @@
+"""The warm path: a call whose arguments are like those of an earlier one, which passed every check uncopied."""
+
+import ctypes
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.program import Program
+from polyevo.dsl.sized import Tensor
+from polyevo.runtime import threads
+from polyevo.runtime.executable import Executable
+from polyevo.runtime.families import PROBES, Family, family_of
+from polyevo.runtime.library import FaultRecord, fault_of
+
+# Takes what the probes gave for the arguments and any `out=`, and the latter's arrays. Gives the call's result, or
+# None, with nothing done, if these particular values need the full path after all.
+Launcher = Callable[[list[Any], Sequence[Any]], Any]
+
+_NUMBERS = (bool, int, float, np.float64)
+
+
+def _probe_number(number: Any) -> tuple[Any, type]:
+    return number, type(number)
+
+
+PROBES.update(dict.fromkeys(_NUMBERS, _probe_number))
+
+
+def prepare_launcher(
+    program: Program, executable: Executable, arguments: Sequence[Any], outs: Sequence[Any], family: Family
+) -> Launcher | None:
+    """A launcher for calls like this one, where that is possible. `outs` has every output's array, or is empty."""
+    constants, numbers = [], []
+    for position, (parameter, argument) in enumerate(zip(program.parameters, arguments, strict=True)):
+        is_number = type(argument) in _NUMBERS
+        if parameter.is_constant:
+            if not is_number:
+                return None  # an array's value can change under one description
+            constants.append(position)
+        elif is_number:
+            if parameter.dtype.computed is not parameter.dtype:
+                return None  # ctypes has no 16-bit floats
+            numbers.append((position - len(constants), parameter.dtype))
+    outputs = [executable.sized.tensors[name] for name in executable.sized.outputs]
+    if outs:
+        launcher = _writing(executable, outs)
+    elif any(output.carried for output in outputs):
+        return None
+    else:
+        launcher = _allocating(executable, outputs, family)
+    return _with_scalars(launcher, constants, numbers) if constants or numbers else launcher
+
+
+def _caller(executable: Executable) -> Callable[[list[int]], None]:
+    sized, entry, count = executable.sized, executable.library.entry, executable.threads
+    pack = struct.Struct(f"{len(sized.inputs) + len(sized.outputs)}P").pack
+
+    def call(addresses: list[int]) -> None:
+        record = FaultRecord()
+        if status := entry(pack(*addresses), 1 if threads.is_forked else count, record):
+            raise executable.bounds_error(fault_of(status, record))
+
+    # A kernel without checks reports nothing, so all its calls can share one record that is never read.
+    unread = FaultRecord()
+    reference = ctypes.byref(unread)
+
+    def call_without_checks(addresses: list[int]) -> None:
+        if status := entry(pack(*addresses), 1 if threads.is_forked else count, reference):
+            raise executable.bounds_error(fault_of(status, unread))
+
+    return call if executable.generated.checks else call_without_checks
+
+
+def _allocating(executable: Executable, outputs: Sequence[Tensor], family: Family) -> Launcher:
+    call, address_of = _caller(executable), family.address_of
+    allocators = [family.allocator(output.shape, output.dtype) for output in outputs]
+    allocate = allocators[0]
+
+    def launch_one(addresses: list[Any], _: Sequence[Any]) -> Any:
+        result = allocate()
+        if not (address := address_of(result)):
+            return None  # empty, or made under a PyTorch mode that only pretends to allocate
+        addresses.append(address)
+        call(addresses)
+        return result
+
+    def launch_several(addresses: list[Any], _: Sequence[Any]) -> Any:
+        results = [allocate() for allocate in allocators]
+        if not all(allocated := list(map(address_of, results))):
+            return None
+        call(addresses + allocated)
+        return tuple(results)
+
+    return launch_one if len(outputs) == 1 else launch_several
+
+
+def _writing(executable: Executable, examples: Sequence[Any]) -> Launcher:
+    call, sized = _caller(executable), executable.sized
+    tensors = [sized.tensors[name] for name in (*sized.inputs, *sized.outputs)]
+    sizes = [math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in tensors]
+    pairs = [(i, j, sizes[i], sizes[j]) for i in range(len(sized.inputs), len(tensors)) for j in range(i)]
+    notes = [(position, family.note_write) for position, family in enumerate(map(family_of, examples)) if family]
+
+    def launch(addresses: list[Any], outs: Sequence[Any]) -> Any:
+        for output, other, output_size, other_size in pairs:
+            if -output_size < addresses[output] - addresses[other] < other_size:
+                return None
+        for position, note_write in notes:
+            note_write(outs[position])
+        call(addresses)
+        return outs[0] if len(outs) == 1 else tuple(outs)
+
+    return launch
+
+
+def _with_scalars(launcher: Launcher, constants: Sequence[int], numbers: Sequence[tuple[int, DType]]) -> Launcher:
+    """Drop the constants, which are compiled in, and give the other numbers an address."""
+    dropped = constants[::-1]
+    boxed = [(position, np.ctypeslib.as_ctypes_type(dtype.numpy), *_limits(dtype)) for position, dtype in numbers]
+
+    def launch(addresses: list[Any], outs: Sequence[Any]) -> Any:
+        for position in dropped:
+            del addresses[position]
+        cells = []  # keeps them alive
+        for position, box, least, greatest in boxed:
+            number = addresses[position]
+            if not least <= number <= greatest:
+                return None
+            cells.append(cell := box(number))
+            addresses[position] = ctypes.addressof(cell)
+        return launcher(addresses, outs)
+
+    return launch
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    if not dtype.is_float:
+        return dtype.limits
+    greatest = float(np.finfo(dtype.numpy).max)
+    return -greatest, greatest

@@ -1,0 +1,127 @@
+"""PyTorch's CPU tensors. This module is imported only once a call has been given one."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import ArgumentError, Error
+from polyevo._core.records import Shape
+from polyevo.runtime.families import ALIGNMENT, PROBES, Family, type_name, wrong_device
+from polyevo.runtime.strides import Array
+
+_TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
+_NUMPY_TYPES = {torch_type: dtype.numpy for dtype, torch_type in _TORCH_TYPES.items()}
+_CPU = torch.device("cpu")
+_TEMPLATE_ELEMENTS = 4096
+
+_is_grad_enabled = torch.is_grad_enabled
+
+
+class _Memory:
+    """A tensor's memory, for NumPy. `Tensor.numpy()` has no bfloat16, and forbids resizing the tensor ever after."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+        size = tensor.element_size()
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": f"|V{size}",
+            "data": (tensor.data_ptr(), False),
+            "shape": tuple(tensor.shape),
+            "strides": tuple(stride * size for stride in tensor.stride()),
+        }
+
+
+class _Torch(Family):
+    rank = 2
+    address_of = staticmethod(torch.Tensor.data_ptr)
+
+    def view(self, value: torch.Tensor, subject: str) -> Array:
+        _check_plain(value, subject)
+        dtype = _NUMPY_TYPES[value.dtype]
+        if value.numel() == 0:
+            return np.empty(tuple(value.shape), dtype)
+        if not _has_memory(value):
+            raise ArgumentError(f"{subject} has no memory of its own: it was freed, or a torch.func transform wraps it")
+        if not value.is_neg():
+            return np.asarray(_Memory(value)).view(dtype)
+        # Its memory holds the opposite of its values. A write to the copy would be lost.
+        array = self.view(value.detach().resolve_neg(), subject)
+        array.flags.writeable = False
+        return array
+
+    def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
+        allocate = partial(torch.empty, shape, dtype=_TORCH_TYPES[dtype], device=_CPU)
+        if not 0 < torch.Size(shape).numel() <= _TEMPLATE_ELEMENTS:
+            return allocate
+        return partial(torch.empty_like, allocate())  # a microsecond less, for want of arguments to parse
+
+    def note_write(self, value: torch.Tensor) -> None:
+        # Autograd may have saved the old values for a backward pass, and must know that they are gone.
+        increment_version(value)
+
+    def tracks(self, value: torch.Tensor) -> bool:
+        return bool(value.requires_grad and _is_grad_enabled())
+
+    def call_tracked(self, name: str, call: Callable[[], Any], tracked: Sequence[Any]) -> Any:
+        return _WithoutGradient.apply(name, call, *tracked)
+
+
+class _WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Keeps the outputs in the graph, so that a backward pass through them fails instead of leaving a term out."""
+
+    @staticmethod
+    def forward(context: Any, name: str, call: Callable[[], Any], *tracked: torch.Tensor) -> Any:
+        context.kernel_name = name
+        return call()
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> Any:
+        raise Error(
+            f"the kernel `{context.kernel_name}` has no gradient. Call it on detached tensors if none should pass "
+            "through it, or wrap it in a torch.autograd.Function whose backward calls another kernel."
+        )
+
+
+def _check_plain(tensor: torch.Tensor, subject: str) -> None:
+    """Refuse a tensor whose memory does not tell all about it."""
+    if not tensor.is_cpu:
+        raise wrong_device(subject, str(tensor.device))
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        form = "nested" if tensor.is_nested else tensor.layout
+        raise ArgumentError(f"{subject} must be a dense tensor, but it is {form}")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise ArgumentError(f"{subject} must be a plain tensor, but it is a {type_name(tensor)}")
+    if tensor.dtype not in _NUMPY_TYPES:
+        raise ArgumentError(f"{subject} has the type {tensor.dtype}, which the language does not have")
+    if torch.jit.is_tracing():
+        raise ArgumentError(f"{subject} is being traced, and torch.jit.trace cannot record a kernel's work")
+    if forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ArgumentError(f"{subject} carries a forward-mode gradient, which a kernel would lose")
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    last = tensor.storage_offset() + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    try:
+        return bool(tensor.data_ptr() and (last + 1) * tensor.element_size() <= tensor.untyped_storage().nbytes())
+    except RuntimeError:
+        return False
+
+
+def _probe_tensor(tensor: torch.Tensor) -> tuple[int, Hashable]:
+    address = tensor.data_ptr()
+    if forward_ad._current_level >= 0 or (tensor.requires_grad and _is_grad_enabled()) or tensor.is_neg():
+        raise LookupError("only the full checks can tell what to do")
+    if not address and tensor.numel():
+        raise LookupError("it has no memory")
+    return address, (tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu, address % ALIGNMENT)
+
+
+TORCH = _Torch()
+PROBES[torch.Tensor] = PROBES[torch.nn.Parameter] = _probe_tensor
