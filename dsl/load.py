@@ -1,0 +1,21 @@
+"""From a file's content to its checked programs."""
+
+from polyevo._core.errors import ProgramError
+from polyevo.dsl.check import check
+from polyevo.dsl.check_statement import OperationBudget
+from polyevo.dsl.parser import parse
+from polyevo.dsl.program import Program
+from polyevo.dsl.source import decode
+
+
+def load_programs(source: str | bytes, filename: str | None = None) -> dict[str, Program]:
+    """Each def by name, in the order of the text. Raises `ProgramError` for the first fault."""
+    text = decode(source, filename)
+    budget = OperationBudget()
+    programs: dict[str, Program] = {}
+    for definition in parse(text, filename):
+        if earlier := programs.get(definition.name):
+            message = f"`{definition.name}` is defined twice, first on line {earlier.position.line}"
+            raise ProgramError(message, definition.position, "Rename one of them.")
+        programs[definition.name] = check(definition, text[slice(*definition.span)], budget)
+    return programs

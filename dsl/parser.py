@@ -1,0 +1,193 @@
+"""From text to syntax trees."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from lark import Lark, Token, Transformer, v_args
+from lark.exceptions import UnexpectedToken
+from lark.lexer import Lexer
+from lark.parsers.lalr_interactive_parser import InteractiveParser
+
+from polyevo._core.errors import ProgramError
+from polyevo.dsl import syntax
+from polyevo.dsl.limits import MAX_NESTING, MAX_RANK, MAX_STATEMENTS
+from polyevo.dsl.scanner import Word, number_of, scan, too_deep
+from polyevo.dsl.syntax import Node
+from polyevo.dsl.syntax_errors import unexpected
+
+Nodes = tuple[Node, ...]
+
+
+def parse(text: str, filename: str | None) -> tuple[syntax.Definition, ...]:
+    """`text` comes from `source.decode`."""
+    lark, terminals = _grammar()
+    parser = lark.parse_interactive("")
+    words = scan(text, filename)
+    result: Any = None
+    taken = 0
+    for at in range(len(words)):
+        if at < taken:
+            continue
+        group, taken = _in_context(words, at, parser, terminals)
+        for word in group:
+            try:
+                result = parser.feed_token(_token(terminals.get(word.kind, word.kind), word))
+            except UnexpectedToken:
+                raise unexpected(words, at, _accepted(parser, terminals)) from None
+    return tuple(result)
+
+
+def _token(terminal: str, word: Word) -> Token:
+    token = Token(terminal, word.text)
+    token.value = word
+    return token
+
+
+def _in_context(
+    words: Sequence[Word], at: int, parser: InteractiveParser, terminals: dict[str, str]
+) -> tuple[tuple[Word, ...], int]:
+    """The tokens that begin at `words[at]`, and where the next begin. `max=` and `.0` depend on what precedes them."""
+    word = words[at]
+    if word.text in ("min", "max") and "REDUCE" in parser.choices():
+        for spelling in (word.text + "=!", word.text + "="):
+            if word.position.text.startswith(spelling, word.position.column - 1):
+                end = at + len(spelling) - 2
+                if "".join(part.text for part in words[at:end]) == spelling:
+                    return (word._replace(kind="REDUCE", text=spelling),), end
+    if word.kind == "NUMBER" and word.text[0] == "." and terminals["."] in parser.choices():
+        return (word._replace(kind=".", text="."), word._replace(text=word.text[1:])), at + 1
+    return (word,), at + 1
+
+
+def _accepted(parser: InteractiveParser, terminals: dict[str, str]) -> set[str]:
+    """The kinds of token that can come next. LALR's own table offers more than that, so follow its reductions."""
+    state = parser.parser_state
+    table = state.parse_conf.states
+    kinds = {terminal: kind for kind, terminal in terminals.items()}
+    accepted = set()
+    for terminal in filter(str.isupper, parser.choices()):
+        stack = list(state.state_stack)
+        while terminal in table[stack[-1]]:
+            rule: Any = table[stack[-1]][terminal][1]
+            if isinstance(rule, int) or rule.origin.name == "start":
+                accepted.add(kinds.get(terminal, terminal))
+                break
+            del stack[len(stack) - len(rule.expansion) :]
+            stack.append(table[stack[-1]][rule.origin.name][1])
+    return accepted
+
+
+class _NoLexer(Lexer):
+    """Tokens are fed by hand."""
+
+    def __init__(self, configuration: object) -> None:
+        pass
+
+    def lex(self, *arguments: Any) -> Any:
+        return iter(())
+
+
+@cache
+def _grammar() -> tuple[Lark, dict[str, str]]:
+    """The parser, and Lark's name for each keyword and symbol."""
+    grammar = files("polyevo.dsl").joinpath("grammar.lark").read_text(encoding="utf-8")
+    lark = Lark(grammar, parser="lalr", lexer=_NoLexer, transformer=_TreeBuilder())
+    return lark, {terminal.pattern.value: terminal.name for terminal in lark.terminals} | {"END": "$END"}
+
+
+def _nesting(word: Word, operands: Nodes) -> int:
+    nesting = 1 + max((operand.nesting for operand in operands), default=0)
+    if nesting > MAX_NESTING:
+        raise too_deep(word.position)
+    return nesting
+
+
+def _ranked(word: Word, subscripts: Nodes | None) -> Nodes:
+    if subscripts and len(subscripts) > MAX_RANK:
+        message = f"`{word.text}` has rank {len(subscripts)}, above the limit of {MAX_RANK}"
+        raise ProgramError(message, word.position, "Merge dimensions that are always used together.")
+    return subscripts or ()
+
+
+@v_args(inline=True)
+class _TreeBuilder(Transformer[Token, Any]):
+    """One method for each rule of the grammar. It runs as the parser reduces, so nothing recurses."""
+
+    def start(self, *items: Any) -> tuple[Any, ...]:
+        return tuple(item for item in items if item is not None)
+
+    parameters = statements = clauses = arguments = start
+
+    def first(self, item: Any) -> Any:
+        return item
+
+    assign = prefix = first
+
+    def definition(
+        self, keyword: Token, name: Token, parameters: Any, outputs: Any, statements: Any, close: Token
+    ) -> syntax.Definition:
+        if len(statements) > MAX_STATEMENTS:
+            message = f"`{name}` has more than the limit of {MAX_STATEMENTS:,} statements"
+            raise ProgramError(message, statements[MAX_STATEMENTS].position, "Split it into several defs.")
+        span = (keyword.value.offset, close.value.offset + 1)
+        return syntax.Definition(name.value.position, str(name), parameters, outputs, statements, span)
+
+    def parameter(self, dtype: Token, dimensions: Nodes | None, name: Token) -> syntax.Declaration:
+        return syntax.Declaration(
+            name.value.position, str(name), syntax.TYPE_NAMES[dtype], _ranked(name.value, dimensions)
+        )
+
+    def bare(self, name: Token) -> syntax.Declaration:
+        return syntax.Declaration(name.value.position, str(name))
+
+    def statement(
+        self, name: Token, subscripts: Nodes | None, assign: Token, value: Node, equivalent: Any, clauses: Any
+    ) -> syntax.Assignment:
+        reduction, reset = syntax.REDUCTIONS.get(assign.removesuffix("!")), assign.endswith("!")
+        subscripts = _ranked(name.value, subscripts)
+        return syntax.Assignment(
+            name.value.position, str(name), subscripts, reduction, reset, value, clauses or (), equivalent or ()
+        )
+
+    def equivalent(self, name: Token, arguments: Nodes) -> Nodes:
+        return arguments
+
+    def interval(self, name: Token, low: Node, high: Node) -> syntax.Interval:
+        return syntax.Interval(name.value.position, str(name), low, high)
+
+    def binding(self, name: Token, value: Node) -> syntax.Binding:
+        return syntax.Binding(name.value.position, str(name), value)
+
+    def exists(self, value: Node) -> syntax.Exists:
+        return syntax.Exists(value)
+
+    def choice(self, condition: Node, mark: Token, then: Node, colon: Token, otherwise: Node) -> Node:
+        operands = (condition, then, otherwise)
+        return syntax.Operation(mark.value.position, operands, _nesting(mark.value, operands), "?")
+
+    def binary(self, left: Node, symbol: Token, right: Node) -> Node:
+        return syntax.Operation(symbol.value.position, (left, right), max(left.nesting, right.nesting), str(symbol))
+
+    def unary(self, symbol: Token, operand: Node) -> Node:
+        return syntax.Operation(symbol.value.position, (operand,), _nesting(symbol.value, (operand,)), str(symbol))
+
+    def number(self, number: Token) -> Node:
+        return syntax.Number(number.value.position, (), 0, number_of(number.value))
+
+    def name(self, name: Token) -> Node:
+        return syntax.Name(name.value.position, (), 0, str(name))
+
+    def dimension(self, name: Token, axis: Token) -> Node:
+        if not re.fullmatch("[0-9]{1,9}", axis):
+            raise ProgramError(f"`{axis}` is not a dimension", axis.value.position, f"The first is `{name}.0`.")
+        return syntax.Dimension(name.value.position, (), 0, str(name), int(axis))
+
+    def call(self, name: Token, arguments: Nodes) -> Node:
+        return syntax.Call(name.value.position, arguments, _nesting(name.value, arguments), str(name))
+
+    def conversion(self, dtype: Token, operand: Node) -> Node:
+        nesting = _nesting(dtype.value, (operand,))
+        return syntax.Conversion(dtype.value.position, (operand,), nesting, syntax.TYPE_NAMES[dtype])

@@ -1,0 +1,95 @@
+"""From a syntax tree to text, with no redundant parentheses."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from polyevo.dsl import syntax
+from polyevo.dsl.syntax import Node
+
+_LEVELS = ("?", "||", "&&", "< <= > >= == !=", "+ -", "* / %")
+_PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
+_PREFIX = len(_LEVELS)
+
+# Gives the text for a name in its role: bare, before brackets, or before a dot.
+Role = Literal["bare", "call", "extent"]
+Spelling = Callable[[str, Role], str]
+
+
+def as_written(name: str, role: Role) -> str:
+    return name
+
+
+def _precedence(node: Node) -> int:
+    return _PRECEDENCE[node.symbol] if isinstance(node, syntax.Operation) and len(node.operands) > 1 else _PREFIX
+
+
+def _bracketed(node: Node, least: int) -> list[Node | str]:
+    return [node] if _precedence(node) >= least else ["(", node, ")"]
+
+
+def _pieces(node: Node, spell: Spelling) -> list[Node | str]:
+    match node:
+        case syntax.Number(value=value):
+            return [repr(value)]
+        case syntax.Name(name=name):
+            return [spell(name, "bare")]
+        case syntax.Dimension(tensor=tensor, axis=axis):
+            return [f"{spell(tensor, 'extent')}.{axis}"]
+        case syntax.Conversion(dtype=dtype, operands=(operand,)):
+            return [f"{dtype}(", operand, ")"]
+        case syntax.Call(name=name, operands=()):
+            return [spell(name, "call")]
+        case syntax.Call(name=name, operands=(first, *rest)):
+            separated: list[Node | str] = [piece for operand in rest for piece in (", ", operand)]
+            return [f"{spell(name, 'call')}(", first, *separated, ")"]
+        case syntax.Operation(symbol=symbol, operands=(operand,)):
+            return [symbol, *_bracketed(operand, _PREFIX)]
+        case syntax.Operation(symbol=symbol, operands=(left, right)):
+            level = _PRECEDENCE[symbol]
+            return [*_bracketed(left, level), f" {symbol} ", *_bracketed(right, level + 1)]
+    condition, then, otherwise = node.operands
+    return [*_bracketed(condition, 1), " ? ", then, " : ", otherwise]
+
+
+def expression_text(root: Node, spell: Spelling = as_written) -> str:
+    text = []
+    stack: list[Node | str] = [root]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, str):
+            text.append(item)
+        else:
+            stack.extend(reversed(_pieces(item, spell)))
+    return "".join(text)
+
+
+def _arguments(nodes: Iterable[Node], spell: Spelling) -> str:
+    text = ", ".join(expression_text(node, spell) for node in nodes)
+    return f"({text})" if text else ""
+
+
+def _clause_text(clause: syntax.Clause, spell: Spelling) -> str:
+    match clause:
+        case syntax.Interval(_, name, low, high):
+            return f"{spell(name, 'bare')} in {expression_text(low, spell)}:{expression_text(high, spell)}"
+        case syntax.Binding(_, name, value):
+            return f"{spell(name, 'bare')} = {expression_text(value, spell)}"
+        case syntax.Exists(value):
+            return f"exists {expression_text(value, spell)}"
+
+
+def statement_text(statement: syntax.Assignment, target: str, spell: Spelling = as_written) -> str:
+    """`target` is spelt apart, since a first statement may call the builtin whose name its target takes."""
+    assign = syntax.REDUCTION_SYMBOLS[statement.reduction] + "!" * statement.reset if statement.reduction else "="
+    text = f"{target}{_arguments(statement.subscripts, spell)} {assign} {expression_text(statement.value, spell)}"
+    clauses = ", ".join(_clause_text(clause, spell) for clause in statement.clauses)
+    return f"{text} where {clauses}" if clauses else text
+
+
+def declaration_text(declaration: syntax.Declaration, name: str, spell: Spelling = as_written) -> str:
+    return f"{declaration.dtype}{_arguments(declaration.dimensions, spell)} {name}" if declaration.dtype else name
+
+
+def definition_text(name: str, parameters: Iterable[str], outputs: Iterable[str], statements: Iterable[str]) -> str:
+    body = "".join(f"    {statement}\n" for statement in statements)
+    return f"def {name}({', '.join(parameters)}) -> ({', '.join(outputs)}) {{\n{body}}}\n"

@@ -1,0 +1,83 @@
+"""A checked program, before its sizes are known.
+
+Its expressions are those of `expr.py`, with every conversion explicit and `where` values substituted, plus two kinds of
+leaf that `specialize` turns into constants.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import Position
+from polyevo._core.records import kernel_id_of
+from polyevo.dsl.expr import Expr
+from polyevo.dsl.sized import Range, Reduction
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Expr):
+    """A size name, or an integer scalar that is a constant of the workload; always int64."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Extent(Expr):
+    """`tensor.axis`; always int64."""
+
+    tensor: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A parameter, an output or a temporary."""
+
+    name: str
+    dtype: DType
+    rank: int
+    dimensions: tuple[Expr, ...] | None  # None where the first statement fixes the shape
+    position: Position
+    is_constant: bool = False
+
+
+@dataclass(frozen=True)
+class Comprehension:
+    """A statement whose ranges are yet to be inferred."""
+
+    target: str
+    subscripts: tuple[Expr, ...]
+    reduction: Reduction | None
+    reset: bool  # as written
+    value: Expr  # of the type `dtype.computed` of the target
+    left_indices: tuple[str, ...]
+    reduction_indices: tuple[str, ...]
+    ranges: tuple[Range, ...]  # the `in` clauses, each after those whose indices its bounds name
+    exists: tuple[Expr, ...]
+    position: Position
+    index_positions: Mapping[str, Position]  # the first mention of each index, iterated or not
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    name: str
+    source: str
+    canonical: str  # itself a valid program, and the same for every spelling of this one
+    parameters: tuple[Variable, ...]
+    outputs: tuple[Variable, ...]
+    temporaries: tuple[Variable, ...]  # by first definition
+    size_names: tuple[str, ...]  # by first use
+    statements: tuple[Comprehension, ...]
+    position: Position
+    warnings: tuple[str, ...]
+    # For each output whose first statement reduces without `!`: what to tell a caller that gives no `out=`.
+    carried_warnings: Mapping[str, str]
+
+    @cached_property
+    def kernel_id(self) -> str:
+        return kernel_id_of(self.canonical)
+
+
+def warning_at(position: Position, message: str) -> str:
+    return f"{position.filename or '<source>'}:{position.line}:{position.column}: {message}"

@@ -1,0 +1,182 @@
+"""The type rules: how operands meet, and which conversions they need."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import reduce
+
+import numpy as np
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import Position, ProgramError
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr
+from polyevo.dsl.folding import INTEGER_OPERATORS, fits, fold_floats, to_integer
+
+ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "neg"})
+KEEPS_INTEGERS = ARITHMETIC | {"min", "max", "abs"}
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
+
+
+class Kind(Enum):
+    WEAK = "literals alone, held in int64 or float64 until they meet a type"
+    EXACT = "arithmetic on indices, sizes and constants, held in int64"
+    DATA = "anything else, held in `dtype.computed`"
+
+
+@dataclass(frozen=True)
+class Value:
+    """An expression, with what the language says of its type."""
+
+    expr: Expr
+    dtype: DType
+    kind: Kind
+    position: Position
+
+
+def literal(number: int | float, position: Position) -> Value:
+    if isinstance(number, bool):
+        return Value(Const(DType.BOOL, number), DType.BOOL, Kind.DATA, position)
+    if isinstance(number, float):
+        return Value(Const(DType.FLOAT64, number), DType.FLOAT32, Kind.WEAK, position)
+    if number.bit_length() > 1023:
+        raise ProgramError("this number does not fit any type", position, "For infinity, write `inf`.")
+    return Value(Const(DType.INT64, number), DType.INT32, Kind.WEAK, position)
+
+
+def cast(expr: Expr, dtype: DType) -> Expr:
+    return expr if expr.dtype is dtype else Cast(dtype, expr)
+
+
+def converted(value: Value, dtype: DType) -> Expr:
+    """`value` as an operand of type `dtype`. Exact arithmetic passes through int32, which `specialize` checks."""
+    if value.kind is Kind.WEAK:
+        return _settled(value.expr, dtype.computed, value.position)
+    if value.kind is Kind.EXACT and value.dtype is DType.INT32 and dtype is not DType.INT64:
+        return cast(cast(value.expr, DType.INT32), dtype.computed)
+    return cast(value.expr, dtype.computed)
+
+
+def _settled(weak: Expr, dtype: DType, position: Position, depth: int = 0) -> Expr:
+    match weak:
+        case Const(_, number) if dtype.is_float:
+            if dtype is DType.FLOAT32 and math.isfinite(number) and abs(number) >= _FLOAT32_OVERFLOW:
+                raise ProgramError(f"{number:g} does not fit float32", position, "Write `inf`, or compute in double.")
+            return Const(dtype, float(number))
+        case Const(_, number):
+            if not fits(number, dtype):
+                cure = "Cast it to a type that holds it, such as `int64(...)` or `double(...)`."
+                raise ProgramError(f"{number} does not fit {dtype}", position, cure)
+            return Const(dtype, int(number))
+        case Apply(_, "select", (condition, *arms)) if depth < 8:
+            return Apply(dtype, "select", (condition, *(_settled(arm, dtype, position, depth + 1) for arm in arms)))
+    return cast(weak, dtype)
+
+
+def _promoted(a: DType, b: DType, position: Position) -> DType:
+    if a is b:
+        return a
+    if a.is_float and b.is_float:
+        return DType.FLOAT64 if DType.FLOAT64 in (a, b) else DType.FLOAT32
+    if a.is_float or b.is_float:
+        return a if a.is_float else b
+    dtype = DType(np.promote_types(a.numpy, b.numpy).name)
+    if dtype.is_float:
+        raise ProgramError(f"no type holds both {a} and {b}", position, "Cast one of them: `int64(x)` or `uint64(x)`.")
+    return dtype
+
+
+def common_type(values: Sequence[Value], position: Position, counts_bools: bool) -> DType:
+    strong = [value.dtype for value in values if value.kind is not Kind.WEAK]
+    weak = {value.dtype for value in values if value.kind is Kind.WEAK}
+    if floats := [dtype for dtype in strong if dtype.is_float]:
+        strong = floats
+    elif DType.FLOAT32 in weak:
+        return DType.FLOAT32
+    elif counts_bools:
+        strong = [DType.INT32 if dtype is DType.BOOL else dtype for dtype in strong]
+    dtype = reduce(lambda a, b: _promoted(a, b, position), strong) if strong else DType.INT32
+    return DType.INT32 if weak and not dtype.is_float and dtype.itemsize < 4 else dtype
+
+
+def operate(op: str, values: Sequence[Value], position: Position, in_subscript: bool) -> Value:
+    """An operator or a builtin on typed operands."""
+    if op in ("and", "or", "not"):
+        operands = tuple(map(_condition, values))
+        return Value(Apply(DType.BOOL, op, operands), DType.BOOL, Kind.DATA, position)
+    leading: tuple[Expr, ...] = ()
+    if op == "select":
+        leading, values = (_condition(values[0]),), values[1:]
+    needs_floats = op not in KEEPS_INTEGERS and op not in COMPARISONS and op != "select"
+    is_float = needs_floats or any(value.dtype.is_float for value in values)
+    kinds = {value.kind for value in values}
+    numbers = [value.expr.value for value in values if isinstance(value.expr, Const)]
+    if kinds == {Kind.WEAK} and len(numbers) == len(values) and op not in ("select", "nextafter"):
+        return literal(fold_floats(op, *numbers) if is_float else INTEGER_OPERATORS[op](*numbers), position)
+
+    if kinds == {Kind.WEAK} and op != "nextafter":
+        kind, dtype = Kind.WEAK, DType.FLOAT32 if is_float else DType.INT32
+        held = DType.FLOAT64 if is_float else DType.INT64
+    elif Kind.DATA not in kinds and not is_float:
+        is_wide = any(not np.can_cast(value.dtype.numpy, np.int32) for value in values)
+        kind, dtype, held = Kind.EXACT, DType.INT64 if is_wide else DType.INT32, DType.INT64
+    else:
+        if is_float and not any(value.dtype.is_float for value in values):
+            dtype = DType.FLOAT32
+        else:
+            dtype = common_type(values, position, counts_bools=op in ARITHMETIC or op == "abs")
+        if in_subscript and Kind.EXACT in kinds and dtype is DType.INT32:
+            dtype = DType.INT64  # an address may need it
+        kind, held = Kind.DATA, DType.INT32 if dtype is DType.BOOL and op != "select" else dtype.computed
+
+    if op in COMPARISONS or op in ("isnan", "isinf"):
+        operands = tuple(converted(value, held) for value in values)
+        return Value(Apply(DType.BOOL, op, operands), DType.BOOL, Kind.DATA, position)
+    expr = Apply(held, op, (*leading, *(converted(value, held) for value in values)))
+    return Value(cast(expr, dtype) if dtype is DType.BOOL else expr, dtype, kind, position)
+
+
+def _condition(value: Value) -> Expr:
+    if value.dtype is not DType.BOOL:
+        cure = "Compare it, as in `x != 0`. If this `!` belongs to a reduction, write `+=!` with no space."
+        raise ProgramError(f"a bool is needed here, but this is {value.dtype}", value.position, cure)
+    return value.expr
+
+
+def explicit_cast(value: Value, dtype: DType, position: Position) -> Value:
+    expr = value.expr
+    if value.kind is Kind.WEAK and dtype.is_float:
+        expr = converted(value, dtype)
+    elif value.kind is Kind.WEAK and isinstance(expr, Const):
+        if isinstance(expr.value, int) and not fits(expr.value, DType.INT32):
+            converted(value, dtype)
+        expr = Const(dtype, to_integer(expr.value, dtype))
+    if dtype is DType.INT64 and (value.kind is not Kind.DATA or expr.dtype is not dtype):
+        expr = Cast(dtype, expr)  # also from int64: it marks where exact arithmetic ends and wrapping begins
+    else:
+        expr = cast(cast(cast(expr, dtype.computed), dtype), dtype.computed)
+    return Value(expr, dtype, Kind.DATA, position)
+
+
+def stored(value: Value, target: str, dtype: DType) -> Expr:
+    """`value` as a statement hands it to a target of type `dtype`."""
+    if (value.dtype.is_float and not dtype.is_float) or (dtype is DType.BOOL and value.dtype is not dtype):
+        raise ProgramError(
+            f"`{target}` is {dtype}, and cannot hold a {value.dtype} value",
+            value.position,
+            f"Cast the value with `{dtype}(...)`, or give `{target}` another type: its declaration or its first "
+            "statement fixes it (`= 0` is an int32, `= 0.0` a float32).",
+        )
+    if value.kind is Kind.WEAK and dtype.is_integer and dtype.itemsize < 4:
+        return cast(converted(value, DType.INT32), dtype)
+    return converted(value, dtype)
+
+
+def subscript(value: Value) -> Expr:
+    if not value.dtype.is_integer:
+        message = f"a subscript, bound or size must be an integer, but this is {value.dtype}"
+        raise ProgramError(message, value.position, "Cast it with `int(...)`, or pass a tensor of integers.")
+    if value.kind is Kind.DATA and value.dtype is DType.UINT64:
+        # Outside every tensor either way, but not to be reported as negative.
+        return Cast(DType.INT64, Apply(DType.UINT64, "min", (value.expr, Const(DType.UINT64, DType.INT64.limits[1]))))
+    return converted(value, DType.INT64)

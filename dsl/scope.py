@@ -1,0 +1,157 @@
+"""Names in expressions: from syntax to typed values."""
+
+from dataclasses import dataclass, field
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import Position, ProgramError
+from polyevo.dsl import syntax
+from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.expr import Index, Read
+from polyevo.dsl.limits import MAX_INDICES
+from polyevo.dsl.near_misses import FOREIGN_WORDS, suggestion
+from polyevo.dsl.program import Extent, Size, Variable
+from polyevo.dsl.promotion import Kind, Value, cast, explicit_cast, literal, operate, subscript
+
+NAMED_NUMBERS = ("inf", "nan")
+
+
+@dataclass
+class Scope:
+    """What a statement can see."""
+
+    sizes: dict[str, None]  # an ordered set
+    defined: dict[str, Variable]  # the parameters, and the tensors that earlier statements assign
+    declared: dict[str, Variable]  # the outputs that have a declaration
+    assigned: frozenset[str]  # the targets of all statements
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.sizes or name in self.defined
+
+    def near_name(self, name: str) -> str | None:
+        return suggestion(name, [*self.sizes, *self.defined]) or FOREIGN_WORDS.get(name.lower())
+
+
+@dataclass
+class Resolver:
+    """Types the expressions of one statement, and notes the indices that they name."""
+
+    scope: Scope
+    local_names: set[str] = field(default_factory=set)
+    indices: dict[str, Position] = field(default_factory=dict)
+    # A value may be typed differently inside a subscript, so each binding has two: outside, and inside.
+    bindings: dict[str, tuple[Value, Value]] = field(default_factory=dict)
+
+    def bind(self, binding: syntax.Binding) -> None:
+        outside = self.value(binding.value)
+        if binding.name in self.indices:
+            message = f"`{binding.name}` is used before `where` gives it a value"
+            raise ProgramError(message, self.indices[binding.name], "A `where` value sees only the earlier ones.")
+        self.bindings[binding.name] = (outside, self.value(binding.value, in_subscript=True))
+
+    def value(self, root: syntax.Node, in_subscript: bool = False) -> Value:
+        values: list[Value] = []
+        stack = [(root, in_subscript, False)]
+        while stack:
+            node, inside, expanded = stack.pop()
+            if node.operands and not expanded:
+                stack.append((node, inside, True))
+                inside = inside or (isinstance(node, syntax.Call) and self._is_read(node))
+                stack.extend((operand, inside, False) for operand in reversed(node.operands))
+            else:
+                first = len(values) - len(node.operands)
+                values[first:] = [self._combine(node, values[first:], inside)]
+        return values[0]
+
+    def index(self, name: str, position: Position) -> Value:
+        self.indices.setdefault(name, position)
+        if len(self.indices) > MAX_INDICES:
+            message = f"this statement has more than the limit of {MAX_INDICES} indices"
+            raise ProgramError(message, position, "Split it, with a temporary.")
+        return Value(Index(DType.INT64, name), DType.INT32, Kind.EXACT, position)
+
+    def _combine(self, node: syntax.Node, operands: list[Value], inside: bool) -> Value:
+        at = node.position
+        match node:
+            case syntax.Name(name=name):
+                return self._name(name, at, inside)
+            case syntax.Number(value=number):
+                return literal(number, at)
+            case syntax.Operation(symbol="?"):
+                return operate("select", operands, at, inside)
+            case syntax.Operation(symbol=symbol) if len(operands) == 2:
+                return operate(syntax.BINARY_OPERATORS[symbol], operands, at, inside)
+            case syntax.Operation(symbol="+"):
+                return explicit_cast(operands[0], DType.INT32, at) if operands[0].dtype is DType.BOOL else operands[0]
+            case syntax.Operation(symbol=symbol):
+                return operate("neg" if symbol == "-" else "not", operands, at, inside)
+            case syntax.Conversion(dtype=dtype):
+                return explicit_cast(operands[0], dtype, at)
+            case syntax.Call(name=name) if self._is_read(node):
+                return self._read(self.scope.defined[name], operands, at)
+            case syntax.Call(name=name):
+                _check_arity(name, len(operands), at)
+                return operate(name, operands, at, inside)
+        assert isinstance(node, syntax.Dimension)
+        return self._extent(node)
+
+    def _name(self, name: str, at: Position, inside: bool) -> Value:
+        if name in self.bindings:
+            return self.bindings[name][inside]
+        if name in self.scope.defined:
+            return self._read(self.scope.defined[name], [], at)
+        if name in self.scope.sizes:
+            return Value(Size(DType.INT64, name), DType.INT32, Kind.EXACT, at)
+        if name in NAMED_NUMBERS and name not in self.local_names:
+            return literal(float(name), at)
+        return self.index(name, at)
+
+    def _is_read(self, call: syntax.Call) -> bool:
+        name = call.name
+        if name in self.scope.defined or name in BUILTINS:
+            return name in self.scope.defined
+        if name in self.scope.assigned:
+            raise read_too_early(name, call.position)
+        if name in self.scope.sizes or name in self.local_names:
+            raise ProgramError(f"`{name}` is not a tensor", call.position, f"To multiply, write `{name} * (...)`.")
+        known = [*self.scope.defined, *BUILTINS, *syntax.TYPE_NAMES]
+        cure = FOREIGN_WORDS.get(name) or suggestion(name, known) or "Make it a parameter, or assign it first."
+        raise ProgramError(f"there is no tensor or builtin `{name}`", call.position, cure)
+
+    def _read(self, tensor: Variable, subscripts: list[Value], at: Position) -> Value:
+        check_rank(tensor, len(subscripts), at)
+        if tensor.is_constant:
+            return Value(Size(DType.INT64, tensor.name), tensor.dtype, Kind.EXACT, at)
+        read = Read(tensor.dtype, tensor.name, tuple(map(subscript, subscripts)), at)
+        return Value(cast(read, tensor.dtype.computed), tensor.dtype, Kind.DATA, at)
+
+    def _extent(self, node: syntax.Dimension) -> Value:
+        name, at = node.tensor, node.position
+        tensor = self.scope.defined.get(name) or self.scope.declared.get(name)
+        if tensor is None:
+            cure = suggestion(name, self.scope.defined) or "Only an input or an earlier tensor has known extents."
+            raise ProgramError(f"there is no tensor `{name}` yet", at, cure)
+        if node.axis >= tensor.rank:
+            message = f"`{name}` has rank {tensor.rank}, so it has no dimension {node.axis}"
+            raise ProgramError(message, at, "Dimensions count from 0.")
+        return Value(Extent(DType.INT64, name, node.axis), DType.INT32, Kind.EXACT, at)
+
+
+def read_too_early(name: str, at: Position) -> ProgramError:
+    cure = "Assign it in an earlier statement. To add up values, reduce with `+=!`."
+    return ProgramError(f"`{name}` is read before any statement has assigned it", at, cure)
+
+
+def check_rank(tensor: Variable, count: int, at: Position) -> None:
+    if count != tensor.rank:
+        example = f"{tensor.name}({', '.join('ijklmnpqrstuvwxy'[: tensor.rank])})" if tensor.rank else tensor.name
+        message = f"`{tensor.name}` has rank {tensor.rank}, but is given {count} subscript{'s' * (count != 1)}"
+        raise ProgramError(message, at, f"Write it as in `{example}`.")
+
+
+def _check_arity(name: str, count: int, at: Position) -> None:
+    arity = BUILTINS[name].arity
+    if count != arity:
+        cure = f"Write `{name}({', '.join('xyzw'[:arity])})`."
+        if name in ("min", "max"):
+            cure += f" To reduce over an index, use a statement with `{name}=!`."
+        raise ProgramError(f"`{name}` takes {arity} argument{'s' * (arity != 1)}, but is given {count}", at, cure)

@@ -1,0 +1,134 @@
+"""The syntax tree: a program as it was written, before any name is resolved."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import Position
+from polyevo.dsl.sized import Reduction
+
+TYPE_NAMES: dict[str, DType] = {dtype.value: dtype for dtype in DType} | {
+    "float": DType.FLOAT32,
+    "double": DType.FLOAT64,
+    "half": DType.FLOAT16,
+    "int": DType.INT32,
+    "byte": DType.UINT8,
+}
+REDUCTIONS: dict[str, Reduction] = {"+=": "add", "*=": "mul", "min=": "min", "max=": "max"}
+REDUCTION_SYMBOLS = {reduction: symbol for symbol, reduction in REDUCTIONS.items()}
+BINARY_OPERATORS = {
+    **{"||": "or", "&&": "and", "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
+    **{"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod"},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    position: Position
+    operands: tuple["Node", ...]
+    nesting: int  # of calls, casts, prefixes and `?:`; a chain of binary operators is flat
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Node):
+    value: int | float
+
+
+@dataclass(frozen=True, eq=False)
+class Name(Node):
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Dimension(Node):
+    """`tensor.axis`"""
+
+    tensor: str
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Node):
+    """A read or a builtin."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Conversion(Node):
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Operation(Node):
+    """A prefix or binary operator, or `?` with three operands."""
+
+    symbol: str
+
+
+@dataclass(frozen=True)
+class Interval:
+    position: Position
+    name: str
+    low: Node
+    high: Node
+
+
+@dataclass(frozen=True)
+class Binding:
+    position: Position
+    name: str
+    value: Node
+
+
+@dataclass(frozen=True)
+class Exists:
+    value: Node
+
+
+Clause = Interval | Binding | Exists
+
+
+@dataclass(frozen=True)
+class Assignment:
+    position: Position
+    target: str
+    subscripts: tuple[Node, ...]
+    reduction: Reduction | None
+    reset: bool
+    value: Node
+    clauses: tuple[Clause, ...] = ()
+    equivalent: tuple[Node, ...] = ()  # the arguments after `<=>`
+
+    @property
+    def local_names(self) -> set[str]:
+        """The names that the clauses introduce, and those that stand bare on the left."""
+        bare = {subscript.name for subscript in self.subscripts if isinstance(subscript, Name)}
+        return bare | {clause.name for clause in self.clauses if not isinstance(clause, Exists)}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    position: Position
+    name: str
+    dtype: DType | None = None  # None for a bare name
+    dimensions: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True)
+class Definition:
+    position: Position
+    name: str
+    parameters: tuple[Declaration, ...]
+    outputs: tuple[Declaration, ...]
+    statements: tuple[Assignment, ...]
+    span: tuple[int, int] = (0, 0)  # of its text in the file
+
+
+def descendants(*roots: Node) -> Iterator[Node]:
+    """The roots and everything below them, each node before its operands."""
+    stack = list(reversed(roots))
+    while stack:
+        node = stack.pop()
+        yield node
+        stack.extend(reversed(node.operands))

@@ -1,0 +1,102 @@
+"""The message for a token that the grammar does not accept where it stands."""
+
+from collections.abc import Sequence, Set
+
+from polyevo._core.errors import ProgramError
+from polyevo.dsl.near_misses import FOREIGN_SYMBOLS, FOREIGN_WORDS, stray_character, suggestion
+from polyevo.dsl.scanner import KEYWORDS, Word
+from polyevo.dsl.syntax import TYPE_NAMES
+
+_FORM = "A def looks like `def f(float(N) A) -> (O) { O(i) = A(i) }`."
+_ASSIGNMENTS = "A statement assigns with `=`, or reduces with `+=`, `*=`, `min=` or `max=` and an optional `!`."
+_DESCRIPTIONS = {"NAME": "a name", "TYPE": "a type", "NUMBER": "a number", "END": "the end of the text"}
+_CLOSERS = (")", ":", ",", "}", "{", "->", "in", "=", "(", "def", "TYPE", "NAME", "NUMBER", "exists")
+
+
+def unexpected(words: Sequence[Word], at: int, accepted: Set[str]) -> ProgramError:
+    """`accepted` holds the kinds of token that could have stood at `words[at]`."""
+    word = words[at]
+    if word.kind == "stray":
+        return stray_character(word.text, word.position)
+    if word.kind in FOREIGN_SYMBOLS:
+        return ProgramError(f"`{word.text}` is not part of the language", word.position, FOREIGN_SYMBOLS[word.kind])
+    if error := _foreign_word(words, at, accepted) or _reserved_name(words, at, accepted):
+        return error
+    found = _DESCRIPTIONS["END"] if word.kind == "END" else f"`{word.text}`"
+    return ProgramError(
+        f"expected {_described(accepted)}, but found {found}", word.position, _cure(words, at, accepted)
+    )
+
+
+def _described(accepted: Set[str]) -> str:
+    if "REDUCE" in accepted:
+        return "`=` or a reduction such as `+=!`"
+    if {"NUMBER", "("} <= accepted:
+        return "a value"
+    options = [_DESCRIPTIONS.get(kind, f"`{kind}`") for kind in _CLOSERS if kind in accepted]
+    if "*" in accepted:
+        options = ["an operator", *(option for option in options if option not in ("`(`", "a name"))]
+    return " or ".join(options)
+
+
+def _head_before(words: Sequence[Word], at: int) -> int:
+    """Where the `name` or `name(...)` that ends just before `at` begins."""
+    depth = 0
+    for index in range(at - 1, -1, -1):
+        depth += (words[index].kind == ")") - (words[index].kind == "(")
+        if depth <= 0 and words[index].kind != "(":
+            return index
+    return 0
+
+
+def _foreign_word(words: Sequence[Word], at: int, accepted: Set[str]) -> ProgramError | None:
+    # Line ends mean nothing, so in `a and b` the word `and` passes for the target of a new statement.
+    head = _head_before(words, at)
+    for word in (words[head], words[at]):
+        if word.kind == "NAME" and word.text in ("and", "or", "not", "if", "else", "for", "while", "mod", "return"):
+            return ProgramError(f"`{word.text}` is not part of the language", word.position, FOREIGN_WORDS[word.text])
+    if words[head].text == "range":
+        return ProgramError("`range` is not part of the language", words[head].position, FOREIGN_WORDS["range"])
+    if words[head].kind == "NAME" and words[at].kind == "NAME":
+        meant = ["where"] if "REDUCE" in accepted else ["exists"] if "in" in accepted else TYPE_NAMES
+        if "*" not in accepted and (cure := suggestion(words[head].text, meant)):
+            return ProgramError(f"`{words[head].text}` is not a keyword or a type", words[head].position, cure)
+    return None
+
+
+def _reserved_name(words: Sequence[Word], at: int, accepted: Set[str]) -> ProgramError | None:
+    word, before = words[at], words[max(at - 1, 0)]
+    if before.kind == "TYPE" and accepted == {"("}:
+        word = before
+    elif "NAME" not in accepted or "*" in accepted or (word.kind not in KEYWORDS and word.kind != "TYPE"):
+        return None
+    if word.kind == "def" and "}" in accepted:
+        return None
+    cure = "Choose another name."
+    if word.kind == "TYPE":
+        cure += f" A cast is written `{word.text}(x)`, and a temporary needs no declaration."
+    return ProgramError(f"`{word.text}` is reserved, and cannot stand here", word.position, cure)
+
+
+def _cure(words: Sequence[Word], at: int, accepted: Set[str]) -> str | None:
+    word, before = words[at], words[max(at - 1, 0)]
+    if "REDUCE" in accepted:
+        follows_value = words[max(_head_before(words, at) - 1, 0)].kind in ("NAME", "NUMBER", ")")
+        return _ASSIGNMENTS + " Or is an operator missing before this?" * follows_value
+    if word.kind in ("END", "def") and "}" in accepted:
+        return "Close the def with `}`."
+    if "*" in accepted and ")" in accepted and word.kind in ("}", "where", "END", "=", "REDUCE", "NAME", ";"):
+        return "Close the bracket, or add the missing operator or comma. To compare, write `==`."
+    if "*" in accepted and word.kind == "=":
+        return "To compare, write `==`."
+    if "*" in accepted and word.kind == ":":
+        return "There are no slices. A range is written `where i in 0:4`, and a choice `condition ? a : b`."
+    if ":" in accepted:
+        return "A range is written `where i in 0:4`, and a choice `condition ? a : b`."
+    if "in" in accepted or before.kind == "where":
+        return "A clause is `i in 0:4`, `t = value` or `exists A(i)`."
+    if "*" in accepted:
+        return "Remove it, or add what is missing before it."
+    if {"NUMBER", "("} <= accepted:
+        return "Add the missing value, or remove the symbol that has none."
+    return _FORM
