@@ -49,7 +49,7 @@ def _floats(rng: np.random.Generator, size: int, tensor: Tensor, usage: Usage, s
     if not tensor.shape:  # a scalar is most often a rate, a scale or an epsilon
         return rng.uniform(0.25, 0.75, size)
     if usage.is_multiplied and style != "small":  # long products neither vanish nor overflow
-        return np.exp(rng.uniform(-0.05, 0.05, size)) * rng.choice([-1, 1], size)
+        return np.asarray(np.copysign(np.exp(rng.uniform(-0.05, 0.05, size)), rng.standard_normal(size)))
     values = rng.standard_normal(size, np.float64 if tensor.dtype is DType.FLOAT64 else np.float32)
     if style == "small":
         return values / 32

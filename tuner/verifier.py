@@ -4,17 +4,19 @@ Only the reference, with its error bounds, ever calls a value wrong. Where it ca
 compared with the first kernel that passed, and the reference is asked about the elements where the two differ.
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, get_args
 
+import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
 from polyevo._core.errors import ArgumentError, BoundsError
 from polyevo.dsl.expectation import DEFAULT_WORK, Expected, expect
 from polyevo.dsl.sized import SizedProgram
+from polyevo.tuner.baseline import Baseline
 from polyevo.tuner.buffers import Buffer
 from polyevo.tuner.inputs import FloatStyle, IntegerStyle, Recipe, fill
 from polyevo.tuner.usage import Usage, usage_of
@@ -22,8 +24,7 @@ from polyevo.tuner.usage import Usage, usage_of
 _POISONS = (0xFF, 0x7F)  # bytes; the first makes a NaN of every float type
 _INFORMATIVE = 0.9
 _KEPT_ELEMENTS = 1 << 16  # of an output's reference values; comparing more with them would take longer than the trial
-_SUSPECTS = 64
-_CHUNK = 1 << 16
+_LOOSE = 0.01  # a bound, as a share of its value
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Answers:
 
     recipe: Recipe
     expected: tuple[Expected, ...]
+    spiked: tuple[Expected, ...] = ()  # for the same inputs with huge last elements, where the others are loose
 
 
 class Verifier:
@@ -45,24 +47,33 @@ class Verifier:
         self._outputs = {name: Buffer(sized.tensors[name]) for name in sized.outputs}
         self._carried = {name: np.empty_like(out.array) for name, out in self._outputs.items() if out.tensor.carried}
         self._recipe: Recipe | None = None
-        answers = answers or self._find_answers()
-        self._fill(answers.recipe)
-        self.answers = Answers(answers.recipe, tuple(map(_thinned, answers.expected)))
+        if answers is None:
+            recipe, expected = self._find_inputs()
+            self._fill(recipe)
+            answers = Answers(recipe, tuple(map(_thinned, expected)), self._spiked_answers(expected))
+        else:
+            self._fill(answers.recipe)
+            expected = answers.expected
+        self.answers = answers
         self.addresses = [buffer.address for buffer in (*self._inputs, *self._outputs.values())]
         self.disputed: list[Expected] = []  # elements on which an earlier kernel proved wrong
-        self._expected = answers.expected  # whole, until one kernel has passed and can stand in for them
-        self._baselines: dict[str, _Baseline] = {}
+        self._expected = expected  # in full, until one kernel has passed and can stand in for them
+        self._baselines: dict[str, Baseline] = {}
 
     def check(self, run: Callable[[], object]) -> str | None:
         """Run a kernel on `addresses`. None if it is right, or else what is wrong with it."""
-        complaint = self._run_poisoned(run) or self._mismatch((*self._expected, *self.disputed))
+        complaint = None
+        if self.answers.spiked:
+            with self._spikes():
+                complaint = self._run_poisoned(run) or self._mismatch(self.answers.spiked)
+        complaint = complaint or self._run_poisoned(run) or self._mismatch((*self._expected, *self.disputed))
         for name, baseline in list(self._baselines.items()):
             complaint = complaint or self._disagreement(name, baseline)
         if complaint is None:
             self._expected = self.answers.expected
             for expected in self._expected:
                 if expected.elements is not None and expected.name not in self._baselines:
-                    self._baselines[expected.name] = _Baseline(self._outputs[expected.name].flat, expected)
+                    self._baselines[expected.name] = Baseline(self._outputs[expected.name].flat, expected)
         return complaint
 
     def reset_carried(self) -> None:
@@ -96,7 +107,7 @@ class Verifier:
         complaints = (expected.mismatch(self._outputs[expected.name].array) for expected in expectations)
         return next(filter(None, complaints), None)
 
-    def _disagreement(self, name: str, baseline: "_Baseline") -> str | None:
+    def _disagreement(self, name: str, baseline: Baseline) -> str | None:
         output = self._outputs[name]
         while (suspects := baseline.suspects(output.flat)).size:
             asked = self._expect(elements={name: suspects})[self._sized.outputs.index(name)]
@@ -113,8 +124,37 @@ class Verifier:
     def _expect(self, **selection: Any) -> tuple[Expected, ...]:
         return expect(self._sized, [buffer.array for buffer in self._inputs], self._carried, **selection)
 
-    def _find_answers(self) -> Answers:
-        """From the most searching inputs on which the outputs are finite, since NaN against NaN proves nothing."""
+    def _spiked_answers(self, expected: tuple[Expected, ...]) -> tuple[Expected, ...]:
+        if not any(map(_is_loose, map(_thinned, expected))):
+            return ()
+        try:
+            with self._spikes():
+                return tuple(map(_thinned, self._expect(work=self._work)))
+        except BoundsError:
+            return ()
+
+    @contextlib.contextmanager
+    def _spikes(self) -> Iterator[None]:
+        """Each input's last element outweighs all its others, so a sum of any length shows whether it got there."""
+        floats = [buffer for buffer in self._inputs if buffer.tensor.dtype.is_float and buffer.flat.size > 1]
+        usual = [buffer.flat[-1] for buffer in floats]
+
+        def put(values: list[Any]) -> None:
+            for buffer, value in zip(floats, values, strict=True):
+                buffer.set_writable(True)
+                buffer.flat[-1] = value
+                buffer.set_writable(False)
+
+        # No two are alike, or their difference would vanish.
+        largest = [float(ml_dtypes.finfo(buffer.flat.dtype).max) for buffer in floats]
+        put([min(64 * floats[place].flat.size, most) / (place + 1) for place, most in enumerate(largest)])
+        try:
+            yield
+        finally:
+            put(usual)
+
+    def _find_inputs(self) -> tuple[Recipe, tuple[Expected, ...]]:
+        """The most searching inputs on which the outputs are finite, since NaN against NaN proves nothing."""
         best, best_share, out_of_bounds = None, 0.0, None
         styles = get_args(FloatStyle) if any(t.dtype.is_float for t in self._sized.tensors.values()) else ("signed",)
         for floats in styles:
@@ -127,9 +167,9 @@ class Verifier:
                     continue
                 share = min(each.informative for each in expected)
                 if share >= _INFORMATIVE:
-                    return Answers(recipe, expected)
+                    return recipe, expected
                 if (share := share + sum(each.informative for each in expected)) > best_share:
-                    best, best_share = Answers(recipe, tuple(map(_thinned, expected))), share
+                    best, best_share = (recipe, tuple(map(_thinned, expected))), share
                 break
         if best:
             return best
@@ -150,56 +190,16 @@ class Verifier:
             fill(start.reshape(-1), self._sized.tensors[name], Usage(), recipe, seed)
 
 
-class _Baseline:
-    """One output of a kernel that passed, and how far from it another may lie without a question being asked."""
-
-    def __init__(self, values: NDArray[Any], expected: Expected) -> None:
-        self.values = values.copy()
-        bounds = expected.bound[np.isfinite(expected.bound)]
-        self._tolerance = 2 * float(np.median(bounds)) if bounds.size else 0.0
-        self._is_exact = values.dtype.kind in "biu"
-        self._settled = np.empty(0, np.int64)
-
-    def suspects(self, actual: NDArray[Any]) -> NDArray[np.int64]:
-        """The positions of the elements that differ most."""
-        found: list[NDArray[np.int64]] = []
-        for start in range(0, actual.size, _CHUNK):
-            part = slice(start, start + _CHUNK)
-            if not np.array_equal(actual[part], self.values[part]):
-                gaps = self._gaps(actual[part], self.values[part])
-                if (far := np.flatnonzero(gaps > self._tolerance)).size:
-                    far = far[~np.isin(start + far, self._settled)]
-                    found.append(start + far[np.argsort(-gaps[far])[:_SUSPECTS]])
-        if not found:
-            return np.empty(0, np.int64)
-        at = np.concatenate(found)
-        return np.sort(at[np.argsort(-self._gaps(actual[at], self.values[at]))[:_SUSPECTS]])
-
-    def tolerate(self, actual: NDArray[Any], at: NDArray[np.int64]) -> bool:
-        """Both kernels are right at these positions. Gives whether the search for suspects should go on."""
-        gaps = self._gaps(actual[at], self.values[at])
-        is_rounding = gaps <= np.abs(self.values[at].astype(np.float64)) / 64
-        # Rounding is as large elsewhere. A jump, where a condition could go either way, says nothing of other elements.
-        self._tolerance = max(self._tolerance, 2 * float(gaps[is_rounding & np.isfinite(gaps)].max(initial=0)))
-        self._settled = np.concatenate([self._settled, at])
-        return at.size == _SUSPECTS and self._settled.size < 4 * _SUSPECTS
-
-    def _gaps(self, actual: NDArray[Any], baseline: NDArray[Any]) -> NDArray[Any]:
-        if self._is_exact:
-            return np.where(actual == baseline, 0.0, np.inf)
-        wide = np.float64 if actual.itemsize == 8 else np.float32
-        actual, baseline = actual.astype(wide, copy=False), baseline.astype(wide, copy=False)
-        with np.errstate(invalid="ignore", over="ignore"):
-            gaps: NDArray[Any] = np.abs(actual - baseline)
-        if (odd := np.isnan(gaps)).any():  # two NaNs agree, and so do two like infinities
-            gaps[odd] = np.where(np.isnan(actual[odd]) == np.isnan(baseline[odd]), 0, np.inf)
-        return gaps
+def _is_loose(expected: Expected) -> bool:
+    """Whether the bounds are so wide that a reduction could lose its last steps unnoticed."""
+    known = np.isfinite(expected.value) & np.isfinite(expected.bound)
+    return bool(known.any() and np.median(expected.bound[known]) > _LOOSE * np.median(np.abs(expected.value[known])))
 
 
 def _thinned(expected: Expected) -> Expected:
-    if expected.value.size <= _KEPT_ELEMENTS or expected.elements is not None:
+    size = expected.value.size
+    if size <= _KEPT_ELEMENTS:
         return expected
-    kept = np.unique(
-        [0, expected.value.size - 1, *np.random.default_rng(0).choice(expected.value.size, _KEPT_ELEMENTS)]
-    )
-    return dataclasses.replace(expected, elements=kept, value=expected.value[kept], bound=expected.bound[kept])
+    kept = np.unique([0, size - 1, *np.random.default_rng(0).choice(size, _KEPT_ELEMENTS)])
+    elements = kept if expected.elements is None else expected.elements[kept]
+    return dataclasses.replace(expected, elements=elements, value=expected.value[kept], bound=expected.bound[kept])
