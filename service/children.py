@@ -24,14 +24,8 @@ def stop(child: Child, grace: float) -> None:
     try:
         child.wait(grace)
     except subprocess.TimeoutExpired:
-        kill(child)
+        os.killpg(child.pid, signal.SIGKILL)
         child.wait()
-
-
-def kill(child: Child) -> None:
-    if child.poll() is None:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
 
 
 def log_to_stderr() -> None:

@@ -102,7 +102,7 @@ class Kernel(Document):
 
 class KernelDetail(Kernel):
     tuned: list[Tuned]
-    """The most recent results, 1,000 at most."""
+    """Smallest first, and 1,000 at most."""
 
 
 class Output(Document):

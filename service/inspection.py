@@ -114,6 +114,7 @@ def _answer(question: Question) -> Inspected | Problem:
 
 def _main() -> None:
     children.log_to_stderr()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding stops the C compiler and removes its files
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     for line in sys.stdin.buffer:
         question = Question.model_validate_json(line)

@@ -66,7 +66,7 @@ class Inspector:
 
     def close(self) -> None:
         if child := self._child:
-            children.kill(child)  # it holds nothing that could be lost
-            children.stop(child, grace=5)
+            child.terminate()  # it holds nothing that could be lost
+            children.stop(child, grace=1)
             assert child.stdout
             child.stdout.close()

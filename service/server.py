@@ -23,6 +23,8 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
     """Serve until stopped. The address is printed once it takes connections; port 0 picks a free one."""
     chosen, device = settings(), host_device()
     tokens = Tokens(chosen.token, chosen.read_token)
+    if not all(token.isascii() and token.isprintable() for token in (tokens.write, tokens.read) if token):
+        raise ArgumentError("POLYEVO_TOKEN and POLYEVO_READ_TOKEN must be printable ASCII, to fit in a header.")
     if not tokens.write and not is_loopback(host):
         raise ArgumentError(
             f"Serving on {host!r} would let anyone on the network run jobs on this machine. "

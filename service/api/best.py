@@ -96,10 +96,14 @@ def _why_untuned(connection: Connection, workload: Workload, device: Device, que
     why = f"nothing is tuned for {_describe(workload)} on {query.device or device.id}"
     if job_id := jobs.open_job(connection, workload.key, device.id):
         return f"{why} yet; job {job_id} is at it"
-    others = lookup.of_kernel(bests.query_of(connection), workload.kernel_id, workload.program, _SHAPES_SHOWN)
+    results = bests.query_of(connection)
+    others = lookup.nearest(results, workload, device, _SHAPES_SHOWN)
+    others = others or lookup.of_kernel(results, workload.kernel_id, workload.program, _SHAPES_SHOWN)
     if not others:
         return f"{why}, nor for any other shape of this kernel"
-    return f"{why}; lately tuned: " + "; ".join(f"{_describe(other.workload)} on {other.device.id}" for other in others)
+    return f"{why}; among the tuned are " + "; ".join(
+        f"{_describe(other.workload)} on {other.device.id}" for other in others
+    )
 
 
 def _describe(workload: Workload) -> str:

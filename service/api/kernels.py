@@ -95,7 +95,7 @@ def _device(service: Service, name: str | None) -> Device:
     with service.database.read() as connection:
         device = service.find_device(connection, name)
         if device is None:
-            raise HTTPException(422, unknown_device(connection, name))
+            raise HTTPException(422, f"{unknown_device(connection, name)}. Tune on one of those, or with no server.")
         return device
 
 

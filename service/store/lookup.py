@@ -55,8 +55,9 @@ class Result:
         return self.versions == versions and all(self.values.get(gene) == value for gene, value in pin.items())
 
     def as_best(self, origin: Literal["tuned", "nearest"]) -> Best:
-        times = (self.seconds, self.default_seconds) if origin == "tuned" else (None, None)
-        return Best(origin, self.options, *times, self.device.id)
+        if origin == "nearest":
+            return Best(origin, self.options, None, None, self.device.id)
+        return Best(origin, self.options, self.seconds, self.default_seconds, self.device.id)
 
 
 def exact_or_nearest(query: Query, workload: Workload, device: Device) -> Best | None:
@@ -85,8 +86,8 @@ def nearest(query: Query, workload: Workload, device: Device, limit: int) -> lis
 
 
 def of_kernel(query: Query, kernel_id: str, program: str, limit: int) -> list[Result]:
-    """The kernel's most recent results."""
-    condition = "kernel_id = :kernel ORDER BY updated DESC LIMIT :limit"
+    """The kernel's results, smallest workload first."""
+    condition = "kernel_id = :kernel ORDER BY scale LIMIT :limit"
     return _results(query, program, condition, {"kernel": kernel_id, "limit": limit})
 
 

@@ -1,6 +1,7 @@
 """The routes, in this process and with no worker."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -204,7 +205,7 @@ def test_a_bad_field_is_named_and_nothing_is_stored(api, database, change, cause
     ],
 )
 def test_a_bad_body_is_refused(api, database, content, status):
-    assert "body" in problem(api.post("/kernels", content=content, headers=JSON), status) or b"1e999" in content
+    assert re.search("body|budget.seconds", problem(api.post("/kernels", content=content, headers=JSON), status))
     assert is_empty(database)
 
 

@@ -24,7 +24,7 @@ def test_the_tables_match_the_migrations(database):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
         for table in tables.metadata.tables.values():  # which Alembic does not compare
             key = inspect(connection).get_pk_constraint(table.name)
-            assert key == {"name": f"pk_{table.name}", "constrained_columns": table.primary_key.columns.keys()}
+            assert (key["name"], key["constrained_columns"]) == (f"pk_{table.name}", table.primary_key.columns.keys())
 
 
 def test_processes_that_open_a_new_database_at_once_all_succeed(home):

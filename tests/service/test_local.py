@@ -36,7 +36,14 @@ class ScriptedSearch:
                 raise self.fault
             eventually(lambda: self.go.is_set() or cancel.is_set())
         stop = "cancelled" if cancel.is_set() else "trials"
-        return Tuning(replace(trials[-1], seconds=0.125), trials[0], tuple(trials), stop, "Spent.")
+        return Tuning(
+            replace(trials[-1], seconds=0.125),
+            trials[0],
+            tuple(trials),
+            stop,
+            "Spent.",
+            toolchain=history.lease.versions.toolchain,
+        )
 
 
 @pytest.fixture

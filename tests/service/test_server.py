@@ -202,3 +202,10 @@ def test_serving_beyond_loopback_needs_a_token(home):
 def test_a_busy_port_is_named(home):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(ArgumentError, match=r"in use.*--port"):
         serve(port=taken.getsockname()[1])
+
+
+def test_a_body_that_is_too_large_gets_its_answer_over_a_real_connection(server):
+    headers = {"Authorization": "Bearer writer", "Content-Type": "application/json"}
+    for content in b" " * 2**23, iter([b" " * 2**16] * 2**7):
+        response = httpx.post(f"{server.url}/kernels", content=content, headers=headers, timeout=60, trust_env=False)
+        assert response.status_code == 413
