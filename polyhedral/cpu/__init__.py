@@ -1,0 +1,1 @@
+"""The CPU target: register and cache tiles, vector code, and C."""

@@ -1,0 +1,117 @@
+"""What the CPU's planner can tell a search: where else to look, what hangs together, and what bears on speed."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, zip_longest
+
+from polyevo._core.records import GeneValue
+from polyevo.polyhedral.cpu.caches import Estimate
+from polyevo.polyhedral.cpu.machine import Machine
+from polyevo.polyhedral.cpu.nests import GroupPlan, Nest
+from polyevo.polyhedral.cpu.registers import ranked_tiles, row_axes, vector_axes
+from polyevo.polyhedral.genes import AUTO, NONE
+
+Plans = Sequence[tuple[GroupPlan, Estimate]]
+Change = dict[str, GeneValue]
+
+_PLAUSIBLE = 2.0  # times the lowest estimate
+_DESCRIBED_NESTS = 3
+_NEST_FEATURES = 15
+
+
+def dependents(changed: str, other: str) -> bool:
+    """Whether the value of the gene `other` loses its sense when `changed` changes."""
+    (stage, kind), (other_stage, other_kind) = changed.split(".")[:2], other.split(".")[:2]
+    if kind in ("inline", "merge", "fuse", "split"):
+        return other_kind in ("tile", "threading")
+    if stage != other_stage or other_kind in ("inline", "merge", "fuse", "split"):
+        return False
+    return kind == "vector" or (kind == "row_axis" and other_kind != "vector")
+
+
+def alternatives(plans: Plans, default: Mapping[str, GeneValue], machine: Machine) -> Iterator[Change]:
+    """Changes to the default that are worth a trial, the kinds taking turns."""
+    nests = sorted((nest for plan, _ in plans for nest in plan.nests), key=lambda nest: -nest.cycles)[:2]
+    kinds = [
+        *(_other_axes(nest, machine) for nest in nests),
+        *(_other_shapes(nest, machine) for nest in nests),
+        _flipped(default, ("fuse", "inline")),
+        _flipped(default, ("pack0", "pack1", "rows_innermost")),
+        _other_numbers(default),
+    ]
+    return (change for change in chain.from_iterable(zip_longest(*kinds)) if change)
+
+
+def _other_axes(nest: Nest, machine: Machine) -> Iterator[Change]:
+    stage = nest.stage
+    pairs = [(vector, row) for vector in vector_axes(stage) for row in (None, *row_axes(stage, vector))]
+    cycles = {pair: ranked_tiles(stage, machine, *pair)[0][1] for pair in pairs}
+    for vector, row in sorted(pairs, key=cycles.__getitem__):
+        is_new = (vector, row) != (nest.registers.vector_axis, nest.registers.row_axis)
+        if is_new and cycles[vector, row] < _PLAUSIBLE * min(cycles.values()):
+            yield {f"{stage.name}.vector": vector, f"{stage.name}.row_axis": row or NONE}
+
+
+def _other_shapes(nest: Nest, machine: Machine) -> Iterator[Change]:
+    """The best register tile of each other width."""
+    name, widths = nest.stage.name, {nest.registers.vectors}
+    for tile, cycles in ranked_tiles(nest.stage, machine, nest.registers.vector_axis, nest.registers.row_axis):
+        if tile.vectors not in widths and cycles < _PLAUSIBLE * nest.cycles:
+            widths.add(tile.vectors)
+            yield {f"{name}.rows": tile.rows, f"{name}.vectors": tile.vectors}
+
+
+def _flipped(default: Mapping[str, GeneValue], kinds: Sequence[str]) -> Iterator[Change]:
+    for name, value in default.items():
+        if name.split(".")[1] in kinds and value != AUTO:
+            yield {name: not value}
+
+
+def _other_numbers(default: Mapping[str, GeneValue]) -> Iterator[Change]:
+    def every(kind: str) -> dict[str, int]:
+        return {name: value for name, value in default.items() if name.endswith(kind) and isinstance(value, int)}
+
+    yield {name: "dynamic" for name, value in default.items() if value == "static"}
+    yield {name: 2 * value for name, value in every(".unroll").items()}
+    yield dict.fromkeys(every(".unroll"), 1)
+    yield {name: 4 * value for name, value in every(".split").items()}
+
+
+def features_of(plans: Plans, machine: Machine) -> list[float]:
+    estimates = [estimate for _, estimate in plans]
+    nests = [(nest, plan) for plan, _ in plans for nest in plan.nests]
+    totals = [
+        sum(estimate.cycles for estimate in estimates),
+        sum(nest.cycles for nest, _ in nests),
+        sum(estimate.traffic for estimate in estimates),
+        max((estimate.resident_bytes for estimate in estimates), default=0),
+        sum(estimate.private_bytes for estimate in estimates),
+        len(plans),
+        len(nests),
+    ]
+    # The stages with the most points are the same ones under any options, unlike the slowest.
+    largest = sorted(nests, key=lambda pair: -pair[0].stage.points)[:_DESCRIBED_NESTS]
+    described = [value for nest, plan in largest for value in _nest_features(nest, plan, machine)]
+    described += [0] * (_DESCRIBED_NESTS * _NEST_FEATURES - len(described))
+    return [math.log2(1 + value) for value in totals + described]
+
+
+def _nest_features(nest: Nest, plan: GroupPlan, machine: Machine) -> list[float]:
+    stage, registers = nest.stage, nest.registers
+    return [
+        nest.cycles / stage.points * 64,
+        registers.rows,
+        registers.vectors,
+        registers.rows * registers.vectors * len(stage.folds) / machine.registers,
+        any(loop.name == registers.vector_axis for loop in stage.loops),
+        nest.unroll,
+        nest.rows_innermost,
+        len(nest.packs),
+        nest.panels(registers.vector_axis) if registers.vector_axis else 0,
+        nest.panels(registers.row_axis) if registers.row_axis else 0,
+        nest.tile_count(stage.loops[0].name) if stage.loops else 0,
+        math.prod(map(nest.tile, stage.extents)),
+        plan.tasks / machine.threads,
+        plan.threading == "dynamic",
+        plan.threading == "serial",
+    ]

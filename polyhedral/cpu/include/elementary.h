@@ -1,0 +1,106 @@
+/* Elementary functions on float32 vectors. docs/math.md gives their errors.
+   The polynomials are weighted minimax fits on the stated intervals, with coefficients rounded to float32. */
+
+//@ reduced_expm1 f32x.*
+/* For a = n ln 2 + r with |r| <= ln 2 / 2: returns exp(r) - 1, and n + 254 in the low bits of `exponent`. */
+INLINE $T reduced_expm1_$T($T a, $U *exponent) {
+  const f32 rounder = 0x1.8p23f + 254;
+  $T shifted = a * 1.44269504f + rounder, n = shifted - rounder;
+  $T r = a - n * 0.693359375f + n * 2.12194440e-4f;
+  *exponent = ($U)shifted;
+  return r + r * r * (0.49999994f + r * (0.16666521f + r * (0.041668262f + r * (0.008368673f + r * 0.0013820995f))));
+}
+
+//@ exp f32x.*
+INLINE $T exp_$T($T a) {
+  $U exponent;
+  /* At -176 both factors below are 0, which spares -inf a slow underflow. */
+  $T fraction = reduced_expm1_$T(lower_$T(splat_$T(89), higher_$T(splat_$T(-176), a)), &exponent);
+  /* 2^n in two factors, so that subnormal and infinite results come out right. */
+  $T first = ($T)(exponent >> 1 << 23), second = ($T)((exponent - (exponent >> 1)) << 23);
+  return (fraction * first + first) * second;
+}
+
+//@ expm1 f32x.*
+INLINE $T expm1_$T($T a) {
+  $U exponent;
+  $T fraction = reduced_expm1_$T(lower_$T(splat_$T(89), higher_$T(splat_$T(-20), a)), &exponent);
+  $T half = ($T)((exponent - 128) << 23); /* 2^(n - 1), since 2^n may overflow where the result does not */
+  return select_$T(($I)(fabs_$T(a) < 0x1p-25f), a, 2 * (half * fraction + (half - 0.5f)));
+}
+
+//@ tanh f32x.*
+INLINE $T tanh_$T($T a) {
+  $U exponent;
+  $T fraction = reduced_expm1_$T(2 * lower_$T(splat_$T(10), fabs_$T(a)), &exponent);
+  $T power = ($T)((exponent - 127) << 23), grown = power * fraction + (power - 1);
+  return copysign_$T(grown / (grown + 2), a);
+}
+
+//@ sigmoid f32x.*
+INLINE $T sigmoid_$T($T a) {
+  $T small = exp_$T(-fabs_$T(a));
+  return select_$T(($I)(a < 0), small, splat_$T(1)) / (1 + small);
+}
+
+//@ log f32x.*
+INLINE $T log_$T($T a) {
+  /* a = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). */
+  $I is_tiny = ($I)(a < 0x1p-126f), bits = ($I)select_$T(is_tiny, a * 0x1p23f, a);
+  $I exponent = (bits - 0x3f3504f3) >> 23;
+  $T f = ($T)(($U)bits - (($U)exponent << 23)) - 1, n = __builtin_convertvector(exponent - (is_tiny & 23), $T);
+  $T p = -0.1660843f + f * (0.14180596f + f * (-0.132475f + f * (0.12914729f + f * -0.0762317f)));
+  p = -0.49999988f + f * (0.33333325f + f * (-0.2500161f + f * (0.20002013f + f * p)));
+  $T result = n * 0.693359375f + (f + (f * f * p - n * 2.12194440e-4f));
+  result = select_$T(($I)(a < __builtin_inff()), result, a);
+  return ($T)(($I)select_$T(($I)(a == 0), splat_$T(-__builtin_inff()), result) | ($I)(a < 0));
+}
+
+//@ log1p f32x.*
+INLINE $T log1p_$T($T a) {
+  $T sum = 1 + a, lost = (a - (sum - 1)) / sum;
+  return select_$T(($I)(sum == 1), a, log_$T(sum) + select_$T(($I)(lost == lost), lost, ($T){0}));
+}
+
+//@ erf f32x.*
+INLINE $T erf_$T($T a) {
+  $T x = lower_$T(splat_$T(4), fabs_$T(a)), s = x * x;
+  /* Below 0.92, erf(x) / x as a polynomial in x^2; from there to 4, log(erfc(x)) / x as one in x. */
+  $T near = 0.11281908f + s * (-0.026769552f + s * (0.0049969982f + s * -0.00060082314f));
+  near = x + x * (0.12837915f + s * (-0.37612504f + s * near));
+  $T far = 0.023785597f + x * (-0.0036538728f + x * (0.00032567728f + x * -1.1524551e-05f));
+  far = x * (-1.1286522f + x * (-0.6351357f + x * (-0.10626346f + x * far)));
+  $U exponent;
+  $T fraction = reduced_expm1_$T(far, &exponent), power = ($T)((exponent - 127) << 23);
+  return copysign_$T(select_$T(($I)(x < 0.92f), near, (1 - power) - power * fraction), a);
+}
+
+//@ shifted_sin f32x.*
+/* sin(a + turn * pi). The reduction is in float64, and exact enough up to 10^5. */
+INLINE $T shifted_sin_$T($T a, f32 turn) {
+  $T shifted = a * 0.318309886f + turn + 0x1.8p23f;
+  f64x$L n = __builtin_convertvector(shifted - 0x1.8p23f - turn, f64x$L);
+  $T r = __builtin_convertvector(__builtin_convertvector(a, f64x$L) - n * 0x1.921fb544p1 - n * 0x1.0b4611a626331p-33, $T);
+  $T s = r * r, p = 0.008333352f + s * (-0.00019843475f + s * (2.7650958e-06f + s * -2.5973216e-08f));
+  return ($T)(($U)(r + r * s * (-0.16666667f + s * p)) ^ ($U)shifted << 31);
+}
+
+//@ has_large f32x.*
+INLINE int has_large_$T($T a) {
+  $I is_large = ($I)(fabs_$T(a) > 1e5f), none = {0};
+  return __builtin_memcmp(&is_large, &none, $B) != 0;
+}
+
+//@ sin f32x.*
+static inline $T sin_$T($T a) {
+  if (!has_large_$T(a)) return select_$T(($I)(a == 0), a, shifted_sin_$T(a, 0));
+  for (int l = 0; l < $L; l++) a[l] = __builtin_sinf(a[l]);
+  return a;
+}
+
+//@ cos f32x.*
+static inline $T cos_$T($T a) {
+  if (!has_large_$T(a)) return select_$T(($I)(fabs_$T(a) < 0x1p-12f), splat_$T(1), shifted_sin_$T(a, 0.5f));
+  for (int l = 0; l < $L; l++) a[l] = __builtin_cosf(a[l]);
+  return a;
+}

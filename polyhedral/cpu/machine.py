@@ -1,0 +1,23 @@
+"""What the optimizer knows of a processor."""
+
+from dataclasses import dataclass
+
+from polyevo._core.records import Device
+
+_VECTOR_UNITS = {"avx512": (64, 32), "avx2": (32, 16), "neon": (16, 32), "generic": (16, 16)}
+
+# The smallest caches among current processors. They only steer defaults; the search finds the rest.
+L1_BYTES = 32 << 10
+L2_BYTES = 512 << 10
+LINE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bytes: int
+    registers: int
+    threads: int
+
+    @staticmethod
+    def of(device: Device) -> "Machine":
+        return Machine(*_VECTOR_UNITS.get(device.isa, _VECTOR_UNITS["generic"]), device.threads)

@@ -1,0 +1,121 @@
+"""Gives each temporary its memory. One that lives inside a task shrinks to that task's footprint, once per thread."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+from polyevo._core.records import Shape
+from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cpu.machine import LINE_BYTES
+from polyevo.polyhedral.cpu.nests import Nest
+from polyevo.polyhedral.cpu.tiling import Tree
+from polyevo.polyhedral.linear import Linear, index
+from polyevo.polyhedral.nodes import Buffer, Role, row_major
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a buffer lies in the workspace."""
+
+    start: int  # in bytes, from the start of the thread's part if it is private
+    is_private: bool
+    strides: tuple[int, ...]
+    origin: Linear[Expr]  # the offset of the first element that is stored, in the shared tile loops c0, c1, ...
+
+
+@dataclass(frozen=True)
+class Storage:
+    placements: Mapping[Buffer, Placement]  # inputs and outputs have none
+    shared_bytes: int
+    private_bytes: int  # for each thread
+
+
+def waiting_results(nest: Nest, fold: int) -> Buffer:
+    """Holds a blocked reduction's accumulators between its blocks: whole vectors, for each register tile."""
+    registers = nest.registers
+    shape = (*map(nest.panels, nest.register_order), registers.rows, registers.vectors * registers.lanes)
+    dtype = nest.stage.folds[fold].term.dtype
+    return Buffer(f"{nest.stage.name}_waiting{fold}", dtype, shape, Role.PACK)
+
+
+def place_buffers(trees: Sequence[Tree]) -> Storage:
+    lifetimes: dict[Buffer, list[int]] = defaultdict(list)
+    for number, tree in enumerate(trees):
+        for buffer in _temporaries(tree):
+            lifetimes[buffer].append(number)
+    placements: dict[Buffer, Placement] = {}
+    live: dict[Buffer, range] = {}
+    shared_bytes = private_bytes = 0
+    for number, tree in enumerate(trees):
+        used = 0
+        live = {buffer: span for buffer, span in live.items() if lifetimes[buffer][-1] >= number}
+        for buffer in _temporaries(tree):
+            if box := _private_box(tree, buffer) if len(lifetimes[buffer]) == 1 else None:
+                shape, corner = box
+                strides = row_major(shape)
+                origin = sum((start * stride for start, stride in zip(corner, strides, strict=True)), Linear[Expr]())
+                placements[buffer] = Placement(used, True, strides, origin)
+                used += _in_lines(math.prod(shape) * buffer.dtype.itemsize)
+            elif buffer not in placements:
+                live[buffer] = _first_gap(list(live.values()), _in_lines(buffer.bytes))
+                placements[buffer] = Placement(live[buffer].start, False, buffer.strides, Linear())
+                shared_bytes = max(shared_bytes, live[buffer].stop)
+        private_bytes = max(private_bytes, used)
+    return Storage(placements, shared_bytes, private_bytes)
+
+
+def buffers_of(tree: Tree) -> list[Buffer]:
+    def each_buffer() -> Iterator[Buffer]:
+        for packed in tree.packed:
+            for nest in (*packed.copies, packed.nest):
+                yield from (access.buffer for access in nest.stage.loads + nest.stage.targets)
+                if nest.is_blocked:
+                    yield from (waiting_results(nest, fold) for fold in range(len(nest.stage.folds)))
+
+    return list(dict.fromkeys(each_buffer()))
+
+
+def _temporaries(tree: Tree) -> list[Buffer]:
+    return [buffer for buffer in buffers_of(tree) if buffer.role in (Role.TEMPORARY, Role.PACK)]
+
+
+def _private_box(tree: Tree, buffer: Buffer) -> tuple[Shape, list[Linear[Expr]]] | None:
+    """The smallest box of one size that holds each task's part of the buffer, and its corner."""
+    if buffer.role is Role.PACK:
+        return buffer.shape, [Linear()] * len(buffer.shape)
+    footprints: list[isl.Map] = []
+    tree.task_accesses.foreach_map(footprints.append)
+    footprints = [each for each in footprints if each.get_tuple_name(isl.dim_type.out) == buffer.name]
+    if not footprints or tree.plan.tasks == 1:
+        return None
+    box = footprints[0].get_range_simple_fixed_box_hull()
+    if not box.is_valid():
+        return None
+    corner = [_in_tile_loops(box.get_offset().get_aff(d)) for d in range(len(buffer.shape))]
+    shape = tuple(box.get_size().get_val(d).to_python() for d in range(len(buffer.shape)))
+    return None if None in corner else (shape, [start for start in corner if start is not None])
+
+
+def _in_tile_loops(function: isl.Aff) -> Linear[Expr] | None:
+    if function.dim(isl.dim_type.div) or not function.get_denominator_val().is_one():
+        return None
+    form = Linear[Expr]((), function.get_constant_val().to_python())
+    for depth in range(function.dim(isl.dim_type.in_)):
+        form += Linear.of(index(f"c{depth}")) * function.get_coefficient_val(isl.dim_type.in_, depth).to_python()
+    return form
+
+
+def _in_lines(size: int) -> int:
+    return max(-(-size // LINE_BYTES), 1) * LINE_BYTES
+
+
+def _first_gap(taken: list[range], size: int) -> range:
+    start = 0
+    for span in sorted(taken, key=lambda span: span.start):
+        if span.start - start >= size:
+            break
+        start = span.stop
+    return range(start, start + size)

@@ -1,0 +1,113 @@
+"""Partitions the stages into groups, and has isl's scheduler find the parallel loops that each group can share.
+
+for t, d: Z[t, d] = ...             for t:
+for t: Mean[t] = ... Z ...    =>        for d: Z[t, d] = ...
+                                        Mean[t] = ... Z ...
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import islpy as isl
+
+from polyevo.polyhedral import sets
+from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.model import build_model, dimensions
+from polyevo.polyhedral.nodes import Buffer, indices_of
+from polyevo.polyhedral.stages import Stage, Stages
+
+_LARGEST_GROUP = 8  # stages; the scheduler's time grows quickly with them
+_FITS_IN_CACHE = 256 << 10  # bytes
+
+SharedLoop = tuple[str, ...]  # the axis that each stage of the group runs along it
+
+
+@dataclass(frozen=True)
+class Group:
+    stages: Stages
+    shared: tuple[SharedLoop, ...]
+
+    @property
+    def iterations(self) -> int:
+        return math.prod(self.stages[0].extents[loop[0]] for loop in self.shared)
+
+
+def fuse_stages(stages: Stages, choices: Choices, threads: int) -> tuple[Group, ...]:
+    groups: list[Group] = []
+    for stage in stages:
+        joined = _joined(groups[-1], stage) if groups else None
+        if joined and choices.flag(f"{stage.name}.fuse", lambda: _pays(joined, threads)):  # noqa: B023
+            groups[-1] = joined
+        else:
+            groups.append(Group((stage,), tuple((axis.name,) for axis in stage.axes)))
+    return tuple(groups)
+
+
+def _joined(group: Group, stage: Stage) -> Group | None:
+    is_connected = any(each.writes & (stage.reads | stage.writes) for each in group.stages)
+    if not is_connected or not group.shared or not stage.axes or len(group.stages) == _LARGEST_GROUP:
+        return None
+    stages = (*group.stages, stage)
+    shared = shared_loops(stages)
+    return Group(stages, shared) if shared else None
+
+
+def _pays(group: Group, threads: int) -> bool:
+    """Fusion saves the trips of temporaries to memory. It costs parallelism, and every tile rereads what all share."""
+    reread: set[Buffer] = set()
+    passed: set[Buffer] = set()
+    for position, stage in enumerate(group.stages):
+        axes = {loop[position] for loop in group.shared}
+        reread |= {each.buffer for each in stage.loads if axes.isdisjoint(indices_of(each))}
+        passed |= stage.reads & frozenset().union(*(each.writes for each in group.stages[:position]))
+    is_small = sum(stage.points for stage in group.stages) < _FITS_IN_CACHE // 16
+    is_balanced = group.iterations % threads == 0 or group.iterations >= 8 * threads
+    saved = sum(buffer.bytes for buffer in passed)
+    return is_small or (is_balanced and sum(buffer.bytes for buffer in reread) <= max(_FITS_IN_CACHE, saved // 4))
+
+
+@lru_cache(maxsize=256)
+def shared_loops(stages: Stages) -> tuple[SharedLoop, ...]:
+    """The parallel members of the outermost band that isl finds, as far as they are plain axes of one extent."""
+    try:
+        with sets.limited():
+            model = build_model(stages)
+            constraints = isl.ScheduleConstraints.on_domain(model.domain).set_validity(model.dependences)
+            constraints = constraints.set_proximity(model.dependences).set_coincidence(model.dependences)
+            band = constraints.compute_schedule().get_root().child(0)
+    except isl.Error:  # no schedule without skews or shifts, or too hard a question: the stages stay apart
+        return ()
+    if band.get_type() != isl.schedule_node_type.band:
+        return ()
+    schedule = band.band_get_partial_schedule()
+    parallel = [member for member in range(band.band_n_member()) if band.band_member_get_coincident(member)]
+    loops: list[SharedLoop] = []
+    for member in parallel:
+        loop = _plain_axes(schedule.get_union_pw_aff(member), stages)
+        if loop and not any(axis == other for taken in loops for axis, other in zip(loop, taken, strict=True)):
+            loops.append(loop)
+    return tuple(sorted(loops, key=lambda loop: list(stages[-1].extents).index(loop[-1])))
+
+
+def _plain_axes(member: isl.UnionPwAff, stages: Stages) -> SharedLoop | None:
+    functions: dict[str, isl.Aff] = {}
+    member.foreach_pw_aff(
+        lambda piecewise: functions.update(
+            {piecewise.get_domain_space().get_tuple_name(isl.dim_type.set): piecewise.get_pieces()[0][1]}
+        )
+    )
+    axes = []
+    for stage in stages:
+        function = functions[stage.name]
+        factors = [function.get_coefficient_val(isl.dim_type.in_, d).to_python() for d in range(len(dimensions(stage)))]
+        used = [axis for axis, factor in zip(dimensions(stage), factors, strict=True) if factor]
+        if (
+            len(used) != 1
+            or sum(factors) != 1
+            or used[0] not in stage.axes
+            or not function.get_constant_val().is_zero()
+        ):
+            return None
+        axes.append(used[0])
+    return tuple(axis.name for axis in axes) if len({axis.extent for axis in axes}) == 1 else None

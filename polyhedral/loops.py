@@ -1,0 +1,98 @@
+"""The loop IR: loops and branches around single-assignment operations on scalars and vectors.
+
+A truth value is a mask: a signed integer, or a vector of them, that is all ones or all zeros.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal as OneOf
+
+from polyevo._core.dtypes import DType
+from polyevo.polyhedral.linear import Linear
+
+
+@dataclass(frozen=True)
+class Type:
+    dtype: DType
+    lanes: int = 1
+    kind: OneOf["value", "pointer", "const pointer"] = "value"
+
+    def with_lanes(self, lanes: int) -> "Type":
+        return Type(self.dtype, lanes)
+
+
+INDEX = Type(DType.INT64)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    type: Type
+    depth: int  # of the scope that declares it
+    is_mutable: bool = False
+
+
+@dataclass(frozen=True)
+class Literal:
+    type: Type
+    text: str  # Python's, which tells -0.0 from 0.0 and makes NaN equal to itself
+
+
+Value = Variable | Literal
+Offset = Linear[Variable]
+Operand = Value | Offset | int
+
+
+@dataclass(frozen=True)
+class Define:
+    variable: Variable
+    op: str
+    operands: tuple[Operand, ...]
+
+
+@dataclass(frozen=True)
+class Assign:
+    variable: Variable
+    value: Value
+
+
+@dataclass(frozen=True)
+class Write:
+    pointer: Variable
+    offset: int
+    value: Value
+    lanes: int  # the leading ones, which are written
+
+
+@dataclass(frozen=True)
+class Loop:
+    variable: Variable
+    start: Offset
+    stop: Offset
+    step: int
+    body: list["Instruction"]
+    threading: str = "serial"  # or how the threads share its iterations
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Value
+    then: list["Instruction"]
+    otherwise: list["Instruction"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Comment:
+    text: str
+
+
+Instruction = Define | Assign | Write | Loop | Branch | Comment
+
+
+def literal(dtype: DType, value: float) -> Literal:
+    return Literal(Type(dtype), repr(float(value) if dtype.is_float else int(value)))
+
+
+def variables_in(operand: Operand) -> list[Variable]:
+    if isinstance(operand, Linear):
+        return [variable for variable, _ in operand.terms]
+    return [operand] if isinstance(operand, Variable) else []

@@ -1,0 +1,1 @@
+"""Rewrites of the stages that every target shares."""

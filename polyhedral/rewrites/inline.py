@@ -1,0 +1,82 @@
+"""Computes a pointwise temporary where it is read, instead of storing it.
+
+Gap[i] = fabs(X[i] - Y[i])
+Loss += Gap[i] * Gap[i]         =>      Loss += fabs(X[i] - Y[i]) * fabs(X[i] - Y[i])
+"""
+
+import math
+from collections import Counter, defaultdict
+
+from polyevo.dsl.expr import Expr, Index, walk
+from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
+from polyevo.polyhedral.stages import Stage, Stages, stable_buffers
+from polyevo.polyhedral.work import arithmetic
+
+_LARGEST_STAGE = 600  # nodes; a chain of stencils would otherwise grow exponentially
+_AS_CHEAP_AS_A_STORE = 3  # additions
+
+
+def may_inline(stage: Stage) -> bool:
+    if stage.loops or len(stage.stores) != 1 or stage.has_checks:
+        return False
+    return stage.targets[0].buffer.role is Role.TEMPORARY and stage.covers(stage.targets[0])
+
+
+def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
+    stable = stable_buffers(stages)
+    writers = Counter(buffer for stage in stages for buffer in stage.writes)
+    readers: dict[Buffer, list[int]] = defaultdict(list)
+    for position, stage in enumerate(stages):
+        for buffer in stage.reads:
+            readers[buffer].append(position)
+    current = dict(enumerate(stages))
+    for position in range(len(stages)):
+        producer = current[position]
+        if not may_inline(producer) or writers[producer.targets[0].buffer] > 1 or not producer.reads <= stable:
+            continue
+        buffer = producer.targets[0].buffer
+        uses = {reader: [each for each in current[reader].loads if each.buffer == buffer] for reader in readers[buffer]}
+        if any(has_checks(use) for loads in uses.values() for use in loads):
+            continue
+        if any(current[reader].size + len(loads) * producer.size > _LARGEST_STAGE for reader, loads in uses.items()):
+            continue
+        evaluations = sum(_evaluations(current[reader], use) for reader, loads in uses.items() for use in loads)
+        repeated_work = (evaluations / producer.points - 1) * arithmetic(producer.stores[0].value)
+        if choices.flag(f"{producer.name}.inline", lambda: repeated_work <= _AS_CHEAP_AS_A_STORE):  # noqa: B023
+            del current[position]
+            for reader in uses:
+                current[reader] = _inlined(producer, current[reader])
+    return tuple(current.values())
+
+
+def _evaluations(consumer: Stage, use: Load) -> int:
+    """How often a read is evaluated: it is hoisted out of the loops inside the last one that it depends on."""
+    names = list(consumer.extents)
+    depth = max((names.index(name) + 1 for name in indices_of(use)), default=0)
+    return math.prod(consumer.extents[name] for name in names[:depth])
+
+
+def _inlined(producer: Stage, consumer: Stage) -> Stage:
+    (store,) = producer.stores
+
+    def expand(use: Expr) -> Expr:
+        if not isinstance(use, Load) or use.buffer != store.target.buffer:
+            return use
+        pairs = zip(store.target.subscripts, use.subscripts, strict=True)
+        values = {written.name: read for written, read in pairs if isinstance(written, Index)}
+        return _under_guard(store.value, values, use.guard)
+
+    return consumer.rewritten(expand)
+
+
+def _under_guard(value: Expr, indices: dict[str, Expr], guard: Expr) -> Expr:
+    """The value at these indices. Where the guard fails they may be outside the producer, so nothing is read."""
+    rebuilt: dict[Expr, Expr] = {}
+    for node in walk(value):
+        operands = tuple(rebuilt[operand] for operand in node.operands)
+        if isinstance(node, Load):
+            rebuilt[node] = load(node.buffer, operands[:-1], both(guard, operands[-1]))
+        else:
+            rebuilt[node] = indices[node.name] if isinstance(node, Index) else node.with_operands(operands)
+    return rebuilt[value]

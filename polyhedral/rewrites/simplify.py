@@ -1,0 +1,89 @@
+"""Puts operations into the forms that vectors compute cheaply. Only a sum's terms may round differently for it."""
+
+import math
+from dataclasses import replace
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr
+from polyevo.polyhedral.linear import Intervals, integer, is_affine
+from polyevo.polyhedral.nodes import cast, constant
+from polyevo.polyhedral.stages import Fold, Stage, Stages
+
+_INT32_MIN, _INT32_MAX = DType.INT32.limits
+_MODERATE = (2.0**-100, 2.0**100)  # such a number's reciprocal is a normal float32
+
+
+def simplify(stages: Stages) -> Stages:
+    return tuple(map(_simplified, stages))
+
+
+def _simplified(stage: Stage) -> Stage:
+    intervals = stage.intervals()
+    stage = stage.rewritten(lambda node: _narrowed(_reduced(node), intervals))
+    return replace(stage, folds=tuple(map(_without_division, stage.folds)))
+
+
+def _reduced(node: Expr) -> Expr:
+    dtype = node.dtype
+    match node:
+        case Cast(operand=Const(value=value) as operand) if dtype is DType.FLOAT32 and operand.dtype.is_integer:
+            return constant(dtype, value) if abs(value) < 2**24 else node
+        case Cast(operand=operand) if operand.dtype is dtype:
+            return operand
+        case Apply(op="fdivide", arguments=arguments):
+            return _reduced(Apply(dtype, "div", arguments))
+        case Apply(op="div", arguments=(left, Const(value=divisor))) if dtype.is_float and _is_moderate(divisor):
+            is_exact = abs(math.frexp(divisor)[0]) == 0.5
+            return Apply(dtype, "mul", (left, constant(dtype, 1 / divisor))) if is_exact else node
+        case Apply(op="pow", arguments=(base, Const(value=2))):
+            return Apply(dtype, "mul", (base, base))
+        case Apply(op="pow", arguments=(base, Const(value=3))):
+            return Apply(dtype, "mul", (Apply(dtype, "mul", (base, base)), base))
+        case Apply(op="rsqrt", arguments=arguments):
+            return Apply(dtype, "div", (constant(dtype, 1), Apply(dtype, "sqrt", arguments)))
+        case Apply(op="isnan", arguments=(operand,)):
+            return Apply(dtype, "ne", (operand, operand))
+        case Apply(op="isinf", arguments=(operand,)):
+            return Apply(dtype, "eq", (Apply(operand.dtype, "fabs", (operand,)), constant(operand.dtype, math.inf)))
+    return node
+
+
+def _is_moderate(number: float) -> bool:
+    return _MODERATE[0] < abs(number) < _MODERATE[1]
+
+
+def _without_division(fold: Fold) -> Fold:
+    """A sum is rounded in no fixed way, so its terms may be scaled by a reciprocal. Elsewhere `x / x` must be 1."""
+    match fold.term:
+        case Apply(op="div", arguments=(left, Const(value=divisor))) if fold.op == "add" and left.dtype.is_float:
+            if _is_moderate(divisor):
+                return replace(fold, term=Apply(left.dtype, "mul", (left, constant(left.dtype, 1 / divisor))))
+    return fold
+
+
+def _narrowed(node: Expr, intervals: Intervals) -> Expr:
+    """Indices that are used as values go in 32-bit lanes where they fit, as wide as the floats beside them."""
+
+    def fits(value: Expr) -> bool:
+        return value.dtype is DType.INT64 and intervals.within(value, _INT32_MIN + 1, _INT32_MAX - 1)
+
+    def narrow(value: Expr) -> Expr:
+        match value:
+            case Const(value=number):
+                return constant(DType.INT32, (int(number) - _INT32_MIN) % 2**32 + _INT32_MIN)
+            case Cast(operand=operand) if operand.dtype.is_integer:
+                return cast(DType.INT32, operand)
+            case Apply(op="add" | "sub" | "mul" | "neg" as op, arguments=arguments) if is_affine(value):
+                return Apply(DType.INT32, op, tuple([narrow(argument) for argument in arguments]))
+        return cast(DType.INT32, value)
+
+    def clamp(value: Expr) -> Expr:
+        floored = Apply(DType.INT64, "max", (value, integer(_INT32_MIN)))
+        return cast(DType.INT32, Apply(DType.INT64, "min", (floored, integer(_INT32_MAX))))
+
+    match node:
+        case Cast(operand=operand) if fits(operand) and is_affine(operand):
+            return cast(node.dtype, narrow(operand))
+        case Apply(op=op, arguments=(left, right)) if op in COMPARISONS and (fits(left) or fits(right)):
+            return Apply(node.dtype, op, tuple(narrow(side) if fits(side) else clamp(side) for side in (left, right)))
+    return node

@@ -1,0 +1,85 @@
+"""Splits a reduction into parts that threads can take, and combines them in a fixed order.
+
+    S = sum over k in 0..K of X[k]      =>      Partial[part] = sum over k in 0..L of X[part * L + k]
+                                                S = sum over part of Partial[part]
+
+The number of parts is a gene, so the result does not depend on how many threads run.
+"""
+
+import math
+from dataclasses import replace
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Apply
+from polyevo.dsl.sized import identity
+from polyevo.polyhedral.genes import Choices, nearest
+from polyevo.polyhedral.linear import expression, index, integer, linear
+from polyevo.polyhedral.nodes import Buffer, Result, Role, constant, load, substitute
+from polyevo.polyhedral.stages import Axis, Fold, Stage, Stages, Store
+from polyevo.polyhedral.work import arithmetic
+
+_PARTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_SHORTEST_PART = 4  # terms
+_LARGEST_PARTIALS = 1 << 20  # elements
+_WORTH_A_THREAD = 1 << 16  # additions
+_LONGEST_CHAIN = 1 << 18  # terms; a longer float sum loses digits
+_ALIGNMENT = 64  # elements, so that each part starts on a whole vector
+
+
+def possible_parts(stage: Stage) -> tuple[int, ...]:
+    lead = stage.leading_loop
+    if not lead or not stage.folds or not stage.is_rectangular:
+        return (1,)
+    outputs = math.prod(axis.extent for axis in stage.axes)
+    most = min(lead.extent, stage.points // outputs // _SHORTEST_PART, _LARGEST_PARTIALS // outputs)
+    return tuple(parts for parts in _PARTS if parts <= max(most, 1))
+
+
+def split_reductions(stages: Stages, choices: Choices, threads: int) -> Stages:
+    return tuple(each for stage in stages for each in _maybe_split(stage, choices, threads))
+
+
+def _maybe_split(stage: Stage, choices: Choices, threads: int) -> Stages:
+    allowed = possible_parts(stage)
+    parts = choices.pick(f"{stage.name}.split", allowed, lambda: nearest(_wanted_parts(stage, threads), allowed))
+    return _split(stage, parts) if parts > 1 else (stage,)
+
+
+def _wanted_parts(stage: Stage, threads: int) -> int:
+    outputs = math.prod(axis.extent for axis in stage.axes)
+    work = stage.points * (1 + arithmetic(*(fold.term for fold in stage.folds)))
+    for_threads = min(4 * threads, work // _WORTH_A_THREAD) if threads > 1 and outputs < 16 * threads else 1
+    return max(for_threads, stage.points // outputs // _LONGEST_CHAIN, 1)
+
+
+def _part_length(extent: int, parts: int) -> int:
+    """Parts of one length keep the loop's bounds constant, so a divisor is preferred."""
+    length = math.ceil(extent / parts)
+    if extent % length and length > 4 * _ALIGNMENT:
+        return math.ceil(length / _ALIGNMENT) * _ALIGNMENT
+    return length
+
+
+def _split(stage: Stage, parts: int) -> Stages:
+    lead = stage.loops[0]
+    length = _part_length(lead.extent, parts)
+    part = Axis("part", math.ceil(lead.extent / length))
+    start = linear(index(part.name)) * length
+    inner = Axis(lead.name, length)
+    if lead.extent % length:
+        end = Apply(DType.INT64, "min", (integer(length), expression(start * -1 + lead.extent)))
+        inner = replace(inner, bounds=(integer(0), end))
+    axes = (part, *stage.axes)
+    shape, element = tuple(axis.extent for axis in axes), tuple(index(axis.name) for axis in axes)
+    moved = {lead.name: expression(start + linear(index(lead.name)))}
+    partial_folds, stores, final_folds = [], [], []
+    for number, fold in enumerate(stage.folds):
+        dtype = fold.term.dtype
+        partial = load(Buffer(f"t_{stage.name}p{number}", dtype, shape, Role.TEMPORARY), element)
+        partial_folds.append(Fold(fold.op, constant(dtype, identity(fold.op, dtype)), substitute(fold.term, moved)))
+        stores.append(Store(partial, Result(dtype, number)))
+        final_folds.append(replace(fold, term=partial))
+    return (
+        Stage(stage.name, axes, tuple(stores), (inner, *stage.loops[1:]), tuple(partial_folds)),
+        replace(stage, name=f"{stage.name}c", loops=(part,), folds=tuple(final_folds)),
+    )

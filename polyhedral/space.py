@@ -1,0 +1,141 @@
+"""A workload's search space: its genes, and what the optimizer knows that helps to search them."""
+
+import math
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from polyevo._core.records import Device, GeneValue
+from polyevo.dsl.sized import SizedProgram
+from polyevo.polyhedral import sets
+from polyevo.polyhedral.cpu.advice import alternatives, dependents, features_of
+from polyevo.polyhedral.cpu.caches import Estimate
+from polyevo.polyhedral.cpu.nests import GroupPlan
+from polyevo.polyhedral.fusion import Group
+from polyevo.polyhedral.genes import AUTO, Choices, nearest
+from polyevo.polyhedral.pipeline import STRUCTURAL_GENES, Passes, plan_group, prepare, restructure
+
+Values = Mapping[str, GeneValue]
+_Items = tuple[tuple[str, GeneValue], ...]
+
+_MOST_SEEDS = 16
+_BORROWED_TILES_SLACK = 1.1  # how much worse than fresh tiles the borrowed ones may look, and still be kept
+
+
+@dataclass(frozen=True)
+class _Planned:
+    values: Values
+    plans: tuple[tuple[GroupPlan, Estimate], ...]
+
+    @property
+    def cycles(self) -> float:
+        return sum(estimate.cycles for _, estimate in self.plans)
+
+
+class Space:
+    """Every combination of the genes' choices compiles. A value that does not fit the others gives way to the nearest."""
+
+    def __init__(self, program: SizedProgram, device: Device) -> None:
+        with sets.compiling():
+            self._prepared = prepare(program, device)
+        self.genes = self._prepared.genes
+        self._structure = lru_cache(maxsize=256)(self._restructure)
+        self._group_plan = lru_cache(maxsize=4096)(self._plan_group)
+
+    def resolve(self, values: Values) -> dict[str, GeneValue]:
+        """The values that take effect: the heuristics' where none is given, and AUTO for a gene without effect."""
+        return dict(self._plan(values).values)
+
+    def default(self) -> dict[str, GeneValue]:
+        return self.resolve({})
+
+    def seeds(self, pin: Values | None = None) -> list[dict[str, GeneValue]]:
+        """The default, and then the heuristics' next best guesses."""
+        pin = pin or {}
+        default = self._plan(pin)
+        found: list[dict[str, GeneValue]] = []
+        for change in ({}, *alternatives(default.plans, default.values, self._prepared.machine)):
+            seed = {**self.resolve({**change, **pin}), **pin}
+            if seed not in found:
+                found.append(seed)
+            if len(found) == _MOST_SEEDS:
+                break
+        return found
+
+    def sample(self, seed: int, pin: Values | None = None) -> dict[str, GeneValue]:
+        rng, pin = random.Random(seed), pin or {}
+        drawn = {name: rng.choice(gene.choices[:-1]) for name, gene in self.genes.items()}
+        return {**self.resolve({**drawn, **pin}), **pin}
+
+    def mutate(self, values: Values, rng: random.Random) -> dict[str, GeneValue]:
+        """Change one gene, more likely of a stage that takes long, and let the heuristics redo what depended on it."""
+        planned = self._plan(values)
+        active = [name for name, value in planned.values.items() if value != AUTO]
+        if not active:
+            return dict(planned.values)
+        shares = dict(self._shares(planned))
+        weights = [0.15 + shares.get(name.partition(".")[0], 0.0) for name in active]
+        for name in rng.choices(active, weights, k=8):
+            gene = self.genes[name]
+            value = rng.choice(gene.neighbours(planned.values[name]) if rng.random() < 0.8 else gene.choices[:-1])
+            kept = {key: old for key, old in planned.values.items() if not dependents(name, key)}
+            child = self.resolve({**kept, name: value})
+            if child != planned.values:
+                return child
+        return dict(planned.values)
+
+    def adapt(self, values: Mapping[str, object]) -> tuple[dict[str, GeneValue], list[str]]:
+        """Options from elsewhere as valid ones, with a note for each change. Valid options come back as they are."""
+        notes = [f"{name} is not a gene here, and is dropped" for name in values if name not in self.genes]
+        adapted: dict[str, GeneValue] = {}
+        for name, gene in self.genes.items():
+            value = values.get(name, AUTO)
+            if isinstance(value, int | str) and gene.offers(value):
+                adapted[name] = value
+                continue
+            is_size = gene.ordered and isinstance(value, int) and not isinstance(value, bool)
+            adapted[name] = nearest(value, gene.choices[:-1]) if is_size and isinstance(value, int) else AUTO
+            notes.append(f"{name} cannot be {value!r}, and becomes {adapted[name]!r}")
+        return adapted, notes
+
+    def borrow(self, values: Mapping[str, object]) -> dict[str, GeneValue]:
+        """Options that were tuned at other sizes. Tiles, which depend most on sizes, are kept only if they still suit."""
+        adapted, _ = self.adapt(values)
+        unsized = {name: value for name, value in adapted.items() if name.split(".")[1] not in ("tile", "threading")}
+        kept, fresh = self._plan(adapted), self._plan(unsized)
+        return dict((kept if kept.cycles <= _BORROWED_TILES_SLACK * fresh.cycles else fresh).values)
+
+    def features(self, values: Values) -> list[float]:
+        """Numbers that bear on speed, for a cost model. They mean the same in every workload."""
+        return features_of(self._plan(values).plans, self._prepared.machine)
+
+    def _plan(self, values: Values) -> _Planned:
+        given = [(name, values[name]) for name in self.genes if values.get(name, AUTO) != AUTO]
+        structural = tuple(item for item in given if item[0].split(".")[1] in STRUCTURAL_GENES)
+        with sets.compiling():
+            groups, decided = self._structure(structural)
+            made = {**dict.fromkeys(self.genes, AUTO), **decided}
+            plans = []
+            for group in groups:
+                names = {stage.name for stage in group.stages}
+                plan, decided = self._group_plan(group, tuple(item for item in given if item[0].split(".")[0] in names))
+                plans.append(plan)
+                made.update(decided)
+        return _Planned(made, tuple(plans))
+
+    def _restructure(self, given: _Items) -> tuple[tuple[Group, ...], Values]:
+        choices = Choices(self.genes, dict(given))
+        return restructure(self._prepared, choices, Passes()), choices.made
+
+    def _plan_group(self, group: Group, given: _Items) -> tuple[tuple[GroupPlan, Estimate], Values]:
+        choices = Choices(self.genes, dict(given))
+        return plan_group(group, self._prepared.machine, choices), choices.made
+
+    @staticmethod
+    def _shares(planned: _Planned) -> Iterator[tuple[str, float]]:
+        """Each stage's estimated share of the time."""
+        for plan, estimate in planned.plans:
+            total = math.fsum(nest.cycles for nest in plan.nests)
+            for nest in plan.nests:
+                yield nest.stage.name, estimate.cycles / planned.cycles * nest.cycles / total

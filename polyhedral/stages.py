@@ -1,0 +1,183 @@
+"""Stages: the loop nests that the optimizer works on.
+
+for each point of `axes`, in any order:
+    result[f] = fold f's initial value
+    for each point of `loops`:
+        result[f] = f.op(result[f], f.term)
+        the `updates`, in the order of the loops
+    the `stores`, which may use the results
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from polyevo.dsl.expr import Expr, Index, rewrite, walk
+from polyevo.dsl.sized import Reduction
+from polyevo.polyhedral.linear import Intervals, integer
+from polyevo.polyhedral.nodes import Buffer, Load, Role, has_checks, loads_in, replace_nodes, substitute
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An index that runs from 0 to `extent`; or a loop between `bounds` that vary, and at most that long."""
+
+    name: str
+    extent: int
+    bounds: tuple[Expr, Expr] | None = None
+
+    @property
+    def range(self) -> tuple[Expr, Expr]:
+        return self.bounds or (integer(0), integer(self.extent))
+
+
+@dataclass(frozen=True)
+class Fold:
+    op: Reduction
+    initial: Expr
+    term: Expr
+
+
+@dataclass(frozen=True)
+class Store:
+    target: Load
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str  # "s3" for the fourth statement; it prefixes the stage's genes
+    axes: tuple[Axis, ...]
+    stores: tuple[Store, ...]
+    loops: tuple[Axis, ...] = ()
+    folds: tuple[Fold, ...] = ()
+    updates: tuple[Store, ...] = ()  # a scatter: its accumulators are in memory
+
+    @cached_property
+    def extents(self) -> Mapping[str, int]:
+        return {axis.name: axis.extent for axis in self.axes + self.loops}
+
+    @property
+    def points(self) -> int:
+        return math.prod(self.extents.values())
+
+    @property
+    def is_rectangular(self) -> bool:
+        return not any(loop.bounds for loop in self.loops)
+
+    @property
+    def leading_loop(self) -> Axis | None:
+        """The loop that may be cut into blocks, or split across threads."""
+        return self.loops[0] if self.loops and not self.loops[0].bounds else None
+
+    @cached_property
+    def targets(self) -> tuple[Load, ...]:
+        return tuple(store.target for store in self.stores + self.updates)
+
+    @cached_property
+    def values(self) -> tuple[Expr, ...]:
+        """The roots of all that the stage computes, the subscripts of its targets included."""
+        return (
+            *(part for fold in self.folds for part in (fold.initial, fold.term)),
+            *(store.value for store in self.stores + self.updates),
+            *(subscript for target in self.targets for subscript in target.subscripts),
+            *(bound for loop in self.loops for bound in loop.bounds or ()),
+        )
+
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(loads_in(*self.values))
+
+    @cached_property
+    def reads(self) -> frozenset[Buffer]:
+        return frozenset(each.buffer for each in self.loads)
+
+    @cached_property
+    def writes(self) -> frozenset[Buffer]:
+        return frozenset(target.buffer for target in self.targets)
+
+    @cached_property
+    def size(self) -> int:
+        """A measure of the code that one point needs."""
+        return sum(1 for node in walk(*self.values) if node.operands)
+
+    @property
+    def has_checks(self) -> bool:
+        return any(has_checks(value) for value in self.values)
+
+    def intervals(self) -> Intervals:
+        known = Intervals({})
+        for axis in self.axes + self.loops:
+            known.bind(axis.name, *axis.range)
+        return known
+
+    def covers(self, target: Load) -> bool:
+        """Whether the points of the axes are exactly the elements of the target's buffer."""
+        names = [each.name for each in target.subscripts if isinstance(each, Index)]
+        extents = [self.extents[each.name] if isinstance(each, Index) else 1 for each in target.subscripts]
+        return sorted(names) == sorted(axis.name for axis in self.axes) and tuple(extents) == target.buffer.shape
+
+    def map(self, change: Callable[[Expr], Expr], change_target: Callable[[Expr], Expr] | None = None) -> "Stage":
+        """Change each root expression."""
+
+        def changed(store: Store) -> Store:
+            target = (change_target or change)(store.target)
+            assert isinstance(target, Load)
+            return Store(target, change(store.value))
+
+        return replace(
+            self,
+            loops=tuple(
+                replace(loop, bounds=(change(loop.bounds[0]), change(loop.bounds[1]))) if loop.bounds else loop
+                for loop in self.loops
+            ),
+            folds=tuple(Fold(fold.op, change(fold.initial), change(fold.term)) for fold in self.folds),
+            stores=tuple(map(changed, self.stores)),
+            updates=tuple(map(changed, self.updates)),
+        )
+
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> "Stage":
+        return self.map(lambda root: rewrite(root, rule))
+
+    def replaced(self, nodes: Mapping[Expr, Expr]) -> "Stage":
+        """Put other expressions in the place of some of those that the stage reads or computes."""
+        if not nodes:
+            return self
+        return self.map(
+            lambda root: replace_nodes(root, nodes),
+            lambda target: target.with_operands(tuple(replace_nodes(each, nodes) for each in target.operands)),
+        )
+
+    def substituted(self, values: Mapping[str, Expr]) -> "Stage":
+        return self.map(lambda root: substitute(root, values))
+
+
+Stages = tuple[Stage, ...]
+
+
+def stable_buffers(stages: Stages) -> set[Buffer]:
+    """The buffers that hold one value wherever they are read, so that reads of them may move."""
+    read: set[Buffer] = set()
+    overwritten: set[Buffer] = set()
+    for stage in stages:
+        read |= stage.reads
+        overwritten |= stage.writes & read
+    return read - overwritten
+
+
+def without_dead_stores(stages: Stages) -> Stages:
+    needed: set[Buffer] = set()
+    kept: list[Stage] = []
+    for stage in reversed(stages):
+        dead = {buffer for buffer in stage.writes if buffer.role is Role.TEMPORARY and buffer not in needed}
+        if dead == stage.writes and not stage.has_checks:
+            continue
+        stores = tuple(
+            store
+            for store in stage.stores
+            if store.target.buffer not in dead or has_checks(store.value) or has_checks(store.target)
+        )
+        kept.append(stage if stores == stage.stores else replace(stage, stores=stores))
+        needed |= kept[-1].reads
+    return tuple(reversed(kept))
