@@ -37,7 +37,7 @@ def fuse_stages(stages: Stages, choices: Choices, threads: int) -> tuple[Group, 
     groups: list[Group] = []
     for stage in stages:
         joined = _joined(groups[-1], stage) if groups else None
-        if joined and choices.flag(f"{stage.name}.fuse", lambda: _pays(joined, threads)):  # noqa: B023
+        if joined and choices.flag(f"{stage.name}.fuse", _pays(joined, threads)):
             groups[-1] = joined
         else:
             groups.append(Group((stage,), tuple((axis.name,) for axis in stage.axes)))

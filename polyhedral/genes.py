@@ -71,5 +71,5 @@ class Choices:
         if len(allowed) > 1 and name in self.genes and value in self.genes[name].choices:
             self.made[name] = value
 
-    def flag(self, name: str, heuristic: Callable[[], bool]) -> bool:
-        return self.pick(name, (False, True), heuristic)
+    def flag(self, name: str, default: bool) -> bool:
+        return self.pick(name, (False, True), lambda: default)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_SHOWN_COLUMNS = 160  # a generated program may be one huge line
+
 
 @dataclass(frozen=True)
 class Position:
@@ -38,7 +40,10 @@ class ProgramError(Error):
         at = self.position
         lines = [f"{at.filename or '<source>'}:{at.line}:{at.column}: {self.message}"]
         if at.text:
-            lines += [f"    {at.text}", "    " + " " * (at.column - 1) + "^"]
+            start = max(0, min(at.column - _SHOWN_COLUMNS // 2, len(at.text) - _SHOWN_COLUMNS))
+            before, after = "..." * (start > 0), "..." * (start + _SHOWN_COLUMNS < len(at.text))
+            lines.append(f"    {before}{at.text[start : start + _SHOWN_COLUMNS]}{after}")
+            lines.append(" " * (4 + len(before) + at.column - 1 - start) + "^")
         if self.cure:
             lines.append(self.cure)
         return "\n".join(lines)

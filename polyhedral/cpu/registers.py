@@ -78,13 +78,13 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     packs = tuple(
         operand
         for number, operand in enumerate(operands(stage))
-        if panel_axis(stage, registers, operand) and choices.flag(gene(f"pack{number}"), lambda: operand in paying)  # noqa: B023
+        if panel_axis(stage, registers, operand) and choices.flag(gene(f"pack{number}"), operand in paying)
     )
     unrolls = _unrolls(stage, registers)
     unroll = choices.pick(gene("unroll"), unrolls, lambda: nearest(_wanted_unroll(stage, registers), unrolls))
     is_two_dimensional = row_axis is not None and any(vector_axis == each.name for each in stage.axes)
     rows_innermost = is_two_dimensional and choices.flag(
-        gene("rows_innermost"), lambda: _shares_vectors(stage, registers)
+        gene("rows_innermost"), _shares_vectors(stage, registers)
     )
     cycles = _Estimate(stage, registers, packs).cycles(registers, machine)
     return Nest(stage, registers, {}, rows_innermost, unroll, packs, cycles)

@@ -92,7 +92,7 @@ def _private_box(tree: Tree, buffer: Buffer) -> tuple[Shape, list[Linear[Expr]]]
     if not footprints or tree.plan.tasks == 1:
         return None
     box = footprints[0].get_range_simple_fixed_box_hull()
-    if not box.is_valid():
+    if box.get_offset().involves_nan():  # there is no such box
         return None
     corner = [_in_tile_loops(box.get_offset().get_aff(d)) for d in range(len(buffer.shape))]
     shape = tuple(box.get_size().get_val(d).to_python() for d in range(len(buffer.shape)))

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
+from polyevo.polyhedral.rewrites.merge import joined_stage
 from polyevo.polyhedral.stages import Stage, Stages, stable_buffers
 from polyevo.polyhedral.work import arithmetic
 
@@ -32,7 +33,7 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
             readers[buffer].append(position)
     current = dict(enumerate(stages))
     for position in range(len(stages)):
-        producer = current[position]
+        producer, kept = current[position], current.get(position - 1)
         if not may_inline(producer) or writers[producer.targets[0].buffer] > 1 or not producer.reads <= stable:
             continue
         buffer = producer.targets[0].buffer
@@ -43,7 +44,9 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
             continue
         evaluations = sum(_evaluations(current[reader], use) for reader, loads in uses.items() for use in loads)
         repeated_work = (evaluations / producer.points - 1) * arithmetic(producer.stores[0].value)
-        if choices.flag(f"{producer.name}.inline", lambda: repeated_work <= _AS_CHEAP_AS_A_STORE):  # noqa: B023
+        # As an epilogue of the reduction before it, the value is computed once and costs no store of its own.
+        is_epilogue = kept is not None and bool(kept.folds) and joined_stage(kept, producer) is not None
+        if choices.flag(f"{producer.name}.inline", repeated_work <= _AS_CHEAP_AS_A_STORE and not is_epilogue):
             del current[position]
             for reader in uses:
                 current[reader] = _inlined(producer, current[reader])

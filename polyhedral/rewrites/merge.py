@@ -23,15 +23,15 @@ _LARGEST_STAGE = 600  # nodes
 def merge_stages(stages: Stages, choices: Choices) -> Stages:
     merged: list[Stage] = []
     for stage in stages:
-        joined = _joined(merged[-1], stage) if merged else None
-        if joined and choices.flag(f"{stage.name}.merge", lambda: True):
+        joined = joined_stage(merged[-1], stage) if merged else None
+        if joined and choices.flag(f"{stage.name}.merge", True):
             merged[-1] = joined
         else:
             merged.append(stage)
     return without_dead_stores(tuple(merged))
 
 
-def _joined(first: Stage, second: Stage) -> Stage | None:
+def joined_stage(first: Stage, second: Stage) -> Stage | None:
     if first.updates or second.updates or second.writes & (first.reads | first.writes):
         return None
     if first.size + second.size > _LARGEST_STAGE:

@@ -28,8 +28,6 @@ def _reduced(node: Expr) -> Expr:
     match node:
         case Cast(operand=Const(value=value) as operand) if dtype is DType.FLOAT32 and operand.dtype.is_integer:
             return constant(dtype, value) if abs(value) < 2**24 else node
-        case Cast(operand=operand) if operand.dtype is dtype:
-            return operand
         case Apply(op="fdivide", arguments=arguments):
             return _reduced(Apply(dtype, "div", arguments))
         case Apply(op="div", arguments=(left, Const(value=divisor))) if dtype.is_float and _is_moderate(divisor):
