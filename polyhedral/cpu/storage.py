@@ -91,21 +91,24 @@ def _private_box(tree: Tree, buffer: Buffer) -> tuple[Shape, list[Linear[Expr]]]
     footprints = [each for each in footprints if each.get_tuple_name(isl.dim_type.out) == buffer.name]
     if not footprints or tree.plan.tasks == 1:
         return None
-    box = footprints[0].get_range_simple_fixed_box_hull()
-    if box.get_offset().involves_nan():  # there is no such box
-        return None
-    corner = [_in_tile_loops(box.get_offset().get_aff(d)) for d in range(len(buffer.shape))]
-    shape = tuple(box.get_size().get_val(d).to_python() for d in range(len(buffer.shape)))
-    return None if None in corner else (shape, [start for start in corner if start is not None])
+    spans = [_span(footprints[0], d) or (extent, Linear[Expr]()) for d, extent in enumerate(buffer.shape)]
+    shape = tuple(size for size, _ in spans)
+    # Where nothing shrinks, a copy for each thread would only take more memory.
+    return None if shape == buffer.shape else (shape, [start for _, start in spans])
 
 
-def _in_tile_loops(function: isl.Aff) -> Linear[Expr] | None:
-    if function.dim(isl.dim_type.div) or not function.get_denominator_val().is_one():
+def _span(footprint: isl.Map, dimension: int) -> tuple[int, Linear[Expr]] | None:
+    """The most elements that a task touches along one dimension, and the first of them if that is linear."""
+    out = isl.dim_type.out
+    along = footprint.project_out(out, dimension + 1, footprint.dim(out) - dimension - 1).project_out(out, 0, dimension)
+    pieces = along.coalesce().lexmin_pw_multi_aff().get_pw_aff(0).coalesce().get_pieces()
+    first = pieces[0][1]
+    if len(pieces) > 1 or first.dim(isl.dim_type.div) or not first.get_denominator_val().is_one():
         return None
-    form = Linear[Expr]((), function.get_constant_val().to_python())
-    for depth in range(function.dim(isl.dim_type.in_)):
-        form += Linear.of(index(f"c{depth}")) * function.get_coefficient_val(isl.dim_type.in_, depth).to_python()
-    return form
+    start = Linear[Expr]((), first.get_constant_val().to_python())
+    for depth in range(first.dim(isl.dim_type.in_)):
+        start += Linear.of(index(f"c{depth}")) * first.get_coefficient_val(isl.dim_type.in_, depth).to_python()
+    return along.reverse().apply_range(along).deltas().dim_max_val(0).to_python() + 1, start
 
 
 def _in_lines(size: int) -> int:
