@@ -18,9 +18,8 @@ _PARAMETERS = {
     "objective": "regression",
     "learning_rate": 0.15,
     "num_leaves": 10,
-    "min_data_in_leaf": 2,
+    "min_data_in_leaf": 3,
     "min_data_in_bin": 1,
-    "min_sum_hessian_in_leaf": 0,
     "feature_fraction_bynode": 0.4,
     "feature_pre_filter": False,
     "force_col_wise": True,
@@ -43,7 +42,7 @@ class CostModel:
     ) -> list[tuple[Values, float]]:
         """The most promising children, each with its predicted seconds.
 
-        Several models, each trained with other weights, pick in turn: where they disagree, the search explores.
+        Several models, each trained on its own resample, pick in turn: where they disagree, the search explores.
         """
         best = min((trial for trial in trials if trial.seconds), key=lambda trial: trial.seconds or 0)
         assert best.seconds is not None
@@ -83,6 +82,8 @@ def _predict(
     import lightgbm  # slow to import, and a short search never needs it
 
     parameters = {**_PARAMETERS, "seed": int(rng.integers(2**31))}
-    weights = rng.exponential(size=len(speeds)) * (0.25 + speeds)  # the order of the slow ones hardly matters
-    model = lightgbm.train(parameters, lightgbm.Dataset(known, speeds, weight=weights, params=parameters), _ROUNDS)
+    # A resample, since LightGBM fails on uneven weights in leaves this small. The order of slow trials hardly matters.
+    weights = 0.25 + speeds
+    rows = rng.choice(len(speeds), 2 * len(speeds), p=weights / weights.sum())
+    model = lightgbm.train(parameters, lightgbm.Dataset(known[rows], speeds[rows], params=parameters), _ROUNDS)
     return np.asarray(model.predict(unknown, num_threads=1))
