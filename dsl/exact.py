@@ -64,7 +64,7 @@ class Sizes:
         return tuple(int(root.value) for root in self.substitute(roots, position) if isinstance(root, Const))
 
     def _folded(self, node: Expr, operands: tuple[Expr, ...], exact: set[Expr], position: Position) -> Expr:
-        numbers = [o.value for o in operands if isinstance(o, Const) and not o.dtype.is_float]
+        numbers = [int(o.value) for o in operands if isinstance(o, Const) and not o.dtype.is_float]
         match node:
             case Size(name=name):
                 value = self.values[name]
@@ -74,7 +74,7 @@ class Sizes:
                 return Const(dtype, float(numbers[0]))
             case Cast(dtype) if numbers and not dtype.is_float:
                 if dtype is DType.INT32 and node.operand in exact and not fits(numbers[0], dtype):
-                    raise _overflow(int(numbers[0]), dtype, position)
+                    raise _overflow(numbers[0], dtype, position)
                 value = to_integer(numbers[0], dtype)
             case Apply(dtype, op) if len(numbers) == len(operands) and not dtype.is_float:
                 value = numbers[1 if numbers[0] else 2] if op == "select" else INTEGER_OPERATORS[op](*numbers)
@@ -83,7 +83,7 @@ class Sizes:
                 return node if operands == node.operands else node.with_operands(operands)
         if node in exact and not fits(value, DType.INT64):
             raise _overflow(value, DType.INT64, position)
-        return Const(node.dtype, value)
+        return Const(node.dtype, bool(value) if node.dtype is DType.BOOL else value)
 
 
 def spans(roots: Sequence[Expr], indices: Mapping[str, Span]) -> Iterator[tuple[Expr, Span]]:

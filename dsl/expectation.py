@@ -14,7 +14,7 @@ from polyevo.dsl.reference.sampling import plan_for, sample_plans, work_of
 from polyevo.dsl.reference.values import Array, held
 from polyevo.dsl.sized import SizedProgram, Tensor
 
-DEFAULT_WORK = 150_000_000  # about a second
+DEFAULT_WORK = 120_000_000  # about a second
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,10 +94,10 @@ def _plans_at(sized: SizedProgram, output: Tensor, elements: Array) -> list[Plan
 def _joined(output: Tensor, parts: Sequence[Stored], only: Array | None) -> Expected:
     values = [part.value.reshape(-1) for part in parts]
     bounds = [np.zeros(part.value.size) if part.error is None else part.error.reshape(-1) for part in parts]
-    if only is None and parts[0].value.shape == output.shape:
-        return Expected(output.name, output.shape, None, values[0], bounds[0])
     if not parts:
         return Expected(output.name, output.shape, only, np.zeros(0, held(output.dtype)), np.zeros(0))
+    if only is None and parts[0].value.shape == output.shape:
+        return Expected(output.name, output.shape, None, values[0], bounds[0])
     positions, first = np.unique(np.concatenate([_flat_positions(part) for part in parts]), return_index=True)
     if only is not None:
         positions, first = only, first[np.searchsorted(positions, only)]

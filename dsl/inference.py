@@ -39,8 +39,6 @@ class Access:
 class Solution:
     accesses: list[Access]
     ranges: dict[str, tuple[Affine, Affine]] = field(default_factory=dict)  # in the order of solving
-    # The subscripts that would have allowed their index more than it got.
-    narrowed: list[tuple[str, Access]] = field(default_factory=list)
 
     def least(self, form: Affine) -> list[Affine] | None:
         """Expressions free of solved indices, whose minimum is that of `form` over those; None if too many."""
@@ -135,15 +133,9 @@ def _solve_round(solution: Solution, with_clause: Iterable[str], bare: set[str])
         solved = {}
         for index, accesses in candidates.items():
             cut: Limits = (0, math.inf) if index in bare else _NO_LIMITS
-            each = [_intersection([solution.limits(index, usable(access, attempt)), cut]) for access in accesses]
-            low, high = limits = _intersection(each)
+            low, high = _intersection([cut, *(solution.limits(index, usable(each, attempt)) for each in accesses)])
             if isinstance(low, int) and isinstance(high, int):
                 solved[index] = (Affine(low), Affine(high))
-                solution.narrowed += [
-                    (index, access)
-                    for access, own in zip(accesses, each, strict=True)
-                    if own != limits and own[1] != math.inf and not access.is_guarded
-                ]
         if solved:
             solution.ranges |= solved
             return True

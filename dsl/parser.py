@@ -1,7 +1,7 @@
 """From text to syntax trees."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -51,15 +51,19 @@ def _in_context(
 ) -> tuple[tuple[Word, ...], int]:
     """The tokens that begin at `words[at]`, and where the next begin. `max=` and `.0` depend on what precedes them."""
     word = words[at]
-    if word.text in ("min", "max") and "REDUCE" in parser.choices():
+    if word.text in ("min", "max") and "REDUCE" in _offered(parser):
         for spelling in (word.text + "=!", word.text + "="):
             if word.position.text.startswith(spelling, word.position.column - 1):
                 end = at + len(spelling) - 2
                 if "".join(part.text for part in words[at:end]) == spelling:
                     return (word._replace(kind="REDUCE", text=spelling),), end
-    if word.kind == "NUMBER" and word.text[0] == "." and terminals["."] in parser.choices():
+    if word.kind == "NUMBER" and word.text[0] == "." and terminals["."] in _offered(parser):
         return (word._replace(kind=".", text="."), word._replace(text=word.text[1:])), at + 1
     return (word,), at + 1
+
+
+def _offered(parser: InteractiveParser) -> Mapping[str, object]:
+    return parser.parser_state.parse_conf.states[parser.parser_state.position]
 
 
 def _accepted(parser: InteractiveParser, terminals: dict[str, str]) -> set[str]:
@@ -68,7 +72,7 @@ def _accepted(parser: InteractiveParser, terminals: dict[str, str]) -> set[str]:
     table = state.parse_conf.states
     kinds = {terminal: kind for kind, terminal in terminals.items()}
     accepted = set()
-    for terminal in filter(str.isupper, parser.choices()):
+    for terminal in filter(str.isupper, _offered(parser)):
         stack = list(state.state_stack)
         while terminal in table[stack[-1]]:
             rule: Any = table[stack[-1]][terminal][1]

@@ -14,7 +14,7 @@ from polyevo.dsl.syntax import TYPE_NAMES
 
 KEYWORDS = frozenset({"def", "where", "in", "exists"})
 _SYMBOLS = "<=> -> <= >= == != && || ( ) { } , ; : ? . = < > + - * / % !"
-# White space, and what editors leave unseen: zero-width spaces, direction marks, a byte-order mark, an end-of-file mark.
+# White space, and what editors leave unseen: zero-width spaces, and marks of direction, byte order and end of file.
 _BLANK = r"\s\u200b\u200e\u200f\u2060\ufeff\x1a"
 _ANY_SYMBOL = "|".join(map(re.escape, sorted([*_SYMBOLS.split(), *FOREIGN_SYMBOLS], key=len, reverse=True)))
 _TOKEN = re.compile(

@@ -21,7 +21,7 @@ def bind_sizes(program: Program, shapes: Sequence[Sequence[int]], constants: Seq
             names = ", ".join(parameter.name for parameter in parameters) or "none"
             raise ArgumentError(f"{program.name} needs a {what} for each of ({names}), but got {len(given)}")
     values = {scalar.name: _constant(scalar, value) for scalar, value in zip(scalars, constants, strict=True)}
-    origins = {name: "given as an argument" for name in values}
+    origins = dict.fromkeys(values, "given as an argument")
     known: dict[str, Shape] = {}
     for tensor, shape in zip(tensors, shapes, strict=True):
         if len(shape) != tensor.rank:

@@ -10,9 +10,9 @@ from polyevo._core.records import Shape
 from polyevo.dsl.affine import TooManyDivisions
 from polyevo.dsl.check_statement import indices_of
 from polyevo.dsl.exact import Sizes, Span, check_spans, spans
-from polyevo.dsl.expr import Cast, Const, Expr, Index, rewrite
+from polyevo.dsl.expr import Cast, Const, Expr, Index, Read, rewrite
 from polyevo.dsl.folding import fits
-from polyevo.dsl.inference import Solution, infer_ranges
+from polyevo.dsl.inference import Access, Solution, infer_ranges
 from polyevo.dsl.limits import MAX_DIVISIONS, MAX_ITERATIONS
 from polyevo.dsl.near_misses import FOREIGN_WORDS, suggestion
 from polyevo.dsl.program import Comprehension, warning_at
@@ -137,25 +137,27 @@ def _defined_shape(statement: Comprehension, solution: Solution) -> Shape:
 
 def _skipped_parts(statement: Comprehension, solution: Solution) -> list[str]:
     """Warnings for tensors that the statement reduces over, and of which a shorter one makes it skip a part."""
-    warnings: dict[tuple[str, int], str | None] = {}
-    for index, access in solution.narrowed:
-        read = access.read
-        if not read or (read.tensor, access.axis) in warnings:
+    inferred = solution.ranges.keys() - {clause.index for clause in statement.ranges}
+    dimensions: dict[tuple[str, int], list[tuple[Read, Access]]] = {}
+    for access in solution.accesses if statement.reduction_indices else ():
+        if access.read and access.form.indices <= solution.ranges.keys():
+            dimensions.setdefault((access.read.tensor, access.axis), []).append((access.read, access))
+    warnings = []
+    for (tensor, axis), uses in dimensions.items():
+        reduced = [use for use in uses if not set(indices_of(use[0])).isdisjoint(statement.reduction_indices)]
+        read, access = next((use for use in reduced if use[1].form.indices & inferred), uses[0])
+        indices = access.form.indices & inferred
+        if not reduced or not indices or access.is_guarded:
             continue
-        if set(indices_of(read)).isdisjoint(statement.reduction_indices):
-            continue
-        siblings = [
-            a.form for a in solution.accesses if a.read and (a.read.tensor, a.axis) == (read.tensor, access.axis)
-        ]
-        covered = [solution.span(form) if form.indices <= solution.ranges.keys() else None for form in siblings]
-        first = min(span[0] if span else 0 for span in covered)
-        end = max(span[1] + 1 if span else access.extent for span in covered)
-        warnings[read.tensor, access.axis] = None
-        if first > 0 or end < access.extent:
-            warnings[read.tensor, access.axis] = warning_at(
-                read.position,
-                f"the inferred range of `{index}` skips part of `{read.tensor}`: it reads {first}:{end} of the "
-                f"{access.extent} elements along dimension {access.axis}. If that is meant, say so with "
-                f"`where {index} in ...`; if not, give the dimensions that must agree one size name.",
+        covered = [solution.span(each.form) or (0, access.extent - 1) for _, each in uses]
+        first, end = min(low for low, _ in covered), max(high for _, high in covered) + 1
+        # A remainder shorter than a stride is no fault, and nor is an offset from a left-hand index, which starts at 0.
+        stride = max(abs(factor) for _, factor in access.form.terms)
+        if access.extent - end >= stride or (first >= stride and indices.isdisjoint(statement.left_indices)):
+            message = (
+                f"the inferred range of `{min(indices)}` skips part of `{tensor}`: it reads {first}:{end} of the "
+                f"{access.extent} elements along dimension {axis}. If that is meant, say so with "
+                f"`where {min(indices)} in ...`; if not, give the dimensions that must agree one size name."
             )
-    return [warning for warning in warnings.values() if warning]
+            warnings.append(warning_at(read.position, message))
+    return warnings

@@ -64,10 +64,10 @@ def specialize(
 
 @lru_cache(maxsize=64)
 def specialize_workload(workload: Workload) -> SizedProgram:
-    programs = load_programs(workload.program)
+    programs = list(load_programs(workload.program).values())
     if len(programs) != 1:
         raise ArgumentError(f"a workload holds one def, but this one holds {len(programs)}")
-    return specialize(*programs.values(), workload.shapes, workload.constants, workload.layouts)
+    return specialize(programs[0], workload.shapes, workload.constants, workload.layouts)
 
 
 def _layouts(program: Program, layouts: Sequence[Sequence[int]]) -> dict[str, tuple[int, ...]]:

@@ -9,6 +9,7 @@ from polyevo.dsl.syntax import TYPE_NAMES
 
 _FORM = "A def looks like `def f(float(N) A) -> (O) { O(i) = A(i) }`."
 _ASSIGNMENTS = "A statement assigns with `=`, or reduces with `+=`, `*=`, `min=` or `max=` and an optional `!`."
+_FOREIGN_KEYWORDS = ("and", "or", "not", "if", "else", "for", "while", "mod", "return", "range")
 _DESCRIPTIONS = {"NAME": "a name", "TYPE": "a type", "NUMBER": "a number", "END": "the end of the text"}
 _CLOSERS = (")", ":", ",", "}", "{", "->", "in", "=", "(", "def", "TYPE", "NAME", "NUMBER", "exists")
 
@@ -49,18 +50,24 @@ def _head_before(words: Sequence[Word], at: int) -> int:
     return 0
 
 
+def _is_in_body(words: Sequence[Word], at: int) -> bool:
+    return next((word.kind == "{" for word in reversed(words[:at]) if word.kind in ("{", "}")), False)
+
+
 def _foreign_word(words: Sequence[Word], at: int, accepted: Set[str]) -> ProgramError | None:
-    # Line ends mean nothing, so in `a and b` the word `and` passes for the target of a new statement.
+    # Line ends mean nothing, so in `a and b` the word `and` passes for the target of a new statement, and in `not a`
+    # the word `not` for a value. The parser notices only at what follows.
     head = _head_before(words, at)
-    for word in (words[head], words[at]):
-        if word.kind == "NAME" and word.text in ("and", "or", "not", "if", "else", "for", "while", "mod", "return"):
+    if not _is_in_body(words, at):
+        is_typed = words[head].kind == "NAME" and words[at].kind in ("NAME", "(")
+        cure = suggestion(words[head].text, TYPE_NAMES) or f"The types are {', '.join(TYPE_NAMES)}."
+        return ProgramError(f"`{words[head].text}` is not a type", words[head].position, cure) if is_typed else None
+    for word in (words[max(head - 1, 0)], words[head], words[at]):
+        if word.kind == "NAME" and word.text in _FOREIGN_KEYWORDS:
             return ProgramError(f"`{word.text}` is not part of the language", word.position, FOREIGN_WORDS[word.text])
-    if words[head].text == "range":
-        return ProgramError("`range` is not part of the language", words[head].position, FOREIGN_WORDS["range"])
-    if words[head].kind == "NAME" and words[at].kind == "NAME":
-        meant = ["where"] if "REDUCE" in accepted else ["exists"] if "in" in accepted else TYPE_NAMES
-        if "*" not in accepted and (cure := suggestion(words[head].text, meant)):
-            return ProgramError(f"`{words[head].text}` is not a keyword or a type", words[head].position, cure)
+    meant = ["where"] if "REDUCE" in accepted else ["exists"] if "in" in accepted else []
+    if words[at].kind == "NAME" and (near := suggestion(words[head].text, meant)):
+        return ProgramError(f"`{words[head].text}` is not a keyword", words[head].position, near)
     return None
 
 
@@ -68,35 +75,33 @@ def _reserved_name(words: Sequence[Word], at: int, accepted: Set[str]) -> Progra
     word, before = words[at], words[max(at - 1, 0)]
     if before.kind == "TYPE" and accepted == {"("}:
         word = before
-    elif "NAME" not in accepted or "*" in accepted or (word.kind not in KEYWORDS and word.kind != "TYPE"):
+    elif "NAME" not in accepted or (word.kind not in KEYWORDS and word.kind != "TYPE"):
         return None
     if word.kind == "def" and "}" in accepted:
         return None
-    cure = "Choose another name."
+    cure = "Choose another name, or add what is missing before it."
     if word.kind == "TYPE":
-        cure += f" A cast is written `{word.text}(x)`, and a temporary needs no declaration."
+        cure = f"Choose another name. A cast is written `{word.text}(x)`, and a temporary needs no declaration."
     return ProgramError(f"`{word.text}` is reserved, and cannot stand here", word.position, cure)
 
 
-def _cure(words: Sequence[Word], at: int, accepted: Set[str]) -> str | None:
-    word, before = words[at], words[max(at - 1, 0)]
+def _cure(words: Sequence[Word], at: int, accepted: Set[str]) -> str:
+    word = words[at]
+    if not _is_in_body(words, at):
+        return _FORM
     if "REDUCE" in accepted:
         follows_value = words[max(_head_before(words, at) - 1, 0)].kind in ("NAME", "NUMBER", ")")
         return _ASSIGNMENTS + " Or is an operator missing before this?" * follows_value
     if word.kind in ("END", "def") and "}" in accepted:
         return "Close the def with `}`."
-    if "*" in accepted and ")" in accepted and word.kind in ("}", "where", "END", "=", "REDUCE", "NAME", ";"):
-        return "Close the bracket, or add the missing operator or comma. To compare, write `==`."
-    if "*" in accepted and word.kind == "=":
-        return "To compare, write `==`."
-    if "*" in accepted and word.kind == ":":
-        return "There are no slices. A range is written `where i in 0:4`, and a choice `condition ? a : b`."
-    if ":" in accepted:
-        return "A range is written `where i in 0:4`, and a choice `condition ? a : b`."
-    if "in" in accepted or before.kind == "where":
+    if "in" in accepted or "exists" in accepted:
         return "A clause is `i in 0:4`, `t = value` or `exists A(i)`."
-    if "*" in accepted:
-        return "Remove it, or add what is missing before it."
+    if word.kind == ":" or ":" in accepted:
+        return "A range is written `where i in 0:4`, and a choice `condition ? a : b`. There are no slices."
+    if word.kind == "=":
+        return "To compare, write `==`."
     if {"NUMBER", "("} <= accepted:
         return "Add the missing value, or remove the symbol that has none."
-    return _FORM
+    if ")" in accepted:
+        return "Close the bracket, or add the missing operator or comma."
+    return "Remove it, or add what is missing before it."

@@ -1,16 +1,16 @@
 """From typed expressions back to source text: for messages, and for programs that are derived from programs."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
+from typing import NamedTuple
 
 from polyevo._core.dtypes import DType
-from polyevo._core.errors import Position
+from polyevo._core.errors import InternalError, Position, ProgramError
 from polyevo.dsl import printer, syntax
-from polyevo.dsl.exact import exact_nodes
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, walk
 from polyevo.dsl.program import Comprehension, Extent, Program, Size, Variable
+from polyevo.dsl.promotion import Kind, Value, cast, explicit_cast, literal, operate, stored, subscript
 
 _NOWHERE = Position(1, 1)
 _SYMBOLS = {op: symbol for symbol, op in syntax.BINARY_OPERATORS.items()} | {"neg": "-", "not": "!", "select": "?"}
@@ -25,15 +25,25 @@ def expr_text(expr: Expr) -> str:
     return printer.expression_text(nodes[expr])
 
 
-def _number(value: float) -> syntax.Node:
-    size = syntax.Number(_NOWHERE, (), 0, abs(value) if isinstance(value, float) else abs(int(value)))
-    return syntax.Operation(_NOWHERE, (size,), 0, "-") if math.copysign(1, value) < 0 else size
+def program_text(program: Program) -> str:
+    """Source for the program's typed tree, whatever its `source` says, with only the casts that it needs."""
+    speller = _Speller({p.name: p.dtype for p in program.parameters if p.is_constant})
+    variables = {variable.name: variable for variable in (*program.outputs, *program.temporaries)}
+    undefined = {name for name, variable in variables.items() if variable.dimensions is None}
+    statements = []
+    for statement in program.statements:
+        assignment = speller.assignment(statement, variables[statement.target].dtype, statement.target in undefined)
+        statements.append(printer.statement_text(assignment, statement.target))
+        undefined.discard(statement.target)
+    parameters, outputs = (map(speller.declaration, group) for group in (program.parameters, program.outputs))
+    return printer.definition_text(program.name, parameters, outputs, statements)
 
 
 def _syntax_of(node: Expr, operands: tuple[syntax.Node, ...]) -> syntax.Node:
     match node:
         case Const(value=value):
-            return _number(value)
+            size = syntax.Number(_NOWHERE, (), 0, abs(value))
+            return syntax.Operation(_NOWHERE, (size,), 0, "-") if math.copysign(1, value) < 0 else size
         case Index(name=name) | Size(name=name):
             return syntax.Name(_NOWHERE, (), 0, name)
         case Extent(tensor=tensor, axis=axis):
@@ -43,3 +53,100 @@ def _syntax_of(node: Expr, operands: tuple[syntax.Node, ...]) -> syntax.Node:
         case Read(tensor=name) | Apply(op=name):
             return syntax.Call(_NOWHERE, operands, 0, name)
     return syntax.Conversion(_NOWHERE, operands, 0, node.dtype)
+
+
+class _Spelling(NamedTuple):
+    """A way to write an expression, and what the checker would make of it."""
+
+    text: syntax.Node
+    value: Value
+
+    def cast(self, dtype: DType) -> "_Spelling":
+        return _Spelling(
+            syntax.Conversion(_NOWHERE, (self.text,), 0, dtype), explicit_cast(self.value, dtype, _NOWHERE)
+        )
+
+
+def _plainest(choices: Iterable[Sequence[_Spelling]], fits: Callable[..., bool]) -> tuple[_Spelling, ...]:
+    """The first choice of spellings that the type rules turn into the wanted expression."""
+    for choice in product(*choices):
+        try:
+            if fits(*(spelling.value for spelling in choice)):
+                return choice
+        except ProgramError:
+            continue
+    raise InternalError("a typed expression has no source text")
+
+
+class _Speller:
+    """Each node gets its spellings, the plainest first: those that leave a conversion implicit, then the cast."""
+
+    def __init__(self, constant_types: dict[str, DType]) -> None:
+        self._constant_types = constant_types
+        self._spellings: dict[tuple[Expr, bool], list[_Spelling]] = {}
+
+    def declaration(self, variable: Variable) -> str:
+        if variable.dimensions is None:
+            return variable.name
+        declaration = syntax.Declaration(_NOWHERE, variable.name, variable.dtype, self._addresses(variable.dimensions))
+        return printer.declaration_text(declaration, variable.name)
+
+    def assignment(self, statement: Comprehension, dtype: DType, fixes_type: bool) -> syntax.Assignment:
+        def fits(value: Value) -> bool:
+            counts = value.dtype is DType.BOOL and statement.reduction in ("add", "mul")
+            has_type = not fixes_type or (DType.INT32 if counts else value.dtype) is dtype
+            return has_type and stored(value, statement.target, dtype) is statement.value
+
+        spellings = self._spell(statement.value, False)
+        (value,) = _plainest([[*spellings, spellings[-1].cast(dtype)]], fits)
+        clauses: list[syntax.Clause] = [
+            *(syntax.Interval(_NOWHERE, r.index, *self._addresses([r.low, r.high])) for r in statement.ranges),
+            *(syntax.Exists(self._spell(read, False)[0].text) for read in statement.exists),
+        ]
+        left = self._addresses(statement.subscripts)
+        return syntax.Assignment(
+            _NOWHERE, statement.target, left, statement.reduction, statement.reset, value.text, tuple(clauses)
+        )
+
+    def _addresses(self, roots: Sequence[Expr]) -> tuple[syntax.Node, ...]:
+        return tuple(map(self._address, roots))
+
+    def _address(self, root: Expr) -> syntax.Node:
+        return _plainest([self._spell(root, True)], lambda value: subscript(value) is root)[0].text
+
+    def _spell(self, root: Expr, inside: bool) -> list[_Spelling]:
+        stack = [(root, inside)]
+        while stack:
+            node, within = key = stack[-1]
+            operands = [(operand, within or isinstance(node, Read)) for operand in node.operands]
+            if missing := [operand for operand in operands if operand not in self._spellings]:
+                stack += missing
+            elif stack.pop() not in self._spellings:
+                self._spellings[key] = self._combine(node, [self._spellings[o] for o in operands], within)
+        return self._spellings[root, inside]
+
+    def _combine(self, node: Expr, operands: list[list[_Spelling]], inside: bool) -> list[_Spelling]:
+        match node:
+            case Const(dtype, number):
+                number = int(number) if dtype is DType.BOOL else number
+                bare = _Spelling(_syntax_of(Const(DType.INT64, number), ()), literal(number, _NOWHERE))
+                return [bare, bare.cast(dtype)]
+            case Read(dtype):
+                value = Value(cast(node, dtype.computed), dtype, Kind.DATA, _NOWHERE)
+                return [_Spelling(_syntax_of(node, self._addresses(node.subscripts)), value)]
+            case Cast(dtype):
+                whole = cast(node, dtype.computed)
+                (inner,) = _plainest(operands, lambda value: explicit_cast(value, dtype, _NOWHERE).expr is whole)
+                return [*operands[0][-2:], inner.cast(dtype)] if dtype is dtype.computed else [inner.cast(dtype)]
+            case Apply(dtype, op):
+                chosen = _plainest(operands, lambda *values: _is(operate(op, values, _NOWHERE, inside), node))
+                value = operate(op, [spelling.value for spelling in chosen], _NOWHERE, inside)
+                plain = _Spelling(_syntax_of(node, tuple(spelling.text for spelling in chosen)), value)
+                return [plain] if value.kind is Kind.EXACT else [plain, plain.cast(dtype)]
+        dtype = self._constant_types.get(node.name, DType.INT32) if isinstance(node, Size) else DType.INT32
+        return [_Spelling(_syntax_of(node, ()), Value(node, dtype, Kind.EXACT, _NOWHERE))]
+
+
+def _is(value: Value, node: Expr) -> bool:
+    """The `min` of two bools is computed in int32, and comes with its cast."""
+    return value.expr is node or value.expr is Cast(DType.BOOL, node)

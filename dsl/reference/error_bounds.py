@@ -159,7 +159,9 @@ def _float_estimate(node: Apply, operands: Sequence[Estimate], raw: Array) -> Es
     error = _deviation(lambda corner: overflowed(compute(node, corner), dtype), operands, value)
     if ulps:
         scale = _rounding_scale(op, operands, size) + error
-        error = error + np.where(np.isfinite(value), ulps * (ULP[dtype] * scale + SUBNORMAL[dtype]), 0.0)
+        # A math library may flush a subnormal result to 0, as 1 / (1 + exp(90)) does. Arithmetic may not.
+        least = SUBNORMAL[dtype] * ulps if ulps < _BUILTIN_ULPS else float(np.finfo(dtype.numpy).smallest_normal)
+        error = error + np.where(np.isfinite(value), ulps * ULP[dtype] * scale + least, 0.0)
     unknown = _is_unpredictable(op, operands) | np.isnan(error)
     if ulps and not size.max(initial=0) < LARGEST[dtype] / 2:
         unknown = unknown | ((size > LARGEST[dtype] / 2) & (size / 2 < LARGEST[dtype]))

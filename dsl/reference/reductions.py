@@ -29,7 +29,7 @@ class Fold:
         if with_errors:
             for name, (_, measure) in fold._measures(first).items():
                 fold.tallies[name] = np.array(np.broadcast_to(measure, first.value.shape), np.float64)
-            fold.tallies["count"] = np.zeros(first.value.shape)
+            fold.tallies |= {"count": np.zeros(first.value.shape), "peak": np.zeros(first.value.shape)}
         return fold
 
     def add(self, places: Array, terms: Estimate, axes: tuple[int, ...]) -> None:
@@ -40,6 +40,13 @@ class Fold:
             folded = ufunc.reduce(np.broadcast_to(part, shape), axes, dtype=target.dtype)
             ufunc.at(target, places, np.ravel(folded))
 
+        if "size" in self.tallies and self.reduction == "add" and axes:
+            # The greatest partial sum, in the order of the longest axis: terms of one sign may come in long runs.
+            steps = terms.value.sum(axes[:-1], keepdims=True) if axes[:-1] else terms.value
+            sums = np.cumsum(steps, axes[-1])
+            before = self.value[places]
+            highest, lowest = before + sums.max(axes).ravel(), before + sums.min(axes).ravel()
+            np.fmax.at(self.tallies["peak"], places, np.fmax(highest, -lowest))
         fold_into(self.value, _FOLDS[self.reduction], terms.value)
         if self.tallies:
             for name, (ufunc, measure) in self._measures(terms).items():
@@ -78,7 +85,8 @@ class Fold:
         """Each addition errs by half an ulp of a partial sum. Terms of one sign can all err the same way."""
         count, inherited = self.tallies["count"], self.tallies["error"]
         size = self.tallies["size"] + inherited
-        likely = count * (np.abs(self.value) + inherited) + _RANDOM_WALK * np.sqrt(count) * size
+        peak = np.fmax(np.abs(self.value), self.tallies["peak"]) + inherited
+        likely = count * peak + _RANDOM_WALK * np.sqrt(count) * size
         rounding = ULP[self.dtype] / 2 * np.minimum(likely, (count + 1) * size) + count * SUBNORMAL[self.dtype]
         error = np.where(np.isfinite(self.value), np.where(count > 0, rounding, 0.0) + inherited, 0.0)
         return np.where((size < LARGEST[self.dtype] / 2) | (count == 0), error, np.inf)

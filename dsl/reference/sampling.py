@@ -89,6 +89,8 @@ def work_of(sized: SizedProgram, plan: Plan) -> int:
 def sample_plans(sized: SizedProgram, output: str, work: int, rng: np.random.Generator) -> list[Plan]:
     """One box that holds the corners, and then a thin one along each dimension, so that every position is seen."""
     shape = sized.tensors[output].shape
+    if 0 in shape:
+        return []
     orders = [_positions_by_interest(extent, rng) for extent in shape]
 
     def plan(counts: Sequence[int], candidates: Sequence[Array]) -> Plan:
@@ -99,8 +101,8 @@ def sample_plans(sized: SizedProgram, output: str, work: int, rng: np.random.Gen
 
     everywhere = range(len(shape))
     # The work that even one element needs, such as a mean over everything, has to be paid.
-    floor = work_of(sized, plan([min(extent, 1) for extent in shape], orders))
-    counts = grow([min(extent, 1) for extent in shape], orders, everywhere, max(work * 2 // 3, 2 * floor))
+    floor = work_of(sized, plan([1] * len(shape), orders))
+    counts = grow([1] * len(shape), orders, everywhere, max(work * 2 // 3, 2 * floor))
     plans = [plan(counts, orders)]
     unseen = [axis for axis in everywhere if counts[axis] < shape[axis]]
     share = (work - work_of(sized, plans[0])) // max(len(unseen), 1)
@@ -112,7 +114,7 @@ def sample_plans(sized: SizedProgram, output: str, work: int, rng: np.random.Gen
 
 
 def _positions_by_interest(extent: int, rng: np.random.Generator) -> Array:
-    """The two ends come first, since tiles go wrong there. Then random positions alternate with the ends' neighbours."""
+    """The two ends come first, since tiles go wrong there. Then come their neighbours, among random positions."""
     scattered = rng.choice(extent, min(extent, _MAX_IMAGE_POINTS), replace=False)
     ends = np.array([extent - 1, 0, extent - 2, 1, extent - 3, 2])
     order = np.concatenate([ends[:2], scattered[:1], ends[2:3], scattered[1:4], ends[3:], scattered[4:]])

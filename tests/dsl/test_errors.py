@@ -1,0 +1,171 @@
+"""Each fault is shown at its place, with its cure. In these programs `§` marks where the caret belongs."""
+
+import pytest
+
+from polyevo._core.errors import ArgumentError, ProgramError
+from polyevo.dsl.load import load_programs
+from polyevo.dsl.specialize import shapes_from_sizes, specialize
+from tests.dsl.sizing import program, refusal, sized
+
+HEAD = "def f(float(N) A, float(N, Width) B, int(N) I, uint64(N) U, float scale) -> (O) {\n"
+
+NEAR_MISSES = [
+    ("O(i) = A§[i]", "round brackets"),
+    ("O(i) = A(i) §** 2", "pow"),
+    ("O(i) = A(i) §^ 2", "pow"),
+    ("O(i) = I(i) §// 2", "`/`"),
+    ("O(i) = A(i) §// a comment, isn't it?", "`#`"),
+    ("O(i) = A(i) O(i) §-= 1", "+= -"),
+    ("O(i) = A(i) > 0 §and A(i) < 1", "&&"),
+    ("O(i) = (A(i) > 0 §or (A(i) < 1))", "||"),
+    ("O(i) = A(i) > 0 §and (A(i) < 1)", "&&"),
+    ("O(i) = §not A(i) > 0", "`!`"),
+    ("O(i) = A(i) §if A(i) > 0 else 0", "? a : b"),
+    ("O(i) = A(i) where i in 0§..4", "0:4"),
+    ("O(i) = A(i) where i in §range(4)", "0:4"),
+    ("O(i) = A(i) §were i in 0:4", "`where`"),
+    ("O(i) = A(i) §− 1", "`-`"),
+    ("O(i) = A(i)§×2", "`*`"),
+    ("O(i) = scale§×A(i)", "`*`"),
+    ("O(i) = A§（i）", "`(`"),
+    ("O(i) = A(i) * §010", "Write 10"),
+    ("O(i) = A(§2i)", "`*`"),
+    ("O(i) = A(i) * §1e999", "inf"),
+    ("O(i) +=! B(i, §:)", "slices"),
+    ("O(i) = (A(i) + 1 §}", "bracket"),
+    ("O(i) = A(i) + §}", "missing value"),
+    ("O(i) §== A(i)", "assigns with `=`"),
+    ("O(i) §max =! B(i, j)", "`max=`"),
+    ("O(i) += !§B(i, j)", "no space"),
+    ("O(§in) = A(in)", "reserved"),
+    ("§float T(i) = A(i)", "no declaration"),
+    ("O(i) = A(i) §return O", "after `->`"),
+]
+MEANINGS = [
+    ("O(i) = §exq(A(i))", "`exp`"),
+    ("O(i) = §sum(B(i, j))", "+=!"),
+    ("O(i) = A(i) / §Widht", "`Width`"),
+    ("O(i) = A(i) * §Scale", "`scale`"),
+    ("O(i) = A(i) where i in 0:§Widht", "`Width`"),
+    ("O(i) = §B(i)", "B(i, j)"),
+    ("O(i) = §A", "A(i)"),
+    ("O(i) = §N(i)", "not a tensor"),
+    ("O(i) = A(i) / §A.1", "no dimension 1"),
+    ("O(i) = §max(B(i, j))", "max=!"),
+    ("O(i) = §T(i) T(i) = A(i)", "before"),
+    ("O = §O + 1", "before"),
+    ("§N = 1", "size"),
+    ("O(§N) = 1", "another name"),
+    ("O(i, §i) = A(i)", "repeated"),
+    ("O(§I(i)) +=! A(i)", "Declare"),
+    ("O(i) = A(i) O(i §+ 1) = A(i)", "reduction"),
+    ("O(i) = A(i) O(i) +=! §O(i)", "resets"),
+    ("O(i) = A(i) O(i) += §O(i) * B(i, j)", "reduces"),
+    ("O(i) = A(i) O(I(i)) += §O(I(i))", "own target"),
+    ("O(i) = I(i) §+ U(i)", "Cast"),
+    ("O(i) = I(i) + §3000000000", "does not fit int32"),
+    ("O(i) = U(i) + §-1", "does not fit uint64"),
+    ("O(i) = A(i) * §1e39", "does not fit float32"),
+    ("O(i) = §A(i) ? 1 : 0", "!= 0"),
+    ("O(i) = A(i) > 0 O(i) = §1", "bool("),
+    ("O(i) = A(i) > 0 §O(i) += A(i) > 1", "max="),
+    ("O(i) = A(i) where §N in 0:3", "already"),
+    ("O(i) = A(i) where i in 0:3, §i in 0:4", "already"),
+    ("O(i) = s where s = §t, t = A(i)", "earlier"),
+    ("O(i) +=! A(j) where j in 0:§I(i)", "guard"),
+    ("O(i) +=! A(j) where j in 0:i §* i", "affine"),
+    ("O(i, §j) = B(i, j) where j in 0:i", "on the left"),
+    ("O +=! A(§j) where j in 0:j", "itself"),
+    ("O(i) = A(i) <=> g(§Missing(i))", "no tensor"),
+]
+SIGNATURES = [
+    ("def f(§A) -> (O) { O = 1 }", "needs a type"),
+    ("def f(§flaot(N) A) -> (O) { O = 1 }", "`float`"),
+    ("def f(float(N) A) §{ O = 1 }", "`->`"),
+    ("def f(float(N) A) -> (O)§: O = 1", "`{`"),
+    ("def f(float(N) A) -> (O) { O = 1§\n\n", "`}`"),
+    ("def §f(float(N) A) -> () { }", "no output"),
+    ("def f(float(N) A) -> (§A) { A(i) = 1 }", "twice"),
+    ("def f(float(2 * §N) A) -> (O) { O = 1 }", "int N"),
+    ("def f(float(N) A) -> (float(§M) O) { O(i) = 1 }", "int M"),
+    ("def f(float n, float(§n) A) -> (O) { O = 1 }", "integer"),
+    ("def f() -> O { O = 1 } def §f() -> O { O = 1 }", "twice"),
+    ("§```\ndef f() -> O { O = 1 }", "Markdown"),
+]
+
+
+@pytest.mark.parametrize(
+    ("marked", "word"), [(f"{HEAD}{body}\n}}", word) for body, word in NEAR_MISSES + MEANINGS] + SIGNATURES
+)
+def test_refused_when_loaded(marked, word):
+    error = refusal(marked.replace("§", ""))
+    before = marked[: marked.index("§")].split("\n")
+    assert word in f"{error.message} {error.cure}"
+    assert (error.line, error.column) == (len(before), len(before[-1]) + 1)
+    assert error.cure
+
+
+def test_an_error_shows_file_line_caret_and_cure():
+    with pytest.raises(ProgramError) as caught:
+        load_programs("def f(float(N) Data) -> (O) {\n\tO(i) = Dta(i)\n}", "ops.tc")
+    assert str(caught.value).splitlines() == [
+        "ops.tc:2:9: there is no tensor or builtin `Dta`",
+        "     O(i) = Dta(i)",
+        "            ^",
+        "Did you mean `Data`?",
+    ]
+
+
+def test_a_misspelt_size_in_a_reduction_waits_for_the_sizes():
+    assert "`Width`" in refusal(HEAD + "O +=! A(i) / Widht }", N=3, Width=2).cure
+
+
+def test_arithmetic_on_sizes_never_wraps():
+    mean = "def f(float(H, W) X) -> (S) {{ S +=! X(h, w) / {} }}"
+    for value in ("(H * W)", "(h * W + w)"):
+        assert "leaves int32" in refusal(mean.format(value), H=2**16, W=2**16).message
+    for value in ("(float(H) * W)", "(int64(H) * W)", "float(H * W)", "(h * W + w > 5)"):
+        assert sized(mean.format(value), H=2**16, W=2**16).statements
+    assert "leaves int64" in refusal(mean.format("float(h * W * W * W * W)"), H=2**16, W=2**16).message
+
+
+def test_a_missing_reset_is_warned_of():
+    checked = sized("def f(float(N) A) -> (O) { T += A(i)  O max= T }", N=3)
+    assert [statement.reset for statement in checked.statements] == [True, False]
+    assert (checked.tensors["T"].carried, checked.tensors["O"].carried) == (None, "max")
+    (warning,) = checked.warnings
+    assert "`T`" in warning and "`+=!`" in warning
+
+
+SHAPED = "def f(float(N) A, float(2 * N - 1, M) B, int8 s) -> (O) { O(i) = A(s * i) }"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([(3,)], [1]), r"a shape for each of \(A, B\)"),
+        (([(3,), (5, 1)], []), r"a constant for each of \(s\)"),
+        (([(3, 1), (5, 1)], [1]), "A must have rank 1"),
+        (([(3,), (6, 1)], [1]), r"dimension 0 of B must be 2 \* N - 1 = 5, but is 6"),
+        (([(3,), (5, -1)], [1]), "extent of B"),
+        (([(3,), (5, 1)], [128]), "fits int8"),
+        (([(3,), (5, 1)], [1], [(0,), (1, 1)]), "layout of B"),
+    ],
+)
+def test_shapes_that_disagree(arguments, message):
+    with pytest.raises(ArgumentError, match=message):
+        specialize(program(SHAPED), *arguments)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ({"N": 3}, "the size M, the constant s"),
+        ({"n": 3}, "Did you mean `N`"),
+        ({"N": 0, "M": 1, "s": 1}, "but is -1"),
+        ({"N": 1.5, "M": 1, "s": 1}, "integer"),
+    ],
+)
+def test_sizes_that_do_not_fit(sizes, message):
+    with pytest.raises(ArgumentError, match=message):
+        shapes_from_sizes(program(SHAPED), sizes, {})

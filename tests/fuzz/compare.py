@@ -1,0 +1,139 @@
+"""One case: generated code against the reference. The kernel runs as a program of its own, so a crash is a finding."""
+
+import os
+import shutil
+import struct
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from polyevo._core.errors import BoundsError
+from polyevo._core.records import Device
+from polyevo.dsl.expectation import expect
+from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.space import Space
+from polyevo.runtime.toolchain import find_toolchain
+
+DRIVER = Path(__file__).with_name("driver.c")
+SANITIZERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+# Leak checks need ptrace, which containers often forbid; idle threads that spin would slow the other workers.
+ENVIRONMENT = {"ASAN_OPTIONS": "detect_leaks=0", "OMP_WAIT_POLICY": "passive"}
+TIMEOUT = 120
+
+
+class Finding(AssertionError):
+    """A fault in polyevo. Findings of one `kind` count as the same fault while a case is shrunk."""
+
+    def __init__(self, kind, detail):
+        super().__init__(f"{kind}: {detail}")
+        self.kind = kind
+
+
+@dataclass(frozen=True)
+class Build:
+    command: tuple[str, ...]
+    driver: Path  # compiled once
+
+    @staticmethod
+    def named(name, folder):
+        """The build "plain", "quick", "sanitized" or "clang"; None where this machine cannot make it."""
+        toolchain = find_toolchain()
+        flags = [flag for flag in toolchain.flags if flag not in ("-shared", "-fPIC")]
+        command = {
+            "plain": (*toolchain.command, *flags),
+            "quick": (*toolchain.command, *flags, "-O0"),
+            "sanitized": (*toolchain.command, *flags, *SANITIZERS),
+            "clang": ("clang", *(flag for flag in flags if flag != "-fopenmp")),  # its OpenMP is a package apart
+        }[name]
+        build = Build((*command, "-w"), Path(folder) / f"{name}-{os.getpid()}.o")
+        if not shutil.which(command[0]):
+            return None
+        subprocess.run([*command, "-c", DRIVER, "-o", build.driver], check=True)
+        try:
+            build.run(build.compile("int polyevo_kernel(void) { return 0; }"), [b"0"], 1)
+        except Finding:
+            if name == "plain":
+                raise
+            return None
+        return build
+
+    def compile(self, source):
+        program = self.driver.with_suffix(".run")
+        _run("compiler", [*self.command, self.driver, "-x", "c", "-", "-o", program, "-lm"], source.encode())
+        return program
+
+    def run(self, program, buffers, threads):
+        """The kernel's status, and the buffers as it left them."""
+        request = struct.pack("qq", threads, len(buffers)) + b"".join(struct.pack("q", len(b)) + b for b in buffers)
+        answer = _run("crash", [program], request)
+        ends = np.cumsum([24, *map(len, buffers)])
+        return struct.unpack_from("q", answer)[0], [answer[a:b] for a, b in zip(ends, ends[1:], strict=False)]
+
+
+def _run(kind, command, request):
+    try:
+        done = subprocess.run(
+            command, input=request, capture_output=True, timeout=TIMEOUT, env=os.environ | ENVIRONMENT
+        )
+    except subprocess.TimeoutExpired:
+        raise Finding(f"{kind} timeout", f"more than {TIMEOUT} s") from None
+    if done.returncode:
+        raise Finding(kind, f"status {done.returncode}\n{done.stderr.decode(errors='replace')[:1500]}")
+    return done.stdout
+
+
+def options_of(case, space):
+    return space.resolve(case.options) if isinstance(case.options, dict) else space.sample(case.options)
+
+
+def device_of(case):
+    return Device("cpu", "fuzz", case.isa, case.threads)
+
+
+def source_of(case, sized):
+    device = device_of(case)
+    return generate(sized, device, options_of(case, Space(sized, device))).source
+
+
+def compare(case, build, source=None):
+    """Raises `Finding`. Returns the share of elements that could have shown a fault, or None for a `BoundsError`."""
+    sized = case.sized()
+    outputs = [sized.tensors[name] for name in sized.outputs]
+    if [list(output.shape) for output in outputs] != case.output_shapes:
+        raise Finding("shape", f"{[output.shape for output in outputs]}, not {case.output_shapes}")
+    inputs, carried = case.arrays(sized)
+    try:
+        expected = expect(sized, inputs, carried, work=None)
+    except BoundsError:
+        expected = None
+    program = build.compile(source or source_of(case, sized))
+    given = [x.transpose(sized.tensors[name].layout).tobytes() for name, x in zip(sized.inputs, inputs, strict=True)]
+
+    def call(threads, poison):
+        starts = [carried[o.name].tobytes() if o.carried else poison * (o.dtype.itemsize * _size(o)) for o in outputs]
+        status, buffers = build.run(program, given + starts, threads)
+        if buffers[: len(given)] != given:
+            raise Finding("input changed", "the kernel wrote to an input")
+        if status != (expected is None):
+            raise Finding("bounds", f"status {status}, and the reference {'passes' if expected else 'raises'}")
+        return buffers[len(given) :]
+
+    first = call(case.threads, b"\xfe")
+    if expected is None:
+        return None
+    for output, buffer, wanted in zip(outputs, first, expected, strict=True):
+        if output.dtype == "bool" and buffer.strip(b"\0\1"):
+            raise Finding("wrong", f"{output.name} holds a bool that is neither 0 nor 1")
+        if problem := wanted.mismatch(np.frombuffer(buffer, output.dtype.numpy).reshape(output.shape)):
+            raise Finding("wrong", problem)
+    if call(case.threads % 3 + 1, b"\x7b") != first:
+        raise Finding(
+            "bits differ", "another run, with other threads and other contents in the outputs, gave other bits"
+        )
+    return float(np.mean([wanted.informative for wanted in expected]))
+
+
+def _size(tensor):
+    return int(np.prod(tensor.shape))

@@ -1,0 +1,246 @@
+"""Random programs, with their sizes, layouts and a way to build them."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from hypothesis import strategies as st
+
+from polyevo.dsl.load import load_programs
+from polyevo.dsl.specialize import specialize
+from tests.fuzz.expressions import TYPES, Dice, Expressions, Tensor
+
+# 0, 1, primes, and either side of vector and tile widths.
+EXTENTS = [
+    3,
+    2,
+    1,
+    4,
+    5,
+    7,
+    8,
+    9,
+    11,
+    13,
+    15,
+    16,
+    17,
+    23,
+    24,
+    31,
+    32,
+    33,
+    37,
+    47,
+    48,
+    63,
+    64,
+    65,
+    97,
+    127,
+    128,
+    129,
+    257,
+]
+MAX_ITERATIONS = 60_000
+ISAS = ["avx2", "avx512", "neon", "generic"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """Everything that reproduces one comparison."""
+
+    source: str
+    shapes: list  # of the inputs of rank 1 and more
+    layouts: list
+    output_shapes: list  # as the generator meant them, which checks inference
+    ranges: dict  # of the values of the inputs that hold subscripts
+    data: str  # "normal", "whole" (many ties and zeros) or "extreme" (NaN, infinities, the ends of each type)
+    seed: int  # of the data
+    options: int | dict  # a seed for `Space.sample`, or the values themselves; {} is the default
+    isa: str
+    threads: int
+
+    def __repr__(self):
+        return json.dumps(asdict(self))
+
+    def sized(self, source=None):
+        return specialize(load_programs(source or self.source)["f"], self.shapes, (), self.layouts)
+
+    def arrays(self, sized):
+        """The inputs, and what the carried outputs start from."""
+        rng = np.random.default_rng(self.seed)
+        inputs = [self._array(sized.tensors[name], rng) for name in sized.inputs]
+        return inputs, {name: self._array(t, rng) for name, t in sized.tensors.items() if t.carried}
+
+    def _array(self, tensor, rng):
+        shape, dtype = tensor.shape, tensor.dtype
+        if tensor.name in self.ranges:
+            values = rng.integers(*self.ranges[tensor.name], shape)
+        elif dtype.is_float:
+            values = rng.integers(-3, 4, shape) if self.data == "whole" else rng.standard_normal(shape)
+            if self.data == "extreme":
+                specials = rng.choice([np.nan, np.inf, -np.inf, -0.0, 1e-40, 3e38, -1e10, 70_000, 100.5], shape)
+                values = np.where(rng.random(shape) < 0.05, specials, values)
+        else:
+            least, greatest = dtype.limits
+            values = rng.integers(max(least, -9), min(greatest, 9), shape, dtype.numpy, endpoint=True)
+            if self.data == "extreme":
+                wide = rng.integers(least, greatest, shape, dtype.numpy, endpoint=True)
+                ends = rng.choice(np.array([least, greatest], dtype.numpy), shape)
+                values = np.choose(rng.integers(3, size=shape), [values, wide, ends])
+        with np.errstate(all="ignore"):
+            return np.asarray(values).astype(dtype.numpy)
+
+
+class _Writer:
+    def __init__(self, dice):
+        self.dice = dice
+        self.inputs, self.written, self.lines = [], [], []
+        self.sizes = [0 if dice.chance(3) else dice.pick(EXTENTS) for _ in range(2 + dice.below(3))]
+
+    def indices(self, names, extents, wanted=()):
+        """Add indices to `extents`, with the `wanted` extents first, while the statement stays small."""
+        wanted = list(wanted)
+        for name in names:
+            extent = wanted.pop(0) if wanted else self.dice.pick([*self.sizes, 3])
+            fits = max(extent, 1) * math.prod(max(each, 1) for each in extents.values()) <= MAX_ITERATIONS
+            extents[name] = extent if fits else 1 + self.dice.below(2)
+        return extents
+
+    def statement(self, is_last):
+        dice = self.dice
+        kind = dice.weighted(define=7, update=3 * bool(self.written), scatter=1)
+        if kind == "update":
+            target = dice.pick(self.written[::-1])
+            extents = dict(zip("ijkl", target.shape, strict=False))
+        else:
+            like = dice.pick(self.written[::-1]).shape if self.written and not dice.chance(25) else ()
+            like = dice.shuffled(like) if dice.chance(30) else list(like)
+            rank = len(like) if like and not dice.chance(50) else dice.pick([1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 0, 4])
+            extents = self.indices("ijkl"[:rank], {}, like[:rank])
+            sort = dice.weighted(float=14, int=4, bool=1, uint64=1)
+            target = Tensor(f"T{len(self.written)}", sort, tuple(extents.values()))
+        left = list(extents)
+        reduces = kind == "scatter" or dice.chance(30 if kind == "update" else 55)
+        if reduces:
+            spare = like[len(left) :] if kind != "update" else ()
+            self.indices("pqr"[: dice.pick([1, 1, 1, 1, 1, 1, 2, 2, 0, 3])], extents, spare)
+        others = [tensor for tensor in self.written if tensor is not target]
+        writer = Expressions(dice, self.inputs, others, extents, may_stray=is_last and dice.chance(25))
+        subscripts, ranges = self.left_side(kind, target, left, writer)
+
+        assign = "="
+        if reduces:
+            symbols = ["max=", "min="] if target.sort == "bool" else ["+="] * 6 + ["max=", "max=", "min=", "*="]
+            assign = dice.pick(symbols) + "!" * (not dice.chance(60 if kind == "update" else 10))
+        value = self.right_side(target, writer, reduces)
+        if kind == "update" and not reduces and dice.chance(75):
+            value = (
+                f"{target.name}({', '.join(subscripts)}) {'||' if target.sort == 'bool' else dice.pick('+*-')} {value}"
+            )
+        if assign.startswith("*=") and target.sort == "float":
+            value = f"1 + tanh({value}) / 8"
+        self.dependent_ranges(left, writer, ranges)
+        for index in sorted(writer.used.union(left) - ranges.keys()):
+            if index not in writer.inferable or dice.chance(10):
+                ranges[index] = f"0:{extents[index]}"
+        clauses = [*writer.clauses, *(f"{index} in {bounds}" for index, bounds in ranges.items())]
+        where = f" where {', '.join(clauses)}" if clauses else ""
+        self.lines.append(f"{target.name}({', '.join(subscripts)}) {assign} {value}{where}")
+        target.is_read = False
+        self.written = [*others, target]
+
+    def left_side(self, kind, target, left, writer):
+        """The subscripts, and the ranges of the indices that cover only a part of the target."""
+        dice, extents = self.dice, writer.extents
+        subscripts, ranges, shape = list(left), {}, list(target.shape)
+        if kind == "scatter" or (kind == "define" and dice.chance(12)):
+            target.dtype = dice.pick(TYPES[target.sort])
+        for axis, index in enumerate(left if target.dtype or kind == "update" else ()):
+            extent, other = extents[index], dice.pick(list(extents))
+            if kind == "scatter" and (axis == 0 or dice.chance(20)):
+                form = dice.weighted(data=4, window=2, divide=1, stride=1)
+                writer.used.add(other if form == "window" else index)
+                ranges[index] = f"0:{extent}"
+                shape[axis] = {"data": 5, "window": extent + extents[other], "divide": extent, "stride": 2 * extent}[
+                    form
+                ]
+                forms = {"window": f"{index} + {other}", "divide": f"{index} / 3", "stride": f"2 * {index} + 1"}
+                subscripts[axis] = forms.get(form) or writer.gather(5, [index])
+                if form == "window":
+                    ranges[other] = f"0:{extents[other]}"
+            elif extent and dice.chance(15):
+                ranges[index] = f"{dice.below(min(extent, 3))}:{extent - dice.below(2) * (extent > 3)}"
+        if kind == "update" and left and shape[-1] and dice.chance(8):
+            index = left.pop()
+            del extents[index]
+            ranges.pop(index, None)
+            subscripts[-1] = left[0] if left and shape[0] <= shape[-1] else str(dice.below(shape[-1]))
+        target.shape = tuple(shape)
+        return subscripts, ranges
+
+    def right_side(self, target, writer, reduces):
+        dice = self.dice
+        if reduces and target.sort != "bool" and dice.chance(50):
+            # A contraction, in which each factor lacks another index: the shape that tiles and packing are for.
+            factors = []
+            for missing in dice.shuffled([index for index in writer.extents if index in "ijkl"] + ["", ""])[:2]:
+                indices = [index for index in writer.extents if index != missing]
+                indices = dice.shuffled(indices) if dice.chance(50) else indices
+                reads_earlier = writer.readable and not factors and not dice.chance(30)
+                factors.append(writer.read(target.sort) if reads_earlier else writer.fresh_read(target.sort, indices))
+            return " * ".join(factors)
+        return writer.value(target.sort, dice.pick([1, 2, 2, 3]))
+
+    def dependent_ranges(self, left, writer, ranges):
+        extents = writer.extents
+        for index in [name for name in "pqr" if name in writer.used and name not in ranges]:
+            outer = [name for name in extents if name < index and (name in left or name in writer.used)]
+            if outer and extents[index] and self.dice.chance(15):
+                other, extent = self.dice.pick(outer), extents[index]
+                inside = other if extents[other] <= extent else f"{other} % {extent}"
+                ranges[index] = self.dice.pick([f"0:{inside} + 1", f"{inside}:{extent}", f"{inside} / 2:{inside}"])
+                # A bound that moves makes other subscripts allow less than was meant, or nothing.
+                writer.inferable.clear()
+
+    def declaration(self, tensor):
+        if tensor.dtype is None:
+            return tensor.name
+        is_input = any(tensor is each for each in self.inputs)
+        sizes = [f"N{extent}" if is_input and extent in self.sizes else str(extent) for extent in tensor.shape]
+        return f"{tensor.dtype}({', '.join(sizes)}) {tensor.name}"
+
+
+def random_case(draw):
+    """`draw(n)` gives an integer from 0 to n - 1."""
+    dice = Dice(draw)
+    build = {
+        "data": dice.weighted(normal=6, whole=2, extreme=2),
+        "seed": dice.below(1 << 16),
+        "options": dice.below(1 << 30) if dice.chance(85) else {},
+        "isa": dice.pick(ISAS + ISAS[:2]),
+        "threads": dice.pick([1, 2, 3, 4]),
+    }
+    writer = _Writer(dice)
+    for remaining in reversed(range(dice.pick([1, 1, 2, 2, 3, 3, 4, 5]))):
+        writer.statement(is_last=not remaining)
+    last = writer.written[-1]
+    outputs = [t for t in writer.written if t.dtype or t is last or dice.chance(15 if t.is_read else 90)]
+    parameters, returned = (", ".join(map(writer.declaration, group)) for group in (writer.inputs, outputs))
+    body = "".join(f"    {line}\n" for line in writer.lines)
+    shapes = [list(tensor.shape) for tensor in writer.inputs if tensor.shape]
+    return Case(
+        source=f"def f({parameters}) -> ({returned}) {{\n{body}}}\n",
+        shapes=shapes,
+        layouts=[dice.shuffled(range(len(s))) if dice.chance(15) else list(range(len(s))) for s in shapes],
+        output_shapes=[list(tensor.shape) for tensor in outputs],
+        ranges={tensor.name: list(tensor.values) for tensor in writer.inputs if tensor.values},
+        **build,
+    )
+
+
+@st.composite
+def cases(draw):
+    return random_case(lambda count: draw(st.integers(0, count - 1)))
