@@ -1,13 +1,15 @@
 """Breeding, with DEAP: the fittest trials are selected, crossed and mutated."""
 
+import contextlib
 import importlib.util
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, cast
 
 from deap import base
 
+from polyevo._core.errors import InternalError
 from polyevo._core.records import GeneValue
 from polyevo.polyhedral.space import Space
 from polyevo.tuner.trials import Trial, Values
@@ -15,6 +17,7 @@ from polyevo.tuner.trials import Trial, Values
 _ELITES = 2
 _ELITE_PLACES = 3  # that each elite has among the parents
 _TOURNAMENTS = 14
+_LARGEST_TOURNAMENT = 200
 _CROSSOVER = 0.25  # of the children; the others are mutants
 _WITHIN_STATEMENTS = 0.3  # of the crossovers, where there are several statements
 _FURTHER_STEP = 0.4  # the chance that a mutation goes on
@@ -42,16 +45,16 @@ class Evolution:
         self._toolbox.register("mate", self._mate)
         self._toolbox.register("mutate", self._mutate)
 
-    def children(self, trials: Sequence[Trial], count: int) -> list[Values]:
-        """Not yet repaired. All right trials so far compete to be parents, so the best are never lost."""
+    def children(self, trials: Sequence[Trial]) -> Iterator[Values]:
+        """Endless, and not yet repaired. All right trials so far compete to be parents, so the best are never lost."""
         population = [_Individual(trial.options, trial.seconds) for trial in trials if trial.seconds]
-        if not population:
-            return []
         elites = self._selection.selBest(population, _ELITES)
         # Tournaments grow with the population, so that their winners stay among the best dozen or so.
-        winners = self._selection.selTournament(population, _TOURNAMENTS, tournsize=max(3, len(population) // 5))
-        parents = elites * _ELITE_PLACES + winners
-        return list(map(dict, self._algorithms.varOr(parents, self._toolbox, count, _CROSSOVER, 1 - _CROSSOVER)))
+        entrants = max(3, min(len(population) // 5, _LARGEST_TOURNAMENT))
+        while population:
+            parents = elites * _ELITE_PLACES + self._selection.selTournament(population, _TOURNAMENTS, entrants)
+            (child,) = self._algorithms.varOr(parents, self._toolbox, 1, _CROSSOVER, 1 - _CROSSOVER)
+            yield dict(child)
 
     def _mate(self, mother: _Individual, father: _Individual) -> tuple[_Individual, _Individual]:
         """A statement's genes depend on one another, so they mostly travel together."""
@@ -73,9 +76,11 @@ class Evolution:
         return (self._mutate(first)[0] if first in (mother, father) else first), second
 
     def _mutate(self, individual: _Individual) -> tuple[_Individual]:
-        values = self._space.mutate(individual, self._rng)
-        while self._rng.random() < _FURTHER_STEP:
+        values = dict(individual)
+        with contextlib.suppress(InternalError):  # a step that the optimizer cannot plan is not taken
             values = self._space.mutate(values, self._rng)
+            while self._rng.random() < _FURTHER_STEP:
+                values = self._space.mutate(values, self._rng)
         return (_Individual(values),)
 
 

@@ -59,6 +59,10 @@ class LocalMeasurer:
         self._timing_seconds = 0.05  # what checking and timing one candidate takes
 
     def __enter__(self) -> Self:
+        """The processes start up, and the reference is computed, while the search picks its first candidates."""
+        self._runner.send("prepare", limit=_RUNNER_LIMIT)
+        for builder in self._builders[:2]:
+            builder.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -84,8 +88,6 @@ class LocalMeasurer:
         def deadline(built: int) -> float:
             return end - (built + 1) * self._timing_seconds
 
-        if not self._runner.is_running:
-            self._runner.send("prepare", limit=_RUNNER_LIMIT)
         builds = self._pool.build(batch.candidates, batch.known, cancel, deadline)
         if is_first and not builds:
             builds = self._pool.build(batch.candidates[:1], cancel=cancel)

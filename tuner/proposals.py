@@ -1,10 +1,12 @@
 """Which candidates to measure next."""
 
+import contextlib
 import itertools
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from polyevo._core.errors import InternalError
 from polyevo.polyhedral.space import Space
 from polyevo.tuner.cost_model import LEAST_TRIALS, CostModel
 from polyevo.tuner.evolution import Evolution
@@ -12,6 +14,7 @@ from polyevo.tuner.pins import repaired
 from polyevo.tuner.trials import Task, Trial, Values
 
 _CHILDREN_PER_PLACE = 6  # that the cost model chooses from
+_BIRTHS_PER_CHILD = 4  # many turn out like an earlier one
 _UNRANKED = 0.25  # of a generation, chosen by chance, so that the model's blind spots are explored
 _SAMPLES = 200  # drawn in vain before the space counts as used up
 
@@ -25,9 +28,10 @@ class Proposal:
 class Proposer:
     """Gives repaired candidates that obey the pins, and never the same one twice."""
 
-    def __init__(self, task: Task, space: Space, recorded: Sequence[Trial]) -> None:
+    def __init__(self, task: Task, space: Space, recorded: Sequence[Trial], is_late: Callable[[], bool]) -> None:
         self._task = task
         self._space = space
+        self._is_late = is_late  # planning a candidate can take long, so the time may run out here
         # A resumed search must not draw again what it drew at first.
         self._rng = random.Random(f"{task.seed}/{len(recorded)}")
         self._evolution = Evolution(space, self._rng)
@@ -36,42 +40,52 @@ class Proposer:
 
     def founders(self, remembered: Sequence[Values], least: int, most: int) -> list[Proposal]:
         """The default, then what history and the heuristics suggest, in turns. Both strategies start from these."""
-        default, *seeds = self._space.seeds(self._task.pin)
+        pin = self._task.pin
+        default = self._claim([Proposal(repaired(self._space, {}, pin))])
+        seeds = self._space.seeds(pin) if most > 1 and not self._is_late() else []
         mixed = (values for pair in itertools.zip_longest(remembered, seeds) for values in pair if values is not None)
-        chosen = self._claim(map(Proposal, self._new([default, *mixed], most)))
+        chosen = default + self._claim(map(Proposal, itertools.islice(self._new(mixed), most - 1)))
         return chosen + self.random(least - len(chosen))
 
     def random(self, count: int) -> list[Proposal]:
-        return self._claim(map(Proposal, self._new(self._samples(count + _SAMPLES), count)))
+        samples = self._new(self._samples(count + _SAMPLES))
+        return self._claim(map(Proposal, itertools.islice(samples, max(count, 0))))
 
-    def offspring(self, trials: Sequence[Trial], count: int) -> list[Proposal]:
+    def offspring(self, trials: Sequence[Trial], count: int, has_bred_enough: Callable[[], bool]) -> list[Proposal]:
+        """`has_bred_enough` says when more children to choose from are no longer worth their time."""
         is_ranked = len(trials) >= LEAST_TRIALS and any(trial.seconds for trial in trials)
         wanted = count * (_CHILDREN_PER_PLACE if is_ranked else 1)
-        broods = (self._evolution.children(trials, count) for _ in range(4 * wanted // count))
-        children = self._new(itertools.chain.from_iterable(broods), wanted)
-        if is_ranked and len(children) > count:
+        children: list[Values] = []
+        for child in self._new(itertools.islice(self._evolution.children(trials), _BIRTHS_PER_CHILD * wanted)):
+            children.append(child)
+            if len(children) == wanted or (len(children) >= count and has_bred_enough()):
+                break
+        if len(children) > count and not self._is_late():
             unranked = int(count * _UNRANKED + self._rng.random())
-            # Strangers compete with the children, in case the model has learned of a better region.
-            rivals = self._new([*children[unranked:], *self._samples(count // 2)], len(children) + count)
-            rivals = [values for values in rivals if values not in children[:unranked]]
-            picked = self._model.pick(trials, rivals, count - unranked, self._rng.getrandbits(32))
+            picked = self._model.pick(trials, children[unranked:], count - unranked, self._rng.getrandbits(32))
             chosen = self._claim([*itertools.starmap(Proposal, picked), *map(Proposal, children[:unranked])])
         else:
-            chosen = self._claim(map(Proposal, children))
+            chosen = self._claim(map(Proposal, children[:count]))
         return chosen + self.random(count - len(chosen))
 
     def _samples(self, count: int) -> Iterator[Values]:
-        return (self._space.sample(self._rng.getrandbits(32), self._task.pin) for _ in range(count))
+        for _ in range(count):
+            with contextlib.suppress(InternalError):
+                yield self._space.sample(self._rng.getrandbits(32), self._task.pin)
 
-    def _new(self, candidates: Iterable[Values], count: int) -> list[Values]:
-        found: dict[frozenset[object], Values] = {}
-        for candidate in candidates if count > 0 else ():
-            values = repaired(self._space, candidate, self._task.pin)
-            if (key := frozenset(values.items())) not in self._seen:
-                found[key] = values
-            if len(found) == count:
-                break
-        return list(found.values())
+    def _new(self, candidates: Iterable[Values]) -> Iterator[Values]:
+        """Those that differ once repaired. One that the optimizer cannot even plan must not end the search."""
+        found = set()
+        for candidate in candidates:
+            if self._is_late():
+                return
+            try:
+                values = repaired(self._space, candidate, self._task.pin)
+            except InternalError:
+                continue
+            if (key := frozenset(values.items())) not in self._seen and key not in found:
+                found.add(key)
+                yield values
 
     def _claim(self, proposals: Iterable[Proposal]) -> list[Proposal]:
         chosen = list(proposals)

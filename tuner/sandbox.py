@@ -63,7 +63,7 @@ class Sandbox:
             self.stop()  # nobody wants the earlier answer any more
         self._limit, self._deadline = limit, time.monotonic() + limit
         with contextlib.suppress(ConnectionError):  # `receive` tells how it died
-            (self._child or self._start())[1].send((method, arguments))
+            self.start().send((method, arguments))
 
     def receive(self) -> Any:
         """The answer, once `finished` has named this sandbox. Raises Lost, or the call's own polyevo.Error."""
@@ -100,7 +100,10 @@ class Sandbox:
             connection.close()
         self._child, self._deadline = None, math.inf
 
-    def _start(self) -> tuple["subprocess.Popen[bytes]", Connection]:
+    def start(self) -> Connection:
+        """Start the process, unless it is running. `send` does so too."""
+        if self._child is not None:
+            return self._child[1]
         ours, theirs = Pipe()
         with theirs:
             process = subprocess.Popen(
@@ -112,8 +115,9 @@ class Sandbox:
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
             self._child = process, ours
-        ours.send(self._factory)
-        return self._child
+        with contextlib.suppress(ConnectionError):
+            ours.send(self._factory)
+        return ours
 
 
 def finished(busy: Sequence[Sandbox], cancel: threading.Event | None, until: float = math.inf) -> list[Sandbox]:

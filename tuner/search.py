@@ -21,6 +21,7 @@ from polyevo.tuner.trials import History, Observer, Progress, Stop, Task, Trial,
 _GENERATIONS = 8  # that the budget should hold; the founders may take the place of two
 _LARGEST_POPULATION = 16
 _GUESSED_TRIAL_SECONDS = 0.4
+_BREEDING_SHARE = 0.12  # of a generation's time
 _NEAREST = 3
 _STALL_TRIALS = 200  # with no gain of 1%, and also half of all so far
 _HOPELESS_TRIALS = 48  # with none right
@@ -68,7 +69,7 @@ class _Search:
         self._cancel = cancel
         self._trials = list(history.trials() if history else ())
         self._started = started - _busy_seconds(self._trials)
-        self._proposer = Proposer(task, space, self._trials)
+        self._proposer = Proposer(task, space, self._trials, lambda: self._cancel.is_set() or self._seconds_left() <= 0)
         stored = history.best() if history else None
         self._stored = [space.resolve(space.adapt(stored.values)[0])] if stored else []
         self._dry = 0
@@ -109,8 +110,8 @@ class _Search:
     def _generation(self) -> Stop | None:
         """Propose and measure one generation. Gives the reason, if it shows that the search is over."""
         proposals = self._propose()
-        if not proposals:
-            return "exhausted"
+        if not proposals or (self._trials and self._limit_reached()):
+            return self._limit_reached() or "exhausted"
         left = self._seconds_left()
         batch = Batch(
             [proposal.values for proposal in proposals],
@@ -142,7 +143,9 @@ class _Search:
             return self._proposer.founders(remembered, population, max(population, int(2 * expected / _GENERATIONS)))
         if self._task.strategy == "random" or self._dry >= _DRY_CANDIDATES:
             return self._proposer.random(population)
-        return self._proposer.offspring(self._trials, population)
+        # With a count of trials, the clock has no say in which they are.
+        until = math.inf if budget.trials else time.monotonic() + _BREEDING_SHARE * population * per_trial
+        return self._proposer.offspring(self._trials, population, lambda: time.monotonic() > until)
 
     def _record(self, proposal: Proposal, outcome: Outcome, generation: int) -> None:
         if outcome.status == "duplicate" or (outcome.digest and any(t.digest == outcome.digest for t in self._trials)):

@@ -16,8 +16,8 @@ _BURST_SECONDS = 0.003
 _SAMPLE_SECONDS = 50e-6  # shorter calls are timed in batches, since reading the clock takes time too
 _LONG_CALL_SECONDS = 0.01  # these gain nothing from a warm-up, and are read one at a time
 _DISTURBED = 1.3  # times the usual reading
-_CANDIDATE_SECONDS = 0.25
-_HOPELESS, _CONTENDING = 2.5, 1.15  # times the best
+_CANDIDATE_SECONDS = 0.2
+_HOPELESS, _CONTENDING = 2.5, 1.06  # times the best
 
 
 def reading(call: Callable[[], object]) -> float:
@@ -27,7 +27,7 @@ def reading(call: Callable[[], object]) -> float:
         return warm_up
     samples: list[float] = []
     calls = 1
-    while len(samples) < 2 or time.perf_counter() - start < _BURST_SECONDS:
+    while not samples or time.perf_counter() - start < _BURST_SECONDS:
         before = time.perf_counter()
         for _ in range(calls):
             call()

@@ -6,13 +6,14 @@ compared with the first kernel that passed, and the reference is asked about the
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, get_args
 
-import ml_dtypes
 import numpy as np
 
+from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError, BoundsError
 from polyevo.dsl.expectation import DEFAULT_WORK, Expected, expect
 from polyevo.dsl.sized import SizedProgram
@@ -24,6 +25,7 @@ from polyevo.tuner.usage import Usage, usage_of
 _POISONS = (0xFF, 0x7F)  # bytes; the first makes a NaN of every float type
 _INFORMATIVE = 0.9
 _KEPT_ELEMENTS = 1 << 16  # of an output's reference values; comparing more with them would take longer than the trial
+_LARGEST = {DType.FLOAT16: 65504.0}  # no spike comes near the other types' limits
 _LOOSE = 0.01  # a bound, as a share of its value
 
 
@@ -146,7 +148,7 @@ class Verifier:
                 buffer.set_writable(False)
 
         # No two are alike, or their difference would vanish.
-        largest = [float(ml_dtypes.finfo(buffer.flat.dtype).max) for buffer in floats]
+        largest = [_LARGEST.get(buffer.tensor.dtype, math.inf) for buffer in floats]
         put([min(64 * floats[place].flat.size, most) / (place + 1) for place, most in enumerate(largest)])
         try:
             yield

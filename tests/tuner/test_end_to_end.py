@@ -103,11 +103,11 @@ def test_every_real_candidate_passes_and_none_enters_the_cache(home, source, sha
 
 
 def test_wrong_candidates_never_win_however_fast():
-    task = Task(workload(TMM, (7, 33), (19, 33)), host_device(), Budget(None, 8))
+    task = Task(workload(TMM, (7, 33), (19, 33)), host_device(), Budget(None, 6))
     default = Space(specialize_workload(task.workload), task.device).default()
     with LocalMeasurer(task.workload, task.device, MostlyFaulty(default)) as measurer:
         tuning = tune(task, measurer=measurer)
-    assert len(tuning.trials) == 8
+    assert len(tuning.trials) == 6
     assert all(trial.status in ("wrong", "crashed") and trial.seconds is None for trial in tuning.trials[1:])
     assert tuning.best.number == 0
 

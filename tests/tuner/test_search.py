@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 
-from polyevo._core.errors import ArgumentError
+from polyevo._core.errors import ArgumentError, InternalError
 from polyevo._core.records import Device, Options
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.genes import AUTO, SPACE_VERSION
@@ -161,6 +161,18 @@ def test_equal_texts_are_not_trials_and_the_space_runs_out():
     assert len(tuning.trials) == 5
     assert tuning.stop == "exhausted"
     assert "ran out" in tuning.reason
+
+
+def test_candidates_that_cannot_be_planned_do_not_end_the_search(monkeypatch):
+    resolve = Space.resolve
+
+    def flawed(self, values):
+        if len(values) == len(self.genes) and zlib.crc32(repr(values).encode()) % 3 == 0:
+            raise InternalError("an illegal schedule")
+        return resolve(self, values)
+
+    monkeypatch.setattr(Space, "resolve", flawed)
+    assert [len(tune(strategy=strategy).trials) for strategy in ("genetic", "random")] == [24, 24]
 
 
 def test_pins_hold_in_every_trial(space):
