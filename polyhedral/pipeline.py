@@ -13,7 +13,7 @@ from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral import sets
 from polyevo.polyhedral.bounds import prove_bounds
-from polyevo.polyhedral.cpu.caches import Estimate, choose_tiles
+from polyevo.polyhedral.cpu.caches import choose_tiles
 from polyevo.polyhedral.cpu.catalog import list_genes
 from polyevo.polyhedral.cpu.lowering import lower_group
 from polyevo.polyhedral.cpu.machine import Machine
@@ -21,6 +21,7 @@ from polyevo.polyhedral.cpu.nests import GroupPlan
 from polyevo.polyhedral.cpu.registers import choose_registers
 from polyevo.polyhedral.cpu.storage import place_buffers
 from polyevo.polyhedral.cpu.tiling import tile_group
+from polyevo.polyhedral.cpu.traffic_cost import Estimate
 from polyevo.polyhedral.cpu.translation_unit import print_translation_unit
 from polyevo.polyhedral.describe import describe
 from polyevo.polyhedral.fusion import Group, fuse_stages
@@ -66,7 +67,7 @@ class Prepared:
 
 
 @lru_cache(maxsize=16)
-def prepare(program: SizedProgram, device: Device, passes: Passes = Passes()) -> Prepared:  # noqa: B008
+def prepare(program: SizedProgram, device: Device, passes: Passes = Passes()) -> Prepared:
     prove_bounds(program)
     staged = passes.run("stages", lambda: make_stages(program))
     shared = passes.run("share", lambda: share_expensive_values(staged))

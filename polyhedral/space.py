@@ -10,8 +10,8 @@ from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral import sets
 from polyevo.polyhedral.cpu.advice import alternatives, dependents, features_of
-from polyevo.polyhedral.cpu.caches import Estimate
 from polyevo.polyhedral.cpu.nests import GroupPlan
+from polyevo.polyhedral.cpu.traffic_cost import Estimate
 from polyevo.polyhedral.fusion import Group
 from polyevo.polyhedral.genes import AUTO, Choices, nearest
 from polyevo.polyhedral.pipeline import STRUCTURAL_GENES, Passes, plan_group, prepare, restructure

@@ -16,7 +16,8 @@ from functools import cached_property
 from polyevo.dsl.expr import Expr, Index, rewrite, walk
 from polyevo.dsl.sized import Reduction
 from polyevo.polyhedral.linear import Intervals, integer
-from polyevo.polyhedral.nodes import Buffer, Load, Role, has_checks, loads_in, replace_nodes, substitute
+from polyevo.polyhedral.nodes import Buffer, Load, Role, has_checks, indices_of, loads_in, replace_nodes, substitute
+from polyevo.polyhedral.work import value_nodes
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,16 @@ class Stage:
     def leading_loop(self) -> Axis | None:
         """The loop that may be cut into blocks, or split across threads."""
         return self.loops[0] if self.loops and not self.loops[0].bounds else None
+
+    def is_loop(self, name: str | None) -> bool:
+        return any(loop.name == name for loop in self.loops)
+
+    @cached_property
+    def repeated_nodes(self) -> list[Expr]:
+        """The values that are computed at each step of the loops."""
+        loops = {loop.name for loop in self.loops}
+        roots = [fold.term for fold in self.folds] + [update.value for update in self.updates]
+        return [node for node in value_nodes(*roots) if indices_of(node) & loops]
 
     @cached_property
     def targets(self) -> tuple[Load, ...]:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from polyevo._core.records import GeneValue
-from polyevo.polyhedral.cpu.caches import Estimate
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.registers import ranked_tiles, row_axes, vector_axes
+from polyevo.polyhedral.cpu.traffic_cost import Estimate
 from polyevo.polyhedral.genes import AUTO, NONE
 
 Plans = Sequence[tuple[GroupPlan, Estimate]]
@@ -103,7 +103,7 @@ def _nest_features(nest: Nest, plan: GroupPlan, machine: Machine) -> list[float]
         registers.rows,
         registers.vectors,
         registers.rows * registers.vectors * len(stage.folds) / machine.registers,
-        any(loop.name == registers.vector_axis for loop in stage.loops),
+        stage.is_loop(registers.vector_axis),
         nest.unroll,
         nest.rows_innermost,
         len(nest.packs),

@@ -44,7 +44,7 @@ class Memory:
             is_shared = point.row and point.row.count > 1 and point.row.axis not in indices_of(access)
             # A C compiler may load a shared operand again at each use, and the tile becomes bound by loads.
             return self.builder.define("in_register", vector.type, vector) if is_shared else vector
-        if stride in (-1, 2) and point.axis not in indices_of(access.guard):
+        if stride in (-1, 2):
             return self._read_shuffled(access, point, stride)
         if self.is_transposed(access, point):
             return self._read_transposed(access, point)
@@ -77,12 +77,18 @@ class Memory:
         span = abs(stride) * (active - 1) + 1
         first = 0 if stride > 0 else span - 1  # the first lane's element, within the span
         lowest = self._offset(access, point) + -first
-        low = high = self.load(access.buffer, lowest, lanes, min(span, lanes), guard)
-        overlap = 2 * lanes - span  # the second vector ends where the span does
-        if span > lanes:
-            high = self.load(access.buffer, lowest + (span - lanes), lanes, lanes, guard)
         elements = [first + stride * min(lane, active - 1) for lane in range(lanes)]
-        return self.ops.shuffle(low, high, [each if each < lanes else each + overlap for each in elements])
+
+        def load_from(start: int) -> Value:
+            mask = guard
+            if guard and guard.type.lanes > 1:  # each element takes the guard of the lane that it goes to
+                owners = [elements.index(each) if each in elements else lanes for each in range(start, start + lanes)]
+                mask = self.ops.shuffle(guard, self.ops.splat(self.ops.constant(DType.BOOL, False), lanes), owners)
+            return self.load(access.buffer, lowest + start, lanes, min(span, lanes), mask)
+
+        second = max(span - lanes, 0)  # that vector ends where the span does
+        picks = [each if each < lanes else lanes + each - second for each in elements]
+        return self.ops.shuffle(load_from(0), load_from(second), picks)
 
     def is_transposed(self, access: Load, point: Point) -> bool:
         """Whether the access is contiguous along the tile's rows instead of its lanes."""
