@@ -1,9 +1,9 @@
 """The element types of the language."""
 
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -24,11 +24,11 @@ class DType(StrEnum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return _NUMPY[self]
+        return _numpy_type(self)
 
     @property
     def itemsize(self) -> int:
-        return _NUMPY[self].itemsize
+        return 2 if self is DType.BFLOAT16 else self.numpy.itemsize
 
     @property
     def is_float(self) -> bool:
@@ -56,6 +56,10 @@ class DType(StrEnum):
         return (0, 2**bits - 1) if self.is_unsigned else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
-_NUMPY: dict[DType, np.dtype[Any]] = {
-    dtype: np.dtype(ml_dtypes.bfloat16 if dtype is DType.BFLOAT16 else dtype.value) for dtype in DType
-}
+@cache
+def _numpy_type(dtype: DType) -> np.dtype[Any]:
+    if dtype is DType.BFLOAT16:
+        import ml_dtypes  # takes several times as long to import as all of polyevo
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(dtype.value)
