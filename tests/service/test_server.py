@@ -1,6 +1,7 @@
 """Real servers on loopback, with their workers, the real tuner and the client."""
 
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -19,6 +20,7 @@ from polyevo._core.records import Workload
 from polyevo._remote_lookup import ServerError
 from polyevo.dsl.load import load_programs
 from polyevo.runtime.device import host_device
+from polyevo.runtime.toolchain import find_toolchain
 from polyevo.service import local
 from polyevo.service.server import serve
 from polyevo.tuner.trials import Task
@@ -73,6 +75,12 @@ def status(pid):
     return state, int(parent)
 
 
+def first_trials(client, job_id):
+    job = eventually(lambda: (job := client.job(job_id)) and (job.trials or job.has_ended) and job)
+    assert not job.has_ended, job.error
+    return client.trials(job_id)
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server"), POLYEVO_TOKEN="writer", POLYEVO_READ_TOKEN="reader") as server:
@@ -83,6 +91,24 @@ def server(tmp_path_factory):
 def client(server):
     with Client(server.url, "writer") as client:
         yield client
+
+
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
+    """While this file exists the C compiler hangs after eight kernels, so a job of twelve trials cannot end."""
+    gate, count, compiler = (tmp_path / name for name in ("gate", "count", "cc"))
+    compiler.write_text(f"""#!/bin/sh
+if [ "$1" != --version ]; then
+    echo >> '{count}'
+    if [ "$(wc -l < '{count}')" -gt 8 ]; then while [ -e '{gate}' ]; do sleep 0.05; done; fi
+fi
+exec {shlex.join(find_toolchain().command)} "$@"
+""")
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", shlex.quote(str(compiler)))
+    gate.touch()
+    yield gate
+    gate.unlink(missing_ok=True)
 
 
 def test_a_job_is_tuned_and_its_result_served(server, client):
@@ -101,14 +127,14 @@ def test_a_job_is_tuned_and_its_result_served(server, client):
 
 def test_equal_requests_at_once_make_one_job_and_cancel_keeps_its_best(server, client):
     def post(_):
-        body = {"source": SOURCE, "sizes": SIZES | {"M": 40}, "budget": {"trials": 10_000}}
+        body = {"source": SOURCE, "sizes": SIZES | {"M": 40}, "budget": {"trials": 200}}
         return httpx.post(
             f"{server.url}/kernels", json=body, headers={"Authorization": "Bearer writer"}, timeout=60, trust_env=False
         )
 
     with ThreadPoolExecutor(20) as pool:
         (job_id,) = {response.raise_for_status().json()["job_id"] for response in pool.map(post, range(20))}
-    eventually(lambda: client.job(job_id).trials)
+    first_trials(client, job_id)
     client.cancel(job_id)
     tuning = client.follow(job_id)
     assert (client.job(job_id).state, tuning.stop) == ("cancelled", "cancelled")
@@ -123,7 +149,7 @@ def test_ctrl_c_in_the_client_cancels_its_job(client):
         if progress.trials and interrupts:
             raise interrupts.pop()
 
-    tuning = client.tune(PROGRAM, task(replace(HOST, threads=1), trials=10_000, M=48), observer=observer)
+    tuning = client.tune(PROGRAM, task(replace(HOST, threads=1), trials=200, M=48), observer=observer)
     assert (tuning.stop, tuning.keep, tuning.best.status) == ("interrupted", True, "ok")
 
 
@@ -158,13 +184,14 @@ def test_refusals_become_polyevos_errors(server, client):
         pytest.param(signal.SIGKILL, -signal.SIGKILL, marks=pytest.mark.slow),
     ],
 )
-def test_a_stopped_server_leaves_no_process_and_its_job_resumes(home, number, exit_status):
-    with Server(home) as first, Client(first.url) as client, ThreadPoolExecutor() as pool:
+def test_a_stopped_server_leaves_no_process_and_its_job_resumes(home, gate, number, exit_status):
+    with ThreadPoolExecutor() as pool, Server(home) as first, Client(first.url) as client:
         job_id = client.submit(PROGRAM, task(HOST, trials=12)).job_id
         following = pool.submit(client.follow, job_id)
-        before = eventually(lambda: client.trials(job_id))
+        before = first_trials(client, job_id)
         assert first.end(number) == exit_status
         assert local.find_best(workload(), HOST) is None
+        gate.unlink()
         with Server(home, first.port):
             tuning = following.result(180)
     assert [each.number for each in tuning.trials] == list(range(12))
@@ -173,12 +200,13 @@ def test_a_stopped_server_leaves_no_process_and_its_job_resumes(home, number, ex
 
 
 @pytest.mark.slow
-def test_the_job_of_a_killed_worker_ends_once_among_two_servers(home):
+def test_the_job_of_a_killed_worker_ends_once_among_two_servers(home, gate):
     with Server(home) as first, Client(first.url) as client:
         job_id = client.submit(PROGRAM, task(HOST, trials=12)).job_id
-        before = eventually(lambda: client.trials(job_id))
+        before = first_trials(client, job_id)
         (worker,) = [pid for pid in first.family() if b"service.worker" in command_of(pid)]
         os.kill(worker, signal.SIGKILL)
+        gate.unlink()
         with Server(home):
             tuning = client.follow(job_id)
     assert [each.number for each in tuning.trials] == list(range(12))
