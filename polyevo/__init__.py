@@ -1,8 +1,8 @@
 """Write a tensor operation in index notation; polyevo compiles it and evolves its schedule.
 
-    ops = polyevo.define("def dot(float(N) X, float(N) Y) -> (S) { S +=! X(i) * Y(i) }")
-    ops.dot.tune(x, y)
-    s = ops.dot(x, y)
+ops = polyevo.define("def dot(float(N) X, float(N) Y) -> (S) { S +=! X(i) * Y(i) }")
+ops.dot.tune(x, y)
+s = ops.dot(x, y)
 """
 
 from typing import Final

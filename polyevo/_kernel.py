@@ -1,12 +1,13 @@
 """The kernel that users call, compile and tune."""
 
+import contextlib
 import operator
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from polyevo._compiled import Compiled, compiler_lock, describe
-from polyevo._core.errors import ArgumentError, InternalError
+from polyevo._core.errors import ArgumentError, InternalError, ToolchainError
 from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Shape, Workload
 from polyevo._core.settings import settings
@@ -121,7 +122,10 @@ class Kernel(Dispatcher):
         note_answer(config)
         if tuning.keep and tuning.best:
             remember(workload, task.device, Choice("tuned", tuning.best.options), DiskCache(config.cache_dir))
-        self._look_up_anew()
+            self._look_up_anew()
+            # So that the next call, in any process, finds it built. One who only submits jobs may have no compiler.
+            with contextlib.suppress(ToolchainError):
+                self._compiled_for(workload)
         return tuning
 
     def __repr__(self) -> str:

@@ -61,10 +61,11 @@ class Family:
 
 
 class _DLPack(Family):
-    """Any other producer. Outputs return through its array API namespace, or stay NumPy's if it has none."""
+    """Any other producer. Outputs go to its array API namespace, or stay NumPy's where that cannot hold them."""
 
     def __init__(self, example: Any) -> None:
         self._namespace = example.__array_namespace__() if hasattr(example, "__array_namespace__") else None
+        self._device = getattr(example, "device", None)
         self.rank = int(self._namespace is not None)
 
     def view(self, value: Any, subject: str) -> Array:
@@ -77,7 +78,14 @@ class _DLPack(Family):
         raise wrong_device(subject, _DLPACK_DEVICE_NAMES.get(device, f"DLPack device {device}"))
 
     def finish(self, output: Any) -> Any:
-        return self._namespace.asarray(output) if self._namespace else output
+        if self._namespace is None:
+            return output
+        try:
+            converted = self._namespace.asarray(output, device=self._device)
+        except (TypeError, ValueError):
+            return output
+        # A namespace may lack the output's type, and narrow it silently, as JAX does with 64 bits.
+        return converted if self.view(converted, "an output").dtype == output.dtype else output
 
 
 def _from_dlpack(value: Any) -> Array:

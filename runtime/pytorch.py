@@ -16,7 +16,7 @@ from polyevo.runtime.families import ALIGNMENT, PROBES, Family, type_name, wrong
 from polyevo.runtime.strides import Array
 
 _TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
-_NUMPY_TYPES = {torch_type: dtype.numpy for dtype, torch_type in _TORCH_TYPES.items()}
+_OUR_TYPES = {torch_type: dtype for dtype, torch_type in _TORCH_TYPES.items()}
 _CPU = torch.device("cpu")
 _TEMPLATE_ELEMENTS = 4096
 
@@ -44,7 +44,7 @@ class _Torch(Family):
 
     def view(self, value: torch.Tensor, subject: str) -> Array:
         _check_plain(value, subject)
-        dtype = _NUMPY_TYPES[value.dtype]
+        dtype = _OUR_TYPES[value.dtype].numpy
         if value.numel() == 0:
             return np.empty(tuple(value.shape), dtype)
         if not _has_memory(value):
@@ -98,7 +98,7 @@ def _check_plain(tensor: torch.Tensor, subject: str) -> None:
         raise ArgumentError(f"{subject} must be a dense tensor, but it is {form}")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise ArgumentError(f"{subject} must be a plain tensor, but it is a {type_name(tensor)}")
-    if tensor.dtype not in _NUMPY_TYPES:
+    if tensor.dtype not in _OUR_TYPES:
         raise ArgumentError(f"{subject} has the type {tensor.dtype}, which the language does not have")
     if torch.jit.is_tracing():
         raise ArgumentError(f"{subject} is being traced, and torch.jit.trace cannot record a kernel's work")

@@ -137,13 +137,13 @@ class Producer:
     """Speaks DLPack and nothing else."""
 
     def __init__(self, array, device=1):
-        self.array, self.device = array, device
+        self.array, self.device_type = array, device
 
     def __dlpack__(self, **options):
         return self.array.__dlpack__(**options)
 
     def __dlpack_device__(self):
-        return self.device, 0
+        return self.device_type, 0
 
 
 class ProducerWithNamespace(Producer):
@@ -152,8 +152,8 @@ class ProducerWithNamespace(Producer):
         return cls
 
     @classmethod
-    def asarray(cls, array):
-        return cls(array)
+    def asarray(cls, array, device):
+        return cls(array.astype(np.float32))  # the only type that it has
 
 
 def test_dlpack_producers():
@@ -162,6 +162,8 @@ def test_dlpack_producers():
     assert add(A, B, out=out) is out
     assert_array_equal(out.array, A + 2 * B)
     assert_array_equal(add(A, ProducerWithNamespace(B)).array, A + 2 * B)
+    widen = polyevo.define("def f(float(N) X) -> (Y) { Y(i) = double(X(i)) + 1e-12 }").f
+    assert_array_equal(widen(ProducerWithNamespace(A[0])), A[0].astype(np.float64) + 1e-12, strict=True)
 
 
 @pytest.mark.parametrize(

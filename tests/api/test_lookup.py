@@ -81,17 +81,16 @@ def test_tuning_reaches_every_copy_shape_and_later_process(home):
 
     tuning = kernel.tune(A, A, trials=3, pin={gene: polyevo.AUTOTUNE})
     assert [trial.status for trial in tuning.trials] == ["ok"] * 3
+    later = """
+        print(matmul.compile(sizes={"M": 24, "K": 24, "N": 24}).origin, {"islpy", "sqlalchemy"} & set(sys.modules))
+    """
+    assert run_script(later) == "tuned set()"
     assert not copy._launchers
     for each in (kernel, copy):
         assert (each.compile(A, A).origin, each.compile(A, A).options) == ("tuned", tuning.best.options)
     assert copy.compile(A[:12], A).origin == "nearest"
     assert_array_equal(copy(A[:12], A), A[:12] @ A)
     assert copy.tune(A, A, seconds=1000).best.options == tuning.best.options
-
-    later = """
-        print(matmul.compile(sizes={"M": 24, "K": 24, "N": 24}).origin, {"islpy", "sqlalchemy"} & set(sys.modules))
-    """
-    assert run_script(later) == "tuned set()"
 
 
 def test_a_newer_result_replaces_the_cached_one(server):
