@@ -185,9 +185,9 @@ def _rounding_scale(op: str, operands: Sequence[Estimate], size: Array) -> Array
     if op == "fma":
         return np.asarray(size + np.abs(x * operands[1].value))
     if op in _ABSOLUTE:
-        return np.asarray(size + 1)
-    if op in ("erfc", "normcdf"):
-        # Their tails are exp(-x * x), and lose what squaring loses.
+        return np.asarray(size + 1 + np.sqrt(np.abs(x)) / 16)  # far out, a Bessel function's phase is an ulp of x off
+    if op in ("erfc", "erfcx", "normcdf"):
+        # Their tails are exponentials of x * x, and lose what squaring loses.
         return np.asarray(size * (1 + np.minimum(x * x, 1500) / 16))
     return size
 

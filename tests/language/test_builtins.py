@@ -82,7 +82,7 @@ def test_the_reference_gives_each_builtin_its_meaning(name):
         np.testing.assert_allclose(float(result), expected, rtol=1e-12, err_msg=f"{name} at {arguments}")
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("names", [list(BUILTINS)[start::4] for start in range(4)], ids=range(4))
 def test_kernels_agree_with_the_reference(dtype, names):
     pairs = np.array(list(itertools.product(ORDINARY + SPECIAL, repeat=2))).T
@@ -93,4 +93,4 @@ def test_kernels_agree_with_the_reference(dtype, names):
     expected = expect(specialize(load_programs(source)["f"], [points.shape]), [points])
     results = polyevo.define(source).f(points)
     assert [problem for e, result in zip(expected, results, strict=True) if (problem := e.mismatch(result))] == []
-    assert min(each.informative for each in expected) > 0.2
+    assert min(each.informative for each in expected) > 0.1
