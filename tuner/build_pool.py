@@ -44,21 +44,26 @@ class BuildPool:
         known: Collection[str] = (),
         cancel: threading.Event | None = None,
         deadline: Callable[[int], float] = lambda _: math.inf,
+        least: int = 0,
     ) -> list[Build]:
         """The builds of as many of the first candidates as end in time. Texts that are `known` are not compiled.
 
-        `deadline` gives the monotonic time at which to stop, from the number that have been built.
+        `deadline` gives the monotonic time at which to stop, from the number that have been built. It does not hold
+        for the `least` first ones.
         """
         builds: list[Build] = []
         active: dict[Sandbox, Build] = {}
         try:
             while True:
                 until = deadline(sum(build.is_done for build in builds))
+                wanted = len(candidates) if self._has_time(until) else least
                 for builder in self._builders:
-                    while builder not in active and len(builds) < len(candidates) and self._has_time(until):
+                    while builder not in active and len(builds) < wanted:
                         builds.append(build := self._begin(candidates[len(builds)], builder))
                         if not build.is_done:
                             active[builder] = build
+                if not all(build.is_done for build in builds[:least]):
+                    until = math.inf
                 if not active or not (ready := finished(list(active), cancel, until)):
                     break
                 for builder in ready:

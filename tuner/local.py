@@ -88,9 +88,7 @@ class LocalMeasurer:
         def deadline(built: int) -> float:
             return end - (built + 1) * self._timing_seconds
 
-        builds = self._pool.build(batch.candidates, batch.known, cancel, deadline)
-        if is_first and not builds:
-            builds = self._pool.build(batch.candidates[:1], cancel=cancel)
+        builds = self._pool.build(batch.candidates, batch.known, cancel, deadline, least=int(is_first))
         control, best = self._built_control(batch.control, cancel), batch.best_seconds
         known = set(batch.known)
         for build in builds:
