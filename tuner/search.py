@@ -134,7 +134,8 @@ class _Search:
         per_trial = _busy_seconds(self._trials) / len(self._trials) if self._trials else _GUESSED_TRIAL_SECONDS
         expected = min(budget.trials or math.inf, (budget.seconds or math.inf) / max(per_trial, 1e-6))
         # An even number keeps two cores compiling.
-        population = min(2 * int(expected / _GENERATIONS / 2), _LARGEST_POPULATION) or (2 if expected >= 12 else 1)
+        least = 1 if budget.trials is not None and budget.trials < 12 else 2
+        population = max(min(2 * int(expected / _GENERATIONS / 2), _LARGEST_POPULATION), least)
         if budget.trials is not None:
             population = min(population, budget.trials - len(self._trials))
         if not self._trials:

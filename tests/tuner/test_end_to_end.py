@@ -81,12 +81,13 @@ def start_script(tmp_path):
     ("source", "shapes"),
     [
         (TMM, [(37, 50), (45, 50)]),
-        (
+        pytest.param(
             """def loss(float(T, V) X, int64(T) Target, float scale) -> (Y) {
                 Total(t) +=! exp(X(t, v) * scale)
                 Y(t) = log(Total(t)) - X(t, Target(t))
             }""",
             [(21, 301), (21,)],
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["product", "loss"],
