@@ -195,7 +195,10 @@ def _check_indices(statement: Comprehension, scope: Scope) -> None:
         index = statement.reduction_indices[0]
         cure = f"To sum over `{index}`, write `+=!` for `=`. Otherwise add it to the left side."
         message = f"`{index}` is not on the left, so it is a reduction index, which `=` refuses"
-        raise ProgramError(message, positions[index], " ".join(filter(None, [scope.near_name(index), cure])))
+        reads = (node for node in walk(statement.value) if isinstance(node, Read))
+        is_subscript = any(Index(DType.INT64, index) in read.subscripts for read in reads)
+        near = None if is_subscript else scope.near_name(index)
+        raise ProgramError(message, positions[index], f"{near} {cure}" if near else cure)
     iterated = {*statement.left_indices, *statement.reduction_indices}
     for clause in statement.ranges:
         for other in indices_of(clause.low, clause.high) if clause.index in iterated else ():

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from polyevo._core.dtypes import DType
 from polyevo.dsl.affine import Affine, Atom, Floor
-from polyevo.dsl.expr import COMPARISONS, Apply, Expr, Read, walk
+from polyevo.dsl.expr import COMPARISONS, Apply, Const, Expr, Read, walk
 
 # A condition in disjunctive form: one of the cases holds, and in a case every expression is at least 0.
 Cases = tuple[tuple[Affine, ...], ...]
@@ -59,6 +60,8 @@ def _conditions(roots: Sequence[Expr], forms: Mapping[Expr, Affine]) -> dict[Exp
     """For each condition: what is known where it holds, where it fails, and whether all of it is affine."""
     known: dict[Expr, tuple[Guard, Guard, bool]] = {}
     for node in walk(*roots):
+        if isinstance(node, Const) and node.dtype is DType.BOOL:
+            known[node] = (Guard(), Guard(), True)  # a comparison of sizes, folded
         if not isinstance(node, Apply):
             continue
         if node.op in COMPARISONS and all(operand in forms for operand in node.operands):

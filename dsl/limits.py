@@ -1,7 +1,7 @@
 """The limits of the language. Each lies above real use, and keeps the work of a refusal small."""
 
 MAX_SOURCE_LENGTH = 1 << 20  # characters in a file
-MAX_TOKENS = 100_000  # in a file
+MAX_TOKENS = 65_536  # in a file
 MAX_NESTING = 200
 MAX_STATEMENTS = 2_000  # in a def
 MAX_OPERATIONS = 200_000  # in a file, once `where` values are substituted

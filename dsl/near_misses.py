@@ -74,6 +74,8 @@ _LOOK_ALIKES = {
 def stray_character(character: str, position: Position) -> ProgramError:
     if character == UNREADABLE:
         return ProgramError("this is not UTF-8 text", position, "Save the file as plain text, in UTF-8.")
+    if character == "\x1b":
+        return ProgramError("this is a terminal's colour code", position, "Save the program again, as plain text.")
     plain = _LOOK_ALIKES.get(character) or unicodedata.normalize("NFKC", character)
     shown = f"`{character}` " if character.isprintable() else ""
     name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()

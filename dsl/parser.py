@@ -123,7 +123,7 @@ class _TreeBuilder(Transformer[Token, Any]):
     def start(self, *items: Any) -> tuple[Any, ...]:
         return tuple(item for item in items if item is not None)
 
-    parameters = statements = clauses = arguments = start
+    parameters = clauses = arguments = start
 
     def first(self, item: Any) -> Any:
         return item
@@ -133,11 +133,17 @@ class _TreeBuilder(Transformer[Token, Any]):
     def definition(
         self, keyword: Token, name: Token, parameters: Any, outputs: Any, statements: Any, close: Token
     ) -> syntax.Definition:
-        if len(statements) > MAX_STATEMENTS:
-            message = f"`{name}` has more than the limit of {MAX_STATEMENTS:,} statements"
-            raise ProgramError(message, statements[MAX_STATEMENTS].position, "Split it into several defs.")
         span = (keyword.value.offset, close.value.offset + 1)
-        return syntax.Definition(name.value.position, str(name), parameters, outputs, statements, span)
+        return syntax.Definition(name.value.position, str(name), parameters, outputs, tuple(statements), span)
+
+    def statements(self, earlier: list[Any] | None = None, statement: Any = None) -> list[Any]:
+        if earlier is None:
+            return []
+        if len(earlier) == MAX_STATEMENTS:
+            message = f"this def has more than the limit of {MAX_STATEMENTS:,} statements"
+            raise ProgramError(message, statement.position, "Split it into several defs.")
+        earlier.append(statement)
+        return earlier
 
     def parameter(self, dtype: Token, dimensions: Nodes | None, name: Token) -> syntax.Declaration:
         return syntax.Declaration(

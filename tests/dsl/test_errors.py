@@ -90,6 +90,7 @@ SIGNATURES = [
     ("def f(float(N) A) -> (float(§M) O) { O(i) = 1 }", "int M"),
     ("def f(float n, float(§n) A) -> (O) { O = 1 }", "integer"),
     ("def f() -> O { O = 1 } def §f() -> O { O = 1 }", "twice"),
+    ("§\x1b[32mdef f() -> O { O = 1 }", "colour code"),
     ("§```\ndef f() -> O { O = 1 }", "Markdown"),
 ]
 

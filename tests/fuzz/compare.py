@@ -5,6 +5,7 @@ import shutil
 import struct
 import subprocess
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from polyevo.polyhedral.space import Space
 from polyevo.runtime.toolchain import find_toolchain
 
 DRIVER = Path(__file__).with_name("driver.c")
-SANITIZERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+SANITIZERS = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 # Leak checks need ptrace, which containers often forbid; idle threads that spin would slow the other workers.
 ENVIRONMENT = {"ASAN_OPTIONS": "detect_leaks=0", "OMP_WAIT_POLICY": "passive"}
 TIMEOUT = 120
@@ -69,7 +70,7 @@ class Build:
         request = struct.pack("qq", threads, len(buffers)) + b"".join(struct.pack("q", len(b)) + b for b in buffers)
         answer = _run("crash", [program], request)
         ends = np.cumsum([24, *map(len, buffers)])
-        return struct.unpack_from("q", answer)[0], [answer[a:b] for a, b in zip(ends, ends[1:], strict=False)]
+        return struct.unpack_from("q", answer)[0], [answer[a:b] for a, b in pairwise(ends)]
 
 
 def _run(kind, command, request):

@@ -237,6 +237,12 @@ RANGES = [
         lambda x, i: array(bool, 1, 0, 0, 0, 0),
     ),
     Case(
+        "a condition on sizes guards a read",
+        "def f(float(N) X) -> (S) { S = N > 3 ? X(3) : N < 1 || N > 2 && X(2) > 0 ? 0 : X(0) }",
+        (f32(2),),
+        lambda x: x[0],
+    ),
+    Case(
         "a histogram, by bytes",
         "def f(byte(N) X) -> (int(256) Count) { Count(X(i)) +=! 1 }",
         (rng.integers(0, 256, 3000, dtype=np.uint8),),
