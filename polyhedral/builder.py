@@ -10,6 +10,7 @@ from polyevo.polyhedral.loops import (
     INDEX,
     Branch,
     Define,
+    Forget,
     Instruction,
     Loop,
     Offset,
@@ -35,6 +36,7 @@ class Builder:
         self.body: list[Instruction] = []
         self._scopes = [_Scope(self.body, 0)]
         self._defined: dict[_Key, Variable] = {}
+        self._fresh_loads: dict[_Key, Variable] | None = None
         self._numbers = count()
 
     @property
@@ -90,6 +92,22 @@ class Builder:
         """Nothing is hoisted out of here or reused after it, since memory may change on either side."""
         with self._scope(self._scopes[-1].body, is_fence=True):
             yield
+
+    @contextmanager
+    def fresh_loads(self) -> Iterator[None]:
+        """Loads stay here and are not reused later, though addresses and masks still are."""
+        self._fresh_loads = {}
+        yield
+        self._fresh_loads = None
+        self.emit(Forget())
+
+    def load(self, op: str, type_: Type, *operands: Operand, here: bool) -> Variable:
+        if self._fresh_loads is None or here:
+            return self.define(op, type_, *operands, here=here)
+        key = op, type_, operands
+        if key not in self._fresh_loads:
+            self._fresh_loads[key] = self.define(op, type_, *operands, here=True)
+        return self._fresh_loads[key]
 
     @contextmanager
     def loop(

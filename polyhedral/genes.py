@@ -13,6 +13,8 @@ AUTO = "auto"  # leaves the decision to the heuristic; also the value of a gene 
 ALL = "all"  # a tile as long as its axis, at any size
 NONE = "none"
 
+STRUCTURAL_GENES = ("inline", "merge", "in_place", "split", "fuse")  # they decide which stages and groups exist
+
 V = TypeVar("V", bound=GeneValue)
 
 

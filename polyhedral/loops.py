@@ -81,11 +81,16 @@ class Branch:
 
 
 @dataclass(frozen=True)
+class Forget:
+    """The C compiler must not carry what it has loaded past this point."""
+
+
+@dataclass(frozen=True)
 class Comment:
     text: str
 
 
-Instruction = Define | Assign | Write | Loop | Branch | Comment
+Instruction = Define | Assign | Write | Loop | Branch | Forget | Comment
 
 
 def literal(dtype: DType, value: float) -> Literal:

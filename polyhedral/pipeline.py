@@ -31,6 +31,7 @@ from polyevo.polyhedral.isl_ast import build_ast
 from polyevo.polyhedral.rewrites.collapse import collapse_dimensions
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
 from polyevo.polyhedral.rewrites.merge import merge_stages
+from polyevo.polyhedral.rewrites.reuse import reuse_outputs
 from polyevo.polyhedral.rewrites.share import share_expensive_values
 from polyevo.polyhedral.rewrites.simplify import simplify
 from polyevo.polyhedral.rewrites.split import split_reductions
@@ -39,8 +40,6 @@ from polyevo.polyhedral.staging import argument_name, make_stages
 
 Dump = Callable[[str, str], None]  # takes a pass's name, and its result as text under a line with its time
 Result = TypeVar("Result")
-
-STRUCTURAL_GENES = ("inline", "merge", "split", "fuse")  # those that `restructure` consults
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,8 @@ def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[G
     threads = prepared.machine.threads
     inlined = passes.run("inline", lambda: inline_temporaries(prepared.stages, choices))
     merged = passes.run("merge", lambda: merge_stages(inlined, choices))
-    split = passes.run("split", lambda: split_reductions(merged, choices, threads))
+    in_place = passes.run("reuse", lambda: reuse_outputs(merged, choices))
+    split = passes.run("split", lambda: split_reductions(in_place, choices, threads))
     simplified = passes.run("simplify", lambda: simplify(split))
     return passes.run("fuse", lambda: fuse_stages(simplified, choices, threads))
 

@@ -13,8 +13,8 @@ from polyevo.polyhedral.cpu.advice import alternatives, dependents, features_of
 from polyevo.polyhedral.cpu.nests import GroupPlan
 from polyevo.polyhedral.cpu.traffic_cost import Estimate
 from polyevo.polyhedral.fusion import Group
-from polyevo.polyhedral.genes import AUTO, Choices, nearest
-from polyevo.polyhedral.pipeline import STRUCTURAL_GENES, Passes, plan_group, prepare, restructure
+from polyevo.polyhedral.genes import AUTO, STRUCTURAL_GENES, Choices, nearest
+from polyevo.polyhedral.pipeline import Passes, plan_group, prepare, restructure
 
 Values = Mapping[str, GeneValue]
 _Items = tuple[tuple[str, GeneValue], ...]

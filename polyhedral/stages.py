@@ -19,6 +19,8 @@ from polyevo.polyhedral.linear import Intervals, integer
 from polyevo.polyhedral.nodes import Buffer, Load, Role, has_checks, indices_of, loads_in, replace_nodes, substitute
 from polyevo.polyhedral.work import value_nodes
 
+LARGEST_STAGE = 600  # nodes, up to which passes may grow one; a chain of stencils would grow exponentially
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -45,6 +47,10 @@ class Store:
     target: Load
     value: Expr
 
+    @property
+    def has_checks(self) -> bool:
+        return has_checks(self.target) or has_checks(self.value)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -53,7 +59,9 @@ class Stage:
     stores: tuple[Store, ...]
     loops: tuple[Axis, ...] = ()
     folds: tuple[Fold, ...] = ()
-    updates: tuple[Store, ...] = ()  # a scatter: its accumulators are in memory
+    updates: tuple[
+        Store, ...
+    ] = ()  # a scatter's, whose accumulators are in memory; or values stored as they are folded
 
     @cached_property
     def extents(self) -> Mapping[str, int]:
@@ -71,6 +79,10 @@ class Stage:
     def leading_loop(self) -> Axis | None:
         """The loop that may be cut into blocks, or split across threads."""
         return self.loops[0] if self.loops and not self.loops[0].bounds else None
+
+    @property
+    def is_scatter(self) -> bool:
+        return bool(self.updates) and not self.folds
 
     def is_loop(self, name: str | None) -> bool:
         return any(loop.name == name for loop in self.loops)
@@ -184,11 +196,10 @@ def without_dead_stores(stages: Stages) -> Stages:
         dead = {buffer for buffer in stage.writes if buffer.role is Role.TEMPORARY and buffer not in needed}
         if dead == stage.writes and not stage.has_checks:
             continue
-        stores = tuple(
-            store
-            for store in stage.stores
-            if store.target.buffer not in dead or has_checks(store.value) or has_checks(store.target)
+        stores, updates = (
+            tuple(each for each in part if each.target.buffer not in dead or each.has_checks)
+            for part in (stage.stores, stage.updates)
         )
-        kept.append(stage if stores == stage.stores else replace(stage, stores=stores))
+        kept.append(replace(stage, stores=stores, updates=updates) if dead else stage)
         needed |= kept[-1].reads
     return tuple(reversed(kept))

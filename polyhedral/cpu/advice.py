@@ -9,7 +9,7 @@ from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.registers import ranked_tiles, row_axes, vector_axes
 from polyevo.polyhedral.cpu.traffic_cost import Estimate
-from polyevo.polyhedral.genes import AUTO, NONE
+from polyevo.polyhedral.genes import AUTO, NONE, STRUCTURAL_GENES
 
 Plans = Sequence[tuple[GroupPlan, Estimate]]
 Change = dict[str, GeneValue]
@@ -22,9 +22,9 @@ _NEST_FEATURES = 15
 def dependents(changed: str, other: str) -> bool:
     """Whether the value of the gene `other` loses its sense when `changed` changes."""
     (stage, kind), (other_stage, other_kind) = changed.split(".")[:2], other.split(".")[:2]
-    if kind in ("inline", "merge", "fuse", "split"):
+    if kind in STRUCTURAL_GENES:
         return other_kind in ("tile", "threading")
-    if stage != other_stage or other_kind in ("inline", "merge", "fuse", "split"):
+    if stage != other_stage or other_kind in STRUCTURAL_GENES:
         return False
     return kind == "vector" or (kind == "row_axis" and other_kind != "vector")
 
@@ -35,8 +35,8 @@ def alternatives(plans: Plans, default: Mapping[str, GeneValue], machine: Machin
     kinds = [
         *(_other_axes(nest, machine) for nest in nests),
         *(_other_shapes(nest, machine) for nest in nests),
-        _flipped(default, ("fuse", "inline")),
-        _flipped(default, ("pack0", "pack1", "rows_innermost")),
+        _flipped(default, ("fuse", "inline", "in_place")),
+        _flipped(default, ("pack0", "pack1", "reload", "rows_innermost")),
         _other_numbers(default),
     ]
     return (change for change in chain.from_iterable(zip_longest(*kinds)) if change)

@@ -9,6 +9,7 @@ from polyevo.polyhedral.cpu.packing import operands
 from polyevo.polyhedral.cpu.registers import ROWS, UNROLLS, VECTORS, vector_axes
 from polyevo.polyhedral.genes import AUTO, NONE, Gene
 from polyevo.polyhedral.rewrites.inline import may_inline
+from polyevo.polyhedral.rewrites.reuse import may_work_in_place
 from polyevo.polyhedral.rewrites.split import possible_parts
 from polyevo.polyhedral.stages import Stage, Stages
 
@@ -30,6 +31,7 @@ def _genes_of(stage: Stage, machine: Machine, *, is_first: bool) -> Iterator[tup
     if not is_first:
         yield "merge", _FLAG, False
         yield "fuse", _FLAG, False
+        yield "in_place", _FLAG if may_work_in_place(stage) else (), False
     parts = possible_parts(stage)
     yield "split", parts, True
     vectors = vector_axes(stage)
@@ -40,6 +42,7 @@ def _genes_of(stage: Stage, machine: Machine, *, is_first: bool) -> Iterator[tup
     yield "rows", [count for count in ROWS if any(count <= axis.extent for axis in rows)], True
     yield "rows_innermost", _FLAG if len(rows) > 1 else (), False
     yield "unroll", UNROLLS if stage.loops else (), True
+    yield "reload", _FLAG if stage.loops else (), False
     for number in range(len(operands(stage))):
         yield f"pack{number}", _FLAG, False
     for axis in stage.axes + (stage.loops[:1] if stage.folds and stage.is_rectangular else ()):

@@ -65,10 +65,10 @@ class Memory:
             edge = self.ops.first_lanes(active, lanes)
             guard = edge if guard is None else self.ops.apply("and", DType.BOOL, guard, edge)
         if guard is None:
-            return self.builder.define("load", type_, pointer, constant, here=here)
+            return self.builder.load("load", type_, pointer, constant, here=here)
         if guard.type.lanes == 1:
-            return self.builder.define("load_if", type_, pointer, constant, guard, here=here)
-        return self.builder.define(
+            return self.builder.load("load_if", type_, pointer, constant, guard, here=here)
+        return self.builder.load(
             "load_masked", type_, pointer, constant, self.ops.as_wide_as(guard, type_.dtype), here=here
         )
 

@@ -37,6 +37,7 @@ class Nest:
     tiles: Mapping[str, int]  # the cache tile of each axis, and of the leading loop
     rows_innermost: bool = False  # whether the register tiles of a cache tile run down its rows first
     unroll: int = 1  # steps of the reduction in one pass of its loop
+    reloads: bool = False  # whether each of those steps loads its operands anew, rather than keep them in registers
     packs: tuple[Expr, ...] = ()  # operands that are copied before each cache tile
     cycles: float = 0.0  # estimated, for one thread whose data is all in its nearest cache
 

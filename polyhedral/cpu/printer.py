@@ -13,6 +13,7 @@ from polyevo.polyhedral.loops import (
     Branch,
     Comment,
     Define,
+    Forget,
     Instruction,
     Literal,
     Loop,
@@ -118,6 +119,8 @@ class _Printer:
             case Branch(condition=condition, then=then, otherwise=otherwise):
                 lines = [f"if ({self.text(condition)}) {{", *self.indented(then)]
                 return [*lines, *(["} else {", *self.indented(otherwise)] if otherwise else []), "}"]
+            case Forget():
+                return ["FORGET_LOADS;"]
         assert isinstance(instruction, Comment)
         return [f"/* {instruction.text} */"]
 

@@ -10,6 +10,7 @@ With lanes along a loop, a row's vectors hold partial results, which are combine
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
@@ -121,7 +122,8 @@ class _Emitter:
 
     def emit_loops(self, loops: Sequence[Axis], indices: Indices, width: int) -> None:
         if not loops:
-            self.emit_step(indices, width)
+            with self.builder.fresh_loads() if self.nest.reloads else nullcontext():
+                self.emit_step(indices, width)
             return
         loop, inner = loops[0], loops[1:]
         if loop.name == self.registers.vector_axis:

@@ -58,9 +58,10 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     rows_innermost = False
     if registers.row_axis and registers.vector_axis and not stage.is_loop(registers.vector_axis):
         rows_innermost = choices.flag(f"{stage.name}.rows_innermost", _has_panel(stage, registers))
-    return Nest(
-        stage, registers, {}, rows_innermost, unroll, packs, _cost(stage, registers, packs, machine).cycles(registers)
-    )
+    is_crowded = 2 * registers.rows * registers.vectors * len(stage.folds) > machine.registers
+    reloads = unroll > 1 and choices.flag(f"{stage.name}.reload", is_crowded)
+    cycles = _cost(stage, registers, packs, machine).cycles(registers)
+    return Nest(stage, registers, {}, rows_innermost, unroll, reloads, packs, cycles)
 
 
 def _choose_tile(stage: Stage, machine: Machine, choices: Choices) -> RegisterTile:

@@ -19,6 +19,7 @@ from polyevo.polyhedral.work import own_cost, value_nodes
 _ISSUE = 0.5  # cycles for one vector operation or load
 _LATENCY = 4.4  # until an accumulator is ready again
 _FAR_STRIDE = 1.5  # for a run of addresses that is on another page, or in the same cache set, at each step
+_WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
 _SPILL = 2.0
 _SPARE_REGISTERS = 2  # one for the operand at hand; and C compilers spill before the last one is taken
 _TILE_OVERHEAD = 4.0
@@ -119,6 +120,8 @@ class TileCost:
                 self._temporaries = 2
         for update in stage.updates:
             self._count(works[True, True], update.target, is_store=True)
+        for by_row in False, True:
+            works[by_row, True].memory += _WHOLE_VECTOR * works[by_row, True].loads
         self._temporaries += min(8, int(works[True, True].arithmetic / 2))
 
     def _walks_far(self, access: Load) -> bool:
@@ -147,7 +150,8 @@ class TileCost:
             work.memory += 1.3 * abs(stride) * one + 4 * _ISSUE * is_guarded
             work.arithmetic += 1.5
         elif stride and row_axis and stride_along(access.offset, row_axis) == 1 and not is_guarded:
-            work.memory += one * lanes / block_size(access.dtype)
+            is_far = is_store and abs(stride) * access.dtype.itemsize > 8 * LINE_BYTES
+            work.memory += (one + 4 * _FAR_STRIDE * is_far) * lanes / block_size(access.dtype)
             work.arithmetic += 1 + lanes / 16
             work.transposing += lanes * scalar
         else:

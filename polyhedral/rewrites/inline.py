@@ -11,10 +11,9 @@ from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
 from polyevo.polyhedral.rewrites.merge import joined_stage
-from polyevo.polyhedral.stages import Stage, Stages, stable_buffers
+from polyevo.polyhedral.stages import LARGEST_STAGE, Stage, Stages, stable_buffers
 from polyevo.polyhedral.work import arithmetic
 
-_LARGEST_STAGE = 600  # nodes; a chain of stencils would otherwise grow exponentially
 _AS_CHEAP_AS_A_STORE = 3  # additions
 
 
@@ -40,7 +39,7 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
         uses = {reader: [each for each in current[reader].loads if each.buffer == buffer] for reader in readers[buffer]}
         if any(has_checks(use) for loads in uses.values() for use in loads):
             continue
-        if any(current[reader].size + len(loads) * producer.size > _LARGEST_STAGE for reader, loads in uses.items()):
+        if any(current[reader].size + len(loads) * producer.size > LARGEST_STAGE for reader, loads in uses.items()):
             continue
         evaluations = sum(_evaluations(current[reader], use) for reader, loads in uses.items() for use in loads)
         repeated_work = (evaluations / producer.points - 1) * arithmetic(producer.stores[0].value)

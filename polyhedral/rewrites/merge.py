@@ -1,9 +1,14 @@
-"""Merges a stage into the one before it, where both can share their registers.
+"""Merges a stage with the one before it, where both can share their registers.
 
 An epilogue is applied to the accumulators before their only store:
 
     Z[t, n] = sum over k of X[t, k] * W[n, k]
     Y[t, n] = fmax(Z[t, n] + Bias[n], 0)        =>      Y[t, n] = fmax((sum over k ...) + Bias[n], 0)
+
+A reduction of what was just computed takes each value as it is stored:
+
+    E[r, c] = exp(X[r, c])
+    Total[r] = sum over c of E[r, c]            =>      Total[r] = sum over c of (E[r, c] = exp(X[r, c]))
 
 Sibling reductions that read the same elements run in one loop, and read them once.
 """
@@ -14,10 +19,9 @@ from polyevo.dsl.expr import Expr, Index
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.linear import index
 from polyevo.polyhedral.nodes import Result, has_checks, indices_of
-from polyevo.polyhedral.stages import Stage, Stages, without_dead_stores
+from polyevo.polyhedral.stages import LARGEST_STAGE, Axis, Stage, Stages, without_dead_stores
 
 _MOST_FOLDS = 4
-_LARGEST_STAGE = 600  # nodes
 
 
 def merge_stages(stages: Stages, choices: Choices) -> Stages:
@@ -32,28 +36,50 @@ def merge_stages(stages: Stages, choices: Choices) -> Stages:
 
 
 def joined_stage(first: Stage, second: Stage) -> Stage | None:
-    if first.updates or second.updates or second.writes & (first.reads | first.writes):
+    if first.is_scatter or second.is_scatter or second.writes & (first.reads | first.writes):
         return None
-    if first.size + second.size > _LARGEST_STAGE:
+    if first.size + second.size > LARGEST_STAGE:
         return None
-    return _with_sibling(first, second) if second.loops else _with_epilogue(first, second)
+    if not second.loops:
+        return _with_epilogue(first, second)
+    return _with_sibling(first, second) if first.loops else _with_reduction(first, second)
+
+
+def _same_points(producer: Stage, consumer: Stage, axes: tuple[Axis, ...]) -> dict[str, str] | None:
+    """Pairs the consumer's `axes` with the producer's, if the first read of its result maps them one to one."""
+    targets = {store.target.buffer: store.target for store in producer.stores}
+    uses = [each for each in consumer.loads if each.buffer in producer.writes]
+    if not uses or any(has_checks(use) or use.buffer not in targets for use in uses):
+        return None
+    pairs = zip(uses[0].subscripts, targets[uses[0].buffer].subscripts, strict=True)
+    names = {read.name: own.name for read, own in pairs if isinstance(read, Index) and isinstance(own, Index)}
+    renamed = sorted((names.get(axis.name, ""), axis.extent) for axis in axes)
+    return names if renamed == sorted((axis.name, axis.extent) for axis in producer.axes) else None
+
+
+def _forwarded(producer: Stage, consumer: Stage) -> Stage | None:
+    """The consumer with the producer's values for its reads of them. Both use the same names."""
+    values: dict[Expr, Expr] = {store.target: store.value for store in producer.stores}
+    if any(each.buffer in producer.writes and each not in values for each in consumer.loads):
+        return None
+    return consumer.replaced(values)
 
 
 def _with_epilogue(first: Stage, second: Stage) -> Stage | None:
-    stored = {store.target.buffer: store for store in first.stores}
-    uses = [each for each in second.loads if each.buffer in stored]
-    if not uses or any(has_checks(use) for use in uses):
+    names = _same_points(first, second, second.axes)
+    if names is None:
         return None
-    pairs = zip(uses[0].subscripts, stored[uses[0].buffer].target.subscripts, strict=True)
-    names = {read.name: own.name for read, own in pairs if isinstance(read, Index) and isinstance(own, Index)}
-    renamed_axes = [(names.get(axis.name, ""), axis.extent) for axis in second.axes]
-    if sorted(renamed_axes) != sorted((axis.name, axis.extent) for axis in first.axes):
+    epilogue = _forwarded(first, second.substituted({old: index(new) for old, new in names.items()}))
+    return epilogue and replace(first, stores=first.stores + epilogue.stores)
+
+
+def _with_reduction(first: Stage, second: Stage) -> Stage | None:
+    names = _same_points(first, second, second.axes + second.loops)
+    if names is None or not second.is_rectangular or first.reads & first.writes:
         return None
-    second = second.substituted({old: index(new) for old, new in names.items()})
-    values: dict[Expr, Expr] = {store.target: store.value for store in first.stores}
-    if any(each.buffer in stored and each not in values for each in second.loads):
-        return None
-    return replace(first, stores=first.stores + second.replaced(values).stores)
+    first = first.substituted({own: index(read) for read, own in names.items()})
+    reduction = _forwarded(first, second)
+    return reduction and replace(reduction, updates=first.stores)
 
 
 def _with_sibling(first: Stage, second: Stage) -> Stage | None:

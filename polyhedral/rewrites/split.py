@@ -79,7 +79,8 @@ def _split(stage: Stage, parts: int) -> Stages:
         partial_folds.append(Fold(fold.op, constant(dtype, identity(fold.op, dtype)), substitute(fold.term, moved)))
         stores.append(Store(partial, Result(dtype, number)))
         final_folds.append(replace(fold, term=partial))
+    updates = stage.substituted(moved).updates
     return (
-        Stage(stage.name, axes, tuple(stores), (inner, *stage.loops[1:]), tuple(partial_folds)),
-        replace(stage, name=f"{stage.name}c", loops=(part,), folds=tuple(final_folds)),
+        Stage(stage.name, axes, tuple(stores), (inner, *stage.loops[1:]), tuple(partial_folds), updates),
+        Stage(f"{stage.name}c", stage.axes, stage.stores, (part,), tuple(final_folds)),
     )

@@ -28,6 +28,7 @@ int omp_get_thread_num(void);
   ({ __typeof__(a) whole = a; T part; __builtin_memcpy(&part, (char *)&whole + first * sizeof whole[0], sizeof part); part; })
 #endif
 
+#define FORGET_LOADS __asm__ volatile("" ::: "memory")
 #define INLINE static inline __attribute__((always_inline))
 
 typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef long long i64;
