@@ -2,7 +2,6 @@
 
 import contextlib
 import platform
-import tempfile
 from pathlib import Path
 
 from polyevo._core.errors import ToolchainError
@@ -10,6 +9,7 @@ from polyevo._core.records import Device
 from polyevo.runtime.cache import DiskCache, cache_key
 from polyevo.runtime.device import host_features
 from polyevo.runtime.library import Library
+from polyevo.runtime.scratch import scratch_folder
 from polyevo.runtime.toolchain import Toolchain
 
 # Libraries are never unloaded, since OpenMP's threads may outlive a call, so each is loaded only once.
@@ -36,8 +36,8 @@ def load_binary(source: str, toolchain: Toolchain, device: Device, cache: DiskCa
 def _build(source: str, toolchain: Toolchain, cache: DiskCache) -> bytes:
     for parent in _scratch_parents(cache):
         try:
-            with tempfile.TemporaryDirectory(prefix="polyevo-", dir=parent) as folder:
-                toolchain.compile(source, path := Path(folder, "kernel.so"))
+            with scratch_folder(parent) as folder:
+                toolchain.compile(source, path := folder / "kernel.so")
                 return path.read_bytes()
         except OSError as error:
             failure = error
@@ -48,8 +48,8 @@ def _load(binary: bytes, key: str, cache: DiskCache) -> Library:
     """Load a private copy of the bytes that were checked: a mapped file that someone truncates kills the process."""
     for parent in _scratch_parents(cache):
         try:
-            with tempfile.TemporaryDirectory(prefix="polyevo-", dir=parent) as folder:
-                (path := Path(folder, f"{key}.so")).write_bytes(binary)
+            with scratch_folder(parent) as folder:
+                (path := folder / f"{key}.so").write_bytes(binary)
                 return Library(path)
         except (OSError, ToolchainError) as error:
             failure = error

@@ -7,8 +7,6 @@ import logging
 import math
 import signal
 import sys
-import tempfile
-from pathlib import Path
 
 from polyevo._core.errors import ArgumentError, Error, InternalError, Position, ProgramError, ToolchainError
 from polyevo._core.records import Workload
@@ -18,6 +16,7 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.specialize import shapes_from_sizes, specialize
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
+from polyevo.runtime.scratch import scratch_folder
 from polyevo.runtime.toolchain import CompileTimeout, find_toolchain
 from polyevo.service import children
 from polyevo.service.documents import Output, Problem
@@ -94,8 +93,8 @@ def _check_bytes(sized: SizedProgram) -> None:
 def _build(source: str) -> None:
     # The toolchain takes over the time that is left, since the alarm would leave the compiler running.
     seconds_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
-    with tempfile.TemporaryDirectory(prefix="polyevo-") as folder:
-        find_toolchain().compile(source, Path(folder, "kernel.so"), timeout=math.ceil(seconds_left))
+    with scratch_folder() as folder:
+        find_toolchain().compile(source, folder / "kernel.so", timeout=math.ceil(seconds_left))
 
 
 def _answer(question: Question) -> Inspected | Problem:
