@@ -77,8 +77,8 @@ def shrink(choices, fails, seconds):
         fewer = {name: value for name, value in options.items() if name != gene}
         if time.monotonic() < deadline and fails(replace(case, options=fewer)):
             options = fewer
-            case = replace(case, options=fewer)
-    return case
+    # The values, not their seed, which means other options once the space changes.
+    return case if options is None else replace(case, options=options)
 
 
 def run_program(arguments, folder, number):
@@ -102,9 +102,8 @@ def run_program(arguments, folder, number):
             again = attempt(partial(compare, other, build))[1]
             return again is not None and again.kind == finding.kind
 
-        if arguments.shrink:
-            case = shrink(choices, fails, arguments.shrink)
-            finding = attempt(partial(compare, case, build))[1] or finding
+        case = shrink(choices, fails, arguments.shrink)
+        finding = attempt(partial(compare, case, build))[1] or finding
         failures.append({"kind": finding.kind, "finding": str(finding), "build": name, "case": asdict(case)})
     else:
         counts["agreed on a BoundsError" if informative is None else "agreed on the values"] += 1

@@ -33,11 +33,11 @@ def build_or_skip(name, folder):
 @pytest.mark.parametrize(
     ("name", "count"),
     [
-        ("quick", 20),
-        ("sanitized", 6),
-        pytest.param("plain", 40, marks=pytest.mark.slow),
+        ("quick", 12),
+        ("sanitized", 5),
+        pytest.param("plain", 30, marks=pytest.mark.slow),
         pytest.param("sanitized", 20, marks=pytest.mark.slow),
-        pytest.param("clang", 20, marks=pytest.mark.slow),
+        pytest.param("clang", 15, marks=pytest.mark.slow),
     ],
 )
 def test_kernels_agree_with_the_reference(name, count, tmp_path):

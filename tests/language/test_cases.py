@@ -45,7 +45,7 @@ def test_default_options(case):
     assert_right(case, polyevo.define(case.source).f(*case.inputs))
 
 
-@every_case
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_random_options_give_the_same_right_bits_on_every_run(case):
     assert_right_with_random_options(case, seed=0)
 
