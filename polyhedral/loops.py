@@ -81,6 +81,12 @@ class Branch:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    pointer: Variable
+    offset: int  # it may lead outside the buffer, since nothing is read
+
+
+@dataclass(frozen=True)
 class Forget:
     """The C compiler must not carry what it has loaded past this point."""
 
@@ -90,7 +96,7 @@ class Comment:
     text: str
 
 
-Instruction = Define | Assign | Write | Loop | Branch | Forget | Comment
+Instruction = Define | Assign | Write | Prefetch | Loop | Branch | Forget | Comment
 
 
 def literal(dtype: DType, value: float) -> Literal:

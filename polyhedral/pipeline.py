@@ -1,4 +1,4 @@
-"""The optimizer, as the list of its passes. No pass recognises an operation: they see strides, dependences and genes."""
+"""The optimizer, as the list of its passes. None recognises an operation: they see strides, dependences and genes."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -18,6 +18,7 @@ from polyevo.polyhedral.cpu.catalog import list_genes
 from polyevo.polyhedral.cpu.lowering import lower_group
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.nests import GroupPlan
+from polyevo.polyhedral.cpu.prefetching import choose_prefetches
 from polyevo.polyhedral.cpu.registers import choose_registers
 from polyevo.polyhedral.cpu.storage import place_buffers
 from polyevo.polyhedral.cpu.tiling import tile_group
@@ -86,7 +87,9 @@ def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[G
 
 
 def plan_group(group: Group, machine: Machine, choices: Choices) -> tuple[GroupPlan, Estimate]:
-    return choose_tiles(group, [choose_registers(stage, machine, choices) for stage in group.stages], machine, choices)
+    nests = [choose_registers(stage, machine, choices) for stage in group.stages]
+    plan, estimate = choose_tiles(group, nests, machine, choices)
+    return choose_prefetches(plan, choices), estimate
 
 
 def generate(

@@ -34,7 +34,7 @@ class _Planned:
 
 
 class Space:
-    """Every combination of the genes' choices compiles. A value that does not fit the others gives way to the nearest."""
+    """Every combination of the genes' choices compiles. A value that does not fit the others moves to one that does."""
 
     def __init__(self, program: SizedProgram, device: Device) -> None:
         with sets.compiling():
@@ -100,7 +100,7 @@ class Space:
         return adapted, notes
 
     def borrow(self, values: Mapping[str, object]) -> dict[str, GeneValue]:
-        """Options that were tuned at other sizes. Tiles, which depend most on sizes, are kept only if they still suit."""
+        """Options that were tuned at other sizes. Their cache tiles are kept only if they still suit."""
         adapted, _ = self.adapt(values)
         unsized = {name: value for name, value in adapted.items() if name.split(".")[1] not in ("tile", "threading")}
         kept, fresh = self._plan(adapted), self._plan(unsized)

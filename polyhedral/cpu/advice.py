@@ -16,7 +16,7 @@ Change = dict[str, GeneValue]
 
 _PLAUSIBLE = 2.0  # times the lowest estimate
 _DESCRIBED_NESTS = 3
-_NEST_FEATURES = 15
+_NEST_FEATURES = 17
 
 
 def dependents(changed: str, other: str) -> bool:
@@ -72,6 +72,8 @@ def _other_numbers(default: Mapping[str, GeneValue]) -> Iterator[Change]:
         return {name: value for name, value in default.items() if name.endswith(kind) and isinstance(value, int)}
 
     yield {name: "dynamic" for name, value in default.items() if value == "static"}
+    for prefetch in "far", NONE:
+        yield {name: prefetch for name, value in default.items() if name.endswith(".prefetch") and value != "task"}
     yield {name: 2 * value for name, value in every(".unroll").items()}
     yield dict.fromkeys(every(".unroll"), 1)
     yield {name: 4 * value for name, value in every(".split").items()}
@@ -111,6 +113,8 @@ def _nest_features(nest: Nest, plan: GroupPlan, machine: Machine) -> list[float]
         nest.panels(registers.row_axis) if registers.row_axis else 0,
         nest.tile_count(stage.loops[0].name) if stage.loops else 0,
         math.prod(map(nest.tile, stage.extents)),
+        bool(nest.prefetches),
+        nest.reloads,
         plan.tasks / machine.threads,
         plan.threading == "dynamic",
         plan.threading == "serial",

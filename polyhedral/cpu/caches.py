@@ -101,12 +101,12 @@ def _knobs(shared: tuple[SharedLoop, ...], nests: Sequence[Nest], leader: int) -
 
 
 def _descend(knobs: list[_Knob], given: _Setting, cycles: Callable[[_Setting], float]) -> _Setting:
-    """Improve one size at a time: from the largest tiles down, outermost first, and from the smallest up."""
+    """Improve one size at a time: from the largest tiles down, in either order, and from the smallest up."""
     free = [knob for knob in knobs if knob not in given]
     if not free:
         return given
     results = []
-    for end, order in (-1, free), (0, free[::-1]):
+    for end, order in (-1, free), (-1, free[::-1]), (0, free[::-1]):
         setting = {knob: given.get(knob, list(knob.sizes)[end]) for knob in knobs}
         best, before = cycles(setting), math.inf
         while best < before:

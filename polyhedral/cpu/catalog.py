@@ -6,6 +6,7 @@ from polyevo._core.records import GeneValue
 from polyevo.polyhedral.cpu.caches import THREADINGS, tile_sizes
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.packing import operands
+from polyevo.polyhedral.cpu.prefetching import PREFETCHES
 from polyevo.polyhedral.cpu.registers import ROWS, UNROLLS, VECTORS, vector_axes
 from polyevo.polyhedral.genes import AUTO, NONE, Gene
 from polyevo.polyhedral.rewrites.inline import may_inline
@@ -47,4 +48,5 @@ def _genes_of(stage: Stage, machine: Machine, *, is_first: bool) -> Iterator[tup
         yield f"pack{number}", _FLAG, False
     for axis in stage.axes + (stage.loops[:1] if stage.folds and stage.is_rectangular else ()):
         yield f"tile.{axis.name}", tile_sizes(axis.extent), True
+    yield "prefetch", PREFETCHES if vectors else (), False
     yield "threading", THREADINGS if machine.threads > 1 and (stage.axes or len(parts) > 1) else (), False

@@ -14,7 +14,7 @@ from polyevo.polyhedral.cpu.operations import Operations
 from polyevo.polyhedral.cpu.packing import panel_number, panel_start, tile_start
 from polyevo.polyhedral.cpu.points import Point
 from polyevo.polyhedral.cpu.register_tile import emit_register_tile
-from polyevo.polyhedral.cpu.registers import element_bytes
+from polyevo.polyhedral.cpu.registers import mask_type
 from polyevo.polyhedral.cpu.storage import Storage, buffers_of
 from polyevo.polyhedral.cpu.tiling import CacheTile, Leaf, Tasks, Tree
 from polyevo.polyhedral.cpu.values import Evaluator, Frame
@@ -144,5 +144,5 @@ class _Lowering:
             local, size = origin[axis.name] - origin[tile_start(axis.name)], nest.registers.extent(axis.name)
             number = local.divided(size) or Linear.of(self.builder.define("quotient", INDEX, local, size))
             origin[panel_number(axis.name)] = number
-        ops = Operations(self.builder, DType.INT64 if element_bytes(stage) == 8 else DType.INT32)
+        ops = Operations(self.builder, mask_type(stage))
         emit_register_tile(Evaluator(ops, self.frame, stage.writes), nest, origin, self.leaf.extents)

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from polyevo._core.dtypes import DType
+from polyevo.polyhedral.cpu.machine import LINE_BYTES
 from polyevo.polyhedral.cpu.points import Point, block_size
-from polyevo.polyhedral.loops import Offset, Value, Variable, Write
+from polyevo.polyhedral.loops import Offset, Prefetch, Value, Variable, Write
 from polyevo.polyhedral.nodes import FALSE, TRUE, Buffer, Load, Role, indices_of, stride_along
 
 if TYPE_CHECKING:
@@ -114,6 +115,13 @@ class Memory:
         place, starts = self._block(access, point)
         runs = [self.load(access.buffer, start, size, size) for start in starts]
         return self.ops.transpose_blocks([self.ops.concatenate(runs[row::size]) for row in range(size)])[place]
+
+    def prefetch(self, access: Load, point: Point) -> None:
+        """Of the vectors in one cache line, only the first asks for it."""
+        pointer, constant = self.builder.pointer(self.frame.pointers[access.buffer], self._offset(access, point))
+        size = access.dtype.itemsize
+        if constant * size % LINE_BYTES < point.lanes * size:
+            self.builder.emit(Prefetch(pointer, constant))
 
     def write(self, target: Load, point: Point, column: Sequence[Value]) -> None:
         """`column` holds the values of the tile's rows so far, this point's last."""

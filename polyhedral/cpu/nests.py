@@ -7,6 +7,7 @@ from functools import cached_property
 
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.fusion import SharedLoop
+from polyevo.polyhedral.nodes import Load
 from polyevo.polyhedral.stages import Stage
 
 
@@ -39,6 +40,8 @@ class Nest:
     unroll: int = 1  # steps of the reduction in one pass of its loop
     reloads: bool = False  # whether each of those steps loads its operands anew, rather than keep them in registers
     packs: tuple[Expr, ...] = ()  # operands that are copied before each cache tile
+    # Accesses of the group whose lines this nest fetches early, each as the nest's own indices address it.
+    prefetches: tuple[Load, ...] = ()
     cycles: float = 0.0  # estimated, for one thread whose data is all in its nearest cache
 
     def tile(self, axis: str) -> int:

@@ -19,6 +19,7 @@ from polyevo.polyhedral.loops import (
     Loop,
     Offset,
     Operand,
+    Prefetch,
     Type,
     Variable,
     Write,
@@ -50,6 +51,8 @@ def _operands(instruction: Instruction) -> tuple[Operand, ...]:
             return (instruction.value,)
         case Write():
             return instruction.pointer, instruction.value
+        case Prefetch():
+            return (instruction.pointer,)
         case Loop():
             return instruction.start, instruction.stop
         case Branch():
@@ -119,6 +122,8 @@ class _Printer:
             case Branch(condition=condition, then=then, otherwise=otherwise):
                 lines = [f"if ({self.text(condition)}) {{", *self.indented(then)]
                 return [*lines, *(["} else {", *self.indented(otherwise)] if otherwise else []), "}"]
+            case Prefetch(pointer=pointer, offset=offset):
+                return [f"__builtin_prefetch({self.address(pointer, offset)}, 0, 2);"]
             case Forget():
                 return ["FORGET_LOADS;"]
         assert isinstance(instruction, Comment)

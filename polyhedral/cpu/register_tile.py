@@ -179,9 +179,14 @@ class _Emitter:
     def integer(self, op: str, left: Offset, right: Offset) -> Offset:
         return Linear.of(self.builder.define(op, INDEX, left, right))
 
+    def prefetch(self, point: Point) -> None:
+        for access in self.nest.prefetches:
+            self.evaluator.memory.prefetch(access, point)
+
     def emit_step(self, indices: Indices, width: int) -> None:
         for cell in self.cells(width):
             point = self.point(cell, indices, width)
+            self.prefetch(point)
             for fold, accumulator in zip(self.stage.folds, self.accumulators[cell], strict=True):
                 term = self.evaluator.value(fold.term, point)
                 if self.reduces_lanes and point.active < self.lanes:
@@ -195,6 +200,8 @@ class _Emitter:
         columns: dict[tuple[int, int], list[Value]] = {}
         for cell in sorted(self.cells(1 if self.reduces_lanes else self.width), key=self.store_order):
             point = self.point(cell, self.origin, self.width, is_scalar=self.reduces_lanes)
+            if not self.stage.loops:
+                self.prefetch(point)
             for number, fold in enumerate(self.stage.folds):
                 point.known[Result(fold.term.dtype, number)] = self.result(number, cell, point)
             # A stage may read the element that it writes, so all its values come before its first store.

@@ -1,4 +1,4 @@
-"""Chooses a stage's register tile, its packs and its unrolling. Where the genes are silent, the lowest estimate wins."""
+"""Chooses a stage's register tile, packs and unrolling. Where the genes are silent, the lowest estimate wins."""
 
 import math
 from collections.abc import Callable
@@ -33,6 +33,10 @@ def element_bytes(stage: Stage) -> int:
     return max([4, *(node.dtype.itemsize for node in (*floats, *results))])
 
 
+def mask_type(stage: Stage) -> DType:
+    return DType.INT64 if element_bytes(stage) == 8 else DType.INT32
+
+
 def vector_axes(stage: Stage) -> list[str]:
     """Lanes and rows share their loops, so no loop's bounds may depend on their axis."""
     in_bounds = {name for loop in stage.loops for bound in loop.bounds or () for name in indices_of(bound)}
@@ -61,7 +65,7 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     is_crowded = 2 * registers.rows * registers.vectors * len(stage.folds) > machine.registers
     reloads = unroll > 1 and choices.flag(f"{stage.name}.reload", is_crowded)
     cycles = _cost(stage, registers, packs, machine).cycles(registers)
-    return Nest(stage, registers, {}, rows_innermost, unroll, reloads, packs, cycles)
+    return Nest(stage, registers, {}, rows_innermost, unroll, reloads, packs, cycles=cycles)
 
 
 def _choose_tile(stage: Stage, machine: Machine, choices: Choices) -> RegisterTile:

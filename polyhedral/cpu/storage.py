@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import islpy as isl
 
+from polyevo._core.dtypes import DType
 from polyevo._core.records import Shape
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cpu.machine import LINE_BYTES
 from polyevo.polyhedral.cpu.nests import Nest
+from polyevo.polyhedral.cpu.registers import mask_type
 from polyevo.polyhedral.cpu.tiling import Tree
 from polyevo.polyhedral.linear import Linear, index
 from polyevo.polyhedral.nodes import Buffer, Role, row_major
@@ -38,7 +40,9 @@ def waiting_results(nest: Nest, fold: int) -> Buffer:
     registers = nest.registers
     shape = (*map(nest.panels, nest.register_order), registers.rows, registers.vectors * registers.lanes)
     dtype = nest.stage.folds[fold].term.dtype
-    return Buffer(f"{nest.stage.name}_waiting{fold}", dtype, shape, Role.PACK)
+    return Buffer(
+        f"{nest.stage.name}_waiting{fold}", mask_type(nest.stage) if dtype is DType.BOOL else dtype, shape, Role.PACK
+    )
 
 
 def place_buffers(trees: Sequence[Tree]) -> Storage:

@@ -101,10 +101,16 @@ class TrafficCost:
     def __init__(self, nests: Sequence[Nest], shared: Sequence[SharedLoop], threads: int) -> None:
         self._nests, self._shared, self._threads = nests, shared, threads
         self._streams = [_streams(nests, position) for position in range(len(nests))]
+        self._known: dict[tuple[int, ...], Estimate] = {}
 
     def estimate(self, tiles: Sequence[Tiles], is_parallel: bool | None = None) -> Estimate:
         """Without `is_parallel`, for whichever is faster."""
-        parts = [self._nest_estimate(position, own) for position, own in enumerate(tiles)]
+        parts = []
+        for position, own in enumerate(tiles):
+            key = position, *own.values()
+            if key not in self._known:
+                self._known[key] = self._nest_estimate(position, own)
+            parts.append(self._known[key])
         private = sum(part.private_bytes for part in parts)
         serial = sum(part.cycles for part in parts) * max(1.0, private / LARGEST_PRIVATE_BYTES) ** 2
         parallel = serial * self._busiest_share(tiles[0]) + _THREADS_OVERHEAD
