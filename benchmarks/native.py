@@ -12,6 +12,9 @@ from pathlib import Path
 
 import torch
 
+from polyevo._core.dtypes import DType
+from polyevo.runtime.pytorch import TORCH
+
 _FLAGS = "-std=c++17 -O2 -march=native -fno-math-errno -ffp-contract=fast -fopenmp -shared -fPIC"
 _PEAK_SECONDS = 0.15
 
@@ -26,11 +29,12 @@ def _library(name: str) -> ctypes.CDLL:
 
 
 def yardstick(name: str, output_shapes: Sequence[torch.Size]) -> Callable[..., list[torch.Tensor]]:
-    """One of the suite's kernels, allocating its outputs as its rivals do."""
+    """One of the suite's kernels, allocating its outputs as polyevo does, so that only the code differs."""
     entry = _library("yardstick")[name]
+    allocators = [TORCH.allocator(tuple(shape), DType.FLOAT32) for shape in output_shapes]
 
     def call(*inputs: torch.Tensor) -> list[torch.Tensor]:
-        outputs = [torch.empty(shape) for shape in output_shapes]
+        outputs = [allocate() for allocate in allocators]
         pointers = [tensor.data_ptr() for tensor in (*inputs, *outputs)]
         entry((ctypes.c_void_p * len(pointers))(*pointers))
         return outputs

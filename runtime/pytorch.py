@@ -13,6 +13,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError, Error
 from polyevo._core.records import Shape
 from polyevo.runtime.families import ALIGNMENT, PROBES, Family, type_name, wrong_device
+from polyevo.runtime.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.strides import Array
 
 _TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
@@ -58,6 +59,8 @@ class _Torch(Family):
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
         allocate = partial(torch.empty, shape, dtype=_TORCH_TYPES[dtype], device=_CPU)
+        if torch.Size(shape).numel() * dtype.itemsize >= WORTH_HUGE_PAGES:
+            return lambda: _on_huge_pages(allocate())
         if not 0 < torch.Size(shape).numel() <= _TEMPLATE_ELEMENTS:
             return allocate
         return partial(torch.empty_like, allocate())  # a microsecond less, for want of arguments to parse
@@ -87,6 +90,11 @@ class _WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
             f"the kernel `{context.kernel_name}` has no gradient. Call it on detached tensors if none should pass "
             "through it, or wrap it in a torch.autograd.Function whose backward calls another kernel."
         )
+
+
+def _on_huge_pages(tensor: torch.Tensor) -> torch.Tensor:
+    prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor
 
 
 def _check_plain(tensor: torch.Tensor, subject: str) -> None:
