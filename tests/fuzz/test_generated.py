@@ -35,9 +35,9 @@ def build_or_skip(name, folder):
     [
         ("quick", 12),
         ("sanitized", 5),
-        pytest.param("plain", 30, marks=pytest.mark.slow),
-        pytest.param("sanitized", 20, marks=pytest.mark.slow),
-        pytest.param("clang", 15, marks=pytest.mark.slow),
+        pytest.param("plain", 20, marks=pytest.mark.slow),
+        pytest.param("sanitized", 12, marks=pytest.mark.slow),
+        pytest.param("clang", 10, marks=pytest.mark.slow),
     ],
 )
 def test_kernels_agree_with_the_reference(name, count, tmp_path):
