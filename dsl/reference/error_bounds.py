@@ -198,6 +198,9 @@ def _is_unpredictable(op: str, operands: Sequence[Estimate]) -> Array:
     unknown = np.zeros((), np.bool_)
     if op in _SINGULAR:
         unknown = unknown | _touches_zero(operands[_SINGULAR[op]])
+    if op in ("add", "sub") and _total_error(operands) is not None:
+        # A builtin that overflows may do so in a last multiplication, which fusing keeps finite: no inf - inf then.
+        unknown = np.isinf(x) & np.isinf(operands[1].value)
     if op in _WAVY:
         unknown = unknown | (x_error > 0.1)
     if op in ("tgamma", "lgamma"):

@@ -72,7 +72,7 @@ class Fold:
         measures: dict[str, tuple[np.ufunc, Array]] = {"error": (np.add, error)}
         if self.dtype.is_float and self.reduction == "add":
             size = np.asarray(np.abs(terms.value))
-            measures["size"] = (np.add, size if np.isfinite(size.max(initial=0)) else np.nan_to_num(size, posinf=0))
+            measures["size"] = (np.add, np.fmax(size, 0) if np.isnan(size.max(initial=0)) else size)
         elif self.dtype.is_float:
             size = np.abs(terms.value) + error
             exponent = np.where(size == 0, 0.0, np.log2(size))

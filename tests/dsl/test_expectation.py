@@ -83,6 +83,10 @@ def test_nan_and_infinity_must_match_but_tell_little():
         assert expected.mismatch(np.array(wrong))
 
 
+def test_an_overflow_may_be_fused_away():
+    assert pointwise("exp(X(i)) - inf", [200]).mismatch(np.array([-np.inf])) is None
+
+
 def test_integers_must_match_exactly():
     x = np.array([2**62 + 1])
     (expected,) = expect(sized("def f(int64(N) X) -> (Y) { Y(i) = X(i) + 1 }", N=1), [x])
