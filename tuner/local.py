@@ -1,5 +1,6 @@
 """The measurer that works on this machine: it builds a batch on all cores, and only then checks and times it."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -16,6 +17,7 @@ from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.pipeline import generate
+from polyevo.runtime.scratch import scratch_folder
 from polyevo.runtime.toolchain import find_toolchain
 from polyevo.tuner.build_pool import Build, BuildPool
 from polyevo.tuner.builder import Builder, Generator
@@ -43,8 +45,8 @@ class LocalMeasurer:
         if spare < 0:
             raise too_little_memory(sized)
         self.toolchain = find_toolchain().version
-        self._scratch = _scratch_folder()
-        folder = Path(self._scratch.name)
+        self._scratch = contextlib.ExitStack()
+        folder = self._scratch.enter_context(scratch_folder(_scratch_parent()))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         environment = _environment(folder)
         builder = functools.partial(Builder, workload, device, folder, generator)
@@ -68,7 +70,7 @@ class LocalMeasurer:
     def __exit__(self, *_: object) -> None:
         for sandbox in (self._runner, *self._builders):
             sandbox.stop()
-        self._scratch.cleanup()
+        self._scratch.close()
 
     def measure(self, batch: Batch, cancel: threading.Event) -> Iterator[Outcome]:
         try:
@@ -169,12 +171,12 @@ def _stamped(outcome: Outcome, build: Build) -> Outcome:
     return dataclasses.replace(outcome, digest=build.digest, started=build.started, finished=time.time())
 
 
-def _scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+def _scratch_parent() -> Path:
     parent = Path(tempfile.gettempdir())
     if os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):  # nothing could be loaded from there
         parent = settings().cache_dir
         parent.mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(prefix="polyevo-tuning-", dir=parent, ignore_cleanup_errors=True)
+    return parent
 
 
 def _environment(folder: Path) -> dict[str, str]:
