@@ -1,10 +1,8 @@
 """Instantiates, from the headers in `include/`, exactly the types and functions that a kernel uses.
 
 Compiling is most of a trial's cost, so a kernel includes no large header. Generated code calls `name_type`, such as
-`exp_f32x8`. A header holds sections that start with a line `//@ name pattern`, and the first whose pattern matches the
-type is used. In a section, $T is the type and $S its element; $I and $U are the signed and unsigned types of its shape;
-$L counts its lanes and $B its bytes; $H has half the lanes; $LANES lists their numbers, and $SPLAT repeats `a` for each.
-$F and $P are the precision's letter in the C library's names and in x86 instructions.
+`exp_f32x8`. A header holds sections that start with a line `//@ pattern`, and the first whose pattern matches
+"exp f32x8" is used. `_type_words` and `_conversion_words` list what a section may write after `$`.
 
 A vector function without a section calls the scalar one for each lane. A scalar one without is the C library's.
 """
@@ -17,6 +15,7 @@ from string import Template
 _TYPE = r"([fiu])(8|16|32|64)(?:x(\d+))?"
 _CALL = re.compile(rf"\b([a-z]\w*?)_({_TYPE})\(")
 _VECTOR_TYPE = re.compile(r"\b([fiu](8|16|32|64))x(\d+)\b")
+_X86_WIDTHS = {8: "b", 16: "w", 32: "d", 64: "q"}
 _ARITIES = {
     **dict.fromkeys(("div", "mod", "min", "max", "fmin", "fmax", "atan2", "copysign", "fdim", "fmod"), 2),
     **dict.fromkeys(("hypot", "nextafter", "pow", "remainder", "rhypot"), 2),
@@ -29,14 +28,10 @@ def _header(name: str) -> str:
 
 
 @cache
-def _sections() -> dict[str, list[tuple[str, str]]]:
-    sections: dict[str, list[tuple[str, str]]] = {}
-    for header in "vectors.h", "arithmetic.h", "elementary.h", "special.h":
-        for section in _header(header).split("\n//@ ")[1:]:
-            heading, _, text = section.partition("\n")
-            name, pattern = heading.split()
-            sections.setdefault(name, []).append((pattern, text.strip()))
-    return sections
+def _sections() -> list[tuple[re.Pattern[str], str]]:
+    headers = "vectors.h", "conversions.h", "arithmetic.h", "elementary.h", "special.h"
+    parts = (section.partition("\n") for header in headers for section in _header(header).split("\n//@ ")[1:])
+    return [(re.compile(pattern), text.strip()) for pattern, _, text in parts]
 
 
 def support_for(code: str) -> str:
@@ -64,21 +59,45 @@ def support_for(code: str) -> str:
 def _instantiate(name: str, type_name: str) -> str:
     parsed = re.fullmatch(_TYPE, type_name)
     assert parsed
-    letter, bits, lanes = parsed[1], parsed[2], int(parsed[3] or 1)
-    matching = (text for pattern, text in _sections().get(name, ()) if re.fullmatch(pattern, type_name))
-    return Template(next(matching, None) or _fallback(name, is_vector=bool(parsed[3]))).substitute(
-        T=type_name,
-        S=letter + bits,
-        I=f"i{type_name[1:]}",
-        U=f"u{type_name[1:]}",
-        H=f"{letter}{bits}x{lanes // 2}",
-        L=lanes,
-        B=int(bits) * lanes // 8,
-        F="f" if bits == "32" else "",
-        P="s" if bits == "32" else "d",
-        LANES=", ".join(map(str, range(lanes))),
-        SPLAT=", ".join(["a"] * lanes),
-    )
+    letter, bits, lanes = parsed[1], int(parsed[2]), int(parsed[3] or 1)
+    matching = (text for pattern, text in _sections() if pattern.fullmatch(f"{name} {type_name}"))
+    words = _type_words(letter, bits, lanes) | _conversion_words(name, bits, lanes)
+    return Template(next(matching, None) or _fallback(name, is_vector=lanes > 1)).substitute(words)
+
+
+def _type_words(letter: str, bits: int, lanes: int) -> dict[str, object]:
+    shape = f"{bits}x{lanes}" if lanes > 1 else bits
+    return {
+        "T": f"{letter}{shape}",  # the type
+        "S": f"{letter}{bits}",  # its element
+        "I": f"i{shape}",  # the signed and unsigned types of its shape
+        "U": f"u{shape}",
+        "H": f"{letter}{bits}x{lanes // 2}",  # with half the lanes
+        "L": lanes,
+        "B": bits * lanes // 8,  # its width in bytes and in bits
+        "W": bits * lanes,
+        "LOW": ", ".join(map(str, range(lanes // 2))),  # the numbers of the lanes in each half
+        "HIGH": ", ".join(map(str, range(lanes // 2, lanes))),
+        "SPLAT": ", ".join(["a"] * lanes),
+        "F": "f" if bits == 32 else "",  # the precision's letter in the C library's names and in x86 instructions
+        "P": "s" if bits == 32 else "d",
+        "EPSILON": "0x1p-23f" if bits == 32 else "0x1p-52",
+    }
+
+
+def _conversion_words(name: str, bits: int, lanes: int) -> dict[str, object]:
+    source = re.fullmatch(f"from_{_TYPE}", name)
+    if not source:
+        return {}
+    letter, source_bits = source[1], int(source[2])
+    return {
+        "NAME": name,
+        "A": f"{letter}{source_bits}",  # the argument's element, and its width in bytes
+        "AB": source_bits * lanes // 8,
+        "STEP": f"{letter}{source_bits * 2 if source_bits < bits else source_bits // 2}",  # next on the way
+        "EXTEND": "s" if letter == "i" else "z",  # as x86 instructions spell them
+        "WIDTHS": _X86_WIDTHS[source_bits] + _X86_WIDTHS[bits],
+    }
 
 
 def _fallback(name: str, *, is_vector: bool) -> str:

@@ -59,10 +59,10 @@ INLINE $T lower_$T($T a, $T b) {
 }
 
 //@ max f.*x.*
-INLINE $T max_$T($T a, $T b) { return ($T)(($I)higher_$T(b, a) | ($I)(b != b)); /* all ones is a NaN */ }
+INLINE $T max_$T($T a, $T b) { return in_register_$T(($T)(($I)higher_$T(b, a) | ($I)(b != b))); /* all ones is a NaN */ }
 
 //@ min f.*x.*
-INLINE $T min_$T($T a, $T b) { return ($T)(($I)lower_$T(b, a) | ($I)(b != b)); /* all ones is a NaN */ }
+INLINE $T min_$T($T a, $T b) { return in_register_$T(($T)(($I)lower_$T(b, a) | ($I)(b != b))); /* all ones is a NaN */ }
 
 //@ max .*x.*
 INLINE $T max_$T($T a, $T b) { return select_$T(($I)(a > b), a, b); }
@@ -98,68 +98,28 @@ INLINE $T sqrt_$T($T a) {
   return a;
 }
 
-//@ trunc f32x.*
+//@ trunc f.*x.*
 INLINE $T trunc_$T($T a) {
-  $I has_fraction = ($I)(fabs_$T(a) < 0x1p23f);
-  $I whole = __builtin_convertvector(select_$T(has_fraction, a, ($T){0}), $I);
-  return select_$T(has_fraction, copysign_$T(__builtin_convertvector(whole, $T), a), a);
+#if X86_BYTES == 64 && 16 <= $B && $B <= 64
+  __asm__("vrndscalep$P $$11, %1, %0" : "=v"(a) : "v"(a));
+  return a;
+#elif 16 <= $B && $B <= X86_BYTES
+  __asm__("vroundp$P $$11, %1, %0" : "=x"(a) : "x"(a));
+  return a;
+#else
+  const $S rounder = 1 / $EPSILON; /* from here on, every number is whole */
+  $T size = fabs_$T(a), nearest = size + rounder - rounder;
+  $T whole = select_$T(($I)(nearest > size), nearest - 1, nearest);
+  return select_$T(($I)(size < rounder), copysign_$T(whole, a), a);
+#endif
 }
 
-//@ floor f32x.*
+//@ floor f.*x.*
 INLINE $T floor_$T($T a) { $T whole = trunc_$T(a); return select_$T(($I)(whole > a), whole - 1, whole); }
 
-//@ ceil f32x.*
-INLINE $T ceil_$T($T a) { return -floor_$T(-a); }
+//@ ceil f.*x.*
+INLINE $T ceil_$T($T a) { $T whole = trunc_$T(a); return select_$T(($I)(whole < a), whole + 1, whole); }
 
-//@ round f32x.*
-INLINE $T round_$T($T a) { return trunc_$T(a + copysign_$T(splat_$T(0.49999997f), a)); }
-
-//@ from_bfloat16 f32x.*
-INLINE $T from_bfloat16_$T(u16x$L a) { return ($T)(__builtin_convertvector(a, $U) << 16); }
-
-//@ to_bfloat16 u16x.*
-INLINE $T to_bfloat16_$T(f32x$L a) {
-  u32x$L bits = (u32x$L)a, nearest_even = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  return __builtin_convertvector(select_u32x$L((i32x$L)(a != a), bits >> 16 | 0x40, nearest_even), $T);
-}
-
-//@ from_float16 f32x.*
-INLINE $T from_float16_$T(u16x$L a) {
-#if 32 <= $B && $B <= X86_BYTES
-  $T wide;
-  __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "v"(a));
-  return wide;
-#else
-  $U bits = __builtin_convertvector(a, $U), size = (bits & 0x7fff) << 13;
-  $U finite = ($U)(($T)size * 0x1p112f); /* moves the exponent's bias, for subnormals too */
-  return ($T)(select_$U(($I)(size >= 0x0f800000), size | 0x7f800000, finite) | (bits & 0x8000) << 16);
-#endif
-}
-
-//@ to_float16 u16x.*
-INLINE $T to_float16_$T(f32x$L a) {
-#if 16 <= $B && 2 * $B <= X86_BYTES
-  $T narrow;
-  __asm__("vcvtps2ph $$0, %1, %0" : "=v"(narrow) : "v"(a));
-  return narrow;
-#else
-  u32x$L size = (u32x$L)a & 0x7fffffff;
-  u32x$L bits = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
-  u32x$L subnormal = (u32x$L)((f32x$L)size + 0.5f) - 0x3f000000; /* the addition rounds to units of 2^-24 */
-  bits = select_u32x$L((i32x$L)(size < 0x38800000), subnormal, bits);
-  bits = select_u32x$L((i32x$L)(size >= 0x47800000), ((u32x$L)(a != a) & 0x200) | 0x7c00, bits);
-  return __builtin_convertvector(bits | ((u32x$L)a >> 16 & 0x8000), $T);
-#endif
-}
-
-//@ from_bfloat16 f32
-INLINE f32 from_bfloat16_f32(u16 a) { return from_bfloat16_f32x4((u16x4){a})[0]; }
-
-//@ to_bfloat16 u16
-INLINE u16 to_bfloat16_u16(f32 a) { return to_bfloat16_u16x4((f32x4){a})[0]; }
-
-//@ from_float16 f32
-INLINE f32 from_float16_f32(u16 a) { return from_float16_f32x4((u16x4){a})[0]; }
-
-//@ to_float16 u16
-INLINE u16 to_float16_u16(f32 a) { return to_float16_u16x4((f32x4){a})[0]; }
+//@ round f.*x.*
+/* Adds the number just below one half, since a half would carry that very number up to 1. */
+INLINE $T round_$T($T a) { return trunc_$T(a + copysign_$T(splat_$T(0.5f - $EPSILON / 4), a)); }

@@ -85,22 +85,24 @@ INLINE $T shifted_sin_$T($T a, f32 turn) {
   return ($T)(($U)(r + r * s * (-0.16666667f + s * p)) ^ ($U)shifted << 31);
 }
 
-//@ has_large f32x.*
-INLINE int has_large_$T($T a) {
-  $I is_large = ($I)(fabs_$T(a) > 1e5f), none = {0};
-  return __builtin_memcmp(&is_large, &none, $B) != 0;
-}
-
 //@ sin f32x.*
 static inline $T sin_$T($T a) {
-  if (!has_large_$T(a)) return select_$T(($I)(a == 0), a, shifted_sin_$T(a, 0));
-  for (int l = 0; l < $L; l++) a[l] = __builtin_sinf(a[l]);
-  return a;
+  $T result = select_$T(($I)(a == 0), a, shifted_sin_$T(a, 0));
+  $I is_large = ($I)(fabs_$T(a) > 1e5f);
+  return __builtin_expect(any_$I(is_large), 0) ? mended_$T(result, is_large, sinf, a) : result;
 }
 
 //@ cos f32x.*
 static inline $T cos_$T($T a) {
-  if (!has_large_$T(a)) return select_$T(($I)(fabs_$T(a) < 0x1p-12f), splat_$T(1), shifted_sin_$T(a, 0.5f));
-  for (int l = 0; l < $L; l++) a[l] = __builtin_cosf(a[l]);
-  return a;
+  $T result = select_$T(($I)(fabs_$T(a) < 0x1p-12f), splat_$T(1), shifted_sin_$T(a, 0.5f));
+  $I is_large = ($I)(fabs_$T(a) > 1e5f);
+  return __builtin_expect(any_$I(is_large), 0) ? mended_$T(result, is_large, cosf, a) : result;
+}
+
+//@ mended f32x.*
+/* Only the masked lanes change, so that no result depends on its neighbours. */
+float sinf(float), cosf(float);
+static __attribute__((noinline)) $T mended_$T($T result, $I mask, f32 function(f32), $T a) {
+  for (int l = 0; l < $L; l++) if (mask[l]) result[l] = function(a[l]);
+  return result;
 }

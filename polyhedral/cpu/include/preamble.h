@@ -10,12 +10,19 @@ int omp_get_thread_num(void);
 #endif
 
 /* The widest vectors for which the x86 instructions below exist. All else is portable. */
-#if defined(__AVX512F__) && defined(__AVX512VL__)
+#if defined(__AVX512VL__) && defined(__AVX512BW__) && defined(__AVX512DQ__)
 #define X86_BYTES 64
 #elif defined(__AVX2__) && defined(__F16C__)
 #define X86_BYTES 32
 #else
 #define X86_BYTES 0
+#endif
+
+/* The same, for instructions that Clang finds by itself. */
+#ifdef __clang__
+#define GCC_X86_BYTES 0
+#else
+#define GCC_X86_BYTES X86_BYTES
 #endif
 
 #if defined(__clang__) || __GNUC__ >= 12
@@ -28,8 +35,10 @@ int omp_get_thread_num(void);
   ({ __typeof__(a) whole = a; T part; __builtin_memcpy(&part, (char *)&whole + first * sizeof whole[0], sizeof part); part; })
 #endif
 
+#pragma GCC diagnostic ignored "-Wunused-variable" /* a transpose at an edge has rows to spare */
+
 #define FORGET_LOADS __asm__ volatile("" ::: "memory")
-#define INLINE static inline __attribute__((always_inline))
+#define INLINE static inline __attribute__((always_inline, unused))
 
 typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef long long i64;
 typedef uint8_t u8; typedef uint16_t u16; typedef uint32_t u32; typedef unsigned long long u64;

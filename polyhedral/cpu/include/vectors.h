@@ -1,14 +1,29 @@
 /* Moving vectors and their lanes. `support.py` describes the form of these files. */
 
 //@ load .*x.*
-INLINE $T load_$T(const $S *p) { $T a; __builtin_memcpy(&a, p, $B); return a; }
+INLINE $T load_$T(const $S *p) { return ((const struct __attribute__((packed, may_alias)) { $T a; } *)p)->a; }
 
 //@ store .*x.*
-INLINE void store_$T($S *p, $T a) { __builtin_memcpy(p, &a, $B); }
+INLINE void store_$T($S *p, $T a) { ((struct __attribute__((packed, may_alias)) { $T a; } *)p)->a = a; }
+
+//@ store_first .*x2
+INLINE void store_first_$T($S *p, $T a, int lanes) { if (lanes) p[0] = a[0]; }
 
 //@ store_first .*x.*
-/* In pieces of constant size: a masked store is slow on some processors. */
-INLINE void store_first_$T($S *p, $T a, int lanes) { __builtin_memcpy(p, &a, lanes * sizeof *p); }
+/* For a constant number of lanes, fewer than all. Before AVX-512, masked stores are slow on some processors. */
+INLINE void store_first_$T($S *p, $T a, int lanes) {
+#if X86_BYTES == 64 && 16 <= $B && $B <= 64
+  typedef char bytes __attribute__((vector_size($B)));
+  __builtin_ia32_storedquqi${W}_mask((void *)p, (bytes)a, (1ull << lanes * sizeof *p) - 1);
+#else
+  $H rest = PART($H, a, $LOW);
+  if (lanes >= $L / 2) {
+    store_$H(p, rest);
+    p += $L / 2, lanes -= $L / 2, rest = PART($H, a, $HIGH);
+  }
+  store_first_$H(p, rest, lanes);
+#endif
+}
 
 //@ load_masked .(32x16|64x8)
 INLINE $T load_masked_$T(const $S *p, $I mask) {
@@ -39,10 +54,26 @@ INLINE $T load_masked_$T(const $S *p, $I mask) {
 }
 
 //@ load_masked .*x.*
-INLINE $T load_masked_$T(const $S *p, $I mask) { return load_lanes_$T(p, mask); }
+INLINE $T load_masked_$T(const $S *p, $I mask) {
+#if X86_BYTES == 64 && 16 <= $B && $B <= 64
+  typedef char bytes __attribute__((vector_size($B)));
+  return ($T)__builtin_ia32_loaddquqi${W}_mask((const void *)p, (bytes){0}, __builtin_ia32_cvtb2mask$W((bytes)mask));
+#else
+  return load_lanes_$T(p, mask);
+#endif
+}
+
+//@ load_lanes .*x[248]
+/* Unrolled, so that a constant mask leaves only the loads. */
+INLINE $T load_lanes_$T(const $S *p, $I mask) {
+  $T a = {0};
+#pragma GCC unroll 8
+  for (int l = 0; l < $L; l++) if (mask[l]) a[l] = p[l];
+  return a;
+}
 
 //@ load_lanes .*x.*
-static inline $T load_lanes_$T(const $S *p, $I mask) {
+static inline __attribute__((unused)) $T load_lanes_$T(const $S *p, $I mask) {
   $T a = {0};
   for (int l = 0; l < $L; l++) if (mask[l]) a[l] = p[l];
   return a;
@@ -62,10 +93,26 @@ INLINE $T splat_$T($S a) { return ($T){$SPLAT}; }
 //@ select .*x.*
 INLINE $T select_$T($I mask, $T a, $T b) { return ($T)((mask & ($I)a) | (~mask & ($I)b)); }
 
+//@ any i32x2
+INLINE int any_$T($T mask) { return (i64)mask != 0; }
+
+//@ any i32x.*
+INLINE int any_$T($T mask) { return any_$H(PART($H, mask, $LOW) | PART($H, mask, $HIGH)); }
+
 //@ join .*x.*
 INLINE $T join_$T($H low, $H high) {
-#ifdef HAS_SHUFFLEVECTOR
-  return __builtin_shufflevector(low, high, $LANES);
+#if 32 <= $B && $B <= GCC_X86_BYTES
+  $T whole;
+#if $B == 64
+  __asm__("vinsertf64x4 $$1, %2, %g1, %0" : "=v"(whole) : "v"(low), "vm"(high));
+#elif X86_BYTES == 64
+  __asm__("vinsertf32x4 $$1, %2, %t1, %0" : "=v"(whole) : "v"(low), "vm"(high));
+#else
+  __asm__("vinsertf128 $$1, %2, %t1, %0" : "=x"(whole) : "x"(low), "xm"(high));
+#endif
+  return whole;
+#elif defined(HAS_SHUFFLEVECTOR)
+  return __builtin_shufflevector(low, high, $LOW, $HIGH);
 #else
   return ((union { $H halves[2]; $T whole; }){{low, high}}).whole;
 #endif
