@@ -113,19 +113,19 @@ class Client:
 
     def trials(self, job_id: str) -> list[Trial]:
         found: list[Trial] = []
-        after = -1
+        cursors = [""]
         while True:
-            query = {"after": after, "limit": _PAGE_SIZE}
+            query = {"after": cursors[-1], "limit": _PAGE_SIZE}
             page = self._request(Page[documents.Trial], "GET", f"{_job_path(job_id)}/trials", query=query)
             found += [Trial(**dict(trial)) for trial in page.items]
             if page.next is None:
                 return found
-            if page.next <= after:
+            if page.next in cursors or not page.items:
                 raise nonsense(self._url, 200)
-            after = page.next
+            cursors.append(page.next)
 
     def _request(
-        self, kind: type[_Document], method: str, path: str, query: Mapping[str, int] | None = None, body: Any = None
+        self, kind: type[_Document], method: str, path: str, query: Mapping[str, Any] | None = None, body: Any = None
     ) -> _Document:
         try:
             request = self._http.build_request(method, path, params=query, json=body)

@@ -26,7 +26,7 @@ class ServerError(Error):
 
 def find_best(url: str, token: str | None, workload: Workload, device: Device, timeout: float = TIMEOUT) -> Best | None:
     """What is tuned for the workload, or else the nearest result. Raises ServerError, within `timeout` seconds."""
-    query = as_query(workload) | {"device": device.id, "nearest": "true"}
+    query = as_query(workload) | {"device": device.id}
     target = f"/kernels/{workload.kernel_id}/best?{urlencode(query, safe=',')}"
     status, body = _get_within(url, target, authorization(token), timeout)
     try:

@@ -29,7 +29,8 @@ class Document(BaseModel):
 
 class Page(Document, Generic[Item]):
     items: list[Item]
-    next: int | None = Field(examples=[None])
+    # Text, since a cursor of 0 would end a client's `while next` early.
+    next: str | None = Field(examples=[None])
     """Pass it as `after` for the next page. Null on the last."""
 
 

@@ -21,10 +21,6 @@ class Settings:
     token: str | None = field(default=None, repr=False)
     read_token: str | None = field(default=None, repr=False)
 
-    @property
-    def embedded_database(self) -> Path:
-        return self.data_dir / "polyevo.db"
-
 
 def settings() -> Settings:
     """The settings as the environment has them now. An empty variable counts as unset. No folder is created."""

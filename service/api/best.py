@@ -37,8 +37,6 @@ class BestQuery(BaseModel):
     """Each shape's dimensions in memory, outermost first. By default, row-major."""
     device: str | None = Field(None, max_length=1000, examples=["cpu"])
     """A device's id, or "cpu" where only one is known. By default, the server's own."""
-    nearest: bool = False
-    """In place of a 404, give the result of the nearest shape, on this device or another of the same ISA."""
 
 
 @router.get(
@@ -46,7 +44,7 @@ class BestQuery(BaseModel):
     response_model=Best,
     responses={
         304: {"description": "The ETag in If-None-Match still holds."},
-        **problems.documented({404: "Nothing is tuned for this; `detail` says why."}),
+        **problems.documented({404: "Nothing is tuned for this or near it; `detail` says why."}),
     },
 )
 def get_best(
@@ -55,17 +53,17 @@ def get_best(
     service: TheService,
     if_none_match: Annotated[str, Header()] = "",
 ) -> Response:
-    """The options to run a workload with. The answer has an ETag."""
+    """The options to run a workload with. The answer has an ETag.
+
+    Where the workload is not tuned, `origin` is "nearest": the options are those of the nearest shape, on this device
+    or another of the same ISA.
+    """
     with service.database.read() as connection:
         workload = _workload(known_kernel(connection, kernel_id).program, query)
         device = service.find_device(connection, query.device) or _stranger(query)
         if device is None:
             raise HTTPException(404, unknown_device(connection, query.device))
-        if query.nearest:
-            best = lookup.exact_or_nearest(bests.query_of(connection), workload, device)
-        else:
-            result = bests.find(connection, workload, device)
-            best = result.as_best("tuned") if result else None
+        best = lookup.exact_or_nearest(bests.query_of(connection), workload, device)
         if best is None:
             raise HTTPException(404, _why_untuned(connection, workload, device, query))
     body = Best.of(best).model_dump_json().encode()
@@ -89,19 +87,17 @@ def _tuples(text: str) -> tuple[tuple[int, ...], ...]:
 def _stranger(query: BestQuery) -> Device | None:
     """What its id tells of a device that never tuned here, which is enough to find the nearest result."""
     parts = _DEVICE_ID.fullmatch(query.device or "")
-    return Device(parts[1], "", parts[2], int(parts[3])) if parts and query.nearest else None
+    return Device(parts[1], "", parts[2], int(parts[3])) if parts else None
 
 
 def _why_untuned(connection: Connection, workload: Workload, device: Device, query: BestQuery) -> str:
     why = f"nothing is tuned for {_describe(workload)} on {query.device or device.id}"
     if job_id := jobs.open_job(connection, workload.key, device.id):
         return f"{why} yet; job {job_id} is at it"
-    results = bests.query_of(connection)
-    others = lookup.nearest(results, workload, device, _SHAPES_SHOWN)
-    others = others or lookup.of_kernel(results, workload.kernel_id, workload.program, _SHAPES_SHOWN)
+    others = lookup.of_kernel(bests.query_of(connection), workload.kernel_id, workload.program, _SHAPES_SHOWN)
     if not others:
         return f"{why}, nor for any other shape of this kernel"
-    return f"{why}; among the tuned are " + "; ".join(
+    return f"{why}, and no result is like enough to lend; among the tuned are " + "; ".join(
         f"{_describe(other.workload)} on {other.device.id}" for other in others
     )
 

@@ -6,6 +6,7 @@ from typing import Annotated, TypeVar
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, HTTPException, Query, Request
+from pydantic import BeforeValidator
 from sqlalchemy import Connection
 
 from polyevo._core.records import Device
@@ -19,8 +20,13 @@ from polyevo.service.worker import served_devices
 PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
 
-After = Annotated[int | None, Query(ge=-1, lt=2**31, description="The `next` of the page before.")]
-Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
+# An empty parameter counts as absent: that is how some clients send None.
+After = Annotated[
+    int | None,
+    Query(ge=-1, lt=2**31, description="The `next` of the page before."),
+    BeforeValidator(lambda text: None if text == "" else text),
+]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE), BeforeValidator(lambda text: PAGE_SIZE if text == "" else text)]
 Item = TypeVar("Item")
 
 
@@ -44,7 +50,7 @@ class Service:
 
     def find_device(self, connection: Connection, name: str | None) -> Device | None:
         """The device with this id, or the only one of this kind. With no name, the server's own."""
-        if name in (None, self.host.id):
+        if not name or name == self.host.id:
             return self.host
         known = catalog.list_devices(connection)
         of_kind = [device for device in known if device.kind == name]
@@ -60,7 +66,7 @@ def unknown_device(connection: Connection, name: str | None) -> str:
 
 def page(numbered: Sequence[tuple[int, Item]], limit: int) -> Page[Item]:
     """A page from up to `limit + 1` items with their cursors. The last only shows that there are more."""
-    following = numbered[limit - 1][0] if len(numbered) > limit else None
+    following = str(numbered[limit - 1][0]) if len(numbered) > limit else None
     return Page(items=[item for _, item in numbered[:limit]], next=following)
 
 

@@ -1,5 +1,6 @@
 """Reading an SQLite database with the standard library alone, for the lookup that a first call waits for."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -20,11 +21,17 @@ def sqlite_file(url: str) -> Path | None:
 def reading(file: Path, patience: float) -> Iterator[Query]:
     """Queries that can neither create the file nor change it."""
     try:
-        with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", timeout=patience, uri=True)) as connection:
+        with closing(sqlite3.connect(_read_only_uri(file), timeout=patience, uri=True)) as connection:
             connection.row_factory = sqlite3.Row
             yield lambda statement, parameters: connection.execute(statement, dict(parameters))
     except (sqlite3.Error, OSError, ValueError, TypeError) as error:  # the last two from a row that is damaged
         raise StoreError(f"The database {file} cannot be used: {error}") from error
+
+
+def _read_only_uri(file: Path) -> str:
+    # Even a reader makes the files of the write-ahead log. Where it cannot, and no writer has, the file holds it all.
+    is_frozen = not os.access(file.parent, os.W_OK) and not Path(f"{file}-wal").exists()
+    return f"{file.absolute().as_uri()}?mode=ro&immutable={int(is_frozen)}"
 
 
 def revision(query: Query) -> str | None:

@@ -36,12 +36,12 @@ def submit(
     connection: Connection, task: Task, name: str, source: str, versions: Versions, retune: bool
 ) -> Queued | Result:
     """The job that does the task, or the stored result where no search is needed."""
-    key = _open_key(task)
-    if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.open_key == key)):
-        return Queued(job_id, joined=True)
     stored = bests.find(connection, task.workload, task.device)
     if stored and not retune and stored.answers(task.pin, versions):
         return stored
+    key = _open_key(task)
+    if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.open_key == key)):
+        return Queued(job_id, joined=True)
     catalog.add_workload(connection, task.workload, name, source)
     catalog.add_device(connection, task.device)
     job_id = secrets.token_hex(8)

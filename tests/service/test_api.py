@@ -118,6 +118,7 @@ def test_a_tuned_workload_is_answered_at_once_unless_retuned(api, database):
     assert (response.status_code, response.json()["job_id"]) == (200, job_id)
     assert response.json()["best"] == api.get(BEST, params={"shapes": SHAPES}).json()
     assert api.post("/kernels", json=BODY | {"retune": True}).status_code == 202
+    assert api.post("/kernels", json=BODY).json() == response.json()  # it does not wait for another's retune
 
 
 @pytest.mark.parametrize(
@@ -238,21 +239,16 @@ def test_the_best_has_an_etag_that_changes_with_it(api, database):
     assert api.get(target, headers=known).json()["options"] == {"tile": 16}
 
 
-def test_an_untuned_shape_is_a_404_that_says_why_unless_the_nearest_is_asked_for(api, database):
+def test_an_untuned_workload_gets_the_nearest_result_or_a_404_that_says_why(api, database):
     assert "no kernel" in problem(api.get(f"{BEST}?shapes={SHAPES}"), 404)
     store_result(database, task(HOST), tile=8)
     stranger = replace(HOST, model="Another CPU")
-    for query, why in [("shapes=32x8,24x8", SHAPES), (f"shapes={SHAPES}&device={stranger.id}", "no device")]:
-        assert why in problem(api.get(f"{BEST}?{query}"), 404)
-        nearest = api.get(f"{BEST}?{query}&nearest=true").json()
+    for query in "shapes=32x8,24x8&device=", f"shapes={SHAPES}&device={stranger.id}":
+        nearest = api.get(f"{BEST}?{query}").json()
         assert (nearest["origin"], nearest["options"], nearest["seconds"]) == ("nearest", {"tile": 8}, None)
-    for query in (
-        "shapes=16x8",
-        f"shapes={SHAPES}&constants=1",
-        f"shapes={SHAPES}&device=cpu-other-1t-00",
-        "device=cuda",
-    ):
-        assert problem(api.get(f"{BEST}?{query}&nearest=true"), 404)
+    for query in "shapes=16x8", f"shapes={SHAPES}&constants=1", f"shapes={SHAPES}&device=cpu-other-1t-00":
+        assert f"among the tuned are shapes={SHAPES} on {HOST.id}" in problem(api.get(f"{BEST}?{query}"), 404)
+    assert "no device 'cuda'" in problem(api.get(f"{BEST}?shapes={SHAPES}&device=cuda"), 404)
 
 
 def test_cpu_is_ambiguous_once_two_are_known(api, database):
@@ -290,18 +286,19 @@ def test_a_bad_query_is_named(api, database, target, status, cause):
 
 
 def test_lists_are_paged(api, database):
-    def pages(target, field):
-        found, after = [], {}
+    def pages(target, field, limit=2):
+        found, after = [], None  # which httpx sends as `after=`
         while True:
-            page = api.get(target, params={"limit": 2} | after).json()
+            page = api.get(target, params={"limit": limit, "after": after}).json()
             found.append([item[field] for item in page["items"]])
-            if page["next"] is None:
+            if not (after := page["next"]):
                 return found
-            after = {"after": page["next"]}
 
     ids = [start(database, task(seed=seed), *(trial(n, 1.0) for n in range(4))).job_id for seed in range(3)]
     assert pages("/jobs", "id") == [[ids[2], ids[1]], [ids[0]]]
     assert pages(f"/jobs/{ids[0]}/trials", "number") == [[0, 1], [2, 3]]
+    assert pages(f"/jobs/{ids[0]}/trials", "number", limit=1) == [[0], [1], [2], [3]]
+    assert pages(f"/jobs/{ids[0]}/trials", "number", limit=None) == [[0, 1, 2, 3]]
     for name in "ab":
         source = f"def {name}(float(N) X) -> (Y) {{ Y(i) = X(i) + {ord(name)} }}"
         kernel_id = api.post("/kernels", json={"source": source, "sizes": {"N": 4}}).json()["kernel_id"]

@@ -91,7 +91,7 @@ def test_an_answer_that_trickles_is_given_up():
 
 
 def test_pages_that_never_end_are_given_up():
-    with answering(reply({"items": [], "next": 5})) as url, Client(url) as client, pytest.raises(ServerError):
+    with answering(reply({"items": [], "next": "5"})) as url, Client(url) as client, pytest.raises(ServerError):
         client.trials("job")
 
 

@@ -27,6 +27,7 @@ def test_the_tables_match_the_migrations(database):
             assert (key["name"], key["constrained_columns"]) == (f"pk_{table.name}", table.primary_key.columns.keys())
 
 
+@pytest.mark.slow
 def test_processes_that_open_a_new_database_at_once_all_succeed(home):
     script = """
 import sys, alembic.command
@@ -45,7 +46,7 @@ with Database.open(sys.argv[1]) as database: print(database.revision())
 
 def test_a_newer_database_is_refused_untouched(home):
     home.mkdir()
-    file = settings().embedded_database
+    file = settings().data_dir / "polyevo.db"
     with closing(sqlite3.connect(file)) as connection:
         connection.executescript("CREATE TABLE alembic_version (version_num); INSERT INTO alembic_version VALUES ('9')")
     before = file.read_bytes()
@@ -59,7 +60,7 @@ def test_a_newer_database_is_refused_untouched(home):
 
 def test_a_file_that_is_no_database_is_named_and_left(home):
     home.mkdir()
-    file = settings().embedded_database
+    file = settings().data_dir / "polyevo.db"
     file.write_text("notes " * 100)
     with pytest.raises(StoreError, match=r"polyevo\.db"):
         Database.open(settings().database_url)
@@ -79,7 +80,7 @@ def test_any_folder_name_will_do(tmp_path, monkeypatch):
     monkeypatch.setenv("POLYEVO_HOME", str(tmp_path / "50%25 é?#"))
     with Database.open(settings().database_url) as database:
         store_result(database, task())
-    assert settings().embedded_database.exists()
+    assert (settings().data_dir / "polyevo.db").exists()
     assert local.find_best(workload(), DEVICE).origin == "tuned"
 
 

@@ -1,10 +1,14 @@
 """Lookups and tuning with no server. But for the last test, a scripted search stands in for the tuner."""
 
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -74,6 +78,24 @@ from polyevo.service import local
 print(local.find_best({workload()!r}, {DEVICE!r}).origin, *{{"sqlalchemy", "pydantic", "httpx"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "tuned"
+
+
+def test_a_lookup_reads_a_home_that_is_read_only(database, home):
+    store_result(database, task())
+    database.close()
+    script = f"""
+import os
+from polyevo._core.records import Device, Workload
+from polyevo.service import local
+if os.geteuid() == 0:  # root may write anywhere
+    os.setuid(65534)
+print(local.find_best({workload()!r}, {DEVICE!r}).origin)
+"""
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own are closed to other users
+        Path(shutil.copy(home / "polyevo.db", folder)).chmod(0o444)
+        Path(folder).chmod(0o555)
+        environment = os.environ | {"POLYEVO_HOME": folder}
+        assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment).strip() == "tuned"
 
 
 def test_a_lookup_prefers_the_exact_result_and_then_the_nearest(database):
@@ -173,7 +195,9 @@ def test_the_job_of_a_killed_process_is_resumed_by_an_equal_call(database, searc
     assert job_of(database, lease.job_id).state == "done"
 
 
-def test_a_lease_is_renewed_while_a_trial_runs(database, search):
+def test_a_lease_is_renewed_while_a_trial_runs(database, search, monkeypatch):
+    monkeypatch.setattr(driver, "_RENEW_SECONDS", 0)
+
     def deadline():
         with database.read() as connection:
             return jobs.find_row(connection, search.histories[0].lease.job_id).lease_expires
