@@ -5,14 +5,13 @@ ops.dot.tune(x, y)
 s = ops.dot(x, y)
 """
 
-from typing import Final
-
 from polyevo._core.errors import ArgumentError, BoundsError, Error, ProgramError
 from polyevo._definitions import define, load
 from polyevo._kernel import Kernel
-from polyevo.polyhedral.genes import AUTO as _AUTO
+from polyevo.tuner.pins import AUTOTUNE
 
 __all__ = ["AUTOTUNE", "ArgumentError", "BoundsError", "Error", "Kernel", "ProgramError", "define", "load"]
 
-# As a value in `pin`, it leaves that gene free.
-AUTOTUNE: Final = _AUTO
+# Tracebacks and users' pickles give these names, which must hold in later releases.
+for _public in (ArgumentError, BoundsError, Error, ProgramError, define):
+    _public.__module__ = __name__

@@ -27,7 +27,7 @@ _lock = threading.RLock()
 
 
 def compiler_lock() -> threading.RLock:
-    """Held around all use of the optimizer, whose isl context is not thread-safe. Calls never wait for it once warm."""
+    """Held while a kernel is looked up and built, so that racing threads build it once. Warm calls never wait."""
     return _lock
 
 

@@ -8,7 +8,10 @@ from typing import Any
 
 from polyevo._core.errors import ArgumentError
 from polyevo._kernel import Kernel
+from polyevo.dsl.limits import MAX_SOURCE_LENGTH
 from polyevo.dsl.load import load_programs
+
+_MOST_BYTES_READ = 4 * MAX_SOURCE_LENGTH + 8  # past the limit in any encoding, so a longer file is refused, not cut
 
 
 class _UnknownKernel(ArgumentError, AttributeError, KeyError):
@@ -69,12 +72,13 @@ def define(source: str | bytes, filename: str | None = None) -> Definitions:
 
 def load(path: str | os.PathLike[str]) -> Definitions:
     """The kernels that a file defines."""
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"load() takes a file's path, but got a {type(path).__name__}.")
+    name = os.fsdecode(path)
     try:
-        source = Path(path).read_bytes()
-    except OSError as error:
-        hint = " To give a program's text, use polyevo.define()." if "{" in os.fspath(path) else ""
-        raise ArgumentError(f"{os.fspath(path)!r:.200} cannot be read: {error.strerror}.{hint}") from error
-    return Definitions(source, os.fspath(path))
-
-
-define.__module__ = "polyevo"  # pickles name it, and must load in later releases
+        with Path(name).open("rb") as file:
+            source = file.read(_MOST_BYTES_READ)
+    except (OSError, ValueError) as error:
+        hint = " To give a program's text, use polyevo.define()." if "{" in name else ""
+        raise ArgumentError(f"{name!r:.200} cannot be read: {getattr(error, 'strerror', error)}.{hint}") from None
+    return Definitions(source, name)

@@ -12,7 +12,6 @@ from polyevo import _core, dsl, polyhedral
 from polyevo._core.records import Device, GeneValue, Workload
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
-from polyevo.polyhedral.genes import AUTO
 from polyevo.runtime.cache import DiskCache, cache_key
 
 Origin = Literal["tuned", "nearest", "default", "given"]
@@ -56,7 +55,7 @@ def _generate(sized: SizedProgram, device: Device, choice: Choice) -> Text:
     else:
         adapted, repairs = space.adapt(choice.values)
         # As with pins, a value that was chosen is reported as it was chosen, even where it has no effect.
-        values = {**space.resolve(adapted), **{gene: value for gene, value in adapted.items() if value != AUTO}}
+        values = {**space.resolve(adapted), **{gene: adapted[gene] for gene in adapted if gene in choice.values}}
     return Text(generate(sized, device, values), values, tuple(repairs) if choice.values else ())
 
 

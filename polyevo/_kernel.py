@@ -57,8 +57,7 @@ class Kernel(Dispatcher):
 
         inputs = read_inputs(self._program, in_order(self._program, arguments, named))
         sized = self._specialize(inputs.workload)
-        with compiler_lock():
-            prove_bounds(sized)
+        prove_bounds(sized)
         outputs = evaluate(sized, [as_dense(array, row_major(array.ndim)) for array in inputs.arrays])
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -120,6 +119,8 @@ class Kernel(Dispatcher):
 
                 tuning = local.tune(self._program, task, retune=retune, observer=observer)
         note_answer(config)
+        if not tuning.best and tuning.stop != "interrupted":
+            warn(f"Tuning {self._program.name} gave no result. {tuning.reason}")
         if tuning.keep and tuning.best:
             remember(workload, task.device, Choice("tuned", tuning.best.options), DiskCache(config.cache_dir))
             self._look_up_anew()

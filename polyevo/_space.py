@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from polyevo._compiled import compiler_lock
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.runtime.device import host_device
+from polyevo.tuner.pins import checked_pin
 
 
 class SearchSpace:
@@ -19,8 +19,7 @@ class SearchSpace:
         from polyevo.polyhedral.space import Space
 
         self._sized = sized
-        with compiler_lock():
-            self._space = Space(sized, host_device())
+        self._space = Space(sized, host_device())
 
     @property
     def genes(self) -> dict[str, tuple[GeneValue, ...]]:
@@ -31,16 +30,13 @@ class SearchSpace:
         """Random options that compile. One seed always gives the same."""
         if not isinstance(seed := plain(seed), int):
             raise ArgumentError(f"seed must be an integer, not {seed!r}")
-        with compiler_lock():
-            return dict(self._space.sample(seed))
+        return dict(self._space.sample(seed))
 
     def __repr__(self) -> str:
         return f"<search space of {self._sized.name}: {len(self._space.genes)} genes>"
 
     def _checked_pin(self, pin: object) -> dict[str, GeneValue]:
-        from polyevo.tuner.pins import checked_pin
-
-        return dict(checked_pin(self._space, gene_values(pin, "pin")))
+        return checked_pin(self._space, gene_values(pin, "pin"))
 
 
 def gene_values(values: object, subject: str) -> dict[str, GeneValue]:

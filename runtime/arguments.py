@@ -39,7 +39,10 @@ def in_order(program: Program, positional: Sequence[Any], named: Mapping[str, An
             raise ArgumentError(f"{usage} got `{name}` twice, by position and by name")
     remaining = names[len(positional) :]
     if missing := [f"`{name}`" for name in remaining if name not in named]:
-        raise ArgumentError(f"{usage} takes {_count(len(names), 'argument')}, but got no {' and no '.join(missing)}")
+        hint = ". `out=` names the outputs, so give that parameter by position" if "`out`" in missing else ""
+        raise ArgumentError(
+            f"{usage} takes {_count(len(names), 'argument')}, but got no {' and no '.join(missing)}{hint}"
+        )
     return (*positional, *(named[name] for name in remaining))
 
 

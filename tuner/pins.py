@@ -2,34 +2,33 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import GeneValue
-from polyevo.polyhedral.genes import AUTO
 from polyevo.tuner.trials import Values
 
 if TYPE_CHECKING:
     from polyevo.polyhedral.space import Space
 
+# Leaves a gene free. It is no gene's choice: pinning "auto", which is one, fixes the gene to the heuristic's decision.
+AUTOTUNE: Final = "autotune"
 
-def checked_pin(space: "Space", pin: Mapping[str, GeneValue] | None) -> Values:
+
+def checked_pin(space: "Space", pin: Mapping[str, GeneValue]) -> Values:
     """The pins without those that leave their gene free. Raises ArgumentError for an unknown gene or value."""
-    if pin is None:
-        return {}
-    if not isinstance(pin, Mapping):
-        raise ArgumentError(f"pin must map the names of genes to values, but it is a {type(pin).__name__}")
     fixed: Values = {}
     for name, value in pin.items():
         if name not in space.genes:
             near = difflib.get_close_matches(str(name), space.genes, n=1)
             hint = f"Did you mean {near[0]!r}?" if near else f"The genes are: {', '.join(space.genes) or 'none'}."
             raise ArgumentError(f"pin names the unknown gene {name!r}. {hint}")
-        choices = space.genes[name].choices
-        if value not in choices:
-            raise ArgumentError(f"pin gives {name!r} the value {value!r}, but its choices are {list(choices)}")
-        if value != AUTO:
-            fixed[name] = choices[choices.index(value)]  # the gene's own form of it: 4 for 4.0
+        if value == AUTOTUNE:
+            continue
+        gene = space.genes[name]
+        if not gene.offers(value):
+            raise ArgumentError(f"pin gives {name!r} the value {value!r}, but its choices are {list(gene.choices)}")
+        fixed[name] = value
     return fixed
 
 

@@ -18,9 +18,7 @@ Constants = Annotated[
     list[str] | None,
     typer.Option("--constant", metavar="stride=2", help="An integer parameter that ranges or subscripts use."),
 ]
-Pins = Annotated[
-    list[str] | None, typer.Option("--pin", metavar="GENE=VALUE", help="Fix a gene. `check --genes` lists them.")
-]
+Pins = Annotated[list[str] | None, typer.Option("--pin", metavar="GENE=VALUE", help="Fix a gene. Repeat it for each.")]
 
 Value = TypeVar("Value")
 

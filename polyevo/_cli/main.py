@@ -7,7 +7,6 @@ of polyevo's, 2 for a command line that cannot be read, and 130 after Ctrl-C.
 import json
 import sys
 import warnings
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -51,18 +50,14 @@ def check(
     entry: flags.Entry = None,
     size: flags.Sizes = None,
     constant: flags.Constants = None,
-    genes: Annotated[bool, typer.Option("--genes", help="List the genes and their choices. Needs the sizes.")] = False,
 ) -> None:
     """Check a file's syntax, names and types; with sizes, also its ranges and bounds. Needs no C compiler."""
     sizes, constants = flags.integers(size, "--size"), flags.integers(constant, "--constant")
-    if sizes or constants or genes:
+    if sizes or constants:
         kernel = flags.kernel_in(file, entry)
-        space = kernel.space(sizes=sizes, constants=constants)
-        sized = space._sized
+        sized = kernel.space(sizes=sizes, constants=constants)._sized
         _warn_about(kernel._program)
         print(f"{sized.name}: ok -> {', '.join(_declaration(sized.tensors[name]) for name in sized.outputs)}")
-        for gene, choices in space.genes.items() if genes else ():
-            print(f"  {gene}: {' '.join(map(str, choices))}")
         return
     kernels = load(file)
     if not kernels:
@@ -78,24 +73,11 @@ def compile_(
     entry: flags.Entry = None,
     size: flags.Sizes = None,
     constant: flags.Constants = None,
-    pin: flags.Pins = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the C here instead.")] = None,
 ) -> None:
-    """Build a kernel into the cache and print its C.
-
-    It uses the options that a call would use or, with --pin, the default ones around the pinned genes.
-    """
-    sizes, constants, pins = flags.integers(size, "--size"), flags.integers(constant, "--constant"), flags.pins(pin)
-    kernel = flags.kernel_in(file, entry)
-    options = kernel.space(sizes=sizes, constants=constants)._checked_pin(pins) if pins else None
-    compiled = kernel.compile(sizes=sizes, constants=constants, options=options)
-    if output is None:
-        sys.stdout.write(compiled.source)
-    else:
-        try:
-            output.write_text(compiled.source)
-        except OSError as error:
-            raise ArgumentError(f"{output} cannot be written: {error.strerror}") from None
+    """Build a kernel into the cache, with the options that a call would use, and print its C."""
+    sizes, constants = flags.integers(size, "--size"), flags.integers(constant, "--constant")
+    compiled = flags.kernel_in(file, entry).compile(sizes=sizes, constants=constants)
+    sys.stdout.write(compiled.source)
     print(repr(compiled).strip("<>"), file=sys.stderr)
 
 
@@ -129,7 +111,8 @@ def tune(
         strategy=strategy,
         retune=retune,
     )
-    print(summary(tuning))
+    if tuning.best or tuning.stop == "interrupted":  # otherwise a warning has said why there is no result
+        print(summary(tuning))
     if tuning.best:
         print(json.dumps(tuning.best.options))
     if tuning.stop == "interrupted":

@@ -36,22 +36,18 @@ def test_check(polyevo_command, monkeypatch):
     assert polyevo_command(f"compile ops.tc {SIZES}")[2].startswith("error: polyevo needs a C compiler")
 
 
-def test_compile_prints_the_source_and_takes_the_pins_that_check_lists(polyevo_command, tmp_path):
-    kernel, sizes = polyevo.define(MATMUL).matmul, {"M": 8, "K": 4, "N": 16}
-    assert polyevo_command(f"compile ops.tc {SIZES}")[:2] == (0, kernel.compile(sizes=sizes).source)
-
-    listed = dict(line.strip().split(": ") for line in polyevo_command(f"check ops.tc {SIZES} --genes")[1].splitlines())
-    options = kernel.space(sizes=sizes).sample(1)
-    assert all(str(value) in listed[gene].split() for gene, value in options.items())
-    pins = " ".join(f"--pin {gene}={value}" for gene, value in options.items())
-    assert polyevo_command(f"compile ops.tc {SIZES} {pins} -o out.c")[:2] == (0, "")
-    assert (tmp_path / "out.c").read_text() == kernel.compile(sizes=sizes, options=options).source
+def test_compile_prints_the_source(polyevo_command):
+    compiled = polyevo.define(MATMUL).matmul.compile(sizes={"M": 8, "K": 4, "N": 16})
+    assert polyevo_command(f"compile ops.tc {SIZES}")[:2] == (0, compiled.source)
 
 
 def test_tune_stores_what_it_prints(polyevo_command):
-    status, output, _ = polyevo_command(f"tune ops.tc {SIZES} --trials 2 --seed 1")
+    kernel, sizes = polyevo.define(MATMUL).matmul, {"M": 8, "K": 4, "N": 16}
+    default = kernel.compile(sizes=sizes, options={}).options  # the one pinned result that cannot lose to the default
+    pins = " ".join(f"--pin {gene}={value}" for gene, value in default.items())
+    status, output, _ = polyevo_command(f"tune ops.tc {SIZES} --trials 1 --seed 1 {pins}")
     assert status == 0
-    compiled = polyevo.define(MATMUL).matmul.compile(sizes={"M": 8, "K": 4, "N": 16})
+    compiled = kernel.compile(sizes=sizes)
     assert (compiled.origin, compiled.options) == ("tuned", json.loads(output.splitlines()[-1]))
 
 
@@ -63,8 +59,7 @@ def test_tune_stores_what_it_prints(polyevo_command):
         ("check ops.tc --entry matmol", 1, "Did you mean `matmul`"),
         ("compile ops.tc --size N=4", 1, "choose one with --entry"),
         ("compile ops.tc --entry matmul --size M=4", 1, "K"),
-        (f"compile ops.tc {SIZES} --pin nothing=1", 1, "unknown gene"),
-        (f"compile ops.tc {SIZES} -o absent/out.c", 1, "cannot be written"),
+        (f"tune ops.tc {SIZES} --pin nothing=1", 1, "unknown gene"),
         (f"tune ops.tc {SIZES} --seconds 0", 1, "seconds must be"),
         ("check ops.tc --size N", 2, "NAME=INTEGER"),
         ("check ops.tc --size N=four", 2, "NAME=INTEGER"),

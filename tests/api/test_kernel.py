@@ -1,4 +1,6 @@
 import json
+import pickle
+import traceback
 import warnings
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import polyevo
+from polyevo.tuner.trials import Tuning
 from tests.api.programs import ADD, MATMUL, floats
 
 matmul = polyevo.define(MATMUL).matmul
@@ -35,11 +38,52 @@ def test_a_file_that_is_missing_or_wrong_is_named(tmp_path):
         polyevo.define(tmp_path / "ops.tc")
 
 
+@pytest.mark.parametrize("path", [None, b"ops.tc", "ops\0.tc", "/"])
+def test_what_is_no_files_path_is_an_argument_error(path):
+    with pytest.raises(polyevo.ArgumentError, match=r"takes a file's path|cannot be read"):
+        polyevo.load(path)
+
+
+def test_a_huge_file_is_refused_without_being_read(tmp_path):
+    with (path := tmp_path / "ops.tc").open("w") as file:
+        file.write(MATMUL + " " * 2**23)
+        file.truncate(2**40)  # a hole, which takes no room
+    with pytest.raises(polyevo.ProgramError, match="longer than the limit"):
+        polyevo.load(path)
+
+
+def test_errors_go_by_their_public_names():
+    with pytest.raises(polyevo.ProgramError) as caught:
+        polyevo.define("def")
+    assert traceback.format_exception_only(caught.value)[0].startswith("polyevo.ProgramError: ")
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_every_choice_can_be_pinned_and_autotune_is_none_of_them(home):
+    matmul = polyevo.define(MATMUL.replace("* B(", "- B(")).matmul  # tuning reaches every copy of a program
+    genes = matmul.space(A, B).genes
+    assert not any(polyevo.AUTOTUNE in choices for choices in genes.values())
+    free, *fixed = genes
+    pin = {gene: genes[gene][-1] for gene in fixed}
+    tuning = matmul.tune(A, B, trials=2, pin={**pin, free: polyevo.AUTOTUNE})
+    assert all(trial.status == "ok" and pin.items() <= trial.options.items() for trial in tuning.trials)
+    assert len({trial.options[free] for trial in tuning.trials}) == 2
+    assert matmul.compile(A, B, options=tuning.best.options).options == tuning.best.options
+
+
+def test_a_search_with_no_result_warns(home, monkeypatch):
+    monkeypatch.setattr("polyevo.service.local.tune", lambda *_, **__: Tuning(None, None, reason="All failed."))
+    with pytest.warns(UserWarning, match="Tuning matmul gave no result. All failed"):
+        assert matmul.tune(A, B).best is None
+
+
 def test_arguments_by_name():
     assert_array_equal(matmul(B=B, A=A), A @ B)
     assert_array_equal(matmul.reference(A, B=B), (A @ B).astype(np.float64), strict=True)
     odd = polyevo.define("def f(float(N) self, float(N) out) -> (Y) { Y(i) = self(i) - out(i) }").f
     assert_array_equal(odd(A[0], A[1]), A[0] - A[1])
+    with pytest.raises(polyevo.ArgumentError, match="give that parameter by position"):
+        odd(self=A[0], out=A[1])
 
 
 @pytest.mark.parametrize(

@@ -2,20 +2,22 @@
 
 import json
 import threading
-import time
 import warnings
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from numpy.testing import assert_array_equal
 
 import polyevo
-from polyevo import _lookup
+from polyevo import _lookup, _remote_lookup
 from polyevo._core.errors import InternalError
 from polyevo.polyhedral import pipeline
 from tests.api.programs import MATMUL, RENAMED_MATMUL, floats, run_script
+from tests.service.samples import eventually
 
 A = floats(24, 24)
+FIND_BEST = _remote_lookup.find_best
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -68,6 +70,8 @@ def server(home, monkeypatch):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("POLYEVO_SERVER", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setattr(_lookup, "_failed", {})
+    # A busy machine can take more than the usual second over a server that is well.
+    monkeypatch.setattr(_remote_lookup, "find_best", partial(FIND_BEST, timeout=60))
     yield server
     server.stop()
 
@@ -125,16 +129,15 @@ def test_a_silent_server_is_waited_for_once_and_used_again_when_it_returns(serve
     server.offer(sample(2))
     server.is_responsive.clear()
     monkeypatch.setattr(_lookup, "RETRY_SECONDS", 10_000)
-    with pytest.warns(UserWarning, match="no answer"):
+    with pytest.warns(UserWarning, match="no answer|timed out"), monkeypatch.context() as patch:
+        patch.setattr(_remote_lookup, "find_best", FIND_BEST)
         assert looked_up().origin == "default"
     assert looked_up(A[:5]).origin == "default"
-    assert server.requests == 1
+    assert eventually(lambda: server.requests) == 1
 
     server.is_responsive.set()
     _lookup._failed.update(dict.fromkeys(_lookup._failed, 0.0))  # the time for a retry has come
-    deadline = time.monotonic() + 60
-    while looked_up().origin != "tuned":
-        assert time.monotonic() < deadline
+    eventually(lambda: looked_up().origin == "tuned")
 
 
 @pytest.mark.parametrize("answer", [(200, b"<html>"), (200, []), (200, {"origin": "tuned"}), (500, b""), (302, b"")])
