@@ -1,6 +1,7 @@
 """Proves with isl that every affine subscript stays inside its tensor wherever it is evaluated."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import islpy as isl
 
@@ -46,25 +47,41 @@ class _Proof:
             ),
         )
         self.guards = Guards(program, self.statement, self.prove_read)
-        self.domain = sets.conjunction(sets.range_text(r.index, r.low, r.high) for r in self.statement.ranges)
+        self.quotients: dict[Expr, str] = {}
         self.possible: dict[tuple[Expr, bool], isl.Set] = {}
 
     def run(self) -> None:
         self.guards.rebuild(self.guards.target)
         self.guards.rebuild(self.statement.value)
 
-    def points(self, constraint: str) -> isl.Set:
-        return isl.Set.read_from_str(sets.context, f"{{ [{', '.join(self.user_names)}] : {constraint} }}")
+    @cached_property
+    def domain(self) -> isl.Set:
+        domain = self.points("true")
+        for each in self.statement.ranges:
+            domain = domain.intersect(self.points(f"{{}} <= {each.index} < {{}}", each.low, each.high))
+        return domain
+
+    def points(self, constraint: str, *affine: Expr) -> isl.Set:
+        """Where a constraint holds, with the expressions in its `{}`.
+
+        Each quotient is a variable like the indices: on a few `floor`s isl can spend minutes, and count little of it.
+        """
+        divisions = sets.divisions(*affine)
+        names = [self.quotients.setdefault(each, f"q{len(self.quotients)}") for each in divisions]
+        constraints = [sets.quotient_text(each, self.quotients) for each in divisions]
+        constraints.append(constraint.format(*(sets.affine_text(each, self.quotients) for each in affine)))
+        variables = ", ".join([*self.user_names, "subscript", *names])
+        return isl.Set.read_from_str(sets.context, f"[{variables}] -> {{ [] : {sets.conjunction(constraints)} }}")
 
     def prove_read(self, read: Read, guard: Expr) -> Expr:
         shape = self.program.tensors[read.tensor].shape
         for dimension in self.guards.doubtful_dimensions(read):
             if is_affine(read.subscripts[dimension]):
-                subscript = sets.affine_text(read.subscripts[dimension])
-                outside = self.points(f"{self.domain} and ({subscript} < 0 or {subscript} >= {shape[dimension]})")
-                offending = outside.intersect(self.where_possible(guard, True))
+                outside = f"subscript = {{}} and (subscript < 0 or subscript >= {shape[dimension]})"
+                offending = self.points(outside, read.subscripts[dimension]).intersect(self.domain)
+                offending = offending.intersect(self.where_possible(guard, True))
                 if not offending.is_empty():
-                    raise self.refusal(read, dimension, offending.lexmin().sample_point())
+                    raise self.refusal(read, dimension, offending)
         return read
 
     def where_possible(self, condition: Expr, outcome: bool) -> isl.Set:
@@ -88,18 +105,28 @@ class _Proof:
                 return chosen.union(possible(test, False).intersect(possible(otherwise, outcome)))
             case Apply(op=op, arguments=(left, right)) if op in _RELATIONS and is_affine(left) and is_affine(right):
                 relation = _RELATIONS[op if outcome else _OPPOSITES[op]]
-                return self.points(f"{sets.affine_text(left)} {relation} {sets.affine_text(right)}")
+                return self.points(f"{{}} {relation} {{}}", left, right)
         return self.points("true")
 
-    def refusal(self, read: Read, dimension: int, point: isl.Point) -> ProgramError:
+    def refusal(self, read: Read, dimension: int, offending: isl.Set) -> ProgramError:
         subscript, extent = read.subscripts[dimension], self.program.tensors[read.tensor].shape[dimension]
-        at = {name: point.get_coordinate_val(isl.dim_type.set, k).to_python() for k, name in enumerate(self.user_names)}
-        function = f"{{ [{', '.join(at)}] -> [({sets.affine_text(subscript)})] }}"
-        value = isl.PwAff.read_from_str(sets.context, function).eval(point).to_python()
-        where = ", ".join(f"{self.user_names[name]} = {at[name]}" for name in at if name in indices_of(subscript))
+        *indices, value = _first_point(offending, len(self.user_names) + 1)
+        pairs = zip(self.user_names.items(), indices, strict=True)
+        where = ", ".join(f"{user_name} = {at}" for (name, user_name), at in pairs if name in indices_of(subscript))
         return ProgramError(
             f"subscript {dimension + 1} of {read.tensor} is {value}{f' at {where}' if where else ''}, "
             f"but that dimension has {extent} elements",
             read.position,
             "Narrow the range with `where i in low:high`, or guard the read: `condition ? A(...) : 0`.",
         )
+
+
+def _first_point(points: isl.Set, count: int) -> list[int]:
+    """The leading variables of the lexicographically first point."""
+    points = points.move_dims(isl.dim_type.set, 0, isl.dim_type.param, 0, points.dim(isl.dim_type.param))
+    coordinates = []
+    for position in range(count):
+        least = points.dim_min_val(position)
+        points = points.fix_val(isl.dim_type.set, position, least)
+        coordinates.append(least.to_python())
+    return coordinates

@@ -18,6 +18,7 @@ from polyevo.polyhedral.nodes import Buffer, indices_of
 from polyevo.polyhedral.stages import Stage, Stages
 
 _LARGEST_GROUP = 8  # stages; the scheduler's time grows quickly with them
+_MOST_DIMENSIONS = 8  # of one of them, for the same reason
 _FITS_IN_CACHE = 256 << 10  # bytes
 
 SharedLoop = tuple[str, ...]  # the axis that each stage of the group runs along it
@@ -49,6 +50,8 @@ def _joined(group: Group, stage: Stage) -> Group | None:
     if not is_connected or not group.shared or not stage.axes or len(group.stages) == _LARGEST_GROUP:
         return None
     stages = (*group.stages, stage)
+    if any(len(dimensions(each)) > _MOST_DIMENSIONS for each in stages):
+        return None
     shared = shared_loops(stages)
     return Group(stages, shared) if shared else None
 
@@ -71,8 +74,9 @@ def _pays(group: Group, threads: int) -> bool:
 def shared_loops(stages: Stages) -> tuple[SharedLoop, ...]:
     """The parallel members of the outermost band that isl finds, as far as they are plain axes of one extent."""
     try:
-        with sets.limited():
+        with sets.limited():  # apart, so that the answer is the same whether or not the model was cached
             model = build_model(stages)
+        with sets.limited():
             constraints = isl.ScheduleConstraints.on_domain(model.domain).set_validity(model.dependences)
             constraints = constraints.set_proximity(model.dependences).set_coincidence(model.dependences)
             band = constraints.compute_schedule().get_root().child(0)

@@ -8,10 +8,13 @@ from functools import lru_cache
 
 import islpy as isl
 
+from polyevo.dsl.expr import Apply, Expr, walk
 from polyevo.polyhedral import sets
 from polyevo.polyhedral.linear import is_affine
 from polyevo.polyhedral.nodes import Load, Role
 from polyevo.polyhedral.stages import Axis, Stage, Stages
+
+_MOST_DIVISIONS = 4  # in one access; isl's time is exponential in them
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,17 +51,22 @@ def build_model(stages: Stages) -> Model:
 
 
 def _access(stage: Stage, access: Load) -> str:
-    """instance -> the elements that it may touch. A subscript that is not affine may be anything in its dimension."""
+    """instance -> the elements that it may touch. A subscript that is left out may be anything in its dimension."""
     assert access.buffer.role is not Role.INPUT
     element = [f"e{d}" for d in range(len(access.subscripts))]
-    constraints = [_ranges(stage.axes + stage.loops)]
+    constraints = [_ranges(tuple(each for each in stage.axes + stage.loops if _is_plain(*each.range)))]
+    is_tractable = len(sets.divisions(*filter(is_affine, access.subscripts))) <= _MOST_DIVISIONS
     for name, subscript, extent in zip(element, access.subscripts, access.buffer.shape, strict=True):
         constraints.append(f"0 <= {name} < {extent}")
-        if is_affine(subscript):
+        if is_affine(subscript) and (is_tractable or _is_plain(subscript)):
             constraints.append(f"{name} = {sets.affine_text(subscript)}")
     inner = ", ".join(loop.name for loop in stage.loops if loop is not stage.leading_loop)
     condition = f"exists ({inner} : {sets.conjunction(constraints)})" if inner else sets.conjunction(constraints)
     return f"{instance(stage)} -> {access.buffer.name}[{', '.join(element)}] : {condition}"
+
+
+def _is_plain(*affine: Expr) -> bool:
+    return not any(isinstance(node, Apply) and node.op in ("div", "mod") for node in walk(*affine))
 
 
 def _program_order(stages: Stages, domain: isl.UnionSet) -> isl.Schedule:

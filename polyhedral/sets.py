@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import islpy as isl
@@ -51,18 +51,37 @@ def limited() -> Iterator[None]:
         context.set_max_operations(0)
 
 
-def affine_text(node: Expr) -> str:
+def divisions(*affine: Expr) -> list[Apply]:
+    """The quotients and remainders that remain in these expressions once they are linear, inner ones first."""
+    found: dict[Apply, None] = {}
+    for node in affine:
+        for atom, _ in linear(node).terms:
+            if isinstance(atom, Apply):
+                found |= dict.fromkeys([*divisions(atom.arguments[0]), atom])
+    return list(found)
+
+
+def affine_text(node: Expr, quotients: Mapping[Expr, str] | None = None) -> str:
+    """`quotients` names a variable for each of the `divisions`, to stand in the place of isl's `floor`."""
     form = linear(node)
-    return " + ".join([*[f"{factor} * {_atom_text(atom)}" for atom, factor in form.terms], str(form.constant)])
+    terms = [f"{factor} * {_atom_text(atom, quotients)}" for atom, factor in form.terms]
+    return " + ".join([*terms, str(form.constant)])
 
 
-def _atom_text(atom: Expr) -> str:
+def quotient_text(division: Apply, quotients: Mapping[Expr, str]) -> str:
+    """The constraint that defines a division's variable: the remainder lies between 0 and the divisor."""
+    dividend, divisor = affine_text(division.arguments[0], quotients), linear(division.arguments[1]).constant
+    remainder = f"{dividend} + {-divisor} * {quotients[division]}"
+    return f"0 <= {remainder} < {divisor}" if divisor > 0 else f"{divisor} < {remainder} <= 0"
+
+
+def _atom_text(atom: Expr, quotients: Mapping[Expr, str] | None) -> str:
     if isinstance(atom, Index):
         return atom.name
     assert isinstance(atom, Apply)
-    dividend, divisor = affine_text(atom.arguments[0]), linear(atom.arguments[1]).constant
+    dividend, divisor = affine_text(atom.arguments[0], quotients), linear(atom.arguments[1]).constant
     sign = 1 if divisor > 0 else -1
-    quotient = f"floor(({sign} * ({dividend})) / {abs(divisor)})"
+    quotient = quotients[atom] if quotients else f"floor(({sign} * ({dividend})) / {abs(divisor)})"
     return quotient if atom.op == "div" else f"({dividend} + {-divisor} * {quotient})"
 
 
