@@ -163,8 +163,8 @@ class _Printer:
         name, is_vector = type_name(type_), type_.lanes > 1
         texts, terms = [self.text(each) for each in operands], [self.term(each) for each in operands]
         match op:
-            case "copy":
-                return texts[0]
+            case "copy":  # C would multiply two bare numbers as ints
+                return f"(i64){terms[0]}" if isinstance(operands[0], Linear) and not operands[0].terms else texts[0]
             case "advance":
                 return f"{texts[0]} + {terms[1]}"
             case "load" | "load_if":
@@ -218,4 +218,4 @@ def _literal(literal: Literal) -> str:
         return f'__builtin_nan{suffix}("")'
     if math.isinf(value):
         return f"{'-' if value < 0 else ''}__builtin_inf{suffix}()"
-    return f"{value!s}{suffix}"
+    return f"{float(np.format_float_scientific(value))!r}{suffix}"  # the fewest digits, whatever NumPy's print options

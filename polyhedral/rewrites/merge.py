@@ -15,10 +15,10 @@ Sibling reductions that read the same elements run in one loop, and read them on
 
 from dataclasses import replace
 
-from polyevo.dsl.expr import Expr, Index
+from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.linear import index
-from polyevo.polyhedral.nodes import Result, has_checks, indices_of
+from polyevo.polyhedral.nodes import Load, Result, has_checks, indices_of
 from polyevo.polyhedral.stages import LARGEST_STAGE, Axis, Stage, Stages, without_dead_stores
 
 _MOST_FOLDS = 4
@@ -70,7 +70,18 @@ def _with_epilogue(first: Stage, second: Stage) -> Stage | None:
     if names is None:
         return None
     epilogue = _forwarded(first, second.substituted({old: index(new) for old, new in names.items()}))
-    return epilogue and replace(first, stores=first.stores + epilogue.stores)
+    if epilogue is None or _addresses_need_registers(first, epilogue):
+        return None
+    return replace(first, stores=first.stores + epilogue.stores)
+
+
+def _addresses_need_registers(first: Stage, epilogue: Stage) -> bool:
+    """Addresses are computed lane by lane and between the stores, so they see neither results nor old elements."""
+    addresses = [operand for access in epilogue.loads + epilogue.targets for operand in access.operands]
+    return any(
+        isinstance(node, Result) or (isinstance(node, Load) and node.buffer in first.writes)
+        for node in walk(*addresses)
+    )
 
 
 def _with_reduction(first: Stage, second: Stage) -> Stage | None:

@@ -5,6 +5,7 @@ Y[r, c] = exp(X[r, c]) / Total[r]     =>    Total[r] += E[r, c]
                                             Y[r, c] = E[r, c] / Total[r]
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -49,12 +50,16 @@ def _candidates(stage: Stage, stable: set[Buffer]) -> Iterator[tuple[Key, Expr]]
         return
     names = {name: f"i{position}" for position, name in enumerate(stage.extents)}
     axes = tuple(Axis(names[name], extent) for name, extent in stage.extents.items())
+    written = list(stage.targets)
     taken: list[Expr] = []
     inside: set[Expr] = set()
     for node in value_nodes(*stage.values):
         if own_cost(node) < EXPENSIVE or node in inside or has_checks(node) or indices_of(node) != set(names):
             continue
-        if all(each.guard is TRUE and each.buffer in stable for each in loads_in(node)):
+        loads = loads_in(node)
+        # A value of a pair, such as exp(X[i] * Y[j]), would need far more memory than any tensor of the program.
+        is_small = stage.points <= max((math.prod(each.buffer.shape) for each in loads + written), default=0)
+        if is_small and all(each.guard is TRUE and each.buffer in stable for each in loads):
             yield (substitute(node, {old: index(new) for old, new in names.items()}), axes), node
             inside.update(value_nodes(node))
             taken.append(node)
