@@ -69,6 +69,8 @@ def choose_tiles(group: Group, nests: Sequence[Nest], machine: Machine, choices:
         setting = _descend(knobs, {}, cycles)
     for knob in knobs:
         choices.record(knob.gene, list(knob.sizes), setting[knob])
+    # Sizes without a gene are settled last, as they will be when the recorded values come back as given ones.
+    setting = _descend(knobs, {knob: value for knob, value in setting.items() if knob.gene in choices.made}, cycles)
 
     chosen = tiles(setting)
     plan = GroupPlan(tuple(replace(nest, tiles=own) for nest, own in zip(nests, chosen, strict=True)), shared)

@@ -174,8 +174,10 @@ class _Printer:
                 return f"load_masked_{name}({self.address(*operands[:2])}, {texts[2]})"
             case "select" if not isinstance(operands[0], int | Linear) and operands[0].type.lanes == 1:
                 return f"{terms[0]} ? {terms[1]} : {terms[2]}"
+            case "convert" if is_vector and isinstance(operands[0], Variable):
+                return f"from_{type_name(operands[0].type.with_lanes(1))}_{name}({texts[0]})"
             case "convert":
-                return f"__builtin_convertvector({texts[0]}, {name})" if is_vector else f"({name}){terms[0]}"
+                return f"({name}){terms[0]}"
             case "vector":
                 return f"({name}){{{', '.join(texts)}}}"
             case "lane":

@@ -17,6 +17,7 @@ from polyevo.polyhedral.genes import AUTO, SPACE_VERSION
 from polyevo.polyhedral.space import Space
 from polyevo.tuner import search
 from polyevo.tuner.measurer import Outcome
+from polyevo.tuner.pins import AUTOTUNE
 from polyevo.tuner.trials import Budget, Task
 from tests.tuner.programs import TMM, workload
 
@@ -178,7 +179,7 @@ def test_candidates_that_cannot_be_planned_do_not_end_the_search(monkeypatch):
 def test_pins_hold_in_every_trial(space):
     pin = a_gene_to_pin(space)
     free = next(name for name in space.genes if name not in pin)
-    assert all(pin.items() <= trial.options.items() for trial in tune(pin={**pin, free: AUTO}).trials)
+    assert all(pin.items() <= trial.options.items() for trial in tune(pin={**pin, free: AUTOTUNE}).trials)
 
 
 def test_pinning_every_gene_leaves_one_trial(space):
