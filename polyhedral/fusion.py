@@ -77,10 +77,12 @@ def shared_loops(stages: Stages) -> tuple[SharedLoop, ...]:
         with sets.limited():  # apart, so that the answer is the same whether or not the model was cached
             model = build_model(stages)
         with sets.limited():
-            constraints = isl.ScheduleConstraints.on_domain(model.domain).set_validity(model.dependences)
-            constraints = constraints.set_proximity(model.dependences).set_coincidence(model.dependences)
+            # A loop is parallel for the dependences exactly if it is for their affine hull, which holds no sizes. The
+            # order inside a task stays the program's, so isl is not asked to carry them, which can take it minutes.
+            equalities = model.dependences.affine_hull().remove_divs()
+            constraints = isl.ScheduleConstraints.on_domain(model.domain).set_coincidence(equalities)
             band = constraints.compute_schedule().get_root().child(0)
-    except isl.Error:  # no schedule without skews or shifts, or too hard a question: the stages stay apart
+    except isl.Error:  # too hard a question: the stages stay apart
         return ()
     if band.get_type() != isl.schedule_node_type.band:
         return ()

@@ -20,7 +20,6 @@ context.set_ast_build_atomic_upper_bound(1)
 context.set_ast_build_scale_strides(0)
 # The scheduler is to look for parallel loops that all statements share, with no skews and no shifts.
 context.set_schedule_whole_component(1)
-context.set_schedule_outer_coincidence(1)
 context.set_schedule_max_coefficient(1)
 context.set_schedule_max_constant_term(0)
 
@@ -62,7 +61,7 @@ def divisions(*affine: Expr) -> list[Apply]:
 
 
 def affine_text(node: Expr, quotients: Mapping[Expr, str] | None = None) -> str:
-    """`quotients` names a variable for each of the `divisions`, to stand in the place of isl's `floor`."""
+    """`quotients` names a variable for each of the `divisions`."""
     form = linear(node)
     terms = [f"{factor} * {_atom_text(atom, quotients)}" for atom, factor in form.terms]
     return " + ".join([*terms, str(form.constant)])
@@ -78,16 +77,9 @@ def quotient_text(division: Apply, quotients: Mapping[Expr, str]) -> str:
 def _atom_text(atom: Expr, quotients: Mapping[Expr, str] | None) -> str:
     if isinstance(atom, Index):
         return atom.name
-    assert isinstance(atom, Apply)
+    assert isinstance(atom, Apply) and quotients
     dividend, divisor = affine_text(atom.arguments[0], quotients), linear(atom.arguments[1]).constant
-    sign = 1 if divisor > 0 else -1
-    quotient = quotients[atom] if quotients else f"floor(({sign} * ({dividend})) / {abs(divisor)})"
-    return quotient if atom.op == "div" else f"({dividend} + {-divisor} * {quotient})"
-
-
-def range_text(name: str, low: Expr, high: Expr) -> str:
-    highs = high.arguments if isinstance(high, Apply) and high.op == "min" else (high,)
-    return conjunction([f"{name} >= {affine_text(low)}", *(f"{name} < {affine_text(each)}" for each in highs)])
+    return quotients[atom] if atom.op == "div" else f"({dividend} + {-divisor} * {quotients[atom]})"
 
 
 def conjunction(constraints: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ It goes on after a failure. Each is shrunk and saved, and `--replay FILE` runs i
 """
 
 import argparse
+import faulthandler
 import json
 import os
 import random
@@ -26,6 +27,7 @@ from tests.fuzz.programs import Case, random_case
 BUILDS = ["quick", "plain", "quick", "quick", "clang", "quick", "quick", "plain", "quick", "sanitized"]
 MUTANTS = 4  # of each program; one in `MUTANTS_BUILT` of them goes on from the checks to a compiled kernel
 MUTANTS_BUILT = 5
+HANG_SECONDS = 120
 
 
 @cache
@@ -83,6 +85,7 @@ def shrink(choices, fails, seconds):
 
 def run_program(arguments, folder, number):
     """Counts, and the failures to save."""
+    faulthandler.dump_traceback_later(HANG_SECONDS + 2 * arguments.shrink, exit=True)  # no signal interrupts isl
     rng = random.Random(f"{arguments.seed}-{number}")
     choices = []
 
@@ -115,6 +118,7 @@ def run_program(arguments, folder, number):
         counts[f"mutated texts {outcome or 'failed'}"] += 1
         if finding:
             failures.append({"kind": finding.kind, "finding": str(finding), "build": "quick", "text": text})
+    faulthandler.cancel_dump_traceback_later()
     return counts, failures
 
 
