@@ -59,10 +59,11 @@ INLINE $T lower_$T($T a, $T b) {
 }
 
 //@ max f.*x.*
-INLINE $T max_$T($T a, $T b) { return in_register_$T(($T)(($I)higher_$T(b, a) | ($I)(b != b))); /* all ones is a NaN */ }
+/* All ones is a NaN. Left to itself, GCC would delay the last step of each in a tile, and spill. */
+INLINE $T max_$T($T a, $T b) { return in_register_$T(($T)(($I)higher_$T(b, a) | ($I)(b != b))); }
 
 //@ min f.*x.*
-INLINE $T min_$T($T a, $T b) { return in_register_$T(($T)(($I)lower_$T(b, a) | ($I)(b != b))); /* all ones is a NaN */ }
+INLINE $T min_$T($T a, $T b) { return in_register_$T(($T)(($I)lower_$T(b, a) | ($I)(b != b))); }
 
 //@ max .*x.*
 INLINE $T max_$T($T a, $T b) { return select_$T(($I)(a > b), a, b); }
@@ -70,10 +71,16 @@ INLINE $T max_$T($T a, $T b) { return select_$T(($I)(a > b), a, b); }
 //@ min .*x.*
 INLINE $T min_$T($T a, $T b) { return select_$T(($I)(a < b), a, b); }
 
-//@ max .*
+//@ max [iu]\d+
+INLINE $T max_$T($T a, $T b) { return a > b ? a : b; }
+
+//@ min [iu]\d+
+INLINE $T min_$T($T a, $T b) { return a < b ? a : b; }
+
+//@ max f\d+
 INLINE $T max_$T($T a, $T b) { return a > b || a != a ? a : b; }
 
-//@ min .*
+//@ min f\d+
 INLINE $T min_$T($T a, $T b) { return a < b || a != a ? a : b; }
 
 //@ fmax f.*x.*
