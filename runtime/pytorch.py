@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError, Error
@@ -108,10 +109,19 @@ def _check_plain(tensor: torch.Tensor, subject: str) -> None:
         raise ArgumentError(f"{subject} must be a plain tensor, but it is a {type_name(tensor)}")
     if tensor.dtype not in _OUR_TYPES:
         raise ArgumentError(f"{subject} has the type {tensor.dtype}, which the language does not have")
-    if torch.jit.is_tracing():
-        raise ArgumentError(f"{subject} is being traced, and torch.jit.trace cannot record a kernel's work")
+    if torch.jit.is_tracing() or _is_fx_tracing():
+        raise ArgumentError(f"{subject} is being traced, and torch.jit.trace and make_fx cannot record a kernel's work")
     if forward_ad.unpack_dual(tensor).tangent is not None:
         raise ArgumentError(f"{subject} carries a forward-mode gradient, which a kernel would lose")
+
+
+def _is_fx_tracing() -> bool:
+    """Such a graph would hold the allocation of the outputs, and nothing that fills them."""
+    if not is_in_torch_dispatch_mode():
+        return False
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return get_proxy_mode() is not None
 
 
 def _has_memory(tensor: torch.Tensor) -> bool:
@@ -126,8 +136,8 @@ def _probe_tensor(tensor: torch.Tensor) -> tuple[int, Hashable]:
     address = tensor.data_ptr()
     if forward_ad._current_level >= 0 or (tensor.requires_grad and _is_grad_enabled()) or tensor.is_neg():
         raise LookupError("only the full checks can tell what to do")
-    if not address and tensor.numel():
-        raise LookupError("it has no memory")
+    if (not address and tensor.numel()) or is_in_torch_dispatch_mode():
+        raise LookupError("it has no memory, or may be traced")
     return address, (tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu, address % ALIGNMENT)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 import polyevo
 from tests.api.programs import ADD, floats, run_script
@@ -122,6 +124,8 @@ def freed(tensor):
         (lambda: torch.vmap(add)(A[None], B[None]), "`A` of add has no memory"),
         (lambda: torch.func.functionalize(add)(A, B), "`A` of add has no memory"),
         (lambda: torch.jit.trace(lambda a: add(a, B), A), "`A` of add is being traced"),
+        (lambda: make_fx(lambda a: add(a, B))(A), "`A` of add is being traced"),
+        (lambda: make_fx(lambda a: add(a, B), pre_dispatch=True)(A), "`A` of add is being traced"),
         (lambda: add(A, B, out=torch._neg_view(A.clone())), "`out` for `C` of add must be writable"),
         (lambda: add(A, B, out=torch.zeros(7).expand(5, 7)), "share memory"),
     ],
@@ -181,3 +185,8 @@ def test_openmp_beside_torch_and_in_its_forked_workers(compiler, order):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     assert run_script(f"    sys.argv.append({order!r})" + BESIDE_TORCH, CC=compiler, POLYEVO_THREADS="2") == "3"
+
+
+def test_a_dispatch_mode_that_only_watches_is_no_obstacle():
+    with FlopCounterMode(display=False):
+        assert all(torch.equal(add(A, B), A + 2 * B) for _ in range(2))
