@@ -26,6 +26,16 @@ def _special(name: str) -> Callable[[Floats], Any]:
     return compute
 
 
+def _modified_bessel(scaled: str) -> Callable[[Floats], Any]:
+    """SciPy's own overflow with exp(x), before their value does."""
+    return lambda x: _special(scaled)(x) * np.exp(np.abs(x) / 2) * np.exp(np.abs(x) / 2)
+
+
+def _erfcinv(x: Floats) -> Any:
+    """SciPy's own halves x first, which rounds a subnormal."""
+    return np.where(x < 1e-300, -_special("ndtri_exp")(np.log(x) - np.log(2)) / np.sqrt(2), _special("erfcinv")(x))
+
+
 def _round(x: Floats) -> Any:
     """Halves go away from zero."""
     whole = np.trunc(x)
@@ -75,11 +85,11 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "cos": np.cos,
     "cosh": np.cosh,
     "cospi": _cospi,
-    "cyl_bessel_i0": _at_infinity(_special("i0"), np.inf, np.inf),
-    "cyl_bessel_i1": _at_infinity(_special("i1"), -np.inf, np.inf),
+    "cyl_bessel_i0": _at_infinity(_modified_bessel("i0e"), np.inf, np.inf),
+    "cyl_bessel_i1": _at_infinity(_modified_bessel("i1e"), -np.inf, np.inf),
     "erf": _special("erf"),
     "erfc": _special("erfc"),
-    "erfcinv": _special("erfcinv"),
+    "erfcinv": _erfcinv,
     "erfcx": _special("erfcx"),
     "erfinv": _special("erfinv"),
     "exp": np.exp,
