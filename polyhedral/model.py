@@ -8,13 +8,11 @@ from functools import lru_cache
 
 import islpy as isl
 
-from polyevo.dsl.expr import Apply, Expr, walk
+from polyevo.dsl.expr import Expr, Index
 from polyevo.polyhedral import sets
-from polyevo.polyhedral.linear import is_affine
+from polyevo.polyhedral.linear import linear
 from polyevo.polyhedral.nodes import Load, Role
 from polyevo.polyhedral.stages import Axis, Stage, Stages
-
-_MOST_DIVISIONS = 4  # in one access; isl's time is exponential in them
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +31,21 @@ def instance(stage: Stage) -> str:
     return f"{stage.name}[{', '.join(axis.name for axis in dimensions(stage))}]"
 
 
-def _ranges(axes: tuple[Axis, ...]) -> str:
-    return sets.conjunction(sets.range_text(axis.name, *axis.range) for axis in axes)
+def _ranges(stage: Stage, axes: tuple[Axis, ...]) -> str:
+    """A bound that is not plain gives way to its extreme value."""
+    constraints, extremes = [], stage.intervals().indices
+    for axis in axes:
+        (low, high), (least, greatest) = axis.range, extremes[axis.name]
+        start = sets.affine_text(low) if _is_plain(low) else least
+        stop = sets.affine_text(high) if _is_plain(high) else greatest + 1
+        constraints.append(f"{start} <= {axis.name} < {stop}")
+    return sets.conjunction(constraints)
 
 
 @lru_cache(maxsize=256)
 def build_model(stages: Stages) -> Model:
     """Dependences on stages outside the run need no model, since the runs execute in the program's order."""
-    domain = sets.union_set(f"{instance(stage)} : {_ranges(dimensions(stage))}" for stage in stages)
+    domain = sets.union_set(f"{instance(stage)} : {_ranges(stage, dimensions(stage))}" for stage in stages)
     written = frozenset().union(*(stage.writes for stage in stages))
     writes = sets.union_map(_access(stage, target) for stage in stages for target in stage.targets)
     reads = sets.union_map(_access(stage, each) for stage in stages for each in stage.loads if each.buffer in written)
@@ -51,22 +56,23 @@ def build_model(stages: Stages) -> Model:
 
 
 def _access(stage: Stage, access: Load) -> str:
-    """instance -> the elements that it may touch. A subscript that is left out may be anything in its dimension."""
+    """instance -> the elements that it may touch. A subscript that is not plain may be anything in its dimension."""
     assert access.buffer.role is not Role.INPUT
     element = [f"e{d}" for d in range(len(access.subscripts))]
-    constraints = [_ranges(tuple(each for each in stage.axes + stage.loops if _is_plain(*each.range)))]
-    is_tractable = len(sets.divisions(*filter(is_affine, access.subscripts))) <= _MOST_DIVISIONS
+    constraints = [_ranges(stage, stage.axes + stage.loops)]
     for name, subscript, extent in zip(element, access.subscripts, access.buffer.shape, strict=True):
         constraints.append(f"0 <= {name} < {extent}")
-        if is_affine(subscript) and (is_tractable or _is_plain(subscript)):
+        if _is_plain(subscript):
             constraints.append(f"{name} = {sets.affine_text(subscript)}")
     inner = ", ".join(loop.name for loop in stage.loops if loop is not stage.leading_loop)
     condition = f"exists ({inner} : {sets.conjunction(constraints)})" if inner else sets.conjunction(constraints)
     return f"{instance(stage)} -> {access.buffer.name}[{', '.join(element)}] : {condition}"
 
 
-def _is_plain(*affine: Expr) -> bool:
-    return not any(isinstance(node, Apply) and node.op in ("div", "mod") for node in walk(*affine))
+def _is_plain(node: Expr) -> bool:
+    """Divisions and longer sums pose integer programs that can take isl minutes, and no shared loop runs along one."""
+    terms = linear(node).terms
+    return len(terms) <= 2 and all(isinstance(atom, Index) for atom, _ in terms)
 
 
 def _program_order(stages: Stages, domain: isl.UnionSet) -> isl.Schedule:

@@ -163,7 +163,8 @@ class _Staging:
         """The subscripts of an access with their checks, and the guard that it still needs."""
         assert isinstance(read, Read)
         shape = self.program.tensors[read.tensor].shape
-        subscripts, needed = list(read.subscripts), TRUE
+        subscripts = list(read.subscripts)
+        needed: Expr = TRUE
         doubtful = guards.doubtful_dimensions(read)
         for d, subscript in enumerate(read.subscripts):
             if is_affine(subscript):
