@@ -94,7 +94,7 @@ def is_affine(node: Expr) -> bool:
         case Const(dtype=DType.INT64) | Index():
             return True
         case Apply(dtype=DType.INT64, op="neg" | "add" | "sub" | "mul" | "div" | "mod" as op, arguments=arguments):
-            if not all([is_affine(argument) for argument in arguments]):
+            if not (is_affine(arguments[0]) and is_affine(arguments[-1])):
                 return False
             constants = [not linear(argument).terms for argument in arguments]
             return any(constants) if op == "mul" else constants[1] if op in ("div", "mod") else True

@@ -137,7 +137,8 @@ def indices_of(node: Expr) -> frozenset[str]:
 @remembered
 def has_checks(node: Expr) -> bool:
     """Such an expression may be moved but not dropped: its `BoundsError` is part of the program's meaning."""
-    return isinstance(node, Checked) or any([has_checks(operand) for operand in node.operands])
+    below = [has_checks(operand) for operand in node.operands]  # a generator would recurse on the C stack
+    return isinstance(node, Checked) or any(below)
 
 
 def loads_in(*roots: Expr) -> list[Load]:

@@ -40,8 +40,9 @@ def _entry(functions: Sequence[Function], storage: Storage, arguments: Mapping[s
         pointers = [pointer(buffer, thread) for buffer in function.parameters]
         calls.append(f"group{number}({', '.join([*pointers, 'fault'])});")
     if storage.placements:
+        size = f"{storage.shared_bytes + LINE_BYTES} + (u64){storage.private_bytes} * threads"
         calls = [
-            f"char *block = __builtin_malloc({storage.shared_bytes + LINE_BYTES} + (u64){storage.private_bytes} * threads);",
+            f"char *block = __builtin_malloc({size});",
             "if (!block) return 2;",
             f"char *workspace = block + (-(uintptr_t)block & {LINE_BYTES - 1});",
             *calls,

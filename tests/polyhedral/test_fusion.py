@@ -77,3 +77,15 @@ def test_a_scatter_shares_the_loop_that_its_subscripts_keep_apart():
     genes = fused(program, tile=4, threading="dynamic")
     assert [group.shared for group in groups_of(program, genes)] == [(("i1", "i1"),)]
     verify(program, genes)
+
+
+def test_a_strided_scatter_does_not_stall_the_scheduler():
+    source = """
+    def f(int(3) I, float(64, 2, 3) X) -> (half(128, 64, 2, 5) Y) {
+        Y(2 * i + 1, j / 3, k, I(l)) *=! 1 + X(j, k, l) / 8 where i in 0:64
+    }
+    """
+    program = sized(source)
+    genes = fused(program)
+    assert [len(group.shared) for group in groups_of(program, genes)] == [1]
+    verify(program, genes)
