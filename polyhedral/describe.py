@@ -21,6 +21,8 @@ def describe(result: object) -> str:
     match result:
         case list() | tuple():
             return "\n".join(map(describe, result))
+        case dict():
+            return describe(list(result.values()))
         case Stage():
             return _stage(result)
         case Group(stages=stages, shared=shared):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar, cast
 
 from polyevo._core.records import GeneValue
@@ -13,16 +14,27 @@ AUTO = "auto"  # leaves the decision to the heuristic; also the value of a gene 
 ALL = "all"  # a tile as long as its axis, at any size
 NONE = "none"
 
-STRUCTURAL_GENES = ("inline", "merge", "in_place", "split", "fuse")  # they decide which stages and groups exist
-
 V = TypeVar("V", bound=GeneValue)
 
 
 @dataclass(frozen=True)
 class Gene:
-    name: str
+    name: str  # `s2.rows`, `s2.tile.i0`: the stage, the kind, and for some kinds an axis
     choices: tuple[GeneValue, ...]  # AUTO comes last
     ordered: bool  # whether adjacent choices behave alike
+
+    @cached_property
+    def stage(self) -> str:
+        return self.name.split(".")[0]
+
+    @cached_property
+    def kind(self) -> str:
+        return self.name.split(".")[1]
+
+    @property
+    def is_structural(self) -> bool:
+        """Whether it decides which stages and groups exist."""
+        return self.kind in ("inline", "merge", "in_place", "split", "fuse")
 
     def offers(self, value: object) -> bool:
         return any(type(value) is type(choice) and value == choice for choice in self.choices)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 import islpy as isl
 
@@ -28,6 +28,7 @@ from polyevo.polyhedral.describe import describe
 from polyevo.polyhedral.fusion import Group, fuse_stages
 from polyevo.polyhedral.generated import Check, Generated
 from polyevo.polyhedral.genes import Choices, Gene
+from polyevo.polyhedral.invariants import check_stages
 from polyevo.polyhedral.isl_ast import build_ast
 from polyevo.polyhedral.rewrites.collapse import collapse_dimensions
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
@@ -41,6 +42,7 @@ from polyevo.polyhedral.staging import argument_name, make_stages
 
 Dump = Callable[[str, str], None]  # takes a pass's name, and its result as text under a line with its time
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,21 @@ class Passes:
 
     dump: Dump | None = None
 
-    def run(self, name: str, step: Callable[[], Result]) -> Result:
+    def run(
+        self, name: str, step: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
         start = time.perf_counter()
-        result = step()
+        result = step(*args, **kwargs)
         if self.dump:
             self.dump(name, f"# {name}: {1e3 * (time.perf_counter() - start):.1f} ms\n{describe(result)}")
         return result
+
+    def rewrite(
+        self, name: str, step: Callable[Arguments, Stages], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Stages:
+        stages = self.run(name, step, *args, **kwargs)
+        check_stages(stages, after=name)
+        return stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,24 +77,43 @@ class Prepared:
     genes: Mapping[str, Gene]
 
 
+def generate(
+    program: SizedProgram, device: Device, values: Mapping[str, GeneValue], dump: Dump | None = None
+) -> Generated:
+    """C for a program, under any values of its genes. The heuristics decide those that are missing."""
+    passes = Passes(dump)
+    with sets.compiling():
+        try:
+            prepared = _prepare(program, device, passes) if dump else prepare(program, device)
+            choices = Choices(prepared.genes, values)
+            groups = restructure(prepared, choices, passes)
+            return _emit(program, groups, prepared.machine, choices, passes)
+        except isl.Error as error:
+            raise InternalError(f"isl failed on {program.name}: {error}") from None
+
+
 @lru_cache(maxsize=16)
-def prepare(program: SizedProgram, device: Device, passes: Passes = Passes()) -> Prepared:
+def prepare(program: SizedProgram, device: Device) -> Prepared:
+    return _prepare(program, device, Passes())
+
+
+def _prepare(program: SizedProgram, device: Device, passes: Passes) -> Prepared:
     prove_bounds(program)
-    staged = passes.run("stages", lambda: make_stages(program))
-    shared = passes.run("share", lambda: share_expensive_values(staged))
-    collapsed = passes.run("collapse", lambda: collapse_dimensions(shared))
+    stages = passes.rewrite("stages", make_stages, program)
+    stages = passes.rewrite("share", share_expensive_values, stages)
+    stages = passes.rewrite("collapse", collapse_dimensions, stages)
     machine = Machine.of(device)
-    return Prepared(collapsed, machine, list_genes(collapsed, machine))
+    return Prepared(stages, machine, list_genes(stages, machine))
 
 
 def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[Group, ...]:
-    threads = prepared.machine.threads
-    inlined = passes.run("inline", lambda: inline_temporaries(prepared.stages, choices))
-    merged = passes.run("merge", lambda: merge_stages(inlined, choices))
-    in_place = passes.run("reuse", lambda: reuse_outputs(merged, choices))
-    split = passes.run("split", lambda: split_reductions(in_place, choices, threads))
-    simplified = passes.run("simplify", lambda: simplify(split))
-    return passes.run("fuse", lambda: fuse_stages(simplified, choices, threads))
+    stages, threads = prepared.stages, prepared.machine.threads
+    stages = passes.rewrite("inline", inline_temporaries, stages, choices)
+    stages = passes.rewrite("merge", merge_stages, stages, choices)
+    stages = passes.rewrite("reuse", reuse_outputs, stages, choices)
+    stages = passes.rewrite("split", split_reductions, stages, choices, threads)
+    stages = passes.rewrite("simplify", simplify, stages)
+    return passes.run("fuse", fuse_stages, stages, choices, threads)
 
 
 def plan_group(group: Group, machine: Machine, choices: Choices) -> tuple[GroupPlan, Estimate]:
@@ -92,29 +122,16 @@ def plan_group(group: Group, machine: Machine, choices: Choices) -> tuple[GroupP
     return choose_prefetches(plan, choices), estimate
 
 
-def generate(
-    program: SizedProgram, device: Device, values: Mapping[str, GeneValue], dump: Dump | None = None
+def _emit(
+    program: SizedProgram, groups: tuple[Group, ...], machine: Machine, choices: Choices, passes: Passes
 ) -> Generated:
-    """C for a program, under any values of its genes. The heuristics decide those that are missing."""
-    with sets.compiling():
-        try:
-            return _generate(program, device, values, Passes(dump))
-        except isl.Error as error:
-            raise InternalError(f"isl failed on {program.name}: {error}") from None
-
-
-def _generate(program: SizedProgram, device: Device, values: Mapping[str, GeneValue], passes: Passes) -> Generated:
-    prepared = prepare(program, device, passes)
-    choices, checks = Choices(prepared.genes, values), list[Check]()
+    checks: list[Check] = []
     arguments = {argument_name(position): position for position in range(len(program.inputs + program.outputs))}
 
-    groups = restructure(prepared, choices, passes)
-    plans = passes.run("plan", lambda: [plan_group(group, prepared.machine, choices)[0] for group in groups])
+    plans = passes.run("plan", lambda: [plan_group(group, machine, choices)[0] for group in groups])
     trees = passes.run("schedule", lambda: [tile_group(plan) for plan in plans])
-    storage = passes.run("storage", lambda: place_buffers(trees))
-    asts = passes.run("ast", lambda: [build_ast(tree.schedule) for tree in trees])
-    functions = passes.run(
-        "loops", lambda: [lower_group(*each, storage, checks) for each in zip(trees, asts, strict=True)]
-    )
-    source = passes.run("c", lambda: print_translation_unit(functions, storage, arguments))
-    return Generated(source, tuple(checks), storage.shared_bytes + device.threads * storage.private_bytes)
+    storage = passes.run("storage", place_buffers, trees)
+    asts = passes.run("ast", lambda: {tree: build_ast(tree.schedule) for tree in trees})
+    functions = passes.run("loops", lambda: [lower_group(tree, asts[tree], storage, checks) for tree in trees])
+    source = passes.run("c", print_translation_unit, functions, storage, arguments)
+    return Generated(source, tuple(checks), storage.shared_bytes + machine.threads * storage.private_bytes)

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,11 +10,11 @@ from functools import lru_cache
 from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral import sets
-from polyevo.polyhedral.cpu.advice import alternatives, dependents, features_of
+from polyevo.polyhedral.cpu.advice import alternatives, depends_on, features_of
 from polyevo.polyhedral.cpu.nests import GroupPlan
 from polyevo.polyhedral.cpu.traffic_cost import Estimate
 from polyevo.polyhedral.fusion import Group
-from polyevo.polyhedral.genes import AUTO, STRUCTURAL_GENES, Choices, nearest
+from polyevo.polyhedral.genes import AUTO, Choices, nearest
 from polyevo.polyhedral.pipeline import Passes, plan_group, prepare, restructure
 
 Values = Mapping[str, GeneValue]
@@ -75,11 +76,11 @@ class Space:
         if not active:
             return dict(planned.values)
         shares = dict(self._shares(planned))
-        weights = [0.15 + shares.get(name.partition(".")[0], 0.0) for name in active]
+        weights = [0.15 + shares.get(self.genes[name].stage, 0.0) for name in active]
         for name in rng.choices(active, weights, k=8):
             gene = self.genes[name]
             value = rng.choice(gene.neighbours(planned.values[name]) if rng.random() < 0.8 else gene.choices[:-1])
-            kept = {key: old for key, old in planned.values.items() if not dependents(name, key)}
+            kept = {key: old for key, old in planned.values.items() if not depends_on(self.genes[key], gene)}
             child = self.resolve({**kept, name: value})
             if child != planned.values:
                 return child
@@ -102,7 +103,7 @@ class Space:
     def borrow(self, values: Mapping[str, object]) -> dict[str, GeneValue]:
         """Options that were tuned at other sizes. Their cache tiles are kept only if they still suit."""
         adapted, _ = self.adapt(values)
-        unsized = {name: value for name, value in adapted.items() if name.split(".")[1] not in ("tile", "threading")}
+        unsized = {name: value for name, value in adapted.items() if self.genes[name].kind not in ("tile", "threading")}
         kept, fresh = self._plan(adapted), self._plan(unsized)
         return dict((kept if kept.cycles <= _BORROWED_TILES_SLACK * fresh.cycles else fresh).values)
 
@@ -111,15 +112,18 @@ class Space:
         return features_of(self._plan(values).plans, self._prepared.machine)
 
     def _plan(self, values: Values) -> _Planned:
-        given = [(name, values[name]) for name in self.genes if values.get(name, AUTO) != AUTO]
-        structural = tuple(item for item in given if item[0].split(".")[1] in STRUCTURAL_GENES)
+        given = [(gene, values[name]) for name, gene in self.genes.items() if values.get(name, AUTO) != AUTO]
+        structural = tuple((gene.name, value) for gene, value in given if gene.is_structural)
+        by_stage: dict[str, list[tuple[str, GeneValue]]] = defaultdict(list)
+        for gene, value in given:
+            by_stage[gene.stage].append((gene.name, value))
         with sets.compiling():
             groups, decided = self._structure(structural)
             made = {**dict.fromkeys(self.genes, AUTO), **decided}
             plans = []
             for group in groups:
-                names = {stage.name for stage in group.stages}
-                plan, decided = self._group_plan(group, tuple(item for item in given if item[0].split(".")[0] in names))
+                own = tuple(item for stage in group.stages for item in by_stage[stage.name])
+                plan, decided = self._group_plan(group, own)
                 plans.append(plan)
                 made.update(decided)
         return _Planned(made, tuple(plans))

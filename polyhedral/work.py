@@ -9,7 +9,18 @@ _COSTS = {
     **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "isnan", "isinf"), 1),
     **dict.fromkeys(("select", "min", "max", "fmin", "fmax", "copysign"), 2),
     **{"div": 8, "fdivide": 8, "sqrt": 10, "rsqrt": 18},
-    **{"exp": 18, "log": 26, "sigmoid": 30, "expm1": 30, "log1p": 40, "tanh": 40, "erf": 40, "sin": 50, "cos": 50},
+    **{
+        "pow": 140,
+        "exp": 18,
+        "log": 26,
+        "sigmoid": 30,
+        "expm1": 30,
+        "log1p": 40,
+        "tanh": 40,
+        "erf": 40,
+        "sin": 50,
+        "cos": 50,
+    },
 }
 _LIBRARY_CALL = 300
 EXPENSIVE = 18

@@ -9,7 +9,7 @@ from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.registers import ranked_tiles, row_axes, vector_axes
 from polyevo.polyhedral.cpu.traffic_cost import Estimate
-from polyevo.polyhedral.genes import AUTO, NONE, STRUCTURAL_GENES
+from polyevo.polyhedral.genes import AUTO, NONE, Gene
 
 Plans = Sequence[tuple[GroupPlan, Estimate]]
 Change = dict[str, GeneValue]
@@ -19,14 +19,13 @@ _DESCRIBED_NESTS = 3
 _NEST_FEATURES = 17
 
 
-def dependents(changed: str, other: str) -> bool:
-    """Whether the value of the gene `other` loses its sense when `changed` changes."""
-    (stage, kind), (other_stage, other_kind) = changed.split(".")[:2], other.split(".")[:2]
-    if kind in STRUCTURAL_GENES:
-        return other_kind in ("tile", "threading")
-    if stage != other_stage or other_kind in STRUCTURAL_GENES:
+def depends_on(gene: Gene, changed: Gene) -> bool:
+    """Whether a gene's value loses its sense when another changes."""
+    if changed.is_structural:
+        return gene.kind in ("tile", "threading")
+    if gene.stage != changed.stage or gene.is_structural:
         return False
-    return kind == "vector" or (kind == "row_axis" and other_kind != "vector")
+    return changed.kind == "vector" or (changed.kind == "row_axis" and gene.kind != "vector")
 
 
 def alternatives(plans: Plans, default: Mapping[str, GeneValue], machine: Machine) -> Iterator[Change]:

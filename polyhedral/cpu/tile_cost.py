@@ -1,7 +1,8 @@
 """Estimates a stage's cycles under a register tile, with all its data in the nearest cache.
 
 It counts what one step of the reduction issues (arithmetic and memory operations), the latency of an accumulator, and
-the registers needed. It knows strides and sharing, and nothing of what the stage computes. It only has to rank.
+the registers needed. It knows strides and sharing, and nothing of what the stage computes. It only has to rank,
+so its constants are round figures for current x86 cores, not fits.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Estimates a group's cycles under given cache tiles.
 
 It weighs the traffic that small tiles repeat against the caches that large ones overflow, and against threads left
-idle. It only has to rank.
+idle. It only has to rank, so its constants are round figures for current x86 cores, not fits.
 """
 
 import math
@@ -142,7 +142,7 @@ class TrafficCost:
             private += size if stream.is_packed else 0
             if stream.is_packed or not stream.comes_from_cache or size > L2_BYTES / 2:
                 visits = stream.visits(counts) if stream.is_packed or size <= L2_BYTES / 2 else tile_count
-                filled = math.prod(stage.extents[axis] / (tiles[axis] * counts[axis]) for axis in stream.axes)
+                filled = math.prod(stage.extents[axis] / (tiles[axis] * counts[axis]) for axis in sorted(stream.axes))
                 fetch = size * (_PACK_BYTE if stream.is_packed else _READ_BYTE)
                 fetch += elements / stream.run_length(nest, tiles) * _NEW_RUN
                 traffic += max(visits, min(self._threads, tile_count)) * filled * fetch

@@ -19,13 +19,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 VECTORS, SCALARS = {"vectors": 1}, {"vector": "none"}
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 MANUAL = (Path(__file__).parents[2] / "docs" / "math.md").read_text(encoding="utf-8")
-INLINE_ULPS, SCALAR_ULPS = (
+INLINE_ULPS, DOUBLE_ULPS, SCALAR_ULPS = (
     {
         name: float(ulps)
         for names, ulps in re.findall(r"^\| (`.*?) \| ([\d.]+) \|", MANUAL.split(f"## {part}")[1].split("## ")[0], re.M)
         for name in re.findall(r"`(\w+)`", names)
     }
-    for part in ("Inline", "Scalar")
+    for part in ("Inline", "Float64", "Scalar")
 )
 
 
@@ -87,6 +87,35 @@ def test_inline_functions_keep_to_their_stated_errors(target):  # noqa: F811
         errors = ulps_off(actual, BUILTINS[name].compute(x.astype(np.float64)))
         assert errors.max() <= stated, f"{name}({x[errors.argmax()]!r}) is {errors.max():.2f} ulps off"
     assert_verifier_accepts(text, [x], outputs)
+
+
+@on_targets("native", "baseline", slow=["neon", "clang", "gcc-11", "other-width"])
+def test_inline_float64_functions_keep_to_their_stated_errors(target):  # noqa: F811
+    rng = np.random.default_rng(0)
+    edges = [0, np.inf, 5e-324, 2.0**-1022, 0.5**0.5, 1, 2**0.5, 19.06, 20, 708.3964, 709.78, 710, 745.13, 1418]
+    anywhere = rng.integers(0, 2**64, 500, dtype=np.uint64).view(np.float64)
+    x = np.concatenate([around(edges, np.float64, 3), anywhere, rng.uniform(-750, 750, 500), rng.normal(0, 1, 2000)])
+    text = elementwise("double", [f"{name}(X)" for name in DOUBLE_ULPS])
+    outputs = target.run(text, x, genes=VECTORS)
+    meanings = {"exp": mp.exp, "log": mp.log, "tanh": mp.tanh, "sigmoid": lambda x: 1 / (1 + mp.exp(-x))}
+    for (name, stated), actual in zip(DOUBLE_ULPS.items(), outputs, strict=True):
+        exact, beyond = BUILTINS[name].compute(x), np.zeros_like(x)
+        with mp.workprec(100):
+            for at in np.flatnonzero(np.isfinite(exact) & (exact != 0) & ((np.abs(x) < 1e4) | (name == "log"))):
+                beyond[at] = meanings[name](mp.mpf(x[at])) - exact[at]
+        errors = ulps_off(actual, exact, beyond)
+        assert errors.max() <= stated, f"{name}({x[errors.argmax()]!r}) is {errors.max():.2f} ulps off"
+    assert_verifier_accepts(text, [x], outputs)
+
+
+@on_targets("native", slow=["baseline", "neon", "clang", "gcc-11", "other-width"])
+def test_pow_on_float32_vectors_is_all_but_correctly_rounded(target):  # noqa: F811
+    edges = np.append(around([0, 0.5, 1, 2, 3, 10, 1e-40, 3e38, np.inf], np.float32, 0), np.float32(np.nan))
+    rng = np.random.default_rng(0)
+    scattered = [np.exp(rng.uniform(-100, 88, 20_001)), rng.standard_normal(20_001)]
+    x, y = np.hstack([np.array(list(itertools.product(edges, repeat=2))).T, scattered]).astype(np.float32)
+    (actual,) = target.run(elementwise("float", ["pow(X, Y)"], "XY"), x, y, genes=VECTORS)
+    assert ulps_off(actual, x.astype(np.float64) ** y.astype(np.float64)).max() <= 0.51
 
 
 def test_a_large_angle_leaves_the_other_lanes_alone():

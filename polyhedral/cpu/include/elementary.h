@@ -1,5 +1,5 @@
-/* Elementary functions on float32 vectors. docs/math.md gives their errors.
-   The polynomials are weighted minimax fits on the stated intervals, with coefficients rounded to float32. */
+/* Elementary functions on vectors. docs/math.md gives their errors. For float32 the polynomials are weighted minimax
+   fits on the stated intervals, with rounded coefficients; for float64 they are Taylor's. */
 
 //@ reduced_expm1 f32x.*
 /* For a = n ln 2 + r with |r| <= ln 2 / 2: returns exp(r) - 1, and n + 254 in the low bits of `exponent`. */
@@ -37,7 +37,7 @@ INLINE $T tanh_$T($T a) {
   return copysign_$T(grown / (grown + 2), a);
 }
 
-//@ sigmoid f32x.*
+//@ sigmoid f.*x.*
 INLINE $T sigmoid_$T($T a) {
   $T small = exp_$T(-fabs_$T(a));
   return select_$T(($I)(a < 0), small, splat_$T(1)) / (1 + small);
@@ -104,5 +104,64 @@ static inline $T cos_$T($T a) {
 float sinf(float), cosf(float);
 static __attribute__((noinline)) $T mended_$T($T result, $I mask, f32 function(f32), $T a) {
   for (int l = 0; l < $L; l++) if (mask[l]) result[l] = function(a[l]);
+  return result;
+}
+
+//@ reduced_expm1 f64x.*
+/* As for float32, with n + 2046 in `exponent`. */
+INLINE $T reduced_expm1_$T($T a, $U *exponent) {
+  const f64 rounder = 0x1.8p52 + 2046;
+  $T shifted = a * 1.4426950408889634 + rounder, n = shifted - rounder;
+  $T r = a - n * 0x1.62e42feep-1 - n * 0x1.a39ef35793c76p-33;
+  $T p = 1. / 362880 + r * (1. / 3628800 + r * (1. / 39916800 + r * (1. / 479001600 + r * (1. / 6227020800))));
+  p = 1. / 6 + r * (1. / 24 + r * (1. / 120 + r * (1. / 720 + r * (1. / 5040 + r * (1. / 40320 + r * p)))));
+  *exponent = ($U)shifted;
+  return r + r * r * (0.5 + r * p);
+}
+
+//@ exp f64x.*
+INLINE $T exp_$T($T a) {
+  $U exponent;
+  $T fraction = reduced_expm1_$T(lower_$T(splat_$T(710), higher_$T(splat_$T(-1418), a)), &exponent);
+  $T first = ($T)(exponent >> 1 << 52), second = ($T)((exponent - (exponent >> 1)) << 52);
+  return (fraction * first + first) * second;
+}
+
+//@ tanh f64x.*
+INLINE $T tanh_$T($T a) {
+  $U exponent;
+  $T fraction = reduced_expm1_$T(2 * lower_$T(splat_$T(20), fabs_$T(a)), &exponent);
+  $T power = ($T)((exponent - 1023) << 52), grown = power * fraction + (power - 1);
+  return copysign_$T(grown / (grown + 2), a);
+}
+
+//@ log f64x.*
+INLINE $T log_$T($T a) {
+  /* a = 2^n (1 + f) as for float32, and log(1 + f) = 2 atanh(s). n is biased, for want of a signed 64-bit shift. */
+  $I is_tiny = ($I)(a < 0x1p-1022);
+  $U bits = ($U)select_$T(is_tiny, a * 0x1p52, a), biased = (bits + 0x00095f619980c433) >> 52;
+  $T f = ($T)(bits - ((biased - 1023) << 52)) - 1, s = f / (2 + f), z = s * s;
+  $T n = ($T)((biased + 52 - (($U)is_tiny & 52)) | 0x4330000000000000) - (0x1p52 + 1023 + 52);
+  $T p = 2. / 13 + z * (2. / 15 + z * (2. / 17 + z * (2. / 19 + z * (2. / 21))));
+  p = z * (2. / 3 + z * (2. / 5 + z * (2. / 7 + z * (2. / 9 + z * (2. / 11 + z * p)))));
+  $T result = n * 0x1.62e42feep-1 + (f - (s * (f - p) - n * 0x1.a39ef35793c76p-33));
+  result = select_$T(($I)(a < __builtin_inf()), result, a);
+  return ($T)(($I)select_$T(($I)(a == 0), splat_$T(-__builtin_inf()), result) | ($I)(a < 0));
+}
+
+//@ half_pow f32x.*
+INLINE $T half_pow_$T($T a, $T b) {
+  f64x$L logarithm = log_f64x$L(__builtin_convertvector(a, f64x$L));
+  return __builtin_convertvector(exp_f64x$L(__builtin_convertvector(b, f64x$L) * logarithm), $T);
+}
+
+//@ pow f32x(4|8|16)
+/* exp(b log a) in float64, half of the lanes at a time. The C library takes the cases that this leaves open. */
+static $T pow_$T($T a, $T b) {
+  $H low = half_pow_$H(PART($H, a, $LOW), PART($H, b, $LOW));
+  $T result = join_$T(low, half_pow_$H(PART($H, a, $HIGH), PART($H, b, $HIGH)));
+  $I is_open = ($I)(result != result) | ($I)(($I)a < 0);
+  if (__builtin_expect(any_$I(is_open), 0))
+    for (int l = 0; l < $L; l++) if (is_open[l]) result[l] = __builtin_powf(a[l], b[l]);
   return result;
 }
