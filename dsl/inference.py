@@ -57,6 +57,9 @@ class Solution:
             wavering[index] = sorted({*values[:period], *values[-period:]})
         if math.prod(map(len, wavering.values())) > _MAX_ENUMERATED:
             return None
+        if wavering and form.indices <= wavering.keys():  # plain numbers are far cheaper than substitutions
+            points = (dict(zip(wavering, point, strict=True)) for point in product(*wavering.values()))
+            return [Affine(min(map(form.at, points)))]
         forms = [form]
         for index, values in wavering.items():
             forms = list({each.substitute(index, Affine(value)) for each, value in product(forms, values)})
