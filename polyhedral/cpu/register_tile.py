@@ -70,9 +70,10 @@ class _Emitter:
         moved = dict(indices)
         if row_axis:
             moved[row_axis] += cell.row
-        if not vector_axis:
+        if vector_axis:
+            moved[vector_axis] += cell.vector * self.lanes
+        if not vector_axis or self.lanes == 1:  # a scalar stage's pack has a width, but no vectors
             return Point(moved)
-        moved[vector_axis] += cell.vector * self.lanes
         active = min(self.lanes, width - cell.vector * self.lanes)
         return Point(moved, vector_axis, self.lanes, active, Row(row_axis, cell.row, self.rows) if row_axis else None)
 

@@ -93,3 +93,11 @@ def test_a_triangle_whose_first_row_is_empty(vector):
 def test_constant_indices_are_multiplied_in_64_bits():
     source = "def f(float(M) X) -> (Y) { Y(i) = X((i + 70000) * (i + 80000) % M) where i in 0:3 }"
     verify(sized(source, M=11), {"s0.vector": "i0"})
+
+
+def test_a_scalar_stage_packs_a_strided_operand():
+    source = "def f(float(K, M) A, float(K, N) B) -> (C) { C(i, j) +=! A(k, 2 * i) * B(k, j) }"
+    program = sized(source, K=5, M=29, N=3)
+    genes = {"s0.vector": "none", "s0.row_axis": "i0", "s0.rows": 7, "s0.pack0": True}
+    assert nest_of(program, genes).packs
+    verify(program, genes)
