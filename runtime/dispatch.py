@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from polyevo._core.errors import ArgumentError
@@ -11,10 +12,16 @@ from polyevo.dsl.program import Program
 from polyevo.dsl.sized import identity
 from polyevo.runtime.arguments import in_order, out_values, read_inputs, read_outputs
 from polyevo.runtime.executable import Executable
-from polyevo.runtime.families import NUMPY, PROBES, family_of
+from polyevo.runtime.families import NUMPY, PROBES, Recogniser, family_of
 from polyevo.runtime.launcher import Launcher, prepare_launcher
 
 _MAX_LAUNCHERS = 4096
+
+
+@dataclass(slots=True)
+class _Warm:
+    launchers: dict[Hashable, Launcher] = field(default_factory=dict)  # by the arguments' descriptions
+    latest: tuple[Recogniser, Launcher] | None = None  # for calls without `out=`
 
 
 class Dispatcher(ABC):
@@ -24,7 +31,7 @@ class Dispatcher(ABC):
         self._program = program
         self._arity = len(program.parameters)
         self._constants = [position for position, parameter in enumerate(program.parameters) if parameter.is_constant]
-        self._launchers: dict[Hashable, Launcher] = {}
+        self._warm = _Warm()
 
     @abstractmethod
     def _executable_for(self, workload: Workload) -> Executable:
@@ -37,8 +44,12 @@ class Dispatcher(ABC):
         """
         if named or len(arguments) != self._arity:
             arguments = in_order(self._program, arguments, named)
-        outs = () if out is None else out_values(self._program, out)
         # Every step up to the launch is paid by each warm call, which takes a few microseconds in all.
+        warm = self._warm
+        if out is None and (latest := warm.latest) and (recognised := latest[0](arguments)):  # noqa: SIM102
+            if (result := latest[1](recognised, ())) is not None:
+                return result
+        outs = () if out is None else out_values(self._program, out)
         addresses, descriptions = [], []
         signature: Hashable
         try:
@@ -49,7 +60,7 @@ class Dispatcher(ABC):
             for position in self._constants:
                 descriptions.append(addresses[position])
             signature = tuple(descriptions)
-            launcher = self._launchers.get(signature)
+            launcher = warm.launchers.get(signature)
         except (LookupError, RuntimeError):
             signature = launcher = None
         if launcher is not None and (result := launcher(addresses, outs)) is not None:
@@ -58,10 +69,10 @@ class Dispatcher(ABC):
 
     def _forget_launchers(self) -> None:
         # A new table, so that a call that is under way leaves its outdated launcher in the old one.
-        self._launchers = {}
+        self._warm = _Warm()
 
     def _call_checked(self, arguments: Sequence[Any], outs: Sequence[Any], signature: Hashable) -> Any:
-        program, launchers = self._program, self._launchers
+        program, warm = self._program, self._warm
         inputs = read_inputs(program, arguments)
         family = inputs.family
         if inputs.tracked:
@@ -90,10 +101,12 @@ class Dispatcher(ABC):
 
         is_uncopied = executable.run(inputs.arrays, arrays)
         if signature is not None and is_uncopied:
-            if len(launchers) >= _MAX_LAUNCHERS:
-                launchers.clear()
+            if len(warm.launchers) >= _MAX_LAUNCHERS:
+                warm.launchers.clear()
             if launcher := prepare_launcher(program, executable, arguments, outs, family):
-                launchers[signature] = launcher
+                warm.launchers[signature] = launcher
+                if not outs and (recogniser := family.recogniser(arguments)):
+                    warm.latest = recogniser, launcher
         results = [
             family.finish(allocated[name]) if value is None else value
             for name, value in zip(sized.outputs, given, strict=True)

@@ -16,6 +16,8 @@ from polyevo.runtime.strides import Array
 # A probe gives a value's address, and all else about it that the checks of a call depend on. Two values of one type
 # with equal descriptions pass or fail alike, and that is what lets a warm call skip the checks.
 Probe = Callable[[Any], tuple[int, Hashable]]
+# Gives the addresses of all of a call's arguments if they are like an earlier call's, and otherwise None.
+Recogniser = Callable[[Sequence[Any]], list[int] | None]
 PROBES: dict[type, Probe] = {}
 
 ALIGNMENT = 8  # of the widest element
@@ -47,6 +49,10 @@ class Family:
     def finish(self, output: Any) -> Any:
         """A computed output, as the caller gets it."""
         return output
+
+    def recogniser(self, arguments: Sequence[Any]) -> Recogniser | None:
+        """A quicker way than the probes to tell that a call repeats this one, where the family has one."""
+        return None
 
     def note_write(self, value: Any) -> None:
         """Tell the owner of an `out=` that it has changed."""

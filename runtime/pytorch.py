@@ -13,9 +13,10 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError, Error
 from polyevo._core.records import Shape
-from polyevo.runtime.families import ALIGNMENT, PROBES, Family, type_name, wrong_device
+from polyevo.runtime.families import ALIGNMENT, PROBES, Family, Recogniser, type_name, wrong_device
 from polyevo.runtime.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.strides import Array
+from polyevo.runtime.tensor_guards import recogniser_of
 
 _TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
 _OUR_TYPES = {torch_type: dtype for dtype, torch_type in _TORCH_TYPES.items()}
@@ -65,6 +66,9 @@ class _Torch(Family):
         if not 0 < torch.Size(shape).numel() <= _TEMPLATE_ELEMENTS:
             return allocate
         return partial(torch.empty_like, allocate())  # a microsecond less, for want of arguments to parse
+
+    def recogniser(self, arguments: Sequence[Any]) -> Recogniser | None:
+        return recogniser_of(arguments)
 
     def note_write(self, value: torch.Tensor) -> None:
         # Autograd may have saved the old values for a backward pass, and must know that they are gone.

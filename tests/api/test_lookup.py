@@ -89,7 +89,7 @@ def test_tuning_reaches_every_copy_shape_and_later_process(home):
         print(matmul.compile(sizes={"M": 24, "K": 24, "N": 24}).origin, {"islpy", "sqlalchemy"} & set(sys.modules))
     """
     assert run_script(later) == "tuned set()"
-    assert not copy._launchers
+    assert not copy._warm.launchers
     for each in (kernel, copy):
         assert (each.compile(A, A).origin, each.compile(A, A).options) == ("tuned", tuning.best.options)
     assert copy.compile(A[:12], A).origin == "nearest"
