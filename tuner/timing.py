@@ -57,7 +57,16 @@ class Pacer:
         return _lower_quartile(self._recent)
 
     def ratio(self, candidate: Reader, best_ratio: float) -> float:
-        """The candidate's time over the control's. The closer it comes to the best, the more often it is read."""
+        """The candidate's time over the control's.
+
+        A record is confirmed by a second series, and the slower one counts: a lucky reading would stay among the
+        parents for the rest of the search.
+        """
+        ratio = self._series(candidate, best_ratio)
+        return max(ratio, self._series(candidate, best_ratio)) if ratio < best_ratio else ratio
+
+    def _series(self, candidate: Reader, best_ratio: float) -> float:
+        """The closer the candidate comes to the best, the more often it is read."""
         calm: list[float] = []
         disturbed: list[float] = []
         spent = 0.0

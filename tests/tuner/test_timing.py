@@ -55,6 +55,12 @@ def test_bursts_of_other_work_leave_ratios_alone(monkeypatch):
     assert sum(ratio > 1.01 for ratio in ratios) <= 3
 
 
+def test_a_lucky_record_does_not_stand():
+    lucky = iter([0.7e-3] * 9)
+    assert timing.Pacer(lambda: 1e-3).ratio(lambda: next(lucky, 1e-3), best_ratio=0.9) == pytest.approx(1)
+    assert timing.Pacer(lambda: 1e-3).ratio(lambda: 0.7e-3, best_ratio=0.9) == pytest.approx(0.7)
+
+
 def test_slow_candidates_are_read_less_often():
     def readings(seconds):
         taken = []
