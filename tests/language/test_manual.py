@@ -23,7 +23,7 @@ def table(title):
     return rows[1:]
 
 
-def test_sessions():
+def test_the_examples_at_the_prompt():
     failed, attempted = doctest.testfile(str(MANUAL), module_relative=False, encoding="utf-8")
     assert attempted and not failed
 
