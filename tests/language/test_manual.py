@@ -1,4 +1,4 @@
-"""docs/language.md says what the code does: its sessions run, and its tables hold."""
+"""docs/language.md says what the code does: its examples run, and its tables hold."""
 
 import doctest
 import re
