@@ -1,8 +1,7 @@
 """Copies an operand's tile into panels, in the order in which the register tiles read it.
 
-    for m, n:                               for n, k: P[n / 16, k, n % 16] = B[n, k]
-        for k: C[m, n] += A[m, k] * B[n, k]     =>      for m, n:
-                                                    for k: C[m, n] += A[m, k] * P[n / 16, k, n % 16]
+    for m, n, k:                                for n, k: P[n / 16, k, n % 16] = B[n, k]
+        C[m, n] += A[m, k] * B[n, k]      =>    for m, n, k: C[m, n] += A[m, k] * P[n / 16, k, n % 16]
 
 An operand is any part of a reduction's term that some axis does not change, so a pack also stores a guarded read with
 its padding, a strided one made dense, or the result of a costly function. The copy is a stage like any other.

@@ -1,8 +1,7 @@
 """Makes one long index of two that always travel together.
 
-    for h in 0..H:                          for hw in 0..H * W:
-        for w in 0..W:              =>          Y[c, hw] = X[c * H * W + hw] * Scale[c]
-            Y[c, h, w] = X[c * H * W + h * W + w] * Scale[c]
+    for h in 0..H, w in 0..W:                       for hw in 0..H * W:
+        Y[c, h, w] = X[c, h, w] * Scale[c]    =>        Y[c, hw] = X[c, hw] * Scale[c]
 
 A buffer's two dimensions merge only if they do in every stage that touches it, so no fusion is lost.
 """
