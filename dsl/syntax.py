@@ -1,6 +1,5 @@
 """The syntax tree: a program as it was written, before any name is resolved."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
@@ -123,12 +122,3 @@ class Definition:
     outputs: tuple[Declaration, ...]
     statements: tuple[Assignment, ...]
     span: tuple[int, int] = (0, 0)  # of its text in the file
-
-
-def descendants(*roots: Node) -> Iterator[Node]:
-    """The roots and everything below them, each node before its operands."""
-    stack = list(reversed(roots))
-    while stack:
-        node = stack.pop()
-        yield node
-        stack.extend(reversed(node.operands))

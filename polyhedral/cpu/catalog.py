@@ -7,7 +7,7 @@ from polyevo.polyhedral.cpu.caches import THREADINGS, tile_sizes
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.packing import operands
 from polyevo.polyhedral.cpu.prefetching import PREFETCHES
-from polyevo.polyhedral.cpu.registers import ROWS, UNROLLS, VECTORS, vector_axes
+from polyevo.polyhedral.cpu.registers import ROWS, UNROLLS, VECTORS, row_axes, vector_axes
 from polyevo.polyhedral.genes import AUTO, NONE, Gene
 from polyevo.polyhedral.rewrites.inline import may_inline
 from polyevo.polyhedral.rewrites.reuse import may_work_in_place
@@ -36,11 +36,11 @@ def _genes_of(stage: Stage, machine: Machine, *, is_first: bool) -> Iterator[tup
     parts = possible_parts(stage)
     yield "split", parts, True
     vectors = vector_axes(stage)
-    rows = [axis for axis in stage.axes if axis.name in vectors]
+    rows = row_axes(stage, None)
     yield "vector", [*vectors, NONE], False
     yield "vectors", VECTORS if vectors else (), True
-    yield "row_axis", [*(axis.name for axis in rows), NONE], False
-    yield "rows", [count for count in ROWS if any(count <= axis.extent for axis in rows)], True
+    yield "row_axis", [*rows, NONE], False
+    yield "rows", [count for count in ROWS if any(count <= stage.extents[name] for name in rows)], True
     yield "rows_innermost", _FLAG if len(rows) > 1 else (), False
     yield "unroll", UNROLLS if stage.loops else (), True
     yield "reload", _FLAG if stage.loops else (), False

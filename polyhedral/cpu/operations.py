@@ -18,9 +18,6 @@ class Operations:
         self.builder = builder
         self.mask = mask
 
-    def held_as(self, dtype: DType) -> DType:
-        return self.mask if dtype is DType.BOOL else dtype
-
     def constant(self, dtype: DType, value: float) -> Value:
         return literal(self.mask, -int(value)) if dtype is DType.BOOL else literal(dtype, value)
 

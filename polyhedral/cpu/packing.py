@@ -60,7 +60,7 @@ def panel_axis(stage: Stage, registers: RegisterTile, operand: Expr) -> str | No
     """The axis along which a pack of this operand is contiguous; None if it cannot be packed."""
     for axis in registers.vector_axis, registers.row_axis:
         if axis in indices_of(operand):
-            return axis if any(axis == each.name for each in stage.axes) else None
+            return None if stage.is_loop(axis) else axis
     return None
 
 
@@ -83,7 +83,7 @@ def _copy(nest: Nest, operand: Expr, number: int) -> Nest:
     along = panel_axis(stage, nest.registers, operand)
     assert along is not None
     others = [name for name in stage.extents if name in indices_of(operand) and name != along]
-    outer = [name for name in others if any(name == axis.name for axis in stage.axes)]
+    outer = [name for name in others if not stage.is_loop(name)]
     inner = [name for name in others if name not in outer]
     width = nest.registers.extent(along)
 
