@@ -10,16 +10,21 @@ from polyevo._core.errors import ArgumentError
 
 MAX_THREADS = 1024
 
+_ON = "1", "true", "yes", "on"
+_OFF = "", "0", "false", "no", "off"
+
 
 @dataclass(frozen=True)
 class Settings:
     cache_dir: Path  # all in here can be rebuilt
     data_dir: Path  # holds the embedded database
-    database_url: str
+    database_url: str = field(repr=False)  # like the broker's, it may hold a password
     server: str | None  # a URL with no trailing slash
     threads: int
     token: str | None = field(default=None, repr=False)
     read_token: str | None = field(default=None, repr=False)
+    broker_url: str | None = field(default=None, repr=False)
+    tune_on_miss: bool = False
 
 
 def settings() -> Settings:
@@ -31,12 +36,28 @@ def settings() -> Settings:
         data_dir = platformdirs.user_data_path("polyevo")
         cache_dir = platformdirs.user_cache_path("polyevo")
     database_url = _variable("POLYEVO_DATABASE_URL") or f"sqlite:///{data_dir / 'polyevo.db'}"
-    token, read_token = _variable("POLYEVO_TOKEN") or None, _variable("POLYEVO_READ_TOKEN") or None
-    return Settings(cache_dir, data_dir, database_url, _server(), _threads(), token, read_token)
+    return Settings(
+        cache_dir,
+        data_dir,
+        database_url,
+        _server(),
+        _threads(),
+        token=_variable("POLYEVO_TOKEN") or None,
+        read_token=_variable("POLYEVO_READ_TOKEN") or None,
+        broker_url=_variable("POLYEVO_BROKER_URL") or None,
+        tune_on_miss=_switch("POLYEVO_TUNE_ON_MISS"),
+    )
 
 
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
+
+
+def _switch(name: str) -> bool:
+    text = _variable(name)
+    if text.lower() not in (*_ON, *_OFF):
+        raise ArgumentError(f"{name} must be 1 or 0, but it is {text!r}")
+    return text.lower() in _ON
 
 
 def _server() -> str | None:
