@@ -117,7 +117,9 @@ class Client:
         while True:
             query = {"after": cursors[-1], "limit": _PAGE_SIZE}
             page = self._request(Page[documents.Trial], "GET", f"{_job_path(job_id)}/trials", query=query)
-            found += [Trial(**dict(trial)) for trial in page.items]
+            found += [
+                Trial(**{name: value for name, value in trial if name in Trial.__annotations__}) for trial in page.items
+            ]
             if page.next is None:
                 return found
             if page.next in cursors or not page.items:

@@ -112,6 +112,28 @@ class Output(Document):
     shape: list[int] = Field(examples=[[500, 26, 26]])
 
 
+class Finding(Document):
+    code: str
+    severity: Literal["warning", "info"]
+    line: int
+    column: int
+    value: str
+    """What the program has now."""
+    message: str
+    advice: str
+    rewrite: str | None
+    text: str
+
+
+class Report(Document):
+    """What the advisor finds in a program at given sizes."""
+
+    name: str = Field(examples=["tbmm"])
+    findings: list[Finding]
+    operations: int
+    bytes: int
+
+
 class Receipt(Document):
     """The answer to a submission. Fields that do not apply are left out, but for `job_id`."""
 
@@ -120,6 +142,7 @@ class Receipt(Document):
     """The job that tunes the workload, or that did. Null for the modes that store nothing."""
     outputs: list[Output]
     warnings: list[str] = Field(examples=[[]])
+    report: Report
     joined: bool = False
     """Whether an equal job was queued or running already."""
     best: Best | None = None
@@ -127,7 +150,7 @@ class Receipt(Document):
     options: Genes | None = None
     """For "compile_only": the default options, with the pins."""
     source: str | None = None
-    """For "compile_only": the generated C."""
+    """For "compile_only": the generated C or CUDA."""
 
 
 class Budget(Document):
@@ -147,6 +170,8 @@ class Trial(Document):
     predicted_seconds: Seconds | None
     started: Instant
     finished: Instant
+    worker: str = ""
+    """The id of the worker that measured it. Empty where that was no fleet's."""
 
 
 class Job(Sizes):

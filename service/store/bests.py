@@ -29,20 +29,25 @@ def offer(connection: Connection, result: Result, defended: Result | None) -> bo
     stored = find(connection, result.workload, result.device)
     if stored and stored != defended and stored.seconds <= result.seconds:
         return False
-    place = {"workload_key": result.workload.key, "device_id": result.device.id}
-    connection.execute(delete(bests).filter_by(**place))
-    connection.execute(
-        insert(bests).values(
-            options=dict(result.values),
-            seconds=result.seconds,
-            default_seconds=result.default_seconds,
-            job_id=result.job_id,
-            updated=now(connection),
-            **place,
-            **version_columns(result.versions),
-        )
-    )
+    connection.execute(delete(bests).filter_by(workload_key=result.workload.key, device_id=result.device.id))
+    connection.execute(insert(bests).values(row_of(result, now(connection))))
     return True
+
+
+def row_of(result: Result, updated: float) -> dict[str, Any]:
+    return {
+        "workload_key": result.workload.key,
+        "device_id": result.device.id,
+        "options": dict(result.values),
+        "seconds": result.seconds,
+        "default_seconds": result.default_seconds,
+        "job_id": result.job_id,
+        "updated": updated,
+        "kernel_id": result.workload.kernel_id,
+        "isa": result.device.isa,
+        "scale": lookup.scale(result.workload),
+        **version_columns(result.versions),
+    }
 
 
 def version_columns(versions: Versions) -> dict[str, Any]:

@@ -6,14 +6,14 @@ call. So these queries are plain SQL, which runs on a bare `sqlite3` connection 
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from polyevo._core.records import Device, GeneValue, Options, Workload
 from polyevo.service.results import Best, Versions
 
-REVISION = "0001"  # of the schema that this release reads and writes
+REVISION = "0002"  # of the schema that this release reads and writes
 
 # Runs a statement with named parameters, and gives rows that are indexed by column name.
 Query = Callable[[str, Mapping[str, object]], Iterable[Any]]
@@ -25,13 +25,13 @@ _OTHER_MODEL = 1.0
 
 _RESULTS = """
     SELECT CAST(options AS TEXT) AS options, CAST(shapes AS TEXT) AS shapes, CAST(constants AS TEXT) AS constants,
-           CAST(layouts AS TEXT) AS layouts, kind, model, isa, threads,
+           CAST(layouts AS TEXT) AS layouts, kind, model, devices.isa, threads, workload_key, device_id,
            seconds, default_seconds, space_version, compiler_version, toolchain_version, job_id
-    FROM workloads JOIN bests ON workload_key = workloads.key JOIN devices ON device_id = devices.id
+    FROM bests JOIN workloads ON workload_key = workloads.key JOIN devices ON device_id = devices.id
 """
 _EXACT = "workload_key = :key AND device_id = :device"
-_ALIKE = f"kernel_id = :kernel AND kind = :kind AND isa = :isa AND NOT ({_EXACT})"
-_SIDES = "scale >= :scale ORDER BY scale", "scale < :scale ORDER BY scale DESC"
+_ALIKE = f"bests.kernel_id = :kernel AND bests.isa = :isa AND NOT ({_EXACT})"
+_SIDES = "bests.scale >= :scale ORDER BY bests.scale", "bests.scale < :scale ORDER BY bests.scale DESC"
 
 
 @dataclass(frozen=True)
@@ -74,26 +74,25 @@ def exact(query: Query, workload: Workload, device: Device) -> Result | None:
 def nearest(query: Query, workload: Workload, device: Device, limit: int) -> list[Result]:
     """Results of the same program at other shapes, or on other devices of the same ISA, nearest first."""
     parameters = {"key": workload.key, "kernel": workload.kernel_id, "scale": scale(workload)}
-    parameters |= {"device": device.id, "kind": device.kind, "isa": device.isa}
-    found = [
-        result
+    parameters |= {"device": device.id, "isa": device.isa}
+    ranked = [
+        (distance, row["workload_key"], row["device_id"], row)
         for side in _SIDES
-        for result in _results(query, workload.program, f"{_ALIKE} AND {side} LIMIT {_NEIGHBOURS}", parameters)
-        if _ranks(result.workload) == _ranks(workload)
+        for row in query(f"{_RESULTS} WHERE {_ALIKE} AND {side} LIMIT {_NEIGHBOURS}", parameters)
+        if (distance := _distance(row, workload, device)) is not None
     ]
-    found.sort(key=lambda result: (_distance(result, workload, device), result.workload.key, result.device.id))
-    return found[:limit]
+    return [_result(row, workload.program) for *_, row in sorted(ranked, key=lambda entry: entry[:3])[:limit]]
 
 
 def of_kernel(query: Query, kernel_id: str, program: str, limit: int) -> list[Result]:
     """The kernel's results, smallest workload first."""
-    condition = "kernel_id = :kernel ORDER BY scale LIMIT :limit"
+    condition = "workloads.kernel_id = :kernel ORDER BY workloads.scale LIMIT :limit"
     return _results(query, program, condition, {"kernel": kernel_id, "limit": limit})
 
 
 def scale(workload: Workload) -> float:
     """Two workloads are at least as far apart as their scales are."""
-    return sum(_coordinates(workload))
+    return sum(_coordinates(workload.shapes, workload.constants))
 
 
 def _results(query: Query, program: str, condition: str, parameters: Mapping[str, object]) -> list[Result]:
@@ -113,18 +112,19 @@ def _result(row: Mapping[str, Any], program: str) -> Result:
     )
 
 
-def _coordinates(workload: Workload) -> list[float]:
-    """The workload as a point, on axes along which a doubling is a step of 1."""
-    numbers = [*(extent for shape in workload.shapes for extent in shape), *workload.constants]
-    return [math.log2(max(abs(number), 0.5)) for number in numbers]
+def _coordinates(shapes: Sequence[Sequence[int]], constants: Sequence[int]) -> list[float]:
+    """A workload as a point, on axes along which a doubling is a step of 1."""
+    return [math.log2(abs(number) or 0.5) for numbers in (*shapes, constants) for number in numbers]
 
 
-def _ranks(workload: Workload) -> tuple[list[int], int]:
-    return [len(shape) for shape in workload.shapes], len(workload.constants)
-
-
-def _distance(result: Result, workload: Workload, device: Device) -> float:
-    sizes = sum(abs(a - b) for a, b in zip(_coordinates(result.workload), _coordinates(workload), strict=True))
-    layouts = _OTHER_LAYOUT * (result.workload.layouts != workload.layouts)
-    machine = _OTHER_MODEL * (result.device.model != device.model)
-    return sizes + layouts + machine + abs(math.log2(result.device.threads / device.threads))
+def _distance(row: Mapping[str, Any], workload: Workload, device: Device) -> float | None:
+    """None where the result has nothing to lend."""
+    shapes, constants, layouts = (json.loads(row[field]) for field in ("shapes", "constants", "layouts"))
+    ranks = [*map(len, shapes), len(constants)]
+    if row["kind"] != device.kind or ranks != [*map(len, workload.shapes), len(workload.constants)]:
+        return None
+    points = _coordinates(shapes, constants), _coordinates(workload.shapes, workload.constants)
+    sizes = sum(abs(a - b) for a, b in zip(*points, strict=True))
+    layout = _OTHER_LAYOUT * (tuple(map(tuple, layouts)) != workload.layouts)
+    machine = _OTHER_MODEL * (row["model"] != device.model)
+    return float(sizes + layout + machine + abs(math.log2(row["threads"] / device.threads)))

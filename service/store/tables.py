@@ -60,7 +60,7 @@ workloads = Table(
     Column("shapes", JSON, nullable=False),
     Column("constants", JSON, nullable=False),
     Column("layouts", JSON, nullable=False),
-    Column("scale", Double, nullable=False),  # orders a kernel's workloads by size, so the nearest are found by index
+    Column("scale", Double, nullable=False),  # orders a kernel's workloads by size
     Index("ix_workloads_scale", "kernel_id", "scale"),
 )
 
@@ -130,6 +130,7 @@ trials = Table(
     Column("started", Double, nullable=False),
     Column("finished", Double, nullable=False),
     Column("digest", _Text, nullable=False),
+    Column("worker", _Text, nullable=False, server_default=""),
 )
 
 bests = Table(
@@ -145,4 +146,36 @@ bests = Table(
     Column("toolchain_version", _Text, nullable=False),
     Column("job_id", _Text, ForeignKey("jobs.id"), nullable=False),  # where it came from
     Column("updated", Double, nullable=False),
+    # Copied from the workload and the device, so that one index finds the nearest results among any number of others.
+    Column("kernel_id", _Text, nullable=False),
+    Column("isa", _Text, nullable=False),
+    Column("scale", Double, nullable=False),
+    Index("ix_bests_nearest", "kernel_id", "isa", "scale"),
+    Index("ix_bests_job", "job_id"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("number", Integer, primary_key=True),  # the order of arrival, for paging
+    Column("id", _Text, nullable=False, unique=True),
+    Column("device_id", _Text, ForeignKey("devices.id"), nullable=False),
+    Column("host", _Text, nullable=False),
+    Column("hardware", _Text, nullable=False),
+    Column("cores", Integer, nullable=False),
+    Column("compiler_version", _Text, nullable=False),
+    Column("toolchain_version", _Text, nullable=False),
+    Column("job_id", _Text),
+    Column("started", Double, nullable=False),
+    Column("seen", Double, nullable=False),
+    Column("stopped", Boolean, nullable=False),
+)
+
+peaks = Table(
+    "peaks",
+    metadata,
+    Column("device_id", _Text, ForeignKey("devices.id"), primary_key=True),
+    Column("operations_per_second", Double, nullable=False),
+    Column("bandwidths", JSON, nullable=False),  # pairs of a footprint in bytes and the bytes per second at it
+    Column("measured", Double, nullable=False),
 )
