@@ -19,6 +19,8 @@ _DEEPEST = 12  # a value that is shared at every level would print exponentially
 
 def describe(result: object) -> str:
     match result:
+        case (GroupPlan() as plan, _):
+            return describe(plan)
         case list() | tuple():
             return "\n".join(map(describe, result))
         case dict():

@@ -6,6 +6,7 @@ for t: Mean[t] = ... Z ...    =>        for d: Z[t, d] = ...
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -19,7 +20,6 @@ from polyevo.polyhedral.stages import Stage, Stages
 
 _LARGEST_GROUP = 8  # stages; the scheduler's time grows quickly with them
 _MOST_DIMENSIONS = 8  # of one of them, for the same reason
-_FITS_IN_CACHE = 256 << 10  # bytes
 
 SharedLoop = tuple[str, ...]  # the axis that each stage of the group runs along it
 
@@ -33,12 +33,29 @@ class Group:
     def iterations(self) -> int:
         return math.prod(self.stages[0].extents[loop[0]] for loop in self.shared)
 
+    @property
+    def saved_bytes(self) -> int:
+        """Of the temporaries that pass from stage to stage, whose trips to memory fusion saves."""
+        passed: set[Buffer] = set()
+        for position, stage in enumerate(self.stages):
+            passed |= stage.reads & frozenset().union(*(each.writes for each in self.stages[:position]))
+        return sum(buffer.bytes for buffer in passed)
 
-def fuse_stages(stages: Stages, choices: Choices, threads: int) -> tuple[Group, ...]:
+    @property
+    def reread_bytes(self) -> int:
+        """Of what no shared loop moves along, and so every tile reads anew."""
+        reread: set[Buffer] = set()
+        for position, stage in enumerate(self.stages):
+            axes = {loop[position] for loop in self.shared}
+            reread |= {each.buffer for each in stage.loads if axes.isdisjoint(indices_of(each))}
+        return sum(buffer.bytes for buffer in reread)
+
+
+def fuse_stages(stages: Stages, choices: Choices, pays: Callable[[Group], bool]) -> tuple[Group, ...]:
     groups: list[Group] = []
     for stage in stages:
         joined = _joined(groups[-1], stage) if groups else None
-        if joined and choices.flag(f"{stage.name}.fuse", _pays(joined, threads)):
+        if joined and choices.flag(f"{stage.name}.fuse", pays(joined)):
             groups[-1] = joined
         else:
             groups.append(Group((stage,), tuple((axis.name,) for axis in stage.axes)))
@@ -54,20 +71,6 @@ def _joined(group: Group, stage: Stage) -> Group | None:
         return None
     shared = shared_loops(stages)
     return Group(stages, shared) if shared else None
-
-
-def _pays(group: Group, threads: int) -> bool:
-    """Fusion saves the trips of temporaries to memory. It costs parallelism, and every tile rereads what all share."""
-    reread: set[Buffer] = set()
-    passed: set[Buffer] = set()
-    for position, stage in enumerate(group.stages):
-        axes = {loop[position] for loop in group.shared}
-        reread |= {each.buffer for each in stage.loads if axes.isdisjoint(indices_of(each))}
-        passed |= stage.reads & frozenset().union(*(each.writes for each in group.stages[:position]))
-    is_small = sum(stage.points for stage in group.stages) < _FITS_IN_CACHE // 16
-    is_balanced = group.iterations % threads == 0 or group.iterations >= 8 * threads
-    saved = sum(buffer.bytes for buffer in passed)
-    return is_small or (is_balanced and sum(buffer.bytes for buffer in reread) <= max(_FITS_IN_CACHE, saved // 4))
 
 
 @lru_cache(maxsize=256)

@@ -1,8 +1,9 @@
 """The loop IR: loops and branches around single-assignment operations on scalars and vectors.
 
-A truth value is a mask: a signed integer, or a vector of them, that is all ones or all zeros.
+On a CPU, a truth value is a mask: a signed integer, or a vector of them, that is all ones or all zeros.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal as OneOf
 
@@ -39,7 +40,29 @@ class Literal:
 
 Value = Variable | Literal
 Offset = Linear[Variable]
-Operand = Value | Offset | int
+
+
+@dataclass(frozen=True)
+class Array:
+    """Memory that a GPU's code reaches by subscripts."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    space: OneOf["global", "shared", "register"]
+    start: int = 0  # in bytes, within shared memory
+
+
+@dataclass(frozen=True)
+class Element:
+    """A place in an array, and how many elements along the last dimensions an access there covers."""
+
+    array: Array
+    subscripts: tuple[Offset, ...]
+    box: tuple[int, ...] = ()
+
+
+Operand = Value | Offset | Element | int
 
 
 @dataclass(frozen=True)
@@ -71,6 +94,7 @@ class Loop:
     step: int
     body: list["Instruction"]
     threading: str = "serial"  # or how the threads share its iterations
+    unroll: int = 0  # a request to the compiler; 0 leaves it free
 
 
 @dataclass(frozen=True)
@@ -92,11 +116,19 @@ class Forget:
 
 
 @dataclass(frozen=True)
+class Effect:
+    """An operation of a GPU's that gives no value: a store, a barrier."""
+
+    op: str
+    operands: tuple[Operand, ...] = ()
+
+
+@dataclass(frozen=True)
 class Comment:
     text: str
 
 
-Instruction = Define | Assign | Write | Prefetch | Loop | Branch | Forget | Comment
+Instruction = Define | Assign | Write | Prefetch | Loop | Branch | Forget | Effect | Comment
 
 
 def literal(dtype: DType, value: float) -> Literal:
@@ -104,6 +136,34 @@ def literal(dtype: DType, value: float) -> Literal:
 
 
 def variables_in(operand: Operand) -> list[Variable]:
+    if isinstance(operand, Element):
+        return [variable for subscript in operand.subscripts for variable, _ in subscript.terms]
     if isinstance(operand, Linear):
         return [variable for variable, _ in operand.terms]
     return [operand] if isinstance(operand, Variable) else []
+
+
+def operands_of(instruction: Instruction) -> tuple[Operand, ...]:
+    match instruction:
+        case Define() | Effect():
+            return instruction.operands
+        case Assign():
+            return (instruction.value,)
+        case Write():
+            return instruction.pointer, instruction.value
+        case Prefetch():
+            return (instruction.pointer,)
+        case Loop():
+            return instruction.start, instruction.stop
+        case Branch():
+            return (instruction.condition,)
+    return ()
+
+
+def all_instructions(body: list[Instruction]) -> Iterator[Instruction]:
+    for instruction in body:
+        yield instruction
+        if isinstance(instruction, Loop):
+            yield from all_instructions(instruction.body)
+        elif isinstance(instruction, Branch):
+            yield from all_instructions(instruction.then + instruction.otherwise)

@@ -3,19 +3,18 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral import sets
-from polyevo.polyhedral.cpu.advice import alternatives, depends_on, features_of
-from polyevo.polyhedral.cpu.nests import GroupPlan
-from polyevo.polyhedral.cpu.traffic_cost import Estimate
 from polyevo.polyhedral.fusion import Group
 from polyevo.polyhedral.genes import AUTO, Choices, nearest
-from polyevo.polyhedral.pipeline import Passes, plan_group, prepare, restructure
+from polyevo.polyhedral.passes import Passes
+from polyevo.polyhedral.pipeline import prepare, restructure
 
 Values = Mapping[str, GeneValue]
 _Items = tuple[tuple[str, GeneValue], ...]
@@ -27,11 +26,12 @@ _BORROWED_TILES_SLACK = 1.1  # how much worse than fresh tiles the borrowed ones
 @dataclass(frozen=True)
 class _Planned:
     values: Values
-    plans: tuple[tuple[GroupPlan, Estimate], ...]
+    plans: tuple[Any, ...]  # the back end's, for each group
+    stage_cycles: Mapping[str, float]
 
     @property
     def cycles(self) -> float:
-        return sum(estimate.cycles for _, estimate in self.plans)
+        return math.fsum(self.stage_cycles.values())
 
 
 class Space:
@@ -41,6 +41,7 @@ class Space:
         with sets.compiling():
             self._prepared = prepare(program, device)
         self.genes = self._prepared.genes
+        self._backend = self._prepared.backend
         self._structure = lru_cache(maxsize=256)(self._restructure)
         self._group_plan = lru_cache(maxsize=4096)(self._plan_group)
 
@@ -56,7 +57,7 @@ class Space:
         pin = pin or {}
         default = self._plan(pin)
         found: list[dict[str, GeneValue]] = []
-        for change in ({}, *alternatives(default.plans, default.values, self._prepared.machine)):
+        for change in ({}, *self._backend.alternatives(default.plans, default.values)):
             seed = {**self.resolve({**change, **pin}), **pin}
             if seed not in found:
                 found.append(seed)
@@ -75,12 +76,13 @@ class Space:
         active = [name for name, value in planned.values.items() if value != AUTO]
         if not active:
             return dict(planned.values)
-        shares = dict(self._shares(planned))
-        weights = [0.15 + shares.get(self.genes[name].stage, 0.0) for name in active]
+        weights = [0.15 + planned.stage_cycles.get(self.genes[name].stage, 0.0) / planned.cycles for name in active]
         for name in rng.choices(active, weights, k=8):
             gene = self.genes[name]
             value = rng.choice(gene.neighbours(planned.values[name]) if rng.random() < 0.8 else gene.choices[:-1])
-            kept = {key: old for key, old in planned.values.items() if not depends_on(self.genes[key], gene)}
+            kept = {
+                key: old for key, old in planned.values.items() if not self._backend.depends_on(self.genes[key], gene)
+            }
             child = self.resolve({**kept, name: value})
             if child != planned.values:
                 return child
@@ -101,15 +103,15 @@ class Space:
         return adapted, notes
 
     def borrow(self, values: Mapping[str, object]) -> dict[str, GeneValue]:
-        """Options that were tuned at other sizes. Their cache tiles are kept only if they still suit."""
+        """Options that were tuned at other sizes. Their tiles are kept only if they still suit."""
         adapted, _ = self.adapt(values)
-        unsized = {name: value for name, value in adapted.items() if self.genes[name].kind not in ("tile", "threading")}
+        unsized = {name: value for name, value in adapted.items() if not self._backend.follows_sizes(self.genes[name])}
         kept, fresh = self._plan(adapted), self._plan(unsized)
         return dict((kept if kept.cycles <= _BORROWED_TILES_SLACK * fresh.cycles else fresh).values)
 
     def features(self, values: Values) -> list[float]:
         """Numbers that bear on speed, for a cost model. They mean the same in every workload."""
-        return features_of(self._plan(values).plans, self._prepared.machine)
+        return self._backend.features(self._plan(values).plans)
 
     def _plan(self, values: Values) -> _Planned:
         given = [(gene, values[name]) for name, gene in self.genes.items() if values.get(name, AUTO) != AUTO]
@@ -126,20 +128,13 @@ class Space:
                 plan, decided = self._group_plan(group, own)
                 plans.append(plan)
                 made.update(decided)
-        return _Planned(made, tuple(plans))
+        cycles = {name: each for plan in plans for name, each in self._backend.cycles(plan).items()}
+        return _Planned(made, tuple(plans), cycles)
 
     def _restructure(self, given: _Items) -> tuple[tuple[Group, ...], Values]:
         choices = Choices(self.genes, dict(given))
         return restructure(self._prepared, choices, Passes()), choices.made
 
-    def _plan_group(self, group: Group, given: _Items) -> tuple[tuple[GroupPlan, Estimate], Values]:
+    def _plan_group(self, group: Group, given: _Items) -> tuple[Any, Values]:
         choices = Choices(self.genes, dict(given))
-        return plan_group(group, self._prepared.machine, choices), choices.made
-
-    @staticmethod
-    def _shares(planned: _Planned) -> Iterator[tuple[str, float]]:
-        """Each stage's estimated share of the time."""
-        for plan, estimate in planned.plans:
-            total = math.fsum(nest.cycles for nest in plan.nests)
-            for nest in plan.nests:
-                yield nest.stage.name, estimate.cycles / planned.cycles * nest.cycles / total
+        return self._backend.plan(group, choices), choices.made

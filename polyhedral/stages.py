@@ -72,6 +72,11 @@ class Stage:
         return math.prod(self.extents.values())
 
     @property
+    def outputs(self) -> int:
+        """The points of the axes alone."""
+        return math.prod(axis.extent for axis in self.axes)
+
+    @property
     def is_rectangular(self) -> bool:
         return not any(loop.bounds for loop in self.loops)
 

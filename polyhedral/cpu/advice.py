@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from polyevo._core.records import GeneValue
+from polyevo.polyhedral.backend import Change, flipped
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.registers import ranked_tiles, row_axes, vector_axes
 from polyevo.polyhedral.cpu.traffic_cost import Estimate
-from polyevo.polyhedral.genes import AUTO, NONE, Gene
+from polyevo.polyhedral.genes import NONE, Gene
 
 Plans = Sequence[tuple[GroupPlan, Estimate]]
-Change = dict[str, GeneValue]
 
 _PLAUSIBLE = 2.0  # times the lowest estimate
 _DESCRIBED_NESTS = 3
@@ -34,8 +34,8 @@ def alternatives(plans: Plans, default: Mapping[str, GeneValue], machine: Machin
     kinds = [
         *(_other_axes(nest, machine) for nest in nests),
         *(_other_shapes(nest, machine) for nest in nests),
-        _flipped(default, ("fuse", "inline", "in_place")),
-        _flipped(default, ("pack0", "pack1", "reload", "rows_innermost")),
+        flipped(default, ("fuse", "inline", "in_place")),
+        flipped(default, ("pack0", "pack1", "reload", "rows_innermost")),
         _other_numbers(default),
     ]
     return (change for change in chain.from_iterable(zip_longest(*kinds)) if change)
@@ -58,12 +58,6 @@ def _other_shapes(nest: Nest, machine: Machine) -> Iterator[Change]:
         if tile.vectors not in widths and cycles < _PLAUSIBLE * nest.cycles:
             widths.add(tile.vectors)
             yield {f"{name}.rows": tile.rows, f"{name}.vectors": tile.vectors}
-
-
-def _flipped(default: Mapping[str, GeneValue], kinds: Sequence[str]) -> Iterator[Change]:
-    for name, value in default.items():
-        if name.split(".")[1] in kinds and value != AUTO:
-            yield {name: not value}
 
 
 def _other_numbers(default: Mapping[str, GeneValue]) -> Iterator[Change]:

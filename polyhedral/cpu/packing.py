@@ -3,22 +3,18 @@
     for m, n, k:                                for n, k: P[n / 16, k, n % 16] = B[n, k]
         C[m, n] += A[m, k] * B[n, k]      =>    for m, n, k: C[m, n] += A[m, k] * P[n / 16, k, n % 16]
 
-An operand is any part of a reduction's term that some axis does not change, so a pack also stores a guarded read with
-its padding, a strided one made dense, or the result of a costly function. The copy is a stage like any other.
+The copy is a stage like any other.
 """
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
-from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cpu.nests import Nest, RegisterTile
 from polyevo.polyhedral.linear import expression, index, linear
-from polyevo.polyhedral.nodes import Buffer, Load, Role, indices_of, load, loads_in, stride_along
+from polyevo.polyhedral.nodes import Buffer, Role, indices_of, load, loads_in, stride_along
 from polyevo.polyhedral.stages import Axis, Stage, Store
 
-MOST_OPERANDS = 4
 _TRANSPOSED_ROWS = 8
 
 
@@ -33,27 +29,6 @@ def panel_start(axis: str) -> str:
 
 def panel_number(axis: str) -> str:
     return f"{axis}.number"
-
-
-@lru_cache(maxsize=1024)
-def operands(stage: Stage) -> tuple[Expr, ...]:
-    """The largest parts of the terms that vary with the reduction but not with every axis."""
-    if not stage.is_rectangular:
-        return ()
-    axes, loops = {axis.name for axis in stage.axes}, {loop.name for loop in stage.loops}
-    found: list[Expr] = []
-    seen: set[Expr] = set()
-    pending = [fold.term for fold in reversed(stage.folds)]
-    while pending and len(found) < MOST_OPERANDS:
-        node = pending.pop()
-        if node in seen or not indices_of(node) & loops:
-            continue
-        seen.add(node)
-        if set() < indices_of(node) & axes < axes and node.dtype is not DType.BOOL and loads_in(node):
-            found.append(node)
-        elif not isinstance(node, Load):
-            pending.extend(reversed(node.operands))
-    return tuple(found)
 
 
 def panel_axis(stage: Stage, registers: RegisterTile, operand: Expr) -> str | None:

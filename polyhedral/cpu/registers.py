@@ -9,10 +9,11 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.nests import Nest, RegisterTile
-from polyevo.polyhedral.cpu.packing import operands, panel_axis
+from polyevo.polyhedral.cpu.packing import panel_axis
 from polyevo.polyhedral.cpu.tile_cost import TileCost
 from polyevo.polyhedral.genes import NONE, Choices, nearest
 from polyevo.polyhedral.nodes import indices_of
+from polyevo.polyhedral.promotion import operands
 from polyevo.polyhedral.stages import Stage
 from polyevo.polyhedral.work import own_cost, value_nodes
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from polyevo.polyhedral.cpu.lowering import Function
 from polyevo.polyhedral.cpu.machine import LINE_BYTES
-from polyevo.polyhedral.cpu.printer import print_body, type_name
+from polyevo.polyhedral.cpu.printer import print_body
 from polyevo.polyhedral.cpu.storage import Storage
 from polyevo.polyhedral.cpu.support import support_for
 from polyevo.polyhedral.nodes import Buffer
+from polyevo.polyhedral.printer import type_name
 
 
 def print_translation_unit(functions: Sequence[Function], storage: Storage, arguments: Mapping[str, int]) -> str:

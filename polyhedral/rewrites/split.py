@@ -7,6 +7,7 @@ The number of parts is a gene, so the result does not depend on how many threads
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from polyevo._core.dtypes import DType
@@ -16,12 +17,10 @@ from polyevo.polyhedral.genes import Choices, nearest
 from polyevo.polyhedral.linear import expression, index, integer, linear
 from polyevo.polyhedral.nodes import Buffer, Result, Role, constant, load, substitute
 from polyevo.polyhedral.stages import Axis, Fold, Stage, Stages, Store
-from polyevo.polyhedral.work import arithmetic
 
 _PARTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _SHORTEST_PART = 4  # terms
 _LARGEST_PARTIALS = 1 << 20  # elements
-_WORTH_A_THREAD = 1 << 16  # additions
 _LONGEST_CHAIN = 1 << 18  # terms; a longer float sum loses digits
 _ALIGNMENT = 64  # elements, so that each part starts on a whole vector
 
@@ -30,26 +29,21 @@ def possible_parts(stage: Stage) -> tuple[int, ...]:
     lead = stage.leading_loop
     if not lead or not stage.folds or not stage.is_rectangular:
         return (1,)
-    outputs = math.prod(axis.extent for axis in stage.axes)
-    most = min(lead.extent, stage.points // outputs // _SHORTEST_PART, _LARGEST_PARTIALS // outputs)
+    most = min(lead.extent, stage.points // stage.outputs // _SHORTEST_PART, _LARGEST_PARTIALS // stage.outputs)
     return tuple(parts for parts in _PARTS if parts <= max(most, 1))
 
 
-def split_reductions(stages: Stages, choices: Choices, threads: int) -> Stages:
-    return tuple(each for stage in stages for each in _maybe_split(stage, choices, threads))
+def split_reductions(stages: Stages, choices: Choices, wanted_parts: Callable[[Stage], int]) -> Stages:
+    return tuple(each for stage in stages for each in _maybe_split(stage, choices, wanted_parts))
 
 
-def _maybe_split(stage: Stage, choices: Choices, threads: int) -> Stages:
+def _maybe_split(stage: Stage, choices: Choices, wanted_parts: Callable[[Stage], int]) -> Stages:
     allowed = possible_parts(stage)
-    parts = choices.pick(f"{stage.name}.split", allowed, lambda: nearest(_wanted_parts(stage, threads), allowed))
+    for_accuracy = stage.points // stage.outputs // _LONGEST_CHAIN
+    parts = choices.pick(
+        f"{stage.name}.split", allowed, lambda: nearest(max(wanted_parts(stage), for_accuracy, 1), allowed)
+    )
     return _split(stage, parts) if parts > 1 else (stage,)
-
-
-def _wanted_parts(stage: Stage, threads: int) -> int:
-    outputs = math.prod(axis.extent for axis in stage.axes)
-    work = stage.points * (1 + arithmetic(*(fold.term for fold in stage.folds)))
-    for_threads = min(4 * threads, work // _WORTH_A_THREAD) if threads > 1 and outputs < 16 * threads else 1
-    return max(for_threads, stage.points // outputs // _LONGEST_CHAIN, 1)
 
 
 def _part_length(extent: int, parts: int) -> int:

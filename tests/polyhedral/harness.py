@@ -9,7 +9,8 @@ from polyevo._core.records import Device
 from polyevo.dsl.expectation import expect
 from polyevo.polyhedral import sets
 from polyevo.polyhedral.genes import Choices
-from polyevo.polyhedral.pipeline import Passes, generate, plan_group, prepare, restructure
+from polyevo.polyhedral.passes import Passes
+from polyevo.polyhedral.pipeline import generate, prepare, restructure
 from polyevo.runtime.library import Library
 from polyevo.runtime.toolchain import find_toolchain
 
@@ -37,7 +38,7 @@ def outline(program, genes):
 def plans_of(program, genes):
     prepared = prepare(program, DEVICE)
     choices = Choices(prepared.genes, genes)
-    return [plan_group(group, prepared.machine, choices)[0] for group in groups_of(program, genes)]
+    return [prepared.backend.plan(group, choices)[0] for group in groups_of(program, genes)]
 
 
 def forced(program, **kinds):

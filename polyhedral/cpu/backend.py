@@ -1,0 +1,85 @@
+"""The CPU's half of the optimizer, as the list of its passes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from polyevo._core.records import GeneValue
+from polyevo.dsl.sized import SizedProgram
+from polyevo.polyhedral.backend import Change, GeneKind
+from polyevo.polyhedral.cpu import advice, catalog
+from polyevo.polyhedral.cpu.caches import choose_tiles
+from polyevo.polyhedral.cpu.lowering import lower_group
+from polyevo.polyhedral.cpu.machine import Machine
+from polyevo.polyhedral.cpu.nests import GroupPlan
+from polyevo.polyhedral.cpu.prefetching import choose_prefetches
+from polyevo.polyhedral.cpu.registers import choose_registers
+from polyevo.polyhedral.cpu.storage import place_buffers
+from polyevo.polyhedral.cpu.tiling import tile_group
+from polyevo.polyhedral.cpu.traffic_cost import Estimate
+from polyevo.polyhedral.cpu.translation_unit import print_translation_unit
+from polyevo.polyhedral.fusion import Group
+from polyevo.polyhedral.generated import Check, Generated
+from polyevo.polyhedral.genes import Choices, Gene
+from polyevo.polyhedral.isl_ast import build_ast
+from polyevo.polyhedral.passes import Passes
+from polyevo.polyhedral.stages import Stage
+from polyevo.polyhedral.staging import argument_name
+from polyevo.polyhedral.work import arithmetic
+
+Plan = tuple[GroupPlan, Estimate]
+
+_FITS_IN_CACHE = 256 << 10  # bytes
+_WORTH_A_THREAD = 1 << 16  # additions
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    machine: Machine
+
+    def genes_of(self, stage: Stage) -> Iterator[GeneKind]:
+        return catalog.genes_of(stage, self.machine)
+
+    def wanted_parts(self, stage: Stage) -> int:
+        threads = self.machine.threads
+        work = stage.points * (1 + arithmetic(*(fold.term for fold in stage.folds)))
+        return min(4 * threads, work // _WORTH_A_THREAD) if threads > 1 and stage.outputs < 16 * threads else 1
+
+    def fusion_pays(self, group: Group) -> bool:
+        threads = self.machine.threads
+        is_small = sum(stage.points for stage in group.stages) < _FITS_IN_CACHE // 16
+        is_balanced = group.iterations % threads == 0 or group.iterations >= 8 * threads
+        return is_small or (is_balanced and group.reread_bytes <= max(_FITS_IN_CACHE, group.saved_bytes // 4))
+
+    def plan(self, group: Group, choices: Choices) -> Plan:
+        nests = [choose_registers(stage, self.machine, choices) for stage in group.stages]
+        plan, estimate = choose_tiles(group, nests, self.machine, choices)
+        return choose_prefetches(plan, choices), estimate
+
+    def emit(self, program: SizedProgram, plans: Sequence[Plan], passes: Passes) -> Generated:
+        checks: list[Check] = []
+        arguments = {argument_name(position): position for position in range(len(program.inputs + program.outputs))}
+
+        trees = passes.run("schedule", lambda: [tile_group(plan) for plan, _ in plans])
+        storage = passes.run("storage", place_buffers, trees)
+        asts = passes.run("ast", lambda: {tree: build_ast(tree.schedule) for tree in trees})
+        functions = passes.run("loops", lambda: [lower_group(tree, asts[tree], storage, checks) for tree in trees])
+        source = passes.run("c", print_translation_unit, functions, storage, arguments)
+        return Generated(source, tuple(checks), storage.shared_bytes + self.machine.threads * storage.private_bytes)
+
+    def cycles(self, plan: Plan) -> Mapping[str, float]:
+        group, estimate = plan
+        in_cache = math.fsum(nest.cycles for nest in group.nests)
+        return {nest.stage.name: estimate.cycles * nest.cycles / in_cache for nest in group.nests}
+
+    def alternatives(self, plans: Sequence[Plan], default: Mapping[str, GeneValue]) -> Iterator[Change]:
+        return advice.alternatives(plans, default, self.machine)
+
+    def depends_on(self, gene: Gene, changed: Gene) -> bool:
+        return advice.depends_on(gene, changed)
+
+    def follows_sizes(self, gene: Gene) -> bool:
+        return gene.kind in ("tile", "threading")
+
+    def features(self, plans: Sequence[Plan]) -> list[float]:
+        return advice.features_of(plans, self.machine)
