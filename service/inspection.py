@@ -7,6 +7,10 @@ import logging
 import math
 import signal
 import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic import BaseModel
 
 from polyevo._core.errors import ArgumentError, Error, InternalError, Position, ProgramError, ToolchainError
 from polyevo._core.records import Workload
@@ -14,15 +18,19 @@ from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.specialize import shapes_from_sizes, specialize
+from polyevo.polyhedral.facts import iterations
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.scratch import scratch_folder
 from polyevo.runtime.toolchain import CompileTimeout, find_toolchain
 from polyevo.service import children
 from polyevo.service.documents import Output, Problem
-from polyevo.service.inspector import Answer, Inspected, Question
-from polyevo.service.submission import MAX_TENSOR_BYTES, Submission
+from polyevo.service.inspector import Inspected, Question, Timed
+from polyevo.service.submission import MAX_TENSOR_BYTES, MAX_WORK, Submission
+from polyevo.tuner.advisor import analyze
 from polyevo.tuner.pins import checked_pin
+
+Asked = TypeVar("Asked", bound=Timed)
 
 _log = logging.getLogger("polyevo.inspection")
 
@@ -34,8 +42,11 @@ def inspect(question: Question) -> Inspected:
     layouts = _layouts(program, submission)
     sized = specialize(program, shapes, constants, layouts)
     _check_bytes(sized)
+    if submission.mode == "tune":
+        _check_work(sized)
     space = Space(sized, device)
     pin = checked_pin(space, submission.pin)
+    report = analyze(program, sized, device, pin, submission.hard_check)
     options = source = None
     if submission.mode == "compile_only":
         options = {**space.resolve(pin), **pin}
@@ -49,6 +60,7 @@ def inspect(question: Question) -> Inspected:
         pin=pin,
         outputs=[Output(name=tensor.name, dtype=tensor.dtype.value, shape=list(tensor.shape)) for tensor in outputs],
         warnings=list(sized.warnings),
+        report=report,
         options=options,
         source=source,
     )
@@ -90,6 +102,13 @@ def _check_bytes(sized: SizedProgram) -> None:
         )
 
 
+def _check_work(sized: SizedProgram) -> None:
+    if (work := sum(map(iterations, sized.statements))) > MAX_WORK:
+        raise ArgumentError(
+            f"one call is too much work to tune: it has {work:,} iterations, and this server takes {MAX_WORK:,}"
+        )
+
+
 def _build(source: str) -> None:
     # The toolchain takes over the time that is left, since the alarm would leave the compiler running.
     seconds_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
@@ -97,9 +116,9 @@ def _build(source: str) -> None:
         find_toolchain().compile(source, folder / "kernel.so", timeout=math.ceil(seconds_left))
 
 
-def _answer(question: Question) -> Inspected | Problem:
+def _answer(question: Asked, answer: Callable[[Asked], BaseModel]) -> BaseModel:
     try:
-        return inspect(question)
+        return answer(question)
     except ProgramError as error:
         detail = f"line {error.line}, column {error.column}: {error.message}"
         return Problem.of(422, detail, line=error.line, column=error.column, cure=error.cure)
@@ -111,19 +130,20 @@ def _answer(question: Question) -> Inspected | Problem:
         return Problem.of(422, f"polyevo cannot process this program, through a fault of its own: {error!r}")
 
 
-def _main() -> None:
+def serve(kind: type[Asked], answer: Callable[[Asked], BaseModel]) -> None:
+    """Be an `Inspector`'s child. What `answer` raises becomes a Problem."""
     children.log_to_stderr()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding stops the C compiler and removes its files
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     for line in sys.stdin.buffer:
-        question = Question.model_validate_json(line)
+        question = kind.model_validate_json(line)
         # The signal has no handler, so it ends this process even inside isl, and even if the server has gone.
         signal.setitimer(signal.ITIMER_REAL, question.seconds)
-        answer = Answer(_answer(question))
+        result = _answer(question, answer)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        answers.write(answer.model_dump_json().encode() + b"\n")
+        answers.write(result.model_dump_json().encode() + b"\n")
         answers.flush()
 
 
 if __name__ == "__main__":
-    _main()
+    serve(Question, inspect)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import threading
 from contextlib import suppress
+from typing import TypeVar
 
 from pydantic import BaseModel, RootModel
 
@@ -11,14 +12,22 @@ from polyevo._core.records import Device, Workload
 from polyevo.service import children
 from polyevo.service.documents import Genes, Output, Problem
 from polyevo.service.submission import Submission
+from polyevo.tuner.advisor.report import Report
 
 INSPECTION_SECONDS = 30.0
 
+Result = TypeVar("Result")
 
-class Question(BaseModel):
+
+class Timed(BaseModel):
+    """Any question to a child, which ends if it has no answer in time."""
+
+    seconds: float
+
+
+class Question(Timed):
     submission: Submission
     device: Device
-    seconds: float
 
 
 class Inspected(BaseModel):
@@ -28,6 +37,7 @@ class Inspected(BaseModel):
     pin: Genes
     outputs: list[Output]
     warnings: list[str]
+    report: Report
     options: Genes | None  # these two for "compile_only"
     source: str | None
 
@@ -37,8 +47,10 @@ class Answer(RootModel[Inspected | Problem]):
 
 
 class Inspector:
-    def __init__(self, seconds: float = INSPECTION_SECONDS) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: float = INSPECTION_SECONDS, module: str = "polyevo.service.inspection") -> None:
+        """`module` is the child's, and answers through `inspection.serve`."""
+        self.seconds = seconds
+        self._module = module
         self._turn = threading.Lock()
         self._child: children.Child | None = None
 
@@ -46,11 +58,13 @@ class Inspector:
         """Have the child ready. The first inspection does this too, and so does the one after a child's death."""
         if self._child is None or self._child.poll() is not None:
             self.close()
-            self._child = children.start("polyevo.service.inspection", stdout=subprocess.PIPE)
+            self._child = children.start(self._module, stdout=subprocess.PIPE)
         return self._child
 
     def inspect(self, submission: Submission, device: Device) -> Inspected | Problem:
-        question = Question(submission=submission, device=device, seconds=self._seconds)
+        return self.ask(Question(submission=submission, device=device, seconds=self.seconds), Answer)
+
+    def ask(self, question: Timed, answer: type[RootModel[Result]]) -> Result | Problem:
         with self._turn:
             child = self.start()
             assert child.stdin and child.stdout
@@ -58,10 +72,10 @@ class Inspector:
                 child.stdin.write(question.model_dump_json().encode() + b"\n")
                 child.stdin.flush()
             if (line := child.stdout.readline()).endswith(b"\n"):
-                return Answer.model_validate_json(line).root
+                return answer.model_validate_json(line).root
             status = child.wait()
         if status == -signal.SIGALRM:
-            return Problem.of(422, f"the program takes more than {self._seconds:g} s to analyse; split it into parts")
+            return Problem.of(422, f"the program takes more than {self.seconds:g} s to analyse; split it into parts")
         return Problem.of(422, f"polyevo cannot process this program: its analysis ended with status {status}")
 
     def close(self) -> None:

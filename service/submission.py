@@ -8,6 +8,7 @@ from polyevo.tuner import trials as search
 
 MAX_BODY_BYTES = 2**20
 MAX_TENSOR_BYTES = 8 * 2**30  # of a workload's inputs, outputs and temporaries together
+MAX_WORK = 2**42  # iterations of one call, summed over the statements, in a workload that is to be tuned
 MAX_BUDGET_SECONDS = 86_400
 MAX_BUDGET_TRIALS = 100_000
 
@@ -65,6 +66,8 @@ class Submission(_Request):
     """Genes to hold fixed."""
     mode: Literal["tune", "validate_only", "compile_only"] = "tune"
     """The last two store nothing."""
+    hard_check: StrictBool = False
+    """Refuse the program if the advisor has a warning."""
     retune: StrictBool = False
     """Search even if the workload is tuned already."""
 

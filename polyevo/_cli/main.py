@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from polyevo._cli import flags
+from polyevo._cli import db, flags
 from polyevo._core.errors import ArgumentError, Error
 from polyevo._core.notices import warn
 from polyevo._definitions import load
@@ -130,6 +130,9 @@ def serve(
     from polyevo.service import server
 
     server.serve(host, port)
+
+
+app.add_typer(db.app, name="db")
 
 
 def _warn_about(program: Program) -> None:

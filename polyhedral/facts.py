@@ -1,0 +1,152 @@
+"""What the optimizer knows of a program before any gene is chosen, in terms of its statements and tensors."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from polyevo.dsl.expr import Index, walk
+from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.polyhedral import sets
+from polyevo.polyhedral.bounds import prove_bounds
+from polyevo.polyhedral.fusion import fuse_stages
+from polyevo.polyhedral.generated import Check
+from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.linear import Intervals, expression, is_affine, linear
+from polyevo.polyhedral.nodes import Buffer, Checked, Role, indices_of
+from polyevo.polyhedral.rewrites.inline import inline_temporaries
+from polyevo.polyhedral.rewrites.merge import merge_stages
+from polyevo.polyhedral.rewrites.split import possible_parts
+from polyevo.polyhedral.stages import Stage, Stages
+from polyevo.polyhedral.staging import make_stages
+
+_MOST_TEMPORARIES = 12  # the largest; each costs questions to isl's scheduler
+
+# "whole": each point of the reader needs all of it. "gathered" and "scattered": at subscripts that come from data.
+# "shifted": at other points than the reader's own. "between": the two could fuse, but not with the stages in between.
+Obstacle = Literal["whole", "gathered", "scattered", "shifted", "between"]
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    points: int  # that are independent of one another
+    parts: int  # the most into which the reduction at each can be split
+
+
+@dataclass(frozen=True)
+class Unfused:
+    """A value that is stored whole under any options."""
+
+    tensor: str
+    bytes: int
+    writer: int  # these two are numbers of statements
+    reader: int
+    obstacle: Obstacle
+
+
+@dataclass(frozen=True)
+class Facts:
+    parallelism: dict[int, Parallelism]  # by statement; one that is empty, or whose result is never used, is absent
+    checks: dict[Check, int]  # how many subscripts each one sees in a call
+    unfused: tuple[Unfused, ...]
+
+
+def facts_of(program: SizedProgram) -> Facts:
+    """Raises ProgramError where a subscript leaves its tensor."""
+    with sets.compiling():
+        prove_bounds(program)
+        stages = make_stages(program)
+        parallelism = {
+            statement_of(stage.name): Parallelism(_points(stage), possible_parts(stage)[-1])
+            for stage in stages
+            if stage.name[1:].isdecimal()  # the others fill or copy a buffer
+        }
+        checks = {
+            node.check: math.prod(stage.extents[name] for name in indices_of(node.subscript))
+            for stage in stages
+            for node in walk(*stage.values)
+            if isinstance(node, Checked)
+        }
+        return Facts(parallelism, checks, tuple(_unfused(program, stages)))
+
+
+def statement_of(name: str) -> int:
+    """The number of the statement that a stage or a gene belongs to."""
+    return _leading_number(name)
+
+
+def intervals_of(statement: Statement) -> Intervals:
+    intervals = Intervals({})
+    for each in statement.ranges:
+        intervals.bind(each.index, each.low, each.high)
+    return intervals
+
+
+def iterations(statement: Statement) -> int:
+    """A range that varies counts with the mean of its shortest and its longest length."""
+    with sets.compiling():
+        intervals = intervals_of(statement)
+        lengths = [intervals.of(expression(linear(each.high) - linear(each.low))) for each in statement.ranges]
+    return math.prod(max(shortest, 0) + max(longest, 0) for shortest, longest in lengths) >> len(lengths)
+
+
+class _Eager(Choices):
+    """Takes every chance to inline, merge and fuse."""
+
+    def __init__(self) -> None:
+        super().__init__({}, {})
+
+    def flag(self, name: str, default: bool) -> bool:
+        return True
+
+
+def _unfused(program: SizedProgram, stages: Stages) -> Iterator[Unfused]:
+    stages = merge_stages(inline_temporaries(stages, _Eager()), _Eager())
+    writers: dict[Buffer, int] = {}
+    uses: dict[Buffer, list[tuple[int, int]]] = {}  # the positions of each reader, and of the last writer before it
+    for position, stage in enumerate(stages):
+        for buffer in dict.fromkeys(load.buffer for load in stage.loads):
+            if buffer.role is Role.TEMPORARY and buffer in writers and buffer not in stage.writes:
+                uses.setdefault(buffer, []).append((writers[buffer], position))
+        writers |= dict.fromkeys(stage.writes, position)
+    for buffer in sorted(uses, key=lambda buffer: -buffer.bytes)[:_MOST_TEMPORARIES]:
+        for first, last in uses[buffer]:
+            writer, reader = stages[first], stages[last]
+            if _points(reader) > 1 or reader.loops:  # else it is a matter of a few numbers
+                obstacle = _obstacle(buffer, stages[first : last + 1])
+                if obstacle:
+                    tensor = list(program.tensors)[_leading_number(buffer.name)]
+                    yield Unfused(tensor, buffer.bytes, statement_of(writer.name), statement_of(reader.name), obstacle)
+                    break
+
+
+def _obstacle(buffer: Buffer, run: Stages) -> Obstacle | None:
+    """Why the first stage of a run cannot share a parallel loop with the last."""
+    writer, reader = run[0], run[-1]
+    if _can_fuse((writer, reader)):
+        # Stages that have nothing to do with one another part the run too, and moving those is the user's cure.
+        return None if len(run) == 2 or _can_fuse(run) else "between"
+    if writer.is_scatter:
+        return "scattered"
+    subscripts = [subscript for load in reader.loads if load.buffer == buffer for subscript in load.subscripts]
+    if not all(map(is_affine, subscripts)):
+        return "gathered"
+    axes = {axis.name for axis in reader.axes}
+    along_axes = [subscript for subscript in subscripts if indices_of(subscript) & axes]
+    is_own = bool(along_axes) and all(isinstance(subscript, Index) for subscript in along_axes)
+    is_reduced = any(reader.is_loop(name) for subscript in subscripts for name in indices_of(subscript))
+    return "whole" if not along_axes or (is_own and is_reduced) else "shifted"
+
+
+def _can_fuse(run: Stages) -> bool:
+    return len(fuse_stages(run, _Eager(), lambda _: True)) == 1
+
+
+def _points(stage: Stage) -> int:
+    return math.prod(axis.extent for axis in stage.axes)
+
+
+def _leading_number(name: str) -> int:
+    """Stages are named by their statement's position, as in `s2f0`, and buffers by their tensor's, as in `t4_1`."""
+    return int(re.findall(r"\d+", name)[0])

@@ -1,0 +1,115 @@
+"""What holds the optimizer back: few independent points, stored temporaries, run-time checks, and pins."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from polyevo.dsl.expr import Read
+from polyevo.dsl.unparse import expr_text
+from polyevo.polyhedral.facts import Obstacle, statement_of
+from polyevo.polyhedral.linear import is_affine
+from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.subject import Subject, finding, reads_in
+from polyevo.tuner.advisor.work import format_bytes
+
+_THREADS_PER_MULTIPROCESSOR = 128  # a warp for each of its schedulers
+_WORTH_A_REWRITE = 1 << 20  # iterations
+
+_OBSTACLES: dict[Obstacle, tuple[str, str]] = {
+    "whole": (
+        "a reduction there, or over it, needs all of it at once",
+        "This comes with the operation. Give both statements a common left-hand index, such as a batch, if it has one.",
+    ),
+    "gathered": (
+        "it is read there at subscripts that are not affine",
+        "If few of its elements are read, compute those instead: put its statement's value in place of the read.",
+    ),
+    "scattered": (
+        "a scatter writes it, and no element is final until all of the scatter has run",
+        "If the reader is linear in it, apply the reader to each term before the scatter.",
+    ),
+    "shifted": (
+        "each point there reads other elements than its own, such as its neighbours",
+        "If it is cheap, recompute it: put its statement's value in place of each read.",
+    ),
+    "between": (
+        "the statements between the two share no parallel loop with them, or are too many",
+        "Move the two statements next to each other, if those between do not depend on the first.",
+    ),
+}
+
+
+def scarce_parallelism(subject: Subject) -> Iterator[Finding]:
+    threads = subject.device.threads
+    wanted = threads * _THREADS_PER_MULTIPROCESSOR if subject.is_gpu else threads
+    device = f"{threads} multiprocessors, which need {wanted:,} threads" if subject.is_gpu else f"{threads} threads"
+    for number, statement in subject.hot_statements.items():
+        found = subject.facts.parallelism[number]
+        if found.points >= wanted:
+            continue
+        is_serial = found.parts == 1 and subject.iterations[number] >= max(_WORTH_A_REWRITE, 64 * wanted)
+        if is_serial:
+            remedy = ", and a scatter or a varying range cannot be split automatically"
+            advice = (
+                "Reduce in two steps: into a temporary with one more left-hand index, which numbers parts of the "
+                f"work; and then over that index into `{statement.target}`."
+            )
+        else:
+            remedy = f", and splitting its reduction gives {found.parts:,} times as many at most" * (found.parts > 1)
+            advice = "If several of these run in turn, batch them: add a leading index to the tensors."
+        points = f"{found.points:,} independent point{'s' * (found.points != 1)}"
+        message = f"`{statement.target}` has {points} for {device}{remedy}"
+        yield finding(
+            "low-parallelism", "warning" if is_serial else "info", statement.position, points, message, advice
+        )
+
+
+def unfused_temporaries(subject: Subject) -> Iterator[Finding]:
+    statements = subject.sized.statements
+    for each in subject.facts.unfused:
+        # A stage is named after the first of the statements that it merges.
+        later = range(each.reader, len(statements))
+        reader = next(
+            (n for n in later if any(read.tensor == each.tensor for read in reads_in(statements[n].value))), each.reader
+        )
+        writer = max((n for n in range(reader) if statements[n].target == each.tensor), default=each.writer)
+        reason, advice = _OBSTACLES[each.obstacle]
+        size = format_bytes(each.bytes)
+        message = f"`{each.tensor}` ({size}) is stored, and cannot be fused with line {subject.line(reader)}: {reason}"
+        yield finding("unfused-temporary", "info", statements[writer].position, size, message, advice)
+
+
+def checked_subscripts(subject: Subject) -> Iterator[Finding]:
+    tensors = list(subject.sized.tensors.values())
+    for check, count in subject.facts.checks.items():
+        statement, tensor = subject.hot_statements.get(check.statement), tensors[check.tensor]
+        if statement is None or count == 1 or not check.extent:
+            continue
+        target = Read(tensor.dtype, statement.target, statement.subscripts, statement.position)
+        reads = [read for read in reads_in(statement.value, target) if read.tensor == tensor.name]
+        read = next((read for read in reads if not is_affine(read.subscripts[check.dimension])), reads[0])
+        subscript = expr_text(read.subscripts[check.dimension])
+        yield finding(
+            "runtime-check",
+            "info",
+            read.position,
+            subscript,
+            f"the subscript `{subscript}` of `{tensor.name}` is checked inside a hot loop, for {count:,} values a call",
+            f"A clamped one needs no check: `min(max({subscript}, 0), {check.extent - 1})`. "
+            "A bad subscript then goes unnoticed, where it now raises BoundsError.",
+        )
+
+
+def pinned_genes(subject: Subject) -> Iterator[Finding]:
+    pins = defaultdict(list)
+    for gene, value in subject.pin.items():
+        pins[statement_of(gene)].append(f"{gene}={value}")
+    for number, pinned in pins.items():
+        present = ", ".join(pinned)
+        yield finding(
+            "pinned-gene",
+            "warning",
+            subject.sized.statements[number].position,
+            present,
+            f"the search may not change {present}",
+            'Unless the pin is deliberate, drop it or make it `polyevo.AUTOTUNE` ("autotune"), which is likely faster.',
+        )

@@ -1,0 +1,159 @@
+"""Sums of exponentials that overflow for want of a subtracted maximum."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read, rewrite, walk
+from polyevo.dsl.sized import Statement
+from polyevo.dsl.unparse import expr_text
+from polyevo.polyhedral.nodes import indices_of
+from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.subject import Subject, finding, reads_in
+
+_EXPONENTIALS = ("exp", "exp2", "exp10")
+_LOGARITHMS = ("log", "log2", "log10", "log1p")
+_BOUNDED = ("tanh", "sin", "cos", "sigmoid", "erf", "erfc", "atan", "normcdf")
+_NOT_NEGATIVE = (*_EXPONENTIALS, "abs", "fabs", "sqrt", "rsqrt", "hypot", "sigmoid")
+_OVERFLOWS_PAST = {DType.FLOAT16: 11, DType.FLOAT64: 709}  # 88 for the others
+
+
+@dataclass(frozen=True)
+class _Exponential:
+    statement: int
+    call: Apply
+
+
+@dataclass(frozen=True)
+class _Known:
+    """What is known of a value. Its sign is `sign`, times those of the factors in `unsigned`."""
+
+    unsigned: frozenset[Expr] = frozenset()
+    sign: int = 1
+    is_bounded: bool = False
+    is_capped: bool = False  # bounded from above
+    is_shifted: bool = False  # computed from a maximum or a minimum over some index
+    grows_with: _Exponential | None = None  # one that is a term or a factor of it, and may overflow
+    is_exponential: bool = False  # it is that one, and nothing else
+
+    @property
+    def stays_low(self) -> bool:
+        return self.is_bounded or self.is_capped or (not self.unsigned and self.sign < 0)
+
+
+def unshifted_exponentials(subject: Subject) -> Iterator[Finding]:
+    """A sum that overflows only where its exact value does, such as a Poisson loss, is none of these."""
+    statements, seen = subject.sized.statements, set()
+    tensors: dict[str, _Known] = {}
+    for number, statement in enumerate(statements):
+        known = _value_of(statement, number, tensors)
+        if (source := known.grows_with) and statement.reduction == "add" and source not in seen:
+            is_sum = bool(subject.program.statements[number].reduction_indices)
+            if is_sum and (known.is_exponential or _normalizes(statement.target, statements[number + 1 :])):
+                seen.add(source)
+                yield _overflow(subject, source, number)
+        if statement.reduction:
+            is_shifted = known.is_shifted or statement.reduction in ("min", "max")
+            known = _Known(known.unsigned, known.sign, is_shifted=is_shifted)
+        tensors[statement.target] = known
+
+
+def _value_of(statement: Statement, number: int, tensors: dict[str, _Known]) -> _Known:
+    # Without their own positions, equal reads are one node, and a square shows.
+    value = rewrite(statement.value, lambda node: _at_statement(node, statement) if isinstance(node, Read) else node)
+    known: dict[Expr, _Known] = {}
+    for node in walk(value):
+        operands = [known[operand] for operand in node.operands]
+        match node:
+            case Const(value=constant):
+                known[node] = _Known(sign=-1 if constant < 0 else 1, is_bounded=True)
+            case Read(tensor=name, subscripts=subscripts):
+                # A scalar parameter is taken for a positive scale, such as a bandwidth.
+                stored = tensors.get(name) or _Known(frozenset({node} if subscripts else ()))
+                known[node] = replace(stored, unsigned=frozenset({node})) if stored.unsigned else stored
+            case Cast():
+                known[node] = operands[0]
+            case Apply(op=op) if op in _EXPONENTIALS:
+                is_safe = operands[0].stays_low or operands[0].is_shifted
+                source = None if is_safe else _Exponential(number, node)
+                known[node] = _Known(is_shifted=operands[0].is_shifted, grows_with=source, is_exponential=True)
+            case Apply():
+                is_shifted = any(each.is_shifted for each in operands) or _subtracts_an_input(node, tensors)
+                known[node] = replace(_applied(node, operands), is_shifted=is_shifted)
+            case _:
+                known[node] = _Known()
+    return known[value]
+
+
+def _at_statement(read: Read, statement: Statement) -> Read:
+    return Read(read.dtype, read.tensor, read.subscripts, statement.position)
+
+
+def _applied(node: Apply, operands: Sequence[_Known]) -> _Known:
+    unknown, first, last = frozenset({node}), operands[0], operands[-1]
+    match node.op:
+        case "neg":
+            return _Known(first.unsigned, -first.sign, first.is_bounded, grows_with=first.grows_with)
+        case "mul" | "div" as op:
+            is_bounded = first.is_bounded and last.is_bounded and (op == "mul" or isinstance(node.operands[1], Const))
+            source = first.grows_with or (last.grows_with if op == "mul" else None)
+            return _Known(first.unsigned ^ last.unsigned, first.sign * last.sign, is_bounded, grows_with=source)
+        case "add" | "sub" | "select" as op:
+            left = operands[-2]
+            right = _Known(last.unsigned, -last.sign, last.is_bounded) if op == "sub" else last
+            # A mask's other arm is 0, or minus infinity.
+            is_masked = op == "select" and any(isinstance(arm, Const) for arm in node.operands[1:])
+            return _Known(
+                unknown if left.unsigned or right.unsigned or left.sign != right.sign else frozenset(),
+                left.sign,
+                left.is_bounded and right.is_bounded,
+                left.stays_low and right.stays_low,
+                grows_with=left.grows_with or last.grows_with,
+                is_exponential=is_masked and (left.is_exponential or last.is_exponential),
+            )
+        case "min" | "fmin":
+            return _Known(unknown, is_capped=first.stays_low or last.stays_low)
+        case "max" | "fmax":
+            return _Known(unknown, is_capped=first.stays_low and last.stays_low)
+    is_square = node.op == "pow" and isinstance(power := node.operands[1], Const) and power.value % 2 == 0
+    return _Known(frozenset() if node.op in _NOT_NEGATIVE or is_square else unknown, is_bounded=node.op in _BOUNDED)
+
+
+def _subtracts_an_input(node: Apply, computed: dict[str, _Known]) -> bool:
+    """One value for each row: the caller's own maximum, or log-sum-exp."""
+    if node.op != "sub" or not indices_of(node.operands[1]) < indices_of(node.operands[0]):
+        return False
+    return any(read.tensor not in computed for read in reads_in(node.operands[1]))
+
+
+def _normalizes(name: str, later: Sequence[Statement]) -> bool:
+    """Whether a later statement divides by the tensor, or takes its logarithm."""
+    calls = (node for statement in later for node in walk(statement.value) if isinstance(node, Apply))
+    operands = [call.operands[-1] for call in calls if call.op in ("div", "fdivide", *_LOGARITHMS)]
+    return any(read.tensor == name for read in reads_in(*operands))
+
+
+def _overflow(subject: Subject, source: _Exponential, number: int) -> Finding:
+    home, total = subject.program.statements[source.statement], subject.program.statements[number]
+    kept = list(home.left_indices)
+    if source.statement != number:
+        reads = [read for read in reads_in(total.value) if read.tensor == home.target]
+        pairs = zip(home.subscripts, reads[0].subscripts, strict=True) if reads else ()
+        summed = {
+            own for pair in pairs if indices_of(pair[1]) & {*total.reduction_indices} for own in indices_of(pair[0])
+        }
+        kept = [index for index in kept if index not in summed] if summed else kept[:-1]
+    call, argument = source.call.op, expr_text(source.call.operands[0])
+    top = f"{next(subject.new_names('Top'))}({', '.join(kept)})"
+    limit = _OVERFLOWS_PAST.get(subject.sized.tensors[home.target].dtype, 88)
+    shifted = expr_text(Apply(source.call.dtype, "sub", (source.call.operands[0], Const(DType.INT64, 0))))[:-1] + top
+    return finding(
+        "unshifted-exp",
+        "warning",
+        home.position,
+        f"{call}({argument})",
+        f"`{total.target}` sums `{call}({argument})` with no maximum subtracted, so it "
+        + (f"overflows once the argument passes about {limit}" if call == "exp" else "overflows for a large argument"),
+        f"First compute `{top} max=! {argument}`, and write `{call}({shifted})` wherever this exponential stands. "
+        f"A quotient by `{total.target}` then keeps its value; to its logarithm, add `{top}`.",
+    )

@@ -1,0 +1,171 @@
+"""Sums of products that temporaries make asymptotically cheaper.
+
+Y(i) +=! A(i, j) * B(j, k) * X(k)       =>      YPart(j) +=! B(j, k) * X(k)
+                                                Y(i) +=! A(i, j) * YPart(j)
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import InternalError
+from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
+from polyevo.dsl.program import Comprehension, Variable
+from polyevo.dsl.sized import Range, Statement
+from polyevo.dsl.unparse import program_text
+from polyevo.polyhedral.facts import intervals_of
+from polyevo.polyhedral.linear import index, integer
+from polyevo.polyhedral.nodes import cast, indices_of
+from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, reads_in
+
+_LEAST_GAIN = 2
+_MOST_SEARCHED = 8  # indices whose every order is tried; of more, the cheapest goes first
+_MOST_FACTORS = 64
+
+Scope = frozenset[str]  # the indices that a factor varies with
+
+
+@dataclass(frozen=True)
+class _Plan:
+    steps: tuple[Scope, ...]  # the indices that each temporary sums over
+    operations: int
+
+
+def cheaper_orders(subject: Subject) -> Iterator[Finding]:
+    for number in subject.facts.parallelism:
+        written, statement = subject.program.statements[number], subject.sized.statements[number]
+        product, divisor = _over_a_constant(written.value)
+        factors = factors_of(product)
+        if written.reduction != "add" or not 2 <= len(factors) <= _MOST_FACTORS:
+            continue
+        present = math.prod(extents_of(statement).values()) * len(factors)
+        plan = _best_plan(written, statement, factors)
+        if not plan.steps or plan.operations * _LEAST_GAIN > present:
+            continue
+        if rewrite := _rewritten(subject, number, plan, factors, divisor):
+            yield finding(
+                "product-order",
+                "warning",
+                written.position,
+                f"{present:,} operations",
+                f"this product of {len(factors)} factors runs over all of ({', '.join(extents_of(statement))}) at "
+                f"once, in {present:,} operations; summing in steps takes {plan.operations:,}",
+                "Keep the partial sums in a temporary:"
+                if len(plan.steps) == 1
+                else "Keep the partial sums in temporaries:",
+                rewrite,
+            )
+
+
+def _over_a_constant(value: Expr) -> tuple[Expr, Expr | None]:
+    """A mean is a sum of products too."""
+    if isinstance(value, Apply) and value.op == "div" and value.dtype.is_float and not indices_of(value.operands[1]):
+        return value.operands[0], value.operands[1]
+    return value, None
+
+
+def _best_plan(written: Comprehension, statement: Statement, factors: Sequence[Expr]) -> _Plan:
+    """Sums out one index at a time, from the factors that vary with it, where that leaves out some other index."""
+    extents, spans = extents_of(statement), intervals_of(statement).indices
+    varying = {each.index for each in statement.ranges if indices_of(each.low) | indices_of(each.high)}
+    bounding = {name for each in statement.ranges for name in indices_of(each.low) | indices_of(each.high)}
+    to_the_end = frozenset({*written.left_indices, *varying, *bounding})
+    # A temporary is a box from 0. It may hold more of a varying range than is read, if computing that is safe.
+    subscripts = [indices_of(each) for read in reads_in(*factors) for each in read.subscripts]
+    unstorable = {name for name in extents if spans[name][0] != 0}
+    unstorable |= {name for name in varying if any(name in each and len(each) > 1 for each in subscripts)}
+
+    def points(scope: Scope) -> int:
+        return math.prod(extents[name] for name in scope)
+
+    @cache
+    def best(scopes: tuple[Scope, ...]) -> _Plan:
+        everything = to_the_end.union(*scopes)
+        plans, options = [_Plan((), points(everything) * len(scopes))], []
+        for name in sorted(everything - to_the_end):
+            taken, rest = [each for each in scopes if name in each], [each for each in scopes if name not in each]
+            spanned = frozenset().union(*taken)
+            kept = spanned & to_the_end.union(*rest)
+            if points(spanned) < points(everything) > points(everything - (spanned - kept)) and not kept & unstorable:
+                options.append((points(spanned) * len(taken), spanned - kept, (*rest, kept)))
+        options.sort(key=lambda option: option[0])
+        for cost, summed, remaining in options if len(everything - to_the_end) <= _MOST_SEARCHED else options[:1]:
+            after = best(tuple(sorted(remaining, key=sorted)))
+            plans.append(_Plan((summed, *after.steps), cost + after.operations))
+        return min(plans, key=lambda plan: plan.operations)
+
+    return best(tuple(map(indices_of, factors)))
+
+
+def _rewritten(subject: Subject, number: int, plan: _Plan, factors: Sequence[Expr], divisor: Expr | None) -> str | None:
+    """None where the language has no spelling for it."""
+    program, written = subject.program, subject.program.statements[number]
+    stored = subject.sized.tensors[written.target].dtype
+    # 16-bit partial sums are the last resort, for a target that takes its type from this statement.
+    for dtype in dict.fromkeys((stored.computed, stored)):
+        statements = _statements(subject, number, plan, factors, dtype)
+        if divisor is not None:
+            quotient = Apply(divisor.dtype, "div", (statements[-1].value, divisor))
+            statements[-1] = replace(statements[-1], value=quotient)
+        partials = [Variable(each.target, dtype, len(each.subscripts), None, each.position) for each in statements[:-1]]
+        changed = replace(
+            program,
+            statements=(*program.statements[:number], *statements),
+            temporaries=(*program.temporaries, *partials),
+        )
+        with suppress(InternalError):
+            return "\n".join(line.strip() for line in program_text(changed).splitlines()[-1 - len(statements) : -1])
+    return None
+
+
+def _statements(
+    subject: Subject, number: int, plan: _Plan, factors: Sequence[Expr], dtype: DType
+) -> list[Comprehension]:
+    written, statement = subject.program.statements[number], subject.sized.statements[number]
+    spans, names = intervals_of(statement).indices, subject.new_names(f"{written.target}Part")
+    shapes = {name: tensor.shape for name, tensor in subject.sized.tensors.items()}
+    statements = []
+    for summed, name in zip(plan.steps, names, strict=False):
+        taken = [factor for factor in factors if indices_of(factor) & summed]
+        kept = [each for each in spans if each in frozenset().union(*map(indices_of, taken)) - summed]
+        subscripts = tuple(map(index, kept))
+        fixed = [clause for clause in written.ranges if not indices_of(clause.low) | indices_of(clause.high)]
+        partial = replace(written, target=name, subscripts=subscripts, reset=True, ranges=tuple(fixed))
+        statements.append(_of_factors(partial, taken, spans, shapes))
+        shapes[name] = tuple(spans[each][1] + 1 for each in kept)
+        read = cast(dtype.computed, Read(dtype, name, subscripts, written.position))
+        at, rest = factors.index(taken[0]), [factor for factor in factors if factor not in taken]
+        factors = [*rest[:at], read, *rest[at:]]
+    return [*statements, _of_factors(written, factors, spans, shapes)]
+
+
+def _of_factors(
+    statement: Comprehension,
+    factors: Sequence[Expr],
+    spans: Mapping[str, tuple[int, int]],
+    shapes: Mapping[str, tuple[int, ...]],
+) -> Comprehension:
+    """The statement with these factors, and with a clause for each index that inference might give another range."""
+    value = reduce(lambda left, right: Apply(left.dtype, "mul", (left, right)), factors)
+    used = indices_of(value).union(*map(indices_of, statement.subscripts))
+    clauses = {clause.index: clause for clause in statement.ranges if clause.index in used}
+    unguarded = [
+        factor
+        for factor in factors
+        if not any(isinstance(node, Apply) and node.op in ("select", "and", "or") for node in walk(factor))
+    ]
+    inferred = {
+        subscript.name
+        for read in reads_in(*unguarded)
+        for subscript, extent in zip(read.subscripts, shapes[read.tensor], strict=True)
+        if isinstance(subscript, Index) and spans[subscript.name] == (0, extent - 1)
+    }
+    used = used.union(*(indices_of(clause.low) | indices_of(clause.high) for clause in clauses.values()))
+    for name, (low, high) in spans.items():
+        if name in used and name not in inferred:
+            clauses.setdefault(name, Range(name, integer(low), integer(high + 1)))
+    return replace(statement, value=value, ranges=tuple(clauses.values()), exists=())

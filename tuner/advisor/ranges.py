@@ -1,0 +1,100 @@
+"""Ranges that inference has narrowed, so that part of a tensor is left out."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from polyevo.dsl.expr import Apply, Expr, Read
+from polyevo.dsl.program import Comprehension
+from polyevo.polyhedral.facts import intervals_of
+from polyevo.polyhedral.linear import is_affine, linear
+from polyevo.polyhedral.nodes import indices_of
+from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.subject import Subject, finding, reads_in
+
+
+@dataclass(frozen=True)
+class _Use:
+    """One subscript of a read, and the elements `first:end` that it reaches, whatever guards it."""
+
+    statement: int
+    read: Read
+    subscript: Expr
+    first: int
+    end: int
+
+
+def narrowed_ranges(subject: Subject) -> Iterator[Finding]:
+    """It matters where nothing else reads the rest, and where a reduction then leaves out terms."""
+    sized, seen = subject.sized, set()
+    for (name, dimension), uses in _uses(subject).items():
+        extent = sized.tensors[name].shape[dimension]
+        by_statement: dict[int, list[_Use]] = defaultdict(list)
+        for use in uses:
+            by_statement[use.statement].append(use)
+        for number, own in by_statement.items():
+            written, (first, end) = subject.program.statements[number], _hull(own)
+            for use in own if first >= 0 and end <= extent else ():  # one that reaches outside is a guarded shift
+                is_reduced = not indices_of(use.read).isdisjoint(written.reduction_indices)
+                if not is_reduced and name in sized.outputs:
+                    continue
+                index = _narrowed_index(use.subscript, written, _hull(own if is_reduced else uses), extent)
+                if index and (number, name, index) not in seen:
+                    seen.add((number, name, index))
+                    yield _narrowing(subject, use, index, dimension, (first, end))
+
+
+def _uses(subject: Subject) -> dict[tuple[str, int], list[_Use]]:
+    uses = defaultdict(list)
+    for number, statement in enumerate(subject.sized.statements):
+        intervals = intervals_of(statement)
+        for read in reads_in(*statement.subscripts, statement.value) if subject.iterations[number] else ():
+            for dimension, subscript in enumerate(read.subscripts):
+                low, high = intervals.of(subscript)
+                uses[read.tensor, dimension].append(_Use(number, read, subscript, low, high + 1))
+    return uses
+
+
+def _hull(uses: list[_Use]) -> tuple[int, int]:
+    return min(use.first for use in uses), max(use.end for use in uses)
+
+
+def _narrowed_index(subscript: Expr, written: Comprehension, reached: tuple[int, int], extent: int) -> str | None:
+    """A remainder shorter than a stride is no fault, and nor is an offset from a left-hand index, which starts at 0."""
+    if not is_affine(subscript):
+        return None
+    terms = linear(subscript).terms
+    stride = max((abs(factor) for _, factor in terms), default=1)
+    given = {clause.index for clause in written.ranges}
+    for atom, factor in sorted(terms, key=lambda term: -abs(term[1])):
+        if isinstance(atom, Apply) and atom.op == "mod":
+            return None
+        before, after = (reached[0], extent - reached[1])[:: 1 if factor > 0 else -1]
+        for index in sorted(indices_of(atom) - given):
+            if after >= stride or (before >= stride and indices_of(subscript).isdisjoint(written.left_indices)):
+                return index
+    return None
+
+
+def _narrowing(subject: Subject, use: _Use, index: str, dimension: int, reached: tuple[int, int]) -> Finding:
+    statement, tensors, name = subject.sized.statements[use.statement], subject.sized.tensors, use.read.tensor
+    intervals = intervals_of(statement)
+    low, high = intervals.indices[index]
+    accesses = [(read.tensor, read.subscripts) for read in reads_in(*statement.subscripts, statement.value)]
+    limits = [
+        other
+        for other, subscripts in (*accesses, (statement.target, statement.subscripts))
+        for subscript, extent in zip(subscripts, tensors[other].shape, strict=True)
+        if other != name and index in indices_of(subscript) and intervals.of(subscript)[1] == extent - 1
+    ]
+    return finding(
+        "narrowed-range",
+        "warning",
+        use.read.position,
+        f"{index} in {low}:{high + 1}",
+        f"inference narrows `{index}` to {low}:{high + 1}{f' to fit `{limits[0]}`' if limits else ''}, so this reads "
+        f"only {reached[0]}:{reached[1]} of the {tensors[name].shape[dimension]} elements of `{name}` along "
+        f"dimension {dimension}",
+        "Give the dimensions that must agree one size name. If the rest is meant to be left out, say so with "
+        f"`where {index} in {low}:{high + 1}`.",
+    )

@@ -1,0 +1,41 @@
+"""The advisor, as the list of its rules. docs/advisor.md describes their codes."""
+
+from collections.abc import Mapping
+from itertools import islice
+
+from polyevo._core.records import Device, GeneValue
+from polyevo.dsl.program import Program
+from polyevo.dsl.sized import SizedProgram
+from polyevo.polyhedral import sets
+from polyevo.polyhedral.facts import facts_of
+from polyevo.tuner.advisor import costs, exponentials, layouts, products, ranges, slips, tensor_cores, work
+from polyevo.tuner.advisor.report import Report
+from polyevo.tuner.advisor.subject import Rule, Subject
+
+MOST_FINDINGS = 20  # of each rule
+
+_RULES: tuple[Rule, ...] = (
+    slips.missing_resets,
+    slips.unused_inputs,
+    slips.unused_temporaries,
+    slips.overwritten_values,
+    ranges.narrowed_ranges,
+    exponentials.unshifted_exponentials,
+    products.cheaper_orders,
+    layouts.strided_accesses,
+    tensor_cores.missed_tensor_cores,
+    costs.scarce_parallelism,
+    costs.unfused_temporaries,
+    costs.checked_subscripts,
+    costs.pinned_genes,
+)
+
+
+def report_on(program: Program, sized: SizedProgram, device: Device, pin: Mapping[str, GeneValue]) -> Report:
+    with sets.compiling():  # for its deep stack too
+        subject = Subject(program, sized, device, pin, facts_of(sized))
+        findings = [each for rule in _RULES for each in islice(rule(subject), MOST_FINDINGS)]
+        totals = work.totals_of(subject)
+        findings.append(work.limit_on_speed(subject, totals))
+    findings.sort(key=lambda each: (each.severity != "warning", each.line, each.column))
+    return Report(program.name, tuple(findings), totals.operations, totals.bytes, program.position.filename)

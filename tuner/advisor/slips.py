@@ -1,0 +1,118 @@
+"""Slips of the pen: a missing `!`, and what is given or computed but never used."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from polyevo.dsl.expr import Expr, Read, walk
+from polyevo.dsl.parser import parse
+from polyevo.dsl.printer import statement_text
+from polyevo.dsl.program import Comprehension, Extent, Program, Size
+from polyevo.dsl.syntax import REDUCTION_SYMBOLS
+from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.subject import Subject, finding, reads_in
+
+
+def missing_resets(subject: Subject) -> Iterator[Finding]:
+    program, defined = subject.program, set()
+    for number, statement in enumerate(program.statements):
+        name = statement.target
+        if statement.reduction and not statement.reset and name not in defined:
+            symbol = REDUCTION_SYMBOLS[statement.reduction]
+            is_carried = name in program.carried_warnings
+            effect = "whatever the caller's `out=` holds" if is_carried else "the identity only by default"
+            written = parse(program.source, None)[0].statements[number]
+            yield finding(
+                "missing-reset",
+                "warning",
+                statement.position,
+                symbol,
+                f"nothing has defined `{name}`, so `{symbol}` starts from {effect}",
+                f"Add the missing `!`{', unless adding to `out=` is meant' if is_carried else ''}:",
+                statement_text(replace(written, reset=True), name),
+            )
+        defined.add(name)
+
+
+def unused_inputs(subject: Subject) -> Iterator[Finding]:
+    """One that lends only its shape is used. So is one that an unused temporary reads, which is the finding then."""
+    program = subject.program
+    declared = [extent for output in program.outputs for extent in output.dimensions or ()]
+    used = _names_in([*declared, *(root for statement in program.statements for root in _roots(statement))])
+    used |= _names_in(extent for each in program.parameters for extent in each.dimensions or () if extent.operands)
+    bound = {
+        extent.name
+        for parameter in program.parameters
+        for extent in parameter.dimensions or ()
+        if parameter.name in used and isinstance(extent, Size)
+    }
+    for parameter in program.parameters:
+        lent = {extent.name for extent in parameter.dimensions or () if isinstance(extent, Size)} & (used - bound)
+        bound |= lent
+        if not (parameter.name in used or parameter.is_constant or lent):
+            yield finding(
+                "unused-input",
+                "warning",
+                parameter.position,
+                parameter.name,
+                f"the input `{parameter.name}` is never read",
+                f"Read it where it was meant to be read, or remove `{parameter.name}` from the parameters.",
+            )
+
+
+def unused_temporaries(subject: Subject) -> Iterator[Finding]:
+    program = subject.program
+    needed = _needed_tensors(program)
+    for name in (temporary.name for temporary in program.temporaries if temporary.name not in needed):
+        first = next(statement for statement in program.statements if statement.target == name)
+        yield finding(
+            "unused-temporary",
+            "warning",
+            first.position,
+            name,
+            f"the temporary `{name}` is computed, but no output depends on it",
+            f"Read `{name}` where it was meant to be read, list it among the outputs, or remove what assigns it.",
+        )
+
+
+def overwritten_values(subject: Subject) -> Iterator[Finding]:
+    """A statement that reads no tensor may be there only to give its target a shape."""
+    statements, needed = subject.program.statements, _needed_tensors(subject.program)
+    unread: dict[str, int] = {}  # the last statement to assign each tensor, until something reads it
+    for number, statement in enumerate(statements):
+        for read in reads_in(*statement.subscripts, statement.value):
+            unread.pop(read.tensor, None)
+        name, earlier = statement.target, unread.get(statement.target)
+        unread[name] = number
+        if earlier is None or earlier in subject.facts.parallelism or number not in subject.facts.parallelism:
+            continue
+        if name in needed and subject.iterations[earlier] and reads_in(statements[earlier].value):
+            symbol = f"{REDUCTION_SYMBOLS[statement.reduction]}!" if statement.reduction else "="
+            if statement.reset or not statement.reduction:
+                kept = symbol[:-1] if statement.reset else "+="
+                yield finding(
+                    "overwritten-value",
+                    "warning",
+                    statement.position,
+                    symbol,
+                    f"`{symbol}` discards the value that line {subject.line(earlier)} gives `{name}`, unread",
+                    f"To build on that value, write `{kept}`. Otherwise remove the earlier statement.",
+                )
+
+
+def _needed_tensors(program: Program) -> set[str]:
+    needed = {output.name for output in program.outputs}
+    for statement in reversed(program.statements):
+        if statement.target in needed:
+            needed |= _names_in(_roots(statement))
+    return needed
+
+
+def _roots(statement: Comprehension) -> list[Expr]:
+    bounds = [bound for each in statement.ranges for bound in (each.low, each.high)]
+    return [*statement.subscripts, statement.value, *statement.exists, *bounds]
+
+
+def _names_in(roots: Iterable[Expr]) -> set[str]:
+    """Of tensors and of sizes."""
+    nodes = (node for node in walk(*roots) if isinstance(node, Read | Extent | Size))
+    return {node.name if isinstance(node, Size) else node.tensor for node in nodes}

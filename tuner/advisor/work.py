@@ -1,0 +1,88 @@
+"""The work of a program as it is written, and whether arithmetic or memory is likely to bound its speed."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Apply, Expr, Read, walk
+from polyevo.polyhedral.linear import is_affine
+from polyevo.polyhedral.nodes import indices_of
+from polyevo.polyhedral.work import own_cost
+from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.subject import Subject, extents_of, finding, reads_in
+from polyevo.tuner.advisor.tensor_cores import contractions, fits_tensor_cores
+
+# Rough float32 additions that a device does in the time that a byte takes from memory. A core has two multiply-add
+# units as wide as its vectors, and gets about four bytes a cycle.
+_CPU_BALANCE = {"avx512": 16, "avx2": 8}
+_NARROW_CPU_BALANCE = 4
+_GPU_BALANCE = 16
+_TENSOR_CORE_GAIN = 8
+
+
+@dataclass(frozen=True)
+class Totals:
+    operations: int
+    bytes: int
+    additions: float  # the operations' cost, in float32 additions
+
+
+def totals_of(subject: Subject) -> Totals:
+    sized = subject.sized
+    accelerated = [each.statement for each in contractions(subject) if fits_tensor_cores(subject, each)]
+    operations, additions, reached = 0, 0.0, Counter[str]()
+    for statement, iterations in zip(sized.statements, subject.iterations, strict=True):
+        nodes, reduces, extents = _arithmetic(statement.value), statement.reduction is not None, extents_of(statement)
+        operations += iterations * (len(nodes) + reduces)
+        cost = iterations * reduces + sum(_distinct(node, extents, iterations) * own_cost(node) for node in nodes)
+        width = max(statement.value.dtype.itemsize / 4, 1)
+        additions += cost * width / (_TENSOR_CORE_GAIN if statement in accelerated else 1)
+        for read in reads_in(*statement.subscripts, statement.value):
+            reached[read.tensor] += _distinct(read, extents, iterations)
+    elements = {name: math.prod(sized.tensors[name].shape) for name in (*sized.inputs, *sized.outputs)}
+    elements |= {name: min(elements[name], reached[name]) for name in sized.inputs}
+    return Totals(operations, sum(n * sized.tensors[name].dtype.itemsize for name, n in elements.items()), additions)
+
+
+def limit_on_speed(subject: Subject, totals: Totals) -> Finding:
+    balance = _GPU_BALANCE if subject.is_gpu else _CPU_BALANCE.get(subject.device.isa, _NARROW_CPU_BALANCE)
+    is_arithmetic = totals.additions > balance * totals.bytes
+    intensity = f"{totals.operations / max(totals.bytes, 1):,.2f}".rstrip("0").rstrip(".")
+    return finding(
+        "work",
+        "info",
+        subject.program.position,
+        "arithmetic" if is_arithmetic else "memory",
+        f"{totals.operations:,} operations on {totals.bytes:,} bytes, or {intensity} for each byte: "
+        f"{'arithmetic' if is_arithmetic else 'memory'} is likely to bound the speed",
+        "Tuning brings it nearer the device's peak. Past that, only fewer operations or narrower types help: "
+        "the optimizer does not change the algorithm."
+        if is_arithmetic
+        else "Move fewer bytes: use narrower types, or put the operations before and after it into the same def.",
+    )
+
+
+def format_bytes(count: int) -> str:
+    size = float(count)
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1024
+    return f"{size:,.0f} TiB"
+
+
+def _arithmetic(value: Expr) -> list[Expr]:
+    """The operations on values. Addresses, conditions and the choice between two values do not count."""
+    needed, found = {value}, list[Expr]()
+    for node in reversed(list(walk(value))):
+        if node in needed and not isinstance(node, Read) and not is_affine(node):
+            needed.update(node.operands)
+            if isinstance(node, Apply) and node.op != "select" and node.dtype is not DType.BOOL:
+                found.append(node)
+    return found
+
+
+def _distinct(node: Expr, extents: dict[str, int], iterations: int) -> int:
+    """How many values it takes, since the others are hoisted or come from a cache."""
+    return min(iterations, math.prod(extents[name] for name in indices_of(node)))
