@@ -11,12 +11,11 @@ from polyevo._core.settings import settings
 from polyevo._generation import Choice, Origin, text_for
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
-from polyevo.runtime.binaries import load_binary
 from polyevo.runtime.cache import DiskCache
-from polyevo.runtime.device import host_device
 from polyevo.runtime.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
-from polyevo.runtime.toolchain import find_toolchain
+from polyevo.runtime.loading import load_executable
+from polyevo.runtime.targets import Target
 
 if TYPE_CHECKING:
     from polyevo._kernel import Kernel
@@ -42,16 +41,18 @@ os.register_at_fork(after_in_child=_renew_lock)
 class Compiled(Dispatcher):
     """Callable like its kernel, for the shapes and constants that it was compiled for."""
 
-    def __init__(self, kernel: "Kernel", sized: SizedProgram, workload: Workload, choice: Choice) -> None:
+    def __init__(
+        self, kernel: "Kernel", sized: SizedProgram, workload: Workload, target: Target, choice: Choice
+    ) -> None:
         super().__init__(kernel._program)
-        device, disk, toolchain = host_device(), DiskCache(settings().cache_dir), find_toolchain()
+        disk = DiskCache(settings().cache_dir)
         with compiler_lock():
-            text = text_for(sized, workload, device, choice, disk)
-            library = load_binary(text.generated.source, toolchain, device, disk)
+            text = text_for(sized, workload, target.device, choice, disk)
+            self._executable = load_executable(sized, text.generated, target, disk)
         self._kernel = kernel
         self._workload = workload
         self._choice = Choice(choice.origin, text.values)
-        self._executable = Executable(sized, text.generated, library, device.threads)
+        self._target = target
         if text.repairs:
             more = len(text.repairs) - _SHOWN_REPAIRS
             warn(
@@ -62,7 +63,7 @@ class Compiled(Dispatcher):
 
     @property
     def source(self) -> str:
-        """The generated C."""
+        """The generated C or CUDA."""
         return self._executable.generated.source
 
     @property
@@ -76,13 +77,26 @@ class Compiled(Dispatcher):
         return self._choice.origin
 
     def __repr__(self) -> str:
-        return f"<compiled {describe(self._program, self._workload)}, {self.origin} options>"
+        target = "" if self._target.mode == "cpu" else f" for {self._target.name}"
+        return f"<compiled {describe(self._program, self._workload)}{target}, {self.origin} options>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         workload = self._workload
-        return self._kernel._rebuild, (workload.shapes, workload.constants, workload.layouts, self.origin, self.options)
+        state = workload.shapes, workload.constants, workload.layouts, self.origin, self.options, self._target.name
+        return self._kernel._rebuild, state
 
-    def _executable_for(self, workload: Workload) -> Executable:
+    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
+        from polyevo._gradient import OnTarget
+
+        return OnTarget(self._kernel._gradient_for(inputs, outputs), self._target.name)
+
+    def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
+        if gpu not in (None, self._target.gpu):
+            place = f"'{self._target.name}'" if self._target.gpu is None else f"GPU {self._target.gpu}"
+            raise ArgumentError(
+                f"{self._program.name} was compiled for {place}, but its arguments are on GPU {gpu}. "
+                "The kernel itself takes any."
+            )
         built = self._workload
         if (workload.shapes, workload.constants) == (built.shapes, built.constants):
             return self._executable

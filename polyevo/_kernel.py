@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from polyevo._compiled import Compiled, compiler_lock, describe
 from polyevo._core.errors import ArgumentError, InternalError, ToolchainError
 from polyevo._core.notices import warn
-from polyevo._core.records import GeneValue, Shape, Workload
+from polyevo._core.records import Device, GeneValue, Shape, Workload
 from polyevo._core.settings import settings
 from polyevo._generation import Choice, Origin
 from polyevo._lookup import look_up, note_answer, remember
@@ -19,14 +19,18 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.specialize import shapes_from_sizes, specialize
 from polyevo.runtime.arguments import in_order, read_inputs
 from polyevo.runtime.cache import DiskCache
-from polyevo.runtime.device import host_device
 from polyevo.runtime.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
 from polyevo.runtime.strides import as_dense, row_major
+from polyevo.runtime.targets import Target, find_target, preferring
 from polyevo.runtime.toolchain import CompileTimeout
+from polyevo.tuner import advisor
+from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.trials import Budget, Strategy, Task, Tuning
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from polyevo._definitions import Definitions
 
 Sizes = Mapping[str, int]
@@ -37,13 +41,16 @@ _kernels_in_use: "weakref.WeakSet[Kernel]" = weakref.WeakSet()  # guarded by the
 class Kernel(Dispatcher):
     """One def. Call it on arrays: it compiles for each new shape, with the best options that are known for it.
 
-    `compile`, `space` and `tune` take the arguments of a call, or `sizes=` and `constants=` in their place.
+    `compile`, `space`, `analyze` and `tune` take the arguments of a call, or `sizes=` and `constants=` in their place.
+    Their `target` is "cpu", "cuda", an architecture such as "cuda:sm_90" (which only compiles) or "cuda-sim" (which
+    runs the CUDA text on the CPU). None follows the arguments.
     """
 
     def __init__(self, program: Program, definitions: "Definitions") -> None:
         super().__init__(program)
         self._definitions = definitions
-        self._compiled: dict[Workload, Compiled] = {}
+        self._compiled: dict[tuple[Workload, str, int | None], Compiled] = {}  # with its target and GPU
+        self._gradients: dict[tuple[tuple[int, ...], tuple[int, ...]], Kernel] = {}
 
     @property
     def source(self) -> str:
@@ -58,7 +65,8 @@ class Kernel(Dispatcher):
         inputs = read_inputs(self._program, in_order(self._program, arguments, named))
         sized = self._specialize(inputs.workload)
         prove_bounds(sized)
-        outputs = evaluate(sized, [as_dense(array, row_major(array.ndim)) for array in inputs.arrays])
+        arrays = map(inputs.family.on_host, inputs.arrays)
+        outputs = evaluate(sized, [as_dense(array, row_major(array.ndim)) for array in arrays])
         return outputs[0] if len(outputs) == 1 else outputs
 
     def compile(
@@ -73,16 +81,43 @@ class Kernel(Dispatcher):
 
         Options that do not fit, such as those saved under another release, are repaired with a warning.
         """
-        workload = self._workload(arguments, target, sizes, constants)
+        workload, place = self._request(arguments, target, sizes, constants)
         if options is None:
-            return self._compiled_for(workload)
-        return Compiled(self, self._specialize(workload), workload, Choice("given", gene_values(options, "options")))
+            return self._compiled_for(workload, place.name, place.gpu)
+        choice = Choice("given", gene_values(options, "options"))
+        return Compiled(self, self._specialize(workload), workload, place, choice)
 
     def space(
         self, *arguments: Any, target: str | None = None, sizes: Sizes | None = None, constants: Sizes | None = None
     ) -> SearchSpace:
         """The genes that tuning searches at these shapes."""
-        return SearchSpace(self._specialize(self._workload(arguments, target, sizes, constants)))
+        workload, place = self._request(arguments, target, sizes, constants)
+        return SearchSpace(self._specialize(workload), place.device)
+
+    def analyze(
+        self,
+        *arguments: Any,
+        target: str | None = None,
+        pin: Mapping[str, GeneValue] | None = None,
+        hard_check: bool = False,
+        sizes: Sizes | None = None,
+        constants: Sizes | None = None,
+    ) -> Report:
+        """What will cost speed or correctness at these shapes. `hard_check` makes any warning a ProgramError."""
+        workload, place = self._request(arguments, target, sizes, constants)
+        # Not `_specialize`, whose warnings the report holds.
+        sized = specialize(self._program, workload.shapes, workload.constants, workload.layouts)
+        checked_pin = {} if pin is None else SearchSpace(sized, place.device)._checked_pin(pin)
+        return advisor.analyze(self._program, sized, place.device, checked_pin, hard_check)
+
+    def gradient(self, *, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> "Kernel":
+        """The backward kernel: (inputs..., gradients of the float outputs...) -> gradients of the float inputs.
+
+        `inputs` and `outputs` name fewer. Raises ProgramError for what cannot be differentiated.
+        """
+        from polyevo._gradient import chosen_positions
+
+        return self._gradient_for(*chosen_positions(self._program, inputs, outputs))
 
     def tune(
         self,
@@ -94,6 +129,7 @@ class Kernel(Dispatcher):
         pin: Mapping[str, GeneValue] | None = None,
         retune: bool = False,
         strategy: Strategy = "genetic",
+        hard_check: bool = False,
         sizes: Sizes | None = None,
         constants: Sizes | None = None,
     ) -> Tuning:
@@ -101,14 +137,19 @@ class Kernel(Dispatcher):
 
         It stops at whichever of `seconds` and `trials` comes first; Ctrl-C stops it too, and keeps the best so far.
         A workload that is tuned already gives its stored result unless `retune` is set. `pin` fixes genes.
+        The advisor's warnings are shown first, and with `hard_check` they are a ProgramError.
         """
         from polyevo.tuner.progress import show_progress
 
         budget = Budget(plain(seconds), plain(trials))
-        workload = self._workload(arguments, target, sizes, constants)
-        checked_pin = SearchSpace(self._specialize(workload))._checked_pin({} if pin is None else pin)
-        task, config = Task(workload, host_device(), budget, plain(seed), strategy, checked_pin), settings()
-        with show_progress(describe(self._program, workload), budget) as observer:
+        workload, place = self._request(arguments, target, sizes, constants)
+        if place.mode in ("compile", "simulate"):
+            raise ArgumentError(f"Nothing is timed on the target '{place.name}', so it cannot be tuned: use 'cuda'")
+        sized = self._specialize(workload)
+        checked_pin = SearchSpace(sized, place.device)._checked_pin({} if pin is None else pin)
+        task, config = Task(workload, place.device, budget, plain(seed), strategy, checked_pin), settings()
+        advisor.warn_of(advisor.analyze(self._program, sized, place.device, checked_pin, hard_check), sized)
+        with preferring(place.gpu), show_progress(describe(self._program, workload), budget) as observer:
             if config.server:
                 from polyevo._client import Client
 
@@ -126,13 +167,23 @@ class Kernel(Dispatcher):
             self._look_up_anew()
             # So that the next call, in any process, finds it built. One who only submits jobs may have no compiler.
             with contextlib.suppress(ToolchainError):
-                self._compiled_for(workload)
+                self._compiled_for(workload, place.name, place.gpu)
         return tuning
 
     def __repr__(self) -> str:
         program = self._program
         inputs, outputs = (", ".join(item.name for item in items) for items in (program.parameters, program.outputs))
         return f"<kernel {program.name}({inputs}) -> ({outputs})>"
+
+    def __rich__(self) -> "Text":
+        from polyevo._display import kernel_text
+
+        return kernel_text(self)
+
+    def _repr_html_(self) -> str:
+        from polyevo._display import kernel_html
+
+        return kernel_html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self._definitions, self._program.name)
@@ -144,24 +195,31 @@ class Kernel(Dispatcher):
         layouts: tuple[tuple[int, ...], ...],
         origin: Origin,
         options: Mapping[str, GeneValue],
+        target: str = "cpu",
     ) -> Compiled:
         """Unpickle a Compiled. Users' pickles name this method, so it must keep its name and parameters."""
         workload = Workload(self._program.canonical, shapes, constants, layouts)
-        compiled = Compiled(self, self._specialize(workload), workload, Choice("given", options))
+        compiled = Compiled(self, self._specialize(workload), workload, find_target(target), Choice("given", options))
         compiled._choice = Choice(origin, compiled.options)
         return compiled
 
-    def _workload(
+    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Kernel":
+        from polyevo._gradient import Gradient
+
+        if (inputs, outputs) not in self._gradients:
+            self._gradients.setdefault((inputs, outputs), Gradient(self, inputs, outputs))
+        return self._gradients[inputs, outputs]
+
+    def _request(
         self, arguments: Sequence[Any], target: str | None, sizes: Sizes | None, constants: Sizes | None
-    ) -> Workload:
-        if target not in (None, "cpu"):
-            raise ArgumentError(f"target must be 'cpu' or None, but it is {target!r}: there is no other back end")
+    ) -> tuple[Workload, Target]:
         if sizes is None and constants is None:
-            return read_inputs(self._program, arguments).workload
+            inputs = read_inputs(self._program, arguments)
+            return inputs.workload, find_target(target, inputs.family.gpu)
         if arguments:
             raise ArgumentError("sizes= and constants= stand in for a call's arguments: give those or these, not both")
         shapes, values = shapes_from_sizes(self._program, _named(sizes, "sizes"), _named(constants, "constants"))
-        return Workload(self._program.canonical, shapes, values)
+        return Workload(self._program.canonical, shapes, values), find_target(target)
 
     def _specialize(self, workload: Workload) -> SizedProgram:
         sized = specialize(self._program, workload.shapes, workload.constants, workload.layouts)
@@ -169,27 +227,37 @@ class Kernel(Dispatcher):
             warn(message)
         return sized
 
-    def _executable_for(self, workload: Workload) -> Executable:
-        return self._compiled_for(workload)._executable
+    def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
+        return self._compiled_for(workload, "cpu" if gpu is None else "cuda", gpu)._executable
 
-    def _compiled_for(self, workload: Workload) -> Compiled:
-        if compiled := self._compiled.get(workload):
+    def _compiled_for(self, workload: Workload, target: str, gpu: int | None) -> Compiled:
+        if compiled := self._compiled.get(key := (workload, target, gpu)):
             return compiled
         with compiler_lock():  # threads that race on one workload build it once
-            if workload not in self._compiled:
-                self._compiled[workload] = self._build(workload)
+            if key not in self._compiled:
+                self._compiled[key] = self._build(workload, find_target(target, gpu))
                 _kernels_in_use.add(self)
-            return self._compiled[workload]
+            return self._compiled[key]
 
-    def _build(self, workload: Workload) -> Compiled:
+    def _build(self, workload: Workload, target: Target) -> Compiled:
         sized = self._specialize(workload)
-        choice = look_up(workload, host_device(), settings())
+        if target.mode in ("cpu", "gpu"):
+            choice = look_up(workload, target.device, settings(), self._program, self._adopt)
+        else:
+            choice = look_up(workload, target.device, settings())
         if choice.origin != "default":
             try:
-                return Compiled(self, sized, workload, choice)
+                return Compiled(self, sized, workload, target, choice)
             except (InternalError, CompileTimeout) as error:
                 warn(f"{sized.name} uses the default options, since the {choice.origin} ones do not build: {error}")
-        return Compiled(self, sized, workload, Choice("default"))
+        return Compiled(self, sized, workload, target, Choice("default"))
+
+    def _adopt(self, workload: Workload, device: Device, choice: Choice) -> None:
+        """Build a result that was tuned since the lookup, and give it later calls. It runs on a background thread."""
+        for key, old in list(self._compiled.items()):
+            if (old._workload, old._target.device) == (workload, device):
+                self._compiled[key] = Compiled(self, old._executable.sized, workload, old._target, choice)
+        self._forget_launchers()
 
     def _look_up_anew(self) -> None:
         """After tuning: in every copy of this program, and at every shape, since others may now borrow the result."""

@@ -6,20 +6,19 @@ from typing import Any
 import numpy as np
 
 from polyevo._core.errors import ArgumentError
-from polyevo._core.records import GeneValue
+from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
-from polyevo.runtime.device import host_device
 from polyevo.tuner.pins import checked_pin
 
 
 class SearchSpace:
-    """The genes of one workload on this device."""
+    """The genes of one workload on one device."""
 
-    def __init__(self, sized: SizedProgram) -> None:
+    def __init__(self, sized: SizedProgram, device: Device) -> None:
         from polyevo.polyhedral.space import Space
 
         self._sized = sized
-        self._space = Space(sized, host_device())
+        self._space = Space(sized, device)
 
     @property
     def genes(self) -> dict[str, tuple[GeneValue, ...]]:

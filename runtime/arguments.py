@@ -22,7 +22,6 @@ class Inputs:
     arrays: tuple[Array, ...]  # as in SizedProgram.inputs, on the caller's memory
     workload: Workload
     family: Family  # of the outputs
-    tracked: tuple[Any, ...]  # the arguments that automatic differentiation follows
 
 
 def in_order(program: Program, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -48,7 +47,7 @@ def in_order(program: Program, positional: Sequence[Any], named: Mapping[str, An
 
 def read_inputs(program: Program, values: Sequence[Any]) -> Inputs:
     """Check each argument's kind, device, type and rank. Whether the sizes agree is for `specialize` to say."""
-    arrays, constants, families, tracked = [], [], [NUMPY], []
+    arrays, constants, families, placed = [], [], [NUMPY], {}
     for parameter, value in zip(program.parameters, in_order(program, values, {}), strict=True):
         subject = f"argument `{parameter.name}` of {program.name}"
         if family := family_of(value):
@@ -59,9 +58,11 @@ def read_inputs(program: Program, values: Sequence[Any]) -> Inputs:
                 raise ArgumentError(
                     f"{subject} must {expected} (rank {parameter.rank}), but its shape is {array.shape}"
                 )
+            if parameter.is_constant:
+                array = family.on_host(array)
+            if parameter.rank or family.gpu is not None:  # a scalar on the host goes with any device
+                placed[subject] = family
             families.append(family)
-            if family.tracks(value):
-                tracked.append(value)
         elif parameter.rank == 0:
             array = _scalar(value, parameter.dtype, subject)
         else:
@@ -73,7 +74,10 @@ def read_inputs(program: Program, values: Sequence[Any]) -> Inputs:
     tensors = [array for array in arrays if array.ndim]
     shapes, layouts = tuple(array.shape for array in tensors), tuple(map(layout_of, tensors))
     workload = Workload(program.canonical, shapes, tuple(constants), layouts)
-    return Inputs(tuple(arrays), workload, max(families, key=lambda family: family.rank), tuple(tracked))
+    leader = max(families, key=lambda family: family.rank)
+    for subject, family in placed.items():
+        _check_place(family, leader, subject)
+    return Inputs(tuple(arrays), workload, leader)
 
 
 def out_values(program: Program, out: Any) -> tuple[Any, ...]:
@@ -89,8 +93,8 @@ def out_values(program: Program, out: Any) -> tuple[Any, ...]:
     raise ArgumentError(f"`out` of {program.name} must be a tuple of {len(names)} ({', '.join(names)}), but {came}")
 
 
-def read_outputs(sized: SizedProgram, values: Sequence[Any]) -> dict[str, Array]:
-    """The arrays that the caller gave for the outputs, by name."""
+def read_outputs(sized: SizedProgram, values: Sequence[Any], leader: Family) -> dict[str, Array]:
+    """The arrays that the caller gave for the outputs, by name. They must be where `leader` has its own."""
     arrays: dict[str, Array] = {}
     for name, value in zip(sized.outputs, values, strict=True):
         if value is None:
@@ -98,6 +102,7 @@ def read_outputs(sized: SizedProgram, values: Sequence[Any]) -> dict[str, Array]
         tensor, subject = sized.tensors[name], f"`out` for `{name}` of {sized.name}"
         if not (family := family_of(value)):
             raise _not_an_array(subject, value)
+        _check_place(family, leader, subject)
         array = family.view(value, subject)
         _check_type(array, tensor.dtype, subject)
         if array.shape != tensor.shape:
@@ -113,6 +118,12 @@ def read_outputs(sized: SizedProgram, values: Sequence[Any]) -> dict[str, Array]
                 raise ArgumentError(f"{subject} overlaps the one for `{other}`")
         arrays[name] = array
     return arrays
+
+
+def _check_place(family: Family, leader: Family, subject: str) -> None:
+    """On a GPU, the library must be the same too, since each has its own current stream."""
+    if family.place != leader.place:
+        raise ArgumentError(f"{subject} is on {family.place}, but the call's other arrays are on {leader.place}")
 
 
 def _check_type(array: Array, dtype: DType, subject: str) -> None:

@@ -1,11 +1,13 @@
 """A call, from its arguments to its outputs."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from sys import modules
 from typing import Any
+from weakref import WeakValueDictionary
 
-from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
 from polyevo._core.records import Workload
 from polyevo.dsl.program import Program
@@ -16,6 +18,9 @@ from polyevo.runtime.families import NUMPY, PROBES, Recogniser, family_of
 from polyevo.runtime.launcher import Launcher, prepare_launcher
 
 _MAX_LAUNCHERS = 4096
+_serials = itertools.count()
+
+DISPATCHERS: "WeakValueDictionary[str, Dispatcher]" = WeakValueDictionary()  # by the keys that PyTorch's graphs hold
 
 
 @dataclass(slots=True)
@@ -29,19 +34,34 @@ class Dispatcher(ABC):
 
     def __init__(self, program: Program) -> None:
         self._program = program
+        self._parameter_names = tuple(parameter.name for parameter in program.parameters)
         self._arity = len(program.parameters)
         self._constants = [position for position, parameter in enumerate(program.parameters) if parameter.is_constant]
         self._warm = _Warm()
+        # PyTorch caches graphs on disk by their text, so the key tells programs apart in any process.
+        self._key = f"{program.name}:{program.kernel_id}:{next(_serials)}"
+        DISPATCHERS[self._key] = self
 
     @abstractmethod
-    def _executable_for(self, workload: Workload) -> Executable:
-        """One for exactly these shapes and constants, though perhaps for other layouts; or else an error."""
+    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Dispatcher":
+        """What gives the gradients of the parameters at these positions, from those of the outputs at these."""
+
+    @abstractmethod
+    def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
+        """One for exactly these shapes and constants, though perhaps for other layouts; or else an error.
+
+        `gpu` is the ordinal of the GPU that holds the inputs, or None on the host.
+        """
 
     def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
         """Run the kernel. The result is one array, or a tuple for several outputs, of the inputs' kind.
 
         `out` is an array to write to, or a tuple of them for several outputs.
         """
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            from polyevo.runtime.custom_operator import call_in_graph
+
+            return call_in_graph(self, arguments, out, named)
         if named or len(arguments) != self._arity:
             arguments = in_order(self._program, arguments, named)
         # Every step up to the launch is paid by each warm call, which takes a few microseconds in all.
@@ -72,21 +92,20 @@ class Dispatcher(ABC):
         self._warm = _Warm()
 
     def _call_checked(self, arguments: Sequence[Any], outs: Sequence[Any], signature: Hashable) -> Any:
+        if modules.get("torch"):
+            from polyevo.runtime import autograd
+
+            if autograd.is_tracked(arguments):
+                return autograd.call_tracked(self, arguments, outs)
         program, warm = self._program, self._warm
         inputs = read_inputs(program, arguments)
         family = inputs.family
-        if inputs.tracked:
-            if outs:
-                raise ArgumentError(
-                    f"`out` cannot be given to {program.name} while an input requires a gradient, which would be "
-                    "lost: call it under torch.no_grad(), or detach the input"
-                )
-            return family.call_tracked(program.name, lambda: self(*arguments), inputs.tracked)
-
-        executable = self._executable_for(inputs.workload)
+        if outs and family.gpu is None and not inputs.workload.shapes:  # with only scalars to go by, follow `out=`
+            family = next((each for each in map(family_of, outs) if each and each.gpu is not None), family)
+        executable = self._executable_for(inputs.workload, family.gpu)
         sized = executable.sized
         given = outs or out_values(program, None)
-        arrays = read_outputs(sized, given)
+        arrays = read_outputs(sized, given, family)
         allocated = {}
         for name, value in zip(sized.outputs, given, strict=True):
             if value is not None:
@@ -97,9 +116,9 @@ class Dispatcher(ABC):
             arrays[name] = (family_of(allocated[name]) or NUMPY).view(allocated[name], f"output `{name}`")
             if tensor.carried:
                 warn(program.carried_warnings[name])
-                arrays[name][...] = identity(tensor.carried, tensor.dtype)
+                family.fill(arrays[name], identity(tensor.carried, tensor.dtype))
 
-        is_uncopied = executable.run(inputs.arrays, arrays)
+        is_uncopied = executable.run(inputs.arrays, arrays, family)
         if signature is not None and is_uncopied:
             if len(warm.launchers) >= _MAX_LAUNCHERS:
                 warm.launchers.clear()

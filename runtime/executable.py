@@ -1,6 +1,9 @@
-"""A loaded kernel together with the program that gives its arguments their meaning."""
+"""A built kernel together with the program that gives its arguments their meaning."""
 
-from collections.abc import Mapping, Sequence
+import ctypes
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,28 +12,36 @@ from polyevo._core.errors import BoundsError
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
 from polyevo.runtime import threads
-from polyevo.runtime.library import Fault, Library
+from polyevo.runtime.families import Family
+from polyevo.runtime.library import Fault, FaultRecord, Library, fault_of
 from polyevo.runtime.strides import Array, as_dense, is_dense
+
+Caller = Callable[[list[int]], None]  # takes the addresses of the inputs and the outputs, and checks nothing
 
 
 @dataclass(frozen=True)
-class Executable:
+class Executable(ABC):
     sized: SizedProgram  # in the caller's own names and lines, which the generated text does not know
     generated: Generated
-    library: Library
-    threads: int
 
-    def run(self, inputs: Sequence[Array], outputs: Mapping[str, Array]) -> bool:
+    @abstractmethod
+    def _compute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Fault | None:
+        """On dense arrays in the host's memory, of which no output overlaps another array."""
+
+    def caller(self, family: Family, on_host: Collection[int]) -> Caller | None:
+        """For warm calls, where it has a way. `on_host` has the positions of the inputs in the host's memory."""
+        return None
+
+    def run(self, inputs: Sequence[Array], outputs: Mapping[str, Array], family: Family) -> bool:
         """Compute into `outputs`, copying what the kernel cannot use as it is. True if nothing needed a copy.
 
-        Types and shapes must have been checked.
+        Types, shapes and devices must have been checked.
         """
         tensors = self.sized.tensors
         sources = [as_dense(array, tensors[name].layout) for name, array in zip(self.sized.inputs, inputs, strict=True)]
         results = [outputs[name] for name in self.sized.outputs]
         targets = [self._target(name, outputs[name], sources) for name in self.sized.outputs]
-        addresses = [array.ctypes.data for array in (*sources, *targets)]
-        if fault := self.library.run(addresses, 1 if threads.is_forked else self.threads):
+        if fault := self._compute(sources, targets):
             raise self.bounds_error(fault)
         for result, target in zip(results, targets, strict=True):
             if target is not result:
@@ -45,12 +56,41 @@ class Executable:
         dtype = tensor.dtype.numpy
         return np.array(output, dtype, order="C") if tensor.carried else np.empty(tensor.shape, dtype)
 
-    def bounds_error(self, fault: Fault) -> BoundsError:
+    def bounds_error(self, fault: Fault, when: str = "") -> BoundsError:
         check = self.generated.checks[fault.check]
         name = list(self.sized.tensors)[check.tensor]
         at = self.sized.statements[check.statement].position
         message = (
-            f"{at.filename or '<source>'}:{at.line}: the subscript {fault.value} is out of bounds for dimension "
+            f"{at.filename or '<source>'}:{at.line}: {when}the subscript {fault.value} is out of bounds for dimension "
             f"{check.dimension} of `{name}`, whose extent is {check.extent}"
         )
         return BoundsError(f"{message}\n    {at.text.strip()}" if at.text else message)
+
+
+@dataclass(frozen=True)
+class CpuExecutable(Executable):
+    library: Library
+    threads: int
+
+    def _compute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Fault | None:
+        addresses = [array.ctypes.data for array in (*inputs, *outputs)]
+        return self.library.run(addresses, 1 if threads.is_forked else self.threads)
+
+    def caller(self, family: Family, on_host: Collection[int]) -> Caller:
+        entry, count = self.library.entry, self.threads
+        pack = struct.Struct(f"{len(self.sized.inputs) + len(self.sized.outputs)}P").pack
+
+        def call(addresses: list[int]) -> None:
+            record = FaultRecord()
+            if status := entry(pack(*addresses), 1 if threads.is_forked else count, record):
+                raise self.bounds_error(fault_of(status, record))
+
+        # A kernel without checks reports nothing, so all its calls can share one record that is never read.
+        unread = FaultRecord()
+        reference = ctypes.byref(unread)
+
+        def call_without_checks(addresses: list[int]) -> None:
+            if status := entry(pack(*addresses), 1 if threads.is_forked else count, reference):
+                raise self.bounds_error(fault_of(status, unread))
+
+        return call if self.generated.checks else call_without_checks

@@ -20,7 +20,7 @@ Probe = Callable[[Any], tuple[int, Hashable]]
 Recogniser = Callable[[Sequence[Any]], list[int] | None]
 PROBES: dict[type, Probe] = {}
 
-ALIGNMENT = 8  # of the widest element
+ALIGNMENT = 16  # the most that a kernel assumes
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # plain, and pinned for CUDA or ROCm
 _DLPACK_DEVICE_NAMES = {2: "cuda", 8: "metal", 10: "rocm", 13: "cuda"}
 
@@ -29,6 +29,8 @@ class Family:
     """NumPy's arrays, and the base of the other families."""
 
     rank = 0  # where a call mixes families, the highest gives the outputs
+    place = "the CPU"
+    gpu: int | None = None  # the ordinal of the GPU that holds its arrays
 
     def view(self, value: Any, subject: str) -> Array:
         """`value` as a NumPy array on the same memory. `subject` names it in errors."""
@@ -46,6 +48,13 @@ class Family:
         """The address of what an allocator made. Only launchers use this, so only families that have a probe."""
         return _pointer_at(id(output) + _DATA_OFFSET).value
 
+    def fill(self, view: Array, value: int | float) -> None:
+        view[...] = value
+
+    def on_host(self, view: Array) -> Array:
+        """One of its views, or a copy, whose elements can be read."""
+        return view
+
     def finish(self, output: Any) -> Any:
         """A computed output, as the caller gets it."""
         return output
@@ -60,10 +69,6 @@ class Family:
     def tracks(self, value: Any) -> bool:
         """Whether automatic differentiation is following `value`."""
         return False
-
-    def call_tracked(self, name: str, call: Callable[[], Any], tracked: Sequence[Any]) -> Any:
-        """Make a call, some of whose inputs this family tracks."""
-        return call()
 
 
 class _DLPack(Family):
@@ -109,20 +114,35 @@ def _from_dlpack(value: Any) -> Array:
 NUMPY = Family()
 
 
-def family_of(value: object) -> Family | None:
+def family_of(value: Any) -> Family | None:
     """None for what is not an array."""
     if isinstance(value, np.ndarray):
         return NUMPY
     torch = sys.modules.get("torch")
     if torch and isinstance(value, getattr(torch, "Tensor", ())):
+        if value.is_cuda:
+            from polyevo.runtime.cuda.pytorch import torch_family
+
+            return torch_family(value.get_device())
         from polyevo.runtime.pytorch import TORCH
 
         return TORCH
+    if (cupy := sys.modules.get("cupy")) and isinstance(value, getattr(cupy, "ndarray", ())):
+        from polyevo.runtime.cuda.cupy_arrays import cupy_family
+
+        return cupy_family(value.device.id)
+    if (gpuarray := sys.modules.get("pycuda.gpuarray")) and isinstance(value, getattr(gpuarray, "GPUArray", ())):
+        from polyevo.runtime.cuda.pycuda_arrays import family_of_gpuarray
+
+        return family_of_gpuarray(value)
     return _DLPack(value) if hasattr(type(value), "__dlpack__") else None
 
 
 def wrong_device(subject: str, device: str) -> ArgumentError:
-    return ArgumentError(f"{subject} must be on the CPU, but it is on {device}")
+    return ArgumentError(
+        f"{subject} must be on the CPU, but it is on {device}. Only arrays of PyTorch, CuPy and pycuda may be on a "
+        "GPU, and only on NVIDIA's."
+    )
 
 
 def type_name(value: object) -> str:

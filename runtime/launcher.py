@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +9,9 @@ import numpy as np
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.program import Program
-from polyevo.dsl.sized import Tensor
-from polyevo.runtime import threads
-from polyevo.runtime.executable import Executable
-from polyevo.runtime.families import PROBES, Family, family_of
-from polyevo.runtime.library import FaultRecord, fault_of
+from polyevo.dsl.sized import SizedProgram, Tensor
+from polyevo.runtime.executable import Caller, Executable
+from polyevo.runtime.families import NUMPY, PROBES, Family, family_of
 
 # Takes what the probes gave for the arguments and any `out=`, and the latter's arrays. Gives the call's result, or
 # None, with nothing done, if these particular values need the full path after all.
@@ -34,49 +31,34 @@ def prepare_launcher(
     program: Program, executable: Executable, arguments: Sequence[Any], outs: Sequence[Any], family: Family
 ) -> Launcher | None:
     """A launcher for calls like this one, where that is possible. `outs` has every output's array, or is empty."""
-    constants, numbers = [], []
+    constants, numbers, on_host = [], [], []
     for position, (parameter, argument) in enumerate(zip(program.parameters, arguments, strict=True)):
         is_number = type(argument) in _NUMBERS
         if parameter.is_constant:
             if not is_number:
                 return None  # an array's value can change under one description
             constants.append(position)
-        elif is_number:
+            continue
+        if (family_of(argument) or NUMPY).gpu is None:
+            on_host.append(position - len(constants))
+        if is_number:
             if parameter.dtype.computed is not parameter.dtype:
                 return None  # ctypes has no 16-bit floats
             numbers.append((position - len(constants), parameter.dtype))
+    if not (call := executable.caller(family, on_host)):
+        return None
     outputs = [executable.sized.tensors[name] for name in executable.sized.outputs]
     if outs:
-        launcher = _writing(executable, outs)
+        launcher = _writing(call, executable.sized, outs)
     elif any(output.carried for output in outputs):
         return None
     else:
-        launcher = _allocating(executable, outputs, family)
+        launcher = _allocating(call, outputs, family)
     return _with_scalars(launcher, constants, numbers) if constants or numbers else launcher
 
 
-def _caller(executable: Executable) -> Callable[[list[int]], None]:
-    sized, entry, count = executable.sized, executable.library.entry, executable.threads
-    pack = struct.Struct(f"{len(sized.inputs) + len(sized.outputs)}P").pack
-
-    def call(addresses: list[int]) -> None:
-        record = FaultRecord()
-        if status := entry(pack(*addresses), 1 if threads.is_forked else count, record):
-            raise executable.bounds_error(fault_of(status, record))
-
-    # A kernel without checks reports nothing, so all its calls can share one record that is never read.
-    unread = FaultRecord()
-    reference = ctypes.byref(unread)
-
-    def call_without_checks(addresses: list[int]) -> None:
-        if status := entry(pack(*addresses), 1 if threads.is_forked else count, reference):
-            raise executable.bounds_error(fault_of(status, unread))
-
-    return call if executable.generated.checks else call_without_checks
-
-
-def _allocating(executable: Executable, outputs: Sequence[Tensor], family: Family) -> Launcher:
-    call, address_of = _caller(executable), family.address_of
+def _allocating(call: Caller, outputs: Sequence[Tensor], family: Family) -> Launcher:
+    address_of = family.address_of
     allocators = [family.allocator(output.shape, output.dtype) for output in outputs]
     allocate = allocators[0]
 
@@ -98,8 +80,7 @@ def _allocating(executable: Executable, outputs: Sequence[Tensor], family: Famil
     return launch_one if len(outputs) == 1 else launch_several
 
 
-def _writing(executable: Executable, examples: Sequence[Any]) -> Launcher:
-    call, sized = _caller(executable), executable.sized
+def _writing(call: Caller, sized: SizedProgram, examples: Sequence[Any]) -> Launcher:
     tensors = [sized.tensors[name] for name in (*sized.inputs, *sized.outputs)]
     sizes = [math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in tensors]
     pairs = [(i, j, sizes[i], sizes[j]) for i in range(len(sized.inputs), len(tensors)) for j in range(i)]

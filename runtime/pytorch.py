@@ -1,4 +1,4 @@
-"""PyTorch's CPU tensors. This module is imported only once a call has been given one."""
+"""PyTorch's tensors. This module is imported only once a call has been given one."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -11,15 +11,15 @@ from torch.autograd.graph import increment_version
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from polyevo._core.dtypes import DType
-from polyevo._core.errors import ArgumentError, Error
+from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Shape
 from polyevo.runtime.families import ALIGNMENT, PROBES, Family, Recogniser, type_name, wrong_device
 from polyevo.runtime.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.strides import Array
 from polyevo.runtime.tensor_guards import recogniser_of
 
-_TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
-_OUR_TYPES = {torch_type: dtype for dtype, torch_type in _TORCH_TYPES.items()}
+TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
+_OUR_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
 _CPU = torch.device("cpu")
 _TEMPLATE_ELEMENTS = 4096
 
@@ -41,7 +41,7 @@ class _Memory:
         }
 
 
-class _Torch(Family):
+class TorchFamily(Family):
     rank = 2
     address_of = staticmethod(torch.Tensor.data_ptr)
 
@@ -60,7 +60,7 @@ class _Torch(Family):
         return array
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
-        allocate = partial(torch.empty, shape, dtype=_TORCH_TYPES[dtype], device=_CPU)
+        allocate = partial(torch.empty, shape, dtype=TORCH_TYPES[dtype], device=_CPU)
         if torch.Size(shape).numel() * dtype.itemsize >= WORTH_HUGE_PAGES:
             return lambda: _on_huge_pages(allocate())
         if not 0 < torch.Size(shape).numel() <= _TEMPLATE_ELEMENTS:
@@ -77,25 +77,6 @@ class _Torch(Family):
     def tracks(self, value: torch.Tensor) -> bool:
         return bool(value.requires_grad and _is_grad_enabled())
 
-    def call_tracked(self, name: str, call: Callable[[], Any], tracked: Sequence[Any]) -> Any:
-        return _WithoutGradient.apply(name, call, *tracked)
-
-
-class _WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
-    """Keeps the outputs in the graph, so that a backward pass through them fails instead of leaving a term out."""
-
-    @staticmethod
-    def forward(context: Any, name: str, call: Callable[[], Any], *tracked: torch.Tensor) -> Any:
-        context.kernel_name = name
-        return call()
-
-    @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> Any:
-        raise Error(
-            f"the kernel `{context.kernel_name}` has no gradient. Call it on detached tensors if none should pass "
-            "through it, or wrap it in a torch.autograd.Function whose backward calls another kernel."
-        )
-
 
 def _on_huge_pages(tensor: torch.Tensor) -> torch.Tensor:
     prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
@@ -104,7 +85,7 @@ def _on_huge_pages(tensor: torch.Tensor) -> torch.Tensor:
 
 def _check_plain(tensor: torch.Tensor, subject: str) -> None:
     """Refuse a tensor whose memory does not tell all about it."""
-    if not tensor.is_cpu:
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise wrong_device(subject, str(tensor.device))
     if tensor.layout is not torch.strided or tensor.is_nested:
         form = "nested" if tensor.is_nested else tensor.layout
@@ -142,8 +123,8 @@ def _probe_tensor(tensor: torch.Tensor) -> tuple[int, Hashable]:
         raise LookupError("only the full checks can tell what to do")
     if (not address and tensor.numel()) or is_in_torch_dispatch_mode():
         raise LookupError("it has no memory, or may be traced")
-    return address, (tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu, address % ALIGNMENT)
+    return address, (tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device, address % ALIGNMENT)
 
 
-TORCH = _Torch()
+TORCH = TorchFamily()
 PROBES[torch.Tensor] = PROBES[torch.nn.Parameter] = _probe_tensor

@@ -38,6 +38,11 @@ def as_dense(array: Array, layout: Layout) -> Array:
     return np.array(array.transpose(layout), array.dtype.newbyteorder("="), order="C").transpose(np.argsort(layout))
 
 
+def bytes_of(array: Array, layout: Layout) -> Array:
+    """A flat view of the memory of an array that is dense in this layout."""
+    return array.transpose(layout).reshape(-1).view(np.uint8)
+
+
 def overlaps_itself(array: Array) -> bool:
     """Whether two elements may have one address, as in a broadcast or a view of sliding windows."""
     if array.size == 0:

@@ -88,7 +88,7 @@ class Toolchain:
     def _build(self, source: str, output_path: str | Path, flags: Sequence[str], timeout: float) -> str | None:
         """None on success, or else the compiler's first complaint."""
         command = [*self.command, *flags, "-x", "c", "-", "-o", str(output_path), "-lm"]
-        status, output = _run(command, source, timeout, self.own_group)
+        status, output = run_compiler(command, source, timeout, self.own_group)
         if status == 0 and Path(output_path).exists():
             return None
         lines = output.strip().splitlines() or [f"exit status {status}, and no library"]
@@ -118,13 +118,14 @@ def _stamp(program: str) -> str:
 
 @cache
 def _version(toolchain: Toolchain) -> str:
-    status, output = _run([*toolchain.command, "--version"], "", 60, toolchain.own_group)
+    status, output = run_compiler([*toolchain.command, "--version"], "", 60, toolchain.own_group)
     if status != 0 or not output.strip():
         raise ToolchainError(f"The C compiler `{shlex.join(toolchain.command)}` does not work. {_INSTALL_COMPILER}")
     return output.strip().splitlines()[0]
 
 
-def _run(command: Sequence[str], text: str, timeout: float, own_group: bool) -> tuple[int, str]:
+def run_compiler(command: Sequence[str], text: str, timeout: float, own_group: bool = True) -> tuple[int, str]:
+    """Its exit status and its messages, given `text` as its input."""
     try:
         process = subprocess.Popen(
             command,

@@ -39,6 +39,8 @@ _LOADS_PER_RUNNER = 500  # a library cannot be unloaded safely, so the process i
 class LocalMeasurer:
     """A context manager. Use it from one thread, which must outlive it."""
 
+    width = 1
+
     def __init__(self, workload: Workload, device: Device, generator: Generator = generate) -> None:
         sized = specialize_workload(workload)
         spare = available_bytes() - tuning_bytes(sized)

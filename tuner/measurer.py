@@ -36,6 +36,7 @@ class Outcome:
     digest: str = ""  # of the generated text; empty where there is none
     started: float = 0.0
     finished: float = 0.0
+    worker: str = ""  # who measured it, where that is not the search's own machine
 
 
 class Measurer(Protocol):
@@ -44,6 +45,10 @@ class Measurer(Protocol):
     @property
     def toolchain(self) -> str:
         """The version of the compiler."""
+
+    @property
+    def width(self) -> int:
+        """How many candidates it can measure at once."""
 
     def measure(self, batch: Batch, cancel: threading.Event) -> Iterator[Outcome]:
         """The outcomes in the candidates' order, each as it ends.

@@ -136,6 +136,8 @@ class _Search:
         # An even number keeps two cores compiling.
         least = 1 if budget.trials is not None and budget.trials < 12 else 2
         population = max(min(2 * int(expected / _GENERATIONS / 2), _LARGEST_POPULATION), least)
+        width = self._measurer.width
+        population = -(-population // width) * width  # a generation fills every worker
         if budget.trials is not None:
             population = min(population, budget.trials - len(self._trials))
         if not self._trials:
@@ -164,6 +166,7 @@ class _Search:
             started=outcome.started,
             finished=outcome.finished,
             digest=outcome.digest,
+            worker=outcome.worker,
         )
         if self._history:
             self._history.record(trial)

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, get_args
+from typing import TYPE_CHECKING, Literal, Protocol, get_args
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device, GeneValue, Options, Workload
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 Values = dict[str, GeneValue]
 
@@ -65,6 +68,7 @@ class Trial:
     started: float = 0.0  # since the epoch
     finished: float = 0.0
     digest: str = ""  # of the generated text
+    worker: str = ""  # who measured it, where that was not the search's own machine
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,19 @@ class Tuning:
         if self.best and self.best.seconds and self.default and self.default.seconds:
             return self.default.seconds / self.best.seconds
         return None
+
+    def __str__(self) -> str:
+        return self.__rich__().plain
+
+    def __rich__(self) -> "Text":
+        from polyevo.tuner.display import tuning_text
+
+        return tuning_text(self)
+
+    def _repr_html_(self) -> str:
+        from polyevo.tuner.display import tuning_html
+
+        return tuning_html(self)
 
 
 @dataclass(frozen=True)

@@ -58,8 +58,16 @@ class BoundsError(Error, IndexError):
 
 
 class ToolchainError(Error):
-    """The C compiler is missing or does not work."""
+    """A compiler, or what a GPU needs, is missing or does not work."""
+
+
+class GpuError(Error):
+    """The GPU's driver has reported an error."""
 
 
 class InternalError(Error):
     """A fault of polyevo's own, such as a schedule that its legality check refuses."""
+
+
+class SimulationError(InternalError):
+    """CUDA text has broken a rule of CUDA's on the simulator."""

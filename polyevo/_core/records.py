@@ -61,10 +61,10 @@ class Workload:
 class Device:
     """What makes timings comparable."""
 
-    kind: str  # "cpu"
+    kind: str  # "cpu" or "cuda"
     model: str
-    isa: str  # "avx512", "avx2", "neon" or "generic"
-    threads: int
+    isa: str  # "avx512", "avx2", "neon" or "generic"; or a GPU's architecture, such as "sm_90"
+    threads: int  # or a GPU's multiprocessors
 
     @cached_property
     def id(self) -> str:

@@ -41,6 +41,7 @@ class Simulated:
     """A measurer, and the clock that it moves: a trial takes a quarter of a second."""
 
     toolchain = "simulated"
+    width = 1
 
     def __init__(self, seconds=landscape, again=None, text=lambda values: values):
         self.seconds = seconds

@@ -1,0 +1,47 @@
+"""The calling convention of `Launch.parameters`."""
+
+from collections.abc import Sequence
+
+from polyevo.polyhedral.generated import Launch
+from polyevo.runtime.library import Fault
+from polyevo.runtime.strides import Array
+
+
+class Parameters:
+    """A call is one list of 64-bit words, from which each launch takes some.
+
+    They are each argument's address, each argument's value, the fault record's address, and addresses in the workspace.
+    """
+
+    def __init__(self, launches: Sequence[Launch], arguments: int) -> None:
+        self._offsets = sorted({p.at for launch in launches for p in launch.parameters if p.kind == "workspace"})
+        self._arguments = arguments
+        self.count = 2 * arguments + 1 + len(self._offsets)
+        self.slots = [self._slots_of(launch) for launch in launches]
+
+    def words(self, addresses: Sequence[int], values: Sequence[int], workspace: int, fault: int) -> list[int]:
+        """A value counts only where its argument is a scalar whose address is 0."""
+        return [*addresses, *values, fault, *[workspace + offset for offset in self._offsets]]
+
+    def _slots_of(self, launch: Launch) -> list[int]:
+        slots, fault = [], 2 * self._arguments
+        for parameter in launch.parameters:
+            match parameter.kind:
+                case "tensor":
+                    slots.append(parameter.at)
+                case "value":
+                    slots.append(self._arguments + slots[-1])
+                case "fault":
+                    slots.append(fault)
+                case "workspace":
+                    slots.append(fault + 1 + self._offsets.index(parameter.at))
+        return slots
+
+
+def bits_of(scalar: Array) -> int:
+    return int.from_bytes(scalar.astype(scalar.dtype.newbyteorder("=")).tobytes(), "little")
+
+
+def fault_in(record: Array) -> Fault | None:
+    """What the two integers of a fault record say."""
+    return Fault(int(record[0]) - 1, int(record[1])) if record[0] else None

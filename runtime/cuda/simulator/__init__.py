@@ -1,0 +1,1 @@
+"""Runs unchanged CUDA text on the CPU, and checks every access that it makes. It says nothing of speed."""
