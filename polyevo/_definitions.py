@@ -4,12 +4,15 @@ import os
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from polyevo._core.errors import ArgumentError
 from polyevo._kernel import Kernel
 from polyevo.dsl.limits import MAX_SOURCE_LENGTH
 from polyevo.dsl.load import load_programs
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 _MOST_BYTES_READ = 4 * MAX_SOURCE_LENGTH + 8  # past the limit in any encoding, so a longer file is refused, not cut
 
@@ -54,6 +57,14 @@ class Definitions:
 
     def __repr__(self) -> str:
         return f"<polyevo definitions: {', '.join(self) or 'none'}>"
+
+    def __rich__(self) -> "Text":
+        from rich.text import Text
+
+        return Text("\n\n").join(kernel.__rich__() for kernel in self.__kernels.values())
+
+    def _repr_html_(self) -> str | None:
+        return "".join(kernel._repr_html_() for kernel in self.__kernels.values()) or None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return define, self.__arguments

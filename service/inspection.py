@@ -13,7 +13,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from polyevo._core.errors import ArgumentError, Error, InternalError, Position, ProgramError, ToolchainError
-from polyevo._core.records import Workload
+from polyevo._core.records import Device, Workload
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
@@ -21,6 +21,7 @@ from polyevo.dsl.specialize import shapes_from_sizes, specialize
 from polyevo.polyhedral.facts import iterations
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
+from polyevo.runtime.cuda.nvrtc import compile_cubin
 from polyevo.runtime.scratch import scratch_folder
 from polyevo.runtime.toolchain import CompileTimeout, find_toolchain
 from polyevo.service import children
@@ -51,7 +52,7 @@ def inspect(question: Question) -> Inspected:
     if submission.mode == "compile_only":
         options = {**space.resolve(pin), **pin}
         source = generate(sized, device, options).source
-        _build(source)
+        _build(source, device)
     outputs = [sized.tensors[name] for name in sized.outputs]
     return Inspected(
         name=program.name,
@@ -109,7 +110,10 @@ def _check_work(sized: SizedProgram) -> None:
         )
 
 
-def _build(source: str) -> None:
+def _build(source: str, device: Device) -> None:
+    if device.kind == "cuda":
+        compile_cubin(source, device.isa)
+        return
     # The toolchain takes over the time that is left, since the alarm would leave the compiler running.
     seconds_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
     with scratch_folder() as folder:

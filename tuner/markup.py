@@ -19,5 +19,5 @@ def inline_html(sentence: str) -> str:
     return re.sub("`([^`]*)`", r"<code>\1</code>", escape(sentence))
 
 
-def code_html(source: str) -> str:
-    return f'<pre style="margin:0.4em 0;line-height:1.35">{escape(source)}</pre>'
+def preformatted_html(content: str) -> str:
+    return f'<pre style="margin:0.4em 0;line-height:1.35">{content}</pre>'

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, TypedDict, TypeVar
 
 import typer
 
@@ -19,8 +19,30 @@ Constants = Annotated[
     typer.Option("--constant", metavar="stride=2", help="An integer parameter that ranges or subscripts use."),
 ]
 Pins = Annotated[list[str] | None, typer.Option("--pin", metavar="GENE=VALUE", help="Fix a gene. Repeat it for each.")]
+Target = Annotated[
+    str,
+    typer.Option(
+        "--target",
+        metavar="TARGET",
+        help="cpu; cuda, the GPU at hand; an architecture such as cuda:sm_90, which needs no GPU; or cuda-sim.",
+    ),
+]
+HardCheck = Annotated[bool, typer.Option("--hard-check", help="Fail if the advisor has a warning.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")]
 
 Value = TypeVar("Value")
+
+
+class Request(TypedDict):
+    """The keywords by which a kernel's methods take a workload and its target."""
+
+    sizes: dict[str, int]
+    constants: dict[str, int]
+    target: str
+
+
+def request(sizes: Sequence[str] | None, constants: Sequence[str] | None, target: str) -> Request:
+    return Request(sizes=_integers(sizes, "--size"), constants=_integers(constants, "--constant"), target=target)
 
 
 def kernel_in(file: Path, entry: str | None) -> Kernel:
@@ -37,7 +59,7 @@ def no_defs(file: Path) -> str:
     return f"{file} holds no def"
 
 
-def integers(texts: Sequence[str] | None, flag: str) -> dict[str, int]:
+def _integers(texts: Sequence[str] | None, flag: str) -> dict[str, int]:
     return _assignments(texts, flag, "NAME=INTEGER", int)
 
 

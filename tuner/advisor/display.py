@@ -5,7 +5,7 @@ from html import escape
 from rich.text import Text
 
 from polyevo.tuner.advisor.report import Finding, Report
-from polyevo.tuner.markup import code_html, inline_html, table_html
+from polyevo.tuner.markup import inline_html, preformatted_html, table_html
 
 _STYLES = {"warning": "bold yellow", "info": "bold cyan"}
 _COLOURS = {"warning": "#c77700", "info": "#2b88c9"}  # legible on light and on dark
@@ -47,7 +47,7 @@ def report_html(report: Report) -> str:
 
 def _advice_html(advice: str) -> str:
     sentence, *statements = advice.splitlines()
-    code = code_html("\n".join(map(str.strip, statements))) if statements else ""
+    code = preformatted_html(escape("\n".join(map(str.strip, statements)))) if statements else ""
     return f"<i>{inline_html(sentence)}</i>{code}"
 
 

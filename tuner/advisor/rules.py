@@ -1,6 +1,6 @@
 """The advisor, as the list of its rules. docs/advisor.md describes their codes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 from polyevo._core.records import Device, GeneValue
@@ -9,15 +9,13 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral import sets
 from polyevo.polyhedral.facts import facts_of
 from polyevo.tuner.advisor import costs, exponentials, layouts, products, ranges, slips, tensor_cores, work
-from polyevo.tuner.advisor.report import Report
+from polyevo.tuner.advisor.report import Finding, Report
 from polyevo.tuner.advisor.subject import Rule, Subject
 
 MOST_FINDINGS = 20  # of each rule
 
+_RULES_FOR_ANY_SIZES = (slips.missing_resets, slips.unused_inputs, slips.unused_temporaries)
 _RULES: tuple[Rule, ...] = (
-    slips.missing_resets,
-    slips.unused_inputs,
-    slips.unused_temporaries,
     slips.overwritten_values,
     ranges.narrowed_ranges,
     exponentials.unshifted_exponentials,
@@ -34,8 +32,16 @@ _RULES: tuple[Rule, ...] = (
 def report_on(program: Program, sized: SizedProgram, device: Device, pin: Mapping[str, GeneValue]) -> Report:
     with sets.compiling():  # for its deep stack too
         subject = Subject(program, sized, device, pin, facts_of(sized))
-        findings = [each for rule in _RULES for each in islice(rule(subject), MOST_FINDINGS)]
+        findings = list(findings_at_any_sizes(program))
+        findings += [each for rule in _RULES for each in islice(rule(subject), MOST_FINDINGS)]
         totals = work.totals_of(subject)
         findings.append(work.limit_on_speed(subject, totals))
-    findings.sort(key=lambda each: (each.severity != "warning", each.line, each.column))
-    return Report(program.name, tuple(findings), totals.operations, totals.bytes, program.position.filename)
+    return Report(program.name, _in_order(findings), totals.operations, totals.bytes, program.position.filename)
+
+
+def findings_at_any_sizes(program: Program) -> tuple[Finding, ...]:
+    return _in_order(each for rule in _RULES_FOR_ANY_SIZES for each in islice(rule(program), MOST_FINDINGS))
+
+
+def _in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda each: (each.severity != "warning", each.line, each.column)))

@@ -12,8 +12,8 @@ from polyevo.tuner.advisor.report import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 
 
-def missing_resets(subject: Subject) -> Iterator[Finding]:
-    program, defined = subject.program, set()
+def missing_resets(program: Program) -> Iterator[Finding]:
+    defined = set()
     for number, statement in enumerate(program.statements):
         name = statement.target
         if statement.reduction and not statement.reset and name not in defined:
@@ -33,9 +33,8 @@ def missing_resets(subject: Subject) -> Iterator[Finding]:
         defined.add(name)
 
 
-def unused_inputs(subject: Subject) -> Iterator[Finding]:
+def unused_inputs(program: Program) -> Iterator[Finding]:
     """One that lends only its shape is used. So is one that an unused temporary reads, which is the finding then."""
-    program = subject.program
     declared = [extent for output in program.outputs for extent in output.dimensions or ()]
     used = _names_in([*declared, *(root for statement in program.statements for root in _roots(statement))])
     used |= _names_in(extent for each in program.parameters for extent in each.dimensions or () if extent.operands)
@@ -59,8 +58,7 @@ def unused_inputs(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def unused_temporaries(subject: Subject) -> Iterator[Finding]:
-    program = subject.program
+def unused_temporaries(program: Program) -> Iterator[Finding]:
     needed = _needed_tensors(program)
     for name in (temporary.name for temporary in program.temporaries if temporary.name not in needed):
         first = next(statement for statement in program.statements if statement.target == name)

@@ -1,0 +1,151 @@
+"""`polyevo compile | export`."""
+
+import json
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from polyevo._cli import flags, output
+from polyevo._compiled import Compiled, describe
+from polyevo._core.errors import ArgumentError
+from polyevo._core.settings import settings
+from polyevo._kernel import Kernel
+from polyevo._lookup import look_up
+
+_EVERY_PASS = "all"
+_ORIGINS = {
+    "tuned": "its tuned options",
+    "nearest": "options that were tuned at other sizes or on another device",
+    "default": "the default options",
+}
+
+Dumps = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PASS",
+        help="Print what a pass of the optimizer makes, and build nothing: stages, fuse, plan, schedule, loops, ... "
+        f"or {_EVERY_PASS}. Repeat it for several.",
+    ),
+]
+
+
+def compile_(
+    file: flags.File,
+    entry: flags.Entry = None,
+    size: flags.Sizes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = "cpu",
+    dump: Dumps = None,
+    hard_check: flags.HardCheck = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Build a kernel into the cache, with the options that a call would use, and print its C or CUDA.
+
+    For example: polyevo compile ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --dump schedule
+    """
+    request = flags.request(size, constant, target)
+    kernel = flags.kernel_in(file, entry)
+    report = kernel.analyze(**request)
+    output.advise(report, hard_check)
+    if dump:
+        passes = _passes(kernel, request, dump)
+        document, text = {"passes": passes}, "".join(f"{each.rstrip()}\n" for each in passes.values())
+    else:
+        compiled = kernel.compile(**request)
+        document, text = _document(compiled) | {"source": compiled.source}, compiled.source
+        output.note(repr(compiled).strip("<>"))
+    if as_json:
+        output.print_json({"kernel_id": kernel._program.kernel_id, **document, "report": report.to_json()})
+    else:
+        sys.stdout.write(text)
+
+
+def export(
+    file: flags.File,
+    entry: flags.Entry = None,
+    size: flags.Sizes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = "cpu",
+    folder: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where the files go.")] = Path(),
+    name: Annotated[
+        str | None,
+        typer.Option(metavar="SYMBOL", help="Of the function and the files. By default they follow the def."),
+    ] = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Write the tuned kernel as C with a header, or as CUDA with a launcher. The files need no polyevo.
+
+    For example: polyevo export ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --output kernels
+    """
+    from polyevo.polyhedral import export as exporting
+
+    request = flags.request(size, constant, target)
+    compiled = flags.kernel_in(file, entry).compile(**request)
+    executable, device = compiled._executable, compiled._target.device
+    exported = exporting.export(executable.sized, executable.generated, device, name, _description(compiled))
+    paths = _write(folder, exported.files)
+    if compiled.origin != "tuned":
+        output.note(f"warning: this is not tuned here, and has {_ORIGINS[compiled.origin]}. Run `polyevo tune` first.")
+    if as_json:
+        written = {"files": list(map(str, paths)), "function": exported.function, "command": exported.command}
+        output.print_json({"kernel_id": compiled._program.kernel_id, **_document(compiled), **written})
+    else:
+        print(*paths, sep="\n")
+        output.note(f"Call {exported.function}(), and compile it with: {exported.command}")
+
+
+def _document(compiled: Compiled) -> dict[str, Any]:
+    return {"device": compiled._target.device.id, "origin": compiled.origin, "options": compiled.options}
+
+
+def _passes(kernel: Kernel, request: flags.Request, wanted: Sequence[str]) -> dict[str, str]:
+    from polyevo.polyhedral.pipeline import generate
+    from polyevo.polyhedral.space import Space
+
+    workload, target = kernel._request((), **request)
+    sized, choice = kernel._specialize(workload), look_up(workload, target.device, settings())
+    space, passes = Space(sized, target.device), dict[str, str]()
+    values = space.borrow(choice.values) if choice.origin == "nearest" else space.adapt(choice.values)[0]
+    generate(sized, target.device, values, passes.__setitem__)
+    for name in wanted:
+        if name not in (*passes, _EVERY_PASS):
+            raise typer.BadParameter(f"there is no pass {name!r}; they are: {', '.join(passes)}", param_hint="--dump")
+    return {name: text for name, text in passes.items() if name in wanted or _EVERY_PASS in wanted}
+
+
+def _description(compiled: Compiled) -> list[str]:
+    program, device = compiled._program, compiled._target.device
+    return [
+        f"{describe(program, compiled._workload)}, for {device.model} ({device.isa}).",
+        "",
+        *(f"    {line}" for line in program.source.splitlines()),
+        "",
+        f"It has {_ORIGINS[compiled.origin]}:",
+        *(f"    {line}" for line in textwrap.wrap(json.dumps(compiled.options, separators=(", ", ":")), 110)),
+    ]
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> list[Path]:
+    """Only an earlier export is overwritten, and only once every file is complete."""
+    from polyevo.polyhedral.export.interface import MARK
+
+    paths = [folder / name for name in files]
+    drafts = [path.with_name(f".{path.name}.draft") for path in paths]
+    try:
+        for path in paths:
+            if path.exists() and not (path.is_file() and path.read_bytes().startswith(MARK.encode())):
+                raise ArgumentError(f"{path} exists, and is not an export. Choose another --output or --name.")
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            for draft, text in zip(drafts, files.values(), strict=True):
+                draft.write_text(text, encoding="utf-8")
+            return [draft.replace(path) for draft, path in zip(drafts, paths, strict=True)]
+        finally:
+            for draft in drafts:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"The folder {folder} cannot be written: {error.strerror or error}") from None

@@ -1,0 +1,110 @@
+"""`polyevo check`."""
+
+import sys
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import typer
+
+from polyevo._cli import flags, output
+from polyevo._core.errors import ArgumentError
+from polyevo._definitions import load
+from polyevo._kernel import Kernel
+from polyevo.dsl.sized import Tensor
+from polyevo.dsl.specialize import specialize
+from polyevo.runtime.targets import find_target
+from polyevo.tuner.advisor.report import Finding, Report
+
+
+@dataclass(frozen=True)
+class _Checked:
+    kernel: Kernel
+    findings: tuple[Finding, ...]
+    report: Report | None = None  # these two where the sizes are known
+    outputs: tuple[Tensor, ...] = ()
+
+    @property
+    def warnings(self) -> int:
+        return sum(finding.severity == "warning" for finding in self.findings)
+
+
+def check(
+    file: flags.File,
+    entry: flags.Entry = None,
+    size: flags.Sizes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = "cpu",
+    pin: flags.Pins = None,
+    hard_check: flags.HardCheck = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Check a program, and say what will cost speed or correctness. Needs no compiler.
+
+    Without sizes it checks every def's syntax, names and types. With them, also one def's ranges, bounds and costs.
+
+    For example: polyevo check ops.tc --entry matmul --size M=128 --size K=64 --size N=256
+    """
+    request, pins = flags.request(size, constant, target), flags.pins(pin)
+    if size or constant or pins:
+        checked = [_at_sizes(flags.kernel_in(file, entry), request, pins)]
+    else:
+        find_target(target)
+        if not (kernels := load(file)):
+            raise ArgumentError(flags.no_defs(file))
+        checked = [_without_sizes(kernels[name], request) for name in (kernels if entry is None else [entry])]
+    if as_json:
+        findings = [asdict(finding) for each in checked for finding in each.findings]
+        output.print_json({"defs": list(map(_document, checked)), "findings": findings})
+    else:
+        for each in checked:
+            _show(each)
+    if (hard_check or sys.stderr.isatty()) and not all(each.report for each in checked):
+        output.note("Ranges, bounds and costs were not checked: they need --size.")
+    if hard_check and any(each.warnings for each in checked):
+        output.note(f"error: {output.REFUSAL}")
+        raise typer.Exit(1)
+
+
+def _at_sizes(kernel: Kernel, request: flags.Request, pins: dict[str, Any]) -> _Checked:
+    report = kernel.analyze(pin=pins or None, **request)
+    workload, _ = kernel._request((), **request)
+    sized = specialize(kernel._program, workload.shapes, workload.constants)
+    return _Checked(kernel, report.findings, report, tuple(sized.tensors[name] for name in sized.outputs))
+
+
+def _without_sizes(kernel: Kernel, request: flags.Request) -> _Checked:
+    from polyevo.tuner.advisor.rules import findings_at_any_sizes
+
+    program = kernel._program
+    if program.size_names or any(parameter.is_constant for parameter in program.parameters):
+        return _Checked(kernel, findings_at_any_sizes(program))
+    return _at_sizes(kernel, request, {})
+
+
+def _show(checked: _Checked) -> None:
+    from polyevo.tuner.advisor.display import finding_text
+
+    program, count = checked.kernel._program, checked.warnings
+    for finding in checked.findings:
+        output.show(finding_text(finding, program.position.filename))
+    verdict = f"{count} warning{'s' * (count > 1)}" if count else "ok"
+    outputs = ", ".join(map(_declaration, checked.outputs))
+    print(f"{program.name}: {verdict}{f' -> {outputs}' if outputs else ''}")
+
+
+def _declaration(tensor: Tensor) -> str:
+    extents = f"({', '.join(map(str, tensor.shape))})" if tensor.shape else ""
+    return f"{tensor.dtype}{extents} {tensor.name}"
+
+
+def _document(checked: _Checked) -> dict[str, Any]:
+    program, report = checked.kernel._program, checked.report
+    outputs = [{"name": each.name, "dtype": each.dtype, "shape": each.shape} for each in checked.outputs]
+    return {
+        "name": program.name,
+        "kernel_id": program.kernel_id,
+        "warnings": checked.warnings,
+        "outputs": report and outputs,
+        "operations": report and report.operations,
+        "bytes": report and report.bytes,
+    }

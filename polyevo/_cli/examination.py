@@ -1,0 +1,177 @@
+"""What `polyevo doctor` looks at. Each part is tried as a call would use it, and leaves nothing behind."""
+
+import ctypes
+import importlib
+import platform
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from polyevo._core.errors import ArgumentError, Error, ToolchainError
+from polyevo._core.records import Workload
+from polyevo._core.settings import Settings, settings
+from polyevo.runtime.binaries import load_binary
+from polyevo.runtime.cache import CACHE_BYTES, DiskCache
+from polyevo.runtime.device import host_device
+from polyevo.runtime.scratch import scratch_folder
+from polyevo.runtime.toolchain import find_toolchain
+
+_PATIENCE = 3.0  # seconds
+_C_PROBE = """\
+int polyevo_kernel(void *const *arguments, int threads, long long *fault) {
+#pragma omp parallel num_threads(threads)
+  __atomic_fetch_add((int *)arguments[0], 1, __ATOMIC_RELAXED);
+  return 0;
+}
+"""
+_CUDA_PROBE = '#include <cuda_fp16.h>\nextern "C" __global__ void probe(__half *to) { *to = __float2half(1); }\n'
+_CUDA_PROBE_ISA = "sm_80"
+_HOME_CURE = "Set POLYEVO_HOME to a folder that is writable and has room."
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    status: Literal["ok", "absent", "fault"]  # only what is optional can be absent
+    detail: str
+    cure: str | None = None
+
+
+def examine() -> Iterator[Result]:
+    yield _libraries()
+    try:
+        config = settings()
+    except ArgumentError as error:
+        yield Result("settings", "fault", f"{error}.", "Correct or unset it. The other checks depend on the settings.")
+        return
+    device = host_device()
+    yield Result("CPU", "ok", f"{device.model}, {device.isa}, {device.threads} threads ({device.id})")
+    yield _tried("C compiler", _c_compiler, "Install GCC, or set CC to a compiler that has OpenMP.")
+    yield from _cuda()
+    yield _tried("cache", lambda: _cache(config.cache_dir), _HOME_CURE)
+    yield _tried("database", lambda: _database(config), f"Start it, or correct POLYEVO_DATABASE_URL. {_HOME_CURE}")
+    if config.server:
+        yield _tried("server", lambda: _server(config), "Check POLYEVO_SERVER, POLYEVO_TOKEN and POLYEVO_READ_TOKEN.")
+    else:
+        yield Result("server", "absent", "POLYEVO_SERVER is not set, so tuning and lookups use the database here")
+
+
+def _tried(name: str, probe: Callable[[], str], cure: str) -> Result:
+    try:
+        return Result(name, "ok", probe())
+    except (Error, OSError) as error:
+        return _failure(name, "fault", error, cure)
+
+
+def _failure(name: str, status: Literal["absent", "fault"], error: Exception, cure: str) -> Result:
+    """An error of ours may give its own cure, in its last sentences."""
+    text = " ".join(str(error).split())
+    depth = 0
+    for at, character in enumerate(text):
+        depth += (character == "(") - (character == ")")
+        if depth == 0 and text[at : at + 2] == ". " and text.endswith("."):
+            return Result(name, status, text[: at + 1], text[at + 2 :])
+    return Result(name, status, text, cure)
+
+
+def _libraries() -> Result:
+    for module in ("polyhedral.pipeline", "tuner.search", "tuner.cost_model"):
+        try:
+            importlib.import_module(f"polyevo.{module}")
+        except (ImportError, OSError) as error:
+            cure = "Reinstall it: `pip install --force-reinstall polyevo`. LightGBM also needs the system's libgomp."
+            return Result("polyevo", "fault", f"A library cannot be loaded: {error}", cure)
+    return Result("polyevo", "ok", f"{version('polyevo')}, on Python {platform.python_version()}")
+
+
+def _c_compiler() -> str:
+    toolchain, device, count = find_toolchain(), host_device(), ctypes.c_int(0)
+    with scratch_folder() as folder:
+        library = load_binary(_C_PROBE, toolchain, device, DiskCache(folder))
+    library.run([ctypes.addressof(count)], device.threads)
+    if count.value != device.threads:
+        raise ToolchainError(
+            f"OpenMP ran {count.value} of {device.threads} threads. "
+            "Unset OMP_THREAD_LIMIT and OMP_DYNAMIC, or lower POLYEVO_THREADS."
+        )
+    return f"{toolchain.version}, with OpenMP"
+
+
+def _cuda() -> Iterator[Result]:
+    from polyevo.runtime.cuda.gpu import all_gpus
+    from polyevo.runtime.cuda.nvrtc import compile_cubin, nvrtc_version
+
+    try:
+        gpus = list(all_gpus())
+    except ToolchainError as error:
+        gpus = []
+        yield _failure("GPU", "absent", error, "Only the target 'cuda' needs one, with NVIDIA's driver.")
+    for gpu in gpus:
+        device = gpu.device
+        yield Result("GPU", "ok", f"{device.model}, {device.isa}, {device.threads} multiprocessors ({device.id})")
+    try:
+        for isa in {gpu.device.isa for gpu in gpus} or {_CUDA_PROBE_ISA}:
+            compile_cubin(_CUDA_PROBE, isa)
+        yield Result("CUDA compiler", "ok", nvrtc_version())
+    except Error as error:
+        yield _failure("CUDA compiler", "fault" if gpus else "absent", error, "Install a newer NVRTC.")
+    if nvcc := shutil.which("nvcc"):
+        yield Result("nvcc", "ok", nvcc)
+    else:
+        yield Result(
+            "nvcc", "absent", "It is not on the PATH.", "Only exported CUDA needs it: install the CUDA toolkit."
+        )
+
+
+def _cache(folder: Path) -> str:
+    _require_writable(folder)
+    used = sum(path.stat().st_size for path in folder.glob("*/*") if path.is_file())
+    return f"{folder}, {used / 2**20:.0f} of {CACHE_BYTES >> 20} MiB used"
+
+
+def _database(config: Settings) -> str:
+    from polyevo.service.store.database import Database
+    from polyevo.service.store.embedded import sqlite_file
+    from polyevo.service.store.lookup import REVISION
+    from polyevo.service.store.schema import revisions
+
+    file = sqlite_file(config.database_url)
+    with Database(config.database_url, _PATIENCE) as database:
+        found = database.revision()
+    if file:
+        _require_writable(file.parent)
+    if found is None:
+        return f"{database}, which the first tuning will set up"
+    if found == REVISION:
+        return f"{database}, schema {found}"
+    if found not in revisions():
+        raise Error(f"{database} has schema {found}, which is newer than this polyevo's. Upgrade polyevo.")
+    if file:
+        return f"{database}, schema {found}, which its next use will upgrade to {REVISION}"
+    raise Error(f"{database} has schema {found}, not {REVISION}. Back it up, and run `polyevo db upgrade`.")
+
+
+def _server(config: Settings) -> str:
+    from polyevo._client import Client
+    from polyevo._remote_lookup import find_best
+    from polyevo.service.documents import Health
+
+    assert config.server
+    for token in {config.token, config.read_token} - {None} or {None}:
+        find_best(config.server, token, Workload("", ()), host_device(), timeout=_PATIENCE)
+    with Client(config.server) as client:
+        return f"{config.server}, polyevo {client._request(Health, 'GET', '/healthz').version}"
+
+
+def _require_writable(folder: Path) -> None:
+    """Or creatable."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
+            file.write(b"0")
+    except OSError as error:
+        raise Error(f"{folder} cannot be written ({error.strerror or error}). {_HOME_CURE}") from None

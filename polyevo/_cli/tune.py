@@ -1,0 +1,61 @@
+"""`polyevo tune`."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from polyevo._cli import flags, output
+from polyevo.tuner.trials import Strategy, Tuning
+
+_INTERRUPTED = 130
+
+
+def tune(
+    file: flags.File,
+    entry: flags.Entry = None,
+    size: flags.Sizes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = "cpu",
+    pin: flags.Pins = None,
+    seconds: Annotated[float, typer.Option(help="Stop after this long.")] = 60,
+    trials: Annotated[int | None, typer.Option(help="Stop after this many candidates, if that comes first.")] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the search.")] = 0,
+    strategy: Annotated[Strategy, typer.Option(help="How candidates are chosen.")] = "genetic",
+    retune: Annotated[bool, typer.Option("--retune", help="Search even if a result is stored.")] = False,
+    hard_check: flags.HardCheck = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Search for fast options, store them for later calls, and print them.
+
+    It runs here, or on POLYEVO_SERVER if that is set. Ctrl-C keeps the best so far.
+
+    For example: polyevo tune ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --seconds 30
+    """
+    request, pins = flags.request(size, constant, target), flags.pins(pin)
+    kernel = flags.kernel_in(file, entry)
+    report = kernel.analyze(pin=pins or None, **request)
+    output.advise(report, hard_check)
+    tuning = kernel.tune(
+        pin=pins, seconds=seconds, trials=trials, seed=seed, strategy=strategy, retune=retune, **request
+    )
+    if as_json:
+        output.print_json({"kernel_id": kernel._program.kernel_id, **_document(tuning), "report": report.to_json()})
+    elif tuning.best or tuning.stop == "interrupted":  # otherwise a warning has said why there is no result
+        output.show(tuning)
+        if tuning.best:
+            print(json.dumps(tuning.best.options))
+    if tuning.stop == "interrupted":
+        raise typer.Exit(_INTERRUPTED)
+    if not tuning.best:
+        raise typer.Exit(1)
+
+
+def _document(tuning: Tuning) -> dict[str, Any]:
+    best, default = (
+        trial and {key: value for key, value in asdict(trial).items() if key in ("number", "options", "seconds")}
+        for trial in (tuning.best, tuning.default)
+    )
+    outcome = {"stop": tuning.stop, "reason": tuning.reason, "kept": tuning.keep and tuning.best is not None}
+    return {"best": best, "default": default, "speedup": tuning.speedup, "trials": len(tuning.trials), **outcome}

@@ -1,0 +1,20 @@
+"""Generated text as files that build with no polyevo present: a header, and C or CUDA. Nothing here loads isl."""
+
+from collections.abc import Sequence
+
+from polyevo._core.records import Device
+from polyevo.dsl.sized import SizedProgram
+from polyevo.polyhedral.export.c import c_files
+from polyevo.polyhedral.export.cuda import cuda_files
+from polyevo.polyhedral.export.interface import Exported, interface_of
+from polyevo.polyhedral.generated import Generated
+
+__all__ = ["Exported", "export"]
+
+
+def export(
+    program: SizedProgram, generated: Generated, device: Device, name: str | None, description: Sequence[str]
+) -> Exported:
+    """`name` is that of the function and the files; by default they follow the def. `description` heads the header."""
+    interface = interface_of(program, generated, name, description)
+    return cuda_files(interface, generated, device) if device.kind == "cuda" else c_files(interface, generated)
