@@ -1,0 +1,95 @@
+"""A child of the server's that reads programs for the page. Neither isl nor a lexer has a bound on its time."""
+
+import hashlib
+import re
+
+from polyevo._core.errors import ProgramError
+from polyevo.dsl.load import load_programs
+from polyevo.dsl.program import Program
+from polyevo.dsl.shapes import bind_sizes
+from polyevo.dsl.specialize import specialize, specialize_workload
+from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.space import Space
+from polyevo.service.dashboard import snippets
+from polyevo.service.dashboard.highlighting import highlight
+from polyevo.service.dashboard.questions import (
+    AboutText,
+    AboutTrial,
+    AboutWorkload,
+    Analysis,
+    Code,
+    Outline,
+    Question,
+    Signature,
+    Statement,
+)
+from polyevo.service.documents import Problem
+from polyevo.service.inspection import serve
+from polyevo.tuner.advisor import analyze
+
+_KERNEL_START = re.compile(r"^.*(?:void group0\(|__global__)", re.MULTILINE)
+
+
+def explain(question: Question) -> Outline | Analysis | Code:
+    match question.subject:
+        case AboutText(source=source):
+            return _outline(source)
+        case AboutWorkload() as subject:
+            return _analysis(subject)
+        case AboutTrial() as subject:
+            return _code(subject)
+
+
+def _outline(source: str) -> Outline:
+    lines = highlight(source, "polyevo")
+    try:
+        return Outline(lines=lines, defs=[_signature(each) for each in load_programs(source).values()], fault=None)
+    except ProgramError as error:
+        fault = Problem.of(422, error.message, line=error.line, column=error.column, cure=error.cure)
+        return Outline(lines=lines, defs=[], fault=fault)
+
+
+def _signature(program: Program) -> Signature:
+    constants = [parameter.name for parameter in program.parameters if parameter.is_constant]
+    return Signature(name=program.name, sizes=list(program.size_names), constants=constants)
+
+
+def _analysis(subject: AboutWorkload) -> Analysis:
+    (program,) = load_programs(subject.source).values()
+    workload, signature = subject.workload, _signature(program)
+    sized = specialize(program, workload.shapes, workload.constants, workload.layouts)
+    values = bind_sizes(program, workload.shapes, workload.constants).values
+    sizes, constants = ({name: values[name] for name in names} for names in (signature.sizes, signature.constants))
+    genes = Space(sized, subject.device).genes
+    pin = {name: value for name, value in subject.pin.items() if name in genes}  # the job may be an older release's
+    return Analysis(
+        sizes=sizes,
+        constants=constants,
+        statements=[
+            Statement(line=each.position.line, target=each.target, indices=[loop.index for loop in each.ranges])
+            for each in sized.statements
+        ],
+        report=analyze(program, sized, subject.device, pin),
+        python=highlight(snippets.python(subject, program, sized, constants), "python"),
+        curl=highlight(snippets.curl(subject, sizes, constants), "bash"),
+    )
+
+
+def _code(subject: AboutTrial) -> Code:
+    sized = specialize_workload(subject.workload)
+    options, _ = Space(sized, subject.device).adapt(subject.options)
+    stages: dict[str, str] = {}
+    source = generate(sized, subject.device, options, stages.__setitem__).source
+    _, _, schedule = stages["schedule"].partition("\n")  # the first line is the pass's time
+    start = _KERNEL_START.search(source)
+    return Code(
+        schedule=highlight(schedule.rstrip(), "yaml"),
+        source=highlight(source.rstrip(), language := "cuda" if subject.device.kind == "cuda" else "c"),
+        language=language,
+        support_lines=source.count("\n", 0, start.start()) if start else 0,
+        is_as_measured=hashlib.sha256(source.encode()).hexdigest().startswith(subject.digest),
+    )
+
+
+if __name__ == "__main__":
+    serve(Question, explain)

@@ -1,0 +1,84 @@
+"""What the page asks of `explainer`, and what that answers."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, RootModel
+
+from polyevo._core.records import Device, Workload
+from polyevo.service.dashboard.highlighting import Lines
+from polyevo.service.documents import Genes, Problem
+from polyevo.service.inspector import Timed
+from polyevo.tuner.advisor.report import Report
+
+
+class AboutText(BaseModel):
+    """Any text, right or wrong."""
+
+    kind: Literal["text"] = "text"
+    source: str
+
+
+class AboutWorkload(BaseModel):
+    kind: Literal["workload"] = "workload"
+    source: str
+    workload: Workload
+    device: Device
+    pin: Genes
+    server: str  # its URL as the user knows it
+    needs_token: bool
+
+
+class AboutTrial(BaseModel):
+    kind: Literal["trial"] = "trial"
+    workload: Workload
+    device: Device
+    options: Genes
+    digest: str
+
+
+Subject = AboutText | AboutWorkload | AboutTrial
+
+
+class Question(Timed):
+    subject: Annotated[Subject, Field(discriminator="kind")]
+
+
+class Signature(BaseModel):
+    name: str
+    sizes: list[str]
+    constants: list[str]
+
+
+class Outline(BaseModel):
+    lines: Lines
+    defs: list[Signature]  # none where there is a fault
+    fault: Problem | None
+
+
+class Statement(BaseModel):
+    """What a gene's `s0` and `i1` stand for."""
+
+    line: int
+    target: str
+    indices: list[str]
+
+
+class Analysis(BaseModel):
+    sizes: dict[str, int]
+    constants: dict[str, int]
+    statements: list[Statement]
+    report: Report
+    python: Lines
+    curl: Lines
+
+
+class Code(BaseModel):
+    schedule: Lines
+    source: Lines
+    language: Literal["c", "cuda"]
+    support_lines: int  # that come before the kernel proper
+    is_as_measured: bool  # false where this release generates other text than the trial had
+
+
+class Answer(RootModel[Outline | Analysis | Code | Problem]):
+    pass

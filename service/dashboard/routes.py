@@ -1,0 +1,158 @@
+"""The routes that only the page uses. They are private: OpenAPI omits them, and any release may change them."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from typing import Annotated
+
+from anyio import to_thread
+from fastapi import APIRouter, Body, FastAPI, HTTPException, Path, Query, Request, Response
+from pydantic import BaseModel, StrictStr
+from sqlalchemy import Connection
+
+from polyevo.service.api import problems
+from polyevo.service.api.context import Service, TheService
+from polyevo.service.api.kernels import known_kernel
+from polyevo.service.dashboard import files, listings
+from polyevo.service.dashboard.explanations import Explanations
+from polyevo.service.dashboard.questions import AboutText, AboutTrial, AboutWorkload, Subject
+from polyevo.service.documents import Page, Problem
+from polyevo.service.store import jobs
+from polyevo.service.store.database import now
+from polyevo.tuner.trials import Task
+
+_MOST_ROWS = 100
+_NO_NUL = r"^[^\x00]*$"  # which PostgreSQL refuses
+
+Id = Annotated[str, Path(pattern=_NO_NUL)]
+Words = Annotated[str, Query(max_length=200, pattern=_NO_NUL)]
+Offset = Annotated[int, Query(ge=0, lt=2**31)]
+Rows = Annotated[int, Query(ge=1, le=_MOST_ROWS)]
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    explanations = app.state.explanations = Explanations()
+    with closing(explanations.inspector):
+        yield
+
+
+router = APIRouter(prefix=files.PREFIX, lifespan=_lifespan)
+
+
+def install(app: FastAPI) -> None:
+    for routes in files.router, router:
+        app.include_router(routes, include_in_schema=False)
+
+
+@router.get("/overview")
+def get_overview(service: TheService, request: Request) -> Response:
+    with service.database.read() as connection:
+        return _polled(listings.overview(connection), connection, request)
+
+
+@router.get("/devices")
+def list_devices(service: TheService, request: Request) -> Response:
+    """The server's own comes first."""
+    with service.database.read() as connection:
+        devices = sorted(listings.list_devices(connection), key=lambda device: device.id != service.host.id)
+        return _polled(Page(items=devices, next=None), connection, request)
+
+
+@router.get("/kernels")
+def list_kernels(
+    service: TheService,
+    request: Request,
+    search: Words = "",
+    order: listings.Order = "newest",
+    offset: Offset = 0,
+    limit: Rows = _MOST_ROWS,
+) -> Response:
+    with service.database.read() as connection:
+        return _polled(listings.list_kernels(connection, search, order, offset, limit), connection, request)
+
+
+@router.get("/jobs")
+def list_jobs(
+    service: TheService, request: Request, kernel: Words = "", offset: Offset = 0, limit: Rows = _MOST_ROWS
+) -> Response:
+    with service.database.read() as connection:
+        return _polled(listings.list_jobs(connection, kernel, offset, limit), connection, request)
+
+
+@router.get("/jobs/{job_id}")
+def get_job(job_id: Id, service: TheService, request: Request) -> Response:
+    with service.database.read() as connection:
+        if (job := jobs.find(connection, job_id)) is None:
+            raise _unknown_job(job_id)
+        return _polled(listings.described(connection, job), connection, request)
+
+
+@router.post("/outline")
+async def outline_text(source: Annotated[StrictStr, Body(embed=True)], request: Request) -> Response:
+    return await _explained(AboutText(source=source), request)
+
+
+@router.get("/kernels/{kernel_id}/outline")
+async def outline_kernel(kernel_id: Id, service: TheService, request: Request) -> Response:
+    return await _explained(AboutText(source=await to_thread.run_sync(_source, service, kernel_id)), request)
+
+
+@router.get("/jobs/{job_id}/analysis")
+async def analyze_job(job_id: Id, server: Words, service: TheService, request: Request) -> Response:
+    task = await to_thread.run_sync(_task, service, job_id)
+    subject = AboutWorkload(
+        source=await to_thread.run_sync(_source, service, task.workload.kernel_id),
+        workload=task.workload,
+        device=task.device,
+        pin=dict(task.pin),
+        server=server,
+        needs_token="authorization" in request.headers,
+    )
+    return await _explained(subject, request)
+
+
+@router.get("/jobs/{job_id}/trials/{number}/code")
+async def get_code(
+    job_id: Id, number: Annotated[int, Path(ge=0, lt=2**31)], service: TheService, request: Request
+) -> Response:
+    return await _explained(await to_thread.run_sync(_trial, service, job_id, number), request)
+
+
+def _polled(document: BaseModel, connection: Connection, request: Request) -> Response:
+    """With no body where the page has it already. The store's clock comes along, since the browser's may be off."""
+    body = document.model_dump_json().encode()
+    headers = {"ETag": files.entity_tag(body), "Cache-Control": "no-store", "Polyevo-Time": repr(now(connection))}
+    if request.headers.get("if-none-match") == headers["ETag"]:
+        return Response(None, 304, headers)
+    return Response(body, 200, headers, "application/json")
+
+
+async def _explained(subject: Subject, request: Request) -> Response:
+    explanations: Explanations = request.app.state.explanations
+    answer = await explanations.of(subject)
+    return problems.respond(answer) if isinstance(answer, Problem) else Response(answer, media_type="application/json")
+
+
+def _source(service: Service, kernel_id: str) -> str:
+    with service.database.read() as connection:
+        return known_kernel(connection, kernel_id).source
+
+
+def _task(service: Service, job_id: str) -> Task:
+    with service.database.read() as connection:
+        if (row := jobs.find_row(connection, job_id)) is None:
+            raise _unknown_job(job_id)
+        return jobs.task_of(row)
+
+
+def _trial(service: Service, job_id: str, number: int) -> AboutTrial:
+    task = _task(service, job_id)
+    with service.database.read() as connection:
+        found = jobs.list_trials(connection, job_id, after=number - 1, limit=1)
+    if not found or found[0].number != number:
+        raise HTTPException(404, f"the job {job_id!r} has no trial {number}")
+    return AboutTrial(workload=task.workload, device=task.device, options=found[0].options, digest=found[0].digest)
+
+
+def _unknown_job(job_id: str) -> HTTPException:
+    return HTTPException(404, f"there is no job {job_id!r}")

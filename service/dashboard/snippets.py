@@ -1,0 +1,90 @@
+"""Lines of Python and of shell that use a stored workload, and run as they stand."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.program import Program
+from polyevo.dsl.sized import SizedProgram, Tensor
+from polyevo.service.dashboard.questions import AboutWorkload
+
+
+def python(subject: AboutWorkload, program: Program, sized: SizedProgram, constants: Mapping[str, int]) -> str:
+    on_gpu = subject.device.kind == "cuda"
+    arguments = [
+        (parameter.name, constants[parameter.name])
+        if parameter.is_constant
+        else (parameter.name, _stand_in(sized.tensors[parameter.name], on_gpu))
+        for parameter in program.parameters
+    ]
+    has_bfloat16 = any(parameter.rank and parameter.dtype is DType.BFLOAT16 for parameter in program.parameters)
+    token_note = "  # and set POLYEVO_READ_TOKEN" if subject.needs_token else ""
+    lines = [
+        "import os",
+        *(["import torch"] if on_gpu else ["import ml_dtypes"] * has_bfloat16 + ["import numpy as np"]),
+        "import polyevo",
+        "",
+        f'os.environ["POLYEVO_SERVER"] = {json.dumps(subject.server)}{token_note}',
+        f"kernel = polyevo.define({_literal(subject.source)})[{json.dumps(program.name, ensure_ascii=False)}]",
+        "result = kernel(",
+        *(f"    {value},  # {name}" for name, value in arguments),
+        ")",
+    ]
+    return "\n".join(lines)
+
+
+def curl(subject: AboutWorkload, sizes: Mapping[str, int], constants: Mapping[str, int]) -> str:
+    workload, device = subject.workload, subject.device.id
+    query = {
+        "shapes": _listed(workload.shapes),
+        "constants": ",".join(map(str, workload.constants)),
+        "layouts": _listed(workload.layouts),
+        "device": device,
+    }
+    best = f"{subject.server}/kernels/{workload.kernel_id}/best?" + "&".join(f"{k}={v}" for k, v in query.items() if v)
+    request = {
+        "source": subject.source,
+        "sizes": sizes,
+        "constants": constants,
+        "layouts": workload.layouts,
+        "device": device,
+        "budget": {"seconds": 60},
+        "retune": True,
+    }
+    fields = (f'  "{name}": {json.dumps(value, ensure_ascii=False)}' for name, value in request.items() if value)
+    body = "{\n" + ",\n".join(fields) + "\n}"
+    command = 'curl -s -H "Authorization: Bearer $POLYEVO_TOKEN"' if subject.needs_token else "curl -s"
+    lines = [
+        "# The best options",
+        f"{command} {shlex.quote(best)}",
+        "",
+        "# Another search",
+        f"{command} {shlex.quote(subject.server + '/kernels')} \\",
+        f"  -H 'Content-Type: application/json' -d {shlex.quote(body)}",
+    ]
+    return "\n".join(lines)
+
+
+def _stand_in(tensor: Tensor, on_gpu: bool) -> str:
+    """An array of the workload's type, shape and layout. Integers are zeros, since they may be subscripts."""
+    if not tensor.shape:
+        return "1.0" if tensor.dtype.is_float else "1" if tensor.dtype.is_integer else "True"
+    fill = "ones" if tensor.dtype.is_float else "zeros"
+    in_memory = tuple(tensor.shape[axis] for axis in tensor.layout)
+    if on_gpu:
+        array, permute = f'torch.{fill}({in_memory}, dtype=torch.{tensor.dtype}, device="cuda")', "permute"
+    else:
+        module = "ml_dtypes" if tensor.dtype is DType.BFLOAT16 else "np"
+        array, permute = f"np.{fill}({in_memory}, {module}.{tensor.dtype})", "transpose"
+    axes = tuple(tensor.layout.index(axis) for axis in range(len(tensor.shape)))
+    return array if axes == tuple(sorted(axes)) else f"{array}.{permute}{axes}"
+
+
+def _literal(source: str) -> str:
+    is_plain = '"""' not in source and "\\" not in source and source.replace("\n", "").replace("\t", "").isprintable()
+    return f'"""\n{source}\n"""' if is_plain else repr(source)
+
+
+def _listed(groups: Sequence[Sequence[int]]) -> str:
+    return ",".join("x".join(map(str, group)) for group in groups)

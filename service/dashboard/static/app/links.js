@@ -1,0 +1,29 @@
+// Every view has an address after the #, so it can be shared, and works under a proxy's prefix.
+
+/** The server's URL, as this browser reaches it. */
+export const server = new URL(".", location.href).href.replace(/\/$/, "");
+
+export function withQuery(path, values = {}) {
+  const query = new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));
+  return query.size ? `${path}?${query}` : path;
+}
+
+export const toJob = (id, query) => withQuery(`#/jobs/${id}`, query);
+export const toTrial = (jobId, number, query) => withQuery(`#/jobs/${jobId}/trials/${number}`, query);
+export const toKernel = (id, query) => withQuery(`#/kernels/${id}`, query);
+export const toSubmit = (query) => withQuery("#/submit", query);
+
+export function here() {
+  const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+  return { path: path || "/", query: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+/** Put a choice made within a page into its address, with no step in the history. */
+export function remember(values) {
+  const { path, query } = here();
+  history.replaceState(history.state, "", withQuery(`#${path}`, { ...query, ...values }));
+}
+
+/** A page's number from an address, counted from 0. */
+export const pageOf = (text) => (/^[1-9]\d{0,6}$/.test(text) ? Number(text) - 1 : 0);
+export const pageText = (page) => (page ? page + 1 : null);

@@ -1,0 +1,62 @@
+// A kernel's tuned shapes under the measured roofs of one device.
+
+import * as format from "../app/format.js";
+import { toKernel } from "../app/links.js";
+import { extent } from "../trials/statistics.js";
+import { logAxis } from "./axes.js";
+import { rule, star } from "./marks.js";
+
+/** The roof over a workload. Its bandwidth is that of the largest measured footprint that the workload fills. */
+export function roofOver({ operations, bytes }, peaks) {
+  const [footprint, bandwidth] = peaks.bandwidths.findLast(([size]) => size <= bytes) ?? peaks.bandwidths[0];
+  const [byArithmetic, byReading] = [operations / peaks.operations_per_second, bytes / bandwidth];
+  const name = byArithmetic >= byReading ? "the multiply-add peak" : `the speed of reading ${format.bytes(footprint)}`;
+  return { seconds: Math.max(byArithmetic, byReading), name };
+}
+
+/** `results` are tuned shapes, each with its `report`. */
+export function rooflineFigure({ kernelId, results, chosen, peaks }, { colours, zoom, width }) {
+  if (!results.length) return { empty: "It appears once a shape is tuned." };
+  if (!peaks) return { empty: "This device's peaks are not measured yet. Its worker does that when it is next idle." };
+  const placed = results.filter(({ report }) => report?.operations && report.bytes);
+  if (!placed.length) return { empty: results.every(({ report }) => report) ? "This kernel does no arithmetic." : "Counting operations…" };
+  const top = peaks.operations_per_second;
+  const x = ({ report }) => report.operations / report.bytes;
+  const y = ({ report, seconds }) => report.operations / seconds;
+  const defaults = placed.filter((each) => each.default_seconds).map((each) => ({ ...each, seconds: each.default_seconds }));
+  const [least, most] = extent([...placed.map(x), ...peaks.bandwidths.map(([, rate]) => top / rate)]);
+  const xaxis = logAxis([least / 8, most * 2], zoom.x, { title: "Operations per byte", text: format.number, most: width / 60 });
+  const [left, right] = xaxis.range.map((power) => 10 ** power);
+  const heights = [...placed.map(y), ...defaults.map(y), top * 1.15, peaks.bandwidths.at(-1)[1] * left * 2];
+  const yaxis = logAxis(heights, zoom.y, { text: format.operations });
+  const dashes = ["dot", "dash", "solid"].slice(-peaks.bandwidths.length);
+  const slopes = peaks.bandwidths.map(([size, rate], at) => {
+    const name = `${format.bytes(size)}: ${format.bandwidth(rate)}`;
+    return rule([left, top / rate], [left * rate, top], { color: colours.dim, width: 1.5, dash: dashes[at] }, { name });
+  });
+  const points = (items, label, marker) => ({
+    type: "scatter",
+    mode: "markers",
+    name: label,
+    x: items.map(x),
+    y: items.map(y),
+    text: items.map((each) => `<b>${label}: ${format.operations(y(each))}</b><br>${format.shapes(each)}`),
+    hoverinfo: "text",
+    customdata: items.map((each) => toKernel(kernelId, { job: each.job_id })),
+    marker,
+  });
+  const own = placed.find((each) => each.job_id === chosen);
+  const ridge = top / Math.max(...peaks.bandwidths.map(([, rate]) => rate));
+  const data = [
+    ...slopes,
+    rule([ridge, right], [top, top], { color: colours.text, width: 1.5 }, { name: `Peak: ${format.operations(top)}` }),
+    points(defaults, "Default", { color: colours.dim, size: 8, symbol: "circle-open" }),
+    points(placed, "Tuned", { color: colours.good, size: 8 }),
+    { ...points(own ? [own] : [], "Tuned", { ...star(colours), size: 17 }), showlegend: false },
+  ];
+  const roof = own && roofOver(own.report, peaks);
+  const standing = roof ? `This shape reaches ${format.percent(roof.seconds / own.seconds)} of ${roof.name}. ` : "";
+  const legend = { x: 0.99, xanchor: "right", y: 0.02, yanchor: "bottom", bgcolor: `${colours.card}cc`, itemclick: false, itemdoubleclick: false };
+  const layout = { xaxis, yaxis, legend, showlegend: true, margin: { l: 8, r: 14, t: 8, b: 8 } };
+  return { data, layout, note: `${standing}The roofs were measured on this device, in float32.` };
+}

@@ -1,0 +1,88 @@
+// Who worked on which trial when. A worker builds several at once, so each has as many lanes as it needs.
+
+import * as format from "../app/format.js";
+import { toTrial } from "../app/links.js";
+import { extent, groupBy } from "../trials/statistics.js";
+import { evenTicks } from "./axes.js";
+import { literal } from "./chart.js";
+import { hoverText } from "./marks.js";
+
+const MOST_BARS = 700;
+const BAND = 0.86; // of a worker's row
+const LONGEST_NAME = 22;
+
+export const workerName = (trial) => trial.worker || "this machine";
+
+export function timelineFigure(job, log, { colours, zoom, width }) {
+  const trials = log.all.filter((trial) => trial.started && trial.finished >= trial.started);
+  if (!trials.length) return { empty: "No trial has ended yet." };
+  const [origin] = extent(trials.map((trial) => trial.started));
+  const range = zoom.x ?? [0, Math.max(extent(trials.map((trial) => trial.finished))[1] - origin, 1)];
+  const workers = [...groupBy(trials, workerName)].sort(([a], [b]) => a.localeCompare(b));
+  const bars = workers
+    .flatMap(([, own], row) => barsOf(own, row, origin))
+    .filter(({ start, end }) => end >= range[0] && start <= range[1]);
+  const [good, bad] = [true, false].map((isOk) => joined(bars.filter(({ trial }) => (trial.status === "ok") === isOk), range));
+  const trace = (bars, color) => ({
+    type: "bar",
+    orientation: "h",
+    base: bars.map((bar) => bar.start),
+    x: bars.map((bar) => bar.end - bar.start),
+    y: bars.map((bar) => bar.y),
+    width: bars.map((bar) => bar.height),
+    hovertext: bars.map((bar) => (bar.count > 1 ? `${bar.count} trials; drag to zoom in` : `${hoverText(bar.trial)}<br>Took ${format.seconds(bar.end - bar.start)}`)),
+    hoverinfo: "text",
+    customdata: bars.map((bar) => (bar.count > 1 ? null : toTrial(job.id, bar.trial.number))),
+    marker: { color, opacity: 0.7, line: { width: 0 } },
+  });
+  const tickvals = clockTicks(range, width / 90);
+  const shortened = (name) => (name.length > LONGEST_NAME ? `${name.slice(0, 10)}…${name.slice(-10)}` : name);
+  const layout = {
+    barmode: "overlay",
+    xaxis: { range, tickvals, ticktext: tickvals.map(format.span), showgrid: true },
+    yaxis: {
+      range: [workers.length - 0.5, -0.5],
+      tickvals: [...workers.keys()],
+      ticktext: workers.map(([name]) => literal(shortened(name))),
+      showgrid: false,
+      fixedrange: true,
+    },
+  };
+  const note = "From the start of a trial's build to the end of its timing. Trials are built together, and timed one by one.";
+  return { data: [trace(good, colours.accent), trace(bad, colours.bad)], layout, note };
+}
+
+function barsOf(trials, row, origin) {
+  const ends = [];
+  const placed = trials.toSorted((a, b) => a.started - b.started).map((trial) => {
+    const free = ends.findIndex((end) => end <= trial.started);
+    const lane = free < 0 ? ends.length : free;
+    ends[lane] = trial.finished;
+    return { trial, lane };
+  });
+  const pitch = BAND / ends.length;
+  return placed.map(({ trial, lane }) => {
+    const y = row - BAND / 2 + (lane + 0.5) * pitch;
+    return { trial, y, height: Math.min(0.78 * pitch, 0.25), start: trial.started - origin, end: trial.finished - origin, count: 1 };
+  });
+}
+
+/** Where the bars are too many, those of a lane with the smallest gaps between them become one. */
+function joined(bars, [low, high]) {
+  let kept = bars;
+  for (let gap = (high - low) / 2000; kept.length > MOST_BARS && gap < high - low; gap *= 2) {
+    const lasts = new Map();
+    kept = [];
+    for (const bar of bars) {
+      const last = lasts.get(bar.y);
+      if (last && bar.start - last.end < gap) Object.assign(last, { end: bar.end, count: last.count + 1 });
+      else lasts.set(bar.y, kept[kept.push({ ...bar }) - 1]);
+    }
+  }
+  return kept;
+}
+
+function clockTicks([low, high], most) {
+  const unit = [3600, 60].find((each) => high - low > 4 * each) ?? 1;
+  return evenTicks([Math.max(low, 0) / unit, high / unit], most, 1).map((tick) => tick * unit);
+}

@@ -1,0 +1,135 @@
+// One kernel. The advisor, the roofline and the lines to copy are about one chosen shape, which a job's id names.
+
+import { analysisOf, orProblem } from "../app/analysis.js";
+import { Problem, SLOW, get, poll, watcher } from "../app/api.js";
+import { h, patch } from "../app/dom.js";
+import * as format from "../app/format.js";
+import { toJob, toKernel, toSubmit } from "../app/links.js";
+import { chart } from "../charts/chart.js";
+import { rooflineFigure } from "../charts/roofline.js";
+import { code, plainText } from "../widgets/code.js";
+import { findingList, marksOf } from "../widgets/findings.js";
+import { card, empty, heading, segments, setTitle, speedup, when } from "../widgets/frames.js";
+import { jobTable } from "../widgets/jobs.js";
+import { listing } from "../widgets/listing.js";
+import { pager, table } from "../widgets/table.js";
+import { copyButton, linkButton } from "../widgets/taking.js";
+
+const PERIOD = 3;
+const SHAPES_PER_PAGE = 8; // the roofline shows the same ones, and each takes an analysis
+
+export async function showKernel(root, { id, query }, signal) {
+  const [readDevices, readNewest] = [watcher(signal), watcher(signal)];
+  const [top, source, shapes, advice] = [h("div"), h("div"), h("div.listing"), h("div", h("p.loading", "Analysing…"))];
+  const render = (items) => (items.length ? jobTable(items) : empty("No jobs", "They have been pruned."));
+  const jobs = listing({ path: "_dashboard/jobs", key: "jobs", size: 8, query, filters: () => ({ kernel: id }), render }, signal);
+  const usage = usageCard();
+  const analyses = new Map(); // by job; null while it is on its way
+  let kernel = await get(`kernels/${id}`, signal);
+  let lines = kernel.source.split("\n").map((text) => [["", text]]);
+  let devices, revision;
+
+  await jobs.refresh();
+  const asked = query.job && (await orProblem(get(`_dashboard/jobs/${encodeURIComponent(query.job)}`, signal)));
+  const subject = asked?.kernel_id === id ? { ...asked, job_id: asked.id } : (kernel.tuned.at(-1) ?? jobs.items().map((job) => ({ ...job, job_id: job.id }))[0]);
+  const isChosen = (result) => Boolean(subject) && placeOf(result) === placeOf(subject);
+  let page = Math.floor(Math.max(kernel.tuned.findIndex(isChosen), 0) / SHAPES_PER_PAGE);
+  const shown = () => kernel.tuned.slice(page * SHAPES_PER_PAGE, (page + 1) * SHAPES_PER_PAGE);
+  const plotted = () => shown().filter((result) => result.device === subject.device);
+
+  const roofline = chart("The tuned shapes on this device's roofline", (view) => {
+    const results = plotted().map((result) => ({ ...result, report: analyses.get(result.job_id)?.report }));
+    const peaks = devices.find((device) => device.id === subject?.device)?.peaks;
+    return rooflineFigure({ kernelId: id, results, chosen: results.find(isChosen)?.job_id, peaks }, view);
+  }, signal);
+
+  function turn(to) {
+    page = to;
+    show();
+  }
+
+  function show() {
+    const analysis = analyses.get(subject?.job_id);
+    const findings = analysis?.report?.findings ?? [];
+    patch(source, code("Source", lines, { first: 1, marks: marksOf(findings) }));
+    const none = () => empty("Nothing is tuned yet", "A shape is listed here once a job has stored its best.");
+    patch(shapes, kernel.tuned.length ? table(shapeColumns(id), shown(), isChosen) : none(), pager(page, SHAPES_PER_PAGE, kernel.tuned.length, turn));
+    if (!subject) patch(advice, empty("No sizes are known", "Submit this kernel to hear the advisor."));
+    else if (analysis instanceof Problem) patch(advice, empty("It cannot be analysed", analysis.detail));
+    else if (analysis) patch(advice, h("p.dim", subjectText(subject, analysis)), findingList(findings));
+    usage.show(analysis);
+    roofline.update();
+    analyseNext();
+  }
+
+  // One at a time, since the server has one child for all pages.
+  async function analyseNext() {
+    const wanted = subject && [subject, ...plotted()].find((each) => !analyses.get(each.job_id));
+    if (!wanted || analyses.has(wanted.job_id)) return;
+    analyses.set(wanted.job_id, null);
+    analyses.set(wanted.job_id, await analysisOf(wanted.job_id, signal));
+    show();
+  }
+
+  setTitle(kernel.name);
+  await poll(signal, () => PERIOD, async () => {
+    const [known, overview] = await Promise.all([readDevices("_dashboard/devices"), readNewest("_dashboard/overview"), jobs.refresh()]);
+    if (revision && revision !== overview.revision) kernel = await get(`kernels/${id}`, signal);
+    const hasChanged = revision !== overview.revision || devices !== known.items;
+    [devices, revision] = [known.items, overview.revision];
+    if (hasChanged) show();
+    const actions = [linkButton(), h("a.button.primary", { href: toSubmit({ job: subject?.job_id }) }, "Tune another shape")];
+    patch(top, heading({ trail: [["Overview", "#/"]], title: kernel.name, facts: [id, ["first submitted ", when(kernel.created)]], actions }));
+  });
+  root.replaceChildren(
+    top,
+    h(
+      "div.grid",
+      card({ title: "Source", tools: copyButton("Copy", () => kernel.source) }, source),
+      card({ title: "Tuned shapes" }, shapes),
+      card({ title: "Roofline", width: 6 }, roofline.element),
+      card({ title: "Advisor", width: 6 }, advice),
+      usage.element,
+      card({ title: "Jobs" }, jobs.element),
+    ),
+  );
+  orProblem(get(`_dashboard/kernels/${id}/outline`, signal, SLOW)).then((outline) => {
+    lines = outline.lines ?? lines;
+    show();
+  });
+}
+
+const placeOf = ({ shapes, constants, layouts, device }) => JSON.stringify([shapes, constants, layouts, device]);
+
+function subjectText({ device }, { sizes, constants }) {
+  const named = Object.entries({ ...sizes, ...constants }).map(([name, value]) => `${name}=${value}`);
+  return `${named.length ? `At ${named.join(", ")}, on` : "On"} ${device}`;
+}
+
+function shapeColumns(id) {
+  return [
+    ["Shapes", (result) => h("a.name.wrapped", { href: toKernel(id, { job: result.job_id }) }, format.shapes(result))],
+    ["Device", ({ device }) => h("span.shapes", device), "fill minor"],
+    ["Default", (result) => format.seconds(result.default_seconds), "number minor"],
+    ["Tuned", (result) => format.seconds(result.seconds), "number"],
+    ["Speed-up", (result) => speedup(format.ratio(result.default_seconds, result.seconds)), "number"],
+    ["From", (result) => h("a", { href: toJob(result.job_id) }, "job"), "number"],
+  ];
+}
+
+function usageCard() {
+  const [tools, body] = [h("div.tools"), h("div")];
+  let language = "python";
+
+  function show(analysis) {
+    if (!analysis?.python) return patch(body, h("p.idle", "These lines follow the analysis of a shape."));
+    const choose = (chosen) => {
+      language = chosen;
+      show(analysis);
+    };
+    patch(tools, segments("Language", [["python", "Python"], ["curl", "curl"]], language, choose), copyButton("Copy", () => plainText(analysis[language])));
+    patch(body, code("Lines to copy", analysis[language]));
+  }
+
+  return { element: card({ title: "Use it", tools }, body), show };
+}

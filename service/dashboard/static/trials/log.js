@@ -1,0 +1,42 @@
+// A job's trials. They never change, so only new ones are fetched, also after a visit to another page.
+
+import { get } from "../app/api.js";
+
+const PAGE = 1000;
+let kept = {};
+
+export function trialLog(jobId) {
+  if (kept.jobId !== jobId) kept = { jobId, all: [], timed: [], failed: [], records: [], seen: 0 };
+  return kept;
+}
+
+/** Catch up with a job that has had `count` trials; pruning may have left fewer. Resolves to whether any were new. */
+export async function catchUp(log, count, signal, onPage = () => {}) {
+  const before = log.all.length;
+  while (log.seen < count) {
+    const page = await get(`jobs/${log.jobId}/trials?after=${log.seen - 1}&limit=${PAGE}`, signal);
+    for (const trial of page.items) add(log, trial);
+    if (!page.next) log.seen = Math.max(log.seen, count);
+    onPage(log);
+  }
+  return log.all.length > before;
+}
+
+function add(log, trial) {
+  log.all.push(trial);
+  log.seen = trial.number + 1;
+  if (trial.status !== "ok") log.failed.push(trial);
+  else if (trial.seconds) {
+    log.timed.push(trial);
+    if (trial.seconds < (log.records.at(-1)?.seconds ?? Infinity)) log.records.push(trial);
+  }
+}
+
+/** Trial 0 has the default options. */
+export const defaultOf = (log) => (log.all[0]?.number === 0 ? log.all[0] : null);
+
+/** The genes in which `options` differ from `base`, as [name, before, after]. */
+export function changes(options, base) {
+  const names = [...new Set([...Object.keys(base), ...Object.keys(options)])];
+  return names.filter((name) => options[name] !== base[name]).map((name) => [name, base[name], options[name]]);
+}

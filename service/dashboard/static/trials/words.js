@@ -1,0 +1,37 @@
+// What statuses and genes mean.
+
+export const STATUSES = {
+  wrong: "Its values differed from the reference's.",
+  crashed: "Its process died.",
+  timeout: "It took too long to build or to run.",
+  rejected: "It needs more than the device has.",
+  failed: "A fault in polyevo, such as text that does not compile.",
+};
+
+const GENES = {
+  inline: "Compute this temporary where it is read",
+  merge: "Join the statement before",
+  in_place: "Keep a temporary in the output",
+  fuse: "Share parallel loops with the statement before",
+  split: "Parts of the reduction",
+  vector: "The index that lanes run along",
+  vectors: "Vectors in a register tile",
+  row_axis: "The register tile's second index",
+  rows: "Rows in a register tile",
+  rows_innermost: "Run register tiles down the rows first",
+  unroll: "Reduction steps in one pass of the loop",
+  reload: "Load operands anew in each step",
+  pack: "Copy this operand into panels",
+  tile: "The tile's length along this index",
+  prefetch: "What is fetched ahead",
+  threading: "How threads take tasks",
+};
+
+/** Empty for a gene that this page does not know. */
+export const geneMeaning = (name) => GENES[name.split(".")[1]?.replace(/\d+$/, "")] ?? "";
+
+/** Numbers in order, and then the words. */
+export function compareValues(a, b) {
+  const [x, y] = [a, b].map((value) => (typeof value === "number" ? value : Infinity));
+  return x === y ? String(a).localeCompare(String(b)) : x - y;
+}

@@ -1,0 +1,54 @@
+// Which genes matter, beside time against the chosen one.
+
+import { h, patch } from "../app/dom.js";
+import * as format from "../app/format.js";
+import { remember } from "../app/links.js";
+import { chart } from "../charts/chart.js";
+import { sliceFigure } from "../charts/slice.js";
+import { LEAST_TRIALS, importance } from "../trials/importance.js";
+import { geneMeaning } from "../trials/words.js";
+import { card } from "./frames.js";
+
+export function geneCards(jobNow, log, query, signal) {
+  const [list, note, name] = [h("div.genes"), h("p.note"), h("code")];
+  let ranking = { genes: [] };
+  let picked = query.gene; // until the user picks one, the chart follows the gene that matters most
+  const chosen = () => (ranking.genes.some((gene) => gene.name === picked) ? picked : ranking.genes[0]?.name);
+  const slice = chart("Time against the chosen gene", (view) => sliceFigure(jobNow(), log, chosen(), view), signal);
+
+  function pick(gene) {
+    picked = gene;
+    remember({ gene });
+    slice.resetZoom();
+    show();
+  }
+
+  function show() {
+    const isTold = log.timed.length >= LEAST_TRIALS;
+    const rows = ranking.genes.map(({ name, share }) =>
+      h(
+        "button",
+        { "aria-pressed": String(name === chosen()), title: geneMeaning(name), onclick: () => pick(name) },
+        h("code", name),
+        h("span.bar", isTold && h("span", { style: { width: `${(100 * share) / (ranking.genes[0].share || 1)}%` } })),
+        h("span.share", isTold && format.percent(share)),
+      ),
+    );
+    patch(list, rows.length ? rows : h("p.placeholder", "No gene has varied yet."));
+    patch(name, chosen());
+    const fitted = `Shares of an additive fit, which explains ${format.percent(ranking.explained)} of the spread.`;
+    patch(note, rows.length > 0 && (isTold ? fitted : `Their shares appear after ${LEAST_TRIALS} timed trials.`));
+  }
+
+  function update() {
+    if (log.timed.length) ranking = importance(log.timed);
+    show();
+    slice.update();
+  }
+
+  const elements = [
+    card({ title: "Genes that matter", width: 4, note }, list),
+    card({ title: "Time by gene", width: 4, tools: name }, slice.element),
+  ];
+  return { elements, update };
+}

@@ -1,0 +1,62 @@
+// A job's progress, and jobs as rows.
+
+import { now } from "../app/connection.js";
+import { h } from "../app/dom.js";
+import * as format from "../app/format.js";
+import { toJob } from "../app/links.js";
+import { pill, speedup, when } from "./frames.js";
+import { table } from "./table.js";
+
+const LEAST_TRIALS = 4; // to tell their pace
+
+export const isOpen = (job) => job.state === "queued" || job.state === "running";
+export const speedupOf = (job) => format.ratio(job.default_seconds, job.best_seconds);
+export const statePill = (job) => pill(job.state === "running" && job.waiting_for ? "waiting" : job.state);
+
+/** The share of the budget that is spent, and the seconds left where they can be told. */
+export function progress(job) {
+  const { seconds, trials } = job.budget;
+  const isAtWork = job.state === "running" && !job.waiting_for && job.last_trial_finished;
+  const spent = job.spent_seconds + (isAtWork ? Math.max(now() - job.last_trial_finished, 0) : 0);
+  const byClock = seconds ? seconds - spent : Infinity;
+  const byPace = trials && job.trials >= LEAST_TRIALS ? ((trials - job.trials) * job.spent_seconds) / job.trials : Infinity;
+  const left = Math.max(Math.min(byClock, byPace), 0);
+  const share = job.phase === "finals" ? 1 : Math.min(Math.max(seconds ? spent / seconds : 0, trials ? job.trials / trials : 0), 1);
+  return { share, left: Number.isFinite(left) ? left : null };
+}
+
+export function activity(job) {
+  if (job.waiting_for) return `Waiting for ${job.waiting_for}`;
+  if (job.phase === "finals") return "Timing the finalists side by side";
+  return job.trials ? `Generation ${job.generation}` : "Building the first candidates";
+}
+
+export function timeLeft(job) {
+  const { left } = progress(job);
+  if (job.phase === "finals" || left === 0) return "a moment";
+  return left === null ? format.plural(job.budget.trials - job.trials, "trial") : format.span(Math.ceil(left));
+}
+
+export function progressBar(job) {
+  const { share } = progress(job);
+  const aria = { role: "progressbar", "aria-label": "Budget spent", "aria-valuenow": Math.round(100 * share) };
+  return h("div.progress", aria, h("div", { style: { width: `${100 * share}%` } }));
+}
+
+const NAME = ["Job", (job) => h("a.name", { href: toJob(job.id) }, job.name)];
+const SHAPES = ["Shapes", (job) => h("span.shapes", { title: format.shapes(job) }, format.shapes(job)), "fill minor"];
+const TRIALS = ["Trials", (job) => format.count(job.trials), "number minor"];
+const BEST = ["Best", (job) => format.seconds(job.best_seconds), "number minor"];
+const SPEEDUP = ["Speed-up", (job) => speedup(speedupOf(job)), "number"];
+
+export function openJobTable(jobs) {
+  const bar = (job) => h("div.meter", progressBar(job), h("span.dim", { title: activity(job) }, activity(job)));
+  const name = (job) => h("div.stack", NAME[1](job), SHAPES[1](job));
+  const columns = [["Job", name], ["State", statePill, "minor"], ["Progress", bar, "fill"], TRIALS, BEST];
+  return table([...columns, [...SPEEDUP.slice(0, 2), "number minor"], ["Left", timeLeft, "number"]], jobs);
+}
+
+export function jobTable(jobs) {
+  const ended = ["When", (job) => when(job.finished ?? job.created), "number dim"];
+  return table([NAME, SHAPES, ["State", statePill], TRIALS, BEST, SPEEDUP, ended], jobs);
+}
