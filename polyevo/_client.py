@@ -3,7 +3,7 @@
 import ssl
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -11,16 +11,15 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from polyevo._core.errors import ArgumentError, Error, Position, ProgramError
-from polyevo._remote_lookup import ServerError, authorization, nonsense, refusal, unreachable
+from polyevo._remote_lookup import ServerError, authorization, nonsense, refusal, submission, unreachable
 from polyevo.dsl.program import Program
-from polyevo.dsl.shapes import bind_sizes
 from polyevo.service import documents
 from polyevo.service.documents import Job, Page, Problem, Receipt, as_stored
-from polyevo.service.results import storable
 from polyevo.tuner.trials import Observer, Task, Trial, Tuning
 
 _TIMEOUT = httpx.Timeout(90, connect=5)  # a submission may wait for the analysis of others
 _POLL_SECONDS = 0.2
+_BUSY_SECONDS = 1.0
 _PAGE_SIZE = 1000
 
 _Document = TypeVar("_Document", bound=BaseModel)
@@ -30,11 +29,15 @@ class _Unavailable(ServerError):
     """A failure that a restart of the server would explain."""
 
 
+class _Busy(_Unavailable):
+    """The server has too many requests or jobs just now."""
+
+
 class Client:
     """Raises ProgramError and ArgumentError for what the server refuses, and ServerError for its own faults."""
 
     def __init__(self, url: str, token: str | None = None, patience: float = 60) -> None:
-        """`patience` is how many seconds `follow` waits for a server that has gone to come back."""
+        """`patience` is how many seconds to wait for a server that is busy, or that has gone during a job."""
         self._url, self._patience = url, patience
         try:
             # No proxy and the system's certificates, as for lookups.
@@ -70,21 +73,15 @@ class Client:
         return as_stored(tuning) if receipt.best else tuning
 
     def submit(self, program: Program, task: Task, *, retune: bool = False) -> Receipt:
-        workload = task.workload
-        values = bind_sizes(program, workload.shapes, workload.constants).values
-        body = {
-            "source": storable(program.source),
-            "sizes": {name: values[name] for name in program.size_names},
-            "constants": {name: value for name, value in values.items() if name not in program.size_names},
-            "layouts": workload.layouts,
-            "device": task.device.id,
-            "budget": asdict(task.budget),
-            "seed": task.seed,
-            "strategy": task.strategy,
-            "pin": dict(task.pin),
-            "retune": retune,
-        }
-        return self._request(Receipt, "POST", "/kernels", body=body)
+        """Waits for a server that is busy, but not for one that has gone."""
+        body, deadline = submission(program, task) | {"retune": retune}, time.monotonic() + self._patience
+        while True:
+            try:
+                return self._request(Receipt, "POST", "/kernels", body=body)
+            except _Busy:
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(_BUSY_SECONDS)
 
     def follow(self, job_id: str, observer: Observer | None = None) -> Tuning:
         """Wait for the job to end, through a restart of the server if need be."""
@@ -143,6 +140,8 @@ class Client:
             failure = self._error(Problem.model_validate_json(response.content), body)
         except ValidationError:
             failure = nonsense(self._url, response.status_code)
+        if response.status_code == 429:
+            raise _Busy(*failure.args)
         raise _Unavailable(*failure.args) if response.status_code in (502, 503, 504) else failure
 
     def _error(self, problem: Problem, body: Any) -> Error:

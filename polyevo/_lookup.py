@@ -1,7 +1,8 @@
 """Which options a workload's first call in this process uses.
 
 The source, which is the server or else the local store, is asked first, so that a result tuned since is found. The disk
-cache holds its last answer, for when it has none or cannot be reached.
+cache holds its last answer, for when it has none or cannot be reached. Where there is a server, the process then keeps
+asking in the background, and takes what is tuned later.
 """
 
 import json
@@ -9,18 +10,26 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from polyevo import _revalidation
+from polyevo._compiled import compiler_lock
 from polyevo._core.notices import warn
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import Settings
 from polyevo._generation import Choice
+from polyevo.dsl.program import Program
 from polyevo.runtime.cache import DiskCache, cache_key
+from polyevo.tuner.trials import Task
 
 if TYPE_CHECKING:
     from polyevo.service.results import Best
+
+Adopt = Callable[[Workload, Device, Choice], None]
 
 RETRY_SECONDS = 30.0
 _SLOW_SECONDS = 0.25
@@ -30,17 +39,72 @@ _SLOW_SECONDS = 0.25
 _failed: dict[str, float | None] = {}
 
 
-def look_up(workload: Workload, device: Device, config: Settings) -> Choice:
-    """Never fails: the last resort is the default."""
-    best = _ask(config.server or config.database_url, partial(_query, workload, device, config), config)
-    found = Choice(best.origin, best.options.values) if best else None
-    disk = DiskCache(config.cache_dir)
-    remembered = _remembered(workload, device, disk)
-    if found is None or (remembered and (remembered.origin, found.origin) == ("tuned", "nearest")):
-        return remembered or Choice("default")
-    if found != remembered:
-        remember(workload, device, found, disk)
-    return found
+def look_up(
+    workload: Workload, device: Device, config: Settings, program: Program | None = None, adopt: Adopt | None = None
+) -> Choice:
+    """Never fails: the last resort is the default.
+
+    With `program` and `adopt`, a kernel's method, a miss may queue a job and later results are handed to the kernel.
+    """
+    best = _ask(config.source, partial(_query, workload, device, config), config)
+    choice = _choose(best, workload, device, DiskCache(config.cache_dir))
+    if program and adopt and (config.server or config.tune_on_miss):
+        _Follower(program, workload, device, config, weakref.WeakMethod(adopt), best, choice).start()
+    return choice
+
+
+@dataclass
+class _Follower:
+    """Keeps one kernel's workload up to date with the source."""
+
+    program: Program
+    workload: Workload
+    device: Device
+    config: Settings
+    adopt: "weakref.WeakMethod[Adopt]"  # so that a kernel which is dropped is no longer asked about
+    known: "Best | None"
+    choice: Choice
+
+    def start(self) -> None:
+        if self.config.source not in _failed:
+            self._report_miss()
+        if self.config.refresh_seconds:
+            _revalidation.watch(self._key, self.config.source, self, self.config.refresh_seconds)
+
+    def __call__(self) -> bool:
+        if (adopt := self.adopt()) is None:
+            return False
+        self.known = _query(self.workload, self.device, self.config, self.known)
+        note_answer(self.config)
+        # A nearer neighbour is not known to be faster, and is not worth a compilation in every process.
+        if self.known and self.known.origin == "tuned":
+            self._take(Choice("tuned", self.known.options.values), adopt)
+        self._report_miss()
+        return True
+
+    @property
+    def _key(self) -> Hashable:
+        return self.adopt, self.workload.key, self.device.id
+
+    def _take(self, choice: Choice, adopt: Adopt) -> None:
+        if choice == self.choice:
+            return
+        self.choice = choice  # even if it does not build, which is not tried twice
+        with compiler_lock():
+            if not _revalidation.is_watching(self._key, self):  # a later lookup knows better
+                return
+            try:
+                adopt(self.workload, self.device, choice)
+            except Exception as error:
+                warn(f"{self.program.name} keeps its options, since the newly tuned ones do not build: {error}")
+            else:
+                remember(self.workload, self.device, choice, DiskCache(self.config.cache_dir))
+
+    def _report_miss(self) -> None:
+        if self.config.tune_on_miss and self.choice.origin != "tuned":
+            from polyevo._misses import queue_job
+
+            queue_job(self.program, Task(self.workload, self.device), self.config)
 
 
 def remember(workload: Workload, device: Device, choice: Choice, disk: DiskCache) -> None:
@@ -49,7 +113,17 @@ def remember(workload: Workload, device: Device, choice: Choice, disk: DiskCache
 
 def note_answer(config: Settings) -> None:
     """The source has just been seen to work."""
-    _failed.pop(config.server or config.database_url, None)
+    _failed.pop(config.source, None)
+
+
+def _choose(best: "Best | None", workload: Workload, device: Device, disk: DiskCache) -> Choice:
+    found = Choice(best.origin, best.options.values) if best else None
+    remembered = _remembered(workload, device, disk)
+    if found is None or (remembered and (remembered.origin, found.origin) == ("tuned", "nearest")):
+        return remembered or Choice("default")
+    if found != remembered:
+        remember(workload, device, found, disk)
+    return found
 
 
 def _remembered(workload: Workload, device: Device, disk: DiskCache) -> Choice | None:
@@ -61,14 +135,14 @@ def _key(workload: Workload, device: Device) -> str:
     return cache_key("choice", workload.key, device.id)
 
 
-def _query(workload: Workload, device: Device, config: Settings) -> "Best | None":
+def _query(workload: Workload, device: Device, config: Settings, known: "Best | None" = None) -> "Best | None":
     if config.server:
         from polyevo import _remote_lookup
 
-        return _remote_lookup.find_best(config.server, config.read_token or config.token, workload, device)
+        return _remote_lookup.find_best(config.server, config.read_token or config.token, workload, device, known)
     from polyevo.service import local
 
-    return local.find_best(workload, device)
+    return local.find_best(workload, device, config.database_url)
 
 
 def _ask(source: str, query: "Callable[[], Best | None]", config: Settings) -> "Best | None":

@@ -1,4 +1,4 @@
-"""Asking a server for a workload's best options.
+"""Asking a server for a workload's best options, or for a job that finds them.
 
 A process's first call waits for this, so it uses the standard library alone: httpx and Pydantic take longer to import
 than that whole call may. It trusts nothing that comes back.
@@ -7,16 +7,25 @@ than that whole call may. It trusts nothing that comes back.
 import http.client
 import json
 import math
+import socket
 import threading
-from contextlib import closing
-from typing import Any
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
 from polyevo._core.errors import Error
 from polyevo._core.records import Device, Options, Workload
-from polyevo.service.results import Best, as_query
+from polyevo.dsl.program import Program
+from polyevo.dsl.shapes import bind_sizes
+from polyevo.service.results import Best, as_query, storable
+
+if TYPE_CHECKING:
+    from polyevo.tuner.trials import Task
 
 TIMEOUT = 1.0
+_SUBMIT_TIMEOUT = 10.0
 _MAX_BYTES = 2**20
 
 
@@ -24,21 +33,63 @@ class ServerError(Error):
     """The server cannot be reached, refuses us, or answers with nonsense."""
 
 
-def find_best(url: str, token: str | None, workload: Workload, device: Device, timeout: float = TIMEOUT) -> Best | None:
-    """What is tuned for the workload, or else the nearest result. Raises ServerError, within `timeout` seconds."""
+class Refused(ServerError):
+    """The server will not do this, however often it is asked."""
+
+
+@dataclass(frozen=True)
+class _Answer:
+    status: int
+    etag: str | None
+    body: bytes
+
+
+def find_best(
+    url: str, token: str | None, workload: Workload, device: Device, known: Best | None = None, timeout: float = TIMEOUT
+) -> Best | None:
+    """What is tuned for the workload, or else the nearest result. Raises ServerError, within `timeout` seconds.
+
+    An earlier answer, `known`, is revalidated by its ETag.
+    """
     query = as_query(workload) | {"device": device.id}
     target = f"/kernels/{workload.kernel_id}/best?{urlencode(query, safe=',')}"
-    status, body = _get_within(url, target, authorization(token), timeout)
-    try:
-        document = json.loads(body)
-        if status == 200:
-            return _best(document)
+    condition = {"If-None-Match": known.etag} if known and known.etag else {}
+    answer = _ask_within(url, target, authorization(token) | condition, None, timeout)
+    if answer.status == 304 and condition:
+        return known
+    with _reading(url, answer) as document:
+        if answer.status == 200:
+            return _best(document, answer.etag)
         detail = str(document["detail"])
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        raise nonsense(url, status) from None
-    if status == 404:
+    if answer.status == 404:
         return None
-    raise refusal(url, status, detail)
+    raise refusal(url, answer.status, detail)
+
+
+def submit(url: str, token: str | None, program: Program, task: "Task") -> None:
+    """Queue a job, without following it. Raises ServerError, within a few seconds."""
+    headers = authorization(token) | {"Content-Type": "application/json"}
+    answer = _ask_within(url, "/kernels", headers, json.dumps(submission(program, task)).encode(), _SUBMIT_TIMEOUT)
+    if answer.status not in (200, 202):
+        with _reading(url, answer) as document:
+            raise refusal(url, answer.status, str(document["detail"]))
+
+
+def submission(program: Program, task: "Task") -> dict[str, Any]:
+    """The task as the body of `POST /kernels`."""
+    workload = task.workload
+    values = bind_sizes(program, workload.shapes, workload.constants).values
+    return {
+        "source": storable(program.source),
+        "sizes": {name: values[name] for name in program.size_names},
+        "constants": {name: value for name, value in values.items() if name not in program.size_names},
+        "layouts": workload.layouts,
+        "device": task.device.id,
+        "budget": asdict(task.budget),
+        "seed": task.seed,
+        "strategy": task.strategy,
+        "pin": dict(task.pin),
+    }
 
 
 def authorization(token: str | None) -> dict[str, str]:
@@ -56,40 +107,54 @@ def nonsense(url: str, status: int) -> ServerError:
 
 
 def refusal(url: str, status: int, detail: str) -> ServerError:
-    return ServerError(f"The server at {url} answered {status}: {detail[:1000]}")
+    kind = Refused if 400 <= status < 500 and status != 429 else ServerError
+    return kind(f"The server at {url} answered {status}: {detail[:1000]}")
 
 
-def _get_within(url: str, target: str, headers: dict[str, str], timeout: float) -> tuple[int, bytes]:
+@contextmanager
+def _reading(url: str, answer: _Answer) -> Iterator[Any]:
+    try:
+        yield json.loads(answer.body)
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        raise nonsense(url, answer.status) from None
+
+
+def _ask_within(url: str, target: str, headers: dict[str, str], body: bytes | None, timeout: float) -> _Answer:
     """In a thread, since a socket's timeout bounds neither the search for a host's name nor an answer that trickles."""
-    outcome: list[tuple[int, bytes] | Exception] = []
+    outcome: list[_Answer | Exception] = []
+    sockets: list[socket.socket] = []
 
-    def get() -> None:
+    def ask() -> None:
         try:
-            outcome.append(_get(url, target, headers, timeout))
+            with closing(_connection(url, timeout)) as connection:
+                connection.request("POST" if body else "GET", urlsplit(url).path + target, body, headers)
+                sockets.append(connection.sock)
+                with connection.getresponse() as response:
+                    outcome.append(_Answer(response.status, response.getheader("ETag"), response.read(_MAX_BYTES)))
         except (OSError, ValueError, http.client.HTTPException) as error:
             outcome.append(error)
 
-    thread = threading.Thread(target=get, name="polyevo-lookup", daemon=True)
+    thread = threading.Thread(target=ask, name="polyevo-lookup", daemon=True)
     thread.start()
     thread.join(timeout)
     answer = outcome[0] if outcome else TimeoutError(f"no answer in {timeout:g} s")
     if isinstance(answer, Exception):
+        for trickling in sockets:  # or each revalidation would leave a thread behind
+            with suppress(OSError):
+                trickling.shutdown(socket.SHUT_RDWR)
         raise unreachable(url, answer)
     return answer
 
 
-def _get(url: str, target: str, headers: dict[str, str], timeout: float) -> tuple[int, bytes]:
+def _connection(url: str, timeout: float) -> http.client.HTTPConnection:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("it is not an http:// or https:// address")
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    with closing(kind(parts.hostname, parts.port or kind.default_port, timeout=timeout)) as connection:
-        connection.request("GET", parts.path + target, headers=headers)
-        with connection.getresponse() as response:
-            return response.status, response.read(_MAX_BYTES)
+    return kind(parts.hostname, parts.port or kind.default_port, timeout=timeout)
 
 
-def _best(document: Any) -> Best:
+def _best(document: Any, etag: str | None) -> Best:
     origin, values, version, device = (document[key] for key in ("origin", "options", "space_version", "device"))
     times = document["seconds"], document["default_seconds"]
     if not (
@@ -101,4 +166,4 @@ def _best(document: Any) -> Best:
         and all(time is None or (math.isfinite(time) and time >= 0) for time in times)
     ):
         raise ValueError("not a best result")
-    return Best(origin, Options(values, version), *times, device)
+    return Best(origin, Options(values, version), *times, device, etag if etag and etag.isprintable() else None)

@@ -52,7 +52,8 @@ class Problem(Document):
 
 
 class Health(Document):
-    status: Literal["ok"]
+    status: Literal["ok", "degraded"]
+    """It is "degraded" while the broker cannot be used: lookups and submissions work, and jobs wait."""
     version: str = Field(examples=["0.1.0"])
 
 

@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from polyevo.tuner.trials import Observer, Task, Tuning
 
 _LOOKUP_PATIENCE = 1.0
+_QUEUE_PATIENCE = 5.0
 
 
-def find_best(workload: Workload, device: Device) -> Best | None:
+def find_best(workload: Workload, device: Device, url: str | None = None) -> Best | None:
     """What is tuned for the workload, or else the nearest result. Never creates a database. Raises StoreError."""
-    url = settings().database_url
+    url = url or settings().database_url
     if file := embedded.sqlite_file(url):
         if not os.path.exists(file):  # noqa: PTH110 (Path.exists raises where a folder cannot be searched)
             return None
@@ -34,9 +35,21 @@ def find_best(workload: Workload, device: Device) -> Best | None:
     with Database(url, _LOOKUP_PATIENCE) as database:
         if database.revision() is None:
             return None
-        database.upgrade()
+        database.prepare()
         with database.read() as connection:
             return lookup.exact_or_nearest(query_of(connection), workload, device)
+
+
+def queue(program: "Program", task: "Task", url: str) -> None:
+    """Leave a job for `polyevo serve`, unless the workload has a result or an equal job."""
+    from polyevo.service.store import bests, jobs
+    from polyevo.service.store.database import Database
+
+    with Database(url, _QUEUE_PATIENCE) as database:
+        database.prepare()
+        with database.write() as connection:
+            if not bests.find(connection, task.workload, task.device):
+                jobs.enqueue(connection, task, program.name, program.source, waits=True)
 
 
 def tune(program: "Program", task: "Task", *, retune: bool = False, observer: "Observer | None" = None) -> "Tuning":

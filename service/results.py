@@ -1,7 +1,8 @@
 """What a lookup finds, and the versions that a result was measured under. Cheap to import."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from polyevo._core.errors import Error
@@ -23,6 +24,7 @@ class Best:
     seconds: float | None  # None for "nearest", whose times belong to another workload or device
     default_seconds: float | None
     device: str  # the id of the device that they were tuned on
+    etag: str | None = field(default=None, compare=False)  # where a server gave them
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ def as_query(workload: Workload) -> dict[str, str]:
         "layouts": ",".join("x".join(map(str, layout)) for layout in workload.layouts),
     }
     return {name: value for name, value in query.items() if value}
+
+
+def layouts_fit(shapes: Sequence[Sequence[int]], layouts: Sequence[Sequence[int]]) -> bool:
+    """Whether there are no layouts, or each lists its shape's dimensions once."""
+    return not layouts or [sorted(layout) for layout in layouts] == [list(range(len(shape))) for shape in shapes]
 
 
 def storable(text: str) -> str:

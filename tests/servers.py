@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+KINDS = "sqlite", "postgresql"
 _PATIENCE = 120
 
 
@@ -153,3 +154,8 @@ def shared_postgres():
     atexit.register(server.close)
     server.start()
     return server
+
+
+def new_database(kind, folder):
+    """The URL of a database with no schema yet."""
+    return f"sqlite:///{folder}/polyevo.db" if kind == "sqlite" else shared_postgres().new_database()

@@ -1,6 +1,7 @@
 """The one reader of the POLYEVO_* environment variables."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from polyevo._core.errors import ArgumentError
 
 MAX_THREADS = 1024
 
+_REFRESH_SECONDS = 30.0
+_MAX_REFRESH_SECONDS = 86_400
 _ON = "1", "true", "yes", "on"
 _OFF = "", "0", "false", "no", "off"
 
@@ -25,6 +28,12 @@ class Settings:
     read_token: str | None = field(default=None, repr=False)
     broker_url: str | None = field(default=None, repr=False)
     tune_on_miss: bool = False
+    refresh_seconds: float = _REFRESH_SECONDS  # between a running process's lookups of one workload; 0 for never
+
+    @property
+    def source(self) -> str:
+        """The URL that tuned options come from."""
+        return self.server or self.database_url
 
 
 def settings() -> Settings:
@@ -46,6 +55,7 @@ def settings() -> Settings:
         read_token=_variable("POLYEVO_READ_TOKEN") or None,
         broker_url=_variable("POLYEVO_BROKER_URL") or None,
         tune_on_miss=_switch("POLYEVO_TUNE_ON_MISS"),
+        refresh_seconds=_refresh_seconds(),
     )
 
 
@@ -58,6 +68,14 @@ def _switch(name: str) -> bool:
     if text.lower() not in (*_ON, *_OFF):
         raise ArgumentError(f"{name} must be 1 or 0, but it is {text!r}")
     return text.lower() in _ON
+
+
+def _refresh_seconds() -> float:
+    text = _variable("POLYEVO_REFRESH_SECONDS")
+    with suppress(ValueError):
+        if 0 <= (seconds := float(text or _REFRESH_SECONDS)) <= _MAX_REFRESH_SECONDS:
+            return seconds
+    raise ArgumentError(f"POLYEVO_REFRESH_SECONDS must be from 0 to {_MAX_REFRESH_SECONDS}, but it is {text!r}")
 
 
 def _server() -> str | None:

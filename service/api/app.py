@@ -7,10 +7,12 @@ from importlib.metadata import version
 from fastapi import APIRouter, FastAPI
 
 from polyevo._core.records import Device
+from polyevo._core.settings import settings
 from polyevo.service import documents
-from polyevo.service.api import best, jobs, kernels, problems
+from polyevo.service.api import best, jobs, kernels, metrics, problems, workers
 from polyevo.service.api.context import Service, TheService
 from polyevo.service.api.guard import Guard, Tokens
+from polyevo.service.dashboard import routes as dashboard
 from polyevo.service.store import catalog
 from polyevo.service.store.database import Database
 
@@ -18,6 +20,7 @@ _COMMON_PROBLEMS = {
     401: "The server has a token, and the request lacks it.",
     403: "A read token on a change; or, where the server has no token, a foreign Host or Origin.",
     422: "A parameter does not fit.",
+    429: "Too many requests, or too many are waiting. Try again after `Retry-After` seconds.",
     503: "The database cannot be reached.",
 }
 
@@ -26,28 +29,22 @@ router = APIRouter(tags=["server"])
 
 @router.get("/devices")
 def list_devices(service: TheService) -> documents.Page[documents.Device]:
-    """The server's own device, and all that have jobs or results. There is only one page."""
+    """All that have or had a worker, a job or a result. There is only one page."""
     with service.database.read() as connection:
         items = [documents.Device.model_validate(device) for device in catalog.list_devices(connection)]
     return documents.Page(items=items, next=None)
 
 
-@router.get("/healthz", openapi_extra={"security": [{}]})
-def get_health(service: TheService) -> documents.Health:
-    """Whether the server can read its database. Needs no token."""
-    with service.database.read() as connection:
-        catalog.list_kernels(connection, after=None, limit=1)
-    return documents.Health(status="ok", version=version("polyevo"))
-
-
 def create_app(database: Database, host: Device, tokens: Tokens) -> FastAPI:
     """The HTTP interface alone. Its jobs wait in the database for a worker."""
-    with database.write() as connection:
-        catalog.add_device(connection, host)
+    has_fleet = settings().broker_url is not None
+    if not has_fleet:
+        with database.write() as connection:
+            catalog.add_device(connection, host)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        service = app.state.service = Service(database, host)
+        service = app.state.service = Service(database, host, has_fleet)
         with closing(service.checks.inspector), closing(service.compilations.inspector):
             service.checks.inspector.start()
             yield
@@ -62,9 +59,11 @@ def create_app(database: Database, host: Device, tokens: Tokens) -> FastAPI:
         docs_url=None,  # FastAPI's pages would run scripts from another site, with this server's origin
         redoc_url=None,
     )
-    for routes in kernels.router, best.router, jobs.router, router:
+    for routes in kernels.router, best.router, jobs.router, workers.router, router:
         app.include_router(routes)
+    dashboard.install(app)
     app.add_middleware(Guard, tokens=tokens)
+    metrics.install(app, database)  # after the guard, so that it counts what that refuses
     problems.install(app)
     _complete_openapi(app)
     return app

@@ -10,10 +10,10 @@ from sqlalchemy import Connection
 
 from polyevo._core.records import Device, Workload
 from polyevo.service.api import problems
-from polyevo.service.api.context import TheService, unknown_device
+from polyevo.service.api.context import TheService, architecture, unknown_device
 from polyevo.service.api.kernels import known_kernel
 from polyevo.service.documents import Best
-from polyevo.service.results import as_query
+from polyevo.service.results import as_query, layouts_fit
 from polyevo.service.store import bests, jobs, lookup
 
 router = APIRouter(prefix="/kernels", tags=["kernels"])
@@ -36,7 +36,7 @@ class BestQuery(BaseModel):
     layouts: str = Field("", pattern=_TUPLES, examples=["0x1x2,0x2x1"])
     """Each shape's dimensions in memory, outermost first. By default, row-major."""
     device: str | None = Field(None, max_length=1000, examples=["cpu"])
-    """A device's id, or "cpu" where only one is known. By default, the server's own."""
+    """A device's id, "cpu" or "cuda" where only one is known, or such as "cuda:sm_90". By default, the server's own."""
 
 
 @router.get(
@@ -60,7 +60,7 @@ def get_best(
     """
     with service.database.read() as connection:
         workload = _workload(known_kernel(connection, kernel_id).program, query)
-        device = service.find_device(connection, query.device) or _stranger(query)
+        device = service.find_device(connection, query.device) or architecture(query.device) or _stranger(query)
         if device is None:
             raise HTTPException(404, unknown_device(connection, query.device))
         best = lookup.exact_or_nearest(bests.query_of(connection), workload, device)
@@ -75,7 +75,7 @@ def get_best(
 
 def _workload(program: str, query: BestQuery) -> Workload:
     shapes, layouts = _tuples(query.shapes), _tuples(query.layouts)
-    if layouts and [sorted(layout) for layout in layouts] != [list(range(len(shape))) for shape in shapes]:
+    if not layouts_fit(shapes, layouts):
         raise HTTPException(422, "layouts must list the dimensions of each shape once, counting from 0")
     return Workload(program, shapes, tuple(int(number) for number in query.constants.split(",") if number), layouts)
 

@@ -9,16 +9,22 @@ from fastapi import Depends, HTTPException, Query, Request
 from pydantic import BeforeValidator
 from sqlalchemy import Connection
 
+from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
+from polyevo.runtime.cuda.limits import ARCHITECTURES
+from polyevo.runtime.targets import find_target
+from polyevo.service.api import problems
 from polyevo.service.documents import Page, Problem
 from polyevo.service.inspector import Inspected, Inspector
-from polyevo.service.store import catalog
+from polyevo.service.store import catalog, workers
 from polyevo.service.store.database import Database
 from polyevo.service.submission import Submission
-from polyevo.service.worker import served_devices
+from polyevo.service.workforce import served_devices
 
 PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
+MAX_CHECKS = 128  # submissions that are being checked, or wait for it
+MAX_COMPILATIONS = 16
 
 # An empty parameter counts as absent: that is how some clients send None.
 After = Annotated[
@@ -30,44 +36,75 @@ Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE), BeforeValidator(lambda tex
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Lane:
     """A queue for an inspector. Those who wait in it hold none of the threads that answer other requests."""
 
+    room: int
     inspector: Inspector = field(default_factory=Inspector)
     limiter: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
+    taken: int = 0
 
     async def inspect(self, submission: Submission, device: Device) -> Inspected | Problem:
-        return await to_thread.run_sync(self.inspector.inspect, submission, device, limiter=self.limiter)
+        if self.taken >= self.room:
+            raise problems.too_many(f"{self.room} submissions of this mode are waiting already; try again shortly")
+        self.taken += 1
+        try:
+            return await to_thread.run_sync(self.inspector.inspect, submission, device, limiter=self.limiter)
+        finally:
+            self.taken -= 1
 
 
 @dataclass(frozen=True)
 class Service:
     database: Database
     host: Device
-    checks: Lane = field(default_factory=Lane)
-    compilations: Lane = field(default_factory=Lane)  # apart, so that "compile_only" holds up no other submission
+    has_fleet: bool = False  # in which case the host measures nothing
+    checks: Lane = field(default_factory=lambda: Lane(MAX_CHECKS))
+    # Apart, so that "compile_only" holds up no other submission.
+    compilations: Lane = field(default_factory=lambda: Lane(MAX_COMPILATIONS))
 
     def find_device(self, connection: Connection, name: str | None) -> Device | None:
-        """The device with this id, or the only one of this kind. With no name, the server's own."""
-        if not name or name == self.host.id:
+        """The device with this id, or the only one of this kind.
+
+        With no name, the server's own; but where that has no worker in a fleet and another processor has, that one.
+        """
+        if name == self.host.id or not (name or self.has_fleet):
             return self.host
         known = catalog.list_devices(connection)
-        of_kind = [device for device in known if device.kind == name]
+        if not name and self.host in known:
+            return self.host
+        kind = name or self.host.kind
+        of_kind = [device for device in known if device.kind == kind]
         if len(of_kind) > 1:
-            raise HTTPException(422, f"device {name!r} is ambiguous; give one of the ids {_ids(of_kind)}")
-        with_id = [device for device in (*known, *served_devices(self.host)) if device.id == name]
-        return next(iter(of_kind + with_id), None)
+            raise HTTPException(422, f"device {kind!r} is ambiguous; give one of the ids {_ids(of_kind)}")
+        if of_kind or kind == self.host.kind:
+            return of_kind[0] if of_kind else self.host
+        return _with_id(known, name) or _with_id(
+            workers.served(connection) if self.has_fleet else served_devices(self.host), name
+        )
+
+
+def architecture(name: str | None) -> Device | None:
+    """A typical GPU, for a name such as "cuda:sm_90". Nothing can be tuned on it."""
+    try:
+        return find_target(name).device if name and name.startswith("cuda:") else None
+    except ArgumentError:
+        raise HTTPException(422, f"device: 'cuda:' must be followed by one of {', '.join(ARCHITECTURES)}") from None
 
 
 def unknown_device(connection: Connection, name: str | None) -> str:
-    return f"this server knows no device {name!r}; it has {_ids(catalog.list_devices(connection))}"
+    return f"this server knows no device {name!r}; it has {_ids(catalog.list_devices(connection)) or 'none yet'}"
 
 
 def page(numbered: Sequence[tuple[int, Item]], limit: int) -> Page[Item]:
     """A page from up to `limit + 1` items with their cursors. The last only shows that there are more."""
     following = str(numbered[limit - 1][0]) if len(numbered) > limit else None
     return Page(items=[item for _, item in numbered[:limit]], next=following)
+
+
+def _with_id(devices: Sequence[Device], name: str | None) -> Device | None:
+    return next((device for device in devices if device.id == name), None)
 
 
 def _ids(devices: Sequence[Device]) -> str:

@@ -1,5 +1,6 @@
-"""What every request passes before a route sees it: who sent it, and whether its body is JSON of a fair size."""
+"""What every request passes before its route: who sent it, how often, and whether its body is JSON of a fair size."""
 
+import hashlib
 import hmac
 import ipaddress
 from dataclasses import dataclass, field
@@ -10,7 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from polyevo.service.api import problems
+from polyevo.service.api import problems, rates
+from polyevo.service.dashboard.files import is_public
 from polyevo.service.documents import Problem
 from polyevo.service.submission import MAX_BODY_BYTES
 
@@ -34,6 +36,7 @@ class Guard:
     def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
         self._app = app
         self._tokens = tokens
+        self._reads, self._changes = rates.Allowance(rates.READS), rates.Allowance(rates.CHANGES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -42,8 +45,9 @@ class Guard:
         try:
             if not (self._tokens.write or self._tokens.read):
                 _check_local(request.headers)
-            elif scope["path"] != "/healthz":
+            elif scope["path"] != "/healthz" and not is_public(scope["path"]):
                 _check_token(request, self._tokens)
+            self._check_rate(request)
             body = await _json_body(request)
         except HTTPException as error:
             return await problems.respond(Problem.of(error.status_code, error.detail), error.headers)(
@@ -57,6 +61,16 @@ class Guard:
             return unread.pop() if unread else await receive()
 
         return await self._app(scope, replay, send)
+
+    def _check_rate(self, request: Request) -> None:
+        """After the token, so that a stranger behind the same proxy uses up nobody's allowance."""
+        is_read, path = request.method in _READING_METHODS, request.scope["path"]
+        # Health must be known under load, and a whole cluster behind one address may look its kernels up at once.
+        if is_read and (path == "/healthz" or (path.startswith("/kernels/") and path.endswith("/best"))):
+            return
+        allowance, what = (self._reads, "reads") if is_read else (self._changes, "changes")
+        if not allowance.take(request.client.host if request.client else ""):
+            raise problems.too_many(f"one address may send {allowance.rate.per_second:,} {what} a second; slow down")
 
 
 def _check_local(headers: Headers) -> None:
@@ -72,7 +86,7 @@ def _check_local(headers: Headers) -> None:
 def _check_token(request: Request, tokens: Tokens) -> None:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     may_write, may_read = (
-        token and scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
+        token and scheme.lower() == "bearer" and hmac.compare_digest(_digest(given.strip()), _digest(token))
         for token in (tokens.write, tokens.read)
     )
     if not (may_write or may_read):
@@ -80,6 +94,11 @@ def _check_token(request: Request, tokens: Tokens) -> None:
         raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
     if not may_write and request.method not in _READING_METHODS:
         raise HTTPException(403, "this token may only read; changes need the server's POLYEVO_TOKEN")
+
+
+def _digest(token: str) -> bytes:
+    """Of one length, which the time of a comparison then cannot give away."""
+    return hashlib.sha256(token.encode()).digest()
 
 
 async def _json_body(request: Request) -> bytes:

@@ -13,11 +13,12 @@ from polyevo.service.api.context import (
     Limit,
     Service,
     TheService,
+    architecture,
     page,
     unknown_device,
 )
-from polyevo.service.documents import Best, Kernel, KernelDetail, Page, Problem, Receipt, Tuned
-from polyevo.service.driver import current_versions
+from polyevo.service.documents import Best, Kernel, KernelDetail, Page, Problem, Receipt, Report, Tuned
+from polyevo.service.driver import versions_for
 from polyevo.service.inspector import Inspected
 from polyevo.service.store import bests, catalog, jobs, lookup
 from polyevo.service.submission import Submission
@@ -46,13 +47,17 @@ _SUBMIT_PROBLEMS = {
 )
 async def submit_kernel(submission: Submission, service: TheService, response: Response) -> Receipt | Response:
     """Check a program at given sizes, and queue a job that tunes it. An equal job that has not ended is joined."""
-    device = await to_thread.run_sync(_device, service, submission.device)
+    device = await to_thread.run_sync(_device, service, submission)
     lane = service.compilations if submission.mode == "compile_only" else service.checks
     inspected = await lane.inspect(submission, device)
     if isinstance(inspected, Problem):
         return problems.respond(inspected)
     receipt = Receipt(
-        kernel_id=inspected.workload.kernel_id, job_id=None, outputs=inspected.outputs, warnings=inspected.warnings
+        kernel_id=inspected.workload.kernel_id,
+        job_id=None,
+        outputs=inspected.outputs,
+        warnings=inspected.warnings,
+        report=Report.model_validate(inspected.report),
     )
     response.status_code = 200
     if submission.mode == "validate_only":
@@ -91,21 +96,33 @@ def known_kernel(connection: Connection, kernel_id: str) -> catalog.Kernel:
     return kernel
 
 
-def _device(service: Service, name: str | None) -> Device:
+def _device(service: Service, submission: Submission) -> Device:
+    name = submission.device
+    if submission.mode != "tune" and (typical := architecture(name)):
+        return typical
     with service.database.read() as connection:
-        device = service.find_device(connection, name)
-        if device is None:
-            raise HTTPException(422, f"{unknown_device(connection, name)}. Tune on one of those, or with no server.")
-        return device
+        if device := service.find_device(connection, name):
+            return device
+        cure = "Tune on one of those, start `polyevo worker` on that device, or tune with no server."
+        if submission.mode != "tune":
+            cure = 'Name one of those, or a GPU\'s architecture, such as "cuda:sm_90".'
+        raise HTTPException(422, f"{unknown_device(connection, name)}. {cure}")
 
 
 def _queue(
     service: Service, submission: Submission, inspected: Inspected, device: Device
 ) -> jobs.Queued | lookup.Result:
-    budget, versions = submission.budget.as_budget(), current_versions()
+    budget = submission.budget.as_budget()
     task = Task(inspected.workload, device, budget, submission.seed, submission.strategy, inspected.pin)
+    with service.database.read() as connection:  # apart, since it may have to ask a compiler
+        versions = versions_for(connection, device)
     with service.database.write() as connection:
-        return jobs.submit(connection, task, inspected.name, inspected.text, versions, submission.retune)
+        try:
+            return jobs.submit(
+                connection, task, inspected.name, inspected.text, versions, submission.retune, waits=True
+            )
+        except jobs.QueueFull as error:
+            raise problems.too_many(str(error)) from None
 
 
 def _tuned(result: lookup.Result) -> Tuned:

@@ -22,6 +22,10 @@ def respond(problem: Problem, headers: Mapping[str, str] | None = None) -> Respo
     return Response(problem.model_dump_json(exclude_none=True), problem.status, headers, MEDIA_TYPE)
 
 
+def too_many(detail: str) -> HTTPException:
+    return HTTPException(429, detail, {"Retry-After": "1"})
+
+
 def documented(descriptions: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
     """A route's problems, for OpenAPI."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}

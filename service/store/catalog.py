@@ -25,10 +25,12 @@ def add_workload(connection: Connection, workload: Workload, name: str, source: 
     """Add the workload and its kernel, where they are new. A kernel keeps the first name and text that it came with."""
     kernel = {"name": name, "source": source, "program": workload.program, "created": now(connection)}
     _add(connection, kernels, "id", workload.kernel_id, kernel)
+    _add(connection, workloads, "key", workload.key, workload_row(workload))
+
+
+def workload_row(workload: Workload) -> dict[str, Any]:
     sizes = {field: value for field, value in workload.to_json().items() if field != "program"}
-    _add(
-        connection, workloads, "key", workload.key, {"kernel_id": workload.kernel_id, "scale": scale(workload), **sizes}
-    )
+    return {"key": workload.key, "kernel_id": workload.kernel_id, "scale": scale(workload), **sizes}
 
 
 def add_device(connection: Connection, device: Device) -> None:

@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from importlib.resources import files
+from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -15,10 +15,20 @@ from sqlalchemy.exc import ArgumentError as UrlError
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from polyevo.service.results import StoreError
-from polyevo.service.store.embedded import sqlite_file
+from polyevo.service.store import schema
+from polyevo.service.store.embedded import backed_up, sqlite_file
 from polyevo.service.store.lookup import REVISION
 
 _WRITE_LOCK = int.from_bytes(b"polyevo")  # any number that other users of a PostgreSQL database are unlikely to pick
+# How long PostgreSQL lets a writer that has frozen, or whose machine has gone, keep every other writer waiting.
+_IDLE_WRITER_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    before: str | None  # None where there was no schema
+    after: str
+    backup: Path | None = None
 
 
 class Database:
@@ -32,10 +42,10 @@ class Database:
 
     @classmethod
     def open(cls, url: str) -> Self:
-        """The database at `url`, created or upgraded as needed."""
+        """The database at `url`, with this release's schema."""
         database = cls(url)
         try:
-            database.upgrade()
+            database.prepare()
         except BaseException:
             database.close()
             raise
@@ -67,37 +77,46 @@ class Database:
             if self._file and not self._file.exists():
                 return None
         with self.read() as connection:
-            if not sqlalchemy.inspect(connection).has_table("alembic_version"):
-                return None
-            revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
-            return revision
+            return _revision(connection)
 
-    def upgrade(self) -> None:
-        """Bring the schema to this release's. Any number of processes may try at once."""
+    def prepare(self) -> None:
+        """Make sure of the schema. An older one in PostgreSQL is left to `upgrade`, since others may still need it."""
+        found = self.revision()
+        if found not in (None, REVISION) and not self._file:
+            self._refuse_newer(found)
+            raise StoreError(
+                f"The database {self} has schema {found!r}, and this polyevo needs {REVISION!r}. "
+                "Stop its servers, back it up, and run `polyevo db upgrade`."
+            )
+        if found != REVISION:
+            self.upgrade()
+
+    def upgrade(self) -> Upgrade:
+        """Bring the schema to this release's, all or nothing. Any number of processes may try at once."""
         found = self.revision()
         if found == REVISION:
-            return
-        # Alembic takes longer to import than all the rest of a lookup.
-        from alembic import command
-        from alembic.config import Config
-        from alembic.script import ScriptDirectory
-
-        config = Config()
-        config.set_main_option("script_location", str(files("polyevo.migrations")).replace("%", "%%"))
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        if found is not None and found not in known:
-            raise StoreError(
-                f"The database {self} has schema {found!r}, which is newer than this polyevo's ({REVISION!r}), "
-                "and was left as it is. Upgrade polyevo, or point POLYEVO_HOME or POLYEVO_DATABASE_URL elsewhere."
-            )
+            return Upgrade(found, REVISION)
+        self._refuse_newer(found)
         # SQLite alters a table by copying it and dropping the original, which foreign keys would obstruct.
         engine = self._new_engine(foreign_keys=False)
         try:
             with self._translated_errors(), self._prepared_file(), self._transaction(engine, writes=True) as connection:
-                config.attributes["connection"] = connection
-                command.upgrade(config, "head")
+                found = _revision(connection)  # another process may have come first
+                self._refuse_newer(found)
+                if found == REVISION:
+                    return Upgrade(found, REVISION)
+                with backed_up(self._file, found) if self._file and found else nullcontext() as backup:
+                    schema.migrate(connection, REVISION)
+                return Upgrade(found, REVISION, backup)
         finally:
             engine.dispose()
+
+    def _refuse_newer(self, found: str | None) -> None:
+        if found is not None and found not in schema.revisions():
+            raise StoreError(
+                f"The database {self} has schema {found!r}, which is newer than this polyevo's ({REVISION!r}), "
+                "and was left as it is. Upgrade polyevo, or point POLYEVO_HOME or POLYEVO_DATABASE_URL elsewhere."
+            )
 
     def _prepared_file(self) -> AbstractContextManager[object]:
         return _write_ahead(self._file, self._patience) if self._file else nullcontext()
@@ -105,11 +124,13 @@ class Database:
     def _new_engine(self, foreign_keys: bool) -> Engine:
         try:
             if not self._file:
-                timeout = {"connect_timeout": max(2, round(self._patience))}
-                return sqlalchemy.create_engine(self._url, pool_pre_ping=True, connect_args=timeout)
+                seconds = max(2, round(self._patience))
+                # Without the last two, a server that vanishes is waited for as long as TCP likes.
+                timeouts = {"connect_timeout": seconds, "keepalives_idle": seconds, "tcp_user_timeout": 1000 * seconds}
+                return sqlalchemy.create_engine(self._url, pool_pre_ping=True, connect_args=timeouts)
             engine = sqlalchemy.create_engine(self._url, connect_args={"timeout": self._patience}, max_overflow=-1)
         except (ImportError, UrlError) as error:
-            raise StoreError(f"The driver for {self} is missing ({error}). Install it with pip.") from None
+            raise StoreError(f"The driver for {self} is missing ({error}). Install psycopg with pip.") from None
 
         @event.listens_for(engine, "connect")
         def configure(connection: sqlite3.Connection, _record: object) -> None:
@@ -124,7 +145,11 @@ class Database:
         if self._file:
             begin = "BEGIN IMMEDIATE" if writes else "BEGIN"
         elif writes:
-            begin = f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+            begin = f"""
+                SET LOCAL lock_timeout = {round(1000 * self._patience)};
+                SET LOCAL idle_in_transaction_session_timeout = {1000 * _IDLE_WRITER_SECONDS};
+                SELECT pg_advisory_xact_lock({_WRITE_LOCK})
+            """
         else:
             begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
         with self._translated_errors(), engine.begin() as connection:
@@ -147,17 +172,26 @@ def now(connection: Connection) -> float:
     return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
 
 
+def _revision(connection: Connection) -> str | None:
+    if not sqlalchemy.inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
 def _parse(url: str) -> URL:
     try:
         file = sqlite_file(url)
         parsed = URL.create("sqlite", database=str(file)) if file else sqlalchemy.make_url(url)
+        if parsed.drivername in ("postgres", "postgresql"):  # as hosting providers and libpq spell it
+            parsed = parsed.set(drivername="postgresql+psycopg")
         backend = parsed.get_backend_name()
     except (UrlError, ValueError):
         backend = None
     if backend == "postgresql" or (backend == "sqlite" and parsed.database not in (None, "", ":memory:")):
         return parsed
     # The URL is not repeated, since it may hold a password.
-    raise StoreError("POLYEVO_DATABASE_URL must look like sqlite:///PATH or postgresql+psycopg://USER@HOST/NAME.")
+    raise StoreError("POLYEVO_DATABASE_URL must look like sqlite:///PATH or postgresql://USER@HOST/NAME.")
 
 
 @contextmanager

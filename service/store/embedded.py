@@ -1,7 +1,8 @@
-"""Reading an SQLite database with the standard library alone, for the lookup that a first call waits for."""
+"""An SQLite file, by the standard library alone: the lookup that a first call waits for, and backups."""
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -26,6 +27,24 @@ def reading(file: Path, patience: float) -> Iterator[Query]:
             yield lambda statement, parameters: connection.execute(statement, dict(parameters))
     except (sqlite3.Error, OSError, ValueError, TypeError) as error:  # the last two from a row that is damaged
         raise StoreError(f"The database {file} cannot be used: {error}") from error
+
+
+@contextmanager
+def backed_up(file: Path, schema: str) -> Iterator[Path]:
+    """Copy the database before a change. If the change fails, and so changes nothing, the copy is removed."""
+    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    backup = file.with_name(f"{file.name}.{schema}.{stamp}.backup")
+    draft = file.with_name(f"{file.name}.draft")  # so that whatever is called a backup is whole
+    try:
+        draft.unlink(missing_ok=True)
+        draft.touch(file.stat().st_mode & 0o777)
+        with closing(sqlite3.connect(file)) as source, closing(sqlite3.connect(draft)) as copy:
+            source.backup(copy)
+        yield draft.replace(backup)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        backup.unlink(missing_ok=True)
+        raise
 
 
 def _read_only_uri(file: Path) -> str:

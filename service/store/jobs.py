@@ -3,15 +3,17 @@
 import hashlib
 import json
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, exists, func, insert, select, update
 
+from polyevo._core.errors import Error
 from polyevo._core.records import Device, Workload
 from polyevo.service.documents import Job, State
 from polyevo.service.results import Versions
-from polyevo.service.store import bests, catalog
+from polyevo.service.store import bests, catalog, tables, workers
 from polyevo.service.store.database import now
 from polyevo.service.store.lookup import Result
 from polyevo.service.store.tables import devices, jobs, kernels, trials, workloads
@@ -24,6 +26,15 @@ _ROWS = (
     .join_from(workloads, kernels)
     .join_from(jobs, devices)
 )
+HAS_ENDED = jobs.c.state.not_in(["queued", "running"])
+HOLDS_A_RESULT = exists().where(tables.bests.c.job_id == jobs.c.id).correlate(jobs)
+IS_FINALIST = (trials.c.number == 0) | (trials.c.number == func.coalesce(jobs.c.best_trial, 0))  # of a job's trials
+
+MAX_QUEUED = 1000
+
+
+class QueueFull(Error):
+    """No job can be added until some have been run or cancelled."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +44,22 @@ class Queued:
 
 
 def submit(
-    connection: Connection, task: Task, name: str, source: str, versions: Versions, retune: bool
+    connection: Connection, task: Task, name: str, source: str, versions: Versions, retune: bool, waits: bool = False
 ) -> Queued | Result:
     """The job that does the task, or the stored result where no search is needed."""
     stored = bests.find(connection, task.workload, task.device)
     if stored and not retune and stored.answers(task.pin, versions):
         return stored
+    return enqueue(connection, task, name, source, waits)
+
+
+def enqueue(connection: Connection, task: Task, name: str, source: str, waits: bool) -> Queued:
+    """Join an equal job, or add one. One that `waits` for a worker, not run by the caller, needs room in the queue."""
     key = _open_key(task)
     if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.open_key == key)):
         return Queued(job_id, joined=True)
+    if waits and connection.execute(select(func.count()).where(jobs.c.state == "queued")).scalar_one() >= MAX_QUEUED:
+        raise QueueFull(f"the queue is full, with {MAX_QUEUED:,} jobs; wait for some to run, or cancel some")
     catalog.add_workload(connection, task.workload, name, source)
     catalog.add_device(connection, task.device)
     job_id = secrets.token_hex(8)
@@ -70,12 +88,12 @@ def submit(
 
 def find(connection: Connection, job_id: str) -> Job | None:
     row = find_row(connection, job_id)
-    return _document(row, now(connection)) if row else None
+    return _documents(connection, [row])[0] if row else None
 
 
 def get(connection: Connection, job_id: str) -> Job:
     """A job that is known to exist."""
-    return _document(connection.execute(_ROWS.where(jobs.c.id == job_id)).one(), now(connection))
+    return _documents(connection, [connection.execute(_ROWS.where(jobs.c.id == job_id)).one()])[0]
 
 
 def find_row(connection: Connection, job_id: str) -> Row[Any] | None:
@@ -93,8 +111,8 @@ def list_jobs(
         query = query.where(jobs.c.state == state)
     if kernel_id is not None:
         query = query.where(workloads.c.kernel_id == kernel_id)
-    time = now(connection)
-    return [(row.number, _document(row, time)) for row in connection.execute(query)]
+    rows = connection.execute(query).all()
+    return [(row.number, job) for row, job in zip(rows, _documents(connection, rows), strict=True)]
 
 
 def open_job(connection: Connection, workload_key: str, device_id: str) -> str | None:
@@ -165,15 +183,22 @@ def _open_key(task: Task) -> str:
     return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _document(row: Row[Any], time: float) -> Job:
-    budget = {"seconds": row.budget_seconds, "trials": row.budget_trials}
-    derived = {"device": row.device_id, "budget": budget, "waiting_for": _waiting_for(row, time)}
-    return Job.model_validate(row._asdict() | derived)
+def _documents(connection: Connection, rows: Sequence[Row[Any]]) -> list[Job]:
+    time = now(connection)
+    awaited = {Device.from_json(row._asdict()) for row in rows if row.state == "queued"}
+    queues = {device.id: workers.waiting_for(connection, device) for device in awaited}
+
+    def document(row: Row[Any]) -> Job:
+        budget = {"seconds": row.budget_seconds, "trials": row.budget_trials}
+        waiting_for = queues[row.device_id] if row.state == "queued" else _holding_up(row, time)
+        return Job.model_validate(
+            row._asdict() | {"device": row.device_id, "budget": budget, "waiting_for": waiting_for}
+        )
+
+    return list(map(document, rows))
 
 
-def _waiting_for(row: Row[Any], time: float) -> str | None:
-    if row.state == "queued":
-        return f"a free worker for the device {row.device_id}"
+def _holding_up(row: Row[Any], time: float) -> str | None:
     if row.state == "running" and not is_driven(row, time):
         return f"a worker for the device {row.device_id} to resume it, since its own has gone"
     return "another search on the same machine to end" if row.phase == "waiting" else None

@@ -75,11 +75,12 @@ def nearest(query: Query, workload: Workload, device: Device, limit: int) -> lis
     """Results of the same program at other shapes, or on other devices of the same ISA, nearest first."""
     parameters = {"key": workload.key, "kernel": workload.kernel_id, "scale": scale(workload)}
     parameters |= {"device": device.id, "isa": device.isa}
+    distance_of = _distance_from(workload, device)
     ranked = [
         (distance, row["workload_key"], row["device_id"], row)
         for side in _SIDES
         for row in query(f"{_RESULTS} WHERE {_ALIKE} AND {side} LIMIT {_NEIGHBOURS}", parameters)
-        if (distance := _distance(row, workload, device)) is not None
+        if (distance := distance_of(row)) is not None
     ]
     return [_result(row, workload.program) for *_, row in sorted(ranked, key=lambda entry: entry[:3])[:limit]]
 
@@ -117,14 +118,18 @@ def _coordinates(shapes: Sequence[Sequence[int]], constants: Sequence[int]) -> l
     return [math.log2(abs(number) or 0.5) for numbers in (*shapes, constants) for number in numbers]
 
 
-def _distance(row: Mapping[str, Any], workload: Workload, device: Device) -> float | None:
-    """None where the result has nothing to lend."""
-    shapes, constants, layouts = (json.loads(row[field]) for field in ("shapes", "constants", "layouts"))
-    ranks = [*map(len, shapes), len(constants)]
-    if row["kind"] != device.kind or ranks != [*map(len, workload.shapes), len(workload.constants)]:
-        return None
-    points = _coordinates(shapes, constants), _coordinates(workload.shapes, workload.constants)
-    sizes = sum(abs(a - b) for a, b in zip(*points, strict=True))
-    layout = _OTHER_LAYOUT * (tuple(map(tuple, layouts)) != workload.layouts)
-    machine = _OTHER_MODEL * (row["model"] != device.model)
-    return float(sizes + layout + machine + abs(math.log2(row["threads"] / device.threads)))
+def _distance_from(workload: Workload, device: Device) -> Callable[[Mapping[str, Any]], float | None]:
+    """How far a row is; None where it has nothing to lend."""
+    point = _coordinates(workload.shapes, workload.constants)
+    ranks = [*map(len, workload.shapes), len(workload.constants)]
+    orders = list(map(list, workload.layouts))
+
+    def distance(row: Mapping[str, Any]) -> float | None:
+        shapes, constants, layouts = json.loads(f"[{row['shapes']}, {row['constants']}, {row['layouts']}]")
+        if row["kind"] != device.kind or [*map(len, shapes), len(constants)] != ranks:
+            return None
+        sizes = sum(abs(a - b) for a, b in zip(_coordinates(shapes, constants), point, strict=True))
+        machine = _OTHER_MODEL * (row["model"] != device.model) + abs(math.log2(row["threads"] / device.threads))
+        return float(sizes + _OTHER_LAYOUT * (layouts != orders) + machine)
+
+    return distance

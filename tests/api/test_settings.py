@@ -26,8 +26,24 @@ def test_a_wrong_thread_count_is_named(monkeypatch, text):
         settings()
 
 
+@pytest.mark.parametrize(("text", "is_on"), [("", False), ("0", False), ("Off", False), ("1", True), ("TRUE", True)])
+def test_a_switch_is_read_by_its_meaning(monkeypatch, text, is_on):
+    monkeypatch.setenv("POLYEVO_TUNE_ON_MISS", text)
+    assert settings().tune_on_miss is is_on
+
+
+@pytest.mark.parametrize("name", ["POLYEVO_TUNE_ON_MISS", "POLYEVO_REFRESH_SECONDS"])
+@pytest.mark.parametrize("text", ["soon", "-1", "nan", "inf"])
+def test_a_wrong_setting_is_named(monkeypatch, name, text):
+    monkeypatch.setenv(name, text)
+    with pytest.raises(polyevo.ArgumentError, match=f"{name} must be .* '{text}'"):
+        settings()
+
+
 def test_a_server_needs_no_scheme_and_its_token_is_never_shown(monkeypatch):
     monkeypatch.setenv("POLYEVO_SERVER", "127.0.0.1:8000/")
     monkeypatch.setenv("POLYEVO_TOKEN", "hidden-value")
+    monkeypatch.setenv("POLYEVO_DATABASE_URL", "postgresql://me:hidden-value@localhost/db")
+    monkeypatch.setenv("POLYEVO_BROKER_URL", "redis://:hidden-value@localhost")
     assert (settings().server, settings().token) == ("http://127.0.0.1:8000", "hidden-value")
     assert "hidden-value" not in repr(settings())

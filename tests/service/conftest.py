@@ -1,13 +1,13 @@
 import pytest
 
 from polyevo.service.store.database import Database
-from tests.servers import shared_postgres
+from tests.servers import KINDS, new_database
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=KINDS)
 def database_url(request, home, monkeypatch):
     """Of a database with no schema yet, of each kind. It is the test's POLYEVO_DATABASE_URL too."""
-    url = f"sqlite:///{home}/polyevo.db" if request.param == "sqlite" else shared_postgres().new_database()
+    url = new_database(request.param, home)
     monkeypatch.setenv("POLYEVO_DATABASE_URL", url)
     return url
 

@@ -2,11 +2,13 @@
 
 import time
 
+from sqlalchemy import select
+
 from polyevo._core.records import Device, Workload
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.specialize import shapes_from_sizes
 from polyevo.service.results import Versions
-from polyevo.service.store import bests, jobs, leases
+from polyevo.service.store import bests, jobs, leases, tables
 from polyevo.tuner.trials import Budget, Task, Trial, Tuning
 
 SOURCE = """\
@@ -19,6 +21,7 @@ SIZES = {"M": 16, "N": 24, "K": 8}
 SHAPES = "16x8,24x8"
 PROGRAM = load_programs(SOURCE)["tmm"]
 DEVICE = Device("cpu", "Some CPU", "avx2", 4)
+GPU = Device("cuda", "Some GPU", "sm_90", 132)
 VERSIONS = Versions(1, "0.1.0", "cc 1.0")
 
 
@@ -68,6 +71,26 @@ def job_of(database, job_id):
 def result_of(database, task):
     with database.read() as connection:
         return bests.find(connection, task.workload, task.device)
+
+
+def contents(database):
+    """Each table's rows, in the order of their keys."""
+    with database.read() as connection:
+        return {
+            table.name: [dict(row) for row in connection.execute(select(table).order_by(*table.primary_key)).mappings()]
+            for table in tables.metadata.sorted_tables
+        }
+
+
+def problem(response, status):
+    """The detail of an answer, which must be a problem document with this status."""
+    assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json"), (
+        response.text
+    )
+    document = response.json()
+    assert document["status"] == status
+    assert document["title"]
+    return document["detail"]
 
 
 def eventually(condition, seconds=120):

@@ -6,16 +6,15 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from polyevo._core.records import Device, Workload
+from polyevo._core.records import Workload
 from polyevo.dsl.load import load_programs
-from polyevo.service.store import jobs, leases
+from polyevo.service.store import export_format, exporting, jobs, leases
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import REVISION
 from polyevo.tuner.trials import Budget, Task, Tuning
-from tests.service.samples import DEVICE, VERSIONS, start, store_result, submit, task, trial
+from tests.service.samples import DEVICE, GPU, VERSIONS, start, store_result, submit, task, trial
 
 FOLDER = Path(__file__).with_name("formats")
-GPU = Device("cuda", "Some GPU", "sm_90", 132)
 STRIDED = "def every(float(R, C) X, int step) -> (Y) {\n    Y(r, c) = X(step * r, c)  # größer, 大\n}"
 STRIDED_WORKLOAD = Workload(load_programs(STRIDED)["every"].canonical, ((8, 6),), (2,), ((1, 0),))
 
@@ -48,6 +47,9 @@ def _main():
         seed(database)
         with closing(sqlite3.connect(f"{folder}/seed.db")) as connection:
             _write_new(FOLDER / f"database-{REVISION}.sql", "\n".join(connection.iterdump()) + "\n")
+        with database.read() as connection:
+            text = exporting.export(connection, history=True).to_text()
+        _write_new(FOLDER / f"export-{export_format.VERSION}.json", text)
 
 
 def _write_new(file, text):

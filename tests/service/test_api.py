@@ -15,10 +15,26 @@ from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens
 from polyevo.service.driver import current_versions
 from polyevo.service.inspector import Inspector
-from polyevo.service.store import catalog, tables
+from polyevo.service.store import catalog, lookup, tables, workers
 from polyevo.service.store.database import Database
 from polyevo.service.submission import MAX_BODY_BYTES, Submission
-from tests.service.samples import PROGRAM, RENAMED, SHAPES, SIZES, SOURCE, start, store_result, task, trial, workload
+from polyevo.service.workforce import Presence
+from tests.servers import KINDS, free_port, new_database
+from tests.service.samples import (
+    DEVICE,
+    GPU,
+    PROGRAM,
+    RENAMED,
+    SHAPES,
+    SIZES,
+    SOURCE,
+    problem,
+    start,
+    store_result,
+    task,
+    trial,
+    workload,
+)
 
 HOST = host_device()
 BODY = {"source": SOURCE, "sizes": SIZES}
@@ -26,10 +42,10 @@ BEST = f"/kernels/{PROGRAM.kernel_id}/best"
 JSON = {"Content-Type": "application/json"}
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
+@pytest.fixture(scope="module", params=KINDS)
+def shared(request, tmp_path_factory):
     with (
-        Database.open(f"sqlite:///{tmp_path_factory.mktemp('api')}/polyevo.db") as database,
+        Database.open(new_database(request.param, tmp_path_factory.mktemp("api"))) as database,
         TestClient(create_app(database, HOST, Tokens()), base_url="http://localhost") as api,
     ):
         yield api, database
@@ -49,16 +65,6 @@ def api(shared, database):
     return shared[0]
 
 
-def problem(response, status):
-    assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json"), (
-        response.text
-    )
-    document = response.json()
-    assert document["status"] == status
-    assert document["title"]
-    return document["detail"]
-
-
 def is_empty(database):
     with database.read() as connection:
         rows = [row for table in tables.metadata.sorted_tables for row in connection.execute(select(table))]
@@ -72,6 +78,7 @@ def test_a_submission_queues_a_job_that_a_renamed_copy_joins(api):
     assert receipt["kernel_id"] == PROGRAM.kernel_id
     assert receipt["outputs"] == [{"name": "C", "dtype": "float32", "shape": [16, 24]}]
     assert "best" not in receipt
+    assert receipt["report"]["operations"] == 2 * 16 * 24 * 8
     job = api.get(response.headers["location"]).json()
     assert (job["id"], job["state"], job["trials"], job["device"]) == (receipt["job_id"], "queued", 0, HOST.id)
     assert job["budget"] == {"seconds": 60, "trials": None}
@@ -148,7 +155,7 @@ def test_a_read_out_of_bounds_is_refused_at_its_line(api, database):
     ("change", "cause"),
     [
         ({"size": {}}, "size: unknown field"),
-        ({"hard_check": None}, "hard_check: unknown field"),
+        ({"soft_check": None}, "soft_check: unknown field"),
         ({"source": None}, "source"),
         ({"source": 7}, "source"),
         ({"source": ""}, "def"),
@@ -163,12 +170,15 @@ def test_a_read_out_of_bounds_is_refused_at_its_line(api, database):
         ({"sizes": SIZES | {"M": 10**400}}, "sizes.M"),
         ({"sizes": SIZES | {"M": 2**62}}, str(2**62)),
         ({"sizes": SIZES | {"M": 10**6, "N": 10**6}}, "largest, C,"),
+        ({"sizes": {"M": 20_000, "N": 20_000, "K": 20_000}}, "too much work"),
         ({"constants": {"stride": 2}}, "stride"),
         ({"layouts": {"A": [0, 0]}}, "layout of A"),
         ({"layouts": {"C": [1, 0]}}, "layouts names 'C'"),
         ({"layouts": [[1, 0]]}, "a layout for each of (A, B)"),
         ({"layouts": "1x0"}, "layouts: should be like"),
         ({"device": "cuda"}, HOST.id),
+        ({"device": "cuda:sm_90"}, "Tune on one of those"),
+        ({"device": "cuda:sm_1", "mode": "compile_only"}, "sm_90"),
         ({"device": "\0"}, HOST.id),
         ({"budget": {"seconds": 0}}, "budget.seconds"),
         ({"budget": {"seconds": 10**400}}, "budget.seconds"),
@@ -249,6 +259,26 @@ def test_an_untuned_workload_gets_the_nearest_result_or_a_404_that_says_why(api,
     for query in "shapes=16x8", f"shapes={SHAPES}&constants=1", f"shapes={SHAPES}&device=cpu-other-1t-00":
         assert f"among the tuned are shapes={SHAPES} on {HOST.id}" in problem(api.get(f"{BEST}?{query}"), 404)
     assert "no device 'cuda'" in problem(api.get(f"{BEST}?shapes={SHAPES}&device=cuda"), 404)
+
+
+def test_a_gpu_is_served_like_a_processor_and_lends_only_to_its_architecture(api, database):
+    store_result(database, task(HOST), tile=8)
+    store_result(database, task(GPU), tile=32)
+    best = api.get(f"{BEST}?shapes={SHAPES}&device=cuda").json()
+    assert (best["origin"], best["options"], best["device"]) == ("tuned", {"tile": 32}, GPU.id)
+    for device in "cuda:sm_90", replace(GPU, model="Another GPU", threads=114).id:
+        nearest = api.get(f"{BEST}?shapes={SHAPES}&device={device}").json()
+        assert (nearest["origin"], nearest["options"]) == ("nearest", {"tile": 32})
+    assert problem(api.get(f"{BEST}?shapes={SHAPES}&device=cuda:sm_80"), 404)
+    assert api.get(f"{BEST}?shapes={SHAPES}&device=cpu").json()["options"] == {"tile": 8}
+
+
+def test_the_nearest_result_is_found_behind_any_number_for_other_architectures(api, database, monkeypatch):
+    monkeypatch.setattr(lookup, "_NEIGHBOURS", 2)
+    for size in 17, 18, 19:
+        store_result(database, task(HOST, M=size))
+    store_result(database, task(GPU, M=4096), tile=32)
+    assert api.get(f"{BEST}?shapes={SHAPES}&device=cuda").json()["options"] == {"tile": 32}
 
 
 def test_cpu_is_ambiguous_once_two_are_known(api, database):
@@ -333,6 +363,8 @@ def test_openapi_describes_every_answer_and_its_example_works(api):
     assert len(answers) > 9
     for status, answer in answers:
         ((media_type, content),) = answer["content"].items()
+        if answer is document["paths"]["/metrics"]["get"]["responses"]["200"]:
+            continue
         assert media_type == ("application/json" if status < "400" else "application/problem+json")
         assert schemas[content["schema"]["$ref"].rpartition("/")[2]]["properties"]
     assert api.post("/kernels", json=schemas["Submission"]["examples"][0]).status_code == 202
@@ -371,6 +403,20 @@ def test_tokens(database):
         assert statuses("Bearer reader") == [200, 200, 403]
         assert statuses("Bearer writer") == [200, 200, 404]
         assert api.get("/jobs").headers["www-authenticate"] == "Bearer"
+
+
+def test_in_a_fleet_the_default_device_is_a_workers_and_not_the_servers(database, monkeypatch):
+    with database.write() as connection:
+        connection.execute(delete(tables.devices))
+    monkeypatch.setenv("POLYEVO_BROKER_URL", f"redis://127.0.0.1:{free_port()}")
+    with TestClient(create_app(database, HOST, Tokens()), base_url="http://localhost") as api:
+        assert api.get("/devices").json()["items"] == []
+        with database.write() as connection:
+            workers.report(connection, {Presence("w", DEVICE, "rack", "socket", 4, "0.1.0", "cc 1.0"): 0})
+        two_threads = replace(DEVICE, threads=2).id
+        for name, device_id in (None, DEVICE.id), ("cpu", DEVICE.id), (two_threads, two_threads):
+            receipt = api.post("/kernels", json=BODY | {"device": name})
+            assert api.get(receipt.headers["location"]).json()["device"] == device_id
 
 
 def test_health_fails_with_the_database(home):

@@ -13,7 +13,7 @@ from polyevo._client import Client
 from polyevo._core.records import Options
 from polyevo._remote_lookup import ServerError, find_best
 from polyevo.service.results import Best
-from tests.service.samples import DEVICE, PROGRAM, task, workload
+from tests.service.samples import DEVICE, PROGRAM, eventually, task, workload
 
 GOOD = {"origin": "tuned", "options": {"a": 1}, "space_version": 1, "seconds": 1, "default_seconds": 2, "device": "d"}
 
@@ -59,6 +59,7 @@ def test_fields_of_a_later_release_are_ignored():
         reply(b"<html>"),
         reply(b"<html>", 404),
         reply(b"", 302),
+        reply(b"", 304),
         reply({"detail": "broken"}, 500),
         reply(b"[" * 100_000),
         reply(b" " * 2**21 + json.dumps(GOOD).encode()),
@@ -88,6 +89,17 @@ def test_an_answer_that_trickles_is_given_up():
         with pytest.raises(ServerError, match="cannot be reached"):
             find_best(url, None, workload(), DEVICE, timeout=0.3)
         assert time.monotonic() - started < 20
+        eventually(lambda: "polyevo-lookup" not in [thread.name for thread in threading.enumerate()], seconds=60)
+
+
+def test_a_busy_server_is_waited_for_and_then_named(monkeypatch):
+    monkeypatch.setattr("polyevo._client._BUSY_SECONDS", 0.01)
+    busy = reply({"title": "Too Many Requests", "status": 429, "detail": "the queue is full"}, 429)
+    with answering(busy) as url, Client(url, patience=0.5) as client:
+        started = time.monotonic()
+        with pytest.raises(ServerError, match="429: the queue is full"):
+            client.submit(PROGRAM, task())
+        assert time.monotonic() - started >= 0.5
 
 
 def test_pages_that_never_end_are_given_up():

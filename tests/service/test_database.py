@@ -2,7 +2,8 @@ import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -15,7 +16,8 @@ from polyevo.service.results import StoreError
 from polyevo.service.store import catalog, tables
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import REVISION
-from tests.service.samples import DEVICE, store_result, task, workload
+from tests.servers import shared_postgres
+from tests.service.samples import DEVICE, GPU, contents, store_result, task, workload
 
 
 def test_the_tables_match_the_migrations(database):
@@ -28,14 +30,14 @@ def test_the_tables_match_the_migrations(database):
 
 
 @pytest.mark.slow
-def test_processes_that_open_a_new_database_at_once_all_succeed(home):
+def test_processes_that_open_a_new_database_at_once_all_succeed(database_url):
     script = """
 import sys, alembic.command
 from polyevo.service.store.database import Database
 print(flush=True); input()
 with Database.open(sys.argv[1]) as database: print(database.revision())
 """
-    command = [sys.executable, "-c", script, settings().database_url]
+    command = [sys.executable, "-c", script, database_url]
     processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for _ in range(4)]
     for process in processes:
         process.stdout.readline()
@@ -56,6 +58,44 @@ def test_a_newer_database_is_refused_untouched(home):
         local.find_best(workload(), DEVICE)
     assert file.read_bytes() == before
     assert list(home.iterdir()) == [file]
+
+
+def test_a_newer_schema_is_refused_by_every_way_in(database, database_url):
+    store_result(database, task())
+    with database.write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    before = contents(database)
+    for way_in in partial(Database.open, database_url), database.upgrade, partial(local.find_best, workload(), DEVICE):
+        with pytest.raises(StoreError, match="newer"):
+            way_in()
+    assert (database.revision(), contents(database)) == ("9999", before)
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql"])
+def test_postgresql_needs_no_driver_named_and_its_password_is_never_shown(scheme):
+    url = shared_postgres().new_database().replace("postgresql+psycopg://test", f"{scheme}://test:secret")
+    with Database.open(url) as database:
+        assert database.revision() == REVISION
+    with pytest.raises(StoreError, match="nonesuch") as caught:
+        Database.open(f"{url}nonesuch")
+    assert "secret" not in str(caught.value)
+
+
+def test_a_writer_waits_for_another_only_as_long_as_its_patience(database, database_url):
+    impatient = Database(database_url, patience=0.05)
+    with database.write(), impatient, pytest.raises(StoreError, match="lock"), impatient.write():
+        pass
+
+
+def test_postgresql_ends_a_writer_that_has_frozen(monkeypatch):
+    with Database.open(shared_postgres().new_database()) as database:
+        with pytest.raises(StoreError), ExitStack() as frozen:
+            with monkeypatch.context() as patch:
+                patch.setattr("polyevo.service.store.database._IDLE_WRITER_SECONDS", 1)
+                catalog.add_device(frozen.enter_context(database.write()), GPU)
+            with database.write() as connection:
+                catalog.add_device(connection, DEVICE)
+        assert [device["id"] for device in contents(database)["devices"]] == [DEVICE.id]
 
 
 def test_a_file_that_is_no_database_is_named_and_left(home):

@@ -1,0 +1,141 @@
+"""`polyevo db upgrade | export | import | prune`. Each imports the store only when it runs."""
+
+import json
+import math
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from polyevo._core.errors import ArgumentError, Error
+from polyevo._core.settings import settings
+
+if TYPE_CHECKING:
+    from polyevo.service.store.database import Database
+
+_STANDARD_STREAM = Path("-")
+_SECONDS_IN_A_DAY = 86_400
+_SQLITE_HEADER = b"SQLite format 3\0"
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")]
+
+app = typer.Typer(no_args_is_help=True, help="Maintain the database: POLYEVO_DATABASE_URL, or else the embedded one.")
+
+
+@app.command()
+def upgrade(as_json: AsJson = False) -> None:
+    """Create the schema, or bring it to this release's. An SQLite file is backed up first."""
+    from polyevo.service.store.database import Database
+
+    with Database(settings().database_url) as database:
+        done = database.upgrade()
+    if done.before == done.after:
+        text = f"{database} has schema {done.after} already."
+    elif done.before is None:
+        text = f"Created {database}, with schema {done.after}."
+    else:
+        text = f"Upgraded {database} from schema {done.before} to {done.after}."
+    backup = done.backup and str(done.backup)
+    outcome = asdict(done) | {"database": str(database), "backup": backup}
+    print(json.dumps(outcome) if as_json else text + (f" Its backup is {backup}." if backup else ""))
+
+
+@app.command()
+def export(
+    file: Annotated[Path, typer.Argument(help="Where to write. By default, the standard output.")] = _STANDARD_STREAM,
+    history: Annotated[bool, typer.Option("--history", help="Add every ended job, with all its trials.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write the best results as JSON, to commit or to take to another machine."""
+    from polyevo.service.store import exporting
+
+    with _existing_database() as database, database.read() as connection:
+        exported = exporting.export(connection, history)
+    if file == _STANDARD_STREAM:
+        sys.stdout.write(exported.to_text())
+        return
+    _write_whole(file, exported.to_text())
+    counts = exported.counts()
+    print(json.dumps({"file": str(file)} | counts) if as_json else f"Wrote {file}. {_listed(counts)}")
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(help="An export, or - for the standard input.")], as_json: AsJson = False
+) -> None:
+    """Add an export's results, all or none. A stored result yields only to a faster one, or to its revalidation."""
+    from polyevo.service.store import export_format, importing, merging
+    from polyevo.service.store.database import Database
+
+    try:
+        content = sys.stdin.buffer.read() if file == _STANDARD_STREAM else file.read_bytes()
+        rows = importing.checked_rows(export_format.parse(content))
+        with Database.open(settings().database_url) as database, database.write() as connection:
+            merged = merging.merge(connection, rows)
+    except OSError as error:
+        raise ArgumentError(f"{file} cannot be read: {error.strerror or error}") from None
+    except ArgumentError as error:
+        raise ArgumentError(f"Nothing was imported from {file}: {error}") from None
+    results = f"{merged.added:,} added, {merged.replaced:,} replaced, {merged.unchanged:,} left as they were"
+    text = f"Imported into {database}. Results: {results}. New jobs: {merged.new_jobs:,}."
+    print(json.dumps(asdict(merged)) if as_json else text)
+
+
+@app.command()
+def prune(
+    days: Annotated[float, typer.Option(min=0, help="Keep the jobs that ended within this many days.")] = 30,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be deleted.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete old jobs and trials. Best results stay, and so do jobs that have not ended."""
+    from polyevo.service.store import pruning
+
+    if not math.isfinite(days):
+        raise typer.BadParameter("must be a finite number", param_hint="--days")
+    with _existing_database() as database:
+        counts = asdict(pruning.prune(database, days * _SECONDS_IN_A_DAY, dry_run))
+    text = f"{'Would prune' if dry_run else 'Pruned'} {database}. {_listed(counts)}"
+    print(json.dumps(counts | {"dry_run": dry_run}) if as_json else text)
+
+
+def _existing_database() -> "Database":
+    from polyevo.service.store.database import Database
+
+    config = settings()
+    with Database(config.database_url) as database:
+        if database.revision() is None:
+            hint = " A server's results are in its own database: run this where it runs." if config.server else ""
+            raise Error(f"Nothing is stored in {database}. Check POLYEVO_HOME and POLYEVO_DATABASE_URL.{hint}")
+    return Database.open(config.database_url)
+
+
+def _write_whole(file: Path, text: str) -> None:
+    """An earlier export stays until the new one is complete."""
+    try:
+        if file.exists() and not file.is_file():  # such as a pipe
+            file.write_text(text)
+            return
+        _refuse_a_database(file)
+        target = file.resolve()
+        draft = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            draft.write_text(text)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"{file} cannot be written: {error.strerror or error}") from None
+
+
+def _refuse_a_database(file: Path) -> None:
+    if file.exists():
+        with file.open("rb") as existing:
+            if existing.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER:
+                raise ArgumentError(f"{file} is a database, and would be overwritten. Name a file for the export.")
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name}: {count:,}" for name, count in counts.items()).capitalize() + "."

@@ -1,0 +1,154 @@
+"""The file that `polyevo db export` writes: JSON with one record to a line, so that it diffs and merges well.
+
+These records are apart from the HTTP documents, since they must never change. A change is a new version.
+"""
+
+import json
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from polyevo._core.errors import ArgumentError
+
+FORMAT = "polyevo-export"
+VERSION = 1
+
+_MAX_FAULTS = 3
+
+# The bounds are those of the columns.
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+_Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+_Seconds = Annotated[float, Field(ge=0)]
+_Instant = Annotated[float, Field(ge=0, lt=2**37)]
+_Genes = dict[str, bool | int | str]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False)
+
+
+class KernelRecord(_Record):
+    id: str
+    name: str
+    source: str
+    created: _Instant
+
+
+class DeviceRecord(_Record):
+    id: str
+    kind: str
+    model: str
+    isa: str
+    threads: Annotated[_Count, Field(gt=0)]
+
+
+class Placed(_Record):
+    """A workload on a device."""
+
+    kernel_id: str
+    shapes: list[list[_Int64]]
+    constants: list[_Int64]
+    layouts: list[list[int]]
+    device_id: str
+
+
+class ResultRecord(Placed):
+    seconds: _Seconds
+    default_seconds: _Seconds | None
+    options: _Genes
+    space_version: _Count
+    compiler_version: str
+    toolchain_version: str
+    job_id: str
+    updated: _Instant
+
+
+class JobRecord(Placed):
+    id: Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,64}$")]
+    budget_seconds: _Seconds | None
+    budget_trials: Annotated[_Int64, Field(gt=0)] | None
+    seed: _Int64
+    strategy: Literal["genetic", "random"]
+    pin: _Genes
+    state: Literal["done", "cancelled", "failed"]
+    space_version: _Count | None
+    compiler_version: str | None
+    toolchain_version: str | None
+    trials: _Count
+    generation: _Count
+    best_trial: _Count | None
+    best_seconds: _Seconds | None
+    default_seconds: _Seconds | None
+    stop: Literal["trials", "seconds", "stalled", "exhausted", "cancelled", "interrupted"] | None
+    reason: str | None
+    kept: bool
+    error: str | None
+    created: _Instant
+    started: _Instant | None
+    finished: _Instant
+
+
+class TrialRecord(_Record):
+    job_id: str
+    number: _Count
+    generation: _Count
+    status: Literal["ok", "rejected", "wrong", "crashed", "timeout", "failed"]
+    seconds: _Seconds | None
+    options: _Genes
+    message: str
+    predicted_seconds: _Seconds | None
+    started: _Instant
+    finished: _Instant
+    digest: str
+    worker: str
+
+
+class Export(_Record):
+    kernels: list[KernelRecord]
+    devices: list[DeviceRecord]
+    results: list[ResultRecord]
+    jobs: list[JobRecord]
+    trials: list[TrialRecord]
+
+    def counts(self) -> dict[str, int]:
+        return {name: len(records) for name, records in self}
+
+    def to_text(self) -> str:
+        """ASCII, which survives any shell's redirection."""
+        sections = [
+            f'"{name}": [' + ",".join(f"\n{json.dumps(record.model_dump())}" for record in records) + "\n]"
+            for name, records in self
+        ]
+        return f'{{"format": "{FORMAT}", "version": {VERSION},\n' + ",\n".join(sections) + "}\n"
+
+
+def parse(content: bytes) -> Export:
+    """Raises ArgumentError, which says where the file is wrong."""
+    try:
+        document = json.loads(content, object_pairs_hook=_distinct)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"it is not valid JSON: {error}") from None
+    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+        raise ArgumentError(f'it lacks "format": "{FORMAT}", which `polyevo db export` writes')
+    version = document.pop("version", None)
+    if type(version) is not int or version < 1:
+        raise ArgumentError(f"version should be a positive integer, but is {version!r:.40}")
+    if version > VERSION:
+        raise ArgumentError(f"its version, {version}, is newer than this polyevo's ({VERSION}). Upgrade polyevo")
+    try:
+        return Export.model_validate(document)
+    except ValidationError as error:
+        raise ArgumentError("; ".join(map(_fault, error.errors()[:_MAX_FAULTS]))) from None
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A bad merge repeats a key, and all but its last value would be dropped in silence."""
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.60} is repeated")
+    return fields
+
+
+def _fault(error: Any) -> str:
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
+    return f"{path[1:]}: {error['msg'][0].lower()}{error['msg'][1:]}"

@@ -1,0 +1,129 @@
+"""Checking an export, and putting it in the terms of this release's tables. `merging` then stores it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from polyevo._core.errors import ArgumentError, ProgramError
+from polyevo._core.records import Device, Workload
+from polyevo.dsl.load import load_programs
+from polyevo.dsl.program import Program
+from polyevo.dsl.shapes import bind_sizes
+from polyevo.service.results import Versions, layouts_fit
+from polyevo.service.store import bests, catalog
+from polyevo.service.store.export_format import (
+    DeviceRecord,
+    Export,
+    JobRecord,
+    KernelRecord,
+    Placed,
+    ResultRecord,
+    TrialRecord,
+)
+from polyevo.service.store.lookup import Result
+from polyevo.tuner.trials import Budget
+
+Row = dict[str, Any]
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Each table's rows, by key."""
+
+    kernels: dict[str, Row] = field(default_factory=dict)
+    devices: dict[str, Row] = field(default_factory=dict)
+    workloads: dict[str, Row] = field(default_factory=dict)
+    jobs: dict[str, Row] = field(default_factory=dict)
+    trials: dict[tuple[str, int], Row] = field(default_factory=dict)
+    bests: list[Row] = field(default_factory=list)  # a file that was merged may have two for one place
+
+
+def checked_rows(export: Export) -> Rows:
+    """Raises ArgumentError for the first record that does not fit the others."""
+    reader = _Reader()
+    _read_each("kernels", export.kernels, reader.kernel)
+    _read_each("devices", export.devices, reader.device)
+    _read_each("jobs", export.jobs, reader.job)
+    _read_each("trials", export.trials, reader.trial)
+    _read_each("results", export.results, reader.result)
+    return reader.rows
+
+
+def place(row: Mapping[Any, Any]) -> tuple[str, str]:
+    """Of a job or a best result."""
+    return row["workload_key"], row["device_id"]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.rows = Rows()
+        self._programs: dict[str, Program] = {}  # by their ids in the file
+        self._devices: dict[str, Device] = {}
+
+    def kernel(self, record: KernelRecord) -> None:
+        program = _named(load_programs(record.source), record.name, "def in its source")
+        # An id of another version is only a label, and the kernel is keyed anew.
+        if record.id != program.kernel_id and record.id.split("-")[0] == program.kernel_id.split("-")[0]:
+            raise ArgumentError(f"its source is not that of the kernel {record.id}, so its results would not hold")
+        self._programs[record.id] = program
+        row = record.model_dump() | {"id": program.kernel_id, "program": program.canonical}
+        self.rows.kernels.setdefault(program.kernel_id, row)
+
+    def device(self, record: DeviceRecord) -> None:
+        device = self._devices[record.id] = Device.from_json(record.model_dump())
+        if device.id != record.id:
+            raise ArgumentError(f"its fields are not those of the device {record.id}")
+        self.rows.devices[device.id] = record.model_dump()
+
+    def job(self, record: JobRecord) -> None:
+        Budget(record.budget_seconds, record.budget_trials)  # which checks itself
+        workload, device = self._workload_and_device(record)
+        row = record.model_dump(exclude=set(Placed.model_fields))
+        row |= {"workload_key": workload.key, "device_id": device.id, "cancel_requested": False, "lost_leases": 0}
+        if self.rows.jobs.setdefault(record.id, row) != row:
+            raise ArgumentError(f"another job has the id {record.id} too")
+
+    def trial(self, record: TrialRecord) -> None:
+        _named(self.rows.jobs, record.job_id, "job")
+        row = record.model_dump()
+        if self.rows.trials.setdefault((record.job_id, record.number), row) != row:
+            raise ArgumentError(f"another trial of the job {record.job_id} has the number {record.number} too")
+
+    def result(self, record: ResultRecord) -> None:
+        workload, device = self._workload_and_device(record)
+        job = _named(self.rows.jobs, record.job_id, "job")
+        winner = self.rows.trials.get((record.job_id, job["best_trial"]))
+        if place(job) != (workload.key, device.id) or not winner or winner["status"] != "ok":
+            raise ArgumentError(f"the job {record.job_id} has no verified best trial for this workload and device")
+        if winner["options"] != record.options:
+            raise ArgumentError(f"its options are not those that the job {record.job_id} verified")
+        versions = Versions(record.space_version, record.compiler_version, record.toolchain_version)
+        result = Result(workload, device, record.options, record.seconds, record.default_seconds, versions, job["id"])
+        self.rows.bests.append(bests.row_of(result, record.updated))
+
+    def _workload_and_device(self, record: Placed) -> tuple[Workload, Device]:
+        program = _named(self._programs, record.kernel_id, "kernel")
+        if not layouts_fit(record.shapes, record.layouts):
+            raise ArgumentError("its layouts must list the dimensions of each shape once, counting from 0")
+        workload = Workload.from_json(vars(record) | {"program": program.canonical})
+        if workload.key not in self.rows.workloads:
+            bind_sizes(program, workload.shapes, workload.constants)
+            self.rows.workloads[workload.key] = catalog.workload_row(workload)
+        return workload, _named(self._devices, record.device_id, "device")
+
+
+def _read_each(section: str, records: Sequence[_Item], read: Callable[[_Item], None]) -> None:
+    for number, record in enumerate(records):
+        try:
+            read(record)
+        except ArgumentError as error:
+            raise ArgumentError(f"{section}[{number}]: {error}") from None
+        except ProgramError as error:
+            raise ArgumentError(f"{section}[{number}]: in line {error.line} of the source, {error.message}") from None
+
+
+def _named(items: Mapping[str, _Item], name: str, what: str) -> _Item:
+    if name not in items:
+        raise ArgumentError(f"no {what} is called {name!r:.80}")
+    return items[name]
