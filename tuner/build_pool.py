@@ -104,6 +104,8 @@ class BuildPool:
             return
         if build.digest:
             self._durations.append(max(time.time() - build.started, 0))
+            if answer:
+                build.failure = self._failures[build.digest] = Lost("rejected", answer)
             return
         build.digest = self._digests[frozenset(build.values.items())] = answer
         if answer not in unwanted and not self._is_built(answer):

@@ -1,9 +1,10 @@
-"""Options to text, and text to a library. This runs in a sandbox, several at a time."""
+"""Options to text, and text to a library or a cubin. This runs in a sandbox, several at a time."""
 
 import dataclasses
 import hashlib
 import math
 import os
+import pickle
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,8 @@ from polyevo._core.records import Device, Workload
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.generated import Generated
+from polyevo.runtime.cuda.limits import launch_objection, spill_objection
+from polyevo.runtime.cuda.nvrtc import compile_cubin
 from polyevo.runtime.toolchain import find_toolchain
 from polyevo.tuner.memory import available_bytes, limit_growth
 from polyevo.tuner.sandbox import Lost
@@ -35,8 +38,7 @@ class Builder:
         self._device = device
         self._folder = folder
         self._generator = generator
-        self._toolchain = dataclasses.replace(find_toolchain(), own_group=False)
-        self._source = ""
+        self._generated = Generated("", (), 0)
 
     def generate(self, values: Values) -> str:
         """The digest of the candidate's text, which is kept for `compile`."""
@@ -44,20 +46,36 @@ class Builder:
             generated = self._generator(self._sized, self._device, values)
         except InternalError as error:
             raise Lost("failed", str(error)) from None
-        if generated.workspace_bytes > available_bytes():
+        if self._device.kind == "cpu" and generated.workspace_bytes > available_bytes():
             size = math.ceil(generated.workspace_bytes / 2**20)
             raise Lost("rejected", f"its temporaries need {size:,} MiB, which is more than is free")
-        self._source = generated.source
-        return hashlib.sha256(self._source.encode()).hexdigest()[:32]
+        self._generated = generated
+        text = generated.source + "".join(map(repr, generated.launches))
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
 
-    def compile(self, digest: str) -> None:
-        # SIGTERM says that the parent has died. The compiler would not hear of it.
-        signal.signal(signal.SIGTERM, lambda *_: os.killpg(0, signal.SIGKILL))
+    def compile(self, digest: str) -> str | None:
+        """Gives the reason, where the compiler's report shows that the candidate should not be run."""
         partial = self._folder / f"{os.getpid()}.partial"
         try:
-            self._toolchain.compile(self._source, partial, timeout=_OUTSIDE_LIMIT)
+            objection = self._compile_cuda(partial) if self._device.kind == "cuda" else self._compile_c(partial)
         except InternalError as error:
             raise Lost("failed", str(error)) from None
+        if not objection:
+            partial.replace(library_path(self._folder, digest))
+        return objection
+
+    def _compile_c(self, path: Path) -> str | None:
+        toolchain = dataclasses.replace(find_toolchain(), own_group=False)
+        # SIGTERM says that the parent has died. The compiler would not hear of it.
+        signal.signal(signal.SIGTERM, lambda *_: os.killpg(0, signal.SIGKILL))
+        try:
+            toolchain.compile(self._generated.source, path, timeout=_OUTSIDE_LIMIT)
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        partial.replace(library_path(self._folder, digest))
+        return None
+
+    def _compile_cuda(self, path: Path) -> str | None:
+        generated, isa = self._generated, self._device.isa
+        cubin = compile_cubin(generated.source, isa)
+        path.write_bytes(pickle.dumps((generated, cubin.image)))
+        return launch_objection(generated, isa, cubin.resources) or spill_objection(cubin.resources)

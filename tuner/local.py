@@ -18,12 +18,13 @@ from polyevo._core.settings import settings
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.pipeline import generate
 from polyevo.runtime.scratch import scratch_folder
-from polyevo.runtime.toolchain import find_toolchain
+from polyevo.runtime.targets import ordinal_of, toolchain_version
 from polyevo.tuner.build_pool import Build, BuildPool
 from polyevo.tuner.builder import Builder, Generator
+from polyevo.tuner.gpu_runner import GpuRunner
 from polyevo.tuner.measurer import Batch, Control, Outcome
 from polyevo.tuner.memory import available_bytes, too_little_memory, tuning_bytes
-from polyevo.tuner.runner import Runner
+from polyevo.tuner.runner import CpuRunner
 from polyevo.tuner.sandbox import Cancelled, Lost, Sandbox, finished
 from polyevo.tuner.trials import Values
 
@@ -37,16 +38,23 @@ _LOADS_PER_RUNNER = 500  # a library cannot be unloaded safely, so the process i
 
 
 class LocalMeasurer:
-    """A context manager. Use it from one thread, which must outlive it."""
+    """A context manager. Use it from one thread, which must outlive it.
+
+    `gpu` is the ordinal of the GPU to measure on, where the machine has several of this kind.
+    """
 
     width = 1
 
-    def __init__(self, workload: Workload, device: Device, generator: Generator = generate) -> None:
+    def __init__(
+        self, workload: Workload, device: Device, generator: Generator = generate, gpu: int | None = None
+    ) -> None:
         sized = specialize_workload(workload)
         spare = available_bytes() - tuning_bytes(sized)
         if spare < 0:
             raise too_little_memory(sized)
-        self.toolchain = find_toolchain().version
+        self.toolchain = toolchain_version(device)
+        if device.kind == "cuda" and gpu is None:
+            gpu = ordinal_of(device)
         self._scratch = contextlib.ExitStack()
         folder = self._scratch.enter_context(scratch_folder(_scratch_parent()))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -55,9 +63,14 @@ class LocalMeasurer:
         count = max(1, min(cores, _MOST_BUILDERS, spare // _BUILDER_BYTES))
         self._builders = [Sandbox(builder, environment) for _ in range(count)]
         self._pool = BuildPool(self._builders, folder)
-        # Threads that wake on one core wait for each other's time slices, and a kernel of 1 ms reads as 8.
-        binding = {"OMP_PROC_BIND": "true"} if device.threads == cores else {}
-        self._runner = Sandbox(functools.partial(Runner, workload, device.threads, folder), binding | environment)
+        if gpu is not None:
+            self._runner = Sandbox(functools.partial(GpuRunner, workload, gpu, folder), environment)
+        else:
+            # Threads that wake on one core wait for each other's time slices, and a kernel of 1 ms reads as 8.
+            binding = {"OMP_PROC_BIND": "true"} if device.threads == cores else {}
+            self._runner = Sandbox(
+                functools.partial(CpuRunner, workload, device.threads, folder), binding | environment
+            )
         self._loads = 0
         self._call_limit = _FIRST_CALL_LIMIT
         self._timing_seconds = 0.05  # what checking and timing one candidate takes

@@ -6,12 +6,14 @@ import pickle
 import signal
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Self
 
 from polyevo._core.records import Workload
 from polyevo.dsl.specialize import specialize_workload
-from polyevo.runtime.library import FaultRecord, Library
+from polyevo.runtime.library import Fault, FaultRecord, Library
 from polyevo.tuner import timing
 from polyevo.tuner.builder import library_path
 from polyevo.tuner.measurer import Outcome
@@ -19,16 +21,19 @@ from polyevo.tuner.memory import available_bytes, limit_growth, too_little_memor
 from polyevo.tuner.verifier import Verifier
 
 
-class _OutOfBounds(Exception):
-    pass
+class Wrong(Exception):
+    """A kernel has done wrong in a way that its outputs need not show."""
+
+    @classmethod
+    def out_of_bounds(cls, fault: Fault) -> Self:
+        return cls(f"it found the subscript {fault.value} out of bounds, and the reference did not")
 
 
-class Runner:
+class Runner(ABC):
     """Candidates go by the digests of their texts. `limit` is the time that one call may take."""
 
-    def __init__(self, workload: Workload, threads: int, folder: Path) -> None:
+    def __init__(self, workload: Workload, folder: Path) -> None:
         sized = specialize_workload(workload)
-        limit_growth(available_bytes())
         saved = folder / "answers.pickle"  # so that a crash does not cost the reference's time again
         try:
             self._verifier = Verifier(sized, pickle.loads(saved.read_bytes()) if saved.exists() else None)
@@ -38,11 +43,10 @@ class Runner:
             partial = saved.with_suffix(".partial")
             partial.write_bytes(pickle.dumps(self._verifier.answers))
             partial.replace(saved)
-        self._threads = threads
         self._folder = folder
         self._pacers: dict[str, timing.Pacer] = {}
 
-    def prepare(self) -> None:
+    def prepare(self) -> None:  # noqa: B027
         """Returns once the inputs and the reference's values are there."""
 
     def measure(
@@ -72,24 +76,45 @@ class Runner:
 
     def _check(self, digest: str, limit: float) -> Outcome:
         """Where it is right, with the time of this cold call."""
-        library = Library(library_path(self._folder, digest))
+        call = self._checked_call(digest, limit)
         durations: list[float] = []
-
-        def run() -> None:
-            start = time.perf_counter()
-            with _alarm(limit):
-                if fault := library.run(self._verifier.addresses, self._threads):
-                    raise _OutOfBounds(f"it found the subscript {fault.value} out of bounds, and the reference did not")
-            durations.append(time.perf_counter() - start)
-
         try:
-            complaint = self._verifier.check(run)
-        except _OutOfBounds as error:
+            complaint = self._verifier.check(lambda: durations.append(call()))
+        except Wrong as error:
             complaint = str(error)
         return Outcome("wrong", message=complaint) if complaint else Outcome("ok", min(durations))
 
     def _pacer(self, digest: str, limit: float) -> timing.Pacer:
-        return self._pacers.setdefault(digest, timing.Pacer(self._reader(digest, limit)))
+        if digest not in self._pacers:
+            self._pacers[digest] = timing.Pacer(self._reader(digest, limit))
+        return self._pacers[digest]
+
+    @abstractmethod
+    def _checked_call(self, digest: str, limit: float) -> Callable[[], float]:
+        """A function that runs the candidate on the verifier's tensors, and gives its time. It may raise Wrong."""
+
+    @abstractmethod
+    def _reader(self, digest: str, limit: float) -> timing.Reader:
+        """For a candidate that has passed its check."""
+
+
+class CpuRunner(Runner):
+    def __init__(self, workload: Workload, threads: int, folder: Path) -> None:
+        limit_growth(available_bytes())
+        super().__init__(workload, folder)
+        self._threads = threads
+
+    def _checked_call(self, digest: str, limit: float) -> Callable[[], float]:
+        library = Library(library_path(self._folder, digest))
+
+        def call() -> float:
+            start = time.perf_counter()
+            with alarm(limit):
+                if fault := library.run(self._verifier.addresses, self._threads):
+                    raise Wrong.out_of_bounds(fault)
+            return time.perf_counter() - start
+
+        return call
 
     def _reader(self, digest: str, limit: float) -> timing.Reader:
         addresses = self._verifier.addresses
@@ -102,14 +127,14 @@ class Runner:
 
         def read() -> float:
             self._verifier.reset_carried()
-            with _alarm(2 * limit):
+            with alarm(2 * limit):
                 return timing.reading(checked_call)
 
         return read
 
 
 @contextlib.contextmanager
-def _alarm(seconds: float) -> Iterator[None]:
+def alarm(seconds: float) -> Iterator[None]:
     """End this process unless the block ends in time: a kernel cannot be interrupted."""
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:

@@ -57,7 +57,8 @@ class Verifier:
             self._fill(answers.recipe)
             expected = answers.expected
         self.answers = answers
-        self.addresses = [buffer.address for buffer in (*self._inputs, *self._outputs.values())]
+        self.inputs, self.outputs = tuple(self._inputs), tuple(self._outputs.values())
+        self.addresses = [buffer.address for buffer in (*self.inputs, *self.outputs)]
         self.disputed: list[Expected] = []  # elements on which an earlier kernel proved wrong
         self._expected = expected  # in full, until one kernel has passed and can stand in for them
         self._baselines: dict[str, Baseline] = {}

@@ -28,6 +28,7 @@ ARCHITECTURES = {
 }
 DEFAULT_SHARED_BYTES = 48 << 10
 
+_LEAST_SHARED_BYTES = min(each.shared_bytes for each in ARCHITECTURES.values())
 _GRID, _BLOCK, _THREADS = (2**31 - 1, 65_535, 65_535), (1024, 1024, 64), 1024
 _PARAMETER_BYTES = 32_764
 # A multiprocessor has four files of registers. A warp takes its own from one of them, 256 at a time.
@@ -47,7 +48,7 @@ class Resources:
 def launch_objection(generated: Generated, isa: str, resources: Mapping[str, Resources] | None = None) -> str | None:
     """Why a GPU would refuse one of the launches, if it would."""
     bounds = {name: int(n) for n, name in re.findall(r"__launch_bounds__\((\d+)[^)]*\)\s*(\w+)", generated.source)}
-    most_shared = ARCHITECTURES[isa].shared_bytes
+    most_shared = ARCHITECTURES[isa].shared_bytes if isa in ARCHITECTURES else _LEAST_SHARED_BYTES
     for launch in generated.launches:
         used = resources[launch.kernel] if resources else Resources(1, 0, 0, 0)
         threads, shared = math.prod(launch.block), launch.shared_bytes + used.shared_bytes

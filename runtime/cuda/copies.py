@@ -1,0 +1,52 @@
+"""Copies between views of any strides on a GPU, for those that a kernel cannot use as they are."""
+
+import math
+from functools import cache
+
+from polyevo._core.records import Shape
+from polyevo._core.settings import settings
+from polyevo.polyhedral.generated import Generated, Launch, Parameter
+from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.cuda.gpu import Gpu
+from polyevo.runtime.cuda.module import Module
+from polyevo.runtime.cuda.nvrtc import load_cubin
+from polyevo.runtime.strides import Array
+
+_THREADS = 256
+_WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
+_TEXT = """extern "C" __global__ void __launch_bounds__({threads})
+copy(char *to, const char *from, unsigned long long value) {{
+  unsigned long long rest = blockIdx.x * {threads}ull + threadIdx.x;
+  if (rest >= {count}ull) return;
+  long long written = 0, read = 0, at;
+{steps}  *({word} *)(to + written) = from ? *(const {word} *)(from + read) : ({word})value;
+}}
+"""
+_STEP = "  at = rest % {0}ull, rest /= {0}ull, written += at * {1}ll, read += at * {2}ll;\n"
+
+
+def copy_on_gpu(gpu: Gpu, to: Array, source: Array | int, stream: int) -> None:
+    """`source` is a view of the same shape, or the bits of a value for every element of an aligned `to`."""
+    if to.size == 0:
+        return
+    if isinstance(source, int):
+        address, value, strides = 0, source, (0,) * to.ndim
+    else:
+        address, value, strides = source.ctypes.data, 0, source.strides
+    word = math.gcd(to.itemsize, to.ctypes.data, address, *to.strides, *strides)
+    axes = [*zip(to.shape, to.strides, strides, strict=True), (to.itemsize // word, word, word)]
+    # Neighbouring threads write neighbouring words.
+    module = _module(gpu, tuple(sorted((axis for axis in axes if axis[0] > 1), key=lambda axis: abs(axis[1]))), word)
+    with gpu.current():
+        module.launch_on(module.parameters.words([to.ctypes.data, address], [0, value], 0, 0), stream)
+
+
+@cache
+def _module(gpu: Gpu, axes: tuple[Shape, ...], word: int) -> Module:
+    count = math.prod(axis[0] for axis in axes)
+    steps = "".join(_STEP.format(*axis) for axis in axes)
+    source = _TEXT.format(threads=_THREADS, count=count, steps=steps, word=_WORDS[word])
+    parameters = Parameter("tensor", 0), Parameter("tensor", 1), Parameter("value")
+    launch = Launch("copy", (-(-count // _THREADS), 1, 1), (_THREADS, 1, 1), 0, parameters)
+    cubin = load_cubin(source, gpu.device.isa, DiskCache(settings().cache_dir))
+    return Module(gpu, Generated(source, (), 0, (launch,)), cubin.image, 2)

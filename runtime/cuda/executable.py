@@ -1,0 +1,170 @@
+"""A call on a GPU: in place on the caller's stream, or else copied in and out."""
+
+import atexit
+import contextlib
+import ctypes
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from polyevo._core.notices import warn
+from polyevo.dsl.sized import SizedProgram, Tensor
+from polyevo.polyhedral.generated import CUDA_ALIGNMENT, Generated
+from polyevo.runtime.cuda import driver
+from polyevo.runtime.cuda.arrays import GpuFamily, GpuView, gpu_view
+from polyevo.runtime.cuda.copies import copy_on_gpu
+from polyevo.runtime.cuda.faults import Record, borrow_record, return_record
+from polyevo.runtime.cuda.gpu import Gpu, open_gpu
+from polyevo.runtime.cuda.module import Module, load_module
+from polyevo.runtime.cuda.nvrtc import Cubin
+from polyevo.runtime.cuda.parameters import bits_of
+from polyevo.runtime.executable import Caller, Executable
+from polyevo.runtime.families import Family
+from polyevo.runtime.library import Fault
+from polyevo.runtime.strides import Array, bytes_of, is_dense
+
+_REPLAYED = "in a replay of a captured graph, "
+
+
+def load_on_gpu(sized: SizedProgram, generated: Generated, cubin: Cubin, ordinal: int) -> Executable:
+    gpu = open_gpu(ordinal)
+    module = load_module(gpu, generated, cubin.image, len(sized.inputs) + len(sized.outputs))
+    return GpuExecutable(sized, generated, gpu, module)
+
+
+@dataclass(frozen=True)
+class GpuExecutable(Executable):
+    gpu: Gpu
+    module: Module
+    replay_records: list[Record] = field(default_factory=list)  # one, once a call with checks has been captured
+
+    def _compute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Fault | None:
+        tensors = [self.sized.tensors[name] for name in (*self.sized.inputs, *self.sized.outputs)]
+        with self.gpu.current() as cuda, contextlib.ExitStack() as stack:
+
+            def allocate(size: int) -> int:
+                if not size:
+                    return 0
+                stack.callback((memory := cuda.mem_alloc(size)).free)
+                return int(memory)
+
+            addresses, values = [], []
+            for position, (tensor, array) in enumerate(zip(tensors, (*inputs, *outputs), strict=True)):
+                is_input = position < len(inputs)
+                is_value = is_input and array.ndim == 0
+                addresses.append(0 if is_value else allocate(array.nbytes))
+                values.append(bits_of(array) if is_value else 0)
+                if addresses[-1] and (is_input or tensor.carried):
+                    cuda.memcpy_htod(addresses[-1], bytes_of(array, tensor.layout))
+            record, workspace = borrow_record(self.gpu), allocate(self.generated.workspace_bytes)
+            self.module.launch(self.module.parameters.words(addresses, values, workspace, record.address))
+            driver.call("cuStreamSynchronize", 0)
+            if fault := return_record(self.gpu, record):
+                return fault
+            for tensor, array, address in zip(tensors[len(inputs) :], outputs, addresses[len(inputs) :], strict=True):
+                if address:
+                    cuda.memcpy_dtoh(bytes_of(array, tensor.layout), address)
+        return None
+
+    def run(self, inputs: Sequence[Array], outputs: Mapping[str, Array], family: Family) -> bool:
+        if not isinstance(family, GpuFamily):
+            return super().run(inputs, outputs, family)
+        sized, stream = self.sized, family.stream()
+        with self.gpu.current(), contextlib.ExitStack() as stack:
+
+            def aside(view: Array, tensor: Tensor, is_read: bool) -> Array:
+                address, token = family.borrow(view.nbytes, stream)
+                stack.callback(family.give_back, token, stream)
+                stored = gpu_view(token, address, tuple(view.shape[axis] for axis in tensor.layout), None, view.dtype)
+                dense = stored.transpose(tuple(map(tensor.layout.index, range(view.ndim))))
+                if is_read:
+                    copy_on_gpu(self.gpu, dense, view, stream)
+                return dense
+
+            sources = []
+            for name, view in zip(sized.inputs, inputs, strict=True):
+                if not isinstance(view, GpuView):
+                    sources.append(np.array(view, view.dtype.newbyteorder("=")) if not view.dtype.isnative else view)
+                else:
+                    sources.append(view if _fits(view, sized.tensors[name]) else aside(view, sized.tensors[name], True))
+            results, targets = [outputs[name] for name in sized.outputs], []
+            for name, view in zip(sized.outputs, results, strict=True):
+                tensor = sized.tensors[name]
+                is_usable = _fits(view, tensor) and not any(np.may_share_memory(view, source) for source in sources)
+                targets.append(view if is_usable else aside(view, tensor, tensor.carried is not None))
+
+            on_host = [position for position, view in enumerate(sources) if not isinstance(view, GpuView)]
+            self._caller(family, on_host)([view.ctypes.data for view in (*sources, *targets)])
+            for result, target in zip(results, targets, strict=True):
+                if target is not result:
+                    copy_on_gpu(self.gpu, result, target, stream)
+        return all(used is given for used, given in zip((*sources, *targets), (*inputs, *results), strict=True))
+
+    def caller(self, family: Family, on_host: Collection[int]) -> Caller | None:
+        return self._caller(family, on_host) if isinstance(family, GpuFamily) else None
+
+    def _caller(self, family: GpuFamily, on_host: Collection[int]) -> Caller:
+        sized, context, size = self.sized, self.gpu.context, self.generated.workspace_bytes
+        scalars = [(position, sized.tensors[sized.inputs[position]].dtype.itemsize) for position in on_host]
+        zeros = [0] * (len(sized.inputs) + len(sized.outputs))
+        launch, stream_of, get_context = self._launcher(), family.stream, driver.library().cuCtxGetCurrent
+
+        def call(addresses: list[int]) -> None:
+            current = ctypes.c_void_p()
+            get_context(ctypes.byref(current))
+            if current.value != context:
+                with self.gpu.current():
+                    return call(addresses)
+            values = zeros.copy() if scalars else zeros
+            for position, itemsize in scalars:
+                values[position] = int.from_bytes(ctypes.string_at(addresses[position], itemsize), "little")
+                addresses[position] = 0
+            stream = stream_of()
+            if not size:
+                return launch(addresses, values, 0, stream)
+            workspace, token = family.borrow(size, stream)
+            try:
+                return launch(addresses, values, workspace, stream)
+            finally:
+                family.give_back(token, stream)
+
+        return call
+
+    def _launcher(self) -> Callable[[list[int], list[int], int, int], None]:
+        launch_on, words = self.module.launch_on, self.module.parameters.words
+
+        def launch(addresses: list[int], values: list[int], workspace: int, stream: int) -> None:
+            launch_on(words(addresses, values, workspace, 0), stream)
+
+        def launch_and_check(addresses: list[int], values: list[int], workspace: int, stream: int) -> None:
+            if driver.is_capturing(stream):
+                return launch_on(words(addresses, values, workspace, self._replay_record().address), stream)
+            record = borrow_record(self.gpu)
+            launch_on(words(addresses, values, workspace, record.address), stream)
+            driver.call("cuStreamSynchronize", stream)
+            if fault := return_record(self.gpu, record):
+                raise self.bounds_error(fault)
+            for replayed in self.replay_records:
+                if fault := replayed.take_fault():
+                    raise self.bounds_error(fault, _REPLAYED)
+            return None
+
+        return launch_and_check if self.generated.checks else launch
+
+    def _replay_record(self) -> Record:
+        """A replay runs no Python, so its fault is raised by the next plain call, or else shown at exit."""
+        if not self.replay_records:
+            self.replay_records.append(record := borrow_record(self.gpu))
+            atexit.register(self._report_replays, record)
+        return self.replay_records[0]
+
+    def _report_replays(self, record: Record) -> None:
+        if fault := record.take_fault():
+            warn(str(self.bounds_error(fault, _REPLAYED)))
+
+
+def _fits(view: Array, tensor: Tensor) -> bool:
+    return view.size == 0 or (
+        is_dense(view, tensor.layout) and (not view.ndim or view.ctypes.data % CUDA_ALIGNMENT == 0)
+    )

@@ -1,0 +1,50 @@
+"""Where kernels report failed bounds checks: the host's memory, mapped on the GPU, so that no copy is needed."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from polyevo.runtime.cuda.gpu import Gpu, kept_for_ever
+from polyevo.runtime.cuda.parameters import fault_in
+from polyevo.runtime.library import Fault
+from polyevo.runtime.strides import Array
+
+_RECORDS_PER_PAGE = 256
+
+
+@dataclass(frozen=True)
+class Record:
+    words: Array
+    address: int  # on the GPU
+
+    def take_fault(self) -> Fault | None:
+        """Once the kernels have ended. It is ready for others afterwards."""
+        if fault := fault_in(self.words):
+            self.words[:] = 0
+        return fault
+
+
+def borrow_record(gpu: Gpu) -> Record:
+    spare = _spare(gpu)
+    while True:
+        try:
+            return spare.pop()
+        except IndexError:
+            with gpu.current() as cuda:
+                flags = cuda.host_alloc_flags.DEVICEMAP
+                page = kept_for_ever(cuda.pagelocked_zeros((_RECORDS_PER_PAGE, 2), np.int64, mem_flags=flags))
+                start = int(page.base.get_device_pointer())
+            spare.extend(Record(words, start + place * words.nbytes) for place, words in enumerate(page))
+
+
+def return_record(gpu: Gpu, record: Record) -> Fault | None:
+    """Only when no kernel can still write to it. Gives what it held."""
+    fault = record.take_fault()
+    _spare(gpu).append(record)
+    return fault
+
+
+@cache
+def _spare(gpu: Gpu) -> list[Record]:
+    return []

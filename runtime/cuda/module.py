@@ -1,0 +1,94 @@
+"""A cubin on a GPU, and its launches. Each way of launching loads it, since pycuda does not give out its handles."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+from polyevo.polyhedral.generated import Generated
+from polyevo.runtime.cuda import driver
+from polyevo.runtime.cuda.gpu import Gpu, kept_for_ever
+from polyevo.runtime.cuda.limits import DEFAULT_SHARED_BYTES
+from polyevo.runtime.cuda.parameters import Parameters
+
+
+class Module:
+    """It is never unloaded, since a captured graph may outlive everything that we know of."""
+
+    def __init__(self, gpu: Gpu, generated: Generated, image: bytes, arguments: int) -> None:
+        self.parameters = Parameters(generated.launches, arguments)
+        self._gpu = gpu
+        self._launches = generated.launches
+        self._image = image
+        self._shared_bytes: dict[str, int] = {}  # the most that each kernel is launched with
+        for launch in generated.launches:
+            self._shared_bytes[launch.kernel] = max(launch.shared_bytes, self._shared_bytes.get(launch.kernel, 0))
+
+    def launch(self, words: Sequence[int], stream: Any = None) -> None:
+        """Through pycuda, on one of its streams, within `Gpu.current`."""
+        for launch, slots in zip(self._launches, self.parameters.slots, strict=True):
+            self.functions[launch.kernel].prepared_async_call(
+                launch.grid, launch.block, stream, *[words[slot] for slot in slots], shared_size=launch.shared_bytes
+            )
+
+    @cached_property
+    def functions(self) -> dict[str, Any]:
+        with self._gpu.current() as cuda:
+            module = kept_for_ever(cuda.module_from_buffer(self._image))
+            functions = {
+                launch.kernel: module.get_function(launch.kernel).prepare("P" * len(launch.parameters))
+                for launch in self._launches
+            }
+            for name, size in self._shared_bytes.items():
+                if size > DEFAULT_SHARED_BYTES:
+                    functions[name].set_attribute(cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, size)
+        return functions
+
+    @cached_property
+    def launch_on(self) -> Callable[[Sequence[int], int], None]:
+        """Takes the words and any stream's handle, with the GPU's context current. Every warm call pays for this."""
+        functions, launch_kernel = self._handles(), driver.library().cuLaunchKernel
+        # The driver copies a kernel's parameters before it returns, so all calls share one place for them, in turns.
+        cells, lock = (ctypes.c_uint64 * self.parameters.count)(), threading.Lock()
+        pack_into = struct.Struct(f"{len(cells)}Q").pack_into
+        prepared = [
+            (
+                (ctypes.c_void_p(functions[launch.kernel]), *launch.grid, *launch.block, launch.shared_bytes),
+                (ctypes.c_void_p * len(slots))(*(ctypes.addressof(cells) + 8 * slot for slot in slots)),
+            )
+            for launch, slots in zip(self._launches, self.parameters.slots, strict=True)
+        ]
+
+        def launch_all(words: Sequence[int], stream: int) -> None:
+            handle = ctypes.c_void_p(stream)
+            with lock:
+                pack_into(cells, 0, *words)
+                for configuration, pointers in prepared:
+                    if status := launch_kernel(*configuration, handle, pointers, None):
+                        raise driver.failure("cuLaunchKernel", status)
+
+        return launch_all
+
+    def _handles(self) -> dict[str, int]:
+        with self._gpu.current():
+            module = driver.result_of("cuModuleLoadData", self._image)
+            handles = {
+                name: driver.result_of("cuModuleGetFunction", module, name.encode()) for name in self._shared_bytes
+            }
+            for name, size in self._shared_bytes.items():
+                if size > DEFAULT_SHARED_BYTES:
+                    driver.call(
+                        "cuFuncSetAttribute",
+                        handles[name],
+                        driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                        size,
+                    )
+        return handles
+
+
+@cache
+def load_module(gpu: Gpu, generated: Generated, image: bytes, arguments: int) -> Module:
+    """The same for the same, as none is ever unloaded."""
+    return Module(gpu, generated, image, arguments)
