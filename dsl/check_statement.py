@@ -155,7 +155,7 @@ def _check_early_reads(assignment: syntax.Assignment, resolver: Resolver, roots:
                 raise read_too_early(name, resolver.indices[name])
 
 
-def _is_scattering(subscript: Expr) -> bool:
+def is_scattering(subscript: Expr) -> bool:
     return not isinstance(subscript, Index) and any(isinstance(node, Index | Read) for node in walk(subscript))
 
 
@@ -163,7 +163,7 @@ def _check_left_side(assignment: syntax.Assignment, subscripts: Sequence[Expr], 
     name = assignment.target
     declare = f"Declare it as an output with its shape, as in `-> (float({', '.join('N' * len(subscripts))}) {name})`"
     for axis, (node, expr) in enumerate(zip(assignment.subscripts, subscripts, strict=True)):
-        if _is_scattering(expr):
+        if is_scattering(expr):
             if not has_shape or not assignment.reduction:
                 cure = "Reduce with `+=!`, or move the arithmetic to the right side."
                 message = (
@@ -217,7 +217,7 @@ def _check_own_reads(statement: Comprehension) -> None:
     for node in walk(*statement.subscripts, statement.value):
         if not isinstance(node, Read) or node.tensor != name:
             continue
-        if node.subscripts != statement.subscripts or any(map(_is_scattering, statement.subscripts)):
+        if node.subscripts != statement.subscripts or any(map(is_scattering, statement.subscripts)):
             reason = "at another element than the one it writes"
         elif statement.reset:
             reason = "which its `!` resets"

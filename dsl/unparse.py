@@ -27,7 +27,7 @@ def expr_text(expr: Expr) -> str:
 
 def program_text(program: Program) -> str:
     """Source for the program's typed tree, whatever its `source` says, with only the casts that it needs."""
-    speller = _Speller({p.name: p.dtype for p in program.parameters if p.is_constant})
+    speller = Speller({p.name: p.dtype for p in program.parameters if p.is_constant})
     variables = {variable.name: variable for variable in (*program.outputs, *program.temporaries)}
     undefined = {name for name, variable in variables.items() if variable.dimensions is None}
     statements = []
@@ -78,7 +78,7 @@ def _plainest(choices: Iterable[Sequence[_Spelling]], fits: Callable[..., bool])
     raise InternalError("a typed expression has no source text")
 
 
-class _Speller:
+class Speller:
     """Each node gets its spellings, the plainest first: those that leave a conversion implicit, then the cast."""
 
     def __init__(self, constant_types: dict[str, DType]) -> None:

@@ -1,0 +1,16 @@
+"""Reverse-mode differentiation, from a program to the text of another, for all sizes at once.
+
+| File | Job |
+|---|---|
+| `formula.py`, `substitution.py` | Integer arithmetic in which sizes stay names |
+| `ranges.py` | Range inference in that arithmetic |
+| `forward.py` | The program as steps that each define a new tensor (`body.py`) |
+| `rules.py`, `pullback.py`, `reductions.py` | What one step's gradient gives to each of its reads |
+| `transposition.py` | From "add this at these subscripts" to "this element gets this" |
+| `backward.py` | The steps in reverse |
+| `text.py` | Source that a person can read |
+"""
+
+from polyevo.dsl.gradient.derivation import Derivation, derive, differentiate
+
+__all__ = ["Derivation", "derive", "differentiate"]

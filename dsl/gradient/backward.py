@@ -1,0 +1,122 @@
+"""The steps in reverse. Each sums what its readers gave its target, and passes that on to its own reads."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.check_statement import indices_of
+from polyevo.dsl.expr import Apply, Cast, Expr, Read, rewrite
+from polyevo.dsl.gradient.body import Step, Tensor
+from polyevo.dsl.gradient.formula import formula, index
+from polyevo.dsl.gradient.forward import Definition, Forward
+from polyevo.dsl.gradient.pullback import pull_back, varying_nodes
+from polyevo.dsl.gradient.reductions import rectangular, value_gradient
+from polyevo.dsl.gradient.substitution import substituted, total
+from polyevo.dsl.gradient.transposition import Contribution, Stride, transpose
+from polyevo.dsl.program import Comprehension
+
+
+class Backward:
+    def __init__(self, forward: Forward) -> None:
+        self.strides: list[tuple[Stride, Comprehension]] = []
+        self._body, self._definitions = forward.body, forward.definitions
+        self._steps = {each.step.target.name: each.step for each in forward.definitions}
+        self._assignments = {name: step.value for name, step in self._steps.items() if not step.reduction}
+        self._contributions: dict[str, list[tuple[Contribution, Comprehension]]] = defaultdict(list)
+        self._seeds: dict[str, Tensor] = {}
+
+    def run(self, given: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:
+        """Both map the name of a tensor to its gradient: a parameter for `given`, an output for `wanted`."""
+        self._seeds = dict(given)
+        varying = set(wanted)
+        for definition in self._definitions:
+            if definition.step.value in varying_nodes(definition.step.value, varying):
+                varying.add(definition.step.target.name)
+        for definition in reversed(self._definitions):
+            name = definition.step.target.name
+            if name in varying and (name in given or name in self._contributions):
+                self._reverse(definition, varying)
+        for name, output in wanted.items():
+            self._sum_into(output, name)
+
+    def _reverse(self, definition: Definition, varying: set[str]) -> None:
+        step, path = rectangular(definition.step)
+        gradient = self._gradient_of(step.target)
+        incoming, path = value_gradient(step, path, gradient, self._body, self._assignments)
+        outer = indices_of(*step.subscripts)
+        for read, conditions, value in pull_back(step.value, incoming, path, varying, definition.statement.position):
+            tensor = self._body.tensors[read.tensor]
+            contribution = Contribution(tensor, read.subscripts, conditions, _reusing(step, value), step.ranges, outer)
+            self._contributions[read.tensor].append((contribution, definition.statement))
+
+    def _gradient_of(self, tensor: Tensor) -> Tensor:
+        name = f"d{tensor.name}_total" if tensor.name in self._seeds else f"d{tensor.name}"
+        target = self._body.tensor(name, tensor.dtype.computed, tensor.shape)
+        steps = self._terms(target, tensor.name)
+        match steps:
+            case [Step(_, element, None, Read(_, name, read) | Cast(_, Read(_, name, read)) as value)]:
+                source = self._body.tensors[name]
+                if read == element and source.shape == tensor.shape and source.read(read) is value:
+                    return source  # a copy
+        self._add(target, steps, is_declared=False)
+        return target
+
+    def _sum_into(self, output: Tensor, name: str) -> None:
+        steps = self._terms(output, name)
+        if len(steps) < 2 or output.dtype is output.dtype.computed:
+            self._add(output, steps, is_declared=True)
+            return
+        wide = self._body.tensor(f"{output.name}_wide", output.dtype.computed, output.shape)  # to round only once
+        self._add(wide, [replace(step, target=wide) for step in steps], is_declared=False)
+        indices = self._body.indices_for(steps[0].subscripts)
+        self._body.assign(output, indices, wide.read(map(index, indices)))
+
+    def _terms(self, target: Tensor, name: str) -> list[Step]:
+        """The sums, then one assignment for all that needs no sum, then the scatters."""
+        steps = []
+        if seed := self._seeds.get(name):
+            indices = self._body.indices_for(self._steps[name].subscripts)
+            element = tuple(map(index, indices))
+            steps.append(Step(target, element, None, seed.read(element), target.whole(indices)))
+        for contribution, statement in self._contributions.pop(name, []):
+            step, strides = transpose(contribution, target, self._body)
+            steps.append(step)
+            self.strides += [(stride, statement) for stride in strides]
+        groups: dict[object, list[Step]] = defaultdict(list)
+        for step in steps:
+            groups[step.reduction and (step.subscripts, frozenset(step.ranges.items()))].append(step)
+        return sorted(map(_merged, groups.values()), key=lambda step: (not step.covers, not step.reduction))
+
+    def _add(self, target: Tensor, steps: Sequence[Step], is_declared: bool) -> None:
+        if not steps:
+            self._body.fill(target)
+        elif is_declared:
+            self._body.steps.append(steps[0])
+        else:
+            self._body.define(steps[0])
+        self._body.steps += [replace(step, reduction="add", reset=False) for step in steps[1:]]
+
+
+def _reusing(step: Step, value: Expr) -> Expr:
+    """The derivative of a builtin such as `exp` names its result, which the target may hold already."""
+    result = step.value
+    if (
+        step.reduction
+        or step.target.dtype is not result.dtype
+        or not (isinstance(result, Apply) and result.op in BUILTINS)
+    ):
+        return value
+    return rewrite(value, lambda node: step.target.read(step.subscripts) if node is result else node)
+
+
+def _merged(steps: Sequence[Step]) -> Step:
+    """One step for several with the same iterations. Assignments may name their indices differently."""
+    first, values, labels = steps[0], list[Expr](), dict[Expr, str]()
+    for step in steps:
+        names = {
+            own: formula(new) for own, new in zip(step.subscripts, first.subscripts, strict=True) if own is not new
+        }
+        values.append(substituted(step.value, names))
+        labels |= {substituted(part, names): label for part, label in step.labels.items()}
+    return replace(first, value=total(values), labels=labels)

@@ -1,0 +1,172 @@
+"""From steps to source: without what no output needs, with names for repeated values, and with few clauses."""
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl import printer, syntax
+from polyevo.dsl.check_statement import indices_of
+from polyevo.dsl.exact import exact_nodes
+from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, walk
+from polyevo.dsl.gradient.body import NOWHERE, Body, Step, Tensor
+from polyevo.dsl.gradient.formula import ZERO, Interval, affine_formula, formula, index
+from polyevo.dsl.gradient.substitution import compare, guarded, neutral
+from polyevo.dsl.program import Comprehension, Variable
+from polyevo.dsl.promotion import cast
+from polyevo.dsl.sized import Range
+from polyevo.dsl.unparse import Speller, expr_text
+
+_WIDTH = 112
+
+
+def program_text(name: str, body: Body, parameters: Sequence[Tensor], outputs: Sequence[Tensor]) -> str:
+    speller = Speller({tensor.name: tensor.dtype for tensor in parameters})
+    shaped = {tensor.name for tensor in outputs}
+    statements = []
+    for step in _needed(body.steps, shaped):
+        is_first = step.target.name not in shaped
+        assignment = speller.assignment(_comprehension(step, body, is_first), step.target.dtype, is_first)
+        statements.append(_statement_text(_with_bindings(assignment, step, body)))
+        shaped.add(step.target.name)
+    declarations = (
+        [
+            speller.declaration(Variable(t.name, t.dtype, len(t.shape), tuple(n.expr for n in t.shape), NOWHERE))
+            for t in group
+        ]
+        for group in (parameters, outputs)
+    )
+    signature, _, rest = printer.definition_text(name, *declarations, statements).partition("\n")
+    return "\n".join([*_wrapped(re.split(r"(?<= )(?=->|(?:bool|u?int\d+|b?float\d+)\b)", signature), "        "), rest])
+
+
+def _needed(steps: Sequence[Step], outputs: set[str]) -> list[Step]:
+    live, kept = set(outputs), []
+    for step in reversed(steps):
+        if step.target.name in live:
+            kept.append(step)
+            live.update(node.tensor for node in walk(step.value, *step.subscripts) if isinstance(node, Read))
+    return kept[::-1]
+
+
+def _comprehension(step: Step, body: Body, is_first: bool) -> Comprehension:
+    value, dtype = step.value, step.target.dtype
+    # An index that only clauses name would not be iterated.
+    named = indices_of(value, *step.subscripts)
+    tests = [compare("ge", formula(index(name)), low) for name, (low, _) in step.ranges.items() if name not in named]
+    value = guarded(tests, value, neutral(step.reduction, dtype))
+    if is_first:  # the value fixes the type
+        is_exact = value in exact_nodes([value])
+        value = Cast(dtype, value) if is_exact else cast(cast(value, dtype), dtype.computed)
+    inferred = _plainly_inferred(replace(step, value=value), body.tensors, has_shape=not is_first)
+    ranges = tuple(
+        Range(name, low.expr, high.expr) for name, (low, high) in step.ranges.items() if name not in inferred
+    )
+    is_update = not step.reduction or not step.reset
+    return Comprehension(
+        step.target.name, step.subscripts, step.reduction, not is_update, value, (), (), ranges, (), NOWHERE, {}
+    )
+
+
+def _plainly_inferred(step: Step, tensors: Mapping[str, Tensor], has_shape: bool) -> set[str]:
+    """The indices that need no clause: each spans every dimension that it subscripts, and one of those unguarded."""
+    uses = list(_reads(step))
+    if has_shape:
+        uses.append((step.target.name, step.subscripts, frozenset()))
+    bounded, irregular = set[str](), set[str]()
+    for name, subscripts, tested in uses:
+        for subscript, extent in zip(subscripts, tensors[name].shape, strict=True):
+            if isinstance(subscript, Index) and step.ranges[subscript.name] == Interval(ZERO, extent):
+                bounded.update({subscript.name} - tested)
+            elif affine_formula(subscript) or subscript in exact_nodes([subscript]):
+                irregular.update(indices_of(subscript))
+    return bounded - irregular
+
+
+def _reads(step: Step) -> Iterator[tuple[str, tuple[Expr, ...], frozenset[str]]]:
+    """Each read, with the indices that the exact comparisons around it name."""
+    stack = [(root, frozenset[str]()) for root in (step.value, *step.subscripts)]
+    exact, seen = exact_nodes(root for root, _ in stack), set(stack)
+    while stack:
+        node, tested = stack.pop()
+        if isinstance(node, Read):
+            yield node.tensor, node.subscripts, tested
+        inner = tested
+        if isinstance(node, Apply) and node.op in ("select", "and", "or"):
+            tests = [each for each in walk(node.operands[0]) if each.dtype is DType.BOOL and isinstance(each, Apply)]
+            inner = tested.union(indices_of(*(each for each in tests if exact.issuperset(each.operands))))
+        fresh = {(operand, inner if position else tested) for position, operand in enumerate(node.operands)} - seen
+        seen |= fresh
+        stack += fresh
+
+
+def _with_bindings(assignment: syntax.Assignment, step: Step, body: Body) -> syntax.Assignment:
+    """Each value that is written out more than once moves to a `where` clause."""
+    order = _distinct([*assignment.subscripts, assignment.value])
+    uses = Counter(order[operand] for node in set(order.values()) for operand in node.operands)
+    labels = {expr_text(part): label for part, label in step.labels.items()}
+    taken, bindings = set(step.ranges), []
+    written: dict[syntax.Node, syntax.Node] = {}
+    for node in dict.fromkeys(order.values()):
+        new = replace(node, operands=tuple(written[order[operand]] for operand in node.operands))
+        if uses[node] > 1 and not _is_short(new):
+            name = body.local_name(labels.get(printer.expression_text(new), "t"), taken)
+            taken.add(name)
+            bindings.append(syntax.Binding(NOWHERE, name, new))
+            new = syntax.Name(NOWHERE, (), 0, name)
+        written[node] = new
+    return replace(
+        assignment,
+        subscripts=tuple(written[order[subscript]] for subscript in assignment.subscripts),
+        value=written[order[assignment.value]],
+        clauses=(*bindings, *assignment.clauses),
+    )
+
+
+def _distinct(roots: Sequence[syntax.Node]) -> dict[syntax.Node, syntax.Node]:
+    """For each node, operands first, the first node with the same text."""
+    first: dict[object, syntax.Node] = {}
+    found: dict[syntax.Node, syntax.Node] = {}
+    stack = list(reversed(roots))
+    while stack:
+        node = stack[-1]
+        if missing := [operand for operand in node.operands if operand not in found]:
+            stack += reversed(missing)
+            continue
+        own = [repr(value) for name, value in vars(stack.pop()).items() if name not in ("position", "operands")]
+        found[node] = first.setdefault((type(node), *own, *(found[operand] for operand in node.operands)), node)
+    return found
+
+
+def _is_short(node: syntax.Node) -> bool:
+    """A name, a number, or one call or prefix on those."""
+    is_infix = isinstance(node, syntax.Operation) and len(node.operands) > 1
+    return not is_infix and not any(operand.operands for operand in node.operands)
+
+
+def _statement_text(assignment: syntax.Assignment) -> str:
+    text = printer.statement_text(assignment, assignment.target)
+    if len(text) <= _WIDTH:
+        return text
+    head, _, clauses = text.partition(" where ")
+    lines = _wrapped(re.split(r"(?<= )(?=[-+*?:&|][&|]? )", head), "    ")
+    if clauses:
+        lines += _wrapped(re.split(r"(?<=, )(?=\w+ (?:=|in) )", f"    where {clauses}"), "          ")
+    return "\n    ".join(lines)
+
+
+def _wrapped(pieces: Sequence[str], indent: str) -> list[str]:
+    """Lines that break between pieces, and by preference outside all brackets."""
+    lines, start = list[str](), 0
+    depths = [0, *accumulate(piece.count("(") - piece.count(")") for piece in pieces)]
+    ends = [0, *accumulate(map(len, pieces))]
+    while start < len(pieces):
+        prefix = indent if start else ""
+        last = max(bisect_right(ends, ends[start] + _WIDTH - len(prefix)) - 1, start + 1)
+        end = last if last == len(pieces) else min(range(last, (start + last) // 2, -1), key=depths.__getitem__)
+        lines.append(prefix + "".join(pieces[start:end]).rstrip())
+        start = end
+    return lines
