@@ -50,4 +50,7 @@ $(VENV)/.product: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.development: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable ".[dev,torch]"
+ifeq ($(shell uname),Linux)  # pycuda, built so that it needs no CUDA toolkit: the tests run it on a stand-in driver
+	$(BIN)/python -m pip show --quiet pycuda 2>/dev/null || { tests/cuda/build_pycuda.sh $(BIN)/python build/pycuda && $(PIP_INSTALL) build/pycuda/*.whl; }
+endif
 	@touch $@ $(VENV)/.product

@@ -34,6 +34,9 @@ class Backend(Protocol[Plan]):
 
     def emit(self, program: SizedProgram, plans: Sequence[Plan], passes: Passes) -> Generated: ...
 
+    def describe(self, result: object) -> str | None:
+        """The result of one of its own passes, as text."""
+
     def cycles(self, plan: Plan) -> Mapping[str, float]:
         """An estimate for each stage. It steers the search, and is never reported."""
 

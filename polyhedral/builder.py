@@ -111,10 +111,11 @@ class Builder:
 
     @contextmanager
     def loop(
-        self, stem: str, start: Offset, stop: Offset, step: int = 1, threading: str = "serial"
+        self, stem: str, start: Offset, stop: Offset, step: int = 1, threading: str = "serial", unroll: int = 0
     ) -> Iterator[Offset]:
         """The loop must run at least once, since reads are hoisted out of it."""
-        loop = Loop(Variable(f"{stem}_{next(self._numbers)}", INDEX, self._depth + 1), start, stop, step, [], threading)
+        counter = Variable(f"{stem}_{next(self._numbers)}", INDEX, self._depth + 1)
+        loop = Loop(counter, start, stop, step, [], threading, unroll)
         with self._scope(loop.body, is_fence=threading != "serial"):
             yield Linear.of(loop.variable)
         self.emit(loop)

@@ -19,6 +19,7 @@ class Passes:
     """Runs passes, and shows each one's result to `dump`."""
 
     dump: Dump | None = None
+    for_target: Callable[[object], str | None] = lambda _: None  # describes the results of a back end's passes
 
     def run(
         self, name: str, step: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
@@ -26,7 +27,9 @@ class Passes:
         start = time.perf_counter()
         result = step(*args, **kwargs)
         if self.dump:
-            self.dump(name, f"# {name}: {1e3 * (time.perf_counter() - start):.1f} ms\n{describe(result)}")
+            self.dump(
+                name, f"# {name}: {1e3 * (time.perf_counter() - start):.1f} ms\n{describe(result, self.for_target)}"
+            )
         return result
 
     def rewrite(

@@ -46,7 +46,7 @@ def generate(
     program: SizedProgram, device: Device, values: Mapping[str, GeneValue], dump: Dump | None = None
 ) -> Generated:
     """C or CUDA for a program, under any values of its genes. The heuristics decide those that are missing."""
-    passes = Passes(dump)
+    passes = Passes(dump, _backend_for(device).describe)
     with sets.compiling():
         try:
             prepared = _prepare(program, device, passes) if dump else prepare(program, device)
@@ -73,6 +73,11 @@ def _prepare(program: SizedProgram, device: Device, passes: Passes) -> Prepared:
 
 
 def _backend_for(device: Device) -> Backend[Any]:
+    if device.kind == "cuda":
+        from polyevo.polyhedral.cuda.backend import CudaBackend  # most processes never need it
+        from polyevo.polyhedral.cuda.machine import Gpu
+
+        return CudaBackend(Gpu.of(device))
     return CpuBackend(Machine.of(device))
 
 

@@ -9,6 +9,7 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.backend import Change, GeneKind
 from polyevo.polyhedral.cpu import advice, catalog
 from polyevo.polyhedral.cpu.caches import choose_tiles
+from polyevo.polyhedral.cpu.describe import describe_result
 from polyevo.polyhedral.cpu.lowering import lower_group
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.nests import GroupPlan
@@ -66,6 +67,9 @@ class CpuBackend:
         functions = passes.run("loops", lambda: [lower_group(tree, asts[tree], storage, checks) for tree in trees])
         source = passes.run("c", print_translation_unit, functions, storage, arguments)
         return Generated(source, tuple(checks), storage.shared_bytes + self.machine.threads * storage.private_bytes)
+
+    def describe(self, result: object) -> str | None:
+        return describe_result(result)
 
     def cycles(self, plan: Plan) -> Mapping[str, float]:
         group, estimate = plan

@@ -10,6 +10,7 @@ import islpy as isl
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Shape
 from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.arena import first_gap
 from polyevo.polyhedral.cpu.machine import LINE_BYTES
 from polyevo.polyhedral.cpu.nests import Nest
 from polyevo.polyhedral.cpu.registers import mask_type
@@ -64,7 +65,7 @@ def place_buffers(trees: Sequence[Tree]) -> Storage:
                 placements[buffer] = Placement(used, True, strides, origin)
                 used += _in_lines(math.prod(shape) * buffer.dtype.itemsize)
             elif buffer not in placements:
-                live[buffer] = _first_gap(list(live.values()), _in_lines(buffer.bytes))
+                live[buffer] = first_gap(list(live.values()), _in_lines(buffer.bytes))
                 placements[buffer] = Placement(live[buffer].start, False, buffer.strides, Linear())
                 shared_bytes = max(shared_bytes, live[buffer].stop)
         private_bytes = max(private_bytes, used)
@@ -117,12 +118,3 @@ def _span(footprint: isl.Map, dimension: int) -> tuple[int, Linear[Expr]] | None
 
 def _in_lines(size: int) -> int:
     return max(-(-size // LINE_BYTES), 1) * LINE_BYTES
-
-
-def _first_gap(taken: list[range], size: int) -> range:
-    start = 0
-    for span in sorted(taken, key=lambda span: span.start):
-        if span.start - start >= size:
-            break
-        start = span.stop
-    return range(start, start + size)

@@ -18,6 +18,8 @@ from polyevo.polyhedral.linear import expression, index, integer, linear
 from polyevo.polyhedral.nodes import Buffer, Result, Role, constant, load, substitute
 from polyevo.polyhedral.stages import Axis, Fold, Stage, Stages, Store
 
+PART = "part"  # the index that numbers the parts
+
 _PARTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _SHORTEST_PART = 4  # terms
 _LARGEST_PARTIALS = 1 << 20  # elements
@@ -57,7 +59,7 @@ def _part_length(extent: int, parts: int) -> int:
 def _split(stage: Stage, parts: int) -> Stages:
     lead = stage.loops[0]
     length = _part_length(lead.extent, parts)
-    part = Axis("part", math.ceil(lead.extent / length))
+    part = Axis(PART, math.ceil(lead.extent / length))
     start = linear(index(part.name)) * length
     inner = Axis(lead.name, length)
     if lead.extent % length:

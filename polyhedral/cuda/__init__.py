@@ -1,0 +1,1 @@
+"""The NVIDIA target: blocks, threads and registers, shared memory, and CUDA C++."""

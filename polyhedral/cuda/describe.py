@@ -1,0 +1,46 @@
+"""The results of the GPU's passes as text."""
+
+from collections.abc import Iterator
+
+from polyevo.polyhedral.cuda.lowering import Kernel
+from polyevo.polyhedral.cuda.mapping import KernelPlan, StageMapping
+from polyevo.polyhedral.cuda.printer import dimensions, print_body
+from polyevo.polyhedral.cuda.storage import Storage
+from polyevo.polyhedral.describe import as_text
+
+
+def describe_result(result: object) -> str | None:
+    match result:
+        case KernelPlan():
+            return "\n".join(_kernel(result))
+        case Storage(placements=placements):
+            places = [f"{each.array.name}{dimensions(each.array)}: {each.array.space}" for each in placements.values()]
+            return "\n".join([f"{result.workspace_bytes} bytes of workspace", *places])
+        case Kernel():
+            return "\n".join(print_body(result))
+    return None
+
+
+def _kernel(plan: KernelPlan) -> Iterator[str]:
+    yield f"kernel: {plan.blocks} blocks of {plan.threads} threads"
+    for loop, count, tile in zip(plan.shared, plan.grid, plan.block_tiles, strict=True):
+        yield f"  blocks along {'='.join(loop)}: {count} tiles of {tile}"
+    for mapping in plan.mappings:
+        yield f"  {mapping.stage.name}{', with atomics' if mapping.is_atomic else ''}:"
+        yield from (f"    {line}" for line in _stage(mapping))
+
+
+def _stage(mapping: StageMapping) -> Iterator[str]:
+    if mapping.stage.loops:
+        yield f"steps along {', '.join(loop.name for loop in mapping.stage.loops)}: {mapping.steps}"
+    for tile in mapping.shared_tiles:
+        shape = " x ".join(map(str, tile.shape))
+        yield f"shared: {as_text(tile.operand)} in {mapping.buffers} x {shape}"
+    if tiles := mapping.warp_tiles:
+        sides = zip((tiles.product.row, tiles.product.column), tiles.warps, tiles.fragments, strict=True)
+        yield from (f"tensor cores along {name}: {warps} warps x {count} fragments" for name, warps, count in sides)
+    for name, spread in mapping.spreads.items():
+        if spread.tile > 1:
+            yield f"{name}: {spread.threads} threads x {spread.repeats} repeats x {spread.lanes} lanes"
+    if mapping.sharers > 1:
+        yield f"combine: {mapping.sharers} threads, in {mapping.sharing_warps} warps"

@@ -1,0 +1,153 @@
+/* What generated CUDA may use. A kernel's text has the sections whose pattern it matches, directly or through another.
+   Each may use only those above it. NVRTC has no standard headers, so there are none here. */
+
+//@ __half|pv_\w+_float16
+#include <cuda_fp16.h>
+
+//@ __nv_bfloat16|pv_\w+_bfloat16
+#include <cuda_bf16.h>
+
+//@ __pipeline
+#include <cuda_pipeline.h>
+
+//@ wmma::
+#include <mma.h>
+namespace wmma = nvcuda::wmma;
+
+//@ .
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+#define INLINE static __device__ __forceinline__
+
+//@ Vector<
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector { T at[N]; };
+
+//@ pv_vector<
+template <int N, class T> INLINE Vector<T, N> &pv_vector(T &first) { return *(Vector<T, N> *)&first; }
+template <int N, class T> INLINE const Vector<T, N> &pv_vector(const T &first) { return *(const Vector<T, N> *)&first; }
+
+//@ pv_bits<
+/* The low bytes of one type, as another. */
+template <class To, class From> INLINE To pv_bits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+//@ pv_infinity<
+template <class T> INLINE T pv_infinity() { return (T)__int_as_float(0x7f800000); }
+
+//@ pv_nan<
+template <class T> INLINE T pv_nan() { return (T)__int_as_float(0x7fc00000); }
+
+//@ pv_from_float16
+INLINE f32 pv_from_float16(u16 a) { return __half2float(__ushort_as_half(a)); }
+
+//@ pv_to_float16
+INLINE u16 pv_to_float16(f32 a) { return __half_as_ushort(__float2half_rn(a)); }
+
+//@ pv_from_bfloat16
+INLINE f32 pv_from_bfloat16(u16 a) { return __bfloat162float(__ushort_as_bfloat16(a)); }
+
+//@ pv_to_bfloat16
+INLINE u16 pv_to_bfloat16(f32 a) { return __bfloat16_as_ushort(__float2bfloat16_rn(a)); }
+
+//@ pv_min\b
+template <class T> INLINE T pv_min(T a, T b) { return a < b || a != a ? a : b; }
+
+//@ pv_max\b
+template <class T> INLINE T pv_max(T a, T b) { return a > b || a != a ? a : b; }
+
+//@ pv_abs\b
+template <class T> INLINE T pv_abs(T a) { return a > 0 ? a : (T)(0 - (u64)a); }
+INLINE f32 pv_abs(f32 a) { return fabsf(a); }
+INLINE f64 pv_abs(f64 a) { return fabs(a); }
+
+//@ pv_div\b
+/* The floor of the quotient; 0 for a divisor of 0. */
+template <class T> INLINE T pv_div(T a, T b) {
+  if (b == 0) return 0;
+  if (b < 1 && b == (T)-1) return (T)(0 - (u64)a);
+  return (T)(a / b - (a % b != 0 && (a < 1) != (b < 1)));
+}
+
+//@ pv_mod\b
+/* It has the divisor's sign. */
+template <class T> INLINE T pv_mod(T a, T b) {
+  if (b == 0 || (b < 1 && b == (T)-1)) return 0;
+  T rest = (T)(a % b);
+  return rest != 0 && (rest < 1) != (b < 1) ? (T)(rest + b) : rest;
+}
+INLINE f64 pv_mod(f64 a, f64 b) {
+  f64 rest = fmod(a, b);
+  return rest == 0 ? copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+INLINE f32 pv_mod(f32 a, f32 b) {
+  f32 rest = fmodf(a, b);
+  return rest == 0 ? copysignf(0.0f, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//@ pv_sigmoid\b
+INLINE f32 pv_sigmoid(f32 a) { f32 e = expf(-fabsf(a)); return (a < 0 ? e : 1) / (1 + e); }
+INLINE f64 pv_sigmoid(f64 a) { f64 e = exp(-fabs(a)); return (a < 0 ? e : 1) / (1 + e); }
+
+//@ pv_saturate<
+/* Truncates. NaN gives 0. */
+template <class T, class F> INLINE T pv_saturate(F a) {
+  const bool is_signed = (T)-1 < 1;
+  const T greatest = (T)(~0ULL >> (64 - 8 * sizeof(T) + is_signed)), least = (T)~greatest;
+  const F beyond = 2 * (F)(greatest / 2 + 1);
+  return a >= beyond ? greatest : a > (F)least ? (T)a : a == a ? least : 0;
+}
+
+//@ pv_shuffle\b
+template <class T> INLINE T pv_shuffle(T a, int distance) { return (T)__shfl_xor_sync(~0u, +a, distance); }
+
+//@ pv_checked\b
+/* The subscript, or 0 if it is outside. The first such fault is recorded. */
+INLINE i64 pv_checked(i64 subscript, i64 extent, bool is_evaluated, u64 check, u64 *fault) {
+  if ((u64)subscript < (u64)extent) return subscript;
+  if (is_evaluated && atomicCAS(fault, 0ULL, check + 1) == 0) fault[1] = (u64)subscript;
+  return 0;
+}
+
+//@ pv_atomically\b
+template <int Bytes> struct Word { typedef u32 Type; };
+template <> struct Word<8> { typedef u64 Type; };
+template <class T, class Change> INLINE void pv_atomically(T *place, Change change) {
+  typedef typename Word<sizeof(T)>::Type W;
+  for (W guess = 0, seen;; guess = seen) {
+    seen = atomicCAS((W *)place, guess, pv_bits<W>(change(pv_bits<T>(guess))));
+    if (seen == guess) return;
+  }
+}
+
+//@ pv_atomic_add\b
+template <class T> INLINE void pv_atomic_add(T *place, T a) { atomicAdd(place, a); }
+INLINE void pv_atomic_add(i64 *place, i64 a) { atomicAdd((u64 *)place, (u64)a); }
+
+//@ pv_atomic_mul\b
+template <class T> INLINE void pv_atomic_mul(T *place, T a) { pv_atomically(place, [=](T old) { return (T)((u64)old * (u64)a); }); }
+INLINE void pv_atomic_mul(f32 *place, f32 a) { pv_atomically(place, [=](f32 old) { return old * a; }); }
+INLINE void pv_atomic_mul(f64 *place, f64 a) { pv_atomically(place, [=](f64 old) { return old * a; }); }
+
+//@ pv_atomic_min\b
+template <class T> INLINE void pv_atomic_min(T *place, T a) { atomicMin(place, a); }
+INLINE void pv_atomic_min(f32 *place, f32 a) { pv_atomically(place, [=](f32 old) { return pv_min(old, a); }); }
+INLINE void pv_atomic_min(f64 *place, f64 a) { pv_atomically(place, [=](f64 old) { return pv_min(old, a); }); }
+
+//@ pv_atomic_max\b
+template <class T> INLINE void pv_atomic_max(T *place, T a) { atomicMax(place, a); }
+INLINE void pv_atomic_max(f32 *place, f32 a) { pv_atomically(place, [=](f32 old) { return pv_max(old, a); }); }
+INLINE void pv_atomic_max(f64 *place, f64 a) { pv_atomically(place, [=](f64 old) { return pv_max(old, a); }); }
+
+//@ pv_shared\b
+extern __shared__ __align__(128) unsigned char pv_shared[];
