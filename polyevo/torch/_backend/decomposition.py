@@ -1,0 +1,114 @@
+"""From PyTorch's own operators to the few that can be lowered."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from polyevo.torch._backend.attention import attention_decompositions
+from polyevo.torch._backend.regions import Region, is_pick, region_of
+from polyevo.torch._backend.static_graph import is_symbolic
+from polyevo.torch._lowering import Kind, Unsupported, decompositions, kind_of
+
+aten = torch.ops.aten
+
+_UNSAFE_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
+
+_kinds: dict[str, Kind | None] = {}  # by the key of a region of one operator
+
+
+@contextlib.contextmanager
+def plain_tracing() -> Iterator[None]:
+    """Graphs are analysed during a call, but must not depend on the modes that the caller is in."""
+    with _disable_current_modes(), torch.inference_mode(False), torch.no_grad(), torch._C._DisableAutocast():
+        yield
+
+
+def native_kind(node: fx.Node) -> Kind | None:
+    """The heaviest kind of work in one of PyTorch's operators, or None if it must be left to PyTorch."""
+    target = node.target
+    if not isinstance(target, torch._ops.OpOverload) or not node.users or not _is_plain(node):
+        return None
+    # Random numbers stay with PyTorch, which then draws the same ones as in eager mode.
+    if torch.Tag.nondeterministic_seeded in target.tags and target not in attention_decompositions():
+        return None
+    if target in _table():
+        kind = _decomposed_kind(node)
+        return Kind.VIEW if kind is not None and _is_view(target) else kind
+    return kind_of(node)
+
+
+def decomposed(region: Region) -> fx.Graph:
+    """The region in simple operators. Each output has memory of its own, with the strides that later views rely on."""
+    module, expected = region.module(), [node.meta["val"] for node in region.outputs]
+
+    def compute(*inputs: torch.Tensor) -> list[torch.Tensor]:
+        pairs = list(zip(module(*inputs), expected, strict=True))
+        if any(value is None or value.shape != like.shape for value, like in pairs):
+            raise Unsupported("one of its results has no formula")
+        return [value.to(like.dtype) for value, like in pairs]
+
+    values = [node.meta["val"] for node in region.inputs]
+    with FakeTensorMode():
+        examples = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in values]
+    graph = make_fx(compute, _table(), tracing_mode="fake")(*examples).graph
+    graph.eliminate_dead_code()
+    *_, ending = graph.nodes
+    outputs: list[fx.Node] = []
+    for node, like in zip(ending.args[0], expected, strict=True):
+        if node.op == "placeholder" or node in outputs or kind_of(node) is Kind.VIEW:
+            with graph.inserting_before(ending):
+                node = graph.call_function(aten.clone.default, (node,))
+        node.meta["val"] = like
+        outputs.append(node)
+    ending.args = (outputs,)
+    return graph
+
+
+@cache
+def _table() -> dict[Any, Callable[..., Any]]:
+    return decompositions() | attention_decompositions()
+
+
+def _is_plain(node: fx.Node) -> bool:
+    """Whether it reads and makes nothing but tensors that have elements, at sizes that are known."""
+    results = [value for value in tree_leaves(node.meta.get("val")) if isinstance(value, torch.Tensor)]
+    operands = [operand.meta.get("val") for operand in node.all_input_nodes]
+    if not results or not all(isinstance(value, torch.Tensor) for value in operands):
+        return False
+    if any(value.layout is not torch.strided or value.is_nested for value in results + operands):
+        return False
+    if is_symbolic(results + operands) or not all(value.numel() for value in [results[0], *operands]):
+        return False
+    return _is_view(node.target) or all(map(_is_dense, results))
+
+
+def _is_view(target: Any) -> bool:
+    """The "unsafe" ones are views that autograd does not know of."""
+    return bool(target.is_view) or target.overloadpacket in _UNSAFE_VIEWS
+
+
+def _is_dense(value: torch.Tensor) -> bool:
+    return bool(value.permute(sorted(range(value.ndim), key=value.stride, reverse=True)).is_contiguous())
+
+
+def _decomposed_kind(node: fx.Node) -> Kind | None:
+    region = region_of([node, *filter(is_pick, node.users)])
+    if not region.outputs or not all(isinstance(output.meta.get("val"), torch.Tensor) for output in region.outputs):
+        return None
+    if region.key not in _kinds:
+        try:
+            steps = [step for step in decomposed(region).nodes if step.op not in ("placeholder", "output")]
+            kinds = [kind_of(step) for step in steps]
+        except Exception:  # PyTorch's decompositions refuse arguments in many ways, and the operator itself will do
+            kinds = [None]
+        known = [kind for kind in kinds if kind is not None]
+        _kinds[region.key] = max(known) if len(known) == len(kinds) else None
+    return _kinds[region.key]

@@ -1,0 +1,39 @@
+"""What `torch.compile(model, backend="polyevo")` calls."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+
+from polyevo._core.errors import ArgumentError
+from polyevo.torch._backend.compiled_graph import CompiledGraph
+from polyevo.torch._backend.partition import POLICIES
+
+_POLICY_OPTION = "autogen_policy"
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """AOTAutograd takes care of gradients, and of inputs that are changed or aliased. What it leaves is functional."""
+    policy = _policy(options or {}, mode)
+    compiled: Callable[..., Any] = aot_autograd(fw_compiler=lambda graph, _: CompiledGraph(graph, policy))(
+        module, example_inputs
+    )
+    return compiled
+
+
+def _policy(options: Mapping[str, Any], mode: str | None) -> str | None:
+    if mode is not None:
+        raise ArgumentError(f'the polyevo backend has no mode {mode!r}: give options={{"{_POLICY_OPTION}": ...}}')
+    if unknown := [name for name in options if name != _POLICY_OPTION]:
+        raise ArgumentError(f"the polyevo backend has no option {unknown[0]!r}: its only one is {_POLICY_OPTION!r}")
+    policy = options.get(_POLICY_OPTION)
+    if policy is not None and policy not in list(POLICIES):
+        raise ArgumentError(f"{_POLICY_OPTION} must be one of {', '.join(map(repr, POLICIES))}, but it is {policy!r}")
+    return policy

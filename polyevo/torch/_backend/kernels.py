@@ -1,0 +1,62 @@
+"""The kernel that computes a region. Equal regions share one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from polyevo._core.errors import InternalError, ProgramError
+from polyevo._core.notices import warn
+from polyevo._kernel import Kernel
+from polyevo.runtime.toolchain import CompileTimeout
+from polyevo.torch._backend.decomposition import decomposed
+from polyevo.torch._backend.regions import Region
+from polyevo.torch._lowering import Lowered, Unsupported, lower
+
+_NAMED_OPERATORS = 3
+
+_kernels: dict[tuple[str, torch.device], "RegionKernel | None"] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class RegionKernel:
+    lowered: Lowered
+    kernel: Kernel
+
+    def run(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+        return self.lowered(*inputs)
+
+
+def kernel_for(region: Region) -> RegionKernel | None:
+    """None, after one warning, for a region that turns out not to be expressible."""
+    key = region.key, region.device
+    if key not in _kernels:
+        try:
+            lowered = lower(decomposed(region), _name(region))
+        except Unsupported as error:
+            _give_up(region, error)
+        else:
+            _kernels[key] = RegionKernel(lowered, lowered.kernel) if lowered.kernel else None
+    return _kernels[key]
+
+
+def built_kernel_for(region: Region) -> RegionKernel | None:
+    """Built before the graph relies on it, while the region can still be left to PyTorch."""
+    if found := kernel_for(region):
+        try:
+            found.kernel.compile(*found.lowered.arguments(*found.lowered.examples()))
+        except (ProgramError, InternalError, CompileTimeout) as error:
+            _give_up(region, error)
+            return None
+    return found
+
+
+def _give_up(region: Region, error: Exception) -> None:
+    _kernels[region.key, region.device] = None
+    warn(f"polyevo leaves a region of {', '.join(region.operators)} to PyTorch: {error}")
+
+
+def _name(region: Region) -> str:
+    """Such as `fused_addmm_gelu`. It is for people: no lookup depends on it."""
+    names = list(dict.fromkeys(name.strip("_") for name in region.operators))
+    return "_".join(["fused", *names[:_NAMED_OPERATORS]])

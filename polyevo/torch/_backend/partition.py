@@ -1,0 +1,106 @@
+"""The regions that a policy makes kernels of.
+
+One sweep visits the operators in order. An operator joins the regions that compute its operands, while they are open.
+A region closes as soon as something outside it reads one of its values. So every region can run where its last member
+stands, whichever others are chosen beside it, and all that is left to PyTorch keeps its order.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves
+
+from polyevo.torch._backend.decomposition import native_kind
+from polyevo.torch._backend.regions import Region, is_pick, readers, region_of, sources
+from polyevo.torch._lowering import Kind
+
+# The heaviest kind of work that each takes.
+POLICIES = {"disabled": Kind.VIEW, "mild": Kind.POINTWISE, "medium": Kind.REDUCTION, "aggressive": Kind.CONTRACTION}
+DEFAULT_POLICY = "medium"
+
+_MAX_MEMBERS = 64  # keeps a kernel's compilation short, and its search space small enough to search
+
+
+@dataclass(eq=False)
+class _Group:
+    members: list[fx.Node] = field(default_factory=list)
+    kind: Kind = Kind.POINTWISE
+    is_open: bool = True
+
+
+class Partitioner:
+    """For a functional graph with static sizes."""
+
+    def __init__(self, graph: fx.Graph) -> None:
+        self.graph = graph
+        self._kinds: dict[fx.Node, Kind | None] = {}
+        for node in graph.nodes:
+            self._kinds[node] = self._kinds[node.args[0]] if is_pick(node) else native_kind(node)
+        self._positions = {node: position for position, node in enumerate(graph.nodes)}
+        self.free = {node for node, kind in self._kinds.items() if kind is Kind.VIEW or _is_constant(node, kind)}
+
+    @cached_property
+    def candidates(self) -> dict[Region, tuple[str, ...]]:
+        """The regions of every policy, each once, with the policies that have it. Some overlap."""
+        found: dict[tuple[fx.Node, ...], tuple[Region, list[str]]] = {}
+        for policy in POLICIES:
+            for region in self.regions(policy):
+                found.setdefault(region.members, (region, []))[1].append(policy)
+        return {region: tuple(policies) for region, policies in found.values()}
+
+    def regions(self, policy: str) -> list[Region]:
+        groups: dict[fx.Node, _Group] = {}
+        for node, kind in self._kinds.items():
+            if node in self.free:
+                continue
+            if is_pick(node) and node.args[0] in groups:
+                continue
+            read = [source for source in sources(node, self.free) if source in groups]
+            joined = []
+            if kind is not None and kind <= POLICIES[policy] and not is_pick(node):
+                joined = self._to_join(node, kind, read, groups)
+                members = [member for group in joined for member in group.members]
+                members += [node, *filter(is_pick, node.users)]
+                merged = _Group(members, max([kind, *(group.kind for group in joined)]))
+                outside = [groups[source] for source in read if groups[source] not in joined]
+                groups.update(dict.fromkeys(members, merged))
+            else:
+                outside = [groups[source] for source in read]
+            for group in outside:
+                group.is_open = False
+        ordered = (sorted(group.members, key=self._positions.__getitem__) for group in dict.fromkeys(groups.values()))
+        regions = (region_of(members, self.free) for members in ordered)
+        return [region for region in regions if region.inputs and region.outputs]
+
+    def _to_join(self, node: fx.Node, kind: Kind, read: list[fx.Node], groups: dict[fx.Node, _Group]) -> list[_Group]:
+        if kind is Kind.CONTRACTION:
+            return []  # it reads each operand many times, so they had better be stored
+        refused = {groups[source] for source in read if not self._may_join(node, kind, source, groups[source])}
+        willing = [group for group in dict.fromkeys(groups[source] for source in read) if group not in refused]
+        if contractions := [group for group in willing if group.kind is Kind.CONTRACTION]:
+            willing = [max(contractions, key=lambda group: self._positions[group.members[0]])]
+        joined: list[_Group] = []
+        for group in willing:
+            if sum(len(other.members) for other in [*joined, group]) < _MAX_MEMBERS:
+                joined.append(group)
+        return joined
+
+    def _may_join(self, node: fx.Node, kind: Kind, source: fx.Node, group: _Group) -> bool:
+        made, operand = _result(node), _result(source)
+        if not group.is_open or made.device != operand.device:
+            return False
+        if group.kind is Kind.CONTRACTION:
+            return kind is Kind.POINTWISE and made.numel() == operand.numel()
+        # What many read by broadcasting, such as a mask for every layer, would make the first differ from the others.
+        is_shared = made.numel() > operand.numel() and len(readers(source, self.free)) > 1
+        return group.kind is Kind.REDUCTION or not is_shared
+
+
+def _is_constant(node: fx.Node, kind: Kind | None) -> bool:
+    return kind is Kind.POINTWISE and not node.all_input_nodes
+
+
+def _result(node: fx.Node) -> torch.Tensor:
+    return next(value for value in tree_leaves(node.meta["val"]) if isinstance(value, torch.Tensor))

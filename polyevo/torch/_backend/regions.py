@@ -1,0 +1,92 @@
+"""A part of a graph that one kernel could compute."""
+
+import hashlib
+import json
+import operator
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import fx
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    members: tuple[fx.Node, ...]  # the nodes that it replaces, in the graph's order
+    body: tuple[fx.Node, ...]  # those, and the views and constants that they read, which other regions may hold too
+    inputs: tuple[fx.Node, ...]
+    outputs: tuple[fx.Node, ...]
+
+    @property
+    def device(self) -> torch.device:
+        return self.outputs[0].meta["val"].device
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return tuple(node.target.overloadpacket.__name__ for node in self.members if not is_pick(node))
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for equal regions, in any model and process. Stored choices are filed under it."""
+        numbers = {node: number for number, node in enumerate((*self.inputs, *self.body))}
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, fx.Node):
+                return {"value": numbers[value]}
+            if isinstance(value, torch.Tensor):
+                return [str(value.dtype), value.device.type, value.shape, value.stride()]
+            return value.type if isinstance(value, torch.device) else str(value)
+
+        steps = [["pick" if is_pick(node) else node.target, node.args, node.kwargs] for node in self.body]
+        content = [[node.meta["val"] for node in self.inputs], steps, self.outputs]
+        return hashlib.sha256(json.dumps(content, default=plain, sort_keys=True).encode()).hexdigest()[:32]
+
+    def module(self) -> fx.GraphModule:
+        """The region alone, as PyTorch would run it."""
+        graph = fx.Graph()
+        copies = {node: graph.placeholder(f"x{number}") for number, node in enumerate(self.inputs)}
+        for node in self.body:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+        graph.output([copies[node] for node in self.outputs])
+        return fx.GraphModule({}, graph)
+
+
+def is_pick(node: fx.Node) -> bool:
+    """Whether it takes one of an operator's several results."""
+    return node.target is operator.getitem
+
+
+def region_of(members: Sequence[fx.Node], free: Collection[fx.Node] = ()) -> Region:
+    """`free` holds the nodes that cost nothing, which a region repeats instead of reading their values.
+
+    Inputs and free nodes are listed as the members come to need them, so that equal layers give equal regions.
+    """
+    inside = set(members)
+    body: dict[fx.Node, None] = {}
+    inputs: dict[fx.Node, None] = {}
+
+    def visit(node: fx.Node) -> None:
+        if node not in inside and node not in free:
+            inputs[node] = None
+        elif node not in body:
+            for operand in node.all_input_nodes:
+                visit(operand)
+            body[node] = None
+
+    for member in members:
+        visit(member)
+    outputs = tuple(node for node in members if not inside.issuperset(readers(node, free)))
+    return Region(tuple(members), tuple(body), tuple(inputs), outputs)
+
+
+def readers(node: fx.Node, free: Collection[fx.Node]) -> set[fx.Node]:
+    """The nodes that read its value, directly or through views."""
+    return {reader for user in node.users for reader in (readers(user, free) if user in free else [user])}
+
+
+def sources(node: fx.Node, free: Collection[fx.Node]) -> list[fx.Node]:
+    """The nodes whose values it reads, directly or through views."""
+    found = (sources(operand, free) if operand in free else [operand] for operand in node.all_input_nodes)
+    return list(dict.fromkeys(source for some in found for source in some))

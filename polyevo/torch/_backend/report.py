@@ -1,0 +1,66 @@
+"""What `tune_model` chose."""
+
+import math
+import textwrap
+from dataclasses import dataclass, field
+
+from polyevo.torch._backend.tasks import ModelTask
+from polyevo.tuner.trials import Tuning
+
+_OPERATORS_WIDTH = 48
+
+
+@dataclass(frozen=True)
+class RegionChoice:
+    task: ModelTask
+    kernel_seconds: float | None  # for one call; None where its results differed from PyTorch's
+    pytorch_seconds: float
+    used: int  # in how many of the task's `count` places the kernel runs
+    budget: float  # the seconds of search that it was given
+    tuning: Tuning | None = field(repr=False)  # None if it was given none
+
+    @property
+    def winner(self) -> str:
+        """Either "polyevo" or "pytorch". A kernel that wins may still give way to overlapping ones that save more."""
+        return (
+            "polyevo" if self.kernel_seconds is not None and self.kernel_seconds < self.pytorch_seconds else "pytorch"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class ModelTuning:
+    """Shows as a table."""
+
+    choices: tuple[RegionChoice, ...]  # those that take the most time first
+
+    @property
+    def saved_seconds(self) -> float:
+        """In one run of the model, against leaving everything to PyTorch, going by the regions' separate times."""
+        return sum(
+            c.used * (c.pytorch_seconds - c.kernel_seconds) for c in self.choices if c.kernel_seconds is not None
+        )
+
+    def __repr__(self) -> str:
+        rows = [["Operators", "Largest input", "Runs", "Count", "PyTorch us", "polyevo us", "Search s"]]
+        rows += map(_cells, self.choices)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        aligners = [str.ljust] * 3 + [str.rjust] * 4
+        lines = ["  ".join(align(*cell) for align, *cell in zip(aligners, row, widths, strict=True)) for row in rows]
+        return "\n".join([*lines, f"The chosen kernels save {self.saved_seconds * 1e3:,.3f} ms in each run."])
+
+
+def _cells(choice: RegionChoice) -> list[str]:
+    task, seconds = choice.task, choice.kernel_seconds
+    if choice.used:
+        runs = "polyevo" if choice.used == task.count else f"polyevo in {choice.used}"
+    else:
+        runs = "PyTorch" if choice.winner == "pytorch" else "in others"
+    return [
+        textwrap.shorten(" ".join(task.operators), _OPERATORS_WIDTH, placeholder=" ..."),
+        "x".join(map(str, max(task.shapes, key=math.prod))) or "scalar",
+        runs,
+        str(task.count),
+        f"{choice.pytorch_seconds * 1e6:,.1f}",
+        "differs" if seconds is None else f"{seconds * 1e6:,.1f}",
+        f"{choice.budget:.1f}",
+    ]

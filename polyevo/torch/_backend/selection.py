@@ -1,0 +1,51 @@
+"""Which of a graph's regions become kernels when no policy is given."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from polyevo.torch._backend.partition import DEFAULT_POLICY
+from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.verdicts import recorded_verdict
+
+
+def chosen_regions(candidates: Mapping[Region, Sequence[str]]) -> list[Region]:
+    """Those that together were measured to save the most, and the default policy's where nothing was measured."""
+    distinct = {region.key: region for region in candidates}
+    verdicts = {key: recorded_verdict(region) for key, region in distinct.items()}
+    chosen = best_packing({region: verdict.saving for region in candidates if (verdict := verdicts[region.key])})
+    taken = {member for region in chosen for member in region.members}
+    return chosen + [
+        region
+        for region, policies in candidates.items()
+        if DEFAULT_POLICY in policies and not verdicts[region.key] and taken.isdisjoint(region.members)
+    ]
+
+
+def best_packing(savings: Mapping[Region, float]) -> list[Region]:
+    """The regions that do not overlap, and save the most. A large one may be worth less than two that it cuts."""
+    regions = [region for region, saving in savings.items() if saving > 0]
+    holders = defaultdict(list)
+    for position, region in enumerate(regions):
+        for member in region.members:
+            holders[member].append(position)
+    conflicts = sorted({tuple(positions) for positions in holders.values() if len(positions) > 1})
+    if not conflicts:
+        return regions
+
+    from scipy.optimize import Bounds, LinearConstraint, milp
+    from scipy.sparse import lil_array
+
+    overlaps = lil_array((len(conflicts), len(regions)))
+    for row, positions in enumerate(conflicts):
+        overlaps[row, list(positions)] = 1
+    nanoseconds = np.array([savings[region] * 1e9 for region in regions])  # large beside the solver's tolerances
+    solution = milp(
+        -nanoseconds,
+        integrality=1,
+        bounds=Bounds(0, 1),
+        constraints=LinearConstraint(overlaps, ub=1),
+        options={"mip_rel_gap": 0},
+    )
+    return [region for region, share in zip(regions, solution.x, strict=True) if share > 0.5]

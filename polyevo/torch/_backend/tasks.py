@@ -1,0 +1,73 @@
+"""The distinct workloads of a model."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from polyevo._kernel import Kernel
+from polyevo.torch._backend.decomposition import plain_tracing
+from polyevo.torch._backend.kernels import kernel_for
+from polyevo.torch._backend.partition import POLICIES
+from polyevo.torch._backend.recording import Recording, record
+from polyevo.torch._backend.regions import Region
+
+
+@dataclass(frozen=True, eq=False)
+class ModelTask:
+    """One kernel at one set of sizes, and how a model uses it."""
+
+    operators: tuple[str, ...]  # PyTorch's, which it replaces
+    shapes: tuple[tuple[int, ...], ...]  # of the tensors that it reads, as the model has them
+    count: int  # in one run of the model
+    policies: tuple[str, ...]  # under which the model has it
+    kernel: Kernel = field(repr=False)
+    inputs: tuple[Any, ...] = field(repr=False)  # the kernel's arguments, from the model's run
+
+    @property
+    def source(self) -> str:
+        """The kernel's text in the language."""
+        return self.kernel.source
+
+
+def extract_tasks(model: Callable[..., Any], inputs: tuple[Any, ...]) -> list[ModelTask]:
+    """The distinct workloads that the policies find in `model(*inputs)`, with their counts. Nothing is built.
+
+    The backward pass is included, unless gradients are off or the model is in evaluation mode.
+    """
+    distinct: dict[object, ModelTask] = {}
+    for task in tasks_of(record(model, inputs)).values():
+        key = workload_key(task)
+        if twin := distinct.get(key):  # other operators that come to the same program
+            task = replace(twin, count=twin.count + task.count, policies=_in_order({*twin.policies, *task.policies}))
+        distinct[key] = task
+    return list(distinct.values())
+
+
+def tasks_of(recording: Recording) -> dict[Region, ModelTask]:
+    """A task for the first region with each key."""
+    counts: Counter[str] = Counter()
+    first: dict[str, tuple[Region, set[str]]] = {}
+    for candidates in recording.graphs:
+        for region, policies in candidates.items():
+            counts[region.key] += 1
+            first.setdefault(region.key, (region, set()))[1].update(policies)
+    tasks = {}
+    with plain_tracing():
+        for key, (region, names) in first.items():
+            if found := kernel_for(region):
+                shapes = tuple(tuple(tensor.shape) for tensor in recording.inputs[key])
+                arguments = tuple(found.lowered.arguments(*recording.inputs[key]))
+                tasks[region] = ModelTask(
+                    region.operators, shapes, counts[key], _in_order(names), found.kernel, arguments
+                )
+    return tasks
+
+
+def workload_key(task: ModelTask) -> object:
+    layouts = tuple((tensor.shape, tensor.stride(), tensor.device) for tensor in task.inputs)
+    return task.kernel._program.kernel_id, layouts
+
+
+def _in_order(policies: set[str]) -> tuple[str, ...]:
+    return tuple(policy for policy in POLICIES if policy in policies)

@@ -1,0 +1,105 @@
+"""Tuning a whole model within one budget."""
+
+import math
+import numbers
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from polyevo._core.errors import ArgumentError
+from polyevo._core.notices import warn
+from polyevo.torch._backend.comparison import compare
+from polyevo.torch._backend.decomposition import plain_tracing
+from polyevo.torch._backend.kernels import built_kernel_for
+from polyevo.torch._backend.recording import record
+from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.report import ModelTuning, RegionChoice
+from polyevo.torch._backend.selection import chosen_regions
+from polyevo.torch._backend.tasks import ModelTask, tasks_of
+from polyevo.torch._backend.verdicts import Verdict, record_verdict
+from polyevo.tuner.trials import Tuning
+
+_LEAST_SECONDS = 3.0  # a shorter search spends all its time on starting
+
+_Key = TypeVar("_Key")
+
+
+def tune_model(
+    model: Callable[..., Any], inputs: tuple[Any, ...], seconds: float = 60, *, retune: bool = False
+) -> ModelTuning:
+    """Tune the kernels of `model(*inputs)`, here or on POLYEVO_SERVER, and choose between each and PyTorch's own calls.
+
+    `torch.compile(model, backend="polyevo")` then follows the choices, in any process. `seconds` is for the searches;
+    tracing, building and comparing come on top. Ctrl-C during a search skips those that remain.
+    """
+    if not isinstance(seconds, numbers.Real) or isinstance(seconds, bool) or not 0 <= float(seconds) < math.inf:
+        raise ArgumentError(f"seconds must be a number that is not negative, not {seconds!r}")
+    recording = record(model, inputs)
+    with plain_tracing():
+        found = tasks_of(recording)
+        kernels = {region: kernel for region in found if (kernel := built_kernel_for(region))}
+        tasks = {region: found[region] for region in kernels}
+
+        def judge(region: Region) -> Verdict:
+            verdict = compare(region, kernels[region], recording.inputs[region.key])
+            record_verdict(region, verdict)
+            return verdict
+
+        verdicts = {region: judge(region) for region in tasks}
+        times = {region: task.count * _seconds_now(verdicts[region]) for region, task in tasks.items()}
+        wanting = {
+            region: times[region]
+            for region, task in tasks.items()
+            if verdicts[region].kernel_seconds is not None and (retune or not _is_tuned(task))
+        }
+        searches: dict[Region, tuple[float, Tuning | None]] = {}
+        for region, budget, tuning in _search(tasks, wanting, float(seconds), retune):
+            searches[region] = budget, tuning
+            verdicts[region] = judge(region)
+
+    used = Counter(region.key for candidates in recording.graphs for region in chosen_regions(candidates))
+    choices = []
+    for region in sorted(tasks, key=times.__getitem__, reverse=True):
+        ours, theirs = verdicts[region].kernel_seconds, verdicts[region].pytorch_seconds
+        choices.append(RegionChoice(tasks[region], ours, theirs, used[region.key], *searches.get(region, (0.0, None))))
+    return ModelTuning(tuple(choices))
+
+
+def shares(times: Mapping[_Key, float], seconds: float) -> dict[_Key, float]:
+    """The budget in proportion to the times, largest first. What is too little for a search goes to the others."""
+    ranked = sorted(times, key=times.__getitem__, reverse=True) if seconds > 0 else []
+    total = sum(times[key] for key in ranked)
+    while len(ranked) > 1 and seconds * times[ranked[-1]] < _LEAST_SECONDS * total:
+        total -= times[ranked.pop()]
+    return {key: seconds * times[key] / total for key in ranked}
+
+
+def _search(
+    tasks: Mapping[Region, ModelTask], times: Mapping[Region, float], seconds: float, retune: bool
+) -> Iterator[tuple[Region, float, Tuning | None]]:
+    """What is left is shared out anew after each search, since one may end early or late."""
+    waiting = dict(times)
+    while budgets := shares(waiting, seconds):
+        region, budget = next(iter(budgets.items()))
+        if budget < _LEAST_SECONDS / 2 and len(waiting) < len(times):
+            return
+        del waiting[region]
+        task, started = tasks[region], time.monotonic()
+        try:
+            tuning = task.kernel.tune(*task.inputs, seconds=budget, retune=retune)
+        except ArgumentError as error:  # such as too little memory
+            warn(f"The kernel for {', '.join(task.operators)} stays untuned: {error}")
+            tuning = None
+        seconds -= time.monotonic() - started
+        yield region, budget, tuning
+        if tuning and tuning.stop == "interrupted":
+            return
+
+
+def _seconds_now(verdict: Verdict) -> float:
+    return verdict.pytorch_seconds - max(verdict.saving, 0)
+
+
+def _is_tuned(task: ModelTask) -> bool:
+    return task.kernel.compile(*task.inputs).origin == "tuned"

@@ -1,0 +1,88 @@
+"""How a region's kernel compared with PyTorch's own calls, kept for later processes.
+
+There is one JSON file for each region and device. It stays on this machine even where there is a server, since half of
+it is about the PyTorch that is installed here. A release that changes the files or the keys takes a new folder.
+"""
+
+import contextlib
+import json
+import math
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+from polyevo._core.notices import warn
+from polyevo._core.settings import settings
+from polyevo.runtime.targets import find_target
+from polyevo.torch._backend.regions import Region
+
+_FORMAT = "v1"
+
+_unsaved: dict[Path, "Verdict"] = {}
+_edition = 0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kernel_seconds: float | None  # None where the kernel's results differed from PyTorch's
+    pytorch_seconds: float
+
+    @property
+    def saving(self) -> float:
+        """The seconds that the kernel saves in each call. Not positive if PyTorch is to be kept."""
+        return -math.inf if self.kernel_seconds is None else self.pytorch_seconds - self.kernel_seconds
+
+
+def edition() -> int:
+    """Changes whenever this process records a verdict."""
+    return _edition
+
+
+def recorded_verdict(region: Region) -> Verdict | None:
+    path = _path(region)
+    if path in _unsaved:
+        return _unsaved[path]
+    try:
+        stored = json.loads(path.read_bytes())
+        ours, theirs = stored["kernel_seconds"], stored["pytorch_seconds"]
+        return Verdict(None if ours is None else _seconds(ours), _seconds(theirs))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        warn(f"polyevo ignores the choice in {path}, which it cannot read ({error!r}). tune_model makes it anew.")
+        return None
+
+
+def record_verdict(region: Region, verdict: Verdict) -> None:
+    global _edition
+    path = _path(region)
+    draft = path.with_name(f"draft-{os.urandom(8).hex()}")
+    content = {**asdict(verdict), "operators": region.operators, "pytorch": str(torch.__version__)}
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(json.dumps(content))
+        draft.replace(path)
+        _unsaved.pop(path, None)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        if not any(other.parent == path.parent for other in _unsaved):
+            warn(
+                f"polyevo cannot write to {path.parent} ({error.strerror or error}), so only this process will know "
+                "what tune_model chose. Set POLYEVO_HOME to a folder that is writable and has room."
+            )
+        _unsaved[path] = verdict
+    _edition += 1
+
+
+def _path(region: Region) -> Path:
+    device = find_target(region.device.type, region.device.index).device
+    return settings().data_dir / "choices" / _FORMAT / device.id / f"{region.key}.json"
+
+
+def _seconds(value: object) -> float:
+    if not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ValueError(f"{value!r} is not a time")
+    return value

@@ -1,0 +1,260 @@
+"""`extract_tasks` and `tune_model`."""
+
+import copy
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import httpx
+import pytest
+import torch
+from torch import nn
+
+import polyevo
+from polyevo.torch import extract_tasks, tune_model
+from polyevo.torch._backend import comparison, tuning
+from polyevo.torch._backend.kernels import RegionKernel
+from polyevo.torch._backend.verdicts import Verdict
+from polyevo.tuner.trials import Tuning
+from tests.torch.models import blocks, compiled, kernel_calls
+
+pytestmark = pytest.mark.filterwarnings("error:polyevo")
+
+MILD, MEDIUM, PRODUCT, NORM = "gelu add", "gelu add native_layer_norm", "addmm gelu add", "native_layer_norm"
+
+
+@pytest.fixture(scope="module")
+def model():
+    torch.compiler.reset()
+    return blocks().eval()
+
+
+@pytest.fixture(scope="module")
+def inputs():
+    return (torch.randn(2, 5, 16),)
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch, tmp_path_factory):
+    """Choices and results are this test's own, but built kernels are shared."""
+    cache = tmp_path_factory.getbasetemp() / "model-cache"
+    cache.mkdir(exist_ok=True)
+    (tmp_path / "cache").symlink_to(cache)
+    monkeypatch.setenv("POLYEVO_HOME", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def timings(monkeypatch):
+    """Sets the kernels' times. PyTorch takes 10 s for anything."""
+
+    def set_times(times):
+        monkeypatch.setattr(
+            tuning, "compare", lambda region, *_: Verdict(times.get(" ".join(region.operators), 11), 10)
+        )
+
+    return set_times
+
+
+def kernels_in(model, inputs, policy=None):
+    torch.compiler.reset()
+    with kernel_calls() as calls, torch.no_grad():
+        torch.testing.assert_close(compiled(model, policy)(*inputs), model(*inputs))
+    return calls
+
+
+def by_name(items):
+    return {" ".join(getattr(item, "task", item).operators): item for item in items}
+
+
+def test_equal_layers_share_a_task(model, inputs):
+    tasks = by_name(extract_tasks(model, inputs))
+    assert {name: (task.count, task.policies) for name, task in tasks.items()} == {
+        MILD: (3, ("mild",)),
+        MEDIUM: (3, ("medium",)),
+        PRODUCT: (3, ("aggressive",)),
+        NORM: (3, ("aggressive",)),
+    }
+    task = tasks[PRODUCT]
+    expected = nn.functional.gelu(model[0].linear(*inputs)) + inputs[0]
+    torch.testing.assert_close(polyevo.define(task.source).fused_addmm_gelu_add(*task.inputs), expected)
+
+
+def test_counts_follow_calls_across_graph_breaks():
+    def layer(x):
+        torch._dynamo.graph_break()
+        return x.sin()
+
+    def function(x):
+        for _ in range(4):
+            x = layer(x)
+        return x
+
+    assert [(task.operators, task.count) for task in extract_tasks(function, (torch.ones(3),))] == [(("sin",), 4)]
+
+
+def test_training_includes_the_backward_pass_and_changes_nothing():
+    network = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Tanh())
+    x = torch.randn(6, 4)
+    before = copy.deepcopy((x, network.state_dict(), torch.get_rng_state()))
+    assert any("tanh_backward" in task.operators for task in extract_tasks(network, (x,)))
+    torch.testing.assert_close((x, network.state_dict(), torch.get_rng_state()), before, rtol=0, atol=0)
+    assert all(parameter.grad is None for parameter in network.parameters())
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        ({}, {}),
+        ({MILD: 9}, {MILD: 3}),
+        ({MILD: 9, NORM: 9, MEDIUM: 7}, {MEDIUM: 3}),
+        ({PRODUCT: 8, NORM: 8, MEDIUM: 7}, {PRODUCT: 3, NORM: 3}),
+    ],
+)
+def test_later_compiles_use_the_regions_that_save_most(model, inputs, timings, times, expected):
+    timings(times)
+    report = tune_model(model, inputs, seconds=0)
+    choices = by_name(report.choices)
+    assert {name: choice.used for name, choice in choices.items() if choice.used} == expected
+    assert {name for name, choice in choices.items() if choice.winner == "polyevo"} == set(times)
+    assert report.saved_seconds == sum(3 * (10 - times[name]) for name in expected)
+    assert len(str(report).splitlines()) == 6
+    assert kernels_in(model, inputs) == expected
+
+
+def test_a_model_that_is_compiled_already_follows_but_a_given_policy_holds(model, inputs, timings):
+    torch.compiler.reset()
+    timings({NORM: 1})
+    run = torch.compile(model, backend="polyevo")
+    with kernel_calls() as calls, torch.no_grad():
+        run(*inputs)
+        tune_model(run, inputs, seconds=0)
+        run(*inputs)
+    assert calls == {MEDIUM: 3, NORM: 3}
+    assert kernels_in(model, inputs, "mild") == {MILD: 3}
+
+
+def test_choices_in_the_first_format_are_followed(model, inputs, timings, own_home):
+    timings({})
+    tune_model(model, inputs, seconds=0)
+    (folder,) = (own_home / "choices" / "v1").iterdir()
+    stored = {"kernel_seconds": 1e-6, "pytorch_seconds": 2e-6, "operators": ["gelu", "add"], "pytorch": "2.13.0"}
+    (folder / "6da24818cc2899e78e25367ecbfee6c1.json").write_text(json.dumps(stored))
+    assert kernels_in(model, inputs) == {MILD: 3}
+
+
+@pytest.mark.parametrize("damage", ["", "[]", '{"kernel_seconds": NaN, "pytorch_seconds": 1}'])
+def test_damaged_choices_give_the_default(model, inputs, timings, own_home, damage):
+    timings({})
+    tune_model(model, inputs, seconds=0)
+    for path in own_home.glob("choices/*/*/*.json"):
+        path.write_text(damage)
+    with pytest.warns(UserWarning, match="ignores the choice in"):
+        assert kernels_in(model, inputs) == {MEDIUM: 3}
+
+
+def test_choices_that_cannot_be_saved_hold_for_this_process(model, inputs, timings, own_home):
+    (own_home / "choices").touch()
+    timings({NORM: 1})
+    with pytest.warns(UserWarning, match="only this process will know") as warnings:
+        tune_model(model, inputs, seconds=0)
+    assert len(warnings) == 1
+    assert kernels_in(model, inputs) == {NORM: 3}
+
+
+def test_a_kernel_whose_results_differ_is_not_chosen(model, inputs, monkeypatch):
+    run = RegionKernel.run
+    monkeypatch.setattr(RegionKernel, "run", lambda *arguments: [value * 1.01 for value in run(*arguments)])
+    report = tune_model(model, inputs, seconds=60)
+    assert {(choice.kernel_seconds, choice.used, choice.budget) for choice in report.choices} == {(None, 0, 0)}
+    assert "differs" in str(report)
+
+
+def test_a_gpu_is_waited_for_around_each_reading(monkeypatch):
+    events = []
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: events.append(device.index))
+    comparison._reading(lambda: events.append("call"), 2, torch.device("cuda", 1))
+    assert events == [1, "call", "call", 1]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "expected"), [(100, {"a": 62.5, "b": 37.5}), (400, {"a": 247.5, "b": 148.5, "c": 4}), (1, {"a": 1})]
+)
+def test_shares(seconds, expected):
+    assert tuning.shares({"c": 1, "b": 37.125, "a": 61.875}, seconds) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("stop", "spent", "budgets"),
+    [("seconds", 1, [50, 30, 20]), ("stalled", 0.5, [50, 45, 52.5, 26.25]), ("interrupted", 0.5, [50])],
+)
+def test_one_budget_is_shared_by_time(model, inputs, timings, monkeypatch, stop, spent, budgets):
+    given = []
+    timings({PRODUCT: 5, MEDIUM: 3, NORM: 2, MILD: 1e-9})
+    monkeypatch.setattr(tuning, "time", SimpleNamespace(monotonic=lambda: spent * sum(given)))
+    result = replace(Tuning(None, None), stop=stop)
+    monkeypatch.setattr(polyevo.Kernel, "tune", lambda *_, seconds, retune: given.append(seconds) or result)
+    report = tune_model(model, inputs, seconds=100)
+    assert given == pytest.approx(budgets)
+    assert [choice.budget for choice in report.choices if choice.tuning] == given
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((torch.sin, torch.ones(2)), "inputs must be a tuple"),
+        (("model", ()), "model must be"),
+        *(((torch.sin, (torch.ones(2),), seconds), "seconds must be") for seconds in (-1, None, "9", float("nan"))),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(polyevo.ArgumentError, match=message):
+        tune_model(*arguments)
+
+
+def test_a_model_without_a_graph_says_so():
+    with pytest.warns(UserWarning, match="found no graph"):
+        assert tune_model(lambda x: x, (torch.ones(2),)).choices == ()
+
+
+@pytest.mark.slow
+def test_another_process_follows_the_choices_without_importing_polyevo(model, inputs, timings):
+    timings({PRODUCT: 1})
+    tune_model(model, inputs, seconds=0)
+    script = """if True:
+        import torch
+        from torch import nn
+        linear, norm, x = nn.Linear(16, 16), nn.LayerNorm(16), torch.randn(2, 5, 16)
+        run = torch.compile(lambda x: norm(nn.functional.gelu(linear(x)) + x), backend="polyevo")
+        with torch.no_grad():
+            run(x)
+            with torch.profiler.profile() as profile:
+                run(x)
+        print(*(event.name for event in profile.events()))"""
+    names = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "aten::native_layer_norm" in names
+    assert "aten::addmm" not in names
+
+
+@pytest.mark.slow
+def test_a_real_search_is_stored_and_not_repeated():
+    arguments = nn.Softplus().eval(), (torch.randn(64, 33),)
+    (first,) = tune_model(*arguments, seconds=2).choices
+    assert first.tuning.best
+    assert first.task.kernel.compile(*first.task.inputs).origin == "tuned"
+    assert min(first.kernel_seconds, first.pytorch_seconds) > 0
+    assert tune_model(*arguments, seconds=2).choices[0].tuning is None
+
+
+@pytest.mark.slow
+def test_the_search_runs_on_the_server(own_home, monkeypatch):
+    from tests.service.test_server import Server
+
+    with Server(own_home / "server") as server:
+        monkeypatch.setenv("POLYEVO_SERVER", server.url)
+        (choice,) = tune_model(nn.Softsign().eval(), (torch.randn(64, 35),), seconds=2).choices
+        (job,) = httpx.get(f"{server.url}/jobs", trust_env=False).json()["items"]
+    assert (job["state"], job["trials"]) == ("done", len(choice.tuning.trials))
+    assert not (own_home / "polyevo.db").exists()
