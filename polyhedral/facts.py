@@ -14,7 +14,7 @@ from polyevo.polyhedral.fusion import fuse_stages
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.linear import Intervals, expression, is_affine, linear
-from polyevo.polyhedral.nodes import Buffer, Checked, Role, indices_of
+from polyevo.polyhedral.nodes import Buffer, Checked, Role, indices_of, loads_in
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
 from polyevo.polyhedral.rewrites.merge import merge_stages
 from polyevo.polyhedral.rewrites.split import possible_parts
@@ -113,12 +113,16 @@ def _unfused(program: SizedProgram, stages: Stages) -> Iterator[Unfused]:
     for buffer in sorted(uses, key=lambda buffer: -buffer.bytes)[:_MOST_TEMPORARIES]:
         for first, last in uses[buffer]:
             writer, reader = stages[first], stages[last]
-            if _points(reader) > 1 or reader.loops:  # else it is a matter of a few numbers
-                obstacle = _obstacle(buffer, stages[first : last + 1])
-                if obstacle:
-                    tensor = list(program.tensors)[_leading_number(buffer.name)]
-                    yield Unfused(tensor, buffer.bytes, statement_of(writer.name), statement_of(reader.name), obstacle)
-                    break
+            if not _is_read_once(buffer, reader) and (obstacle := _obstacle(buffer, stages[first : last + 1])):
+                tensor = list(program.tensors)[_leading_number(buffer.name)]
+                yield Unfused(tensor, buffer.bytes, statement_of(writer.name), statement_of(reader.name), obstacle)
+                break
+
+
+def _is_read_once(buffer: Buffer, reader: Stage) -> bool:
+    """As when two totals are divided: no loop waits for it."""
+    repeated = [fold.term for fold in reader.folds] + [update.value for update in reader.updates]
+    return not reader.axes and all(load.buffer != buffer for load in loads_in(*repeated))
 
 
 def _obstacle(buffer: Buffer, run: Stages) -> Obstacle | None:

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from polyevo._core.errors import ArgumentError, Error, ToolchainError
+from polyevo._core.errors import ArgumentError, Error, GpuError, ToolchainError
 from polyevo._core.records import Workload
 from polyevo._core.settings import Settings, settings
 from polyevo.runtime.binaries import load_binary
@@ -58,6 +58,8 @@ def examine() -> Iterator[Result]:
         yield _tried("server", lambda: _server(config), "Check POLYEVO_SERVER, POLYEVO_TOKEN and POLYEVO_READ_TOKEN.")
     else:
         yield Result("server", "absent", "POLYEVO_SERVER is not set, so tuning and lookups use the database here")
+    if url := config.broker_url:
+        yield _tried("broker", lambda: _broker(url), "Start Redis, or correct POLYEVO_BROKER_URL.")
 
 
 def _tried(name: str, probe: Callable[[], str], cure: str) -> Result:
@@ -107,7 +109,10 @@ def _cuda() -> Iterator[Result]:
 
     try:
         gpus = list(all_gpus())
-    except ToolchainError as error:
+    except GpuError as error:
+        gpus = []
+        yield _failure("GPU", "fault", error, "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES.")
+    except Error as error:
         gpus = []
         yield _failure("GPU", "absent", error, "Only the target 'cuda' needs one, with NVIDIA's driver.")
     for gpu in gpus:
@@ -165,6 +170,16 @@ def _server(config: Settings) -> str:
         find_best(config.server, token, Workload("", ()), host_device(), timeout=_PATIENCE)
     with Client(config.server) as client:
         return f"{config.server}, polyevo {client._request(Health, 'GET', '/healthz').version}"
+
+
+def _broker(url: str) -> str:
+    try:
+        from polyevo.service.fleet.broker import Broker
+    except ImportError as error:
+        raise Error(f"Its libraries are missing ({error}). Install them with `pip install 'polyevo[fleet]'`.") from None
+    broker = Broker(url)
+    broker.clock_offset()
+    return str(broker)
 
 
 def _require_writable(folder: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from polyevo._cli import building, check, db, doctor, output, tune
+from polyevo._cli import building, check, db, doctor, output, serve, tune, worker
 from polyevo._core.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -37,21 +37,12 @@ def _overview(
     """
 
 
-def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
-) -> None:
-    """Run the HTTP service, with a worker that tunes on this machine."""
-    from polyevo.service import server
-
-    server.serve(host, port)
-
-
 app.command()(check.check)
 app.command("compile")(building.compile_)
 app.command()(tune.tune)
 app.command()(building.export)
-app.command()(serve)
+app.command()(serve.serve)
+app.command()(worker.worker)
 app.add_typer(db.app, name="db")
 app.command()(doctor.doctor)
 

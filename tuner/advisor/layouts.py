@@ -53,13 +53,12 @@ def strided_accesses(subject: Subject) -> Iterator[Finding]:
             continue
         curable = [index for index in far if _is_curable(index, far[index], accesses)]
         regular = [index for index in far if all(access.stride(index) is not None for access in far[index])]
-        if curable or regular:
-            # An output's layout is the caller's business, and so the last to change.
-            index = min(
-                curable or regular,
-                key=lambda index: (any(a.tensor.name in subject.sized.outputs for a in far[index]), len(far[index])),
-            )
-            yield _strided(subject, statement, index, far[index], bool(curable))
+        # An output's layout is the caller's business. It is the last to change, and is kept for the sake of a gather.
+        turns_output = {index: any(each.tensor.name in subject.sized.outputs for each in far[index]) for index in far}
+        is_gather = any(all(access.stride(index) is None for access in far[index]) for index in far)
+        if candidates := [index for index in curable or regular if not (is_gather and turns_output[index])]:
+            best = min(candidates, key=lambda index: (turns_output[index], len(far[index])))
+            yield _strided(subject, statement, best, far[best], bool(curable))
 
 
 def _streamed(subject: Subject, statement: Statement) -> list[_Access]:
@@ -104,10 +103,8 @@ def _change(subject: Subject, access: _Access, index: str) -> str:
     name, layout = access.tensor.name, access.turned(index).layout
     transposed = expr_text(access.read.with_operands(tuple(access.read.subscripts[d] for d in layout)))
     if name in subject.sized.inputs:
-        return (
-            f"Pass `{name}` in the layout {layout}, with dimension {layout[-1]} innermost; "
-            f"or declare it transposed, and read `{transposed}`."
-        )
+        otherwise = f"; or declare it transposed, and read `{transposed}`" * (list(layout) != sorted(layout))
+        return f"Pass `{name}` in the layout {layout}, with dimension {layout[-1]} innermost{otherwise}."
     return f"Give `{name}` the layout {layout}, with dimension {layout[-1]} innermost: write it as `{transposed}`."
 
 

@@ -12,7 +12,7 @@ from functools import cache, reduce
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError
-from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
+from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, walk
 from polyevo.dsl.program import Comprehension, Variable
 from polyevo.dsl.sized import Range, Statement
 from polyevo.dsl.unparse import program_text
@@ -20,7 +20,7 @@ from polyevo.polyhedral.facts import intervals_of
 from polyevo.polyhedral.linear import index, integer
 from polyevo.polyhedral.nodes import cast, indices_of
 from polyevo.tuner.advisor.report import Finding
-from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, reads_in
+from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, over_a_constant, reads_in
 
 _LEAST_GAIN = 2
 _MOST_SEARCHED = 8  # indices whose every order is tried; of more, the cheapest goes first
@@ -38,8 +38,10 @@ class _Plan:
 def cheaper_orders(subject: Subject) -> Iterator[Finding]:
     for number in subject.facts.parallelism:
         written, statement = subject.program.statements[number], subject.sized.statements[number]
-        product, divisor = _over_a_constant(written.value)
-        factors = factors_of(product)
+        value = written.value
+        is_widened = isinstance(value, Cast) and (value.operand.dtype, value.dtype) == (DType.FLOAT32, DType.FLOAT64)
+        product, divisor = over_a_constant(value.operands[0] if is_widened else value)
+        factors = [cast(value.dtype, factor) for factor in factors_of(product)]
         if written.reduction != "add" or not 2 <= len(factors) <= _MOST_FACTORS:
             continue
         present = math.prod(extents_of(statement).values()) * len(factors)
@@ -59,13 +61,6 @@ def cheaper_orders(subject: Subject) -> Iterator[Finding]:
                 else "Keep the partial sums in temporaries:",
                 rewrite,
             )
-
-
-def _over_a_constant(value: Expr) -> tuple[Expr, Expr | None]:
-    """A mean is a sum of products too."""
-    if isinstance(value, Apply) and value.op == "div" and value.dtype.is_float and not indices_of(value.operands[1]):
-        return value.operands[0], value.operands[1]
-    return value, None
 
 
 def _best_plan(written: Comprehension, statement: Statement, factors: Sequence[Expr]) -> _Plan:
@@ -109,7 +104,7 @@ def _rewritten(subject: Subject, number: int, plan: _Plan, factors: Sequence[Exp
     for dtype in dict.fromkeys((stored.computed, stored)):
         statements = _statements(subject, number, plan, factors, dtype)
         if divisor is not None:
-            quotient = Apply(divisor.dtype, "div", (statements[-1].value, divisor))
+            quotient = Apply(stored.computed, "div", (statements[-1].value, cast(stored.computed, divisor)))
             statements[-1] = replace(statements[-1], value=quotient)
         partials = [Variable(each.target, dtype, len(each.subscripts), None, each.position) for each in statements[:-1]]
         changed = replace(

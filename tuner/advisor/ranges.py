@@ -28,7 +28,7 @@ def narrowed_ranges(subject: Subject) -> Iterator[Finding]:
     """It matters where nothing else reads the rest, and where a reduction then leaves out terms."""
     sized, seen = subject.sized, set()
     for (name, dimension), uses in _uses(subject).items():
-        extent = sized.tensors[name].shape[dimension]
+        extent, by_all = sized.tensors[name].shape[dimension], _hull(uses)
         by_statement: dict[int, list[_Use]] = defaultdict(list)
         for use in uses:
             by_statement[use.statement].append(use)
@@ -38,7 +38,7 @@ def narrowed_ranges(subject: Subject) -> Iterator[Finding]:
                 is_reduced = not indices_of(use.read).isdisjoint(written.reduction_indices)
                 if not is_reduced and name in sized.outputs:
                     continue
-                index = _narrowed_index(use.subscript, written, _hull(own if is_reduced else uses), extent)
+                index = _narrowed_index(use.subscript, written, (first, end) if is_reduced else by_all, extent)
                 if index and (number, name, index) not in seen:
                     seen.add((number, name, index))
                     yield _narrowing(subject, use, index, dimension, (first, end))
@@ -66,12 +66,13 @@ def _narrowed_index(subscript: Expr, written: Comprehension, reached: tuple[int,
     terms = linear(subscript).terms
     stride = max((abs(factor) for _, factor in terms), default=1)
     given = {clause.index for clause in written.ranges}
+    is_offset = not (indices_of(subscript) - given).isdisjoint(written.left_indices)
     for atom, factor in sorted(terms, key=lambda term: -abs(term[1])):
         if isinstance(atom, Apply) and atom.op == "mod":
             return None
         before, after = (reached[0], extent - reached[1])[:: 1 if factor > 0 else -1]
         for index in sorted(indices_of(atom) - given):
-            if after >= stride or (before >= stride and indices_of(subscript).isdisjoint(written.left_indices)):
+            if after >= stride or (before >= stride and not is_offset):
                 return index
     return None
 

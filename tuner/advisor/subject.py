@@ -11,6 +11,7 @@ from polyevo.dsl.expr import Apply, Cast, Expr, Read, walk
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.polyhedral.facts import Facts, intervals_of, iterations
+from polyevo.polyhedral.nodes import indices_of
 from polyevo.tuner.advisor.report import Finding, Severity
 
 _HOT_SHARE = 0.05  # of the iterations of the longest statement
@@ -85,6 +86,13 @@ def factors_of(product: Expr) -> list[Expr]:
         else:
             factors.append(node)
     return factors
+
+
+def over_a_constant(value: Expr) -> tuple[Expr, Expr | None]:
+    """The dividend and the divisor of a mean's term. Any other value has no divisor."""
+    if isinstance(value, Apply) and value.op == "div" and value.dtype.is_float and not indices_of(value.operands[1]):
+        return value.operands[0], value.operands[1]
+    return value, None
 
 
 def uncast(node: Expr) -> Expr:

@@ -11,7 +11,7 @@ from polyevo.polyhedral.nodes import indices_of
 from polyevo.polyhedral.work import own_cost
 from polyevo.tuner.advisor.report import Finding
 from polyevo.tuner.advisor.subject import Subject, extents_of, finding, reads_in
-from polyevo.tuner.advisor.tensor_cores import contractions, fits_tensor_cores
+from polyevo.tuner.advisor.tensor_cores import accelerated_statements
 
 # Rough float32 additions that a device does in the time that a byte takes from memory. A core has two multiply-add
 # units as wide as its vectors, and gets about four bytes a cycle.
@@ -30,7 +30,7 @@ class Totals:
 
 def totals_of(subject: Subject) -> Totals:
     sized = subject.sized
-    accelerated = [each.statement for each in contractions(subject) if fits_tensor_cores(subject, each)]
+    accelerated = accelerated_statements(subject)
     operations, additions, reached = 0, 0.0, Counter[str]()
     for statement, iterations in zip(sized.statements, subject.iterations, strict=True):
         nodes, reduces, extents = _arithmetic(statement.value), statement.reduction is not None, extents_of(statement)
