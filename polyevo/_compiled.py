@@ -86,9 +86,9 @@ class Compiled(Dispatcher):
         return self._kernel._rebuild, state
 
     def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
-        from polyevo._gradient import OnTarget
+        from polyevo._gradient import on_target
 
-        return OnTarget(self._kernel._gradient_for(inputs, outputs), self._target.name)
+        return on_target(self._kernel._gradient_for(inputs, outputs), self._target.name)
 
     def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
         if gpu not in (None, self._target.gpu):

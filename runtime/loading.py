@@ -34,13 +34,13 @@ def load_executable(sized: SizedProgram, generated: Generated, target: Target, d
     if target.mode == "simulate":
         from polyevo.runtime.cuda.simulator.simulation import simulate
 
-        return simulate(sized, generated, device.isa, disk)
+        return simulate(sized, generated, device, disk)
 
     from polyevo.runtime.cuda.limits import launch_objection
     from polyevo.runtime.cuda.nvrtc import load_cubin
 
     cubin = load_cubin(generated.source, device.isa, disk)
-    if objection := launch_objection(generated, device.isa, cubin.resources):
+    if objection := launch_objection(generated, device, cubin.resources):
         raise InternalError(f"With these options, {sized.name} cannot run on {device.isa}: {objection}")
     if target.gpu is None:
         return _CompiledOnly(sized, generated, target.name)

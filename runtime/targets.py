@@ -8,9 +8,10 @@ from typing import Literal
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
-from polyevo.runtime.cuda.limits import ARCHITECTURES
 from polyevo.runtime.device import host_device
 
+# The architectures that need no GPU to compile for, with the multiprocessors of a typical one.
+_MULTIPROCESSORS = {"sm_80": 108, "sm_86": 84, "sm_87": 16, "sm_89": 142, "sm_90": 132, "sm_100": 148, "sm_120": 170}
 _SIMULATED = "sm_90"
 
 _preferred: ContextVar[int | None] = ContextVar("preferred GPU", default=None)
@@ -42,10 +43,10 @@ def find_target(name: object, gpu: int | None = None) -> Target:
             return Target("cuda", found.device, found.ordinal)
         case "cuda-sim":
             return Target("cuda-sim", _typical(_SIMULATED))
-        case str() if name.startswith("cuda:") and (isa := name.removeprefix("cuda:")) in ARCHITECTURES:
+        case str() if name.startswith("cuda:") and (isa := name.removeprefix("cuda:")) in _MULTIPROCESSORS:
             return Target(name, _typical(isa))
     raise ArgumentError(
-        f"target must be 'cpu', 'cuda', 'cuda-sim', None, or 'cuda:' and one of {', '.join(ARCHITECTURES)}, "
+        f"target must be 'cpu', 'cuda', 'cuda-sim', None, or 'cuda:' and one of {', '.join(_MULTIPROCESSORS)}, "
         f"but it is {name!r}"
     )
 
@@ -79,4 +80,4 @@ def toolchain_version(device: Device) -> str:
 
 
 def _typical(isa: str) -> Device:
-    return Device("cuda", f"any {isa}", isa, ARCHITECTURES[isa].multiprocessors)
+    return Device("cuda", f"any {isa}", isa, _MULTIPROCESSORS[isa])

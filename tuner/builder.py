@@ -75,7 +75,7 @@ class Builder:
         return None
 
     def _compile_cuda(self, path: Path) -> str | None:
-        generated, isa = self._generated, self._device.isa
-        cubin = compile_cubin(generated.source, isa)
+        generated, device = self._generated, self._device
+        cubin = compile_cubin(generated.source, device.isa)
         path.write_bytes(pickle.dumps((generated, cubin.image)))
-        return launch_objection(generated, isa, cubin.resources) or spill_objection(cubin.resources)
+        return launch_objection(generated, device, cubin.resources) or spill_objection(cubin.resources)

@@ -60,6 +60,36 @@ class Build:
             return None
         return build
 
+    def adapted(self, case):
+        return case
+
+    def results(self, case, sized, inputs, carried, source=None):
+        """The outputs, or None where a bounds check failed."""
+        program = self.compile(source or generated_for(case, sized).source)
+        outputs = [sized.tensors[name] for name in sized.outputs]
+        given = [
+            x.transpose(sized.tensors[name].layout).tobytes() for name, x in zip(sized.inputs, inputs, strict=True)
+        ]
+
+        def call(threads, poison):
+            starts = [
+                carried[o.name].tobytes() if o.carried else poison * (o.dtype.itemsize * _size(o)) for o in outputs
+            ]
+            status, buffers = self.run(program, given + starts, threads)
+            if buffers[: len(given)] != given:
+                raise Finding("input changed", "the kernel wrote to an input")
+            if status not in (0, 1):
+                raise Finding("status", status)
+            return None if status else buffers[len(given) :]
+
+        if (first := call(case.threads, b"\xfe")) is None:
+            return None
+        if call(case.threads % 3 + 1, b"\x7b") != first:
+            raise Finding(
+                "bits differ", "another run, with other threads and other contents in the outputs, gave others"
+            )
+        return [np.frombuffer(bits, o.dtype.numpy).reshape(o.shape) for o, bits in zip(outputs, first, strict=True)]
+
     def compile(self, source):
         program = self.driver.with_suffix(".run")
         _run("compiler", [*self.command, self.driver, "-x", "c", "-", "-o", program, "-lm"], source.encode())
@@ -90,12 +120,12 @@ def options_of(case, space):
 
 
 def device_of(case):
-    return Device("cpu", "fuzz", case.isa, case.threads)
+    return Device("cuda" if case.isa.startswith("sm_") else "cpu", "fuzz", case.isa, case.threads)
 
 
-def source_of(case, sized):
+def generated_for(case, sized):
     device = device_of(case)
-    return generate(sized, device, options_of(case, Space(sized, device))).source
+    return generate(sized, device, options_of(case, Space(sized, device)))
 
 
 def compare(case, build, source=None):
@@ -109,30 +139,16 @@ def compare(case, build, source=None):
         expected = expect(sized, inputs, carried, work=None)
     except BoundsError:
         expected = None
-    program = build.compile(source or source_of(case, sized))
-    given = [x.transpose(sized.tensors[name].layout).tobytes() for name, x in zip(sized.inputs, inputs, strict=True)]
-
-    def call(threads, poison):
-        starts = [carried[o.name].tobytes() if o.carried else poison * (o.dtype.itemsize * _size(o)) for o in outputs]
-        status, buffers = build.run(program, given + starts, threads)
-        if buffers[: len(given)] != given:
-            raise Finding("input changed", "the kernel wrote to an input")
-        if status != (expected is None):
-            raise Finding("bounds", f"status {status}, and the reference {'passes' if expected else 'raises'}")
-        return buffers[len(given) :]
-
-    first = call(case.threads, b"\xfe")
+    results = build.results(case, sized, inputs, carried, source)
+    if (results is None) != (expected is None):
+        raise Finding("bounds", f"the reference {'passes' if expected else 'raises'}, and the kernel does not")
     if expected is None:
         return None
-    for output, buffer, wanted in zip(outputs, first, expected, strict=True):
-        if output.dtype == "bool" and buffer.strip(b"\0\1"):
+    for output, result, wanted in zip(outputs, results, expected, strict=True):
+        if output.dtype == "bool" and result.tobytes().strip(b"\0\1"):
             raise Finding("wrong", f"{output.name} holds a bool that is neither 0 nor 1")
-        if problem := wanted.mismatch(np.frombuffer(buffer, output.dtype.numpy).reshape(output.shape)):
+        if problem := wanted.mismatch(result):
             raise Finding("wrong", problem)
-    if call(case.threads % 3 + 1, b"\x7b") != first:
-        raise Finding(
-            "bits differ", "another run, with other threads and other contents in the outputs, gave other bits"
-        )
     return float(np.mean([wanted.informative for wanted in expected]))
 
 

@@ -1,4 +1,4 @@
-"""The long run: python -m tests.fuzz.run --programs 5000 --seed 0 --jobs 2
+"""The long run: python -m tests.fuzz.run --programs 5000 --seed 0 --jobs 2 [--target cuda-sim]
 
 It goes on after a failure. Each is shrunk and saved, and `--replay FILE` runs it again.
 """
@@ -16,15 +16,21 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 from polyevo.polyhedral.space import Space
-from tests.fuzz.compare import Build, Finding, compare, device_of, options_of, source_of
+from tests.fuzz.compare import Build, Finding, compare, device_of, generated_for, options_of
+from tests.fuzz.cuda import CUDA_BUILDS, CudaBuild
 from tests.fuzz.mutations import mutated, try_text
 from tests.fuzz.programs import Case, random_case
 
 # In turn. "quick" turns the C compiler's optimizer off, which takes most of the time and is not what is tested.
-BUILDS = ["quick", "plain", "quick", "quick", "clang", "quick", "quick", "plain", "quick", "sanitized"]
+BUILDS = {
+    "cpu": ["quick", "plain", "quick", "quick", "clang", "quick", "quick", "plain", "quick", "sanitized"],
+    "cuda-sim": ["simulated", "compiled and simulated"],
+    "cuda": ["gpu"],
+}
 MUTANTS = 4  # of each program; one in `MUTANTS_BUILT` of them goes on from the checks to a compiled kernel
 MUTANTS_BUILT = 5
 HANG_SECONDS = 120
@@ -32,7 +38,7 @@ HANG_SECONDS = 120
 
 @cache
 def build_named(name, folder):
-    return Build.named(name, folder)
+    return CudaBuild(name, Path(folder)) if name in CUDA_BUILDS else Build.named(name, folder)
 
 
 def attempt(check):
@@ -46,7 +52,7 @@ def attempt(check):
         return None, Finding(f"{type(error).__name__} in {place.name}", traceback.format_exc(limit=-4))
 
 
-def case_from(choices):
+def case_from(build, choices):
     """The case that these draws give; zeros follow them. Also returns the draws that it took."""
     taken = []
 
@@ -54,19 +60,19 @@ def case_from(choices):
         taken.append(min(choices[len(taken)], count - 1) if len(taken) < len(choices) else 0)
         return taken[-1]
 
-    return random_case(draw), taken
+    return build.adapted(random_case(draw)), taken
 
 
-def shrink(choices, fails, seconds):
+def shrink(build, choices, fails, seconds):
     """First make the draws fewer and smaller, then leave to the heuristics each gene that the failure can spare."""
     deadline = time.monotonic() + seconds
-    case, choices = case_from(choices)
+    case, choices = case_from(build, choices)
     tried = {repr(case)}
     for width in (32, 8, 2, 1):
         at = 0
         while at < len(choices) and time.monotonic() < deadline:
             before, after = choices[:at], choices[at + width :]
-            for simpler, taken in map(case_from, [before + [0] * width + after, before + after]):
+            for simpler, taken in map(partial(case_from, build), [before + [0] * width + after, before + after]):
                 is_new = repr(simpler) not in tried and len(simpler.source) <= len(case.source)
                 tried.add(repr(simpler))
                 if is_new and fails(simpler):
@@ -93,11 +99,12 @@ def run_program(arguments, folder, number):
         choices.append(rng.randrange(count))
         return choices[-1]
 
-    case = random_case(draw)
-    name = arguments.build or BUILDS[number % len(BUILDS)]
+    builds = BUILDS[arguments.target]
+    name = arguments.build or builds[number % len(builds)]
     name = name if build_named(name, folder) else "plain"
     build = build_named(name, folder)
-    counts, failures = Counter({"programs": 1, f"built {name}": 1, f"lanes of {case.isa}": 1}), []
+    case = build.adapted(random_case(draw))
+    counts, failures = Counter({"programs": 1, f"built {name}": 1, f"for {case.isa}": 1}), []
     informative, finding = attempt(partial(compare, case, build))
     if finding:
 
@@ -105,13 +112,13 @@ def run_program(arguments, folder, number):
             again = attempt(partial(compare, other, build))[1]
             return again is not None and again.kind == finding.kind
 
-        case = shrink(choices, fails, arguments.shrink)
+        case = shrink(build, choices, fails, arguments.shrink)
         finding = attempt(partial(compare, case, build))[1] or finding
         failures.append({"kind": finding.kind, "finding": str(finding), "build": name, "case": asdict(case)})
     else:
         counts["agreed on a BoundsError" if informative is None else "agreed on the values"] += 1
         counts["agreed, with at least half of the elements finite and bounded"] += (informative or 0) >= 0.5
-    for count in range(MUTANTS):
+    for count in range(MUTANTS if arguments.target == "cpu" else 0):
         text = mutated(case.source, rng.randrange)
         is_built = (number * MUTANTS + count) % MUTANTS_BUILT == 0
         outcome, finding = attempt(partial(try_text, text, build_named("quick", folder) if is_built else None))
@@ -133,7 +140,7 @@ def replay(path, folder, shows_source):
         print(case.source, f"shapes {case.shapes}, layouts {case.layouts}, {case.data} data", sep="")
         print(f"options {case.options}, {case.isa}, {case.threads} threads, built {failure['build']}")
         if shows_source:
-            print(source_of(case, case.sized()))
+            print(generated_for(case, case.sized()).source)
         _, finding = attempt(partial(compare, case, build))
     print(finding or "passes")
     return finding is not None
@@ -145,11 +152,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--first", type=int, default=0, help="the number of the first program, to go on with a run")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--build", choices=sorted(set(BUILDS)), help="only this one, not each in turn")
+    parser.add_argument("--target", choices=BUILDS, default="cpu")
+    parser.add_argument("--build", choices=sorted(set(chain(*BUILDS.values()))), help="only this one, not each in turn")
     parser.add_argument("--shrink", type=float, default=10, metavar="SECONDS", help="for each failure; 0 for none")
     parser.add_argument("--failures", type=Path, default=Path("build/fuzz"), help="where failures are saved")
     parser.add_argument("--replay", type=Path, nargs="+", metavar="FILE")
-    parser.add_argument("--source", action="store_true", help="with --replay, print the generated C")
+    parser.add_argument("--source", action="store_true", help="with --replay, print the generated text")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="polyevo-fuzz-") as folder:
         if arguments.replay:

@@ -16,6 +16,7 @@ from polyevo.dsl.load import load_programs
 from polyevo.dsl.reference import evaluate
 from polyevo.dsl.unparse import program_text
 from tests.fuzz.compare import Build, Finding, compare
+from tests.fuzz.cuda import CudaBuild
 from tests.fuzz.mutations import mutated, try_text
 from tests.fuzz.programs import Case, cases
 
@@ -47,6 +48,20 @@ def test_kernels_agree_with_the_reference(name, count, tmp_path):
     @given(cases())
     def agree(case):
         compare(case, build)
+
+    agree()
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("simulated", 10), pytest.param("compiled and simulated", 40, marks=pytest.mark.slow)]
+)
+def test_cuda_kernels_agree_with_the_reference(name, count, tmp_path):
+    build = CudaBuild(name, tmp_path)
+
+    @examples(count)
+    @given(cases())
+    def agree(case):
+        compare(build.adapted(case), build)
 
     agree()
 

@@ -85,12 +85,16 @@ def test_the_reference_gives_each_builtin_its_meaning(name):
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("names", [list(BUILTINS)[start::4] for start in range(4)], ids=range(4))
 def test_kernels_agree_with_the_reference(dtype, names):
+    assert_builtins_agree(dtype, names, "cpu")
+
+
+def assert_builtins_agree(dtype, names, target):
     pairs = np.array(list(itertools.product(ORDINARY + SPECIAL, repeat=2))).T
     rng = np.random.default_rng(0)
     scattered = [rng.uniform(-1, 1, (4, 300)), rng.standard_normal((4, 600)) * np.logspace(-3, 2, 600)]
     points = np.hstack([np.vstack([pairs, rng.permuted(pairs, axis=1)]), *scattered]).astype(dtype)
     source = program(dtype, names)
     expected = expect(specialize(load_programs(source)["f"], [points.shape]), [points])
-    results = polyevo.define(source).f(points)
+    results = polyevo.define(source).f.compile(points, target=target)(points)
     assert [problem for e, result in zip(expected, results, strict=True) if (problem := e.mismatch(result))] == []
     assert min(each.informative for each in expected) > 0.1

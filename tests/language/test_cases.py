@@ -66,16 +66,16 @@ def test_refused(source, inputs, line, word, way):
     assert word in f"{caught.value.message} {caught.value.cure}"
 
 
+STRAYS = [
+    ("def f(float(N) X, int(B) I) -> (Y) { Y(b) = X(I(b)) }", 5),
+    ("def f(float(N) X, int(B) I) -> (Y) { Y(b) = I(b) < N ? X(I(b)) : 0 }", -1),
+    ("def f(float(N) X, int(B) I) -> (float(N) Y) { Y(I(b)) +=! 1 }", 5),
+    ("def f(float(N) X, int(B) I) -> (Y) { Y(b) = X(b * b) + I(b) }", 9),
+]
+
+
 @pytest.mark.parametrize("way", ["__call__", "reference"])
-@pytest.mark.parametrize(
-    ("source", "stray"),
-    [
-        ("def f(float(N) X, int(B) I) -> (Y) { Y(b) = X(I(b)) }", 5),
-        ("def f(float(N) X, int(B) I) -> (Y) { Y(b) = I(b) < N ? X(I(b)) : 0 }", -1),
-        ("def f(float(N) X, int(B) I) -> (float(N) Y) { Y(I(b)) +=! 1 }", 5),
-        ("def f(float(N) X, int(B) I) -> (Y) { Y(b) = X(b * b) + I(b) }", 9),
-    ],
-)
+@pytest.mark.parametrize(("source", "stray"), STRAYS)
 def test_a_subscript_outside_its_tensor_raises(source, stray, way):
     with pytest.raises(polyevo.BoundsError, match=str(stray)):
         getattr(polyevo.define(source).f, way)(f32(5), i32(0, 4, stray, 1))

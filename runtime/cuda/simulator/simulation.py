@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyevo._core.errors import SimulationError
+from polyevo._core.records import Device
 from polyevo.dsl.sized import SizedProgram, Tensor
 from polyevo.polyhedral.generated import CUDA_ALIGNMENT, Generated
 from polyevo.runtime.cache import DiskCache
@@ -30,8 +31,8 @@ class _Pass:
     has_atomics: bool
 
 
-def simulate(sized: SizedProgram, generated: Generated, isa: str, disk: DiskCache) -> "Simulation":
-    if objection := launch_objection(generated, isa):
+def simulate(sized: SizedProgram, generated: Generated, device: Device, disk: DiskCache) -> "Simulation":
+    if objection := launch_objection(generated, device):
         raise SimulationError(f"A GPU would refuse this CUDA text: {objection}")
     return Simulation(sized, generated, build_machine(disk), build_twin(generated.source, disk))
 

@@ -1,0 +1,93 @@
+"""What each target does where there is no GPU, and what we assume of the driver's API against NVIDIA's header."""
+
+import os
+import pickle
+import re
+import subprocess
+import sys
+from ctypes import c_char_p, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
+
+import numpy as np
+import pytest
+
+import polyevo
+from polyevo.runtime.cuda import driver, nvrtc
+from polyevo.runtime.cuda.gpu import usable_gpus
+from tests.cuda import stand_in
+
+SOURCE = "def twice(float(N) X) -> (Y) { Y(i) = 2 * X(i) }"
+X = np.arange(5, dtype=np.float32)
+
+
+def test_an_architecture_only_compiles(home, monkeypatch):
+    kernel = polyevo.define(SOURCE).twice
+    compiled = kernel.compile(sizes={"N": 5}, target="cuda:sm_80")
+    assert "__global__" in compiled.source and "for cuda:sm_80" in repr(compiled)
+    assert compiled.options.keys() == kernel.space(X, target="cuda:sm_80").genes.keys() != kernel.space(X).genes.keys()
+    with pytest.raises(polyevo.ArgumentError, match="only compiles"):
+        compiled(X)
+    monkeypatch.delattr(nvrtc, "compile_cubin")  # the cache has it now
+    assert polyevo.define(SOURCE).twice.compile(X, target="cuda:sm_80").source == compiled.source
+
+
+def test_the_simulator_runs_the_text_for_sm_90_on_any_hosts_arrays():
+    torch, kernel = pytest.importorskip("torch"), polyevo.define(SOURCE).twice
+    compiled = pickle.loads(pickle.dumps(kernel.compile(X, target="cuda-sim")))
+    assert compiled.source == kernel.compile(X, target="cuda:sm_90").source != kernel.compile(X).source
+    assert compiled(X[::-1]).tolist() == [8, 6, 4, 2, 0]
+    assert torch.equal(compiled(torch.arange(5.0)), torch.arange(0.0, 10, 2))
+
+
+@pytest.mark.parametrize("target", ["cuda-sim", "cuda:sm_90"])
+def test_what_is_not_timed_is_not_tuned(target, home):
+    with pytest.raises(polyevo.ArgumentError, match="cannot be tuned"):
+        polyevo.define(SOURCE).twice.tune(X, target=target)
+    assert not list(home.glob("*.db"))
+
+
+@pytest.mark.parametrize("target", ["gpu", "cuda:0", "cuda:sm_35", "", 0])
+def test_an_unknown_target_is_refused(target):
+    with pytest.raises(polyevo.ArgumentError, match=r"target must be .* sm_90"):
+        polyevo.define(SOURCE).twice.compile(X, target=target)
+
+
+def test_without_a_driver_nothing_falls_back():
+    if usable_gpus():
+        pytest.skip("there is a GPU")
+    kernel = polyevo.define(SOURCE).twice
+    for method in kernel.compile, kernel.space, kernel.tune:
+        with pytest.raises(polyevo.Error, match=r"driver|pycuda"):
+            method(X, target="cuda")
+
+
+@pytest.mark.parametrize(("missing", "target", "extra"), [("pycuda", "cuda", "cuda"), ("cuda", "cuda:sm_90", "nvrtc")])
+def test_a_missing_package_is_named_with_its_extra(missing, target, extra, tmp_path):
+    if not stand_in.is_available():
+        pytest.skip("pycuda is missing")
+    script = f"""import sys, polyevo
+kernel = polyevo.define({SOURCE!r}).twice
+kernel.compile(sizes={{"N": 5}})
+assert not {{"pycuda", "cuda"}} & set(sys.modules)
+sys.modules[{missing!r}] = None
+kernel.compile(sizes={{"N": 5}}, target={target!r})"""
+    environment = os.environ | stand_in.environment(tmp_path)
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert f"pip install 'polyevo[{extra}]'" in done.stderr.splitlines()[-1]
+
+
+_HANDLES = ("CUcontext", "CUmodule", "CUfunction", "CUstream", "CUgraph", "CUgraphExec", "CUmemoryPool")
+_SCALARS = {"unsigned int": c_uint, "size_t": c_size_t, "CUdeviceptr": c_ulonglong, "unsigned long long": c_ulonglong}
+
+
+def test_our_declarations_agree_with_cuda_h():
+    header = nvrtc.include_folder() / "cuda.h"
+    text = subprocess.check_output(["gcc", "-E", "-P", "-x", "c", header], text=True)
+    for name, ours in driver.SIGNATURES.items():
+        parameters = re.search(rf"CUresult {name}\((.*?)\);", text, re.DOTALL)[1].split(",")
+        kinds = [" ".join(each.split()[:-1]) if "*" not in each else "CUcontext" for each in parameters]
+        theirs = [c_void_p if kind in _HANDLES else _SCALARS.get(kind, c_int) for kind in kinds]
+        assert [c_void_p if kind is c_char_p else kind for kind in ours] == theirs, name
+    facts = [f"{name} == {value}" for name, value in vars(driver).items() if name.startswith(("CU_", "CUDA_"))]
+    facts += ["sizeof(CUmemPoolProps) == 88", "__builtin_offsetof(CUmemPoolProps, location.id) == 12"]
+    assertions = "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
+    subprocess.run(["gcc", "-fsyntax-only", "-include", header, "-x", "c", "-"], input=assertions.encode(), check=True)
