@@ -1,0 +1,1 @@
+"""Runs PyTorch code as one generated kernel forwards, and one backwards."""

@@ -1,0 +1,110 @@
+"""Cuts a captured graph into a forward and a backward kernel.
+
+The backward kernel gets the inputs and the results of the forward one's reductions and contractions. It computes all
+pointwise values again, which is cheaper than a trip to memory.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from polyevo.torch._autogen.capture import Capture
+from polyevo.torch._lowering import Kind, Lowered, Unsupported, kind_of, lower
+from polyevo.torch._lowering.lowered import allocator
+
+aten = torch.ops.aten
+# These depend on no data, so PyTorch draws them before the kernel runs.
+_DRAWS = (aten.bernoulli.p, aten.rand.default, aten.randn.default, aten.rand_like.default, aten.randn_like.default)
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Both take the call's tensors, the constants and the draws.
+
+    `forward` gives the outputs and then what `backward` takes next. Last, that takes the tangents.
+    """
+
+    forward: Lowered
+    backward: Lowered | None
+    draws: list[Callable[[], torch.Tensor]]
+    tangent_strides: list[tuple[int, ...]]
+
+
+def split_passes(captured: Capture, names: Sequence[str], title: str) -> Passes:
+    """`names` has one for each of the call's tensors."""
+    graph = captured.graph
+    placeholders = graph.find_nodes(op="placeholder")
+    count = len(names) + len(captured.constants)
+    given, tangents = placeholders[:count], placeholders[count:]
+    results = graph.find_nodes(op="output")[0].args[0]
+    outputs, gradients = results[: len(captured.is_differentiable)], results[len(captured.is_differentiable) :]
+    _name(given, [*names, *["constant"] * len(captured.constants)])
+    _name(tangents, ["grad_output"] * len(tangents))
+    _name(outputs, ["output"] * len(outputs))
+    _name(gradients, [f"grad_{name}" for name in names])
+
+    draws = [node for node in graph.nodes if node.target in _DRAWS]
+    given += draws
+    effects = [node for node in graph.nodes if node.op == "call_function" and _has_effect(node) and node not in draws]
+    if any(node.target is aten.copy_.default and node.args[0] in given for node in effects):
+        raise Unsupported("copy_: it changes an argument, parameter or buffer in place")
+    early = [node for node in effects if _ancestors([node], ()).isdisjoint(tangents)]
+    computed = _ancestors([*outputs, *early], given)
+    costly = {node for node in computed.difference(given) if (kind_of(node) or Kind.VIEW) >= Kind.REDUCTION}
+    needed = _ancestors(gradients, {*given, *costly})
+    saved = [node for node in graph.nodes if node in costly and node in needed]
+    forward = lower(_subgraph(graph, given, [*outputs, *saved], early), title)
+    backward = None
+    if tangents:
+        late = [node for node in effects if node not in early]
+        backward = lower(_subgraph(graph, [*given, *saved, *tangents], gradients, late), f"{title}_backward")
+    return Passes(forward, backward, list(map(_drawer, draws)), [node.meta["val"].stride() for node in tangents])
+
+
+def _name(nodes: Sequence[fx.Node | None], names: Sequence[str]) -> None:
+    for node, name in zip(nodes, names, strict=True):
+        while node and kind_of(node) is Kind.VIEW:
+            node = node.args[0]
+        if node:
+            node.meta.setdefault("name", name)
+
+
+def _has_effect(node: fx.Node) -> bool:
+    """An operator that gives nothing is there for its effect, as an assertion is."""
+    schema = getattr(node.target, "_schema", None)
+    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return schema is not None and (schema.is_mutable or not schema.returns or is_random)
+
+
+def _ancestors(roots: Iterable[fx.Node | None], frontier: Collection[fx.Node]) -> set[fx.Node]:
+    """With the roots, and with those nodes of the frontier at which the search ends."""
+    found, pending = set(), [root for root in roots if root]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += [] if node in frontier else node.all_input_nodes
+    return found
+
+
+def _subgraph(
+    graph: fx.Graph, inputs: Sequence[fx.Node], outputs: Sequence[fx.Node | None], effects: Sequence[fx.Node]
+) -> fx.Graph:
+    part, copies = fx.Graph(), {}
+    for node in inputs:
+        copies[node] = part.placeholder(node.name)
+        copies[node].meta = dict(node.meta)
+    members = _ancestors([*outputs, *effects], copies)
+    for node in graph.nodes:
+        if node in members and node not in copies:
+            copies[node] = part.node_copy(node, copies.__getitem__)
+    part.output([node and copies[node] for node in outputs])
+    return part
+
+
+def _drawer(node: fx.Node) -> Callable[[], torch.Tensor]:
+    operator, keywords = node.target, dict(node.kwargs)
+    arguments: list[Any] = list(fx.node.map_arg(node.args, lambda like: allocator(like.meta["val"])))
+    return lambda: operator(*[each() if callable(each) else each for each in arguments], **keywords)

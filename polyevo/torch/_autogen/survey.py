@@ -1,0 +1,209 @@
+"""Everything that a call's trace depends on: its arguments, and what the code can reach from where it stands.
+
+A trace has numbers and branches built in, so it may serve only calls whose survey has the same key.
+"""
+
+import argparse
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from polyevo.torch._lowering import Unsupported
+
+_MOST_OBJECTS = 20_000
+_ATOMS = {type(None), bool, str, bytes, torch.dtype, torch.device}
+_MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_ABSENT = object()
+
+
+class TooLarge(Exception):
+    """The survey itself would cost more than the kernels save."""
+
+
+class _Itself:
+    """Equal only for the same object, whose address it keeps from being reused."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.value is self.value
+
+
+class Survey:
+    """With `is_undoable` it also notes what it saw, so that `undo` can take back what tracing changed."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Any, keywords: Any, is_undoable: bool = False) -> None:
+        self.tensors: list[torch.Tensor] = []
+        self.hooked: list[nn.Module] = []
+        self._facts: list[Any] = [len(arguments), *keywords]
+        self._numbers: list[str] = []
+        self._seen: dict[int, int] = {}
+        self._undos: list[Callable[[], Any]] | None = [] if is_undoable else None
+        for value in (*arguments, *keywords.values(), function):
+            self._visit(value)
+        self.facts: Hashable = tuple(self._facts)
+        self.numbers: Hashable = tuple(self._numbers)
+
+    def undo(self) -> None:
+        for undo in self._undos or ():
+            undo()
+
+    def _visit(self, value: Any) -> None:
+        kind, note = type(value), self._facts.append
+        if kind in _ATOMS:
+            return note(value)
+        if kind is float or kind is int:
+            note(kind)
+            return self._numbers.append(repr(value))  # which tells 0.0 from -0.0, and equals itself for NaN
+        if isinstance(value, tuple):  # whether equal ones are one object is chance
+            note((kind, len(value)))
+            return self._visit_all(value)
+        if (position := self._seen.get(id(value))) is not None:
+            return note(("again", position))
+        self._seen[id(value)] = len(self._seen)
+        note(kind)
+        if isinstance(value, torch.Tensor):
+            self.tensors.append(value)
+            if value.layout is not torch.strided or value.is_nested:
+                raise Unsupported("a sparse or nested tensor: kernels take only dense ones")
+            return note((value.shape, value.stride(), value.dtype, value.device, value.requires_grad))
+        if len(self._facts) > _MOST_OBJECTS:
+            raise TooLarge
+        return self._visit_object(value)
+
+    def _visit_all(self, values: Iterable[Any]) -> None:
+        for value in values:
+            self._visit(value)
+
+    def _visit_object(self, value: Any) -> None:
+        if isinstance(value, nn.Module):
+            self._visit_module(value)
+        elif isinstance(value, types.FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, dict):
+            self._visit_entries(value, value)
+        elif isinstance(value, list | set):
+            self._keep(value)
+            self._visit(tuple(value))
+        elif isinstance(value, types.MethodType):
+            self._visit_all((value.__self__, value.__func__))
+        elif isinstance(value, partial):
+            self._visit_all((value.func, value.args, value.keywords))
+        elif isinstance(value, staticmethod | classmethod | property):
+            self._visit(value.fget if isinstance(value, property) else value.__func__)
+        elif isinstance(value, np.ndarray | np.generic):
+            self._facts.append((value.dtype, value.shape, value.tobytes()))
+        elif isinstance(value, type):
+            self._visit_class(value)
+        elif _is_ours_or_torch(type(value).__module__) and hasattr(value, "__wrapped__"):  # traced code in traced code
+            self._visit(value.__wrapped__)
+        elif hasattr(value, "__dict__") and _has_plain_attributes(type(value)):
+            self._visit_entries(vars(value), vars(value))
+            self._visit(type(value))
+        else:
+            self._facts.append(_Itself(value))
+            self._visit_all(getattr(value, name, None) for name in getattr(type(value), "__slots__", ()))
+
+    def _visit_module(self, module: nn.Module) -> None:
+        own = vars(module)
+        self._visit_entries(own, [name for name in own if name not in _MODULE_INTERNALS])
+        for name in ("_parameters", "_buffers", "_modules"):
+            if own[name] or self._undos is not None:
+                self._visit_entries(own[name], own[name])
+        if any(map(own.get, _HOOKS)):
+            self.hooked.append(module)
+            self._facts.append("hooked")
+        self._visit(type(module))
+
+    def _visit_class(self, kind: type) -> None:
+        self._facts.append(kind)
+        for base in _users_classes(kind):
+            for name, value in list(vars(base).items()):
+                if not name.startswith("__") or name == "__call__":
+                    if self._undos is not None:
+                        self._undos.append(partial(setattr, base, name, value))
+                    self._visit(value)
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        self._facts.append(_Itself(function.__code__))
+        if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+            self._visit_all((function.__defaults__, function.__kwdefaults__, *self._cells(function)))
+        if _is_users(function.__globals__.get("__name__", "")):
+            self._visit_globals(function.__globals__, _names_in(function.__code__), set())
+
+    def _cells(self, function: types.FunctionType) -> list[Any]:
+        values = []
+        for cell in function.__closure__ or ():
+            try:
+                values.append(cell.cell_contents)
+            except ValueError:  # a variable that is not assigned yet
+                continue
+            if self._undos is not None:
+                self._undos.append(partial(setattr, cell, "cell_contents", values[-1]))
+        return values
+
+    def _visit_globals(self, scope: dict[str, Any], names: tuple[str, ...], entered: set[int]) -> None:
+        entered.add(id(scope))
+        for name in names:
+            value = scope.get(name, _ABSENT)
+            if self._undos is not None:
+                absent = value is _ABSENT
+                self._undos.append(partial(scope.pop, name, None) if absent else partial(scope.update, {name: value}))
+            if isinstance(value, types.ModuleType):  # as in `settings.TEMPERATURE`
+                if _is_users(value.__name__) and id(vars(value)) not in entered:
+                    self._visit_globals(vars(value), names, entered)
+            elif value is not _ABSENT:
+                self._visit(value)
+
+    def _visit_entries(self, entries: dict[Any, Any], keys: Iterable[Any]) -> None:
+        self._keep(entries)
+        for key in keys:
+            self._facts.append(key)
+            self._visit(entries[key])
+
+    def _keep(self, container: Any) -> None:
+        if self._undos is not None:
+            fill = container.extend if isinstance(container, list) else container.update
+            self._undos += [container.clear, partial(fill, container.copy())]
+
+
+@lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
+    inner = [name for each in code.co_consts if isinstance(each, types.CodeType) for name in _names_in(each)]
+    return tuple(dict.fromkeys([*code.co_names, *inner]))
+
+
+def _is_ours_or_torch(module: str) -> bool:
+    return module.partition(".")[0] in ("polyevo", "torch")
+
+
+@lru_cache(maxsize=4096)
+def _is_users(module: str) -> bool:
+    """An installed library's globals are taken to be constant."""
+    if _is_ours_or_torch(module) or module.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    return not (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_INSTALLED)
+
+
+@lru_cache(maxsize=4096)
+def _users_classes(kind: type) -> tuple[type, ...]:
+    return tuple(base for base in kind.__mro__ if _is_users(base.__module__))
+
+
+def _has_plain_attributes(kind: type) -> bool:
+    """A logger or a lock has state that no result depends on."""
+    is_machinery = _is_ours_or_torch(kind.__module__) or kind.__module__.partition(".")[0] in sys.stdlib_module_names
+    return kind in (types.SimpleNamespace, argparse.Namespace) or not is_machinery

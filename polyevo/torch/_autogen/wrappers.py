@@ -1,0 +1,140 @@
+"""`autogen` and `autogen_loss`."""
+
+import inspect
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from functools import cache, partial, update_wrapper, wraps
+from typing import Any, TypeVar
+
+from torch import nn
+
+from polyevo._core.errors import ArgumentError
+from polyevo.torch._autogen.trace import Trace
+from polyevo.torch._autogen.tracer import Tracer, is_traced_by_others
+from polyevo.tuner.trials import Tuning
+
+ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
+
+# Apart from the modules, so that they are copied and pickled as before. Traces belong to the class, since much code
+# makes a new loss object for each step.
+_latest: "weakref.WeakKeyDictionary[Any, Trace | None]" = weakref.WeakKeyDictionary()
+
+
+def autogen(code: Callable[..., Any]) -> Any:
+    """A function or module that computes the same with one generated kernel forwards and one backwards.
+
+    `.source` shows the kernels of the latest call, and `.tune(seconds=...)` tunes them. A module shares its
+    parameters and all other state with the original.
+    """
+    if isinstance(code, nn.Module):
+        module = object.__new__(_traced_subclass(type(code)))
+        object.__setattr__(module, "__dict__", vars(code))
+        return module
+    if isinstance(code, type) or not callable(code):
+        hint = " For a module's class, use autogen_loss." if isinstance(code, type) else ""
+        raise ArgumentError(f"autogen takes a function or a module, but got {code!r:.80}.{hint}")
+    return _TracedFunction(code)
+
+
+def autogen_loss(loss: ModuleClass) -> ModuleClass:
+    """Decorates a module's class: its instances run as under `autogen`, unless given `use_autogen=False`."""
+    if not isinstance(loss, type) or not issubclass(loss, nn.Module):
+        raise ArgumentError(f"autogen_loss takes a subclass of torch.nn.Module, but got {loss!r:.80}")
+    # Others may be using a class that is bound to its name already. One that is being defined must stay the same
+    # class, or `super(Name, self)` would never get past it.
+    is_in_use = getattr(sys.modules.get(loss.__module__), loss.__name__, None) is loss
+    return _traced_subclass(loss) if is_in_use else _make_traced(loss)  # type: ignore[return-value]
+
+
+class _TracedFunction:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        update_wrapper(self, function, updated=())
+        self._tracer = Tracer(function, getattr(function, "__name__", type(function).__name__))
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if is_traced_by_others():
+            return self._tracer.__wrapped__(*arguments, **keywords)
+        result, _latest[self] = self._tracer.run(arguments, keywords)
+        return result
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        function = self._tracer.__wrapped__
+        name = getattr(function, "__name__", "")
+        is_decorated = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_decorated else (autogen, (function,))
+
+    @property
+    def source(self) -> str:
+        return _source(self)
+
+    def tune(self, /, *arguments: Any, **options: Any) -> list[Tuning]:
+        return _tune(self, *arguments, **options)
+
+
+def _source(traced: Any) -> str:
+    trace = _latest.get(traced)
+    return "\n".join(lowered.source for lowered in trace.kernels) if trace else ""
+
+
+def _tune(traced: Any, /, *arguments: Any, seconds: float | None = 60, **options: Any) -> list[Tuning]:
+    """Tune the kernels of a call with these arguments, or else of the latest call. They share the seconds."""
+    if arguments:
+        traced(*arguments)
+    if (trace := _latest.get(traced)) is None:
+        raise ArgumentError("there are no kernels to tune: it has not been called, or its latest call ran eagerly")
+    share = seconds / max(len(trace.kernels), 1) if isinstance(seconds, int | float) else seconds
+    return [tuning for lowered in trace.kernels if (tuning := lowered.tune(seconds=share, **options))]
+
+
+def _make_traced(kind: type[nn.Module]) -> type[nn.Module]:
+    tracer, initialise, find = Tracer(kind.forward, kind.__name__), kind.__init__, kind.__getattr__
+
+    @wraps(initialise)
+    def __init__(self: nn.Module, *arguments: Any, use_autogen: bool | None = None, **keywords: Any) -> None:
+        initialise(self, *arguments, **keywords)
+        if use_autogen is not None:
+            self.use_autogen = use_autogen
+
+    @wraps(kind.forward)
+    def forward(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        if not self.use_autogen or is_traced_by_others():
+            return tracer.__wrapped__(self, *arguments, **keywords)
+        result, _latest[self] = tracer.run((self, *arguments), keywords)
+        return result
+
+    def __getattr__(self: nn.Module, name: str) -> Any:
+        try:
+            return find(self, name)  # a submodule may be called `source`
+        except AttributeError:
+            if name not in ("source", "tune"):
+                raise
+        return _source(self) if name == "source" else partial(_tune, self)
+
+    __init__.__signature__ = _with_switch(inspect.signature(initialise))  # type: ignore[attr-defined]
+    kind.__init__, kind.forward, kind.__getattr__, kind.use_autogen = __init__, forward, __getattr__, True
+    return kind
+
+
+def _with_switch(signature: inspect.Signature) -> inspect.Signature:
+    switch = inspect.Parameter("use_autogen", inspect.Parameter.KEYWORD_ONLY, default=True, annotation=bool)
+    parameters = {switch.name: switch, **signature.parameters}.values()
+    return signature.replace(parameters=sorted(parameters, key=lambda each: each.kind))
+
+
+@cache
+def _traced_subclass(base: type[nn.Module]) -> type[nn.Module]:
+    def __reduce_ex__(self: nn.Module, protocol: int) -> Any:
+        return _new_traced, (base,), self.__getstate__()
+
+    members = {"__module__": __name__, "__doc__": base.__doc__, "__reduce_ex__": __reduce_ex__}
+    return base if base.__module__ == __name__ else _make_traced(type(base.__name__, (base,), members))
+
+
+def _new_traced(base: type[nn.Module]) -> nn.Module:
+    """Users' pickles name this function, so it must keep its name and place."""
+    return object.__new__(_traced_subclass(base))

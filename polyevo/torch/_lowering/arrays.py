@@ -1,0 +1,89 @@
+"""What the rule for an operator is given, and what it may give back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import torch
+
+from polyevo._core.errors import Error
+from polyevo.torch._lowering.subscripts import ZERO, At
+from polyevo.torch._lowering.terms import Term, cast, computed, literal
+
+Shape = tuple[int, ...]
+Element = Callable[[At], Term]
+
+
+class Kind(IntEnum):
+    VIEW = 0
+    POINTWISE = 1
+    REDUCTION = 2
+    CONTRACTION = 3
+
+
+class Unsupported(Error):
+    """Code that has no form in the language. The message names the operator, where there is one, and the reason."""
+
+
+@dataclass(frozen=True)
+class Array:
+    """A node's value, which is computed only where it is read."""
+
+    shape: Shape
+    dtype: torch.dtype
+    element: Element
+    memory_order: Shape | None = None  # its dimensions, outermost first, if it is all that its memory holds
+
+    def broadcast(self, at: At) -> Term:
+        own = at[len(at) - len(self.shape) :]
+        return self.element(tuple(ZERO if extent == 1 else each for each, extent in zip(own, self.shape, strict=True)))
+
+
+def operand(value: Array | float, at: At, dtype: torch.dtype) -> Term:
+    """A broadcast element or a number, for arithmetic in this type."""
+    return cast(value.broadcast(at), computed(dtype)) if isinstance(value, Array) else literal(value, dtype)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Each element reduces `term` over a box of further subscripts. `finish` then makes the node's value of it."""
+
+    op: str  # "+", "*", "min" or "max"
+    dtype: torch.dtype
+    extents: Shape
+    term: Callable[[At, At], Term]
+    finish: Callable[[Term, At], Term] | None = None
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """`base`, to which each point of a box adds a term at some place."""
+
+    base: Element
+    extents: Shape
+    place: Callable[[At], At]
+    term: Element
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What must hold throughout a box, or else PyTorch would refuse the data."""
+
+    extents: Shape
+    holds: Element
+    message: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """The node that a rule is to compute."""
+
+    shape: Shape
+    dtype: torch.dtype
+    requirements: list[Requirement] = field(default_factory=list)
+
+
+Definition = Element | Fold | Scatter
+Rule = Callable[..., Definition]  # takes the Result, and then the operator's arguments with Arrays for tensors
+Rules = dict[Any, Rule]  # by overload, or by packet for all of its overloads

@@ -1,0 +1,143 @@
+"""Operators whose subscripts come from data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from polyevo.torch._lowering.arrays import Array, Element, Requirement, Result, Rules, Scatter, Unsupported, operand
+from polyevo.torch._lowering.subscripts import At, Index, Linear, replaced
+from polyevo.torch._lowering.terms import Read, Tensor, Term, apply, both, compare, position, read, select, walk
+
+aten = torch.ops.aten
+_OUT_OF_RANGE = "an index is out of range"
+
+
+def _require_inside(result: Result, index: Array, low: int, high: int) -> None:
+    def holds(at: At) -> Term:
+        value = operand(index, at, torch.int64)
+        return both(compare(">=", value, low), compare("<", value, high))
+
+    result.requirements.append(Requirement(index.shape, holds, _OUT_OF_RANGE))
+
+
+def _guard_read(result: Result, array: Array, dim: int, index: Array, wraps: bool = False) -> None:
+    """The kernel checks what it reads. That covers the index only if it addresses a whole dimension in memory."""
+    extent = array.shape[dim]
+    probe = Linear.of(read(Tensor("", torch.int64, ()), ()))
+    at = tuple(Linear.of(Index(d, 1, each)) for d, each in enumerate(array.shape))
+    reads = [each for each in walk(array.element(replaced(at, dim, probe))) if isinstance(each, Read)]
+    if not any((probe, extent) in zip(each.at, each.tensor.shape, strict=True) for each in reads):
+        _require_inside(result, index, -extent if wraps else 0, extent)
+
+
+def _subscript(index: Array, at: At, wrap: int = 0) -> Linear:
+    value = operand(index, at, torch.int64)
+    return Linear.of(select(compare("<", value, 0), apply("+", value, wrap), value) if wrap else value)
+
+
+def _dimension(array: Array, dim: int, *others: Array) -> int:
+    if not all(each.shape for each in (array, *others)):
+        raise Unsupported("it indexes a tensor of rank 0, or with one")
+    return dim % len(array.shape)
+
+
+def _gather(result: Result, array: Array, dim: int, index: Array, sparse_grad: bool = False) -> Element:
+    dim = _dimension(array, dim, index)
+    _guard_read(result, array, dim, index)
+    return lambda at: array.element(replaced(at, dim, _subscript(index, at)))
+
+
+def _index_select(result: Result, array: Array, dim: int, index: Array) -> Element:
+    dim = _dimension(array, dim)
+    _guard_read(result, array, dim, index)
+    return lambda at: array.element(replaced(at, dim, _subscript(index, at[dim : dim + 1])))
+
+
+def _embedding(result: Result, table: Array, index: Array, *_: Any) -> Element:
+    _guard_read(result, table, 0, index)
+    return lambda at: table.element((_subscript(index, at[:-1]), at[-1]))
+
+
+def _advanced(array: Array, indices: Sequence[Array | None]) -> tuple[tuple[int, ...], Callable[[At], At]]:
+    """The shape of `array[indices]`, and where each of its elements comes from."""
+    given = {d: index for d, index in enumerate(indices) if index is not None}
+    if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
+        raise Unsupported("indexing by a mask gives a shape that depends on data")
+    common = tuple(torch.broadcast_shapes(*(index.shape for index in given.values())))
+    start = min(given) if max(given) - min(given) == len(given) - 1 else 0
+    plain = [extent for d, extent in enumerate(array.shape) if d not in given]
+
+    def source(at: At) -> At:
+        chosen, others = at[start : start + len(common)], iter(at[:start] + at[start + len(common) :])
+        return tuple(
+            _subscript(given[d], chosen, extent) if d in given else next(others) for d, extent in enumerate(array.shape)
+        )
+
+    return (*plain[:start], *common, *plain[start:]), source
+
+
+def _index(result: Result, array: Array, indices: Sequence[Array | None]) -> Element:
+    _, source = _advanced(array, indices)
+    for d, index in enumerate(indices):
+        if index is not None:
+            _guard_read(result, array, d, index, wraps=True)
+    return lambda at: array.element(source(at))
+
+
+def _scatter_one(result: Result, base: Array, dim: int, index: Array, source: Array | float) -> Element:
+    """With one index for each line along `dim`, an element can tell by itself whether it is the chosen one."""
+    dim = _dimension(base, dim, index)
+    if index.shape != (*base.shape[:dim], 1, *base.shape[dim + 1 :]):
+        raise Unsupported("where its indices repeat, the value that stays is not defined")
+    _require_inside(result, index, 0, base.shape[dim])
+
+    def element(at: At) -> Term:
+        value = operand(source, replaced(at, dim, Linear()), result.dtype)
+        return select(compare("==", position(at[dim]), operand(index, at, torch.int64)), value, base.element(at))
+
+    return element
+
+
+def _accumulated(result: Result, base: Array, *parts: Any) -> Scatter:
+    if result.dtype is torch.bool:
+        raise Unsupported("the language does not add bools")
+    return Scatter(base.element, *parts)
+
+
+def _scatter_add(result: Result, base: Array, dim: int, index: Array, source: Array) -> Scatter:
+    dim = _dimension(base, dim, index, source)
+    return _accumulated(result, base, index.shape, lambda at: replaced(at, dim, _subscript(index, at)), source.element)
+
+
+def _index_add(result: Result, base: Array, dim: int, index: Array, source: Array, alpha: float = 1) -> Scatter:
+    dim = _dimension(base, dim, source)
+    return _accumulated(
+        result,
+        base,
+        source.shape,
+        lambda at: replaced(at, dim, _subscript(index, at[dim : dim + 1])),
+        lambda at: apply("*", alpha, source.element(at)),
+    )
+
+
+def _index_put(
+    result: Result, base: Array, indices: Sequence[Array | None], values: Array, accumulate: bool = False
+) -> Scatter:
+    if not accumulate:
+        raise Unsupported("where its indices repeat, the value that stays is not defined")
+    return _accumulated(result, base, *_advanced(base, indices), lambda at: operand(values, at, result.dtype))
+
+
+GATHERS: Rules = {
+    aten.gather.default: _gather,
+    aten.index_select.default: _index_select,
+    aten.embedding: _embedding,
+    **dict.fromkeys((aten.index.Tensor, aten._unsafe_index.Tensor), _index),
+    **dict.fromkeys((aten.scatter.src, aten.scatter.value), _scatter_one),
+}
+SCATTERS: Rules = {
+    aten.scatter_add.default: _scatter_add,
+    aten.index_add.default: _index_add,
+    **dict.fromkeys((aten.index_put.default, aten._unsafe_index_put.default), _index_put),
+}

@@ -1,0 +1,158 @@
+"""Which nodes can be lowered, and what each one's rule makes of it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import fx
+
+from polyevo.dsl.limits import MAX_RANK
+from polyevo.torch._lowering.arrays import (
+    Array,
+    Definition,
+    Element,
+    Fold,
+    Kind,
+    Result,
+    Rule,
+    Scatter,
+    Shape,
+    Unsupported,
+)
+from polyevo.torch._lowering.indexing import GATHERS, SCATTERS
+from polyevo.torch._lowering.pointwise import POINTWISE
+from polyevo.torch._lowering.reductions import CONTRACTIONS, REDUCTIONS
+from polyevo.torch._lowering.subscripts import At, Index, Linear
+from polyevo.torch._lowering.terms import TYPE_NAMES, Tensor, Term, literal, read
+from polyevo.torch._lowering.views import COPIES, VIEWS
+
+_TABLES = {
+    Kind.VIEW: VIEWS,
+    Kind.POINTWISE: POINTWISE | COPIES | GATHERS,
+    Kind.REDUCTION: REDUCTIONS | SCATTERS,
+    Kind.CONTRACTION: CONTRACTIONS,
+}
+_RULES = {operator: (kind, rule) for kind, table in _TABLES.items() for operator, rule in table.items()}
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """A node by itself, with each operand read from a tensor of that node's name."""
+
+    kind: Kind
+    terms: tuple[Term, ...]
+    statement_points: int  # of the statement that it needs; 0 if it can be computed where it is read
+
+
+def kind_of(node: fx.Node) -> Kind | None:
+    try:
+        return sketch(node).kind
+    except Unsupported:
+        return None
+
+
+def why_unsupported(node: fx.Node) -> str | None:
+    try:
+        sketch(node)
+    except Unsupported as error:
+        return str(error)
+    return None
+
+
+def has_rule(operator: torch._ops.OpOverload) -> bool:
+    return operator in _RULES or getattr(operator, "overloadpacket", None) in _RULES
+
+
+def sketch(node: fx.Node) -> Sketch:
+    try:
+        kind, _ = _rule_for(node)
+        _check_operands(node)
+        result, definition = define(node, _stand_in)
+    except Unsupported as error:
+        raise Unsupported(f"{getattr(node.target, '__name__', node.target)}: {error}") from None
+    at = _anywhere(result.shape)
+    match definition:
+        case Fold(extents=extents) if 0 not in extents:
+            terms = (definition.term(at, _anywhere(extents)),)
+            return Sketch(kind, terms, math.prod((*result.shape, *extents)))
+        case Fold() | Scatter():
+            return Sketch(kind, (), max(math.prod(definition.extents), 1))
+    return Sketch(kind, (definition(at),), 0)
+
+
+def define(node: fx.Node, array_of: Callable[[fx.Node], Array]) -> tuple[Result, Definition]:
+    result = result_of(node)
+    if 0 in result.shape:  # nothing of it is ever read, which spares every rule this case
+        return result, lambda at: literal(0, result.dtype)
+    arguments, keywords = fx.node.map_arg((node.args, node.kwargs), array_of)
+    return result, _rule_for(node)[1](result, *arguments, **keywords)
+
+
+def result_of(node: fx.Node) -> Result:
+    value = node.meta.get("val")
+    return Result((), torch.bool) if value is None else Result(tuple(value.shape), value.dtype)
+
+
+def array_for(node: fx.Node, element: Element) -> Array:
+    result, value = result_of(node), node.meta.get("val")
+    is_new = isinstance(node.target, torch._ops.OpOverload) and not node.target.is_view and value is not None
+    is_whole = is_new and not value.storage_offset() and is_dense(value)
+    return Array(result.shape, result.dtype, element, memory_order(value) if is_whole else None)
+
+
+def memory_order(value: torch.Tensor) -> Shape:
+    return tuple(sorted(range(value.dim()), key=lambda d: -value.stride(d)))
+
+
+def is_dense(value: torch.Tensor) -> bool:
+    step = 1
+    for stride, extent in sorted(zip(value.stride(), value.shape, strict=True)):
+        if extent > 1 and stride != step:
+            return False
+        step *= extent
+    return True
+
+
+def check_tensor(value: object) -> None:
+    if not isinstance(value, torch.Tensor):
+        raise Unsupported(f"it takes or gives a {type(value).__name__}, and not one tensor")
+    if value.dtype not in TYPE_NAMES:
+        raise Unsupported(f"the language has no {value.dtype}")
+    if value.layout is not torch.strided or value.is_nested or value.dim() > MAX_RANK:
+        raise Unsupported(f"kernels take dense tensors of at most {MAX_RANK} dimensions")
+    if value.device.type not in ("cpu", "cuda"):
+        raise Unsupported(f"kernels do not run on {value.device}")
+    if not all(isinstance(each, int) for each in (*value.shape, *value.stride())):
+        raise Unsupported("a shape is not fixed, or depends on data")
+
+
+def _rule_for(node: fx.Node) -> tuple[Kind, Rule]:
+    operator = node.target
+    if not isinstance(operator, torch._ops.OpOverload):
+        raise Unsupported("it is not an ATen operator")
+    if operator._schema.is_mutable:
+        raise Unsupported("it changes a tensor in place")
+    if found := _RULES.get(operator) or _RULES.get(operator.overloadpacket):
+        return found
+    raise Unsupported("it has no form in the language")
+
+
+def _check_operands(node: fx.Node) -> None:
+    values = [each.meta.get("val") for each in node.all_input_nodes]
+    if node.target.overloadpacket is not torch.ops.aten._assert_async:
+        values.append(node.meta.get("val"))
+    for value in values:
+        check_tensor(value)
+    if len({value.device for value in values if value.dim()}) > 1:
+        raise Unsupported("it moves data between devices")
+
+
+def _stand_in(node: fx.Node) -> Array:
+    result = result_of(node)
+    return array_for(node, partial(read, Tensor(node.name, result.dtype, result.shape)))
+
+
+def _anywhere(shape: Sequence[int]) -> At:
+    return tuple(Linear.of(Index(object(), 1, extent)) for extent in shape)

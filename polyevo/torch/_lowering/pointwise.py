@@ -1,0 +1,209 @@
+"""Operators that compute each element from the same element of their operands, with PyTorch's promotions."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import torch
+
+from polyevo.torch._lowering.arrays import Array, Definition, Element, Result, Rule, Rules, Unsupported, operand
+from polyevo.torch._lowering.subscripts import At
+from polyevo.torch._lowering.terms import (
+    Term,
+    apply,
+    both,
+    cast,
+    compare,
+    either,
+    is_nan,
+    literal,
+    negation,
+    position,
+    select,
+)
+
+aten = torch.ops.aten
+Operand = Array | float
+
+_FLOAT_BUILTINS = (
+    *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "copysign", "cos", "cosh", "erf", "erfc", "erfinv"),
+    *("exp", "exp2", "expm1", "hypot", "lgamma", "log", "log10", "log1p", "log2", "rsqrt", "sigmoid", "sin", "sinh"),
+    *("sqrt", "tan", "tanh"),
+)
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_UNINITIALISED = (aten.empty, aten.empty_permuted, aten.empty_strided, aten.new_empty_strided)
+_HIGHEST_MULTIPLIED_POWER = 4
+
+
+def _elementwise(compute: Callable[..., Term]) -> Rule:
+    return lambda result, *operands: lambda at: compute(*(operand(each, at, result.dtype) for each in operands))
+
+
+def _only(is_allowed: Callable[[torch.dtype], bool], rule: Rule) -> Rule:
+    def checked(result: Result, *arguments: Any, **keywords: Any) -> Any:
+        if not is_allowed(result.dtype):
+            raise Unsupported(f"the language does not have it for {result.dtype}")
+        return rule(result, *arguments, **keywords)
+
+    return checked
+
+
+def _comparison(op: str, result: Result, left: Array, right: Operand) -> Element:
+    stand_ins = [
+        torch.empty([1] * len(each.shape), dtype=each.dtype, device="meta") if isinstance(each, Array) else each
+        for each in (left, right)
+    ]
+    dtype = torch.result_type(*stand_ins)
+
+    def side(value: Operand, at: At) -> Term:
+        term = operand(value, at, dtype)
+        return term if isinstance(value, Array) and value.dtype is dtype else cast(term, dtype)
+
+    return lambda at: compare(op, side(left, at), side(right, at))
+
+
+def _scaled_sum(op: str, result: Result, left: Operand, right: Operand, alpha: float = 1) -> Element:
+    dtype = result.dtype
+    return lambda at: apply(op, operand(left, at, dtype), apply("*", alpha, operand(right, at, dtype)))
+
+
+def _divide(result: Result, left: Operand, right: Operand, rounding_mode: str | None = None) -> Element:
+    if rounding_mode is None:
+        return lambda at: apply("/", operand(left, at, result.dtype), operand(right, at, result.dtype))
+    if rounding_mode != "floor" or result.dtype.is_floating_point:
+        raise Unsupported("the language rounds only the quotients of integers, and only down")
+    return _integer_division("/", result, left, right)
+
+
+def _integer_division(op: str, result: Result, left: Operand, right: Operand) -> Element:
+    if not result.dtype.is_floating_point and (isinstance(right, Array) or not right):
+        raise Unsupported("an integer divisor may be 0, which PyTorch refuses")
+    return lambda at: apply(op, operand(left, at, result.dtype), operand(right, at, result.dtype))
+
+
+def _fmod(result: Result, left: Operand, right: Operand) -> Definition:
+    """Its sign is the dividend's, where that of `%` is the divisor's."""
+    if result.dtype.is_floating_point:
+        return _elementwise(partial(apply, "fmod"))(result, left, right)
+    floored = _integer_division("%", result, left, right)
+
+    def element(at: At) -> Term:
+        rest, divisor = floored(at), operand(right, at, result.dtype)
+        has_other_sign = compare("!=", compare("<", operand(left, at, result.dtype), 0), compare("<", rest, 0))
+        return select(both(has_other_sign, compare("!=", rest, 0)), apply("-", rest, divisor), rest)
+
+    return element
+
+
+def _power(result: Result, base: Operand, exponent: Operand) -> Element:
+    is_multiplied = not isinstance(exponent, Array) and exponent in range(_HIGHEST_MULTIPLIED_POWER + 1)
+    if not is_multiplied and not result.dtype.is_floating_point:
+        raise Unsupported("the language has no general power of integers")
+
+    def element(at: At) -> Term:
+        x = operand(base, at, result.dtype)
+        if isinstance(exponent, Array):
+            return apply("pow", x, operand(exponent, at, result.dtype))
+        if is_multiplied:
+            return reduce(partial(apply, "*"), [x] * int(exponent), literal(1, result.dtype))
+        if abs(exponent) == 0.5:
+            return apply("sqrt" if exponent > 0 else "rsqrt", x)
+        if exponent in (-1, -2):
+            return apply("/", 1, x if exponent == -1 else apply("*", x, x))
+        return apply("pow", x, exponent)
+
+    return element
+
+
+def _clamp(result: Result, array: Array, min: Operand | None = None, max: Operand | None = None) -> Element:
+    def element(at: At) -> Term:
+        term = operand(array, at, result.dtype)
+        for op, limit in (("max", min), ("min", max)):
+            if limit is not None:
+                term = apply(op, term, operand(limit, at, result.dtype))
+        return term
+
+    return element
+
+
+def _where(result: Result, condition: Array, chosen: Operand, otherwise: Operand) -> Element:
+    return lambda at: select(
+        operand(condition, at, torch.bool), operand(chosen, at, result.dtype), operand(otherwise, at, result.dtype)
+    )
+
+
+def _sign(x: Term) -> Term:
+    one = literal(1, x.dtype)
+    return select(compare(">", x, 0), one, select(compare("<", x, 0), literal(-1, x.dtype), 0))
+
+
+def _rounding(name: str, x: Term) -> Term:
+    if not x.dtype.is_floating_point:
+        return x
+    if name != "round":
+        return apply(name, x)
+    # The builtin rounds a tie away from zero, and PyTorch to the even number.
+    is_tie = compare("==", apply("abs", apply("-", x, apply("trunc", x))), 0.5)
+    return select(is_tie, apply("*", 2, apply("round", apply("*", 0.5, x))), apply("round", x))
+
+
+def _is_infinite(result: Result, array: Array) -> Element:
+    dtype = array.dtype if array.dtype.is_floating_point else torch.float32
+    return lambda at: compare("==", apply("abs", operand(array, at, dtype)), math.inf)
+
+
+def _converted(result: Result, array: Array, *_: Any, **__: Any) -> Element:
+    return lambda at: cast(array.broadcast(at), result.dtype)
+
+
+def _filled(result: Result, value: float) -> Element:
+    return lambda at: cast(literal(value, result.dtype), result.dtype)
+
+
+def _arange(result: Result, *limits: float, **_: Any) -> Element:
+    start, step = limits[0] if len(limits) > 1 else 0, limits[2] if len(limits) > 2 else 1
+    if isinstance(start, int) and isinstance(step, int):
+        return lambda at: cast(position(at[0] * step + start), result.dtype)
+    return lambda at: cast(apply("+", apply("*", cast(position(at[0]), torch.float64), step), start), result.dtype)
+
+
+_floats = partial(_only, lambda dtype: bool(dtype.is_floating_point))
+_bools = partial(_only, lambda dtype: dtype is torch.bool)
+_LOGIC: dict[str, Callable[..., Term]] = {"and": both, "or": either, "not": negation, "xor": partial(compare, "!=")}
+
+POINTWISE: Rules = {
+    **{getattr(aten, name): _floats(_elementwise(partial(apply, name))) for name in _FLOAT_BUILTINS},
+    **{getattr(aten, name): _floats(_elementwise(partial(apply, name))) for name in ("fmax", "fmin")},
+    **{getattr(aten, name): partial(_comparison, op) for name, op in _COMPARISONS.items()},
+    **{getattr(aten, name): _elementwise(partial(_rounding, name)) for name in ("ceil", "floor", "trunc")},
+    **{getattr(aten, f"logical_{name}"): _elementwise(compute) for name, compute in _LOGIC.items()},
+    **{getattr(aten, f"bitwise_{name}"): _bools(_elementwise(compute)) for name, compute in _LOGIC.items()},
+    aten.round.default: _elementwise(partial(_rounding, "round")),
+    aten.add: partial(_scaled_sum, "+"),
+    aten.sub: partial(_scaled_sum, "-"),
+    aten.mul: _elementwise(partial(apply, "*")),
+    aten.div: _divide,
+    aten.remainder: partial(_integer_division, "%"),
+    aten.fmod: _fmod,
+    aten.reciprocal: _elementwise(partial(apply, "/", 1)),
+    aten.pow: _power,
+    aten.neg: _elementwise(partial(apply, "-")),
+    aten.abs: _elementwise(partial(apply, "abs")),
+    aten.sign: _elementwise(_sign),
+    aten.relu: _elementwise(lambda x: apply("max", x, 0)),
+    aten.minimum: _elementwise(partial(apply, "min")),
+    aten.maximum: _elementwise(partial(apply, "max")),
+    aten.clamp: _clamp,
+    aten.where.self: _where,
+    aten.isnan: lambda result, array: lambda at: is_nan(array.element(at)),
+    aten.isinf: _is_infinite,
+    aten._to_copy: _converted,
+    torch.ops.prims.convert_element_type: _converted,
+    aten.copy: lambda result, old, new, non_blocking=False: _converted(result, new),
+    aten.scalar_tensor: lambda result, value, **_: _filled(result, value),
+    aten.full: lambda result, shape, value, **_: _filled(result, value),
+    aten.full_like: lambda result, like, value, **_: _filled(result, value),
+    **dict.fromkeys(_UNINITIALISED, lambda result, *_, **__: _filled(result, 0)),
+    aten.arange: _arange,
+}

@@ -1,0 +1,72 @@
+"""Operators that reduce: over dimensions of one operand, or over the products of two."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+
+from polyevo.torch._lowering.arrays import Array, Element, Fold, Requirement, Result, Rules, operand
+from polyevo.torch._lowering.subscripts import At
+from polyevo.torch._lowering.terms import Term, apply, cast, compare, computed
+
+aten = torch.ops.aten
+Dimensions = Sequence[int] | int | None
+
+
+def _reduced(op: str, result: Result, array: Array, dim: Dimensions = None, keepdim: bool = False, **_: object) -> Fold:
+    rank = len(array.shape)
+    named = [dim] if isinstance(dim, int) else dim or range(rank)
+    folded = sorted({d % rank for d in named}) if rank else []
+    is_logical = result.dtype is torch.bool
+    dtype = torch.int32 if is_logical else computed(result.dtype)
+
+    def term(at: At, inner: At) -> Term:
+        kept, moving = iter(each for d, each in enumerate(at) if not (keepdim and d in folded)), iter(inner)
+        source = tuple(next(moving if d in folded else kept) for d in range(rank))
+        return cast(operand(array, source, result.dtype), dtype)
+
+    finish: Callable[[Term, At], Term] | None = (lambda total, at: compare(">", total, 0)) if is_logical else None
+    return Fold(op, dtype, tuple(array.shape[d] for d in folded), term, finish)
+
+
+def _mean(result: Result, array: Array, dim: Dimensions = None, keepdim: bool = False, **_: object) -> Fold:
+    total = _reduced("+", result, array, dim, keepdim)
+    count = math.prod(total.extents)
+    return Fold("+", total.dtype, total.extents, total.term, lambda value, at: apply("/", value, count))
+
+
+def _assertion(result: Result, condition: Array, message: str = "an assertion failed") -> Element:
+    result.requirements.append(Requirement(condition.shape, lambda at: operand(condition, at, torch.bool), message))
+    return condition.broadcast
+
+
+def _product(result: Result, left: Array, right: Array) -> Fold:
+    def term(at: At, inner: At) -> Term:
+        *batch, row, column = at
+        return apply("*", left.element((*batch, row, *inner)), right.element((*batch, *inner, column)))
+
+    return Fold("+", computed(result.dtype), left.shape[-1:], term)
+
+
+def _biased_product(result: Result, bias: Array, left: Array, right: Array, beta: float = 1, alpha: float = 1) -> Fold:
+    def finish(total: Term, at: At) -> Term:
+        scaled = apply("*", alpha, total)
+        return apply("+", scaled, apply("*", beta, operand(bias, at, result.dtype))) if beta else scaled
+
+    product = _product(result, left, right)
+    return Fold("+", product.dtype, product.extents, product.term, finish)
+
+
+REDUCTIONS: Rules = {
+    **dict.fromkeys((aten.sum.default, aten.sum.dim_IntList), partial(_reduced, "+")),
+    **dict.fromkeys((aten.prod.default, aten.prod.dim_int), partial(_reduced, "*")),
+    **dict.fromkeys((aten.amax, aten.max.default, aten.any.default, aten.any.dim), partial(_reduced, "max")),
+    **dict.fromkeys((aten.amin, aten.min.default, aten.all.default, aten.all.dim), partial(_reduced, "min")),
+    **dict.fromkeys((aten.mean.default, aten.mean.dim), _mean),
+    aten._assert_async: _assertion,
+}
+CONTRACTIONS: Rules = {
+    **dict.fromkeys((aten.mm.default, aten.bmm.default), _product),
+    **dict.fromkeys((aten.addmm.default, aten.baddbmm.default), _biased_product),
+}

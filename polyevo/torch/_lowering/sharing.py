@@ -1,0 +1,75 @@
+"""Chooses the values that get a tensor of their own, rather than being computed by each of their readers.
+
+It errs towards storing: the optimizer's `inline` gene can undo that, and tuning tries both.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from torch import fx
+
+from polyevo.torch._lowering.arrays import Kind
+from polyevo.torch._lowering.operators import Sketch, result_of
+from polyevo.torch._lowering.terms import TYPE_NAMES, Apply, Read, walk
+
+_LARGEST_TERM = 120  # nodes; a chain in which each step uses the last one twice would grow exponentially
+_AS_CHEAP_AS_A_STORE = 3  # additions
+_CALL = 10  # additions, for a division or a builtin such as exp
+_CHEAP = {"+", "-", "*", "?", "!", "&&", "||", "<", "<=", ">", ">=", "==", "!=", "abs", "min", "max"}
+_MANY_TIMES = 16
+
+
+@dataclass(frozen=True)
+class _Inlined:
+    """What a reader takes on with a value."""
+
+    size: int
+    cost: int
+    largest_source: int  # in elements
+
+
+def stored_nodes(sketches: Mapping[fx.Node, Sketch], outputs: Collection[fx.Node]) -> set[fx.Node]:
+    """`sketches` is in the graph's order."""
+    stored = set(outputs)
+    inlined: dict[str, _Inlined] = {}
+    for node, sketch in sketches.items():
+        own = _inlined(node, sketch, inlined)
+        if own.size > _LARGEST_TERM:
+            stored.add(node)
+        if node not in stored:
+            inlined[node.name] = own
+
+    readers: dict[fx.Node, dict[fx.Node, int]] = {node: {} for node in sketches}  # the points of each statement
+    for node, sketch in reversed(sketches.items()):
+        elements = _elements(node)
+        repeats = sum(readers[node].values()) / max(elements, 1) - 1
+        if (own := inlined.get(node.name)) and sketch.kind is not Kind.VIEW:
+            # A value of pairs, such as x[:, None] - y, can need far more memory than the program's tensors.
+            is_modest = elements <= own.largest_source or repeats >= _MANY_TIMES
+            if is_modest and repeats * own.cost > _AS_CHEAP_AS_A_STORE:
+                stored.add(node)
+        points = sketch.statement_points or (elements if node in stored or not node.users else 0)
+        for source in node.all_input_nodes:
+            if source in readers:
+                readers[source].update({node: points} if points else readers[node])
+    return stored
+
+
+def _inlined(node: fx.Node, sketch: Sketch, known: Mapping[str, _Inlined]) -> _Inlined:
+    if sketch.statement_points:
+        return _Inlined(1, 1, _elements(node))  # a division or a bias may follow the reduction
+    terms = [each for term in sketch.terms for each in walk(term)]
+    uses = Counter(each.tensor for each in terms if isinstance(each, Read))
+    sources = {tensor: known.get(tensor.name, _Inlined(1, 0, math.prod(tensor.shape))) for tensor in uses}
+    operations = {each for each in terms if isinstance(each, Apply) and each.op not in TYPE_NAMES.values()}
+    return _Inlined(
+        len(terms) + sum(count * sources[tensor].size for tensor, count in uses.items()),
+        sum(1 if each.op in _CHEAP else _CALL for each in operations) + sum(each.cost for each in sources.values()),
+        max((each.largest_source for each in sources.values()), default=0),
+    )
+
+
+def _elements(node: fx.Node) -> int:
+    return math.prod(result_of(node).shape)

@@ -1,0 +1,189 @@
+"""Operators that only move elements. They become subscripts, and guards on them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from polyevo.torch._lowering.arrays import Array, Element, Result, Rules, Shape, Unsupported, operand
+from polyevo.torch._lowering.subscripts import ZERO, At, Linear, flattened, replaced, unflattened
+from polyevo.torch._lowering.terms import Term, both, literal, select, within
+
+aten = torch.ops.aten
+
+
+def _same(result: Result, array: Array, *_: Any, **__: Any) -> Element:
+    return array.broadcast
+
+
+def _reshape(result: Result, array: Array, *_: Any) -> Element:
+    def element(at: At) -> Term:
+        source = [ZERO] * len(array.shape)
+        for old, new in _matching_runs(array.shape, result.shape):
+            offset = flattened([at[d] for d in new], [result.shape[d] for d in new])
+            for d, subscript in zip(old, unflattened(offset, [array.shape[d] for d in old]), strict=True):
+                source[d] = subscript
+        return array.element(tuple(source))
+
+    return element
+
+
+def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of dimensions that hold the same elements in both shapes."""
+    olds, news = ([d for d, extent in enumerate(shape) if extent != 1] for shape in (old, new))
+    runs = []
+    while olds:
+        left, right = [olds.pop(0)], [news.pop(0)]
+        while excess := math.prod(old[d] for d in left) - math.prod(new[d] for d in right):
+            shorter, rest = (right, news) if excess > 0 else (left, olds)
+            shorter.append(rest.pop(0))
+        runs.append((left, right))
+    return runs
+
+
+def _permute(result: Result, array: Array, dims: Sequence[int]) -> Element:
+    order = [d % len(dims) for d in dims]
+    return lambda at: array.element(tuple(at[order.index(d)] for d in range(len(at))))
+
+
+def _transpose(result: Result, array: Array, first: int = 0, second: int = -1) -> Element:
+    order = list(range(len(array.shape)))
+    if order:
+        order[first], order[second] = order[second], order[first]
+    return _permute(result, array, order)
+
+
+def _slice(
+    result: Result, array: Array, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Element:
+    dim %= len(array.shape)
+    first = range(array.shape[dim])[start:end].start
+    return lambda at: array.element(replaced(at, dim, at[dim] * step + first))
+
+
+def _select(result: Result, array: Array, dim: int, index: int) -> Element:
+    dim %= len(array.shape)
+    return lambda at: array.element((*at[:dim], Linear(constant=index % array.shape[dim]), *at[dim:]))
+
+
+def _flip(result: Result, array: Array, dims: Sequence[int]) -> Element:
+    flipped = {d % max(len(array.shape), 1) for d in dims}
+    return lambda at: array.element(
+        tuple(each * -1 + (array.shape[d] - 1) if d in flipped else each for d, each in enumerate(at))
+    )
+
+
+def _cat(result: Result, arrays: Sequence[Array], dim: int = 0) -> Element:
+    dim %= len(result.shape)
+
+    def element(at: At, parts: Sequence[Array] = [each for each in arrays if math.prod(each.shape)]) -> Term:
+        first, *others = parts
+        value = operand(first, at, result.dtype)
+        if not others:
+            return value
+        length = first.shape[dim]
+        return select(within(at[dim], -math.inf, length), value, element(replaced(at, dim, at[dim] + -length), others))
+
+    return element
+
+
+def _pad(result: Result, array: Array, pad: Sequence[int], value: float = 0) -> Element:
+    before = dict(zip(reversed(range(len(array.shape))), pad[::2], strict=False))
+
+    def element(at: At) -> Term:
+        source = tuple(each + -before.get(d, 0) for d, each in enumerate(at))
+        is_inside = both(*(within(source[d], 0, array.shape[d]) for d in sorted(before)))
+        return select(is_inside, array.element(source), literal(value, result.dtype))
+
+    return element
+
+
+def _slice_scatter(
+    result: Result,
+    base: Array,
+    part: Array,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Element:
+    dim %= len(base.shape)
+    first = range(base.shape[dim])[start:end].start
+
+    def element(at: At) -> Term:
+        inner, between = divmod(at[dim] + -first, step)
+        is_inside = both(within(inner, 0, part.shape[dim]), within(between, 0, 1))
+        return select(is_inside, operand(part, replaced(at, dim, inner), result.dtype), base.element(at))
+
+    return element
+
+
+def _select_scatter(result: Result, base: Array, part: Array, dim: int, index: int) -> Element:
+    dim %= len(base.shape)
+    index %= base.shape[dim]
+    return lambda at: select(
+        within(at[dim], index, index + 1), operand(part, at[:dim] + at[dim + 1 :], result.dtype), base.element(at)
+    )
+
+
+def _in_memory(array: Array, shape: Sequence[int], strides: Sequence[int], offset: int | None) -> tuple[Shape, Shape]:
+    """The order and the extents of an array's dimensions, if a window with these strides lies inside it."""
+    last = (offset or 0) + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    if array.memory_order is None or last >= math.prod(array.shape):
+        raise Unsupported("it depends on where in memory a tensor lies")
+    return array.memory_order, tuple(array.shape[d] for d in array.memory_order)
+
+
+def _window(
+    result: Result, array: Array, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+) -> Element:
+    """Autograd describes a change to a view in these terms."""
+    order, extents = _in_memory(array, shape, strides, offset)
+
+    def element(at: At) -> Term:
+        place = sum((each * stride for each, stride in zip(at, strides, strict=True)), Linear(constant=offset or 0))
+        source = unflattened(place, extents)
+        return array.element(tuple(source[order.index(d)] for d in range(len(order))))
+
+    return element
+
+
+def _window_scatter(
+    result: Result, base: Array, part: Array, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+) -> Element:
+    order, extents = _in_memory(base, shape, strides, offset)
+    moving = sorted((d for d, extent in enumerate(shape) if extent != 1), key=lambda d: -strides[d])
+    spans = [sum((shape[d] - 1) * strides[d] for d in moving[position + 1 :]) for position in range(len(moving))]
+    if any(strides[d] <= span for d, span in zip(moving, spans, strict=True)):
+        raise Unsupported("its window may overlap itself")
+
+    def element(at: At) -> Term:
+        rest, inner = flattened([at[d] for d in order], extents) + -(offset or 0), [ZERO] * len(shape)
+        for d in moving:
+            inner[d], rest = divmod(rest, strides[d])
+        is_inside = both(within(rest, 0, 1), *(within(inner[d], 0, shape[d]) for d in moving))
+        return select(is_inside, operand(part, tuple(inner), result.dtype), base.element(at))
+
+    return element
+
+
+VIEWS: Rules = {
+    aten.as_strided.default: _window,
+    **dict.fromkeys((aten.alias, aten.detach, aten.expand), _same),
+    **dict.fromkeys((aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze), _reshape),
+    aten.permute: _permute,
+    aten.t: _transpose,
+    aten.transpose.int: _transpose,
+    aten.slice.Tensor: _slice,
+    aten.select.int: _select,
+}
+COPIES: Rules = {
+    **dict.fromkeys((aten.clone, aten.lift_fresh_copy), _same),
+    aten.as_strided_scatter.default: _window_scatter,
+    aten.flip: _flip,
+    aten.cat.default: _cat,
+    aten.constant_pad_nd: _pad,
+    aten.slice_scatter: _slice_scatter,
+    aten.select_scatter: _select_scatter,
+}

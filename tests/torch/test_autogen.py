@@ -1,0 +1,277 @@
+import copy
+import pickle
+import random
+import types
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import polyevo
+from polyevo.torch import autogen, autogen_loss
+from tests.torch.comparison import check_traced, results_of
+
+pytestmark = pytest.mark.filterwarnings("error:.*runs eagerly")
+SCALE = 2.0
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def tracked(*shape, dtype=None):
+    return torch.randn(shape, dtype=dtype, requires_grad=True)
+
+
+def swiglu(x, gate):
+    return F.silu(gate) * x
+
+
+def check_module(module, *inputs, **tolerances):
+    traced = autogen(module)
+    check_traced(traced, module, *inputs, parameters=list(module.parameters()), **tolerances)
+    return traced
+
+
+@autogen_loss
+class FocalLoss(nn.Module):
+    def __init__(self, gamma=2.0):
+        super(FocalLoss, self).__init__()  # noqa: UP008 - this spelling needs the class to stay the same object
+        self.gamma = gamma
+
+    def forward(self, logits, target):
+        loss = F.cross_entropy(logits, target, reduction="none")
+        return ((1 - torch.exp(-loss)) ** self.gamma * loss).mean()
+
+
+def test_the_source_is_a_program_with_the_users_names():
+    traced, x, gate = autogen(swiglu), tracked(3, 5), tracked(3, 5)
+    assert traced.source == ""
+    check_traced(traced, swiglu, x, gate)
+    ops = polyevo.define(traced.source)
+    assert list(ops) == ["traced_swiglu", "traced_swiglu_backward"]
+    assert torch.equal(ops.traced_swiglu(X=x.detach(), Gate=gate.detach()), traced(x, gate=gate))
+
+
+def test_a_loss_class():
+    inputs, loss = (tracked(4, 5), torch.tensor([0, 4, 2, 2])), FocalLoss(3.0)
+    check_traced(loss, FocalLoss(3.0, use_autogen=False), *inputs)
+    loss.gamma = 1.0
+    check_traced(loss, FocalLoss(1.0, use_autogen=False), *inputs)
+    assert pickle.loads(pickle.dumps(loss))(*inputs) == loss(*inputs)
+
+
+def test_a_class_that_is_in_use_is_left_alone():
+    inputs = tracked(3), torch.zeros(3)
+    loss = pickle.loads(pickle.dumps(autogen_loss(nn.SoftMarginLoss)(reduction="sum")))
+    check_traced(loss, nn.SoftMarginLoss(reduction="sum"), *inputs)
+    assert not hasattr(nn.SoftMarginLoss(), "source")
+
+
+def test_a_module_trains_its_originals_parameters():
+    model = nn.Sequential(nn.Linear(5, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, 2))
+    twin, x = copy.deepcopy(model), torch.randn(2, 3, 5)
+    traced = check_module(model, x)
+    for each in (traced, twin):
+        optimizer = torch.optim.SGD(each.parameters(), lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            each(x).square().mean().backward()
+            optimizer.step()
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+    assert list(traced.state_dict()) == list(model.state_dict())
+    assert isinstance(copy.deepcopy(traced), nn.Sequential)
+
+
+@pytest.mark.slow
+def test_attention_has_the_right_gradients():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True)
+    check_module(layer, tracked(2, 3, 8), rtol=1e-4, atol=1e-4)
+
+
+def test_dropout_draws_as_eager_mode_does_and_follows_the_mode():
+    module, x = nn.Dropout(0.4), tracked(40)
+    traced, results = autogen(module), []
+    for each in (traced, module):
+        torch.manual_seed(1)
+        results.append([results_of(each, [x]) for _ in range(2)])
+    torch.testing.assert_close(*results)
+    assert "def " in traced.source
+    assert torch.equal(traced.eval()(x), x)
+
+
+def test_structures_constants_and_work_in_place():
+    def function(pair, *, unused=None):
+        y = pair["x"] * torch.tensor([1.0, 2.0, 3.0])
+        y[0] += 1
+        y[:, 1:].mul_(3)
+        y[y > 2] = 0.5
+        return {"y": y.relu_(), "more": (y.argmax(1), y.detach() + 1, pair["x"].T, 3)}
+
+    x = tracked(2, 3)
+    traced = autogen(function)
+    torch.testing.assert_close(traced({"x": x}, unused=tracked(1)), function({"x": x}))
+    torch.testing.assert_close(*[results_of(lambda x, f=f: f({"x": x}), [x]) for f in (traced, function)])
+    assert [each.requires_grad for each in traced({"x": x})["more"][:3]] == [False, False, True]
+
+
+def test_what_the_code_can_reach_is_never_stale(monkeypatch):
+    settings, weight, shift = types.SimpleNamespace(powers=[1]), tracked(3), 0.0
+
+    def helper(x):
+        return x * SCALE
+
+    def function(x):
+        return helper(x) ** settings.powers[0] * weight + shift
+
+    traced, x = autogen(function), tracked(3)
+
+    def check():
+        check_traced(traced, function, x, parameters=[weight])
+
+    check()
+    weight = tracked(3)
+    check()
+    shift = 1.0
+    check()
+    settings.powers[0] = 2
+    check()
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    check()
+
+
+def test_one_tensor_twice_other_layouts_and_no_gradients():
+    traced, x = autogen(swiglu), tracked(3, 5)
+    check_traced(traced, swiglu, x, x)
+    check_traced(traced, swiglu, tracked(3, 10)[:, ::2], tracked(5).expand(3, 5))
+    with torch.inference_mode():
+        check_traced(traced, swiglu, x, torch.randn(3, 5))
+    assert "backward" not in traced.source
+
+
+def test_the_output_may_be_changed_in_place_and_the_inputs_are_let_go():
+    x = tracked(3, 1)
+    hidden = x * 1
+    y, reference = autogen(torch.sin)(hidden), weakref.ref(hidden)
+    del hidden
+    y /= 2
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, x.detach().cos() / 2)
+    assert reference() is None
+
+
+def test_second_derivatives():
+    weight = tracked(3, dtype=torch.float64)
+    traced = autogen(lambda x, y: (x * y * weight).sin())
+    assert torch.autograd.gradcheck(
+        lambda x, _: traced(x, x.exp()), (tracked(3).double(), weight), check_batched_grad=True
+    )
+    assert torch.autograd.gradgradcheck(lambda x, _: traced(x, x.exp()), (tracked(3).double(), weight))
+
+
+def test_under_checkpoint_autocast_and_torch_compile():
+    traced, inputs = autogen(swiglu), (tracked(3, 5), tracked(3, 5))
+    expected = results_of(swiglu, inputs)
+    torch.testing.assert_close(results_of(lambda *xs: checkpoint(traced, *xs, use_reentrant=False), inputs), expected)
+    torch.testing.assert_close(results_of(torch.compile(traced, backend="eager", fullgraph=True), inputs), expected)
+    loss, inputs = FocalLoss(), (inputs[0], torch.tensor([0, 1, 2]))
+    torch.testing.assert_close(torch.compile(loss, backend="eager", fullgraph=True)(*inputs), loss(*inputs))
+    with torch.autocast("cpu"):
+        check_module(nn.Linear(5, 2), inputs[0], rtol=0.02, atol=0.02)
+
+
+def test_traced_code_inside_traced_code_is_one_kernel():
+    inner = autogen(swiglu)
+    check_traced(autogen(lambda x: inner(x, x).sum()), lambda x: swiglu(x, x).sum(), tracked(3, 5))
+    assert inner.source == ""
+
+
+class _Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.clone())
+    backward = staticmethod(lambda context, gradient: -gradient)
+
+
+def test_a_custom_backward_is_followed():
+    check_traced(
+        autogen(lambda x: _Reversed.apply(x) * x.detach()), lambda x: _Reversed.apply(x) * x.detach(), tracked(3)
+    )
+
+
+CAPTURED = torch.ones(4, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "named"),
+    [
+        (lambda x: x.sort().values, "sort"),
+        (lambda x: x.cumsum(0), "cumsum"),
+        (lambda x: x if x.sum() > 0 else -x, "`if`"),
+        (lambda x: x / x.max().item(), "item"),
+        (lambda x: x[x > 0], "depends on data"),
+        (lambda x: torch.from_numpy(x.detach().numpy() * 2), "numpy"),
+        (lambda x: x * (random.random() < 2), "random"),
+        (lambda x: x * _Reversed.apply(CAPTURED), "autograd.Function"),
+    ],
+)
+def test_what_cannot_be_traced_runs_eagerly_with_one_warning(function, named):
+    traced = autogen(function)
+    with pytest.warns(UserWarning, match="runs eagerly") as caught:
+        for x in (tracked(4), tracked(4), tracked(2, 4)):
+            torch.testing.assert_close(*[results_of(each, [x], [CAPTURED]) for each in (traced, function)])
+    assert [named in str(each.message) for each in caught] == [True]
+    assert caught[0].filename.endswith("comparison.py")
+    assert traced.source == ""
+
+
+def test_side_effects_happen_once_for_each_call():
+    log, x = [], torch.randn(4, 3)
+    normalisation, twin, hooked = nn.BatchNorm1d(3), nn.BatchNorm1d(3), nn.Sequential(nn.Tanh())
+    hooked[0].register_forward_hook(lambda *_: log.append("hook"))
+    cases = [
+        (lambda x: log.append(x + 1), "changes a Python object"),
+        (lambda x: x.add_(1), "in place"),
+        (normalisation, "in place"),
+        (hooked, "hooks"),
+    ]
+    before = x.clone()
+    for code, reason in cases:
+        with pytest.warns(UserWarning, match=reason):
+            autogen(code)(x)
+    twin(x)
+    torch.testing.assert_close((x, log[0], normalisation.state_dict()), (before + 1, before + 1, twin.state_dict()))
+    assert log[1:] == ["hook"]
+
+
+def test_a_number_that_keeps_changing_is_not_compiled_for_ever(monkeypatch):
+    monkeypatch.setattr("polyevo.torch._autogen.tracer._MOST_VALUES", 2)
+    traced, x = autogen(torch.mul), torch.ones(3)
+    with pytest.warns(UserWarning, match="Make it a tensor"):
+        assert [traced(x, n)[0].item() for n in (2, 3, 4, 2)] == [2, 3, 4, 2]
+    assert "def " in traced.source
+
+
+def test_torch_func_runs_eagerly():
+    x = torch.randn(3)
+    with pytest.warns(UserWarning, match="torch.func"):
+        torch.testing.assert_close(torch.func.grad(autogen(lambda x: x.sin().sum()))(x), x.cos())
+
+
+@pytest.mark.usefixtures("home")
+def test_tuning_covers_both_kernels():
+    traced, inputs = autogen(swiglu), (tracked(8, 32), tracked(8, 32))
+    with pytest.raises(polyevo.ArgumentError, match="has not been called"):
+        traced.tune()
+    assert [each.best.status for each in traced.tune(*inputs, trials=2, seconds=None)] == ["ok", "ok"]
+    forward = polyevo.define(traced.source).traced_swiglu
+    assert forward.compile(*[each.detach() for each in inputs]).origin == "tuned"
+    check_traced(traced, swiglu, *inputs)
+
+
+def test_what_is_no_code_is_refused():
+    for wrap, wrong in ((autogen, 3), (autogen, nn.ReLU), (autogen_loss, swiglu), (autogen_loss, nn.ReLU())):
+        with pytest.raises(polyevo.ArgumentError, match="takes a"):
+            wrap(wrong)
