@@ -11,7 +11,6 @@ from sqlalchemy import Connection
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
-from polyevo.runtime.cuda.limits import ARCHITECTURES
 from polyevo.runtime.targets import find_target
 from polyevo.service.api import problems
 from polyevo.service.documents import Page, Problem
@@ -90,7 +89,7 @@ def architecture(name: str | None) -> Device | None:
     try:
         return find_target(name).device if name and name.startswith("cuda:") else None
     except ArgumentError:
-        raise HTTPException(422, f"device: 'cuda:' must be followed by one of {', '.join(ARCHITECTURES)}") from None
+        raise HTTPException(422, f"device {name!r} names no known architecture, as 'cuda:sm_90' does") from None
 
 
 def unknown_device(connection: Connection, name: str | None) -> str:

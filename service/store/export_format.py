@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from polyevo._core.errors import ArgumentError
 
@@ -21,7 +21,7 @@ _Count = Annotated[int, Field(ge=0, lt=2**31)]
 _Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 _Seconds = Annotated[float, Field(ge=0)]
 _Instant = Annotated[float, Field(ge=0, lt=2**37)]
-_Genes = dict[str, bool | int | str]
+_Genes = Annotated[dict[str, bool | int | str], AfterValidator(lambda genes: dict(sorted(genes.items())))]
 
 
 class _Record(BaseModel):

@@ -8,8 +8,10 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import delete, select
 
+from polyevo._core.errors import ToolchainError
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.space import Space
+from polyevo.runtime.cuda.nvrtc import nvrtc_version
 from polyevo.runtime.device import host_device
 from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens
@@ -117,6 +119,21 @@ def test_the_two_checking_modes_store_nothing(api, database):
     assert "polyevo_kernel" in compiled.json()["source"]
     assert compiled.json()["options"][name] == value
     assert is_empty(database)
+
+
+def test_cuda_is_compiled_for_an_architecture_or_a_known_gpu_with_none_at_hand(api, database):
+    try:
+        nvrtc_version()
+    except ToolchainError as error:
+        pytest.skip(str(error))
+    for_architecture = api.post("/kernels", json=BODY | {"mode": "compile_only", "device": "cuda:sm_80"})
+    assert "__global__" in for_architecture.json()["source"]
+    assert is_empty(database)
+    with database.write() as connection:
+        catalog.add_device(connection, GPU)
+    assert "__global__" in api.post("/kernels", json=BODY | {"mode": "compile_only", "device": "cuda"}).json()["source"]
+    job = api.get(api.post("/kernels", json=BODY | {"device": "cuda"}).headers["location"]).json()
+    assert (job["device"], job["waiting_for"]) == (GPU.id, f"a worker for the device {GPU.id}: none is connected")
 
 
 def test_a_tuned_workload_is_answered_at_once_unless_retuned(api, database):

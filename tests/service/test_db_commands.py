@@ -167,9 +167,10 @@ def test_an_import_that_fails_at_its_last_step_leaves_nothing(database, monkeypa
 @SQLITE_ONLY
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_an_export_that_windows_saved_or_a_formatter_rewrote_is_the_same(database, encoding):
-    text = json.dumps(json.loads(SAMPLE.read_text()), indent=2, sort_keys=True, ensure_ascii=False)
+    backwards = json.loads(SAMPLE.read_text(), object_pairs_hook=lambda pairs: dict(reversed(pairs)))
+    text = json.dumps(backwards, indent=2, ensure_ascii=False)
     imported(text.replace("\n", "\r\n").encode(encoding))
-    assert json.loads(db("export", "--history")) == json.loads(SAMPLE.read_text())
+    assert db("export", "--history") == SAMPLE.read_text()
 
 
 @SQLITE_ONLY

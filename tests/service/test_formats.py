@@ -1,6 +1,5 @@
 """A database and an export of every release open whole. `seed` wrote them, and they never change."""
 
-import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -90,7 +89,7 @@ def test_each_releases_export_is_imported_whole(version, database):
         again = exporting.export(connection, history=True).to_text()
     assert_serves_the_seeded_results(database)
     if version == export_format.VERSION:
-        assert json.loads(again) == json.loads(content)
+        assert again == content.decode()
 
 
 @SQLITE_ONLY
