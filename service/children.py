@@ -1,18 +1,19 @@
 """The server's child processes. Each ends when its standard input closes, so none outlives a killed server."""
 
-import logging
 import os
 import signal
 import subprocess
 import sys
 from contextlib import suppress
 
+from polyevo.service.logs import to_stderr as log_to_stderr  # noqa: F401
+
 Child = subprocess.Popen[bytes]
 
 
-def start(module: str, stdout: int | None = None) -> Child:
+def start(module: str, *arguments: str, stdout: int | None = None) -> Child:
     # -P keeps the current folder's modules from shadowing ours. A session of its own keeps Ctrl-C for the server.
-    command = [sys.executable, "-P", "-m", module]
+    command = [sys.executable, "-P", "-m", module, *arguments]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stdout, start_new_session=True)
 
 
@@ -26,9 +27,3 @@ def stop(child: Child, grace: float) -> None:
     except subprocess.TimeoutExpired:
         os.killpg(child.pid, signal.SIGKILL)
         child.wait()
-
-
-def log_to_stderr() -> None:
-    """The same log for the server and its children."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("polyevo").setLevel(logging.INFO)

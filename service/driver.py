@@ -1,7 +1,6 @@
 """Driving one leased job through the tuner to its end."""
 
 import logging
-import socket
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,39 +8,56 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from time import monotonic
 
-from filelock import FileLock, Timeout
+from sqlalchemy import Connection
 
 from polyevo._core.errors import Error
-from polyevo._core.records import Options
+from polyevo._core.records import Device, Options
 from polyevo._core.settings import settings
 from polyevo.polyhedral.genes import SPACE_VERSION
-from polyevo.runtime.toolchain import find_toolchain
+from polyevo.runtime.device import host_device
+from polyevo.runtime.targets import toolchain_version
 from polyevo.service.documents import Phase
+from polyevo.service.logs import Outage
 from polyevo.service.results import StoreError, Versions
-from polyevo.service.store import bests, jobs, leases, lookup
+from polyevo.service.store import bests, jobs, leases, lookup, workers
 from polyevo.service.store.database import Database
 from polyevo.service.store.leases import Lease, LeaseLost
+from polyevo.service.workforce import Unavailable, Workforce
 from polyevo.tuner.trials import Observer, Progress, Trial, Tuning
 
-LOCK_POLL_SECONDS = 0.05
 _WATCH_SECONDS = 0.25
 _RENEW_SECONDS = leases.LEASE_SECONDS / 5
 
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("polyevo.jobs")
 
 
-def current_versions() -> Versions:
-    return Versions(SPACE_VERSION, version("polyevo"), find_toolchain().version)
+def versions_with(toolchain: str) -> Versions:
+    return Versions(SPACE_VERSION, version("polyevo"), toolchain)
+
+
+def current_versions(device: Device | None = None) -> Versions:
+    """Under which this machine would measure."""
+    return versions_with(toolchain_version(device or host_device()))
+
+
+def versions_for(connection: Connection, device: Device) -> Versions:
+    """Under which a job for the device would be measured, by whichever workers have it."""
+    if toolchain := workers.toolchain_of(connection, device):
+        return versions_with(toolchain)
+    if settings().broker_url:  # no worker says otherwise, so a result is not doubted for its toolchain
+        return versions_with(leases.last_toolchain(connection, device))
+    return current_versions(device)
 
 
 def drive(
-    database: Database, lease: Lease, observer: Observer, shutdown: threading.Event | None = None
+    database: Database, lease: Lease, workforce: Workforce, observer: Observer, shutdown: threading.Event | None = None
 ) -> Tuning | None:
-    """Run the job, and store its outcome. None where it goes on elsewhere: after `shutdown`, or a lost lease.
+    """Run the job, and store its outcome.
 
-    What the search raises fails the job, and is raised again.
+    None where it goes on later or elsewhere: after `shutdown`, the loss of its lease, or that of its workers.
+    What else the search raises fails the job, and is raised again.
     """
-    history = _StoredHistory(database, lease)
+    history = _StoredHistory(database, lease, workforce.name_for(lease.task.device))
     try:
         with _Heartbeat(database, lease, shutdown or threading.Event()).beating() as heartbeat:
 
@@ -49,9 +65,12 @@ def drive(
                 heartbeat.phase = progress.phase
                 observer(progress)
 
-            with _machine(heartbeat.stop, observe) as is_ours:
-                tuning = _search(history, observe, heartbeat.stop) if is_ours else None
-                return _conclude(history, tuning)
+            try:
+                tuning = workforce.tune(lease.job_id, lease.task, history, observe, heartbeat.stop)
+            except Unavailable as cause:
+                _log.info("Job %s is interrupted. %s", lease.job_id, cause)
+                return _conclude(history, None)
+            return _conclude(history, tuning)
     except LeaseLost:
         return None
     except KeyboardInterrupt:  # before or after the search, which deals with its own
@@ -75,6 +94,7 @@ class _StoredHistory:
 
     database: Database
     lease: Lease
+    worker: str
     defended: lookup.Result | None = None  # what `best` last gave
 
     def best(self) -> Options | None:
@@ -93,7 +113,7 @@ class _StoredHistory:
 
     def record(self, trial: Trial) -> None:
         with self.database.write() as connection:
-            leases.record(connection, self.lease, trial)
+            leases.record(connection, self.lease, replace(trial, worker=trial.worker or self.worker))
 
 
 class _Heartbeat:
@@ -117,6 +137,7 @@ class _Heartbeat:
 
     def _beat(self) -> None:
         renewed, reported = monotonic(), self.phase
+        outage = Outage(_log, f"The renewal of job {self._lease.job_id}'s lease")
         while not self._ended.wait(_WATCH_SECONDS):
             if self._shutdown.is_set():
                 self.stop.set()
@@ -128,39 +149,12 @@ class _Heartbeat:
                 with self._database.read() as connection:
                     if leases.is_cancelled(connection, self._lease):
                         self.stop.set()
+                outage.end()
             except LeaseLost:
                 self.stop.set()
                 return
             except StoreError as error:
-                _log.warning("The lease of job %s was not renewed. %s", self._lease.job_id, error)
-
-
-@contextmanager
-def _machine(stop: threading.Event, observer: Observer) -> Iterator[bool]:
-    """Hold the machine, since two searches at once would spoil each other's timings. False if stopped meanwhile."""
-    folder = settings().data_dir
-    # Several machines may share one home folder.
-    lock = FileLock(folder / f"measuring-{socket.gethostname()}.lock")
-    while not stop.is_set() and not lock.is_locked:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=LOCK_POLL_SECONDS, poll_interval=LOCK_POLL_SECONDS)
-        except Timeout:
-            observer(Progress("waiting"))
-        except OSError as error:
-            raise Error(
-                f"A lock cannot be made in {folder} ({error}). Set POLYEVO_HOME to a folder of yours."
-            ) from None
-    try:
-        yield lock.is_locked
-    finally:
-        lock.release()
-
-
-def _search(history: _StoredHistory, observer: Observer, stop: threading.Event) -> Tuning:
-    from polyevo.tuner import search  # the server imports this module too, and never searches
-
-    return search.tune(history.lease.task, history, observer, stop)
+                outage.note(error)
 
 
 def _conclude(history: _StoredHistory, tuning: Tuning | None) -> Tuning | None:

@@ -14,6 +14,7 @@ from polyevo.service.results import Versions
 from polyevo.service.store import jobs, leases
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import Result
+from polyevo.service.worker import BuiltInWorker
 from polyevo.tuner.pins import checked_pin
 from polyevo.tuner.trials import Observer, Task, Tuning
 
@@ -21,7 +22,7 @@ _POLL_SECONDS = 0.2
 
 
 def tune_here(program: Program, task: Task, retune: bool, observer: Observer) -> Tuning:
-    task, versions = _checked(program, task), current_versions()
+    task, versions = _checked(program, task), current_versions(task.device)
     with Database.open(settings().database_url) as database:
         # Submitted and claimed together, so that a server's worker does not take it from under its owner.
         with database.write() as connection:
@@ -29,7 +30,7 @@ def tune_here(program: Program, task: Task, retune: bool, observer: Observer) ->
             if isinstance(outcome, Result):
                 return as_stored(jobs.tuning_of(connection, outcome.job_id))
             lease = leases.claim(connection, outcome.job_id, versions)
-        tuning = drive(database, lease, observer) if lease else None
+        tuning = drive(database, lease, BuiltInWorker(), observer) if lease else None
         return tuning or _follow(database, outcome.job_id, versions, observer)
 
 
@@ -55,7 +56,7 @@ def _follow(database: Database, job_id: str, versions: Versions, observer: Obser
             observer(job.progress())
             with database.write() as connection:
                 lease = leases.claim(connection, job_id, versions)
-            if lease and (tuning := drive(database, lease, observer)):
+            if lease and (tuning := drive(database, lease, BuiltInWorker(), observer)):
                 return tuning
             time.sleep(_POLL_SECONDS)
     except KeyboardInterrupt:

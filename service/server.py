@@ -1,22 +1,30 @@
-"""`polyevo serve`: the HTTP interface and its built-in worker, until SIGTERM or Ctrl-C."""
+"""`polyevo serve`: the HTTP interface and the processes that run its jobs, until SIGTERM or Ctrl-C."""
 
+import logging
 import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import uvicorn
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.settings import settings
 from polyevo.runtime.device import host_device
-from polyevo.service import children
+from polyevo.service import fleet, hardware, logs
 from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens, is_loopback
-from polyevo.service.driver import current_versions
+from polyevo.service.registrar import registering
 from polyevo.service.store.database import Database
-from polyevo.service.worker import built_in_worker
+from polyevo.service.supervisor import Supervisor
+from polyevo.service.worker import BuiltInWorker
+from polyevo.service.workforce import Presence, served_devices
+
+_MOST_JOBS = 16  # that one server runs on a fleet at once, each in a process
+
+_log = logging.getLogger("polyevo.server")
 
 
 def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
@@ -30,16 +38,30 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
             f"Serving on {host!r} would let anyone on the network run jobs on this machine. "
             "Set POLYEVO_TOKEN to a secret, or serve on 127.0.0.1."
         )
-    current_versions()  # a missing C compiler is better found now than by the first job
-    children.log_to_stderr()
+    name = hardware.new_process_name()
+    supervisor = Supervisor(name, most=_MOST_JOBS if chosen.broker_url else 1)
+    broker = fleet.connect(chosen.broker_url) if chosen.broker_url else None
+    roster = broker.roster if broker else _built_in_roster(name, supervisor)
+    logs.to_stderr()
     with _listen(host, port) as listener, Database.open(chosen.database_url) as database:
         app = create_app(database, device, tokens)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=2))
-        with _stopped_by_signals(server), built_in_worker():
+        with _stopped_by_signals(server), registering(database, roster), supervisor.running(database):
             address = f"[{host}]" if ":" in host else host
             print(f"Serving on http://{address}:{listener.getsockname()[1]}", flush=True)
-            print(f"Tuning on {device.id}, into {database}", flush=True)
+            print(f"Tuning on {f'the workers of {broker}' if broker else device.id}, into {database}", flush=True)
             server.run([listener])
+            _log.info("Stopping. Jobs that are running go back to the queue.")
+
+
+def _built_in_roster(name: str, supervisor: Supervisor) -> Callable[[], Mapping[Presence, float]]:
+    presences = BuiltInWorker(name).presences()  # a missing C compiler is better found now than by the first job
+
+    def standing(presence: Presence) -> Presence:
+        jobs = (supervisor.job_on(device.id) for device in served_devices(presence.device, presence.cores))
+        return replace(presence, job_id=next(filter(None, jobs), None), stopped=supervisor.has_ended)
+
+    return lambda: {standing(presence): 0.0 for presence in presences}
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -7,12 +7,13 @@ token, and whatever the old holder then tries to write is refused. So a trial is
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select
+from sqlalchemy import Connection, Row, func, insert, select
 
 from polyevo._core.errors import Error
+from polyevo._core.records import Device
 from polyevo.service.documents import Phase
 from polyevo.service.results import Versions
 from polyevo.service.store import bests, jobs, tables
@@ -36,13 +37,30 @@ class Lease:
     versions: Versions
 
 
-def undriven(connection: Connection, device_ids: Sequence[str]) -> str | None:
-    """The oldest job for one of these devices that is queued, or whose driver has gone."""
+def undriven(connection: Connection, device_ids: Sequence[str] | None = None) -> str | None:
+    """The oldest job that is queued, or whose driver has gone: for one of these devices, or for any."""
     job = tables.jobs.c
     is_free = (job.state == "queued") | ((job.state == "running") & (job.lease_expires <= now(connection)))
-    query = select(job.id).where(is_free, job.device_id.in_(device_ids)).order_by(job.number).limit(1)
+    query = select(job.id).where(is_free).order_by(job.number).limit(1)
+    if device_ids is not None:
+        query = query.where(job.device_id.in_(device_ids))
     job_id: str | None = connection.scalar(query)
     return job_id
+
+
+def driven(connection: Connection) -> dict[str, int]:
+    """How many jobs are being run for each device, by any process."""
+    job = tables.jobs.c
+    is_driven = (job.state == "running") & (job.lease_expires > now(connection))
+    counts = connection.execute(select(job.device_id, func.count()).where(is_driven).group_by(job.device_id))
+    return {row[0]: row[1] for row in counts}
+
+
+def last_toolchain(connection: Connection, device: Device) -> str:
+    """That of the device's latest job to have stored a result."""
+    job = tables.jobs.c
+    query = select(job.toolchain_version).where(job.device_id == device.id, job.kept).order_by(job.number.desc())
+    return connection.scalar(query.limit(1)) or ""
 
 
 def claim(connection: Connection, job_id: str, versions: Versions) -> Lease | None:
@@ -106,9 +124,11 @@ def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: Resul
     _held(connection, lease)
     task, best, kept = lease.task, tuning.best, False
     default_seconds = tuning.default.seconds if tuning.default else None
+    # Workers may differ in their toolchains. That of the finals counts.
+    versions = replace(lease.versions, toolchain=tuning.toolchain or lease.versions.toolchain)
     if tuning.keep and best and best.seconds is not None:
         times = best.seconds, default_seconds
-        result = Result(task.workload, task.device, best.options, *times, lease.versions, lease.job_id)
+        result = Result(task.workload, task.device, best.options, *times, versions, lease.job_id)
         kept = bests.offer(connection, result, defended)
     jobs.end(
         connection,
@@ -120,6 +140,7 @@ def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: Resul
         best_trial=best.number if best else None,
         best_seconds=best.seconds if best else None,
         default_seconds=default_seconds,
+        toolchain_version=versions.toolchain,
     )
     return kept
 

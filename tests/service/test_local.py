@@ -94,7 +94,7 @@ print(local.find_best({workload()!r}, {DEVICE!r}).origin)
     with tempfile.TemporaryDirectory() as folder:  # pytest's own are closed to other users
         Path(shutil.copy(home / "polyevo.db", folder)).chmod(0o444)
         Path(folder).chmod(0o555)
-        environment = os.environ | {"POLYEVO_HOME": folder}
+        environment = os.environ | {"POLYEVO_HOME": folder, "POLYEVO_DATABASE_URL": ""}
         assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment).strip() == "tuned"
 
 

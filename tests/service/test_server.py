@@ -204,7 +204,7 @@ def test_the_job_of_a_killed_worker_ends_once_among_two_servers(home, gate):
     with Server(home) as first, Client(first.url) as client:
         job_id = client.submit(PROGRAM, task(HOST, trials=12)).job_id
         before = first_trials(client, job_id)
-        (worker,) = [pid for pid in first.family() if b"service.worker" in command_of(pid)]
+        (worker,) = [pid for pid in first.family() if b"service.job_runner" in command_of(pid)]
         os.kill(worker, signal.SIGKILL)
         gate.unlink()
         with Server(home):

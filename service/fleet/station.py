@@ -1,0 +1,149 @@
+"""What a worker does with an order: claim it, wait for the hardware, measure, and reply."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from polyevo._core.errors import Error
+from polyevo.service import hardware
+from polyevo.service.fleet.broker import Broker
+from polyevo.service.fleet.messages import Order, Reply
+from polyevo.service.fleet.workbench import OpenMeasurer, Workbench
+from polyevo.service.results import storable
+from polyevo.service.workforce import Presence, Unavailable
+from polyevo.tuner.measurer import Measurer, Outcome
+
+_RENEW_SECONDS = 0.25
+_LINE_POLL_SECONDS = 0.02
+_SHUNNED_SECONDS = 0.25  # for another worker to take the order
+
+_log = logging.getLogger("polyevo.worker")
+
+
+class Station:
+    """One device's worker. But for `presence`, it is for one thread."""
+
+    def __init__(
+        self, broker: Broker, presence: Presence, open_measurer: OpenMeasurer, shutdown: threading.Event
+    ) -> None:
+        self.presence = presence
+        self._broker, self._shutdown = broker, shutdown
+        self._bench = Workbench(open_measurer)
+
+    def take(self, order: Order) -> None:
+        try:
+            if not self._broker.is_wanted(order):
+                return
+            if self._shutdown.is_set() or self.presence.id in order.shunned:
+                self._broker.send(order)
+                time.sleep(_SHUNNED_SECONDS)
+            elif self._broker.claim(order, self.presence.id):
+                self._fulfil(order)
+        except Unavailable as error:
+            _log.warning("An order of job %s is dropped. %s", order.job_id, error)
+
+    def tidy(self) -> None:
+        """Free the processes and memory of searches that have ended."""
+        with suppress(Unavailable):
+            self._bench.discard(*(search for search in self._bench.searches if not self._broker.is_open(search)))
+
+    def close(self) -> None:
+        self._bench.discard(*self._bench.searches)
+
+    def _fulfil(self, order: Order) -> None:
+        ending: dict[str, Any] = {"ending": "left"}
+        with self._claimed(order) as stop:
+            try:
+                with self._turn(order, stop) as is_ours:
+                    if is_ours:
+                        ending = self._work_with_room(order, stop) or ending
+            except Unavailable:
+                raise
+            except Exception as error:
+                cause = str(error) if isinstance(error, Error) else f"A fault in polyevo: {error!r}"
+                _log.error("Job %s: %s", order.job_id, cause, exc_info=not isinstance(error, Error))
+                ending = {"ending": "error", "error": storable(cause)}
+            finally:
+                self._broker.reply(order, Reply(order=order.id, worker=self.presence.id, **ending))
+
+    def _work_with_room(self, order: Order, stop: threading.Event) -> dict[str, Any] | None:
+        others = [search for search in self._bench.searches if search != order.search]
+        try:
+            return self._work(order, stop)
+        except Error as error:
+            if isinstance(error, Unavailable) or not others:
+                raise
+        self._bench.discard(*others)  # their tensors may hold the memory that this one lacked
+        return self._work(order, stop)
+
+    def _work(self, order: Order, stop: threading.Event) -> dict[str, Any] | None:
+        """The ending, or None if it was stopped."""
+        if order.search not in self._bench.searches:
+            _log.info("Job %s: measuring %s at %s.", order.job_id, order.workload.kernel_id, order.workload.shapes)
+        is_done = False
+        try:
+            measurer, offset = self._bench.measurer_for(order), self._broker.clock_offset()
+            for place, outcome in enumerate(_outcomes(measurer, order, offset, stop)):
+                # Had the claim lapsed, another worker might have used the hardware meanwhile.
+                if not self._broker.renew(order, self.presence.id):
+                    return None
+                self._reply(order, place, outcome, offset)
+            is_done = not stop.is_set()
+            return {"ending": "done", "toolchain": measurer.toolchain} if is_done else None
+        finally:
+            if not is_done:  # a kernel may still be running, and must not once the hardware is another's
+                self._bench.discard(order.search)
+
+    def _reply(self, order: Order, place: int, outcome: Outcome, offset: float) -> None:
+        if outcome.status not in ("ok", "duplicate"):
+            _log.info("Job %s: a candidate is %s: %s", order.job_id, outcome.status, outcome.message.partition("\n")[0])
+        times = {"started": outcome.started + offset, "finished": outcome.finished + offset}
+        outcome = replace(outcome, worker=self.presence.id, message=storable(outcome.message), **times)
+        self._broker.reply(order, Reply(order=order.id, worker=self.presence.id, place=place, outcome=outcome))
+
+    @contextmanager
+    def _claimed(self, order: Order) -> Iterator[threading.Event]:
+        """Renews the claim from a thread, and gives an event that is set as soon as the work should end."""
+        stop, ended = threading.Event(), threading.Event()
+
+        def renew() -> None:
+            while not ended.wait(_RENEW_SECONDS):
+                try:
+                    if not self._broker.renew(order, self.presence.id) or self._shutdown.is_set():
+                        stop.set()
+                except Unavailable:
+                    stop.set()
+
+        thread = threading.Thread(target=renew, name="polyevo-claim", daemon=True)
+        thread.start()
+        self.presence = replace(self.presence, job_id=order.job_id)
+        try:
+            yield stop
+        finally:
+            ended.set()
+            thread.join()
+            self.presence = replace(self.presence, job_id=None)
+
+    @contextmanager
+    def _turn(self, order: Order, stop: threading.Event) -> Iterator[bool]:
+        """The hardware, from other workers by the broker's line, and from `kernel.tune` by the lock in the home."""
+        name = self.presence.hardware
+        self._broker.join_line(name, order)
+        try:
+            while not (self._broker.is_first(name, order) or stop.wait(_LINE_POLL_SECONDS)):
+                pass
+            with hardware.locked(name, stop) as is_ours:
+                yield is_ours
+        finally:
+            self._broker.leave_line(name, order)
+
+
+def _outcomes(measurer: Measurer, order: Order, clock_offset: float, stop: threading.Event) -> Iterable[Outcome]:
+    if order.race_seconds is not None:
+        return measurer.compare(order.batch.candidates, order.race_seconds)
+    seconds = None if order.deadline is None else order.deadline - time.time() - clock_offset
+    return measurer.measure(replace(order.batch, seconds=seconds), stop)

@@ -1,0 +1,40 @@
+"""The fleet as a Workforce: the search stays in this process, and only its candidates travel."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Mapping
+
+from polyevo._core.records import Device
+from polyevo.service.fleet.broker import Broker
+from polyevo.service.fleet.dispatch import Dispatcher, living, width_of
+from polyevo.service.fleet.measurer import FleetMeasurer
+from polyevo.service.fleet.workbench import KEPT_WORKLOADS
+from polyevo.service.workforce import Opening, Presence, served_devices
+from polyevo.tuner import search
+from polyevo.tuner.trials import History, Observer, Task, Tuning
+
+_WORKERS_PER_JOB = 8  # in a large fleet, where more jobs fill the gaps between each other's generations
+
+
+class Fleet:
+    def __init__(self, broker: Broker, shutdown: threading.Event) -> None:
+        self._broker, self._shutdown = broker, shutdown
+
+    def openings(self) -> Mapping[str, Opening]:
+        crews: defaultdict[Device, list[Presence]] = defaultdict(list)
+        for presence in living(self._broker):
+            for device in served_devices(presence.device, presence.cores):
+                crews[device].append(presence)
+        return {
+            device.id: Opening(crew[0].toolchain_version, max(KEPT_WORKLOADS, width_of(crew) // _WORKERS_PER_JOB))
+            for device, crew in crews.items()
+        }
+
+    def tune(
+        self, job_id: str | None, task: Task, history: History | None, observer: Observer, stop: threading.Event
+    ) -> Tuning:
+        with Dispatcher(self._broker, job_id, task.workload, task.device, self._shutdown) as dispatcher:
+            return search.tune(task, history, observer, stop, FleetMeasurer(dispatcher, stop))
+
+    def name_for(self, device: Device) -> str:
+        return ""

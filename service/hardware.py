@@ -1,0 +1,105 @@
+"""The physical devices of this machine, and the lock that lets only one process measure on each."""
+
+import hashlib
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from polyevo._core.errors import ArgumentError, Error
+from polyevo._core.records import Device, Workload
+from polyevo._core.settings import settings
+from polyevo.runtime.device import host_device
+from polyevo.runtime.targets import ordinal_of, toolchain_version
+from polyevo.service.workforce import Presence
+from polyevo.tuner.measurer import Measurer
+
+LOCK_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Hardware:
+    name: str  # as `--device` has it
+    device: Device
+    id: str  # the same in every container that reaches it
+    gpu: int | None = None  # its ordinal
+
+    def presence(self, process: str, cores: int) -> Presence:
+        """Raises Error where the device has no compiler here."""
+        versions = version("polyevo"), toolchain_version(self.device)
+        return Presence(self.worker_id(process), self.device, socket.gethostname(), self.id, cores, *versions)
+
+    def measurer(self, workload: Workload, device: Device) -> AbstractContextManager[Measurer]:
+        from polyevo.tuner.local import LocalMeasurer
+
+        return LocalMeasurer(workload, device) if self.gpu is None else LocalMeasurer(workload, device, gpu=self.gpu)
+
+    def worker_id(self, process: str) -> str:
+        return f"{process}-{self.name}"
+
+
+def new_process_name() -> str:
+    return f"{socket.gethostname()}-{os.urandom(3).hex()}"
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def processor() -> Hardware:
+    # Containers have their own host names, but share the kernel, and so its boot id.
+    with suppress(OSError):
+        return Hardware("cpu", host_device(), Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+    return Hardware("cpu", host_device(), socket.gethostname())
+
+
+def graphics_cards() -> list[Hardware]:
+    """Raises Error, with the reason, where there is none."""
+    from polyevo.runtime.cuda.gpu import all_gpus
+
+    return [Hardware(f"cuda:{gpu.ordinal}", gpu.device, gpu.uuid, gpu.ordinal) for gpu in all_gpus()]
+
+
+def named(name: str) -> Hardware:
+    """What `--device` asks for."""
+    if name == "cpu":
+        return processor()
+    kind, colon, ordinal = name.partition(":")
+    if kind != "cuda" or (colon and not (ordinal.isascii() and ordinal.isdecimal())):
+        raise ArgumentError(f"--device must be cpu, cuda or cuda:N, not {name!r}.")
+    cards = {card.name: card for card in graphics_cards()}
+    if card := cards.get(f"cuda:{ordinal or 0}"):
+        return card
+    raise ArgumentError(f"This machine has no device {name!r}, only {', '.join(['cpu', *cards])}.")
+
+
+def running(device: Device) -> Hardware:
+    """On which a search in this process measures for the device."""
+    return processor() if device.kind == "cpu" else named(f"cuda:{ordinal_of(device)}")
+
+
+@contextmanager
+def locked(hardware_id: str, stop: threading.Event, on_wait: Callable[[], None] = lambda: None) -> Iterator[bool]:
+    """Hold the hardware against all that share this home folder, and so its timings true. False if stopped first."""
+    folder = settings().data_dir / "locks"
+    lock = FileLock(folder / hashlib.sha256(hardware_id.encode()).hexdigest()[:16])
+    while not stop.is_set() and not lock.is_locked:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=LOCK_POLL_SECONDS, poll_interval=LOCK_POLL_SECONDS)
+        except Timeout:
+            on_wait()
+        except OSError as error:
+            raise Error(
+                f"A lock cannot be made in {folder} ({error}). Set POLYEVO_HOME to a folder of yours."
+            ) from None
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()

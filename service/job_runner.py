@@ -1,0 +1,159 @@
+"""A process beside the server's that takes queued jobs, one at a time, and searches with the workers.
+
+In a process of its own, a search neither slows the server's answers nor takes the server with it if it dies.
+"""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from sqlalchemy import Connection
+
+from polyevo._core.errors import Error
+from polyevo._core.records import Device
+from polyevo._core.settings import settings
+from polyevo.service import fleet, logs
+from polyevo.service.dashboard import peak_store, peaks
+from polyevo.service.driver import drive, versions_with
+from polyevo.service.hardware import LOCK_POLL_SECONDS
+from polyevo.service.results import StoreError
+from polyevo.service.store import jobs, leases
+from polyevo.service.store.database import Database
+from polyevo.service.store.leases import Lease
+from polyevo.service.worker import BuiltInWorker
+from polyevo.service.workforce import Opening, Unavailable, Workforce
+
+_IDLE_SECONDS = 4 * LOCK_POLL_SECONDS  # also between jobs, where it lets a waiting process have the machine
+_RETRY_SECONDS = 1.0
+_PEAKS_EVERY = 10  # idle rounds
+
+_log = logging.getLogger("polyevo.jobs")
+
+
+class JobRunner:
+    def __init__(self, database: Database, workforce: Workforce, shutdown: threading.Event) -> None:
+        self._database, self._workforce, self._shutdown = database, workforce, shutdown
+        self._without_peaks: set[str] = set()  # devices on which measuring them has failed
+
+    def run(self) -> None:
+        """Until `shutdown`. The job that is running then goes back to the queue."""
+        outage, idle_rounds = logs.Outage(_log, "Tuning"), 0
+        while not self._shutdown.is_set():
+            try:
+                openings = self._workforce.openings()
+                lease = self._claim(openings)
+                outage.end()
+                idle_rounds = 0 if lease else idle_rounds + 1
+                if lease:
+                    self._drive(lease)
+                elif idle_rounds % _PEAKS_EVERY == 0:
+                    self._measure_peaks(list(openings))
+            except Exception as error:
+                outage.note(error)
+                self._shutdown.wait(_RETRY_SECONDS)
+            self._shutdown.wait(_IDLE_SECONDS)
+
+    def _claim(self, openings: Mapping[str, Opening]) -> Lease | None:
+        with self._database.read() as connection:
+            if next_job(connection, openings) is None:
+                return None
+        with self._database.write() as connection:
+            if (job_id := next_job(connection, openings)) is None:
+                return None
+            toolchain = openings[jobs.get(connection, job_id).device].toolchain
+            return leases.claim(connection, job_id, versions_with(toolchain))
+
+    def _drive(self, lease: Lease) -> None:
+        workload, device = lease.task.workload, lease.task.device
+        _log.info("Job %s: tuning %s at %s on %s.", lease.job_id, workload.kernel_id, workload.shapes, device.id)
+        _tell_server(lease.job_id, device.id)
+        try:
+            tuning = drive(self._database, lease, self._workforce, lambda progress: None, self._shutdown)
+        except StoreError:
+            raise
+        except Exception as error:
+            _log.error("Job %s has failed. %s", lease.job_id, error, exc_info=not isinstance(error, Error))
+        else:
+            ending = f"ended after {len(tuning.trials)} trials. {tuning.reason}" if tuning else "will be resumed."
+            _log.info("Job %s %s", lease.job_id, ending)
+        finally:
+            _tell_server()
+
+    def _measure_peaks(self, device_ids: list[str]) -> None:
+        """The roofs that the dashboard draws, in time that no job wants."""
+        with self._database.read() as connection:
+            device = peak_store.wanted(connection, [each for each in device_ids if each not in self._without_peaks])
+        if device is None or self._is_needless(device, device_ids):
+            return
+        with self._until_needless(device, device_ids) as stop:
+            try:
+                found = peaks.measure(device, lambda task: self._workforce.tune(None, task, None, lambda _: None, stop))
+            except Unavailable:
+                return
+            except Error as error:
+                self._without_peaks.add(device.id)
+                _log.warning("%s", error)
+                return
+        if found:
+            with self._database.write() as connection:
+                peak_store.record(connection, device, found)
+
+    def _is_needless(self, device: Device, device_ids: list[str]) -> bool:
+        with suppress(StoreError), self._database.read() as connection:
+            has_job = leases.undriven(connection, device_ids) or leases.driven(connection).keys() & device_ids
+            return bool(has_job or self._shutdown.is_set() or not peak_store.wanted(connection, [device.id]))
+        return True
+
+    @contextmanager
+    def _until_needless(self, device: Device, device_ids: list[str]) -> Iterator[threading.Event]:
+        stop = threading.Event()
+
+        def watch() -> None:
+            while not stop.wait(_IDLE_SECONDS):
+                if self._is_needless(device, device_ids):
+                    stop.set()
+
+        thread = threading.Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield stop
+        finally:
+            stop.set()
+            thread.join()
+
+
+def next_job(connection: Connection, openings: Mapping[str, Opening]) -> str | None:
+    """The oldest for the devices on which the fewest are running, so that no device's queue holds up another's."""
+    running = leases.driven(connection)
+    loads = {name: running.get(name, 0) for name, each in openings.items() if running.get(name, 0) < each.jobs}
+    levels = ([name for name in loads if loads[name] == level] for level in sorted(set(loads.values())))
+    return next(filter(None, (leases.undriven(connection, names) for names in levels)), None)
+
+
+def _tell_server(*words: str) -> None:
+    with suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), f"{' '.join(words)}\n".encode())
+
+
+def _main(name: str) -> None:
+    logs.to_stderr()
+    chosen, shutdown = settings(), threading.Event()
+
+    def watch_server() -> None:
+        os.read(sys.stdin.fileno(), 1)  # returns when the server closes the pipe, or dies
+        shutdown.set()
+
+    threading.Thread(target=watch_server, daemon=True).start()
+    # From a thread, since the handler may interrupt code that holds the event's own lock.
+    signal.signal(signal.SIGTERM, lambda number, frame: threading.Thread(target=shutdown.set).start())
+    workforce = fleet.workforce(chosen.broker_url, shutdown) if chosen.broker_url else BuiltInWorker(name)
+    with Database(chosen.database_url) as database:  # the server has seen to the schema
+        JobRunner(database, workforce, shutdown).run()
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1])

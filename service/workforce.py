@@ -1,0 +1,62 @@
+"""The workers as the rest of the service sees them, be they the built-in one or a fleet."""
+
+import math
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from polyevo._core.errors import Error
+from polyevo._core.records import Device
+from polyevo.tuner.trials import History, Observer, Task, Tuning
+
+SILENCE_SECONDS = 10.0  # after which a worker counts as lost
+
+
+class Unavailable(Error):
+    """Nothing can be measured just now, through no fault of the job's. It goes back to the queue."""
+
+
+@dataclass(frozen=True)
+class Presence:
+    """What a worker says of itself in a heartbeat."""
+
+    id: str
+    device: Device
+    host: str
+    hardware: str  # names the physical device, on which only one worker measures at a time
+    cores: int
+    compiler_version: str
+    toolchain_version: str
+    job_id: str | None = None
+    stopped: bool = False
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A device on which jobs can be run now."""
+
+    toolchain: str
+    jobs: float = math.inf  # how many may run at once
+
+
+class Workforce(Protocol):
+    def openings(self) -> Mapping[str, Opening]:
+        """By the ids of the devices. Raises Unavailable."""
+
+    def tune(
+        self, job_id: str | None, task: Task, history: History | None, observer: Observer, stop: threading.Event
+    ) -> Tuning:
+        """Search, with these workers to measure. Raises Unavailable, also where it is stopped before it can begin."""
+
+    def name_for(self, device: Device) -> str:
+        """The worker of those trials that name none."""
+
+
+def served_devices(device: Device, cores: int | None = None) -> list[Device]:
+    """A processor also serves with every other number of threads that it has cores for: by default, this machine's."""
+    if device.kind != "cpu":
+        return [device]
+    cores = cores or os.cpu_count() or 1
+    return [replace(device, threads=threads) for threads in range(1, max(device.threads, cores) + 1)]
