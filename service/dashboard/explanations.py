@@ -4,29 +4,34 @@ from collections import OrderedDict
 
 from anyio import CapacityLimiter, to_thread
 
+from polyevo.service.api import problems
 from polyevo.service.dashboard.questions import Answer, Question, Subject
 from polyevo.service.documents import Problem
 from polyevo.service.inspector import Inspector
 
-KEPT_BYTES = 32 * 2**20
+KEPT_CHARACTERS = 32 * 2**20
+MOST_WAITING = 16
 
 
 class Explanations:
     """Use it from the event loop only."""
 
-    def __init__(self, kept_bytes: int = KEPT_BYTES) -> None:
+    def __init__(self, room: int = KEPT_CHARACTERS) -> None:
         self.inspector = Inspector(module="polyevo.service.dashboard.explainer")
         self._turn = CapacityLimiter(1)
-        self._kept: OrderedDict[str, str | Problem] = OrderedDict()
-        self._room = kept_bytes
+        self._kept: OrderedDict[str, str] = OrderedDict()
+        self._room = room
 
     async def of(self, subject: Subject) -> str | Problem:
-        """The answer as JSON. A refusal is kept too, since it may have taken all the time allowed."""
+        """The answer as JSON. A refusal is not kept, since a busy machine may have been its cause."""
         key = subject.model_dump_json()
         if key not in self._kept:
+            if self._turn.statistics().tasks_waiting >= MOST_WAITING:
+                raise problems.too_many(f"{MOST_WAITING} programs are waiting to be read already; try again shortly")
             async with self._turn:
                 if key not in self._kept:  # an equal question may have stood ahead
-                    return self._keep(key, await to_thread.run_sync(self._ask, subject))
+                    answer = await to_thread.run_sync(self._ask, subject)
+                    return answer if isinstance(answer, Problem) else self._keep(key, answer)
         self._kept.move_to_end(key)
         return self._kept[key]
 
@@ -34,13 +39,9 @@ class Explanations:
         answer = self.inspector.ask(Question(subject=subject, seconds=self.inspector.seconds), Answer)
         return answer if isinstance(answer, Problem) else answer.model_dump_json()
 
-    def _keep(self, key: str, answer: str | Problem) -> str | Problem:
+    def _keep(self, key: str, answer: str) -> str:
         self._kept[key] = answer
-        self._room -= _size(key, answer)
+        self._room -= len(key) + len(answer)
         while self._room < 0:
-            self._room += _size(*self._kept.popitem(last=False))
+            self._room += sum(map(len, self._kept.popitem(last=False)))
         return answer
-
-
-def _size(key: str, answer: str | Problem) -> int:
-    return len(key) + len(answer if isinstance(answer, str) else answer.detail)

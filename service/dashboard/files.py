@@ -1,7 +1,9 @@
 """The page's own files. They hold no data, so they need no token."""
 
+import base64
 import gzip
 import hashlib
+import re
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -14,13 +16,8 @@ PREFIX = "/_dashboard"
 _STATIC = Path(__file__).with_name("static")
 _PLOTLY = "plotly.min.js"
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_EMPTY_TEXT = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"  # Plotly adds its rules to an empty <style>
-_POLICY = (
-    f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY_TEXT}; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-)
+_MAP_STYLE = re.compile(rb"textContent=`(\.maplibregl[^`]*)`")
 _HEADERS = {
-    "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",  # so that the modules of two releases are never mixed
@@ -48,7 +45,7 @@ def get_file(name: str, request: Request) -> Response:
     if name not in _paths():
         raise HTTPException(404, f"the dashboard has no file {name!r}")
     file = _load(name)
-    headers = _HEADERS | {"ETag": file.tag}
+    headers = _HEADERS | {"ETag": file.tag, "Content-Security-Policy": _policy()}
     if request.headers.get("if-none-match") == file.tag:
         return Response(None, 304, headers)
     if "gzip" in request.headers.get("accept-encoding", ""):
@@ -77,3 +74,14 @@ def _load(name: str) -> _File:
     path = _paths()[name]
     content = path.read_bytes()
     return _File(gzip.compress(content, compresslevel=1), entity_tag(content), _MEDIA_TYPES[path.suffix])
+
+
+@cache
+def _policy() -> str:
+    """Only our own files. Plotly adds two <style> elements: an empty one for its rules, and one for its maps."""
+    styles = [b"", *(_MAP_STYLE.findall(_paths()[_PLOTLY].read_bytes()) if _PLOTLY in _paths() else ())]
+    hashes = " ".join(f"'sha256-{base64.b64encode(hashlib.sha256(text).digest()).decode()}'" for text in styles)
+    return (
+        f"default-src 'none'; script-src 'self'; style-src 'self' {hashes}; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    )

@@ -12,7 +12,7 @@ from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.scanner import KEYWORDS
 from polyevo.dsl.syntax import TYPE_NAMES
 
-Language = Literal["polyevo", "c", "cuda", "yaml", "python", "bash"]
+Language = Literal["polyevo", "c", "cuda", "python", "bash"]
 Lines = list[list[tuple[str, str]]]  # each piece's class, or "", and its text
 
 # The first that holds a token's type names its class.
@@ -22,7 +22,6 @@ _CLASSES = (
     (Keyword.Type, "type"),
     (Keyword, "keyword"),
     (Operator.Word, "keyword"),
-    (Name.Tag, "keyword"),
     (Name.Builtin, "call"),
     (Name.Function, "call"),
     (Name.Variable, "type"),

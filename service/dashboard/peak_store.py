@@ -1,8 +1,11 @@
-"""The measured peaks of devices, in the database."""
+"""The measured peaks of devices, in the database.
+
+Other work on a machine can only make it look slower. So a device is measured again now and then, and its best counts.
+"""
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, delete, exists, insert, select
+from sqlalchemy import Connection, delete, exists, insert, or_, select
 
 from polyevo._core.records import Device
 from polyevo.service.dashboard.peaks import Peaks
@@ -10,19 +13,34 @@ from polyevo.service.store import catalog
 from polyevo.service.store.database import now
 from polyevo.service.store.tables import bests, devices, peaks
 
+LASTING_SECONDS = 86_400
+
 
 def wanted(connection: Connection, device_ids: Sequence[str]) -> Device | None:
-    """One of these devices that has a result to put on a roofline, but no roofs yet."""
-    has_result = exists().where(bests.c.device_id == devices.c.id)
-    has_peaks = exists().where(peaks.c.device_id == devices.c.id)
-    row = connection.execute(select(devices).where(devices.c.id.in_(device_ids), has_result, ~has_peaks)).first()
+    """One of these devices that has a result to put on a roofline, and no roofs, or only much older ones."""
+    has_result = exists().where(
+        bests.c.device_id == devices.c.id,
+        or_(peaks.c.measured.is_(None), bests.c.updated > peaks.c.measured + LASTING_SECONDS),
+    )
+    query = select(devices).outerjoin(peaks).where(devices.c.id.in_(device_ids), has_result)
+    row = connection.execute(query).first()
     return Device.from_json(row._asdict()) if row else None
 
 
 def record(connection: Connection, device: Device, measured: Peaks) -> None:
+    earlier = by_device(connection).get(device.id, measured)
+    rates = dict(earlier.bandwidths)
+    best = Peaks(
+        max(measured.operations_per_second, earlier.operations_per_second),
+        tuple((size, max(rate, rates.get(size, 0))) for size, rate in measured.bandwidths),
+    )
     catalog.add_device(connection, device)
-    connection.execute(delete(peaks).where(peaks.c.device_id == device.id))
-    connection.execute(insert(peaks).values(device_id=device.id, measured=now(connection), **measured.to_json()))
+    forget(connection, device.id)
+    connection.execute(insert(peaks).values(device_id=device.id, measured=now(connection), **best.to_json()))
+
+
+def forget(connection: Connection, device_id: str) -> None:
+    connection.execute(delete(peaks).where(peaks.c.device_id == device_id))
 
 
 def by_device(connection: Connection) -> dict[str, Peaks]:

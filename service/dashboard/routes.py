@@ -1,7 +1,7 @@
 """The routes that only the page uses. They are private: OpenAPI omits them, and any release may change them."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Annotated
 
 from anyio import to_thread
@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from polyevo.service.api import problems
 from polyevo.service.api.context import Service, TheService
 from polyevo.service.api.kernels import known_kernel
-from polyevo.service.dashboard import files, listings
+from polyevo.service.dashboard import files, listings, peak_store
 from polyevo.service.dashboard.explanations import Explanations
 from polyevo.service.dashboard.questions import AboutText, AboutTrial, AboutWorkload, Subject
 from polyevo.service.documents import Page, Problem
@@ -52,10 +52,20 @@ def get_overview(service: TheService, request: Request) -> Response:
 
 @router.get("/devices")
 def list_devices(service: TheService, request: Request) -> Response:
-    """The server's own comes first."""
+    """The one that a submission gets by default comes first."""
     with service.database.read() as connection:
-        devices = sorted(listings.list_devices(connection), key=lambda device: device.id != service.host.id)
+        usual = None
+        with suppress(HTTPException):  # a fleet may have no default
+            usual = service.find_device(connection, None)
+        devices = sorted(listings.list_devices(connection), key=lambda device: not usual or device.id != usual.id)
         return _polled(Page(items=devices, next=None), connection, request)
+
+
+@router.post("/devices/{device_id}/forget-peaks", status_code=204)
+def forget_peaks(device_id: Id, service: TheService) -> None:
+    """Its worker measures them again when it is next idle."""
+    with service.database.write() as connection:
+        peak_store.forget(connection, device_id)
 
 
 @router.get("/kernels")

@@ -6,7 +6,8 @@ import { askForToken, token } from "./token.js";
 const PATIENCE = 20; // seconds, after which a silent server counts as gone
 const LONGEST_RETRY = 8;
 const HIDDEN_PERIOD = 10; // between polls, which still keep the tab's title up to date
-const OUTAGES = [502, 503, 504];
+const OUTAGES = [429, 502, 503, 504];
+const CAUSES = { 429: "The server is too busy to answer.", 503: "The server cannot reach its database." };
 const UNREACHABLE = "The server cannot be reached.";
 
 /** A refusal, with the fields of the server's problem document. */
@@ -62,13 +63,13 @@ export async function post(path, document, { signal, mayPrompt = true } = {}) {
 }
 
 async function read(path, signal, patience, headers) {
-  for (let delay = 1; ; ) {
+  for (let delay = 1; ;) {
     const used = token();
     const limited = AbortSignal.any([signal, AbortSignal.timeout(1000 * patience)]);
     const { response, body } = await send(path, { headers, signal: limited });
     signal.throwIfAborted();
     if (!response || OUTAGES.includes(response.status)) {
-      disconnected(response?.status === 503 && body ? "The server cannot reach its database." : UNREACHABLE);
+      disconnected((body && CAUSES[response.status]) ?? UNREACHABLE);
       await pause(delay, signal);
       delay = Math.min(2 * delay, LONGEST_RETRY);
     } else if (response.status === 401) {

@@ -43,6 +43,7 @@ export function pause(seconds, signal) {
     };
     const timer = setTimeout(end, 1000 * seconds);
     signal.addEventListener("abort", end, { signal: listening.signal });
-    for (const event of ["wake", "online", "visibilitychange"]) addEventListener(event, end, { signal: listening.signal });
+    for (const event of ["wake", "online", "visibilitychange"])
+      addEventListener(event, end, { signal: listening.signal });
   });
 }

@@ -38,7 +38,8 @@ function update(old, node) {
     const value = node.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue; // the user opens and closes <details>
     if (value === null) old.removeAttribute(name);
-    else if (name === "style") old.style.cssText = value; // the page's policy forbids the attribute
+    else if (name === "style")
+      old.style.cssText = value; // the page's policy forbids the attribute
     else old.setAttribute(name, value);
   }
   for (const handler of HANDLERS) old[handler] = node[handler];

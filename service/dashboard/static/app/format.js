@@ -2,26 +2,40 @@
 
 const NONE = "–";
 
-const digits = (value) => Number(value.toPrecision(3)).toLocaleString("en", { maximumSignificantDigits: 3 });
+const THREE_DIGITS = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
 
 function scaled(value, units) {
   if (value == null) return NONE;
   const rounded = Number(value.toPrecision(3));
   const [size, unit] = units.findLast(([size]) => rounded >= size) ?? units[0];
-  return `${digits(value / size)} ${unit}`.trim();
+  return `${THREE_DIGITS.format(value / size)} ${unit}`.trim();
 }
 
 const prefixed = (unit) => ["", "k", "M", "G", "T", "P"].map((prefix, power) => [1000 ** power, prefix + unit]);
 
-export const number = digits;
+/** For round numbers, such as an axis has. */
+export const trimmed = (text) => text.replace(/\.\d+/, (fraction) => fraction.replace(/\.?0*$/, ""));
+export const number = (value) => THREE_DIGITS.format(value);
 export const count = (value) => value.toLocaleString("en");
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const times = (ratio) => (ratio == null ? NONE : `${ratio.toFixed(ratio < 10 ? 2 : 1)}×`);
 export const operations = (value) => scaled(value, prefixed("op/s"));
 export const bandwidth = (value) => scaled(value, prefixed("B/s"));
-export const bytes = (value) => scaled(value, ["B", "KiB", "MiB", "GiB"].map((unit, power) => [1024 ** power, unit]));
-export const seconds = (value) => scaled(value, [[1e-9, "ns"], [1e-6, "µs"], [1e-3, "ms"], [1, "s"]]);
+export const bytes = (value) =>
+  trimmed(
+    scaled(
+      value,
+      ["B", "KiB", "MiB", "GiB"].map((unit, power) => [1024 ** power, unit]),
+    ),
+  );
+export const seconds = (value) =>
+  scaled(value, [
+    [1e-9, "ns"],
+    [1e-6, "µs"],
+    [1e-3, "ms"],
+    [1, "s"],
+  ]);
 
 /** A span on a human's clock. */
 export function span(value) {

@@ -16,13 +16,20 @@ const LISTED = [
 ];
 
 export function showKeys() {
-  const rows = LISTED.map(([keys, what]) => [h("dt", keys.split(" ").map((key) => h("kbd", key))), h("dd", what)]);
+  const rows = LISTED.map(([keys, what]) => [
+    h(
+      "dt",
+      keys.split(" ").map((key) => h("kbd", key)),
+    ),
+    h("dd", what),
+  ]);
   dialog({ title: "Keyboard", body: h("dl.keys", rows), accept: "Close" });
 }
 
 addEventListener("keydown", (event) => {
   const isTyping = event.target.closest("input, textarea, select") || document.querySelector("dialog[open]");
-  if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+  const isChord = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+  if (isTyping || isChord) return;
   const control = document.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}"]`);
   if (!control) return;
   event.preventDefault();

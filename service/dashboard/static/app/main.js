@@ -30,7 +30,8 @@ async function route() {
   if (!history.state) history.replaceState({ step: Math.random() }, "");
   const { signal, step } = (visit = Object.assign(new AbortController(), history.state));
   const { path, query } = here();
-  for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === `#${path}` ? "page" : null;
+  for (const link of document.querySelectorAll(".top nav a"))
+    link.ariaCurrent = link.hash === `#${path}` ? "page" : null;
   const root = h("div.page", h("p.loading", "Loading…"));
   main.replaceChildren(root);
   try {
@@ -47,7 +48,10 @@ function showFault(error) {
   visit.abort();
   if (!(error instanceof Problem)) console.error(error);
   const title = error.status === 404 ? "Not found" : "This page cannot be shown";
-  const actions = [h("a.button.primary", { href: "#/" }, "Go to the overview"), h("button", { onclick: route }, "Try again")];
+  const actions = [
+    h("a.button.primary", { href: "#/" }, "Go to the overview"),
+    h("button", { onclick: route }, "Try again"),
+  ];
   setTitle(title);
   main.replaceChildren(h("div.page", h("section.card", empty(title, error.message, actions))));
 }
@@ -59,7 +63,8 @@ addEventListener("hashchange", () => {
 });
 addEventListener("pagefault", (event) => showFault(event.detail));
 addEventListener("unhandledrejection", (event) => {
-  if (event.reason?.name === "AbortError") event.preventDefault(); // a page was left while it waited
+  if (event.reason?.name === "AbortError")
+    event.preventDefault(); // a page was left while it waited
   else if (event.reason instanceof Problem) showFault(event.reason);
 });
 document.getElementById("skip").onclick = () => main.focus();

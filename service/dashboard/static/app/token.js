@@ -16,11 +16,23 @@ export function askForToken({ toWrite }) {
 }
 
 async function prompt(toWrite) {
-  const field = h("input", { type: "password", required: true, autofocus: true, autocomplete: "off", pattern: "[ -~]+" });
+  const field = h("input", {
+    type: "password",
+    required: true,
+    autofocus: true,
+    autocomplete: "off",
+    pattern: "[ -~]+",
+  });
   const lasting = h("input", { type: "checkbox" });
   const wanted = toWrite
     ? ["Your token can only read. Changes need the server's ", h("code", "POLYEVO_TOKEN"), "."]
-    : ["Give its ", h("code", "POLYEVO_TOKEN"), ", or its ", h("code", "POLYEVO_READ_TOKEN"), " to look without changing."];
+    : [
+        "Give its ",
+        h("code", "POLYEVO_TOKEN"),
+        ", or its ",
+        h("code", "POLYEVO_READ_TOKEN"),
+        " to look without changing.",
+      ];
   const isGiven = await dialog({
     title: toWrite ? "This needs the write token" : "This server needs a token",
     body: [

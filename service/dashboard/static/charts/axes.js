@@ -11,7 +11,7 @@ export function logAxis(values, zoomed, { text = format.seconds, most = 7, ...ow
   const margin = Math.max(0.07 * (high - low), (LEAST_DECADES - (high - low)) / 2);
   const range = zoomed ?? [low - margin, high + margin];
   const tickvals = logTicks(range, most);
-  return { type: "log", range, tickvals, ticktext: tickvals.map(text), ...own };
+  return { type: "log", range, tickvals, ticktext: tickvals.map(text).map(format.trimmed), ...own };
 }
 
 function logTicks([low, high], most) {
@@ -19,7 +19,8 @@ function logTicks([low, high], most) {
   let ticks;
   for (const mantissas of MANTISSAS) {
     ticks = [];
-    for (let power = Math.floor(low); power <= high; power++) ticks.push(...mantissas.map((each) => each * 10 ** power));
+    for (let power = Math.floor(low); power <= high; power++)
+      ticks.push(...mantissas.map((each) => each * 10 ** power));
     ticks = ticks.filter((tick) => Math.log10(tick) >= low && Math.log10(tick) <= high);
     if (ticks.length <= most) break;
   }

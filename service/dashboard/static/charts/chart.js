@@ -9,7 +9,7 @@ const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, sho
 let loading = null;
 let queue = Promise.resolve();
 
-/** Plotly reads some tags in text. */
+/** Plotly reads some tags in text. Of ours only <br> works, since the others need a style attribute. */
 export const literal = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /**
@@ -34,7 +34,10 @@ export function chart(label, figure, signal) {
     if (!isStale || isQueued || isDragged || document.hidden || (!isSeen && plot.data)) return;
     isQueued = true;
     // One chart in each task, so that input is handled between them.
-    queue = queue.then(() => new Promise(setTimeout)).then(draw).catch((error) => signal.aborted || reportError(error));
+    queue = queue
+      .then(() => new Promise(setTimeout))
+      .then(draw)
+      .catch((error) => signal.aborted || reportError(error));
   }
 
   async function draw() {
@@ -66,16 +69,20 @@ export function chart(label, figure, signal) {
     plot.on("plotly_unhover", () => plot.classList.remove("pointing"));
     plot.on("plotly_doubleclick", () => zoomTo({}));
     plot.on("plotly_relayout", (change) => {
-      const range = (axis) => `${axis}axis.range[0]` in change && [0, 1].map((end) => change[`${axis}axis.range[${end}]`]);
+      const range = (axis) =>
+        `${axis}axis.range[0]` in change && [0, 1].map((end) => change[`${axis}axis.range[${end}]`]);
       if (range("x") || range("y")) zoomTo({ x: range("x") || zoom.x, y: range("y") || zoom.y });
     });
   }
 
-  const watching = new IntersectionObserver((entries) => resume((isSeen = entries.at(-1).isIntersecting)), { rootMargin: "200px" });
+  const watching = new IntersectionObserver((entries) => resume((isSeen = entries.at(-1).isIntersecting)), {
+    rootMargin: "200px",
+  });
   const sizing = new ResizeObserver(() => plot.data && update());
   for (const observer of [watching, sizing]) observer.observe(plot);
   plot.addEventListener("pointerdown", () => (isDragged = true));
-  for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => resume((isDragged = false)), { signal });
+  for (const end of ["pointerup", "pointercancel"])
+    addEventListener(end, () => resume((isDragged = false)), { signal });
   addEventListener("visibilitychange", resume, { signal });
   addEventListener("themechange", update, { signal });
   signal.addEventListener("abort", () => {
@@ -116,9 +123,22 @@ function themed(layout, plot, colours, family) {
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     showlegend: false,
-    legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false },
+    legend: {
+      orientation: "h",
+      x: 1,
+      xanchor: "right",
+      y: 1.02,
+      yanchor: "bottom",
+      itemclick: false,
+      itemdoubleclick: false,
+    },
     hovermode: "closest",
-    hoverlabel: { bgcolor: colours.card, bordercolor: colours.line, align: "left", font: { ...font, color: colours.text } },
+    hoverlabel: {
+      bgcolor: colours.card,
+      bordercolor: colours.line,
+      align: "left",
+      font: { ...font, color: colours.text },
+    },
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger should scroll
     ...layout,
     xaxis: axis({ showgrid: false, showline: true, ...layout.xaxis }),

@@ -1,30 +1,54 @@
 // Every trial and the best so far, against the default.
 
+import * as format from "../app/format.js";
 import { defaultOf } from "../trials/log.js";
+import { quantiles } from "../trials/statistics.js";
 import { countAxis, logAxis } from "./axes.js";
 import { NO_TIMES, THINNED, dots, isThinned, rule, star, thinned, trialPoints } from "./marks.js";
+
+const MOST_ON_EDGE = 200;
 
 const numberOf = (trial) => trial.number;
 const secondsOf = (trial) => trial.seconds;
 
-export function historyFigure(job, log, { colours, zoom, width }) {
+/** A few hopeless trials would flatten the rest, so the scale "near" leaves those on the top edge, with the failures. */
+export function historyFigure(job, log, { colours, zoom, width }, scale) {
   const { timed, failed, records } = log;
   if (!timed.length) return NO_TIMES;
   const last = log.all.at(-1).number;
-  const axes = { xaxis: countAxis("Trial", last, zoom.x, width), yaxis: logAxis(timed.map(secondsOf), zoom.y) };
-  const points = (trials, own) => trialPoints(job.id, trials, numberOf, secondsOf, own);
   const base = defaultOf(log)?.seconds;
+  const ceiling =
+    scale === "near" ? Math.max(1.5 * records[0].seconds, quantiles(timed.map(secondsOf))(0.6)) : Infinity;
+  const [near, far] = [
+    timed.filter(({ seconds }) => seconds <= ceiling),
+    timed.filter(({ seconds }) => seconds > ceiling),
+  ];
+  const axes = { xaxis: countAxis("Trial", last, zoom.x, width), yaxis: logAxis(near.map(secondsOf), zoom.y) };
+  const points = (trials, own) => trialPoints(job.id, trials, numberOf, secondsOf, own);
+  const onEdge = (trials, name, marker) => {
+    const y = () => 10 ** axes.yaxis.range[1] * (1 - 1e-9);
+    const shown = zoom.y ? [] : thinned(trials, numberOf, y, axes, MOST_ON_EDGE);
+    return trialPoints(job.id, shown, numberOf, y, { name, marker, cliponaxis: false });
+  };
   const steps = [...records, { number: last, seconds: records.at(-1).seconds }];
-  // A failure has no time, so failures lie along the top edge.
-  const edge = () => 10 ** axes.yaxis.range[1] * (1 - 1e-9);
-  const crosses = { name: "Failed", cliponaxis: false, marker: { color: colours.bad, size: 7, symbol: "x-thin", line: { color: colours.bad, width: 1.5 } } };
-  const inView = failed.filter(({ number }) => number >= axes.xaxis.range[0] && number <= axes.xaxis.range[1]);
   const data = [
-    points(thinned(timed, numberOf, secondsOf, axes), { name: "Trial", marker: dots(colours, timed.length) }),
+    points(thinned(zoom.y ? timed : near, numberOf, secondsOf, axes), {
+      name: "Trial",
+      marker: dots(colours, timed.length),
+    }),
     base && rule(axes.xaxis.range, [base, base], { color: colours.dim, width: 1.5, dash: "dash" }, { name: "Default" }),
-    rule(steps.map(numberOf), steps.map(secondsOf), { color: colours.good, width: 2.5, shape: "hv" }, { name: "Best so far" }),
-    points(timed.filter(({ number }) => number === job.best_trial), { name: "Best", showlegend: false, marker: star(colours) }),
-    trialPoints(job.id, thinned(inView, numberOf, edge, axes, 200), numberOf, edge, crosses),
+    rule(
+      steps.map(numberOf),
+      steps.map(secondsOf),
+      { color: colours.good, width: 2.5, shape: "hv" },
+      { name: "Best so far" },
+    ),
+    points(
+      timed.filter(({ number }) => number === job.best_trial),
+      { name: "Best", showlegend: false, marker: star(colours) },
+    ),
+    onEdge(far, `Over ${format.seconds(ceiling)}`, { ...dots(colours, 0), symbol: "triangle-up" }),
+    onEdge(failed, "Failed", { size: 6, symbol: "x-thin", line: { color: colours.bad, width: 1.5 } }),
   ];
   return { data: data.filter(Boolean), layout: { ...axes, showlegend: true }, note: isThinned(timed) && THINNED };
 }

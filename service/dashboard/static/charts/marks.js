@@ -12,11 +12,14 @@ export const THINNED = "Points that would cover each other are drawn once; drag 
 export function thinned(items, x, y, { xaxis, yaxis }, most = MOST_POINTS) {
   if (items.length <= most) return items;
   const [across, up] = [share(xaxis), share(yaxis)];
-  const placed = items.map((item) => [item, across(x(item)), up(y(item))]).filter(([, u, v]) => u >= 0 && u <= 1 && v >= 0 && v <= 1);
+  const placed = items
+    .map((item) => [item, across(x(item)), up(y(item))])
+    .filter(([, u, v]) => u >= 0 && u <= 1 && v >= 0 && v <= 1);
   let kept = placed.map(([item]) => item);
   for (let cells = FINEST_GRID; kept.length > most; cells = Math.floor(0.85 * cells)) {
     const grid = new Map();
-    for (const [item, u, v] of placed) grid.set(Math.round(u * cells) * (FINEST_GRID + 1) + Math.round((v * cells) / 2), item);
+    for (const [item, u, v] of placed)
+      grid.set(Math.round(u * cells) * (FINEST_GRID + 1) + Math.round((v * cells) / 2), item);
     kept = [...grid.values()];
   }
   return kept;
@@ -30,7 +33,7 @@ function share({ type, range: [low, high] }) {
 
 export function hoverText(trial) {
   const outcome = trial.seconds ? format.seconds(trial.seconds) : trial.status;
-  return `<b>${outcome}</b><br>Trial ${trial.number}, generation ${trial.generation}`;
+  return `${outcome}<br>Trial ${trial.number}, generation ${trial.generation}`;
 }
 
 export function trialPoints(jobId, trials, x, y, own, text = hoverText) {

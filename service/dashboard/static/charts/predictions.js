@@ -13,7 +13,10 @@ const y = (trial) => trial.seconds;
 export function predictionsFigure(job, log, { colours, zoom, width }) {
   const trials = log.timed.filter(x);
   if (!trials.length) {
-    const why = job.strategy === "random" ? "A random search has no cost model." : "The cost model has not picked a trial. It learns from the first dozen.";
+    const why =
+      job.strategy === "random"
+        ? "A random search has no cost model."
+        : "The cost model has not picked a trial. It learns from the first dozen.";
     return { empty: why };
   }
   const both = [...trials.map(x), ...trials.map(y)];
@@ -29,5 +32,9 @@ export function predictionsFigure(job, log, { colours, zoom, width }) {
   ];
   const error = median(trials.map((trial) => Math.abs(x(trial) / y(trial) - 1)));
   const rank = trials.length >= LEAST_TO_RANK ? rankCorrelation(trials.map(x), trials.map(y)) : null;
-  return { data, layout: axes, note: `Median error ${format.percent(error)}${rank === null ? "" : `, rank correlation ${rank.toFixed(2)}`}.` };
+  return {
+    data,
+    layout: axes,
+    note: `Median error ${format.percent(error)}${rank === null ? "" : `, rank correlation ${rank.toFixed(2)}`}.`,
+  };
 }

@@ -6,8 +6,11 @@ import { extent } from "../trials/statistics.js";
 import { logAxis } from "./axes.js";
 import { rule, star } from "./marks.js";
 
+const ABOVE_THE_ROOF =
+  "It may use narrower types, or do less work than its text says; or the machine was busy while its peaks were measured.";
+
 /** The roof over a workload. Its bandwidth is that of the largest measured footprint that the workload fills. */
-export function roofOver({ operations, bytes }, peaks) {
+function roofOver({ operations, bytes }, peaks) {
   const [footprint, bandwidth] = peaks.bandwidths.findLast(([size]) => size <= bytes) ?? peaks.bandwidths[0];
   const [byArithmetic, byReading] = [operations / peaks.operations_per_second, bytes / bandwidth];
   const name = byArithmetic >= byReading ? "the multiply-add peak" : `the speed of reading ${format.bytes(footprint)}`;
@@ -17,21 +20,30 @@ export function roofOver({ operations, bytes }, peaks) {
 /** `results` are tuned shapes, each with its `report`. */
 export function rooflineFigure({ kernelId, results, chosen, peaks }, { colours, zoom, width }) {
   if (!results.length) return { empty: "It appears once a shape is tuned." };
-  if (!peaks) return { empty: "This device's peaks are not measured yet. Its worker does that when it is next idle." };
+  if (!peaks) return { empty: "This device's peaks are not measured yet. That is done when its worker is next idle." };
   const placed = results.filter(({ report }) => report?.operations && report.bytes);
-  if (!placed.length) return { empty: results.every(({ report }) => report) ? "This kernel does no arithmetic." : "Counting operations…" };
+  if (!placed.length)
+    return {
+      empty: results.every(({ report }) => report) ? "This kernel does no arithmetic." : "Counting operations…",
+    };
   const top = peaks.operations_per_second;
   const x = ({ report }) => report.operations / report.bytes;
   const y = ({ report, seconds }) => report.operations / seconds;
-  const defaults = placed.filter((each) => each.default_seconds).map((each) => ({ ...each, seconds: each.default_seconds }));
+  const defaults = placed
+    .filter((each) => each.default_seconds)
+    .map((each) => ({ ...each, seconds: each.default_seconds }));
   const [least, most] = extent([...placed.map(x), ...peaks.bandwidths.map(([, rate]) => top / rate)]);
-  const xaxis = logAxis([least / 8, most * 2], zoom.x, { title: "Operations per byte", text: format.number, most: width / 60 });
+  const xaxis = logAxis([least / 8, most * 2], zoom.x, {
+    title: "Operations per byte",
+    text: format.number,
+    most: width / 60,
+  });
   const [left, right] = xaxis.range.map((power) => 10 ** power);
   const heights = [...placed.map(y), ...defaults.map(y), top * 1.15, peaks.bandwidths.at(-1)[1] * left * 2];
   const yaxis = logAxis(heights, zoom.y, { text: format.operations });
   const dashes = ["dot", "dash", "solid"].slice(-peaks.bandwidths.length);
   const slopes = peaks.bandwidths.map(([size, rate], at) => {
-    const name = `${format.bytes(size)}: ${format.bandwidth(rate)}`;
+    const name = `Reading ${format.bytes(size)}: ${format.bandwidth(rate)}`;
     return rule([left, top / rate], [left * rate, top], { color: colours.dim, width: 1.5, dash: dashes[at] }, { name });
   });
   const points = (items, label, marker) => ({
@@ -40,7 +52,7 @@ export function rooflineFigure({ kernelId, results, chosen, peaks }, { colours, 
     name: label,
     x: items.map(x),
     y: items.map(y),
-    text: items.map((each) => `<b>${label}: ${format.operations(y(each))}</b><br>${format.shapes(each)}`),
+    text: items.map((each) => `${label}: ${format.operations(y(each))}<br>${format.shapes(each)}`),
     hoverinfo: "text",
     customdata: items.map((each) => toKernel(kernelId, { job: each.job_id })),
     marker,
@@ -50,13 +62,23 @@ export function rooflineFigure({ kernelId, results, chosen, peaks }, { colours, 
   const data = [
     ...slopes,
     rule([ridge, right], [top, top], { color: colours.text, width: 1.5 }, { name: `Peak: ${format.operations(top)}` }),
-    points(defaults, "Default", { color: colours.dim, size: 8, symbol: "circle-open" }),
+    points(defaults, "Default", { color: colours.dim, size: 9, symbol: "circle-open", line: { width: 1.5 } }),
     points(placed, "Tuned", { color: colours.good, size: 8 }),
     { ...points(own ? [own] : [], "Tuned", { ...star(colours), size: 17 }), showlegend: false },
   ];
   const roof = own && roofOver(own.report, peaks);
   const standing = roof ? `This shape reaches ${format.percent(roof.seconds / own.seconds)} of ${roof.name}. ` : "";
-  const legend = { x: 0.99, xanchor: "right", y: 0.02, yanchor: "bottom", bgcolor: `${colours.card}cc`, itemclick: false, itemdoubleclick: false };
+  const legend = {
+    x: 0.99,
+    xanchor: "right",
+    y: 0.02,
+    yanchor: "bottom",
+    bgcolor: `${colours.card}cc`,
+    itemclick: false,
+    itemdoubleclick: false,
+  };
   const layout = { xaxis, yaxis, legend, showlegend: true, margin: { l: 8, r: 14, t: 8, b: 8 } };
-  return { data, layout, note: `${standing}The roofs were measured on this device, in float32.` };
+  const caveat =
+    roof?.seconds > 1.1 * own?.seconds ? ABOVE_THE_ROOF : "The roofs were measured on this device, in float32.";
+  return { data, layout, note: standing + caveat };
 }

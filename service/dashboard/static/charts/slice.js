@@ -23,7 +23,7 @@ export function sliceFigure(job, log, gene, { colours, zoom, width }) {
   const xaxis = {
     range: zoom.x ?? [-0.6, values.length - 0.4],
     tickvals: [...values.keys()],
-    ticktext: values.map((value) => (value === base ? `<b>${literal(value)}*</b>` : literal(value))),
+    ticktext: values.map((value) => (value === base ? `${literal(value)}*` : literal(value))),
     tickangle: longest * LETTER_PIXELS * values.length > width - 70 ? -50 : 0,
   };
   const axes = { xaxis, yaxis: logAxis(trials.map(y), zoom.y, { most: 6 }) };
@@ -31,8 +31,19 @@ export function sliceFigure(job, log, gene, { colours, zoom, width }) {
   const text = (trial) => `${hoverText(trial)}<br>${literal(`${gene} = ${trial.options[gene]}`)}`;
   const data = [
     trialPoints(job.id, thinned(trials, x, y, axes), x, y, { marker: dots(colours, trials.length) }, text),
-    rule(values.flatMap((_, at) => [at - 0.34, at + 0.34, null]), medians.flatMap((each) => [each, each, null]), { color: colours.text, width: 2 }),
-    trialPoints(job.id, trials.filter(({ number }) => number === job.best_trial), x, y, { marker: star(colours) }, text),
+    rule(
+      values.flatMap((_, at) => [at - 0.34, at + 0.34, null]),
+      medians.flatMap((each) => [each, each, null]),
+      { color: colours.text, width: 2 },
+    ),
+    trialPoints(
+      job.id,
+      trials.filter(({ number }) => number === job.best_trial),
+      x,
+      y,
+      { marker: star(colours) },
+      text,
+    ),
   ];
   return { data, layout: axes, note: `Bars are medians, and * is the default. ${isThinned(trials) ? THINNED : ""}` };
 }

@@ -11,7 +11,7 @@ const MOST_BARS = 700;
 const BAND = 0.86; // of a worker's row
 const LONGEST_NAME = 22;
 
-export const workerName = (trial) => trial.worker || "this machine";
+export const workerName = (trial) => trial.worker || "local process";
 
 export function timelineFigure(job, log, { colours, zoom, width }) {
   const trials = log.all.filter((trial) => trial.started && trial.finished >= trial.started);
@@ -22,7 +22,12 @@ export function timelineFigure(job, log, { colours, zoom, width }) {
   const bars = workers
     .flatMap(([, own], row) => barsOf(own, row, origin))
     .filter(({ start, end }) => end >= range[0] && start <= range[1]);
-  const [good, bad] = [true, false].map((isOk) => joined(bars.filter(({ trial }) => (trial.status === "ok") === isOk), range));
+  const [good, bad] = [true, false].map((isOk) =>
+    joined(
+      bars.filter(({ trial }) => (trial.status === "ok") === isOk),
+      range,
+    ),
+  );
   const trace = (bars, color) => ({
     type: "bar",
     orientation: "h",
@@ -30,7 +35,11 @@ export function timelineFigure(job, log, { colours, zoom, width }) {
     x: bars.map((bar) => bar.end - bar.start),
     y: bars.map((bar) => bar.y),
     width: bars.map((bar) => bar.height),
-    hovertext: bars.map((bar) => (bar.count > 1 ? `${bar.count} trials; drag to zoom in` : `${hoverText(bar.trial)}<br>Took ${format.seconds(bar.end - bar.start)}`)),
+    hovertext: bars.map((bar) =>
+      bar.count > 1
+        ? `${bar.count} trials; drag to zoom in`
+        : `${hoverText(bar.trial)}<br>Took ${format.seconds(bar.end - bar.start)}`,
+    ),
     hoverinfo: "text",
     customdata: bars.map((bar) => (bar.count > 1 ? null : toTrial(job.id, bar.trial.number))),
     marker: { color, opacity: 0.7, line: { width: 0 } },
@@ -48,22 +57,32 @@ export function timelineFigure(job, log, { colours, zoom, width }) {
       fixedrange: true,
     },
   };
-  const note = "From the start of a trial's build to the end of its timing. Trials are built together, and timed one by one.";
+  const note =
+    "From the start of a trial's build to the end of its timing. Trials are built together, and timed one by one.";
   return { data: [trace(good, colours.accent), trace(bad, colours.bad)], layout, note };
 }
 
 function barsOf(trials, row, origin) {
   const ends = [];
-  const placed = trials.toSorted((a, b) => a.started - b.started).map((trial) => {
-    const free = ends.findIndex((end) => end <= trial.started);
-    const lane = free < 0 ? ends.length : free;
-    ends[lane] = trial.finished;
-    return { trial, lane };
-  });
+  const placed = trials
+    .toSorted((a, b) => a.started - b.started)
+    .map((trial) => {
+      const free = ends.findIndex((end) => end <= trial.started);
+      const lane = free < 0 ? ends.length : free;
+      ends[lane] = trial.finished;
+      return { trial, lane };
+    });
   const pitch = BAND / ends.length;
   return placed.map(({ trial, lane }) => {
     const y = row - BAND / 2 + (lane + 0.5) * pitch;
-    return { trial, y, height: Math.min(0.78 * pitch, 0.25), start: trial.started - origin, end: trial.finished - origin, count: 1 };
+    return {
+      trial,
+      y,
+      height: Math.min(0.78 * pitch, 0.25),
+      start: trial.started - origin,
+      end: trial.finished - origin,
+      count: 1,
+    };
   });
 }
 

@@ -3,7 +3,7 @@
 import { poll, post, watcher } from "../app/api.js";
 import { h, patch } from "../app/dom.js";
 import * as format from "../app/format.js";
-import { toKernel, toSubmit, toTrial } from "../app/links.js";
+import { remember, toKernel, toSubmit, toTrial } from "../app/links.js";
 import { chart } from "../charts/chart.js";
 import { generationsFigure } from "../charts/generations.js";
 import { historyFigure } from "../charts/history.js";
@@ -13,12 +13,16 @@ import { trialsCsv } from "../trials/csv.js";
 import { catchUp, trialLog } from "../trials/log.js";
 import { dialog } from "../widgets/dialog.js";
 import { failureList } from "../widgets/failures.js";
-import { card, figure, heading, setTitle, when } from "../widgets/frames.js";
+import { card, figure, heading, segments, setTitle, when } from "../widgets/frames.js";
 import { geneCards } from "../widgets/genes.js";
 import { activity, isOpen, progress, progressBar, speedupOf, statePill, timeLeft } from "../widgets/jobs.js";
 import { download, linkButton, toast } from "../widgets/taking.js";
 import { trialCard } from "../widgets/trials.js";
 
+const SCALES = [
+  ["near", "Near the best"],
+  ["all", "All times"],
+];
 const ENDED_PERIOD = 15; // only so that the page knows whether the server is there
 const TRIALS_PER_SECOND_OF_PERIOD = 4000; // a long search is drawn less often
 
@@ -28,21 +32,46 @@ export async function showJob(root, { id, query }, signal) {
   let job = await read(`_dashboard/jobs/${id}`);
   let drawnBest;
   let isCancelling = false;
+  let scale = query.scale === "all" ? "all" : "near";
 
-  const [top, failures] = [h("div.summary"), h("div")];
+  const [top, scales, failures] = [h("div.summary"), h("div"), h("div")];
   const chartOf = (label, figureOf) => chart(label, (view) => figureOf(job, log, view), signal);
-  const history = chartOf("Each trial's time, and the best so far", historyFigure);
+  const history = chartOf("Each trial's time, and the best so far", (...given) => historyFigure(...given, scale));
   const generations = chartOf("Each generation's spread of times", generationsFigure);
   const predictions = chartOf("Predicted against measured times", predictionsFigure);
   const timeline = chartOf("Trials over time, by worker", timelineFigure);
   const genes = geneCards(() => job, log, query, signal);
   const trials = trialCard(() => job, log, query);
   const showFailures = () => patch(failures, failureList(job, log));
-  const updates = [...[history, generations, genes, predictions, timeline, trials].map((part) => part.update), showFailures];
+  const updates = [
+    ...[history, generations, genes, predictions, timeline, trials].map((part) => part.update),
+    showFailures,
+  ];
+
+  function showScales() {
+    patch(
+      scales,
+      segments("Range of times", SCALES, scale, (chosen) => {
+        scale = chosen;
+        remember({ scale });
+        history.resetZoom();
+        showScales();
+      }),
+    );
+  }
 
   async function cancel() {
     const body = h("p", "The search ends now, and keeps the best that it has found.");
-    if (!(await dialog({ title: `Cancel tuning ${job.name}?`, body, accept: "Cancel the job", decline: "Keep going", isDangerous: true }))) return;
+    if (
+      !(await dialog({
+        title: `Cancel tuning ${job.name}?`,
+        body,
+        accept: "Cancel the job",
+        decline: "Keep going",
+        isDangerous: true,
+      }))
+    )
+      return;
     try {
       await post(`jobs/${id}/cancel`);
       isCancelling = true;
@@ -54,7 +83,8 @@ export async function showJob(root, { id, query }, signal) {
 
   function showSummary() {
     const actions = [
-      job.best_trial !== null && h("a.button", { href: toTrial(id, job.best_trial), "aria-keyshortcuts": "b" }, "Best trial"),
+      job.best_trial !== null &&
+        h("a.button", { href: toTrial(id, job.best_trial), "aria-keyshortcuts": "b" }, "Best trial"),
       linkButton(),
       h("button", { onclick: () => download(`${job.name}-${id}.csv`, trialsCsv(log.all), "text/csv") }, "CSV"),
       isOpen(job)
@@ -65,13 +95,15 @@ export async function showJob(root, { id, query }, signal) {
     patch(top, jobHeading(job, actions), h("div.figures", figures(job, log)), notices(job, log));
   }
 
-  const showLoading = () => patch(root, h("p.loading", `Loading trials: ${format.count(log.seen)} of ${format.count(job.trials)}`));
+  const showLoading = () =>
+    patch(root, h("p.loading", `Loading trials: ${format.count(log.seen)} of ${format.count(job.trials)}`));
   await catchUp(log, job.trials, signal, showLoading);
+  showScales();
   root.replaceChildren(
     top,
     h(
       "div.grid",
-      card({ title: "Search", width: 8 }, history.element),
+      card({ title: "Search", width: 8, tools: scales }, history.element),
       card({ title: "Generations", width: 4 }, generations.element),
       genes.elements,
       card({ title: "Predicted against measured", width: 4 }, predictions.element),
@@ -80,22 +112,35 @@ export async function showJob(root, { id, query }, signal) {
       trials.element,
     ),
   );
-  await poll(signal, () => (isOpen(job) ? 1 + job.trials / TRIALS_PER_SECOND_OF_PERIOD : ENDED_PERIOD), async () => {
-    job = await read(`_dashboard/jobs/${id}`);
-    const hasNew = await catchUp(log, job.trials, signal);
-    showSummary();
-    if (hasNew || drawnBest !== job.best_trial) for (const update of updates) update();
-    drawnBest = job.best_trial;
-  });
+  await poll(
+    signal,
+    () => (isOpen(job) ? 1 + job.trials / TRIALS_PER_SECOND_OF_PERIOD : ENDED_PERIOD),
+    async () => {
+      job = await read(`_dashboard/jobs/${id}`);
+      const hasNew = await catchUp(log, job.trials, signal);
+      showSummary();
+      if (hasNew || drawnBest !== job.best_trial) for (const update of updates) update();
+      drawnBest = job.best_trial;
+    },
+  );
 }
 
 function jobHeading(job, actions) {
   const pins = Object.entries(job.pin).map(([name, value]) => `${name}=${value}`);
   return heading({
-    trail: [["Overview", "#/"], [job.name, toKernel(job.kernel_id, { job: job.id })]],
+    trail: [
+      ["Overview", "#/"],
+      [job.name, toKernel(job.kernel_id, { job: job.id })],
+    ],
     title: `Tuning ${job.name}`,
     badges: statePill(job),
-    facts: [format.shapes(job), job.device, `${job.strategy}, seed ${job.seed}`, pins.length > 0 && `pinned: ${pins.join(", ")}`, when(job.created)],
+    facts: [
+      format.shapes(job),
+      job.device,
+      `${job.strategy}, seed ${job.seed}`,
+      pins.length > 0 && `pinned: ${pins.join(", ")}`,
+      when(job.created),
+    ],
     actions,
   });
 }
@@ -107,9 +152,18 @@ function figures(job, log) {
     ? figure("Left", timeLeft(job), job.waiting_for ? `of ${format.budget(job.budget)}` : progressBar(job))
     : figure("Took", job.started ? format.span(job.finished - job.started) : "–", `of ${format.budget(job.budget)}`);
   return [
-    figure("Speed-up", format.times(speedupOf(job)), wasRaced ? "timed side by side" : "over the default", speedupOf(job) >= 1.005 ? "gain" : "plain"),
+    figure(
+      "Speed-up",
+      format.times(speedupOf(job)),
+      wasRaced ? "timed side by side" : "over the default",
+      speedupOf(job) >= 1.005 ? "gain" : "plain",
+    ),
     figure("Best", format.seconds(job.best_seconds), job.best_trial === null ? "none yet" : `trial ${job.best_trial}`),
-    figure("Default", format.seconds(job.default_seconds), Object.keys(job.pin).length ? "trial 0, with the pins" : "trial 0"),
+    figure(
+      "Default",
+      format.seconds(job.default_seconds),
+      Object.keys(job.pin).length ? "trial 0, with the pins" : "trial 0",
+    ),
     figure("Trials", format.count(job.trials), isOpen(job) && !job.waiting_for ? activity(job) : failed),
     clock,
   ];
@@ -121,6 +175,7 @@ function notices(job, log) {
     job.waiting_for && h("p.notice.warn", `${activity(job)}.`),
     job.error && h("p.notice.bad", job.error),
     job.reason && h("p.notice", job.reason + stored),
-    log.all.length < job.trials && h("p.notice", `${format.count(log.all.length)} of its trials are still in the database.`),
+    log.all.length < job.trials &&
+      h("p.notice", `${format.count(log.all.length)} of its trials are still in the database.`),
   ];
 }

@@ -1,7 +1,7 @@
 // One kernel. The advisor, the roofline and the lines to copy are about one chosen shape, which a job's id names.
 
 import { analysisOf, orProblem } from "../app/analysis.js";
-import { Problem, SLOW, get, poll, watcher } from "../app/api.js";
+import { Problem, SLOW, get, poll, post, watcher } from "../app/api.js";
 import { h, patch } from "../app/dom.js";
 import * as format from "../app/format.js";
 import { toJob, toKernel, toSubmit } from "../app/links.js";
@@ -13,16 +13,19 @@ import { card, empty, heading, segments, setTitle, speedup, when } from "../widg
 import { jobTable } from "../widgets/jobs.js";
 import { listing } from "../widgets/listing.js";
 import { pager, table } from "../widgets/table.js";
-import { copyButton, linkButton } from "../widgets/taking.js";
+import { copyButton, linkButton, toast } from "../widgets/taking.js";
 
 const PERIOD = 3;
 const SHAPES_PER_PAGE = 8; // the roofline shows the same ones, and each takes an analysis
 
 export async function showKernel(root, { id, query }, signal) {
-  const [readDevices, readNewest] = [watcher(signal), watcher(signal)];
+  const read = watcher(signal);
   const [top, source, shapes, advice] = [h("div"), h("div"), h("div.listing"), h("div", h("p.loading", "Analysing…"))];
   const render = (items) => (items.length ? jobTable(items) : empty("No jobs", "They have been pruned."));
-  const jobs = listing({ path: "_dashboard/jobs", key: "jobs", size: 8, query, filters: () => ({ kernel: id }), render }, signal);
+  const jobs = listing(
+    { path: "_dashboard/jobs", key: "jobs", size: 8, query, filters: () => ({ kernel: id }), render },
+    signal,
+  );
   const usage = usageCard();
   const analyses = new Map(); // by job; null while it is on its way
   let kernel = await get(`kernels/${id}`, signal);
@@ -31,17 +34,33 @@ export async function showKernel(root, { id, query }, signal) {
 
   await jobs.refresh();
   const asked = query.job && (await orProblem(get(`_dashboard/jobs/${encodeURIComponent(query.job)}`, signal)));
-  const subject = asked?.kernel_id === id ? { ...asked, job_id: asked.id } : (kernel.tuned.at(-1) ?? jobs.items().map((job) => ({ ...job, job_id: job.id }))[0]);
+  const subject =
+    asked?.kernel_id === id
+      ? { ...asked, job_id: asked.id }
+      : (kernel.tuned.at(-1) ?? jobs.items().map((job) => ({ ...job, job_id: job.id }))[0]);
   const isChosen = (result) => Boolean(subject) && placeOf(result) === placeOf(subject);
   let page = Math.floor(Math.max(kernel.tuned.findIndex(isChosen), 0) / SHAPES_PER_PAGE);
   const shown = () => kernel.tuned.slice(page * SHAPES_PER_PAGE, (page + 1) * SHAPES_PER_PAGE);
+  const peaks = () => devices.find((device) => device.id === subject?.device)?.peaks;
   const plotted = () => shown().filter((result) => result.device === subject.device);
 
-  const roofline = chart("The tuned shapes on this device's roofline", (view) => {
-    const results = plotted().map((result) => ({ ...result, report: analyses.get(result.job_id)?.report }));
-    const peaks = devices.find((device) => device.id === subject?.device)?.peaks;
-    return rooflineFigure({ kernelId: id, results, chosen: results.find(isChosen)?.job_id, peaks }, view);
-  }, signal);
+  const roofline = chart(
+    "The tuned shapes on this device's roofline",
+    (view) => {
+      const results = plotted().map((result) => ({ ...result, report: analyses.get(result.job_id)?.report }));
+      return rooflineFigure({ kernelId: id, results, chosen: results.find(isChosen)?.job_id, peaks: peaks() }, view);
+    },
+    signal,
+  );
+
+  const copySource = copyButton("Copy", () => kernel.source);
+  const remeasure = h("button.quiet", { onclick: forgetPeaks }, "Measure peaks again");
+
+  async function forgetPeaks() {
+    const answer = await orProblem(post(`_dashboard/devices/${subject.device}/forget-peaks`));
+    if (answer instanceof Problem) toast(answer.detail);
+    else dispatchEvent(new Event("wake"));
+  }
 
   function turn(to) {
     page = to;
@@ -53,11 +72,16 @@ export async function showKernel(root, { id, query }, signal) {
     const findings = analysis?.report?.findings ?? [];
     patch(source, code("Source", lines, { first: 1, marks: marksOf(findings) }));
     const none = () => empty("Nothing is tuned yet", "A shape is listed here once a job has stored its best.");
-    patch(shapes, kernel.tuned.length ? table(shapeColumns(id), shown(), isChosen) : none(), pager(page, SHAPES_PER_PAGE, kernel.tuned.length, turn));
+    patch(
+      shapes,
+      kernel.tuned.length ? table(shapeColumns(id), shown(), isChosen) : none(),
+      pager(page, SHAPES_PER_PAGE, kernel.tuned.length, turn),
+    );
     if (!subject) patch(advice, empty("No sizes are known", "Submit this kernel to hear the advisor."));
     else if (analysis instanceof Problem) patch(advice, empty("It cannot be analysed", analysis.detail));
     else if (analysis) patch(advice, h("p.dim", subjectText(subject, analysis)), findingList(findings));
     usage.show(analysis);
+    remeasure.hidden = !peaks();
     roofline.update();
     analyseNext();
   }
@@ -72,24 +96,45 @@ export async function showKernel(root, { id, query }, signal) {
   }
 
   setTitle(kernel.name);
-  await poll(signal, () => PERIOD, async () => {
-    const [known, overview] = await Promise.all([readDevices("_dashboard/devices"), readNewest("_dashboard/overview"), jobs.refresh()]);
-    if (revision && revision !== overview.revision) kernel = await get(`kernels/${id}`, signal);
-    const hasChanged = revision !== overview.revision || devices !== known.items;
-    [devices, revision] = [known.items, overview.revision];
-    if (hasChanged) show();
-    const actions = [linkButton(), h("a.button.primary", { href: toSubmit({ job: subject?.job_id }) }, "Tune another shape")];
-    patch(top, heading({ trail: [["Overview", "#/"]], title: kernel.name, facts: [id, ["first submitted ", when(kernel.created)]], actions }));
-  });
+  await poll(
+    signal,
+    () => PERIOD,
+    async () => {
+      const [overview] = await Promise.all([read("_dashboard/overview"), jobs.refresh()]);
+      if (revision && revision !== overview.revision) kernel = await get(`kernels/${id}`, signal);
+      const hasChanged = revision !== overview.revision || JSON.stringify(devices) !== JSON.stringify(overview.devices);
+      [devices, revision] = [overview.devices, overview.revision];
+      if (hasChanged) show();
+      const actions = [
+        linkButton(),
+        h("a.button.primary", { href: toSubmit({ job: subject?.job_id }) }, "Tune another shape"),
+      ];
+      patch(
+        top,
+        heading({
+          trail: [["Overview", "#/"]],
+          title: kernel.name,
+          facts: [id, ["first submitted ", when(kernel.created)]],
+          actions,
+        }),
+      );
+    },
+  );
   root.replaceChildren(
     top,
     h(
       "div.grid",
-      card({ title: "Source", tools: copyButton("Copy", () => kernel.source) }, source),
-      card({ title: "Tuned shapes" }, shapes),
-      card({ title: "Roofline", width: 6 }, roofline.element),
-      card({ title: "Advisor", width: 6 }, advice),
-      usage.element,
+      h(
+        "div.column.span7",
+        card({ title: "Source", tools: copySource }, source),
+        card({ title: "Tuned shapes" }, shapes),
+        usage.element,
+      ),
+      h(
+        "div.column.span5",
+        card({ title: "Roofline", tools: remeasure }, roofline.element),
+        card({ title: "Advisor" }, advice),
+      ),
       card({ title: "Jobs" }, jobs.element),
     ),
   );
@@ -109,7 +154,7 @@ function subjectText({ device }, { sizes, constants }) {
 function shapeColumns(id) {
   return [
     ["Shapes", (result) => h("a.name.wrapped", { href: toKernel(id, { job: result.job_id }) }, format.shapes(result))],
-    ["Device", ({ device }) => h("span.shapes", device), "fill minor"],
+    ["Device", ({ device }) => h("span.shapes", { title: device }, device), "fill minor"],
     ["Default", (result) => format.seconds(result.default_seconds), "number minor"],
     ["Tuned", (result) => format.seconds(result.seconds), "number"],
     ["Speed-up", (result) => speedup(format.ratio(result.default_seconds, result.seconds)), "number"],
@@ -127,7 +172,19 @@ function usageCard() {
       language = chosen;
       show(analysis);
     };
-    patch(tools, segments("Language", [["python", "Python"], ["curl", "curl"]], language, choose), copyButton("Copy", () => plainText(analysis[language])));
+    patch(
+      tools,
+      segments(
+        "Language",
+        [
+          ["python", "Python"],
+          ["curl", "curl"],
+        ],
+        language,
+        choose,
+      ),
+      copyButton("Copy", () => plainText(analysis[language])),
+    );
     patch(body, code("Lines to copy", analysis[language]));
   }
 

@@ -12,26 +12,38 @@ import { table } from "../widgets/table.js";
 
 const PERIOD = 2;
 const TYPING_MILLISECONDS = 150;
-const ORDERS = [["newest", "Newest"], ["speedup", "Largest speed-up"], ["name", "Name"]];
+const ORDERS = [
+  ["newest", "Newest"],
+  ["speedup", "Largest speed-up"],
+  ["name", "Name"],
+];
 
 export async function showOverview(root, { query }, signal) {
   const [figures, open, fleet] = [h("div.figures"), h("div"), h("div")];
   const kernels = kernelCard(query, signal);
-  const render = (jobs) => (jobs.length ? jobTable(jobs) : empty("No job has ended yet", "Those that end are listed here."));
+  const render = (jobs) =>
+    jobs.length ? jobTable(jobs) : empty("No job has ended yet", "Those that end are listed here.");
   const ended = listing({ path: "_dashboard/jobs", key: "jobs", size: 8, query, render }, signal);
   const [readOverview, readWorkers] = [watcher(signal), watcher(signal)];
   let revision = null;
 
-  await poll(signal, () => PERIOD, async () => {
-    const [overview, workers] = await Promise.all([readOverview("_dashboard/overview"), readWorkers("workers?limit=1000")]);
-    const lists = [kernels.list, ended];
-    await Promise.all(lists.map((list) => (overview.revision === revision ? list.redraw() : list.refresh())));
-    revision = overview.revision;
-    setTitle(overview.running.total > 0 && `${overview.running.total} running`, "Overview");
-    patch(figures, totals(overview, workers.items));
-    patch(open, openJobs(overview));
-    patch(fleet, deviceList(overview.devices, workers.items));
-  });
+  await poll(
+    signal,
+    () => PERIOD,
+    async () => {
+      const [overview, workers] = await Promise.all([
+        readOverview("_dashboard/overview"),
+        readWorkers("workers?limit=1000"),
+      ]);
+      const lists = [kernels.list, ended];
+      await Promise.all(lists.map((list) => (overview.revision === revision ? list.redraw() : list.refresh())));
+      revision = overview.revision;
+      setTitle(overview.running.total > 0 && `${overview.running.total} running`, "Overview");
+      patch(figures, totals(overview, workers.items));
+      patch(open, openJobs(overview));
+      patch(fleet, deviceList(overview.devices, workers.items));
+    },
+  );
   root.replaceChildren(
     heading({ title: "Overview", actions: h("a.button.primary", { href: toSubmit() }, "Submit a kernel") }),
     figures,
@@ -60,12 +72,25 @@ function openJobs({ running, queued, kernels }) {
   const more = running.total + queued.total - jobs.length;
   if (jobs.length) return [openJobTable(jobs), more > 0 && h("p.note", `And ${format.plural(more, "later job")}.`)];
   if (kernels) return h("p.idle", "Nothing is running or queued.");
-  const how = ["Try one of the examples, or set ", h("code", `POLYEVO_SERVER=${server}`), " and call ", h("code", "kernel.tune"), " in Python."];
+  const how = [
+    "Try one of the examples, or set ",
+    h("code", `POLYEVO_SERVER=${server}`),
+    " and call ",
+    h("code", "kernel.tune"),
+    " in Python.",
+  ];
   return empty("Tune your first kernel", how, h("a.button.primary", { href: toSubmit() }, "Open the editor"));
 }
 
 function kernelCard(query, signal) {
-  const search = h("input", { type: "search", value: query.search, maxlength: 200, placeholder: "Search  ( / )", "aria-label": "Search kernels", "aria-keyshortcuts": "/" });
+  const search = h("input", {
+    type: "search",
+    value: query.search,
+    maxlength: 200,
+    placeholder: "Search  ( / )",
+    "aria-label": "Search kernels",
+    "aria-keyshortcuts": "/",
+  });
   const order = select("Order of kernels", ORDERS, query.order, refilter);
   const filters = () => ({ search: search.value.trim(), order: order.value === "newest" ? null : order.value });
   const render = (kernels) => {
@@ -91,7 +116,9 @@ function kernelCard(query, signal) {
 
 function speedups({ tuned, least_speedup: least, most_speedup: most }) {
   if (!tuned) return h("span.dim", "not tuned");
-  return format.times(least) === format.times(most) ? speedup(most) : [speedup(least), h("span.dim", " to "), speedup(most)];
+  return format.times(least) === format.times(most)
+    ? speedup(most)
+    : [speedup(least), h("span.dim", " to "), speedup(most)];
 }
 
 const KERNEL_COLUMNS = [

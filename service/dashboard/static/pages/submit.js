@@ -67,9 +67,15 @@ export async function showSubmit(root, { query }, signal) {
     if (answer instanceof Problem) {
       answer.detail = answer.detail.replace(/^line \d+, column \d+: /, "");
       text.mark(new Map(), answer.line ? answer : null);
-      return patch(verdict, refusal(answer, text.goTo, () => send("validate_only")));
+      return patch(
+        verdict,
+        refusal(answer, text.goTo, () => send("validate_only")),
+      );
     }
-    const outputs = answer.outputs.map(({ name, dtype, shape }, at) => [at ? ", " : "It gives ", h("code", `${dtype}(${shape.join(", ")}) ${name}`)]);
+    const outputs = answer.outputs.map(({ name, dtype, shape }, at) => [
+      at ? ", " : "It gives ",
+      h("code", `${dtype}(${shape.join(", ")}) ${name}`),
+    ]);
     text.mark(marksOf(answer.report.findings), null);
     patch(verdict, h("p.dim", outputs), findingList(answer.report.findings, text.goTo));
   }
@@ -92,36 +98,65 @@ export async function showSubmit(root, { query }, signal) {
     examples.value = "";
     edited();
   });
-  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit();
+  const submitByKey = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit();
   const form = h(
     "form.grid",
     { onsubmit: submit },
-    h("div.column.span8", card({ title: "Program", tools: examples }, text.element), card({ title: "Advisor" }, verdict)),
+    h(
+      "div.column.span8",
+      card({ title: "Program", tools: examples }, text.element),
+      card({ title: "Advisor" }, verdict),
+    ),
     h("div.column.span4", { oninput: edited }, fields.elements, button),
   );
-  addEventListener("keydown", (event) => void onkeydown(event), { signal });
+  addEventListener("keydown", submitByKey, { signal });
 
   start(query.job ? await settingsOf(query.job, signal) : (JSON.parse(sessionStorage.getItem(DRAFT)) ?? EXAMPLES[0]));
   setTitle("Submit");
-  root.replaceChildren(heading({ title: "Submit a kernel", facts: ["Write it in index notation. It is checked as you type."] }), form);
+  root.replaceChildren(
+    heading({ title: "Submit a kernel", facts: ["Write it in index notation. It is checked as you type."] }),
+    form,
+  );
   send("validate_only");
-  await poll(signal, () => PERIOD, () => readDevices("_dashboard/devices"));
+  await poll(
+    signal,
+    () => PERIOD,
+    () => readDevices("_dashboard/devices"),
+  );
 }
 
 function refusal({ status, detail, line, column, cure }, goTo, checkAgain) {
   if (status === 403) {
     const onclick = async () => (await askForToken({ toWrite: true })) && checkAgain();
-    return h("div.notice.warn", h("p", `The server says: ${detail}`), h("button.link", { type: "button", onclick }, "Give the write token"));
+    return h(
+      "div.notice.warn",
+      h("p", `The server says: ${detail}`),
+      h("button.link", { type: "button", onclick }, "Give the write token"),
+    );
   }
-  const place = line && h("button.link", { type: "button", onclick: () => goTo(line, column) }, `Line ${line}, column ${column}`);
+  const place =
+    line && h("button.link", { type: "button", onclick: () => goTo(line, column) }, `Line ${line}, column ${column}`);
   return h("div.notice.bad", place, h("p", prose(detail)), cure && h("p.advice", prose(cure)));
 }
 
 /** What an earlier job was asked for. */
 async function settingsOf(jobId, signal) {
   const job = await get(`jobs/${encodeURIComponent(jobId)}`, signal);
-  const [{ source }, { sizes, constants }] = await Promise.all([get(`kernels/${job.kernel_id}`, signal), analysisOf(job.id, signal)]);
+  const [{ source }, { sizes, constants }] = await Promise.all([
+    get(`kernels/${job.kernel_id}`, signal),
+    analysisOf(job.id, signal),
+  ]);
   const json = (value) => (Object.keys(value).length ? JSON.stringify(value) : "");
   const { device, strategy, seed, budget } = job;
-  return { source, sizes: { ...sizes, ...constants }, device, strategy, seed, ...budget, pin: json(job.pin), layouts: json(job.layouts), retune: true };
+  return {
+    source,
+    sizes: { ...sizes, ...constants },
+    device,
+    strategy,
+    seed,
+    ...budget,
+    pin: json(job.pin),
+    layouts: json(job.layouts),
+    retune: true,
+  };
 }

@@ -22,23 +22,28 @@ export async function showTrial(root, { id, number: digits, query }, signal) {
   const read = watcher(signal);
   const first = async (after) => (await get(`jobs/${id}/trials?after=${after}&limit=1`, signal)).items[0];
   const [trial, base] = await Promise.all([first(number - 1), first(-1)]);
-  if (trial?.number !== number) throw new Problem({ status: 404, detail: `This job has no trial ${number}, or it has been pruned.` });
+  if (trial?.number !== number)
+    throw new Problem({ status: 404, detail: `This job has no trial ${number}, or it has been pruned.` });
 
   const [top, legend] = [h("div.summary"), h("div")];
   const [schedule, source] = [h("div", h("p.loading", "Generating…")), h("div", h("p.loading", "Generating…"))];
   const sourceTools = h("div.tools");
   let job;
-  await poll(signal, () => (isOpen(job) ? OPEN_PERIOD : ENDED_PERIOD), async () => {
-    job = await read(`_dashboard/jobs/${id}`);
-    patch(top, summary(job, trial, base));
-  });
+  await poll(
+    signal,
+    () => (isOpen(job) ? OPEN_PERIOD : ENDED_PERIOD),
+    async () => {
+      job = await read(`_dashboard/jobs/${id}`);
+      patch(top, summary(job, trial, base));
+    },
+  );
   setTitle(`Trial ${number}`, job.name);
   root.replaceChildren(
     top,
     h(
       "div.grid",
       optionCard(trial, base, query, legend),
-      card({ title: "Schedule tree", width: 6 }, schedule),
+      card({ title: "Schedule tree" }, schedule),
       card({ title: "Generated code", tools: sourceTools }, source),
     ),
   );
@@ -57,16 +62,22 @@ export async function showTrial(root, { id, number: digits, query }, signal) {
 function summary(job, trial, base) {
   const { number, status, seconds } = trial;
   const step = (text, to, key) =>
-    to >= 0 && to < job.trials ? h("a.button", { href: toTrial(job.id, to), "aria-keyshortcuts": key }, text) : h("button", { disabled: true }, text);
+    to >= 0 && to < job.trials
+      ? h("a.button", { href: toTrial(job.id, to), "aria-keyshortcuts": key }, text)
+      : h("button", { disabled: true }, text);
   const isBest = number === job.best_trial;
   const gain = format.ratio(base.seconds, seconds);
   const finals = isBest && job.state === "done" ? `${format.seconds(job.best_seconds)} in the finals` : "for one call";
   return [
     heading({
-      trail: [["Overview", "#/"], [job.name, toKernel(job.kernel_id, { job: job.id })], ["Job", toJob(job.id)]],
+      trail: [
+        ["Overview", "#/"],
+        [job.name, toKernel(job.kernel_id, { job: job.id })],
+        ["Job", toJob(job.id)],
+      ],
       title: `Trial ${number}`,
       badges: [pill(status), isBest && pill("ok", "best"), number === 0 && pill("kind", "default")],
-      facts: [format.shapes(job), job.device, `generation ${trial.generation}`, `measured on ${workerName(trial)}`],
+      facts: [format.shapes(job), job.device, `generation ${trial.generation}`, `worker: ${workerName(trial)}`],
       actions: [
         step("Previous", number - 1, "["),
         step("Next", number + 1, "]"),
@@ -78,16 +89,25 @@ function summary(job, trial, base) {
       ? h(
           "div.figures",
           figure("Time", format.seconds(seconds), finals),
-          figure("Speed-up", format.times(gain), `the default took ${format.seconds(base.seconds)}`, gain >= 1.005 ? "gain" : "plain"),
-          figure("Predicted", format.seconds(trial.predicted_seconds), trial.predicted_seconds ? "by the cost model" : "the cost model had no say"),
-          figure("Took", format.seconds(trial.finished - trial.started), "from build to timing"),
+          figure(
+            "Speed-up",
+            format.times(gain),
+            `the default took ${format.seconds(base.seconds)}`,
+            gain >= 1.005 ? "gain" : "plain",
+          ),
+          figure(
+            "Predicted",
+            format.seconds(trial.predicted_seconds),
+            trial.predicted_seconds ? "by the cost model" : "the cost model had no say",
+          ),
+          figure("Took", format.seconds(trial.finished - trial.started || null), "from build to timing"),
         )
       : h("div.notice.bad", h("strong", STATUSES[status]), h("samp", trial.message)),
   ];
 }
 
 function optionCard(trial, base, query, legend) {
-  const [tools, body] = [h("div.tools"), h("div.options")];
+  const [tools, body] = [h("div.tools"), h("div")];
   const changed = changes(trial.options, base.options);
   const all = Object.entries(trial.options).map(([name, value]) => [name, base.options[name], value]);
   const columns = [
@@ -98,18 +118,25 @@ function optionCard(trial, base, query, legend) {
   ];
 
   function show(view) {
-    const choices = [["changed", `${changed.length} changed`], ["all", `All ${all.length}`]];
+    const choices = [
+      ["changed", `${changed.length} changed`],
+      ["all", `All ${all.length}`],
+    ];
     const choose = (chosen) => {
       remember({ genes: chosen });
       show(chosen);
     };
     const rows = view === "all" ? all : changed;
-    patch(tools, segments("Which genes", choices, view, choose), copyButton("Copy JSON", () => JSON.stringify(trial.options)));
+    patch(
+      tools,
+      segments("Which genes", choices, view, choose),
+      copyButton("Copy JSON", () => JSON.stringify(trial.options)),
+    );
     patch(body, rows.length ? table(columns, rows) : empty("No changes", "These are the default options."));
   }
 
   show(["changed", "all"].includes(query.genes) ? query.genes : changed.length ? "changed" : "all");
-  return card({ title: "Options", width: 6, tools }, body, legend);
+  return card({ title: "Options", tools }, body, legend);
 }
 
 /** Genes name statements and indices by position. */
@@ -123,11 +150,25 @@ function statementLegend(statements) {
 
 function showSource(body, tools, { source, language, support_lines: support, is_as_measured: isAsMeasured }, stem) {
   const [name, ending] = LANGUAGES[language];
-  patch(tools, pill("kind", name), copyButton("Copy", () => plainText(source)), h("button", { onclick: () => download(`${stem}.${ending}`, plainText(source)) }, "Download"));
+  patch(
+    tools,
+    pill("kind", name),
+    copyButton("Copy", () => plainText(source)),
+    h("button", { onclick: () => download(`${stem}.${ending}`, plainText(source)) }, "Download"),
+  );
   patch(
     body,
-    !isAsMeasured && h("p.notice.warn", "This is what the present polyevo makes of these options. The text that was measured differed."),
-    support > 0 && h("details.support", h("summary", `${format.plural(support, "line")} of support code`), code("Support code", source.slice(0, support), { first: 1 })),
+    !isAsMeasured &&
+      h(
+        "p.notice.warn",
+        "This is what the present polyevo makes of these options. The text that was measured differed.",
+      ),
+    support > 0 &&
+      h(
+        "details.support",
+        h("summary", `${format.plural(support, "line")} of support code`),
+        code("Support code", source.slice(0, support), { first: 1 }),
+      ),
     code(`Generated ${name}`, source.slice(support), { first: support + 1 }),
   );
 }

@@ -1,10 +1,23 @@
-const FIELDS = ["number", "generation", "status", "seconds", "predicted_seconds", "worker", "started", "finished", "message"];
+const FIELDS = [
+  "number",
+  "generation",
+  "status",
+  "seconds",
+  "predicted_seconds",
+  "worker",
+  "started",
+  "finished",
+  "message",
+];
 
 /** A row for each trial, and a column for each gene. The mark at the start tells spreadsheets that it is UTF-8. */
 export function trialsCsv(trials) {
   const genes = new Set();
   for (const trial of trials) for (const name in trial.options) genes.add(name);
-  const rows = trials.map((trial) => [...FIELDS.map((field) => trial[field]), ...[...genes].map((name) => trial.options[name])]);
+  const rows = trials.map((trial) => [
+    ...FIELDS.map((field) => trial[field]),
+    ...[...genes].map((name) => trial.options[name]),
+  ]);
   return `\ufeff${[[...FIELDS, ...genes], ...rows].map((row) => `${row.map(cell).join(",")}\r\n`).join("")}`;
 }
 

@@ -25,6 +25,19 @@ const GENES = {
   tile: "The tile's length along this index",
   prefetch: "What is fetched ahead",
   threading: "How threads take tasks",
+  x: "The index that neighbouring threads run along",
+  threads: "A block's threads along this index",
+  registers: "Elements for each thread along this index",
+  lanes: "Elements in one load",
+  shared: "Stage this operand in shared memory",
+  buffers: "Stages of shared memory in flight",
+  pad: "Pad shared memory against bank conflicts",
+  read_only: "Load through the read-only cache",
+  home: "Where this temporary is kept",
+  deterministic: "Do without atomic operations",
+  tensor_cores: "Multiply on tensor cores",
+  warps: "A block's warps, for tensor cores",
+  fragments: "Each warp's tensor-core fragments",
 };
 
 /** Empty for a gene that this page does not know. */

@@ -14,6 +14,7 @@ export function code(label, lines, { first, marks = new Map() } = {}) {
     h("span.line", { "data-line": first && first + at, "data-mark": marks.get(first + at) }, coloured(pieces), "\n"),
   );
   const blocks = [];
-  for (let at = 0; at < rows.length; at += BLOCK) blocks.push(h(at ? "span.block.later" : "span.block", rows.slice(at, at + BLOCK)));
+  for (let at = 0; at < rows.length; at += BLOCK)
+    blocks.push(h(at ? "span.block.later" : "span.block", rows.slice(at, at + BLOCK)));
   return h("pre.code", { tabindex: 0, role: "group", "aria-label": label }, h("code", blocks));
 }

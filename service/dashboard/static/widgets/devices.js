@@ -20,7 +20,11 @@ export function deviceList(devices, workers) {
       "li",
       h("div.about", pill("kind", kind === "cuda" ? "GPU" : "CPU"), h("strong", model)),
       h("p.dim", deviceName({ kind, model: id, isa, threads })),
-      peaks && h("p.dim", `Peaks: ${format.operations(peaks.operations_per_second)}, ${format.bandwidth(peaks.bandwidths.at(-1)[1])} from memory`),
+      peaks &&
+        h(
+          "p.dim",
+          `Peaks: ${format.operations(peaks.operations_per_second)}, ${format.bandwidth(peaks.bandwidths.at(-1)[1])} from memory`,
+        ),
       shown.length ? h("ul.workers", shown.map(workerRow)) : h("p.dim", "No worker has registered for it."),
     );
   });

@@ -15,9 +15,17 @@ export function editor(onEdit) {
   function show() {
     const rows = area.value.split("\n").map((text, at) => {
       const isAtFault = fault?.line === at + 1;
-      const caret = isAtFault && h("span.caret", h("span", [...text].slice(0, fault.column - 1).join("")), h("mark", " "));
+      const caret =
+        isAtFault && h("span.caret", h("span", [...text].slice(0, fault.column - 1).join("")), h("mark", " "));
       const remark = isAtFault && h("span.remark", fault.detail);
-      return h("span.line", { "data-line": at + 1, "data-mark": isAtFault ? "error" : marks.get(at + 1) }, caret, coloured(colours.get(text) ?? [["", text]]), remark, "\n");
+      return h(
+        "span.line",
+        { "data-line": at + 1, "data-mark": isAtFault ? "error" : marks.get(at + 1) },
+        caret,
+        coloured(colours.get(text) ?? [["", text]]),
+        remark,
+        "\n",
+      );
     });
     patch(copy, rows);
     area.ariaInvalid = String(Boolean(fault));
@@ -53,7 +61,9 @@ export function editor(onEdit) {
     },
     goTo(line, column) {
       const lines = area.value.split("\n");
-      const at = [...lines.slice(0, line - 1), [...(lines[line - 1] ?? "")].slice(0, column - 1).join("")].join("\n").length;
+      const at = [...lines.slice(0, line - 1), [...(lines[line - 1] ?? "")].slice(0, column - 1).join("")].join(
+        "\n",
+      ).length;
       area.focus();
       area.setSelectionRange(at, at);
     },

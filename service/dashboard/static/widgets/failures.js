@@ -17,7 +17,9 @@ export function failureList(job, log) {
   }
   const reasons = [...groupBy(log.failed, (trial) => trial.status)].map(([status, trials]) => {
     // Messages that differ only in their numbers have one cause.
-    const kinds = [...groupBy(trials, ({ message }) => message.slice(0, LONGEST).replace(/-?\d[\d.e+-]*/g, "0")).values()];
+    const kinds = [
+      ...groupBy(trials, ({ message }) => message.slice(0, LONGEST).replace(/-?\d[\d.e+-]*/g, "0")).values(),
+    ];
     kinds.sort((a, b) => b.length - a.length);
     const share = `${format.plural(trials.length, "trial")}, ${format.percent(trials.length / log.all.length)}`;
     return h(
@@ -26,7 +28,8 @@ export function failureList(job, log) {
       h("summary", pill(status), h("span", share)),
       h("p.dim", STATUSES[status]),
       kinds.slice(0, MESSAGES).map((alike) => message(job, alike)),
-      kinds.length > MESSAGES && h("p.dim", `The table of trials has ${format.plural(kinds.length - MESSAGES, "other message")}.`),
+      kinds.length > MESSAGES &&
+        h("p.dim", `The table of trials has ${format.plural(kinds.length - MESSAGES, "other message")}.`),
     );
   });
   return h("div.failures", { tabindex: 0, role: "group", "aria-label": "Failures by reason" }, reasons);

@@ -12,12 +12,13 @@ export function marksOf(findings) {
 export function findingList(findings, goTo) {
   const isClean = findings.every(({ severity }) => severity !== "warning");
   const items = findings.map(({ severity, code, line, column, message, value, advice }) => {
-    const place = goTo ? h("button.link", { type: "button", onclick: () => goTo(line, column) }, `line ${line}`) : h("span", `line ${line}`);
+    const place = goTo
+      ? h("button.link", { type: "button", onclick: () => goTo(line, column) }, `line ${line}`)
+      : h("span", `line ${line}`);
     return h(
       "li",
-      h("div.about", pill(severity), h("code", code), place),
+      h("div.about", pill(severity), h("code", code), value && h("span.shapes", { title: value }, value), place),
       h("p", prose(message)),
-      value && h("p.dim", "Now: ", prose(value)),
       advice && h("p.advice", prose(advice)),
     );
   });

@@ -10,21 +10,32 @@ export function setTitle(...parts) {
 
 /** `trail` lists the pages above this one, as [text, address]. */
 export function heading({ trail = [], title, badges, facts = [], actions }) {
-  const crumbs = trail.map(([text, href], at) => h("a", { href, "aria-keyshortcuts": at === trail.length - 1 && "u" }, text));
+  const crumbs = trail.map(([text, href], at) =>
+    h("a", { href, "aria-keyshortcuts": at === trail.length - 1 && "u" }, text),
+  );
   return h(
     "div.heading",
     h(
       "div",
       trail.length > 0 && h("nav.trail", { "aria-label": "Breadcrumb" }, crumbs),
       h("div.title", h("h1", title), badges),
-      h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
+      h(
+        "p.facts",
+        facts.filter(Boolean).map((fact) => h("span", fact)),
+      ),
     ),
     h("div.actions", actions),
   );
 }
 
 export function figure(label, value, note, kind = "plain") {
-  return h(`div.figure.${kind}`, { "data-figure": label }, h("span.label", label), h("strong", value), h("span.note", note));
+  return h(
+    `div.figure.${kind}`,
+    { "data-figure": label },
+    h("span.label", label),
+    h("strong", value),
+    h("span.note", note),
+  );
 }
 
 /** `width` is in twelfths of the page. */

@@ -24,20 +24,24 @@ export function geneCards(jobNow, log, query, signal) {
   }
 
   function show() {
-    const isTold = log.timed.length >= LEAST_TRIALS;
+    const hasEnough = log.timed.length >= LEAST_TRIALS;
+    const isTold = hasEnough && ranking.genes[0]?.share > 0;
     const rows = ranking.genes.map(({ name, share }) =>
       h(
         "button",
         { "aria-pressed": String(name === chosen()), title: geneMeaning(name), onclick: () => pick(name) },
         h("code", name),
-        h("span.bar", isTold && h("span", { style: { width: `${(100 * share) / (ranking.genes[0].share || 1)}%` } })),
+        h("span.bar", isTold && h("span", { style: { width: `${(100 * share) / ranking.genes[0].share}%` } })),
         h("span.share", isTold && format.percent(share)),
       ),
     );
     patch(list, rows.length ? rows : h("p.placeholder", "No gene has varied yet."));
     patch(name, chosen());
     const fitted = `Shares of an additive fit, which explains ${format.percent(ranking.explained)} of the spread.`;
-    patch(note, rows.length > 0 && (isTold ? fitted : `Their shares appear after ${LEAST_TRIALS} timed trials.`));
+    const untold = hasEnough
+      ? "None stands out from the noise."
+      : `Their shares appear after ${LEAST_TRIALS} timed trials.`;
+    patch(note, rows.length > 0 && (isTold ? fitted : untold));
   }
 
   function update() {

@@ -19,9 +19,11 @@ export function progress(job) {
   const isAtWork = job.state === "running" && !job.waiting_for && job.last_trial_finished;
   const spent = job.spent_seconds + (isAtWork ? Math.max(now() - job.last_trial_finished, 0) : 0);
   const byClock = seconds ? seconds - spent : Infinity;
-  const byPace = trials && job.trials >= LEAST_TRIALS ? ((trials - job.trials) * job.spent_seconds) / job.trials : Infinity;
+  const byPace =
+    trials && job.trials >= LEAST_TRIALS ? ((trials - job.trials) * job.spent_seconds) / job.trials : Infinity;
   const left = Math.max(Math.min(byClock, byPace), 0);
-  const share = job.phase === "finals" ? 1 : Math.min(Math.max(seconds ? spent / seconds : 0, trials ? job.trials / trials : 0), 1);
+  const share =
+    job.phase === "finals" ? 1 : Math.min(Math.max(seconds ? spent / seconds : 0, trials ? job.trials / trials : 0), 1);
   return { share, left: Number.isFinite(left) ? left : null };
 }
 

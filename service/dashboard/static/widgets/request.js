@@ -9,13 +9,24 @@ const [USUAL_SIZE, USUAL_CONSTANT] = [256, 1];
 
 export function requestFields(devices) {
   const input = (name, properties) => h("input", { name, autocomplete: "off", ...properties });
-  const choice = (name, choices) => h("select", { name }, choices.map(([value, text]) => h("option", { value }, text)));
+  const choice = (name, choices) =>
+    h(
+      "select",
+      { name },
+      choices.map(([value, text]) => h("option", { value }, text)),
+    );
   const fields = {
     entry: choice("entry", []),
-    device: choice("device", devices.map((device) => [device.id, deviceName(device)])),
+    device: choice(
+      "device",
+      devices.map((device) => [device.id, deviceName(device)]),
+    ),
     seconds: input("seconds", { type: "number", min: 0.1, step: "any", value: 60, placeholder: "no limit" }),
     trials: input("trials", { type: "number", min: 1, placeholder: "no limit" }),
-    strategy: choice("strategy", [["genetic", "Genetic"], ["random", "Random"]]),
+    strategy: choice("strategy", [
+      ["genetic", "Genetic"],
+      ["random", "Random"],
+    ]),
     seed: input("seed", { type: "number", value: 0 }),
     pin: input("pin", { placeholder: '{"s0.rows": 4}', spellcheck: "false" }),
     layouts: input("layouts", { placeholder: '{"B": [1, 0]}', spellcheck: "false" }),
@@ -52,10 +63,18 @@ export function requestFields(devices) {
     const sizeField = (name, usual, min) => {
       if (!values.has(name)) values.set(name, usual);
       const oninput = (event) => values.set(name, event.target.value);
-      return field(h("code", name), h("input", { type: "number", required: true, min, value: values.get(name), oninput }));
+      return field(
+        h("code", name),
+        h("input", { type: "number", required: true, min, value: values.get(name), oninput }),
+      );
     };
-    const all = [...sizes.map((name) => sizeField(name, USUAL_SIZE, 0)), ...constants.map((name) => sizeField(name, USUAL_CONSTANT))];
-    sizeFields.replaceChildren(...(all.length ? all : [h("p.dim.wide", "The sizes that the program names appear here.")]));
+    const all = [
+      ...sizes.map((name) => sizeField(name, USUAL_SIZE, 0)),
+      ...constants.map((name) => sizeField(name, USUAL_CONSTANT)),
+    ];
+    sizeFields.replaceChildren(
+      ...(all.length ? all : [h("p.dim.wide", "The sizes that the program names appear here.")]),
+    );
   }
 
   function setDefs(found) {
@@ -78,13 +97,19 @@ export function requestFields(devices) {
   }
 
   function draft() {
-    const settings = Object.entries(fields).map(([name, each]) => [name, each.type === "checkbox" ? each.checked : each.value]);
+    const settings = Object.entries(fields).map(([name, each]) => [
+      name,
+      each.type === "checkbox" ? each.checked : each.value,
+    ]);
     return { ...Object.fromEntries(settings), sizes: Object.fromEntries(values) };
   }
 
   /** As POST /kernels takes them. What is left empty is left out, for the server to ask for. */
   function read() {
-    const numbers = (names = []) => Object.fromEntries(names.filter((name) => values.get(name) !== "").map((name) => [name, Number(values.get(name))]));
+    const numbers = (names = []) =>
+      Object.fromEntries(
+        names.filter((name) => values.get(name) !== "").map((name) => [name, Number(values.get(name))]),
+      );
     const number = ({ value }) => (value === "" ? null : Number(value));
     return {
       entry: fields.entry.value || null,
@@ -103,9 +128,16 @@ export function requestFields(devices) {
 
   fields.entry.oninput = showSizes;
   setDefs([]);
-  const search = [field("Device", fields.device, ".wide"), field("Seconds", fields.seconds), field("Trials", fields.trials)];
+  const search = [
+    field("Device", fields.device, ".wide"),
+    field("Seconds", fields.seconds),
+    field("Trials", fields.trials),
+  ];
   const retune = h("label.check.wide", fields.retune, "Search even if it is tuned already");
-  const elements = [card({ title: "Sizes" }, entryField, sizeFields), card({ title: "Search" }, h("div.fields", search, retune), more)];
+  const elements = [
+    card({ title: "Sizes" }, entryField, sizeFields),
+    card({ title: "Search" }, h("div.fields", search, retune), more),
+  ];
   return { elements, setDefs, fill, draft, read };
 }
 

@@ -28,5 +28,10 @@ export function pager(page, size, total, turn) {
     const exists = to >= 0 && to <= lastPage(total, size);
     return h("button", { "aria-disabled": !exists, onclick: () => exists && turn(to) }, text);
   };
-  return h("div.pager", h("span", `${shown} of ${format.count(total)}`), button("Previous", page - 1), button("Next", page + 1));
+  return h(
+    "div.pager",
+    h("span", `${shown} of ${format.count(total)}`),
+    button("Previous", page - 1),
+    button("Next", page + 1),
+  );
 }

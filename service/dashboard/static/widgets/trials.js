@@ -30,9 +30,17 @@ export function trialCard(jobNow, log, query) {
     const trials = list(log);
     page = Math.min(page, lastPage(trials.length, PAGE_SIZE));
     const rows = trials.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
-    const none = () => empty(name === "failed" ? "No trial has failed" : "No trials here yet", "Each is listed as it ends.");
-    patch(tools, segments("Which trials", VIEWS, name, (chosen) => open(chosen, 0)));
-    patch(body, rows.length ? table(columns(jobNow(), defaultOf(log)), rows) : none(), pager(page, PAGE_SIZE, trials.length, (to) => open(name, to)));
+    const none = () =>
+      empty(name === "failed" ? "No trial has failed" : "No trials here yet", "Each is listed as it ends.");
+    patch(
+      tools,
+      segments("Which trials", VIEWS, name, (chosen) => open(chosen, 0)),
+    );
+    patch(
+      body,
+      rows.length ? table(columns(jobNow(), defaultOf(log)), rows) : none(),
+      pager(page, PAGE_SIZE, trials.length, (to) => open(name, to)),
+    );
   }
 
   return { element: card({ title: "Trials", tools }, body), update };
@@ -44,7 +52,10 @@ function columns(job, base) {
     const text = status !== "ok" ? message.slice(0, 400) : number ? differences().join("  ") : "the default";
     return h("span.shapes", { title: text }, text);
   }
-  const name = ({ number }) => [h("a.name", { href: toTrial(job.id, number) }, `#${number}`), number === job.best_trial && pill("ok", "best")];
+  const name = ({ number }) => [
+    h("a.name", { href: toTrial(job.id, number) }, `#${number}`),
+    number === job.best_trial && pill("ok", "best"),
+  ];
   return [
     ["Trial", name],
     ["Generation", (trial) => trial.generation, "number minor"],

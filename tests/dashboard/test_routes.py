@@ -1,0 +1,239 @@
+"""The page's files and private routes, and the peaks."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+
+import anyio
+import pytest
+from sqlalchemy import update
+
+from polyevo._core.errors import Error
+from polyevo.dsl.specialize import specialize_workload
+from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.space import Space
+from polyevo.runtime.device import host_device
+from polyevo.service.api.guard import Tokens
+from polyevo.service.dashboard import listings, peak_store, peaks
+from polyevo.service.dashboard.explanations import Explanations
+from polyevo.service.dashboard.highlighting import highlight
+from polyevo.service.dashboard.questions import AboutText, Outline
+from polyevo.service.dashboard.schedule_tree import outline
+from polyevo.service.store import tables
+from polyevo.service.store.database import Database
+from polyevo.tuner.trials import Tuning
+from tests.dashboard.stage import Stage, named, trial
+from tests.servers import shared_postgres
+from tests.service.samples import DEVICE, GPU, SOURCE, workload
+
+
+def text_of(lines):
+    return "\n".join("".join(text for _, text in line) for line in lines)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, tmp_path):
+    """A stage that is not serving, on each kind of database."""
+    url = f"sqlite:///{tmp_path}/polyevo.db" if request.param == "sqlite" else shared_postgres().new_database()
+    with Database.open(url) as database:
+        yield Stage(database)
+
+
+def test_files_need_no_token_and_data_does(empty_database):
+    with Stage(empty_database, Tokens("write", "read")) as stage:
+        page = stage.http.get("/")
+        assert page.status_code == 200
+        assert "default-src 'none'" in (policy := page.headers["content-security-policy"])
+        assert "unsafe" not in policy
+        assert "plotly.js v" in stage.http.get("/_dashboard/static/plotly.min.js").text[:100]
+        assert stage.http.get("/", headers={"If-None-Match": page.headers["etag"]}).status_code == 304
+        assert stage.http.get("/_dashboard/static/..%2Ffiles.py").status_code == 404
+
+        reader = {"Authorization": "Bearer read"}
+        assert stage.http.get("/_dashboard/overview").status_code == 401
+        assert stage.http.get("/_dashboard/static/..%2Foverview").status_code == 404
+        assert stage.http.get("/_dashboard/overview", headers=reader).status_code == 200
+        assert stage.http.post("/_dashboard/outline", json={"source": ""}, headers=reader).status_code == 403
+        paths = stage.http.get("/openapi.json", headers=reader).json()["paths"]
+        assert "/kernels" in paths
+        assert not [path for path in paths if path == "/" or "dashboard" in path]
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("jobs/none", 404),
+        ("jobs/none/analysis?server=x", 404),
+        ("jobs/{job}/trials/7/code", 404),
+        ("kernels/none/outline", 404),
+        ("kernels?limit=101", 422),
+        ("kernels?search=%00", 422),
+        ("jobs?offset=-1", 422),
+    ],
+)
+def test_bad_requests_get_problems(stage, path, status):
+    answer = stage.http.get(f"/_dashboard/{path}".format(job=stage.tuned(2).job_id))
+    assert (answer.status_code, answer.headers["content-type"]) == (status, "application/problem+json")
+
+
+def test_a_poll_has_no_body_until_something_changes(stage):
+    lease = stage.start([trial(0, 1.0)])
+    for number, path in enumerate(["/_dashboard/overview", f"/_dashboard/jobs/{lease.job_id}"], start=1):
+        known = {"If-None-Match": stage.http.get(path).headers["etag"]}
+        again = stage.http.get(path, headers=known)
+        assert (again.status_code, again.content) == (304, b"")
+        assert float(again.headers["polyevo-time"]) == pytest.approx(time.time(), abs=600)
+        stage.record(lease, [trial(number, 0.5)])
+        assert stage.http.get(path, headers=known).status_code == 200
+
+
+def test_kernels_are_searched_ordered_and_paged(store):
+    store.tuned(2, source=named("a_b", 2))
+    store.tuned(5, source=named("a_b", 2), sizes={"M": 1, "N": 2, "K": 3})
+    store.tuned(3, source=named("Axb", 3))
+    store.queue(source=named("untuned", 4))
+
+    def listed(search="", order="newest", offset=0, limit=10):
+        with store.database.read() as connection:
+            found = listings.list_kernels(connection, search, order, offset, limit)
+        return found.total, [(k.name, k.tuned, k.least_speedup, k.most_speedup) for k in found.items]
+
+    a_b, axb, untuned = ("a_b", 2, 2, pytest.approx(5)), ("Axb", 1, *[pytest.approx(3)] * 2), ("untuned", 0, None, None)
+    assert listed() == (3, [untuned, axb, a_b])
+    assert listed(order="speedup") == (3, [a_b, axb, untuned])
+    assert listed(offset=1, limit=1) == (3, [axb])
+    assert listed("A_B float") == (1, [a_b])  # the underscore is no wildcard
+    assert listed("%") == (0, [])
+
+
+def test_an_outage_is_not_spent_budget(store):
+    spans = [(0, 100, 103), (0, 101, 104), (1, 105, 110), (2, 500, 502)]
+    store.start([trial(n, 1.0, generation=g, started=a, finished=b) for n, (g, a, b) in enumerate(spans)])
+    first, second = store.queue(), store.queue()
+    with store.database.read() as connection:
+        overview = listings.overview(connection)
+    (running,) = overview.running.items
+    assert (running.name, running.spent_seconds, running.last_trial_finished) == ("tmm", 12, 502)
+    assert [job.id for job in overview.queued.items] == [first, second]
+
+
+@pytest.mark.parametrize(("device", "language", "entry"), [(DEVICE, "c", "void group0("), (GPU, "cuda", "__global__")])
+def test_a_trial_shows_the_text_that_was_measured(stage, device, language, entry):
+    sized = specialize_workload(workload())
+    options = Space(sized, device).sample(1)
+    source = generate(sized, device, options).source
+    digest = hashlib.sha256(source.encode()).hexdigest()[:32]
+    lease = stage.start([trial(0, 1.0, options, digest=digest), trial(1, 1.0, options, digest="0" * 32)], device=device)
+    code, changed = (stage.http.get(f"/_dashboard/jobs/{lease.job_id}/trials/{n}/code").json() for n in (0, 1))
+    assert (text_of(code["source"]), code["language"]) == (source.rstrip(), language)
+    assert entry in text_of([code["source"][code["support_lines"]]])
+    assert text_of(code["schedule"]).startswith("domain " if language == "c" else "kernel: ")
+    assert (code["is_as_measured"], changed["is_as_measured"]) == (True, False)
+
+
+def test_a_schedule_tree_is_drawn_with_its_branches():
+    tree = (
+        '{ domain: "{ a[i] : 0 <= i <= 9 }", child: { sequence: [ { filter: "{ a[i] }", child: { schedule: '
+        '"[{ a[i] -> [(i)] }]", permutable: 1, child: { mark: "tile: 4" } } }, { filter: "{ b[] }" } ] } }'
+    )
+    assert [line.rstrip() for line in text_of(outline(f"{tree}\nnot a tree")).splitlines()] == [
+        "domain    a[i] : 0 <= i <= 9",
+        "sequence",
+        "├─ filter    a[i]",
+        "│  band      a[i] -> [(i)]  permutable 1",
+        "│  mark      tile: 4",
+        "└─ filter    b[]",
+        "not a tree",
+    ]
+
+
+def test_highlighting_keeps_every_character():
+    source = "\n\ndef f(float(N) X) -> (Y) {  # <b>&\n\tY max=! exp(X(n)) * 1e-3 \ufeff $ é\n\n"
+    lines = highlight(source, "polyevo")
+    assert text_of(lines) == source
+    classed = {text: kind for line in lines for kind, text in line if kind}
+    expected = {"def": "keyword", "float": "type", "# <b>&": "comment", "max=!": "keyword", "exp": "call"}
+    assert classed == expected | {"1e-3": "number"}
+
+
+def test_the_lines_to_copy_run_as_they_stand(stage, home):
+    source = '''def shift(float(M, K, 2) A, int by, int32(K) Ids, float scale) -> (C) {  # it's """ \\ $HOME
+        C(m) +=! A(m + by, Ids(k), 1) * scale
+    }'''
+    request = {"source": source, "sizes": {"M": 9, "K": 4, "by": 2}, "layouts": ((1, 2, 0), (0,))}
+    lease = stage.tuned(2, device=host_device(), **request)
+    analysis = stage.http.get(f"/_dashboard/jobs/{lease.job_id}/analysis", params={"server": stage.url}).json()
+    assert (analysis["sizes"], analysis["constants"]) == ({"M": 9, "K": 4}, {"by": 2})
+    assert analysis["statements"] == [{"line": 2, "target": "C", "indices": ["m", "k"]}]
+
+    # The stored result is found only with the very shapes, constants and layouts.
+    script = (
+        text_of(analysis["python"]).replace("result = kernel(", "result = kernel.compile(") + "\nprint(result.origin)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "tuned\n"
+    shell = subprocess.run(
+        ["sh", "-c", text_of(analysis["curl"])], capture_output=True, env=os.environ | {"no_proxy": "*"}
+    )
+    best, receipt = json.loads(b"[%s]" % shell.stdout.replace(b"}{", b"},{"))
+    assert best["origin"] == "tuned"
+    again = stage.http.get(f"/jobs/{receipt['job_id']}").json()
+    assert (again["kernel_id"], again["layouts"]) == (lease.task.workload.kernel_id, [[1, 2, 0], [0]])
+
+
+def test_answers_are_kept_within_their_room(monkeypatch):
+    asked = []
+    explanations = Explanations(room=2500)
+
+    def ask(question, answer):
+        asked.append(question.subject.source[0])
+        return Outline(lines=[], defs=[], fault=None)
+
+    async def explain(letters):
+        for letter in letters:
+            await explanations.of(AboutText(source=letter * 1000))
+
+    monkeypatch.setattr(explanations.inspector, "ask", ask)
+    anyio.run(explain, "abacab")
+    assert asked == list("abcb")
+
+
+def test_the_server_never_loads_isl():
+    script = "import sys, polyevo.service.dashboard.routes; sys.exit('islpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_peaks_are_work_over_time():
+    def tune(task):
+        return Tuning(trial(0, 0.5), None)
+
+    found = peaks.measure(DEVICE, tune)
+    assert found.operations_per_second == 2 * (16 * DEVICE.threads) * 128 * 96 * 128 / 0.5
+    assert found.bandwidths == ((2**21, 2**22), (2**23, 2**24), (2**28, 2**29))
+    assert [size for size, _ in peaks.measure(GPU, tune).bandwidths] == [2**24, 2**28]
+    assert peaks.measure(DEVICE, lambda task: Tuning(trial(0, 0.5), None, stop="cancelled")) is None
+    with pytest.raises(Error, match="Every trial failed"):
+        peaks.measure(DEVICE, lambda task: Tuning(None, None, reason="Every trial failed."))
+
+
+def test_peaks_are_measured_for_results_and_only_rise(store):
+    def wanted():
+        with store.database.read() as connection:
+            return peak_store.wanted(connection, [DEVICE.id, GPU.id])
+
+    store.queue(source=SOURCE)
+    assert wanted() is None
+    store.tuned(2)
+    assert wanted() == DEVICE
+    with store.database.write() as connection:
+        peak_store.record(connection, DEVICE, peaks.Peaks(5.0, ((1, 9.0), (2, 1.0))))
+    assert wanted() is None
+    with store.database.write() as connection:
+        connection.execute(update(tables.peaks).values(measured=time.time() - 2 * peak_store.LASTING_SECONDS))
+    assert wanted() == DEVICE
+    with store.database.write() as connection:
+        peak_store.record(connection, DEVICE, peaks.Peaks(4.0, ((1, 8.0), (2, 3.0))))
+        assert peak_store.by_device(connection) == {DEVICE.id: peaks.Peaks(5.0, ((1, 9.0), (2, 3.0)))}
+    assert wanted() is None
