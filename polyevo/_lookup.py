@@ -89,7 +89,6 @@ class _Follower:
     def _take(self, choice: Choice, adopt: Adopt) -> None:
         if choice == self.choice:
             return
-        self.choice = choice  # even if it does not build, which is not tried twice
         with compiler_lock():
             if not _revalidation.is_watching(self._key, self):  # a later lookup knows better
                 return
@@ -99,6 +98,8 @@ class _Follower:
                 warn(f"{self.program.name} keeps its options, since the newly tuned ones do not build: {error}")
             else:
                 remember(self.workload, self.device, choice, DiskCache(self.config.cache_dir))
+            finally:
+                self.choice = choice  # even if it does not build, which is not tried twice
 
     def _report_miss(self) -> None:
         if self.config.tune_on_miss and self.choice.origin != "tuned":
