@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from benchmarks import harness, report
+from benchmarks.gpu import timing
 from benchmarks.loss_inputs import INPUTS, Inputs
 from polyevo.torch import losses
 
@@ -45,9 +46,8 @@ def measure(name: str, inputs: Inputs) -> dict[str, float]:
         for each in inputs
     ]
     expected = [each.float() for each in training_step(rivals["eager"])(*wide)]
-    return harness.interleaved(
-        {rival: training_step(loss) for rival, loss in rivals.items()}, inputs, expected, _ROUNDS
-    )
+    interleaved = timing.interleaved if inputs[0].is_cuda else harness.interleaved
+    return interleaved({rival: training_step(loss) for rival, loss in rivals.items()}, inputs, expected, _ROUNDS)
 
 
 def summary(times: dict[str, dict[str, float]]) -> str:
@@ -68,9 +68,11 @@ def main() -> None:
         "--step", choices=STEPS, action="append", help="only these steps; compiling needs no quiet machine"
     )
     parser.add_argument("--seconds", type=float, default=10, help="of tuning for each loss")
+    parser.add_argument("--rows", type=int, default=ROWS)
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     harness.chosen(parser, options.names, INPUTS)
-    steps, path = options.step or STEPS, options.folder / "losses.json"
+    steps, path = options.step or STEPS, options.folder / f"losses-{options.device}-{options.rows}.json"
     options.folder.mkdir(parents=True, exist_ok=True)
     os.environ.update(POLYEVO_HOME=str(options.folder), POLYEVO_SERVER="", POLYEVO_DATABASE_URL="")
     warnings.filterwarnings("error", ".*runs eagerly")
@@ -79,7 +81,8 @@ def main() -> None:
     times = json.loads(path.read_text())["seconds"] if path.exists() else {}
     for name in [name for name in options.names if name not in times]:
         torch.manual_seed(0)
-        inputs = INPUTS[name](ROWS, COLUMNS)
+        made = INPUTS[name](options.rows, COLUMNS)
+        inputs = tuple(each.detach().to(options.device).requires_grad_(each.requires_grad) for each in made)
         for loss in rivals_of(name).values() if "compile" in steps else ():
             training_step(loss)(*inputs)
         if "tune" in steps:
@@ -88,7 +91,11 @@ def main() -> None:
             times[name] = measure(name, inputs)
             report.save(path, {"seconds": times})
     if times:
-        print(report.machine(), summary(times), sep="\n\n")
+        print(
+            report.machine() if options.device == "cpu" else torch.cuda.get_device_name(options.device),
+            summary(times),
+            sep="\n\n",
+        )
 
 
 if __name__ == "__main__":

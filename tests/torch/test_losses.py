@@ -92,7 +92,7 @@ ARGUMENTS = [
     ),
     _case("CrossEntropyLoss", {}, lambda: (scores(CLASSES, 3).T, torch.tensor([1, 0, 7], dtype=torch.uint8))),
     _case("NLLLoss", {"weight": WEIGHT, "ignore_index": -1}, lambda: ignoring(-1, 2, 2, 2)),
-    _case("NLLLoss", {"reduction": "none"}, lambda: (scores(CLASSES), torch.tensor([4]))),
+    _case("NLLLoss", {"reduction": "none"}, lambda: (scores(CLASSES), torch.tensor(4))),
     _case("MultiMarginLoss", {"p": 2, "margin": 0.7, "weight": WEIGHT}, slow=False),
     _case("MultiMarginLoss", {"reduction": "none"}, lambda: (scores(CLASSES), torch.tensor(4))),
     _case("MultiMarginLoss", {"reduction": "none", "p": 1}, lambda: (scores(CLASSES), torch.tensor([4]))),
