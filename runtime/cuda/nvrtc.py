@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -80,6 +81,7 @@ def include_folder() -> Path:
     wheels = importlib.util.find_spec("nvidia")
     roots = [Path(folder) / f"cu{_library()[1][0]}" for folder in (wheels and wheels.submodule_search_locations) or ()]
     roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
+    roots += [Path(nvcc).resolve().parents[1] for nvcc in [shutil.which("nvcc")] if nvcc]
     for root in (*roots, Path("/usr/local/cuda"), Path("/usr")):
         if all((root / "include" / header).exists() for header in _HEADERS):
             return root / "include"

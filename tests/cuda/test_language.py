@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import polyevo
-from benchmarks.gpu.workloads import GPU_SUITE
+from benchmarks.gpu.workloads import GPU_SUITE, small_inputs
 from polyevo._core.errors import SimulationError
 from polyevo._core.settings import settings
 from polyevo.dsl.builtins import BUILTINS
@@ -16,7 +16,6 @@ from polyevo.runtime.cache import DiskCache
 from polyevo.runtime.cuda.gpu import usable_gpus
 from polyevo.runtime.families import NUMPY
 from polyevo.runtime.loading import load_executable
-from tests.cuda.suite import small_inputs
 from tests.language.cases import CASES, f32, i32
 from tests.language.more_cases import MORE_CASES
 from tests.language.test_builtins import assert_builtins_agree
