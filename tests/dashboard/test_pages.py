@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import subprocess
 import sys
@@ -319,20 +320,29 @@ def test_ten_thousand_trials_make_a_small_page(page, stage):
     assert page.locator("*").count() < 8000
     assert len(downloaded(page, button(page, "CSV")).splitlines()) == 10_001
 
-    # Zooming in brings back every trial in view.
-    box = card(page, "Search").locator(".nsewdrag").bounding_box()
+    # Every trial is painted where the pointer finds it, also after zooming in.
+    search = card(page, "Search")
+    area = search.locator(".nsewdrag")
+    area.scroll_into_view_if_needed()
+    box = area.bounding_box()
     page.mouse.move(box["x"] + 300, box["y"] + 100)
     page.mouse.down()
-    page.mouse.move(box["x"] + 360, box["y"] + 100, steps=3)
+    page.mouse.move(box["x"] + 340, box["y"] + 100, steps=3)
     page.mouse.up()
     expect(button(page, "Reset zoom")).to_be_visible()
-
-    def shows_all_in_view():
-        traces, layout = plotted(page, "Search")
-        low, high = layout["xaxis"]["range"]
-        return traces["Trial"]["x"] == [each.number for each in trials if each.seconds and low <= each.number <= high]
-
-    eventually(shows_all_in_view)
+    eventually(lambda: plotted(page, "Search")[1]["xaxis"]["tickvals"][0] > 0)
+    traces, layout = plotted(page, "Search")
+    assert len(traces["Trial"]["x"]) == 9000
+    (left, right), (bottom, top) = layout["xaxis"]["range"], layout["yaxis"]["range"]
+    aim = min(
+        (each for each in trials if each.seconds and left + 9 < each.number < right - 9), key=lambda each: each.seconds
+    )
+    x, y = (aim.number - left) / (right - left), (top - math.log10(aim.seconds)) / (top - bottom)
+    ink = "(c, [x, y]) => c.getContext('2d').getImageData(x * c.width, y * c.height, 1, 1).data[3]"
+    assert [search.locator("canvas").evaluate(ink, at) > 0 for at in ([x, y], [x, 0.999])] == [True, False]
+    box = area.bounding_box()
+    page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
+    expect(search.locator(".hovertext")).to_contain_text(f"Trial {aim.number},")
 
 
 def test_a_pruned_job_says_what_is_left(page, stage):

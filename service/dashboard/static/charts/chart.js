@@ -2,6 +2,7 @@
 
 import { pause } from "../app/connection.js";
 import { h, patch } from "../app/dom.js";
+import { paintCrowds, withoutCrowds } from "./crowds.js";
 
 const COLOURS = ["text", "dim", "grid", "line", "card", "accent", "good", "bad", "warn"];
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, showAxisRangeEntryBoxes: false };
@@ -13,15 +14,16 @@ let queue = Promise.resolve();
 export const literal = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /**
- * `figure({colours, zoom, width})` gives Plotly's {data, layout} and a `note`, or {empty: why}. `zoom` has the ranges `x`
- * and `y` that the user has dragged out. A click on a point follows its `customdata`.
+ * `figure({colours, zoom, width})` gives Plotly's {data, layout} and a `note`, or {empty: why}. `zoom` has the ranges
+ * `x` and `y` that the user has dragged out. Axes come with their ranges. A click on a point follows its `customdata`.
  */
 export function chart(label, figure, signal) {
   const plot = h("div.plot", { role: "img", "aria-label": label });
+  const crowds = h("canvas", { hidden: true });
   const message = h("p.placeholder");
   const reset = h("button.reset", { hidden: true, onclick: () => zoomTo({}) }, "Reset zoom");
   const note = h("p.note");
-  const element = h("div.chart", h("div.canvas", plot, message, reset), note);
+  const element = h("div.chart", h("div.canvas", crowds, plot, message, reset), note);
   let zoom = {};
   let [isStale, isQueued, isSeen, isDragged] = [false, false, true, false];
 
@@ -53,7 +55,8 @@ export function chart(label, figure, signal) {
     const plotly = await (loading ??= load());
     if (signal.aborted) return;
     const isFirst = !plot.data;
-    await plotly.react(plot, drawn.data, themed(drawn.layout, plot, colours, style.fontFamily), CONFIG);
+    await plotly.react(plot, withoutCrowds(drawn.data), themed(drawn.layout, plot, colours, style.fontFamily), CONFIG);
+    paintCrowds(crowds, plot, drawn);
     if (isFirst) listen();
   }
 

@@ -2,11 +2,11 @@
 
 import * as format from "../app/format.js";
 import { defaultOf } from "../trials/log.js";
-import { quantiles } from "../trials/statistics.js";
+import { groupBy, quantiles } from "../trials/statistics.js";
 import { countAxis, logAxis } from "./axes.js";
-import { NO_TIMES, THINNED, dots, isThinned, rule, star, thinned, trialPoints } from "./marks.js";
+import { NO_TIMES, dots, rule, star, trialPoints } from "./marks.js";
 
-const MOST_ON_EDGE = 200;
+const EDGE_PIXELS = 7; // for each mark there; more would cover each other
 
 const numberOf = (trial) => trial.number;
 const secondsOf = (trial) => trial.seconds;
@@ -27,12 +27,15 @@ export function historyFigure(job, log, { colours, zoom, width }, scale) {
   const points = (trials, own) => trialPoints(job.id, trials, numberOf, secondsOf, own);
   const onEdge = (trials, name, marker) => {
     const y = () => 10 ** axes.yaxis.range[1] * (1 - 1e-9);
-    const shown = zoom.y ? [] : thinned(trials, numberOf, y, axes, MOST_ON_EDGE);
+    const [low, high] = axes.xaxis.range;
+    const inView = zoom.y ? [] : trials.filter(({ number }) => number >= low && number <= high);
+    const places = groupBy(inView, ({ number }) => Math.floor((number / (high - low)) * (width / EDGE_PIXELS)));
+    const shown = [...places.values()].map(([first]) => first);
     return trialPoints(job.id, shown, numberOf, y, { name, marker, cliponaxis: false });
   };
   const steps = [...records, { number: last, seconds: records.at(-1).seconds }];
   const data = [
-    points(thinned(zoom.y ? timed : near, numberOf, secondsOf, axes), {
+    points(zoom.y ? timed : near, {
       name: "Trial",
       marker: dots(colours, timed.length),
     }),
@@ -50,5 +53,5 @@ export function historyFigure(job, log, { colours, zoom, width }, scale) {
     onEdge(far, `Over ${format.seconds(ceiling)}`, { ...dots(colours, 0), symbol: "triangle-up" }),
     onEdge(failed, "Failed", { size: 6, symbol: "x-thin", line: { color: colours.bad, width: 1.5 } }),
   ];
-  return { data: data.filter(Boolean), layout: { ...axes, showlegend: true }, note: isThinned(timed) && THINNED };
+  return { data: data.filter(Boolean), layout: { ...axes, showlegend: true } };
 }

@@ -3,7 +3,7 @@
 import * as format from "../app/format.js";
 import { median, rankCorrelation } from "../trials/statistics.js";
 import { logAxis } from "./axes.js";
-import { dots, hoverText, rule, thinned, trialPoints } from "./marks.js";
+import { dots, hoverText, rule, trialPoints } from "./marks.js";
 
 const LEAST_TO_RANK = 5;
 
@@ -27,7 +27,7 @@ export function predictionsFigure(job, log, { colours, zoom, width }) {
   const ends = axes.xaxis.range.map((power) => 10 ** power);
   const text = (trial) => `${hoverText(trial)}<br>Predicted ${format.seconds(x(trial))}`;
   const data = [
-    trialPoints(job.id, thinned(trials, x, y, axes), x, y, { marker: dots(colours, trials.length) }, text),
+    trialPoints(job.id, trials, x, y, { marker: dots(colours, trials.length) }, text),
     rule(ends, ends, { color: colours.dim, width: 1.5, dash: "dot" }),
   ];
   const error = median(trials.map((trial) => Math.abs(x(trial) / y(trial) - 1)));

@@ -17,14 +17,14 @@ function roofOver({ operations, bytes }, peaks) {
   return { seconds: Math.max(byArithmetic, byReading), name };
 }
 
-/** `results` are tuned shapes, each with its `report`. */
+/** `results` are tuned shapes, each with its `report` once it `isAnalysed`. */
 export function rooflineFigure({ kernelId, results, chosen, peaks }, { colours, zoom, width }) {
   if (!results.length) return { empty: "It appears once a shape is tuned." };
   if (!peaks) return { empty: "This device's peaks are not measured yet. That is done when its worker is next idle." };
   const placed = results.filter(({ report }) => report?.operations && report.bytes);
   if (!placed.length)
     return {
-      empty: results.every(({ report }) => report) ? "This kernel does no arithmetic." : "Counting operations…",
+      empty: results.every(({ isAnalysed }) => isAnalysed) ? "No arithmetic was counted." : "Counting operations…",
     };
   const top = peaks.operations_per_second;
   const x = ({ report }) => report.operations / report.bytes;
@@ -43,7 +43,7 @@ export function rooflineFigure({ kernelId, results, chosen, peaks }, { colours, 
   const yaxis = logAxis(heights, zoom.y, { text: format.operations });
   const dashes = ["dot", "dash", "solid"].slice(-peaks.bandwidths.length);
   const slopes = peaks.bandwidths.map(([size, rate], at) => {
-    const name = `Reading ${format.bytes(size)}: ${format.bandwidth(rate)}`;
+    const name = `${format.bytes(size)}: ${format.bandwidth(rate)}`;
     return rule([left, top / rate], [left * rate, top], { color: colours.dim, width: 1.5, dash: dashes[at] }, { name });
   });
   const points = (items, label, marker) => ({
@@ -68,17 +68,10 @@ export function rooflineFigure({ kernelId, results, chosen, peaks }, { colours, 
   ];
   const roof = own && roofOver(own.report, peaks);
   const standing = roof ? `This shape reaches ${format.percent(roof.seconds / own.seconds)} of ${roof.name}. ` : "";
-  const legend = {
-    x: 0.99,
-    xanchor: "right",
-    y: 0.02,
-    yanchor: "bottom",
-    bgcolor: `${colours.card}cc`,
-    itemclick: false,
-    itemdoubleclick: false,
-  };
-  const layout = { xaxis, yaxis, legend, showlegend: true, margin: { l: 8, r: 14, t: 8, b: 8 } };
+  const layout = { xaxis, yaxis, showlegend: true };
   const caveat =
-    roof?.seconds > 1.1 * own?.seconds ? ABOVE_THE_ROOF : "The roofs were measured on this device, in float32.";
+    roof?.seconds > 1.1 * own?.seconds
+      ? ABOVE_THE_ROOF
+      : "The roofs were measured on this device: float32 multiply-adds, and reading data of each size.";
   return { data, layout, note: standing + caveat };
 }

@@ -5,7 +5,7 @@ import { groupBy, median } from "../trials/statistics.js";
 import { compareValues } from "../trials/words.js";
 import { logAxis } from "./axes.js";
 import { literal } from "./chart.js";
-import { NO_TIMES, THINNED, dots, hoverText, isThinned, rule, star, thinned, trialPoints } from "./marks.js";
+import { NO_TIMES, dots, hoverText, rule, star, trialPoints } from "./marks.js";
 
 const GOLDEN = 0.618034; // spreads consecutive trials evenly, and the same way each time
 const LETTER_PIXELS = 7.5;
@@ -30,7 +30,7 @@ export function sliceFigure(job, log, gene, { colours, zoom, width }) {
   const medians = values.map((value) => median(groups.get(value).map(y)));
   const text = (trial) => `${hoverText(trial)}<br>${literal(`${gene} = ${trial.options[gene]}`)}`;
   const data = [
-    trialPoints(job.id, thinned(trials, x, y, axes), x, y, { marker: dots(colours, trials.length) }, text),
+    trialPoints(job.id, trials, x, y, { marker: dots(colours, trials.length) }, text),
     rule(
       values.flatMap((_, at) => [at - 0.34, at + 0.34, null]),
       medians.flatMap((each) => [each, each, null]),
@@ -45,5 +45,5 @@ export function sliceFigure(job, log, gene, { colours, zoom, width }) {
       text,
     ),
   ];
-  return { data, layout: axes, note: `Bars are medians, and * is the default. ${isThinned(trials) ? THINNED : ""}` };
+  return { data, layout: axes, note: "Bars are medians, and * is the default." };
 }

@@ -22,12 +22,9 @@ export function timelineFigure(job, log, { colours, zoom, width }) {
   const bars = workers
     .flatMap(([, own], row) => barsOf(own, row, origin))
     .filter(({ start, end }) => end >= range[0] && start <= range[1]);
-  const [good, bad] = [true, false].map((isOk) =>
-    joined(
-      bars.filter(({ trial }) => (trial.status === "ok") === isOk),
-      range,
-    ),
-  );
+  const isJoined = bars.length > MOST_BARS;
+  const bad = isJoined ? [] : bars.filter(({ trial }) => trial.status !== "ok");
+  const good = isJoined ? joined(bars, range) : bars.filter(({ trial }) => trial.status === "ok");
   const trace = (bars, color) => ({
     type: "bar",
     orientation: "h",
@@ -57,8 +54,9 @@ export function timelineFigure(job, log, { colours, zoom, width }) {
       fixedrange: true,
     },
   };
-  const note =
-    "From the start of a trial's build to the end of its timing. Trials are built together, and timed one by one.";
+  const note = isJoined
+    ? "When each worker was busy. Drag to zoom in to single trials."
+    : "From the start of a trial's build to the end of its timing. Failures are red.";
   return { data: [trace(good, colours.accent), trace(bad, colours.bad)], layout, note };
 }
 
@@ -86,7 +84,7 @@ function barsOf(trials, row, origin) {
   });
 }
 
-/** Where the bars are too many, those of a lane with the smallest gaps between them become one. */
+/** Fewer bars: those of a lane with the smallest gaps between them become one. */
 function joined(bars, [low, high]) {
   let kept = bars;
   for (let gap = (high - low) / 2000; kept.length > MOST_BARS && gap < high - low; gap *= 2) {

@@ -47,7 +47,11 @@ export async function showKernel(root, { id, query }, signal) {
   const roofline = chart(
     "The tuned shapes on this device's roofline",
     (view) => {
-      const results = plotted().map((result) => ({ ...result, report: analyses.get(result.job_id)?.report }));
+      const results = plotted().map((result) => ({
+        ...result,
+        report: analyses.get(result.job_id)?.report,
+        isAnalysed: Boolean(analyses.get(result.job_id)),
+      }));
       return rooflineFigure({ kernelId: id, results, chosen: results.find(isChosen)?.job_id, peaks: peaks() }, view);
     },
     signal,
@@ -129,13 +133,13 @@ export async function showKernel(root, { id, query }, signal) {
         card({ title: "Source", tools: copySource }, source),
         card({ title: "Tuned shapes" }, shapes),
         usage.element,
+        card({ title: "Jobs" }, jobs.element),
       ),
       h(
         "div.column.span5",
         card({ title: "Roofline", tools: remeasure }, roofline.element),
         card({ title: "Advisor" }, advice),
       ),
-      card({ title: "Jobs" }, jobs.element),
     ),
   );
   orProblem(get(`_dashboard/kernels/${id}/outline`, signal, SLOW)).then((outline) => {

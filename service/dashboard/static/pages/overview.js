@@ -14,7 +14,7 @@ const PERIOD = 2;
 const TYPING_MILLISECONDS = 150;
 const ORDERS = [
   ["newest", "Newest"],
-  ["speedup", "Largest speed-up"],
+  ["speedup", "Speed-up"],
   ["name", "Name"],
 ];
 
@@ -87,7 +87,8 @@ function kernelCard(query, signal) {
     type: "search",
     value: query.search,
     maxlength: 200,
-    placeholder: "Search  ( / )",
+    placeholder: "Search",
+    title: "Press / to search",
     "aria-label": "Search kernels",
     "aria-keyshortcuts": "/",
   });

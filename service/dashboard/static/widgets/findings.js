@@ -18,7 +18,7 @@ export function findingList(findings, goTo) {
     return h(
       "li",
       h("div.about", pill(severity), h("code", code), value && h("span.shapes", { title: value }, value), place),
-      h("p", prose(message)),
+      h("p", prose(message.replace(/^[a-z]+\b/, (word) => word[0].toUpperCase() + word.slice(1)))),
       advice && h("p.advice", prose(advice)),
     );
   });
