@@ -118,6 +118,15 @@ def test_pow_on_float32_vectors_is_all_but_correctly_rounded(target):  # noqa: F
     assert ulps_off(actual, x.astype(np.float64) ** y.astype(np.float64)).max() <= 0.51
 
 
+@on_targets("native", slow=["neon", "clang"])
+@pytest.mark.parametrize(("dtype", "large"), [("float", 89), ("double", 710)])
+def test_exp_overflows_before_anything_is_added_to_it(target, dtype, large):  # noqa: F811
+    x = np.tile(np.array([np.inf, large], {"float": np.float32, "double": np.float64}[dtype]), 32)
+    y = np.where(np.isinf(x), x, np.finfo(x.dtype).max)
+    (difference,) = target.run(elementwise(dtype, ["exp(X) - Y"], "XY"), x, y, genes=VECTORS)
+    np.testing.assert_array_equal(difference, np.tile([np.nan, np.inf], 32))
+
+
 def test_a_large_angle_leaves_the_other_lanes_alone():
     x = np.random.default_rng(0).uniform(-10, 10, 4096).astype(np.float32)
     is_kept = np.arange(x.size) % 4 > 0

@@ -18,7 +18,7 @@ INLINE $T exp_$T($T a) {
   $T fraction = reduced_expm1_$T(lower_$T(splat_$T(89), higher_$T(splat_$T(-176), a)), &exponent);
   /* 2^n in two factors, so that subnormal and infinite results come out right. */
   $T first = ($T)(exponent >> 1 << 23), second = ($T)((exponent - (exponent >> 1)) << 23);
-  return (fraction * first + first) * second;
+  return rounded_$T((fraction * first + first) * second);
 }
 
 //@ expm1 f32x.*
@@ -124,7 +124,7 @@ INLINE $T exp_$T($T a) {
   $U exponent;
   $T fraction = reduced_expm1_$T(lower_$T(splat_$T(710), higher_$T(splat_$T(-1418), a)), &exponent);
   $T first = ($T)(exponent >> 1 << 52), second = ($T)((exponent - (exponent >> 1)) << 52);
-  return (fraction * first + first) * second;
+  return rounded_$T((fraction * first + first) * second);
 }
 
 //@ tanh f64x.*
