@@ -10,7 +10,7 @@ A reduction of what was just computed takes each value as it is stored:
     E[r, c] = exp(X[r, c])
     Total[r] = sum over c of E[r, c]            =>      Total[r] = sum over c of (E[r, c] = exp(X[r, c]))
 
-Sibling reductions that read the same elements run in one loop, and read them once.
+Siblings that read the same elements run in one loop, and read them once.
 """
 
 from dataclasses import replace
@@ -41,7 +41,7 @@ def joined_stage(first: Stage, second: Stage) -> Stage | None:
     if first.size + second.size > LARGEST_STAGE:
         return None
     if not second.loops:
-        return _with_epilogue(first, second)
+        return _with_epilogue(first, second) or _with_sibling(first, second)
     return _with_sibling(first, second) if first.loops else _with_reduction(first, second)
 
 
@@ -100,8 +100,8 @@ def _with_sibling(first: Stage, second: Stage) -> Stage | None:
     if second.reads & first.writes or len(first.folds + second.folds) > _MOST_FOLDS:
         return None
     second = second.substituted({old: index(new) for old, new in zip(second.extents, first.extents, strict=True)})
-    loops = {loop.name for loop in first.loops}
-    if not any(indices_of(each) & loops for each in set(first.loads) & set(second.loads)):
+    innermost = {each.name for each in first.loops or first.axes[-1:]}
+    if not any(indices_of(each) & innermost for each in set(first.loads) & set(second.loads)):
         return None
     second = second.rewritten(
         lambda node: Result(node.dtype, node.fold + len(first.folds)) if isinstance(node, Result) else node

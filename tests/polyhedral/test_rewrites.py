@@ -194,3 +194,20 @@ def test_simplify_compares_an_index_with_all_64_bits_of_a_value():
 
 def test_a_dead_statement_is_dropped():
     assert outline(program_of("T(i) +=! X(i, j); Y(i) = X(i, 0)"), {}) == "s1"
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("Y(i, j) = X(i, j) - 1; Z(i, j) = X(i, j) * 2", "s0"),
+        # Refused: nothing in common; other points; the second reads a neighbour of what the first wrote.
+        ("Y(i, j) = X(i, j) - 1; Z(i, j) = Q(i, 0) * j where j in 0:M", "s0 | s1"),
+        ("Y(i, j) = X(i, j) - 1; Z(i, j) = X(i, j) * 2 where j in 0:5", "s0 | s1"),
+        ("Y(i, j) = X(i, j) - 1; Z(i, j) = X(i, j) * Y(N - 1 - i, j)", "s0 | s1"),
+    ],
+)
+def test_pointwise_siblings_read_their_common_input_once(body, expected):
+    program = program_of(body, "Y, Z")
+    genes = only(program, merge=True)
+    assert outline(program, genes) == expected
+    verify(program, genes)
