@@ -43,6 +43,8 @@ def wrapped(number: int) -> str:
 
 
 class Printer(ABC):
+    unconditional = frozenset({"checked"})  # operations that must not move into an arm of `?:`, `&&` or `||`
+
     def __init__(self, body: list[Instruction]) -> None:
         self.uses = Counter(
             variable for each in all_instructions(body) for used in operands_of(each) for variable in variables_in(used)
@@ -68,7 +70,7 @@ class Printer(ABC):
                 lines += self.statement(instruction)
                 continue
             variable, text = instruction.variable, self.expression(instruction)
-            stays = variable.is_mutable or instruction.op == "checked" or len(text) > _LONGEST_INLINED
+            stays = variable.is_mutable or instruction.op in self.unconditional or len(text) > _LONGEST_INLINED
             movable = [] if stays or self.uses[variable] != 1 else [*movable, (variable, text)]
             lines.append(f"{self.declaration(variable)} = {text};")
         return lines

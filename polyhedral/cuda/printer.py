@@ -64,6 +64,8 @@ def print_body(kernel: Kernel) -> list[str]:
 
 
 class _Printer(Printer):
+    unconditional = Printer.unconditional | {"shuffle"}
+
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel.body)
         self.ranges = kernel.ranges

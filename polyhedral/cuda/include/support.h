@@ -37,9 +37,8 @@ template <int N, class T> INLINE const Vector<T, N> &pv_vector(const T &first) {
 //@ pv_bits<
 /* The low bytes of one type, as another. */
 template <class To, class From> INLINE To pv_bits(From from) {
-  To to;
-  memcpy(&to, &from, sizeof(To));
-  return to;
+  union { From from; To to; } both = {from};
+  return both.to;
 }
 
 //@ pv_infinity<
