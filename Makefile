@@ -1,4 +1,5 @@
 PYTHON ?= python3
+GPU_PYTHON ?= python3.12
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -6,11 +7,11 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check 
 TREE := build/typing
 FOLDERS := dsl polyhedral runtime tuner service migrations
 
-.PHONY: help install demo serve test test-all lint bench fuzz
+.PHONY: help install demo serve test test-all lint bench fuzz gpu-check gpu-wheels
 .NOTPARALLEL:
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 
 install: $(VENV)/.development ## Put everything for development in .venv, with PyTorch and transformers
 
@@ -39,6 +40,12 @@ bench: install ## Time the suite beside PyTorch; ARGS="--help"
 
 fuzz: install ## Compare generated programs with the reference, at length; ARGS="--help"
 	$(BIN)/python -m tests.fuzz.run $(ARGS)
+
+gpu-check: ## On a GPU host: check and time everything there; PART=cases runs one part
+	$(PYTHON) -m benchmarks.gpu $(PART) $(ARGS)
+
+gpu-wheels: ## Gather what gpu-check needs on a host with no network
+	benchmarks/gpu/wheels.sh $(GPU_PYTHON) build/gpu-wheels
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "polyevo needs Python 3.11 or later: try make PYTHON=python3.11")'
