@@ -130,7 +130,7 @@ def _obstacle(buffer: Buffer, run: Stages) -> Obstacle | None:
     writer, reader = run[0], run[-1]
     if _can_fuse((writer, reader)):
         # Stages that have nothing to do with one another part the run too, and moving those is the user's cure.
-        return None if len(run) == 2 or _can_fuse(run) else "between"
+        return None if all(_can_fuse(run[:end]) for end in range(2, len(run) + 1)) else "between"
     if writer.is_scatter:
         return "scattered"
     subscripts = [subscript for load in reader.loads if load.buffer == buffer for subscript in load.subscripts]

@@ -24,7 +24,7 @@ from polyevo.polyhedral.space import Space
 from polyevo.runtime.cuda.nvrtc import compile_cubin
 from polyevo.runtime.scratch import scratch_folder
 from polyevo.runtime.toolchain import CompileTimeout, find_toolchain
-from polyevo.service import children
+from polyevo.service import logs
 from polyevo.service.documents import Output, Problem
 from polyevo.service.inspector import Inspected, Question, Timed
 from polyevo.service.submission import MAX_TENSOR_BYTES, MAX_WORK, Submission
@@ -136,7 +136,7 @@ def _answer(question: Asked, answer: Callable[[Asked], BaseModel]) -> BaseModel:
 
 def serve(kind: type[Asked], answer: Callable[[Asked], BaseModel]) -> None:
     """Be an `Inspector`'s child. What `answer` raises becomes a Problem."""
-    children.log_to_stderr()
+    logs.to_stderr()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding stops the C compiler and removes its files
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     for line in sys.stdin.buffer:

@@ -51,6 +51,7 @@ def compile_(
     kernel = flags.kernel_in(file, entry)
     report = kernel.analyze(**request)
     output.advise(report, hard_check)
+    document: dict[str, Any]
     if dump:
         passes = _passes(kernel, request, dump)
         document, text = {"passes": passes}, "".join(f"{each.rstrip()}\n" for each in passes.values())

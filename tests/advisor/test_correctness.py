@@ -72,6 +72,11 @@ def test_offsets_strides_and_windows_narrow_nothing(statements):
     assert not found("narrowed-range", program(VECTORS, *statements), N=8, M=22)
 
 
+def test_a_range_that_is_narrowed_to_nothing():
+    (finding,) = found("narrowed-range", program(VECTORS, "Y +=! A(k) * B(k)"), N=0, M=20)
+    assert finding.value == "k in 0:0" and "0:0 of the 20 elements of `B`" in finding.message
+
+
 def test_an_unused_input_and_unused_temporaries():
     source = program("(float(N) A,\nfloat(N) Spare, float rate) -> (Y)", "T(i) = A(i)", "U(i) = T(i)", "Y(i) = A(i)")
     assert [(each.code, each.line, each.value) for each in report(source).warnings] == [
@@ -132,6 +137,17 @@ def test_an_exponential_summed_as_it_is(statements):
     assert quoted(finding.advice)[0].startswith("Top(r) max=! ")
 
 
+def test_a_maximum_that_is_not_subtracted_protects_nothing():
+    pooled = program(MATRIX, "P(r, c) max=! X(r, 2 * c + k) where k in 0:2", "Y(r) +=! exp(P(r, c) + X(0, c))")
+    assert [finding.line for finding in found("unshifted-exp", pooled)] == [3]
+
+
+def test_an_exponential_summed_by_a_scatter():
+    source = program("(float(N) X, int(N) Segment) -> (float(4) Y)", "Y(Segment(n)) +=! exp(X(n))")
+    (finding,) = found("unshifted-exp", source)
+    assert quoted(finding.advice)[0] == "Top(Segment(n)) max=! X(n)"
+
+
 def test_the_advised_softmax_gives_the_same_values_and_does_not_overflow():
     statements = ["E(r, c) = exp(2 * X(r, c))", "S(c) +=! E(r, c)", "Y(r, c) = E(r, c) / S(c)"]
     naive = program(MATRIX, *statements)
@@ -149,6 +165,7 @@ def test_the_advised_softmax_gives_the_same_values_and_does_not_overflow():
     "statements",
     [
         ["Top(r) max=! X(r, c)", "Z(r, c) = X(r, c) - Top(r)", "Y(r) +=! exp(Z(r, c))"],
+        ["Top(r) max=! X(r, c)", "Y(r) +=! exp(2 * X(r, c) + -2 * Top(r))"],
         ["Least(r) min=! X(r, c)", "Y(r) +=! exp(Least(r) - X(r, c))"],
         ["Y(r) +=! exp(X(r, c) - Given(r))"],
         ["Y(r) +=! exp(-gamma * X(r, c) * X(r, c))"],

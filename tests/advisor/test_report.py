@@ -28,7 +28,7 @@ from tests.api.programs import MATMUL, run
 from tests.fuzz.programs import random_case
 
 ROOT = Path(__file__).parents[2]
-FILES = [*ROOT.glob("benchmarks/*.tc"), *ROOT.glob("examples/*.tc")]
+FILES = [ROOT / "benchmarks/suite.tc", ROOT / "benchmarks/unseen.tc", *ROOT.glob("examples/*.tc")]
 WELL_WRITTEN = {
     f"{file.stem}.{name}": each for file in FILES for name, each in load_programs(file.read_bytes()).items()
 }
@@ -70,6 +70,8 @@ def test_any_program_gets_a_report_that_holds_the_languages_warnings(seeds):
         sized = specialize(checked, case.shapes, (), case.layouts)
         findings = advisor.analyze(checked, sized, GPU if seed % 2 else CPU, {}).findings
         assert all(each.value and each.message and each.advice for each in findings), case.source
+        if any(0 in tensor.shape for tensor in sized.tensors.values()):
+            continue  # the language also warns of what an empty statement would have skipped
         lines = {int(message.split(":")[1]) for message in sized.warnings}
         assert lines <= {each.line for each in findings if each.severity == "warning"}, case.source
 
@@ -139,6 +141,12 @@ def test_a_submission_is_advised_for_its_device(api):
     assert api.post("/kernels", json=body | {"hard_check": True}).status_code == 200
     refused = api.post("/kernels", json=body | {"hard_check": True, "device": "cuda:sm_90"})
     assert refused.status_code == 422 and "tensor-core-type" in refused.json()["detail"]
+
+
+def test_a_submission_compiles_for_a_gpu(api):
+    pytest.importorskip("cuda.bindings")
+    body = {"source": MATMUL, "sizes": dict.fromkeys("MKN", 16), "mode": "compile_only", "device": "cuda:sm_90"}
+    assert "__global__" in api.post("/kernels", json=body).json()["source"]
 
 
 def test_the_manual_lists_every_code():

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read, rewrite, walk
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, rewrite, walk
 from polyevo.dsl.sized import Statement
 from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.nodes import indices_of
@@ -32,7 +32,8 @@ class _Known:
     sign: int = 1
     is_bounded: bool = False
     is_capped: bool = False  # bounded from above
-    is_shifted: bool = False  # computed from a maximum or a minimum over some index
+    is_extreme: bool = False  # computed from a maximum or a minimum over some index
+    is_shifted: bool = False  # computed from a difference with such a value
     grows_with: _Exponential | None = None  # one that is a term or a factor of it, and may overflow
     is_exponential: bool = False  # it is that one, and nothing else
 
@@ -48,13 +49,13 @@ def unshifted_exponentials(subject: Subject) -> Iterator[Finding]:
     for number, statement in enumerate(statements):
         known = _value_of(statement, number, tensors)
         if (source := known.grows_with) and statement.reduction == "add" and source not in seen:
-            is_sum = bool(subject.program.statements[number].reduction_indices)
+            is_scatter = not all(isinstance(each, Index | Const) for each in statement.subscripts)
+            is_sum = is_scatter or bool(subject.program.statements[number].reduction_indices)
             if is_sum and (known.is_exponential or _normalizes(statement.target, statements[number + 1 :])):
                 seen.add(source)
                 yield _overflow(subject, source, number)
         if statement.reduction:
-            is_shifted = known.is_shifted or statement.reduction in ("min", "max")
-            known = _Known(known.unsigned, known.sign, is_shifted=is_shifted)
+            known = _Known(known.unsigned, known.sign, is_extreme=statement.reduction in ("min", "max"))
         tensors[statement.target] = known
 
 
@@ -76,10 +77,11 @@ def _value_of(statement: Statement, number: int, tensors: dict[str, _Known]) -> 
             case Apply(op=op) if op in _EXPONENTIALS:
                 is_safe = operands[0].stays_low or operands[0].is_shifted
                 source = None if is_safe else _Exponential(number, node)
-                known[node] = _Known(is_shifted=operands[0].is_shifted, grows_with=source, is_exponential=True)
+                known[node] = _Known(grows_with=source, is_exponential=True)
             case Apply():
-                is_shifted = any(each.is_shifted for each in operands) or _subtracts_an_input(node, tensors)
-                known[node] = replace(_applied(node, operands), is_shifted=is_shifted)
+                is_shifted = any(each.is_shifted for each in operands) or _shifts(node, operands, tensors)
+                is_extreme = any(each.is_extreme for each in operands)
+                known[node] = replace(_applied(node, operands), is_extreme=is_extreme, is_shifted=is_shifted)
             case _:
                 known[node] = _Known()
     return known[value]
@@ -119,11 +121,15 @@ def _applied(node: Apply, operands: Sequence[_Known]) -> _Known:
     return _Known(frozenset() if node.op in _NOT_NEGATIVE or is_square else unknown, is_bounded=node.op in _BOUNDED)
 
 
-def _subtracts_an_input(node: Apply, computed: dict[str, _Known]) -> bool:
-    """One value for each row: the caller's own maximum, or log-sum-exp."""
-    if node.op != "sub" or not indices_of(node.operands[1]) < indices_of(node.operands[0]):
+def _shifts(node: Apply, operands: Sequence[_Known], computed: dict[str, _Known]) -> bool:
+    """An input with one value for each row is taken for the caller's own maximum, or log-sum-exp."""
+    if node.op not in ("add", "sub"):
         return False
-    return any(read.tensor not in computed for read in reads_in(node.operands[1]))
+    left, right = map(indices_of, node.operands)
+    if node.op == "add":
+        return (operands[0].is_extreme and left < right) or (operands[1].is_extreme and right < left)
+    is_given = right < left and any(read.tensor not in computed for read in reads_in(node.operands[1]))
+    return is_given or any(each.is_extreme for each in operands)
 
 
 def _normalizes(name: str, later: Sequence[Statement]) -> bool:
@@ -135,18 +141,17 @@ def _normalizes(name: str, later: Sequence[Statement]) -> bool:
 
 def _overflow(subject: Subject, source: _Exponential, number: int) -> Finding:
     home, total = subject.program.statements[source.statement], subject.program.statements[number]
-    kept = list(home.left_indices)
+    kept = home.subscripts
     if source.statement != number:
-        reads = [read for read in reads_in(total.value) if read.tensor == home.target]
-        pairs = zip(home.subscripts, reads[0].subscripts, strict=True) if reads else ()
-        summed = {
-            own for pair in pairs if indices_of(pair[1]) & {*total.reduction_indices} for own in indices_of(pair[0])
-        }
-        kept = [index for index in kept if index not in summed] if summed else kept[:-1]
-    call, argument = source.call.op, expr_text(source.call.operands[0])
-    top = f"{next(subject.new_names('Top'))}({', '.join(kept)})"
+        if reads := [read for read in reads_in(total.value) if read.tensor == home.target]:
+            pairs = zip(kept, reads[0].subscripts, strict=True)
+            kept = tuple(own for own, read in pairs if indices_of(read).isdisjoint(total.reduction_indices))
+        else:  # through other temporaries; rows are the likeliest
+            kept = kept[:-1]
+    call, (operand,) = source.call.op, source.call.operands
+    maximum = Read(operand.dtype, next(subject.new_names("Top")), kept, home.position)
+    argument, top, shifted = map(expr_text, (operand, maximum, Apply(operand.dtype, "sub", (operand, maximum))))
     limit = _OVERFLOWS_PAST.get(subject.sized.tensors[home.target].dtype, 88)
-    shifted = expr_text(Apply(source.call.dtype, "sub", (source.call.operands[0], Const(DType.INT64, 0))))[:-1] + top
     return finding(
         "unshifted-exp",
         "warning",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from polyevo.dsl.expr import Apply, Expr, Read
 from polyevo.dsl.program import Comprehension
+from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.facts import intervals_of
 from polyevo.polyhedral.linear import is_affine, linear
 from polyevo.polyhedral.nodes import indices_of
@@ -31,7 +32,8 @@ def narrowed_ranges(subject: Subject) -> Iterator[Finding]:
         extent, by_all = sized.tensors[name].shape[dimension], _hull(uses)
         by_statement: dict[int, list[_Use]] = defaultdict(list)
         for use in uses:
-            by_statement[use.statement].append(use)
+            if is_affine(use.subscript):
+                by_statement[use.statement].append(use)
         for number, own in by_statement.items():
             written, (first, end) = subject.program.statements[number], _hull(own)
             for use in own if first >= 0 and end <= extent else ():  # one that reaches outside is a guarded shift
@@ -48,9 +50,10 @@ def _uses(subject: Subject) -> dict[tuple[str, int], list[_Use]]:
     uses = defaultdict(list)
     for number, statement in enumerate(subject.sized.statements):
         intervals = intervals_of(statement)
-        for read in reads_in(*statement.subscripts, statement.value) if subject.iterations[number] else ():
+        empty = {each.index for each in statement.ranges if each.low is each.high}
+        for read in reads_in(*statement.subscripts, statement.value):
             for dimension, subscript in enumerate(read.subscripts):
-                low, high = intervals.of(subscript)
+                low, high = (0, -1) if indices_of(subscript) & empty else intervals.of(subscript)
                 uses[read.tensor, dimension].append(_Use(number, read, subscript, low, high + 1))
     return uses
 
@@ -61,8 +64,6 @@ def _hull(uses: list[_Use]) -> tuple[int, int]:
 
 def _narrowed_index(subscript: Expr, written: Comprehension, reached: tuple[int, int], extent: int) -> str | None:
     """A remainder shorter than a stride is no fault, and nor is an offset from a left-hand index, which starts at 0."""
-    if not is_affine(subscript):
-        return None
     terms = linear(subscript).terms
     stride = max((abs(factor) for _, factor in terms), default=1)
     given = {clause.index for clause in written.ranges}
@@ -80,7 +81,7 @@ def _narrowed_index(subscript: Expr, written: Comprehension, reached: tuple[int,
 def _narrowing(subject: Subject, use: _Use, index: str, dimension: int, reached: tuple[int, int]) -> Finding:
     statement, tensors, name = subject.sized.statements[use.statement], subject.sized.tensors, use.read.tensor
     intervals = intervals_of(statement)
-    low, high = intervals.indices[index]
+    (span,) = (f"{expr_text(each.low)}:{expr_text(each.high)}" for each in statement.ranges if each.index == index)
     accesses = [(read.tensor, read.subscripts) for read in reads_in(*statement.subscripts, statement.value)]
     limits = [
         other
@@ -92,10 +93,10 @@ def _narrowing(subject: Subject, use: _Use, index: str, dimension: int, reached:
         "narrowed-range",
         "warning",
         use.read.position,
-        f"{index} in {low}:{high + 1}",
-        f"inference narrows `{index}` to {low}:{high + 1}{f' to fit `{limits[0]}`' if limits else ''}, so this reads "
+        f"{index} in {span}",
+        f"inference narrows `{index}` to {span}{f' to fit `{limits[0]}`' if limits else ''}, so this reads "
         f"only {reached[0]}:{reached[1]} of the {tensors[name].shape[dimension]} elements of `{name}` along "
         f"dimension {dimension}",
         "Give the dimensions that must agree one size name. If the rest is meant to be left out, say so with "
-        f"`where {index} in {low}:{high + 1}`.",
+        f"`where {index} in {span}`.",
     )

@@ -46,7 +46,7 @@ class Report:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         findings = tuple(Finding(**_known(Finding, each)) for each in data["findings"])
-        return cls(**_known(cls, data) | {"findings": findings})
+        return cls(**_known(cls, {**data, "findings": findings}))
 
     def __str__(self) -> str:
         return self.__rich__().plain
