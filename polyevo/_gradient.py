@@ -9,14 +9,17 @@ from polyevo._kernel import Kernel
 from polyevo.dsl.gradient import derive
 from polyevo.dsl.program import Program, Variable
 from polyevo.dsl.sized import SizedProgram
+from polyevo.runtime.dispatch import Dispatcher
+from polyevo.runtime.executable import Executable
 
 
 class Gradient(Kernel):
     """A kernel like any other, which also makes sure that its derivation holds at each new size."""
 
-    def __init__(self, forward: Kernel, inputs: tuple[int, ...] | None, outputs: tuple[int, ...] | None) -> None:
+    def __init__(self, forward: Kernel, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> None:
         self._derivation = derive(forward._program, inputs, outputs)
         self._origin = forward, inputs, outputs
+        self._on_targets: dict[str, Dispatcher] = {}
         super().__init__(self._derivation.backward, forward._definitions)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -27,6 +30,30 @@ class Gradient(Kernel):
     def _specialize(self, workload: Workload) -> SizedProgram:
         self._derivation.check(workload.shapes, workload.constants)
         return super()._specialize(workload)
+
+    def _forget_launchers(self) -> None:
+        super()._forget_launchers()
+        self._on_targets = {}
+
+
+class _OnTarget(Dispatcher):
+    def __init__(self, kernel: Kernel, target: str) -> None:
+        super().__init__(kernel._program)
+        self._kernel, self._target = kernel, target
+
+    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
+        return on_target(self._kernel._gradient_for(inputs, outputs), self._target)
+
+    def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
+        return self._kernel._compiled_for(workload, self._target, gpu)._executable
+
+
+def on_target(gradient: Kernel, target: str) -> Dispatcher:
+    """The backward pass of a call that was compiled for a target runs there too, wherever its tensors are."""
+    assert isinstance(gradient, Gradient)
+    if target == "cpu":
+        return gradient
+    return gradient._on_targets.get(target) or gradient._on_targets.setdefault(target, _OnTarget(gradient, target))
 
 
 def chosen_positions(

@@ -12,10 +12,14 @@ from typing import Any
 import torch
 
 from polyevo._core.errors import ArgumentError
+from polyevo.dsl.gradient.shapes import output_shapes
 from polyevo.dsl.specialize import specialize
 from polyevo.runtime.autograd import input_gradients
 from polyevo.runtime.dispatch import DISPATCHERS, Dispatcher
 from polyevo.runtime.pytorch import TORCH_TYPES
+
+# How each argument travels. A float comes in a tensor, or else each of its values would get a graph of its own.
+_TENSOR, _INTEGER, _FLOAT = "tif"
 
 
 def call_in_graph(kernel: Dispatcher, arguments: Sequence[Any], out: Any, named: dict[str, Any]) -> Any:
@@ -23,11 +27,18 @@ def call_in_graph(kernel: Dispatcher, arguments: Sequence[Any], out: Any, named:
     names = kernel._parameter_names[len(arguments) :]
     if out is None and len(arguments) <= kernel._arity and set(named) == set(names):
         values = [*arguments, *(named[name] for name in names)]
-        is_tensor = [isinstance(value, torch.Tensor) for value in values]
-        if any(is_tensor) and all(isinstance(value, (torch.Tensor, int, float)) for value in values):
-            results = _call_with(kernel._key, values)
+        kinds = "".join([_kind(value) for value in values])
+        if _TENSOR in kinds and len(kinds) == len(values):
+            one = torch.ones((), dtype=torch.float64, device="cpu")
+            results = _call_with(kernel._key, [one * v if isinstance(v, float) else v for v in values], kinds)
             return results[0] if len(results) == 1 else tuple(results)
     return _call_outside(kernel, arguments, out, named)
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return _TENSOR
+    return _FLOAT if isinstance(value, float) else _INTEGER if isinstance(value, int) else ""
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -35,15 +46,15 @@ def _call_outside(kernel: Dispatcher, arguments: Sequence[Any], out: Any, named:
     return kernel(*arguments, out=out, **named)
 
 
-def _call_with(path: str, values: Sequence[Any]) -> Any:
-    tensors = [value for value in values if isinstance(value, torch.Tensor)]
-    numbers = [value for value in values if not isinstance(value, torch.Tensor)]
-    return torch.ops.polyevo.call(path, tensors, numbers, [isinstance(value, torch.Tensor) for value in values])
+def _call_with(path: str, values: Sequence[Any], kinds: str) -> Any:
+    tensors = [value for value, kind in zip(values, kinds, strict=True) if kind != _INTEGER]
+    integers = [value for value, kind in zip(values, kinds, strict=True) if kind == _INTEGER]
+    return torch.ops.polyevo.call(path, tensors, integers, kinds)
 
 
-def _merged(tensors: Sequence[Any], numbers: Sequence[Any], is_tensor: Sequence[bool]) -> list[Any]:
-    sources = iter(numbers), iter(tensors)
-    return [next(sources[kind]) for kind in is_tensor]
+def _merged(tensors: Sequence[Any], integers: Sequence[Any], kinds: str) -> list[Any]:
+    sources = iter(tensors), iter(integers)
+    return [next(sources[kind == _INTEGER]) for kind in kinds]
 
 
 @cache  # which also keeps a kernel alive for the graphs that name it
@@ -56,44 +67,56 @@ def _kernel_at(path: str) -> Dispatcher:
     raise ArgumentError(f"this graph calls the kernel {path}, which exists only in the process that traced it")
 
 
-def _run(path: str, tensors: Sequence[Any], numbers: Sequence[Any], is_tensor: Sequence[bool]) -> list[Any]:
-    results = _kernel_at(path)(*_merged(tensors, numbers, is_tensor))
+def _run(path: str, tensors: Sequence[Any], integers: Sequence[Any], kinds: str) -> list[Any]:
+    pairs = zip(_merged(tensors, integers, kinds), kinds, strict=True)
+    results = _kernel_at(path)(*(value.item() if kind == _FLOAT else value for value, kind in pairs))
     return list(results) if isinstance(results, tuple) else [results]
 
 
-_call = torch.library.custom_op(
-    "polyevo::call",
-    _run,
-    mutates_args=(),
-    schema="(str path, Tensor[] tensors, Scalar[] numbers, bool[] is_tensor) -> Tensor[]",
-)
-
-
-def _allocate(path: str, tensors: Sequence[Any], numbers: Sequence[Any], is_tensor: Sequence[bool]) -> list[Any]:
+def _allocate(path: str, tensors: Sequence[Any], integers: Sequence[Any], kinds: str) -> list[Any]:
     program = _kernel_at(path)._program
-    pairs = list(zip(program.parameters, _merged(tensors, numbers, is_tensor), strict=True))
-    shapes = [tuple(map(int, getattr(value, "shape", ()))) for parameter, value in pairs if parameter.rank]
-    sized = specialize(program, shapes, [int(value) for parameter, value in pairs if parameter.is_constant])
+    pairs = list(zip(program.parameters, _merged(tensors, integers, kinds), strict=True))
+    shapes = [getattr(value, "shape", ()) for parameter, value in pairs if parameter.rank]
+    constants = [int(value) for parameter, value in pairs if parameter.is_constant]
+    sized = specialize(program, [_examples(shape) for shape in shapes], constants)
+    found: Sequence[Sequence[Any]] = [sized.tensors[name].shape for name in sized.outputs]
+    if symbols := [extent for shape in shapes for extent in shape if isinstance(extent, torch.SymInt)]:
+        general = output_shapes(program, shapes, constants, {"min": torch.sym_min, "max": torch.sym_max})
+        if general is not None and list(map(_examples, general)) == found:
+            found = general
+        else:
+            for symbol in symbols:
+                int(symbol)  # ties the graph to its present value
     device = next((tensor.device for tensor in tensors if not tensor.is_cpu), tensors[0].device)
-    outputs = (sized.tensors[name] for name in sized.outputs)
-    return [torch.empty(output.shape, dtype=TORCH_TYPES[output.dtype], device=device) for output in outputs]
+    types = [TORCH_TYPES[output.dtype] for output in program.outputs]
+    return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in zip(found, types, strict=True)]
+
+
+def _examples(shape: Sequence[Any]) -> tuple[int, ...]:
+    """The extents of the call that is being traced, without tying the graph to them."""
+    return tuple(int(extent.node.hint or extent) if isinstance(extent, torch.SymInt) else extent for extent in shape)
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[torch.Tensor]) -> None:
-    ctx.path, tensors, ctx.numbers, ctx.is_tensor = inputs
+    ctx.path, tensors, ctx.integers, ctx.kinds = inputs
     ctx.save_for_backward(*tensors)
     ctx.set_materialize_grads(False)
 
 
 def _backward(context: Any, gradients: Sequence[torch.Tensor | None]) -> Any:
+    kinds = context.kinds
+
     def call(inputs: tuple[int, ...], outputs: tuple[int, ...], values: Sequence[Any]) -> Any:
-        return _call_with(f"{context.path}/{json.dumps([inputs, outputs])}", values)
+        return _call_with(f"{context.path}/{json.dumps([inputs, outputs])}", values, kinds + _TENSOR * len(outputs))
 
-    arguments = _merged(context.saved_tensors, context.numbers, context.is_tensor)
-    needed = _merged(context.needs_input_grad[1], [False] * len(context.numbers), context.is_tensor)
+    arguments = _merged(context.saved_tensors, context.integers, kinds)
+    needed = _merged(context.needs_input_grad[1], [False] * len(context.integers), kinds)
     found = input_gradients(call, arguments, needed, gradients)
-    return None, [each for each, kind in zip(found, context.is_tensor, strict=True) if kind], None, None
+    of_tensors = [gradient for gradient, kind in zip(found, kinds, strict=True) if kind != _INTEGER]
+    return None, of_tensors, None if context.integers else [], None  # PyTorch takes an empty list for one of tensors
 
 
-_call.register_fake(_allocate)
-_call.register_autograd(_backward, setup_context=_save)
+_SCHEMA = "(str path, Tensor[] tensors, Scalar[] integers, str kinds) -> Tensor[]"
+_operator = torch.library.custom_op("polyevo::call", _run, mutates_args=(), schema=_SCHEMA)
+_operator.register_fake(_allocate)
+_operator.register_autograd(_backward, setup_context=_save)

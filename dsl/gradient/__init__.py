@@ -9,6 +9,8 @@
 | `transposition.py` | From "add this at these subscripts" to "this element gets this" |
 | `backward.py` | The steps in reverse |
 | `text.py` | Source that a person can read |
+| `derivation.py` | All of that in order, and the check at given sizes |
+| `shapes.py` | The same inference, for the dynamic shapes of `torch.compile` |
 """
 
 from polyevo.dsl.gradient.derivation import Derivation, derive, differentiate

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from polyevo._core.errors import ProgramError
 from polyevo._core.records import Shape
 from polyevo.dsl.exact import Sizes
-from polyevo.dsl.expr import Const
+from polyevo.dsl.expr import Const, Expr
 from polyevo.dsl.gradient.backward import Backward
 from polyevo.dsl.gradient.formula import Formula, Ranges
 from polyevo.dsl.gradient.forward import Forward
@@ -85,20 +85,17 @@ def derive(program: Program, inputs: Sequence[int] | None = None, outputs: Seque
     backward = Backward(forward)
     backward.run(seeds, wanted)
 
-    name, results = f"{program.name}_gradient", list(wanted.values())
-    text = program_text(name, body, [*parameters, *seeds.values()], results)
-    derived = _loaded(text, name)
+    def written(*constants: Expr) -> Program:
+        name = f"{program.name}_gradient"
+        text = program_text(name, body, [*parameters, *seeds.values()], list(wanted.values()), constants)
+        return load_programs(text, f"<{name}>")[name]
+
+    derived = written()
     pairs = zip(program.parameters, derived.parameters, strict=False)
-    if lost := [new.name for old, new in pairs if old.is_constant and not new.is_constant]:
-        # `check` needs their values, and only what a range or a subscript names is a constant of the workload.
-        unused, index = body.global_name("Unused"), body.local_name("i")
-        derived = _loaded(f"{text[:-2]}    {unused} = 0 where {index} in 0:{' + '.join(lost)}\n}}\n", name)
+    if lost := [forward.sizes[old.name] for old, new in pairs if old.is_constant and not new.is_constant]:
+        derived = written(*lost)  # `Derivation.check` needs their values
     size_names = {old: new.name for old, new in forward.sizes.items() if isinstance(new, Size)}
     return Derivation(program, derived, forward.ranges, backward.strides, size_names)
-
-
-def _loaded(text: str, name: str) -> Program:
-    return load_programs(text, f"<{name}>")[name]
 
 
 def _floats(

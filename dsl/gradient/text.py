@@ -14,7 +14,7 @@ from polyevo.dsl.exact import exact_nodes
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, walk
 from polyevo.dsl.gradient.body import NOWHERE, Body, Step, Tensor
 from polyevo.dsl.gradient.formula import ZERO, Interval, affine_formula, formula, index
-from polyevo.dsl.gradient.substitution import compare, guarded, neutral
+from polyevo.dsl.gradient.substitution import compare, guarded, neutral, total
 from polyevo.dsl.program import Comprehension, Variable
 from polyevo.dsl.promotion import cast
 from polyevo.dsl.sized import Range
@@ -23,13 +23,23 @@ from polyevo.dsl.unparse import Speller, expr_text
 _WIDTH = 112
 
 
-def program_text(name: str, body: Body, parameters: Sequence[Tensor], outputs: Sequence[Tensor]) -> str:
+def program_text(
+    name: str, body: Body, parameters: Sequence[Tensor], outputs: Sequence[Tensor], constants: Sequence[Expr] = ()
+) -> str:
+    """Only what a range or a subscript names is a constant of the workload, so `constants` get a range of their own."""
     speller = Speller({tensor.name: tensor.dtype for tensor in parameters})
     shaped = {tensor.name for tensor in outputs}
+    steps, read = _needed(body.steps, shaped)
     statements = []
-    for step in _needed(body.steps, shaped):
+    for step in steps:
         is_first = step.target.name not in shaped
-        assignment = speller.assignment(_comprehension(step, body, is_first), step.target.dtype, is_first)
+        statement = _comprehension(step, body, is_first)
+        if step is steps[-1]:  # says that these inputs are left unread on purpose
+            unread = [t for t in parameters if t.name not in read and (t.shape or not t.dtype.is_integer)]
+            idle = [Range(body.local_name("unused", step.ranges), ZERO.expr, total(constants))] if constants else []
+            exists = tuple(tensor.read(ZERO.expr for _ in tensor.shape) for tensor in unread)
+            statement = replace(statement, ranges=(*statement.ranges, *idle), exists=exists)
+        assignment = speller.assignment(statement, step.target.dtype, is_first)
         statements.append(_statement_text(_with_bindings(assignment, step, body)))
         shaped.add(step.target.name)
     declarations = (
@@ -43,13 +53,14 @@ def program_text(name: str, body: Body, parameters: Sequence[Tensor], outputs: S
     return "\n".join([*_wrapped(re.split(r"(?<= )(?=->|(?:bool|u?int\d+|b?float\d+)\b)", signature), "        "), rest])
 
 
-def _needed(steps: Sequence[Step], outputs: set[str]) -> list[Step]:
+def _needed(steps: Sequence[Step], outputs: set[str]) -> tuple[list[Step], set[str]]:
+    """The steps that lead to the outputs, and the tensors that those name."""
     live, kept = set(outputs), []
     for step in reversed(steps):
         if step.target.name in live:
             kept.append(step)
             live.update(node.tensor for node in walk(step.value, *step.subscripts) if isinstance(node, Read))
-    return kept[::-1]
+    return kept[::-1], live
 
 
 def _comprehension(step: Step, body: Body, is_first: bool) -> Comprehension:
@@ -154,7 +165,7 @@ def _statement_text(assignment: syntax.Assignment) -> str:
     head, _, clauses = text.partition(" where ")
     lines = _wrapped(re.split(r"(?<= )(?=[-+*?:&|][&|]? )", head), "    ")
     if clauses:
-        lines += _wrapped(re.split(r"(?<=, )(?=\w+ (?:=|in) )", f"    where {clauses}"), "          ")
+        lines += _wrapped(re.split(r"(?<=, )(?=\w+ (?:=|in) |exists )", f"    where {clauses}"), "          ")
     return "\n    ".join(lines)
 
 

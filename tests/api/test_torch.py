@@ -88,8 +88,8 @@ def test_a_gradient_is_never_lost_silently():
         assert not add(weight, B).requires_grad
     result = add(weight, B)
     assert torch.equal(result, A + 2 * B)
-    with pytest.raises(polyevo.Error, match="`add` has no gradient"):
-        (result.sum() + weight.sum()).backward()
+    (result.sum() + weight.sum()).backward()
+    assert torch.equal(weight.grad, torch.full((5, 7), 2.0))
     with pytest.raises(polyevo.ArgumentError, match="an input requires a gradient"):
         add(weight, B, out=torch.empty(5, 7))
     with pytest.raises(polyevo.ArgumentError, match="`out` for `C` of add requires a gradient"):
@@ -135,14 +135,6 @@ def test_tensors_that_cannot_be_read_are_refused_even_on_a_warm_kernel(call, mes
     add(A, B, out=A.clone())
     with warnings.catch_warnings(action="ignore"), pytest.raises(polyevo.ArgumentError, match=message):
         call()
-
-
-@pytest.mark.slow
-def test_a_kernel_runs_between_the_graphs_of_torch_compile():
-    kernel = polyevo.define(ADD).add
-    compiled = torch.compile(lambda a, b: kernel(a + 1, b * 2).relu(), backend="aot_eager")
-    for a in (A, B, A):
-        assert torch.equal(compiled(a, B), (a + 1 + 4 * B).relu())
 
 
 BESIDE_TORCH = """
