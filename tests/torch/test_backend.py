@@ -120,13 +120,14 @@ def test_changes_to_inputs_reach_the_caller_and_their_aliases():
     assert calls
 
 
-def test_outputs_alias_as_in_eager_mode():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_outputs_alias_as_in_eager_mode(dynamic):
     def function(x):
         y = x.cos() * 2
-        return y, y.t(), y.clone(), x[1], x.clone(), functional.dropout(x, training=False) * 1
+        return y, y.t(), y.clone(), x[1], x.clone().t()[1:], functional.dropout(x, training=False) * 1
 
     x = torch.randn(4, 6)
-    results = compiled(function)(x)
+    results = compiled(function, dynamic=dynamic)(x)
     torch.testing.assert_close(results, function(x))
     storages = [value.untyped_storage().data_ptr() for value in (x, *results)]
     assert [storages.index(storage) for storage in storages] == [0, 1, 1, 3, 0, 5, 6]
@@ -164,6 +165,15 @@ def test_dynamic_sizes_get_kernels_up_to_a_limit(monkeypatch):
         with pytest.warns(UserWarning, match="for 2 different sizes"):
             torch.testing.assert_close(run(x, 4), function(x, 4))
     assert calls == {"mul _softmax div": 3}
+
+
+def test_a_number_that_changes_between_calls():
+    def function(x, rate):
+        return x.sin() * rate + rate**2
+
+    run, x = compiled(function), torch.randn(4, 6)
+    for rate in (0.5, 0.25, 0.125, 3.0):
+        torch.testing.assert_close(run(x, rate), function(x, rate))
 
 
 def test_dynamic_sizes_while_training():

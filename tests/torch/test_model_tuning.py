@@ -97,6 +97,8 @@ def test_counts_follow_calls_across_graph_breaks():
 
 def test_training_includes_the_backward_pass_and_changes_nothing():
     network = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Tanh())
+    network.register_buffer("calls", torch.zeros(()))
+    network.register_forward_pre_hook(lambda module, _: setattr(module, "calls", module.calls + 1))
     x = torch.randn(6, 4)
     before = copy.deepcopy((x, network.state_dict(), torch.get_rng_state()))
     assert any("tanh_backward" in task.operators for task in extract_tasks(network, (x,)))

@@ -39,7 +39,9 @@ def _decompose(operator: Any, *arguments: Any, **named: Any) -> Any:
         key, value = (each[:, :, None].expand(-1, -1, group, -1, -1).flatten(1, 2) for each in (key, value))
     bias = given.get("attn_mask", given.get("attn_bias"))
     result, log_sum = _attend(query, key, value, bias, is_causal, given.get("scale"))
-    return (result, log_sum) if operator is _ON_CPU else (result, *[None] * (len(schema.returns) - 1))
+    if operator is _ON_CPU:
+        return result, log_sum
+    return result, *(None if isinstance(other.type, torch.TensorType) else 0 for other in schema.returns[1:])
 
 
 def _attend(

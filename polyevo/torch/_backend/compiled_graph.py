@@ -1,12 +1,12 @@
 """What runs in the place of one of AOTAutograd's graphs."""
 
-import threading
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from torch import fx
 
+from polyevo._compiled import compiler_lock
 from polyevo._core.notices import warn
 from polyevo.torch._backend.decomposition import plain_tracing
 from polyevo.torch._backend.kernels import built_kernel_for
@@ -24,8 +24,6 @@ from polyevo.torch._backend.static_graph import (
 from polyevo.torch._backend.verdicts import edition
 
 MAX_SIZES = 64  # for one dynamic graph
-
-_lock = threading.RLock()  # tracing patches process-wide state
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class CompiledGraph:
         if self._is_left_alone:
             return self._unchanged(arguments)
         if recording := active_recording():
-            with _lock, plain_tracing():
+            with compiler_lock(), plain_tracing():
                 partitioner = self._partitioner(arguments)
             return recording.run(self._module, partitioner, arguments) if partitioner else self._unchanged(arguments)
         sizes = sizes_of(arguments, self._reads_offsets) if self._is_dynamic else None
@@ -60,7 +58,7 @@ class CompiledGraph:
             self._note_overflow()
             return self._unchanged(arguments)
         if plan is None or (self._policy is None and plan.edition != edition()):
-            with _lock, plain_tracing():
+            with compiler_lock(), plain_tracing():
                 plan = self._plans[sizes] = self._plan(arguments)
         return plan.run(arguments)
 

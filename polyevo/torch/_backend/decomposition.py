@@ -39,6 +39,9 @@ def native_kind(node: fx.Node) -> Kind | None:
     # Random numbers stay with PyTorch, which then draws the same ones as in eager mode.
     if torch.Tag.nondeterministic_seeded in target.tags and target not in attention_decompositions():
         return None
+    # These are about memory, not values. Inside a kernel a tensor has no place, and none is left unfilled.
+    if "as_strided" in target.__name__ or "empty" in target.__name__:
+        return None
     if target in _table():
         kind = _decomposed_kind(node)
         return Kind.VIEW if kind is not None and _is_view(target) else kind
@@ -63,10 +66,11 @@ def decomposed(region: Region) -> fx.Graph:
     *_, ending = graph.nodes
     outputs: list[fx.Node] = []
     for node, like in zip(ending.args[0], expected, strict=True):
-        if node.op == "placeholder" or node in outputs or kind_of(node) is Kind.VIEW:
+        is_shared = node.op == "placeholder" or node in outputs or kind_of(node) is Kind.VIEW
+        if is_shared or node.meta["val"].stride() != like.stride():
             with graph.inserting_before(ending):
                 node = graph.call_function(aten.clone.default, (node,))
-        node.meta["val"] = like
+            node.meta["val"] = like
         outputs.append(node)
     ending.args = (outputs,)
     return graph

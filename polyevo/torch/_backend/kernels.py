@@ -11,7 +11,7 @@ from polyevo._kernel import Kernel
 from polyevo.runtime.toolchain import CompileTimeout
 from polyevo.torch._backend.decomposition import decomposed
 from polyevo.torch._backend.regions import Region
-from polyevo.torch._lowering import Lowered, Unsupported, lower
+from polyevo.torch._lowering import Lowered, lower
 
 _NAMED_OPERATORS = 3
 
@@ -33,7 +33,7 @@ def kernel_for(region: Region) -> RegionKernel | None:
     if key not in _kernels:
         try:
             lowered = lower(decomposed(region), _name(region))
-        except Unsupported as error:
+        except Exception as error:  # whatever stops the lowering, PyTorch's own operators will do
             _give_up(region, error)
         else:
             _kernels[key] = RegionKernel(lowered, lowered.kernel) if lowered.kernel else None

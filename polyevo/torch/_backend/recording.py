@@ -93,13 +93,17 @@ def _cut_off(tensor: torch.Tensor) -> torch.Tensor:
 @contextlib.contextmanager
 def _restoring(model: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Iterator[None]:
     """Undoes changes to the inputs, the model's buffers and the random generators."""
-    state = [*inputs, *(model.buffers() if isinstance(model, torch.nn.Module) else ())]
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    buffers = [(module, *named) for module in modules for named in module.named_buffers(recurse=False)]
+    state = [*inputs, *(buffer for _, _, buffer in buffers)]
     copies = [(tensor.data, tensor.detach().clone()) for tensor in state if tensor.layout is torch.strided]
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:
         with torch.random.fork_rng(gpus):
             yield
     finally:
+        for module, name, buffer in buffers:
+            setattr(module, name, buffer)
         with torch.inference_mode():  # which may write to any tensor
             for tensor, copy in copies:
                 if not torch.isclose(tensor, copy, rtol=0, atol=0, equal_nan=True).all():
