@@ -62,7 +62,7 @@ def _attend(
     # As in PyTorch, a row that is masked throughout gives zeros.
     peak = scores.amax(-1, keepdim=True)
     peak = torch.where(peak == -math.inf, 0.0, peak)
-    weights = (scores - peak).exp()
+    weights = (scores - peak).exp().to(query.dtype).to(wide)  # rounded as in PyTorch, so tensor cores can take them
     total = weights.sum(-1, keepdim=True)
     total = torch.where(total == 0, 1.0, total)
     return (weights @ value.to(wide) / total).to(query.dtype), (peak + total.log()).squeeze(-1)

@@ -53,7 +53,7 @@ def decomposed(region: Region) -> fx.Graph:
     module, expected = region.module(), [node.meta["val"] for node in region.outputs]
 
     def compute(*inputs: torch.Tensor) -> list[torch.Tensor]:
-        pairs = list(zip(module(*inputs), expected, strict=True))
+        pairs = list(zip(module.forward(*inputs), expected, strict=True))
         if any(value is None or value.shape != like.shape for value, like in pairs):
             raise Unsupported("one of its results has no formula")
         return [value.to(like.dtype) for value, like in pairs]

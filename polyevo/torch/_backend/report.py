@@ -22,9 +22,11 @@ class RegionChoice:
     @property
     def winner(self) -> str:
         """Either "polyevo" or "pytorch". A kernel that wins may still give way to overlapping ones that save more."""
-        return (
-            "polyevo" if self.kernel_seconds is not None and self.kernel_seconds < self.pytorch_seconds else "pytorch"
-        )
+        return "polyevo" if self._saving > 0 else "pytorch"
+
+    @property
+    def _saving(self) -> float:
+        return 0 if self.kernel_seconds is None else self.pytorch_seconds - self.kernel_seconds
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,16 +38,14 @@ class ModelTuning:
     @property
     def saved_seconds(self) -> float:
         """In one run of the model, against leaving everything to PyTorch, going by the regions' separate times."""
-        return sum(
-            c.used * (c.pytorch_seconds - c.kernel_seconds) for c in self.choices if c.kernel_seconds is not None
-        )
+        return sum(choice.used * choice._saving for choice in self.choices)
 
     def __repr__(self) -> str:
         rows = [["Operators", "Largest input", "Runs", "Count", "PyTorch us", "polyevo us", "Search s"]]
         rows += map(_cells, self.choices)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        aligners = [str.ljust] * 3 + [str.rjust] * 4
-        lines = ["  ".join(align(*cell) for align, *cell in zip(aligners, row, widths, strict=True)) for row in rows]
+        alignments = [f"{side}{width}" for side, width in zip("<<<>>>>", widths, strict=True)]
+        lines = ["  ".join(map(format, row, alignments)) for row in rows]
         return "\n".join([*lines, f"The chosen kernels save {self.saved_seconds * 1e3:,.3f} ms in each run."])
 
 
