@@ -18,6 +18,7 @@ from polyevo.polyhedral.cuda.machine import (
     VECTOR_BYTES,
     WARP,
     Gpu,
+    registers_for,
     round_up,
 )
 from polyevo.polyhedral.cuda.mapping import Setting, SharedTile, StageMapping
@@ -29,6 +30,7 @@ _SCHEDULERS = 4
 _L2_BYTES_PER_CYCLE = 32
 _FRAGMENT_PRODUCT = 4.0  # cycles of a multiprocessor's tensor cores
 _REQUEST = 0.5  # cycles of the load pipe, beside those for the data
+_CRAMPED = 2.0  # how much slower code is taken to be where the registers may not suffice
 _MEMORY_LATENCY = 600
 _BARRIER_LATENCY = 40
 _SHUFFLE_LATENCY = 25
@@ -46,8 +48,8 @@ class _Demand:
     instructions: float = 0.0  # for each thread
     wavefronts: float = 0.0  # for each warp: its cycles in the load pipe
     fetched: float = 0.0  # bytes, from the L2 cache
-    operand_registers: float = 0.0
-    awaited: float = 0.0  # of those, the ones that each step loads from global memory
+    held: float = 0.0  # registers, for operands from shared memory
+    awaited: float = 0.0  # registers, for what each step loads from global memory
     products: float = 0.0  # of fragments
 
 
@@ -77,7 +79,7 @@ def estimate(mapping: StageMapping, setting: Setting, gpu: Gpu) -> float:
     turns = -(-blocks // gpu.multiprocessors)
     busy = turns * (passes * (0.8 * max(pipes) + 0.2 * sum(pipes)) + _BLOCK_START)
 
-    registers = SPARE_REGISTERS + accumulator_registers(mapping) + min(demand.operand_registers, _IN_FLIGHT)
+    registers = SPARE_REGISTERS + accumulator_registers(mapping) + demand.held + min(demand.awaited, _IN_FLIGHT) / 2
     resident = min(
         RESIDENT_BLOCKS,
         RESIDENT_THREADS // threads,
@@ -85,7 +87,8 @@ def estimate(mapping: StageMapping, setting: Setting, gpu: Gpu) -> float:
         gpu.shared_bytes // max(mapping.scratch_bytes, 1),
     )
     waiting = passes * (_latency(mapping, demand) + 2 * demand.instructions + 4 * _FRAGMENT_PRODUCT * demand.products)
-    return math.hypot(busy, max(1.0, turns / max(resident, 1)) * waiting)
+    cramped = _CRAMPED if registers > registers_for(threads) else 1.0
+    return cramped * math.hypot(busy, max(1.0, turns / max(resident, 1)) * waiting)
 
 
 def _latency(mapping: StageMapping, demand: _Demand) -> float:
@@ -127,7 +130,7 @@ def _demand(mapping: StageMapping, setting: Setting, threads: int) -> _Demand:
         demand.products = depth * math.prod(warp_tiles.fragments)
         demand.wavefronts += depth * 4 * sum(warp_tiles.fragments) + 2 * mapping.cells
         demand.instructions += 2 * demand.products + depth * sum(warp_tiles.fragments)
-        demand.operand_registers = 8 * sum(warp_tiles.fragments)
+        demand.held = 8 * sum(warp_tiles.fragments)
     exchanges = mapping.cells * (math.log2(mapping.sharers // mapping.sharing_warps) + mapping.sharing_warps - 1)
     demand.instructions += 2 * exchanges * len(mapping.stage.folds)
     demand.wavefronts += exchanges * len(mapping.stage.folds)
@@ -167,7 +170,6 @@ def _add_direct(
         written = count * SECTOR_BYTES * _units(lanes * size, apart, SECTOR_BYTES) * math.ceil(mapping.threads / WARP)
         demand.fetched += max(0.0, written - count * lanes * size * mapping.threads)
     elif access.is_repeated or not stage.loops:
-        demand.operand_registers += elements * size / 4
         demand.awaited += elements * size / 4
 
 
@@ -196,4 +198,4 @@ def _add_shared_reads(demand: _Demand, mapping: StageMapping, tile: SharedTile, 
     demand.instructions += reads
     demand.wavefronts += reads * _bank_cycles(lanes * size, names, rows, in_warp)
     held = _points(mapping, [name for name in names if not mapping.stage.is_loop(name)])
-    demand.operand_registers += held * (lanes if mapping.stage.is_loop(last.carrier) else 2) * 0.75
+    demand.held += held * (lanes if mapping.stage.is_loop(last.carrier) else 2) * 0.75

@@ -44,7 +44,6 @@ class _Problem:
     allowed: tuple[tuple[str, tuple[GeneValue, ...]], ...]
     fixed: tuple[tuple[str, GeneValue], ...]
     lanes: int
-    buffers: int
     is_padded: bool
     is_atomic: bool
 
@@ -60,11 +59,8 @@ def map_threads(
         followed = {kind: value for kind, value in _settings_of(like).items() if value in allowed.get(kind, ())}
         fixed = followed | fixed
     lanes = choices.wanted(f"{stage.name}.lanes", LANES) or LANES[-1]
-    buffers = choices.wanted(f"{stage.name}.buffers", BUFFERS) or 2
     is_padded = choices.wanted(f"{stage.name}.pad", (False, True)) is not False
-    problem = _Problem(
-        stage, setting, gpu, tuple(allowed.items()), tuple(fixed.items()), lanes, buffers, is_padded, is_atomic
-    )
+    problem = _Problem(stage, setting, gpu, tuple(allowed.items()), tuple(fixed.items()), lanes, is_padded, is_atomic)
     mapping = _solve(problem)
 
     for kind, value in _settings_of(mapping).items():
@@ -73,7 +69,6 @@ def map_threads(
         choices.record(f"{stage.name}.lanes", LANES, lanes)
     if mapping.promoted:
         choices.record(f"{stage.name}.pad", (False, True), is_padded)
-        choices.record(f"{stage.name}.buffers", BUFFERS[: mapping.steps], mapping.buffers)
     return mapping
 
 
@@ -96,12 +91,16 @@ def _allowed(stage: Stage, setting: Setting) -> Iterator[tuple[str, tuple[GeneVa
         yield f"registers.{name}", (1,) if is_serial or name in traits.bounding else point_counts(reach)
     for number in range(len(traits.operands)):
         yield f"shared{number}", (False, True)
+    if traits.operands:
+        yield "buffers", BUFFERS
 
 
 def _settings_of(mapping: StageMapping) -> dict[str, GeneValue]:
     settings: dict[str, GeneValue] = dict(zip(["x"], mapping.spreads, strict=False))
     for name, spread in mapping.spreads.items():
         settings |= {f"threads.{name}": spread.threads, f"registers.{name}": spread.points}
+    if mapping.promoted:
+        settings["buffers"] = mapping.buffers
     operands = traits_of(mapping.stage).operands
     return settings | {f"shared{number}": each in mapping.promoted for number, each in enumerate(operands)}
 
@@ -127,6 +126,9 @@ class _Descent:
         order = [name for name in self.traits.order if name in self.allowed.get("x", ())]
         axes = [name for name in order if not self.stage.is_loop(name)]
         yield self.start(order, dict.fromkeys(order, 256), dict.fromkeys(order[:1], 4))
+        contiguous = [name for name in axes if any(each.contiguous == name for each in self.traits.accesses)][:2]
+        if len(contiguous) == 2 and not self.stage.loops:  # a transposition: each warp takes a square
+            yield self.start(contiguous, dict(zip(contiguous, (8, 32), strict=True)), dict.fromkeys(contiguous, 4))
         if axes and self.stage.loops:
             yield self.start(axes, dict.fromkeys(axes, 256), dict.fromkeys(order[:1], 4))
         if axes and self.traits.operands:
@@ -139,6 +141,8 @@ class _Descent:
         self, order: list[str], threads: Mapping[str, int], points: Mapping[str, int], *, is_promoted: bool = False
     ) -> _Settings:
         settings = {kind: is_promoted if "shared" in kind else values[0] for kind, values in self.allowed.items()}
+        if "buffers" in settings:
+            settings["buffers"] = 2
         for name, count in points.items():
             settings[f"registers.{name}"] = nearest(count, self.allowed[f"registers.{name}"])
         left = min(256, self.most_threads)
@@ -161,7 +165,7 @@ class _Descent:
             lanes = power_of_two_in(points, min(widest[name], problem.lanes))
             spreads[name] = Spread(int(settings[f"threads.{name}"]), points // lanes, lanes)
             steps *= -(-self.stage.extents[name] // spreads[name].tile) if self.stage.is_loop(name) else 1
-        buffers = min(problem.buffers, steps)
+        buffers = min(int(settings.get("buffers", 1)), steps)
         return StageMapping(self.stage, spreads, promoted, buffers, problem.is_padded, problem.is_atomic)
 
     def excess(self, mapping: StageMapping) -> list[str]:
@@ -182,7 +186,7 @@ class _Descent:
         if sum(cost * math.prod([spreads[name].points for name in names]) for names, cost in sizes) > _LONGEST_BODY:
             return points
         if mapping.scratch_bytes > self.problem.gpu.shared_bytes:
-            return points + threads
+            return points + threads + ["buffers"] * (mapping.buffers > 1)
         return []
 
     def fitted(self, start: _Settings) -> _Settings:

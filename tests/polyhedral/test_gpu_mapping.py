@@ -122,7 +122,7 @@ def test_a_temporary_stays_as_near_as_its_gene_allows(home, space):
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_a_scatter_uses_atomics_unless_it_must_be_deterministic(deterministic):
     genes = {"s0.deterministic": deterministic, "s1.deterministic": deterministic}
-    assert ("atomic" in verify(program_named("scatter"), genes).source) != deterministic
+    assert ("pv_atomic_" in verify(program_named("scatter"), genes).source) != deterministic
 
 
 @pytest.mark.parametrize("name", ["half_product", "bfloat_batches", "half_convolution"])
