@@ -8,6 +8,7 @@ from polyevo.polyhedral.loops import (
     Define,
     Forget,
     Instruction,
+    Literal,
     Loop,
     Offset,
     Operand,
@@ -78,7 +79,7 @@ class _Printer(Printer):
                 return loaded if op == "load" else f"{terms[2]} ? {loaded} : ({name}){{0}}"
             case "load_masked":
                 return f"load_masked_{name}({self.address(*operands[:2])}, {texts[2]})"
-            case "select" if not isinstance(operands[0], int | Linear) and operands[0].type.lanes == 1:
+            case "select" if isinstance(operands[0], Variable | Literal) and operands[0].type.lanes == 1:
                 return f"{terms[0]} ? {terms[1]} : {terms[2]}"
             case "convert" if is_vector and isinstance(operands[0], Variable):
                 return f"from_{type_name(operands[0].type.with_lanes(1))}_{name}({texts[0]})"

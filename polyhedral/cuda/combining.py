@@ -51,7 +51,7 @@ def combine(
         for fold, array, parts in zip(stage.folds, sums, partials, strict=True):
             own, dtype = Element(array, (cell,)), fold.term.dtype
             evaluator.assign(own, evaluator.current(Element(parts, (ZERO, cell, owner)), dtype))
-            with integers.counter("warp", warps - 1, unroll=8) as other:
-                part = evaluator.current(Element(parts, (other + 1, cell, owner)), dtype)
+            with integers.counter("warp", warps - 1, unroll=8) as earlier:
+                part = evaluator.current(Element(parts, (earlier + 1, cell, owner)), dtype)
                 evaluator.assign(own, evaluator.apply(fold.op, evaluator.current(own, dtype), part))
     frame.is_scratch_busy = True

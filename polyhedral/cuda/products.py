@@ -94,7 +94,7 @@ def _best_counts(
     def distance(counts: tuple[int, ...]) -> float:
         return sum(abs(math.log2(count / each)) for count, each in zip(counts, wanted, strict=True) if each)
 
-    ranked = []
+    ranked: list[tuple[float, float, tuple[int, ...]]] = []
     for counts in sorted(
         combinations(*[COUNTS] * len(SHAPE_GENES), BUFFERS if wanted[-1] else (1, 2, 3)), key=distance
     ):

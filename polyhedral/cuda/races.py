@@ -7,6 +7,7 @@ asynchronous copy is a write in every phase until the wait that completes it.
 What cannot be said in affine terms is left open, which can only make a proof fail.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, reduce
@@ -165,7 +166,7 @@ class _Side:
             case Define(op="digit", operands=(Linear() as count, int(position), *radices)) if not self.source_of(
                 origin
             ):
-                stride = reduce(lambda product, radix: product * int(str(radix)), radices[:position], 1)
+                stride = math.prod(radix for radix in radices[:position] if isinstance(radix, int))
                 cut = f" mod {radices[position]}" if position < len(radices) else ""
                 return f"{name} = floor(( {self.sum(count)} ) / {stride}){cut}"
         return None
@@ -188,7 +189,8 @@ class _Side:
             and self.source_of(origin) == source
         }
         radices = next(iter(used))[1:] if used else ()
-        digits, left = {}, self.traced.counts[source]
+        digits: dict[tuple[object, ...], str] = {}
+        left = self.traced.counts[source]
         for position, radix in enumerate([*radices, left]):
             assert isinstance(radix, int)
             key = (position, *radices)

@@ -148,9 +148,9 @@ class _Descent:
         left = min(256, self.most_threads)
         for name in order:
             needed = -(-self.problem.setting.reach(self.stage, name) // int(settings[f"registers.{name}"]))
-            count = nearest(min(threads[name], left, power_of_two_above(needed)), self.allowed[f"threads.{name}"])
-            settings[f"threads.{name}"] = count
-            left = max(left // int(count), 1)
+            taken = nearest(min(threads[name], left, power_of_two_above(needed)), self.allowed[f"threads.{name}"])
+            settings[f"threads.{name}"] = taken
+            left = max(left // int(taken), 1)
         return settings | dict(zip(["x"], order, strict=False))
 
     def mapping(self, settings: _Settings) -> StageMapping:
