@@ -3,6 +3,8 @@
 Nothing here knows a formula: the kernels come from tracing PyTorch's own code.
 """
 
+# mypy: allow-subclassing-any
+
 from torch import nn
 
 from polyevo.torch._autogen.wrappers import autogen_loss

@@ -213,6 +213,8 @@ CAPTURED = torch.ones(4, requires_grad=True)
         (lambda x: x / x.max().item(), "item"),
         (lambda x: x[x > 0], "depends on data"),
         (lambda x: torch.from_numpy(x.detach().numpy() * 2), "numpy"),
+        (lambda x: (y := x * 2, y.register_hook(torch.neg))[0], "register_hook"),
+        (lambda x: x * (x.grad is None), "grad of a tensor"),
         (lambda x: x * (random.random() < 2), "random"),
         (lambda x: x * _Reversed.apply(CAPTURED), "autograd.Function"),
     ],
@@ -244,6 +246,34 @@ def test_side_effects_happen_once_for_each_call():
     twin(x)
     torch.testing.assert_close((x, log[0], normalisation.state_dict()), (before + 1, before + 1, twin.state_dict()))
     assert log[1:] == ["hook"]
+
+
+def test_code_that_counts_its_calls_is_given_up_on_with_one_warning():
+    seen = []
+
+    def function(x):
+        seen.append(x.shape)
+        return x + len(seen)
+
+    traced = autogen(function)
+    with pytest.warns(UserWarning, match="changes a Python object") as caught:
+        assert [traced(torch.zeros(())).item() for _ in range(40)] == list(range(1, 41))
+    assert len(caught) == 1
+
+
+def test_batch_norm_is_traced_unless_it_updates_its_statistics():
+    module, x = nn.BatchNorm1d(3), tracked(4, 3)
+    with pytest.warns(UserWarning, match="in place"):
+        autogen(F.batch_norm)(x, module.running_mean, module.running_var, training=True)
+    torch.testing.assert_close(module.running_mean, 0.1 * x.mean(0))
+    check_module(module.eval(), x)
+
+
+def test_code_that_takes_a_gradient_itself():
+    def slope(x):
+        return torch.autograd.grad(x.sin().sum(), x, create_graph=True)[0]
+
+    check_traced(autogen(slope), slope, tracked(3))
 
 
 def test_a_number_that_keeps_changing_is_not_compiled_for_ever(monkeypatch):

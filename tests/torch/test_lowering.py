@@ -110,6 +110,14 @@ CASES = {
         ),
         *(r(3, 7), r(2, 3)),
     ),
+    "diagonals": (
+        lambda x: (
+            x.diagonal(1, 2, 0) * 2,
+            x.diagonal_scatter(x[:, :2, 0].T[:, :2].repeat(2, 1), -1, 0, 2),
+            x.repeat(2, 1, 3, 2),
+        ),
+        r(3, 4, 5),
+    ),
     "awkward reshape": (lambda x: x.T.reshape(4, 6).exp().T.reshape(3, 8).sum(0), r(4, 6)),
     "gathers": (
         lambda x, i: (x.gather(1, i), x[i - 2], x[:, i[0]], x[i, i], F.embedding(i, x), x.index_select(1, i[1])),
@@ -242,6 +250,14 @@ def test_a_value_of_pairs_is_not_stored():
         return pairs.sum(0), pairs.amax(1)
 
     assert check_text(function, r(5)).source.count("exp(") == 2
+
+
+def test_the_factors_of_a_16_bit_product_are_stored_in_16_bits():
+    s, v = r(16, 16), r(16, 16).half()
+    for function in (lambda s, v: s.exp().half().float() @ v.float(), lambda s, v: (v * v).T @ v):
+        source = check_lowered(function, s, v, rtol=2e-3, atol=2e-3).source
+        assert source.splitlines()[1].split(" = ")[1].startswith("half("), source
+    assert "= half(MmTotal(i, j))" in check_lowered(lambda v: v @ v @ v, v, rtol=0.01, atol=0.05).source
 
 
 def test_kinds_and_reasons():

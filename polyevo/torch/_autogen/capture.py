@@ -25,6 +25,7 @@ from polyevo.torch._lowering.operators import check_tensor
 aten = torch.ops.aten
 _CONSTANTS = (type(None), bool, int, float, str, torch.dtype, torch.device)
 _READS_VALUES = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "data_ptr"}
+_HAS_EFFECTS = {"backward", "retain_grad", "register_hook", "__set__", "grad of a tensor"}
 _one_at_a_time = threading.Lock()  # FX patches torch.nn.Module while it traces
 
 
@@ -71,10 +72,14 @@ class _Substitution(TorchFunctionMode):  # type: ignore[misc]
 
 
 class _WithoutValues(TorchFunctionMode):  # type: ignore[misc]
-    """Names the function that needs the values of a tensor."""
+    """Names the function that needs more of a tensor than its type and shape."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         name = getattr(function, "__name__", str(function))
+        if name == "__get__":
+            name = f"{getattr(function.__self__, '__name__', 'an attribute')} of a tensor"
+        if name in _HAS_EFFECTS:
+            raise Unsupported(f"{name}: it uses autograd's own state, which kernels do not have")
         if name in _READS_VALUES:
             how = "`if` or bool() on a tensor (aten._local_scalar_dense, as in item)" if name == "__bool__" else name
             raise Unsupported(f"{how}: it hands a tensor's data to Python")
@@ -113,7 +118,7 @@ def capture(call: Call, tensors: Sequence[torch.Tensor]) -> Capture:
             raise
         except Exception as error:  # the user's code may raise anything. If it does so eagerly too, they will see it
             reason = str(error).strip().partition("\n")[0][:200]
-            raise Unsupported(f"tracing it raised {type(error).__name__}: {reason}") from error
+            raise Unsupported(f"Tracing it raised {type(error).__name__}: {reason}") from error
 
 
 def _capture(
@@ -126,7 +131,7 @@ def _capture(
         with torch.set_grad_enabled(has_gradients), autocast_to(casts), sdpa_kernel(SDPBackend.MATH), _WithoutValues():
             leaves, structure = pytree.tree_flatten(call.run_on(tensors, fakes))
         if strange := [leaf for leaf in leaves if not isinstance(leaf, (torch.Tensor, *_CONSTANTS))]:
-            raise Unsupported(f"it returns a {type(strange[0]).__name__}, and not tensors, tuples, lists or dicts")
+            raise Unsupported(f"It returns a {type(strange[0]).__name__}, and not tensors, tuples, lists or dicts")
         substitutes = dict(zip(map(id, tensors), fakes, strict=True))
         outputs = [substitutes.get(id(leaf), leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
         found["is_differentiable"] = [output.requires_grad for output in outputs]

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import fx, nn
 
 from polyevo.torch._lowering import Unsupported
 
@@ -70,6 +70,8 @@ class Survey:
             return self._numbers.append(repr(value))  # which tells 0.0 from -0.0, and equals itself for NaN
         if isinstance(value, tuple):  # whether equal ones are one object is chance
             note((kind, len(value)))
+            if len(value) > _MOST_OBJECTS:
+                raise TooLarge
             return self._visit_all(value)
         if (position := self._seen.get(id(value))) is not None:
             return note(("again", position))
@@ -78,7 +80,7 @@ class Survey:
         if isinstance(value, torch.Tensor):
             self.tensors.append(value)
             if value.layout is not torch.strided or value.is_nested:
-                raise Unsupported("a sparse or nested tensor: kernels take only dense ones")
+                raise Unsupported("A sparse or nested tensor: kernels take only dense ones")
             return note((value.shape, value.stride(), value.dtype, value.device, value.requires_grad))
         if len(self._facts) > _MOST_OBJECTS:
             raise TooLarge
@@ -98,6 +100,8 @@ class Survey:
         elif isinstance(value, list | set):
             self._keep(value)
             self._visit(tuple(value))
+        elif isinstance(value, fx.Proxy):
+            raise Unsupported("torch.fx: it must record PyTorch's own operators")
         elif isinstance(value, types.MethodType):
             self._visit_all((value.__self__, value.__func__))
         elif isinstance(value, partial):

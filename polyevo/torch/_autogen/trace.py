@@ -1,6 +1,7 @@
 """One call's kernels, as a step of autograd."""
 
 import inspect
+import pickle
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -21,11 +22,6 @@ class Trace:
 
     def __init__(self, call: Call, title: str) -> None:
         before, generators = Survey(call.function, call.arguments, call.keywords, is_undoable=True), _generators()
-        # A module's own hooks run around its forward method, and so outside the trace.
-        if hooked := [each for each in before.hooked if not call.arguments or each is not call.arguments[0]]:
-            raise Unsupported(f"{type(hooked[0]).__name__}: its hooks would not run")
-        if odd := [each for each in before.tensors if type(each) not in (torch.Tensor, torch.nn.Parameter)]:
-            raise Unsupported(f"{type(odd[0]).__name__}: kernels take only plain tensors")
         self.key = before.facts, before.numbers
         self.casts = autocasting()
         try:
@@ -39,6 +35,8 @@ class Trace:
             before.undo()
             raise
         self.passes = split_passes(self.captured, _names(call, before.tensors), title)
+        for lowered in self.kernels:
+            lowered.check_limits()
         self.is_one_tensor = self.captured.structure.is_leaf() and self.captured.leaves == [torch.Tensor]
 
     @property
@@ -124,7 +122,7 @@ def _eager_gradients(context: Any, tangents: Sequence[torch.Tensor]) -> list[tor
 
 
 def _generators() -> Any:
-    return random.getstate(), repr(np.random.get_state()[2:]), np.random.get_state()[1].tobytes()  # type: ignore[index, union-attr]
+    return random.getstate(), pickle.dumps(np.random.get_state())
 
 
 def _names(call: Call, tensors: Sequence[torch.Tensor]) -> list[str]:

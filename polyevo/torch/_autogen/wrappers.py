@@ -5,21 +5,21 @@ import sys
 import types
 import weakref
 from collections.abc import Callable
-from functools import cache, partial, update_wrapper, wraps
+from functools import partial, update_wrapper, wraps
 from typing import Any, TypeVar
 
 from torch import nn
 
 from polyevo._core.errors import ArgumentError
-from polyevo.torch._autogen.trace import Trace
-from polyevo.torch._autogen.tracer import Tracer, is_traced_by_others
+from polyevo.torch._autogen.tracer import Caller, Tracer, is_traced_by_others
 from polyevo.tuner.trials import Tuning
 
 ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
 
 # Apart from the modules, so that they are copied and pickled as before. Traces belong to the class, since much code
 # makes a new loss object for each step.
-_latest: "weakref.WeakKeyDictionary[Any, Trace | None]" = weakref.WeakKeyDictionary()
+_callers: "weakref.WeakKeyDictionary[Any, Caller]" = weakref.WeakKeyDictionary()
+_subclasses: dict[type[nn.Module], type[nn.Module]] = {}
 
 
 def autogen(code: Callable[..., Any]) -> Any:
@@ -56,8 +56,7 @@ class _TracedFunction:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if is_traced_by_others():
             return self._tracer.__wrapped__(*arguments, **keywords)
-        result, _latest[self] = self._tracer.run(arguments, keywords)
-        return result
+        return self._tracer.run(_caller(self), arguments, keywords)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -76,8 +75,12 @@ class _TracedFunction:
         return _tune(self, *arguments, **options)
 
 
+def _caller(traced: Any) -> Caller:
+    return _callers.get(traced) or _callers.setdefault(traced, Caller())
+
+
 def _source(traced: Any) -> str:
-    trace = _latest.get(traced)
+    trace = _caller(traced).latest
     return "\n".join(lowered.source for lowered in trace.kernels) if trace else ""
 
 
@@ -85,14 +88,14 @@ def _tune(traced: Any, /, *arguments: Any, seconds: float | None = 60, **options
     """Tune the kernels of a call with these arguments, or else of the latest call. They share the seconds."""
     if arguments:
         traced(*arguments)
-    if (trace := _latest.get(traced)) is None:
+    if (trace := _caller(traced).latest) is None:
         raise ArgumentError("there are no kernels to tune: it has not been called, or its latest call ran eagerly")
     share = seconds / max(len(trace.kernels), 1) if isinstance(seconds, int | float) else seconds
     return [tuning for lowered in trace.kernels if (tuning := lowered.tune(seconds=share, **options))]
 
 
 def _make_traced(kind: type[nn.Module]) -> type[nn.Module]:
-    tracer, initialise, find = Tracer(kind.forward, kind.__name__), kind.__init__, kind.__getattr__
+    tracer, initialise, find = Tracer(kind.forward, kind.__name__, is_method=True), kind.__init__, kind.__getattr__
 
     @wraps(initialise)
     def __init__(self: nn.Module, *arguments: Any, use_autogen: bool | None = None, **keywords: Any) -> None:
@@ -104,8 +107,7 @@ def _make_traced(kind: type[nn.Module]) -> type[nn.Module]:
     def forward(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
         if not self.use_autogen or is_traced_by_others():
             return tracer.__wrapped__(self, *arguments, **keywords)
-        result, _latest[self] = tracer.run((self, *arguments), keywords)
-        return result
+        return tracer.run(_caller(self), (self, *arguments), keywords)
 
     def __getattr__(self: nn.Module, name: str) -> Any:
         try:
@@ -126,13 +128,14 @@ def _with_switch(signature: inspect.Signature) -> inspect.Signature:
     return signature.replace(parameters=sorted(parameters, key=lambda each: each.kind))
 
 
-@cache
 def _traced_subclass(base: type[nn.Module]) -> type[nn.Module]:
     def __reduce_ex__(self: nn.Module, protocol: int) -> Any:
         return _new_traced, (base,), self.__getstate__()
 
     members = {"__module__": __name__, "__doc__": base.__doc__, "__reduce_ex__": __reduce_ex__}
-    return base if base.__module__ == __name__ else _make_traced(type(base.__name__, (base,), members))
+    if base not in _subclasses and base.__module__ != __name__:
+        _subclasses[base] = _make_traced(type(base.__name__, (base,), members))
+    return _subclasses.get(base, base)
 
 
 def _new_traced(base: type[nn.Module]) -> nn.Module:

@@ -18,7 +18,12 @@ aten = torch.ops.aten
 _FURTHER = (
     *(aten._log_softmax, aten._softmax, aten.native_layer_norm, aten.native_group_norm, aten.linalg_vector_norm),
     *(aten.gelu, aten.leaky_relu, aten.elu, aten.hardtanh),
-    *(aten._native_batch_norm_legit_no_training, aten.hardshrink_backward, aten.softshrink_backward),
+    *(
+        aten.native_batch_norm,
+        aten._native_batch_norm_legit_no_training,
+        aten.hardshrink_backward,
+        aten.softshrink_backward,
+    ),
 )
 # Attention's forward has a decomposition and its backward none, and the two together give wrong gradients.
 # A random operator would draw other numbers than in eager mode.

@@ -1,7 +1,8 @@
 """A graph as one kernel, which is called as the graph is."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -38,10 +39,16 @@ def lower(graph: fx.Graph, name: str = "traced") -> "Lowered":
         while chain[0] in sketches and sketches[chain[0]].kind is Kind.VIEW:
             chain.insert(0, chain[0].args[0])
     bases = list(dict.fromkeys(chain[0] for chain in chains if chain and chain[0] in sketches))
-    try:
+    with _within_the_language():
         return Lowered(write_program(inputs, sketches, bases), name, inputs, chains)
+
+
+@contextlib.contextmanager
+def _within_the_language() -> Iterator[None]:
+    try:
+        yield
     except ProgramError as error:
-        raise Unsupported(f"its program is beyond the language: {error.message}") from error
+        raise Unsupported(f"Its program is beyond the language: {error.message}") from error
 
 
 class Lowered:
@@ -99,6 +106,12 @@ class Lowered:
     def examples(self) -> list[torch.Tensor]:
         """Uninitialised tensors like the graph's inputs."""
         return [allocate() for allocate in self._like]
+
+    def check_limits(self) -> None:
+        """Raise Unsupported now, rather than ProgramError from a call, for a limit that only the optimizer meets."""
+        if self.kernel:
+            with _within_the_language():
+                self.kernel.space(*self.arguments(*self.examples()))
 
     def tune(self, **options: Any) -> Tuning | None:
         """Takes the keywords of `Kernel.tune`. There is nothing to tune where the outputs are all views."""

@@ -106,7 +106,7 @@ def _power(result: Result, base: Operand, exponent: Operand) -> Element:
         if isinstance(exponent, Array):
             return apply("pow", x, operand(exponent, at, result.dtype))
         if is_multiplied:
-            return reduce(partial(apply, "*"), [x] * int(exponent), literal(1, result.dtype))
+            return reduce(partial(apply, "*"), [x] * int(exponent)) if exponent else literal(1, result.dtype)
         if abs(exponent) == 0.5:
             return apply("sqrt" if exponent > 0 else "rsqrt", x)
         if exponent in (-1, -2):

@@ -11,7 +11,7 @@ from torch import fx
 from polyevo.torch._lowering.arrays import Array, Element, Fold, Requirement, Scatter, Shape
 from polyevo.torch._lowering.digits import Digits, number
 from polyevo.torch._lowering.operators import Sketch, array_for, define, memory_order, result_of
-from polyevo.torch._lowering.sharing import stored_nodes
+from polyevo.torch._lowering.sharing import factors, stored_nodes
 from polyevo.torch._lowering.subscripts import ZERO, At, Division, Index, Linear, unflattened
 from polyevo.torch._lowering.terms import (
     Position,
@@ -19,7 +19,9 @@ from polyevo.torch._lowering.terms import (
     Tensor,
     Term,
     apply,
+    as_stored,
     atoms_in,
+    cast,
     compare,
     computed,
     literal,
@@ -56,11 +58,11 @@ class Program:
 
 
 def write_program(inputs: Sequence[fx.Node], sketches: Mapping[fx.Node, Sketch], outputs: Sequence[fx.Node]) -> Program:
-    stored, digits = stored_nodes(sketches, outputs), Digits()
+    stored, narrow, digits = stored_nodes(sketches, outputs), factors(sketches), Digits()
     for _ in range(_MOST_PASSES):
         writer = _Writer(digits)
         parameters = {node: writer.add_input(node) for node in inputs}
-        tensors = {node: writer.add(node, node in stored, node in outputs) for node in sketches}
+        tensors = {node: writer.add(node, node in stored, node in outputs, node in narrow) for node in sketches}
         if not digits.refine():
             break
     results = {node: tensor for node in outputs if (tensor := tensors[node])}
@@ -146,7 +148,7 @@ class _Writer:
         self.arrays[node] = array_for(node, element)
         return tensor
 
-    def add(self, node: fx.Node, is_stored: bool, is_output: bool) -> Tensor | None:
+    def add(self, node: fx.Node, is_stored: bool, is_output: bool, is_factor: bool) -> Tensor | None:
         """Gives the tensor that holds the node, if one does."""
         result, definition = define(node, self.arrays.__getitem__)
         for position, requirement in enumerate(result.requirements):
@@ -156,16 +158,20 @@ class _Writer:
         match definition:
             case Scatter():
                 storage = self.scatter(node, self.storage(node, dtype), definition)
-            case Fold(finish=None):
+            case Fold(finish=None) if is_output or not is_factor:
                 storage = self.fold(node, self.storage(node, dtype), definition)
-            case Fold(finish=finish) if finish:
+            case Fold():
                 total = self.fold(node, self.storage(node, definition.dtype, "Total"), definition)
-                element: Element = partial(_finished, finish, total)
-            case _ if callable(definition):
+                element: Element = partial(_finished, definition.finish, total) if definition.finish else total.element
+            case _:
                 element = definition
         if storage is None and is_stored and 0 not in result.shape:
             storage = self.storage(node, dtype)
-            self.write(storage.place(storage.everywhere), "=", element(storage.everywhere))
+            value = element(storage.everywhere)
+            if not is_output:  # a temporary has the type of its value
+                value = as_stored(cast(value, result.dtype) if is_factor else value)
+                storage = self.storage(node, value.dtype)
+            self.write(storage.place(storage.everywhere), "=", value)
         self.arrays[node] = array_for(node, storage.element if storage else element)
         return storage.tensor if storage else None
 

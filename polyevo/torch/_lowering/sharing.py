@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+import torch
 from torch import fx
 
 from polyevo.torch._lowering.arrays import Kind
@@ -42,19 +43,29 @@ def stored_nodes(sketches: Mapping[fx.Node, Sketch], outputs: Collection[fx.Node
             inlined[node.name] = own
 
     readers: dict[fx.Node, dict[fx.Node, int]] = {node: {} for node in sketches}  # the points of each statement
-    for node, sketch in reversed(sketches.items()):
+    for node, sketch in reversed(list(sketches.items())):
         elements = _elements(node)
         repeats = sum(readers[node].values()) / max(elements, 1) - 1
-        if (own := inlined.get(node.name)) and sketch.kind is not Kind.VIEW:
+        if (value := inlined.get(node.name)) and sketch.kind is not Kind.VIEW:
             # A value of pairs, such as x[:, None] - y, can need far more memory than the program's tensors.
-            is_modest = elements <= own.largest_source or repeats >= _MANY_TIMES
-            if is_modest and repeats * own.cost > _AS_CHEAP_AS_A_STORE:
+            is_modest = elements <= value.largest_source or repeats >= _MANY_TIMES
+            if is_modest and repeats * value.cost > _AS_CHEAP_AS_A_STORE:
                 stored.add(node)
         points = sketch.statement_points or (elements if node in stored or not node.users else 0)
         for source in node.all_input_nodes:
             if source in readers:
                 readers[source].update({node: points} if points else readers[node])
     return stored
+
+
+def factors(sketches: Mapping[fx.Node, Sketch]) -> set[fx.Node]:
+    """The 16-bit nodes that contractions multiply. Tensor cores take them only if they are stored as such."""
+    found: set[fx.Node] = set()
+    for node, sketch in reversed(list(sketches.items())):
+        is_passed_on = node in found and (sketch.kind is Kind.VIEW or node.target is torch.ops.aten.clone.default)
+        if (is_passed_on or sketch.kind is Kind.CONTRACTION) and result_of(node).dtype.itemsize == 2:
+            found.update(node.all_input_nodes)
+    return found
 
 
 def _inlined(node: fx.Node, sketch: Sketch, known: Mapping[str, _Inlined]) -> _Inlined:

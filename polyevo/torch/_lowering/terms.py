@@ -105,6 +105,14 @@ def cast(term: Term, dtype: torch.dtype) -> Term:
     return cast(Apply(dtype, TYPE_NAMES[dtype], (term,)), computed(dtype))
 
 
+def as_stored(term: Term) -> Term:
+    """A value that has just been widened from 16 bits, in those 16 bits."""
+    match term:
+        case Apply(op="float", operands=(narrow,)) if computed(narrow.dtype) is not narrow.dtype:
+            return narrow
+    return term
+
+
 def typed(term: Term) -> Term:
     """A literal takes the type of whatever it meets, so one that meets nothing needs a cast."""
     return Apply(term.dtype, TYPE_NAMES[term.dtype], (term,)) if isinstance(term, Literal) else term

@@ -74,6 +74,34 @@ def _flip(result: Result, array: Array, dims: Sequence[int]) -> Element:
     )
 
 
+def _repeat(result: Result, array: Array, repeats: Sequence[int]) -> Element:
+    added = len(result.shape) - len(array.shape)
+    return lambda at: array.element(tuple(divmod(at[added + d], extent)[1] for d, extent in enumerate(array.shape)))
+
+
+def _diagonal(result: Result, array: Array, offset: int = 0, first: int = 0, second: int = 1) -> Element:
+    rank = len(array.shape)
+
+    def element(at: At) -> Term:
+        along, others = {first % rank: at[-1] + max(-offset, 0), second % rank: at[-1] + max(offset, 0)}, iter(at)
+        return array.element(tuple(along[d] if d in along else next(others) for d in range(rank)))
+
+    return element
+
+
+def _diagonal_scatter(
+    result: Result, base: Array, part: Array, offset: int = 0, first: int = 0, second: int = 1
+) -> Element:
+    first, second = first % len(base.shape), second % len(base.shape)
+
+    def element(at: At) -> Term:
+        inner = (*(each for d, each in enumerate(at) if d not in (first, second)), at[first] + min(offset, 0))
+        is_on_it = both(within(at[second] + at[first] * -1, offset, offset + 1), within(inner[-1], 0, part.shape[-1]))
+        return select(is_on_it, operand(part, inner, result.dtype), base.element(at))
+
+    return element
+
+
 def _cat(result: Result, arrays: Sequence[Array], dim: int = 0) -> Element:
     dim %= len(result.shape)
 
@@ -172,6 +200,7 @@ VIEWS: Rules = {
     aten.as_strided.default: _window,
     **dict.fromkeys((aten.alias, aten.detach, aten.expand), _same),
     **dict.fromkeys((aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze), _reshape),
+    aten.diagonal.default: _diagonal,
     aten.permute: _permute,
     aten.t: _transpose,
     aten.transpose.int: _transpose,
@@ -181,6 +210,8 @@ VIEWS: Rules = {
 COPIES: Rules = {
     **dict.fromkeys((aten.clone, aten.lift_fresh_copy), _same),
     aten.as_strided_scatter.default: _window_scatter,
+    aten.diagonal_scatter.default: _diagonal_scatter,
+    aten.repeat.default: _repeat,
     aten.flip: _flip,
     aten.cat.default: _cat,
     aten.constant_pad_nd: _pad,
