@@ -30,7 +30,7 @@ _CLASSES = (
 )
 
 
-class _ProgramLexer(RegexLexer):
+class _ProgramLexer(RegexLexer):  # type: ignore[misc]
     """No token spans lines, so the editor can keep the colours of the lines that have not changed."""
 
     tokens = {  # noqa: RUF012

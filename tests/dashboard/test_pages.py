@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 from sqlalchemy import delete, insert
@@ -211,6 +211,12 @@ def test_a_program_is_corrected_and_submitted(page, stage):
     expect(advisor).to_contain_text("It gives float32(20) Y")
     expect(page.locator('.editor [data-mark="error"]')).to_have_count(0)
 
+    draft = editor.input_value()
+    page.get_by_label("Example").select_option(label="Log-sum-exp")
+    expect(advisor).to_contain_text("It gives float32(512) Y")
+    page.keyboard.press("Control+z")
+    expect(editor).to_have_value(draft)
+
     page.reload()  # the draft stays
     page.get_by_label("Trials", exact=True).fill("7")
     expect(advisor).to_contain_text("It gives float32(20) Y")
@@ -218,7 +224,7 @@ def test_a_program_is_corrected_and_submitted(page, stage):
     expect(page.get_by_role("heading", level=1)).to_have_text("Tuning window")
     job = stage.http.get(f"/jobs/{page.url.rpartition('/')[2]}").json()
     assert (job["shapes"], job["constants"], job["budget"]) == ([[40]], [2], {"seconds": 60, "trials": 7})
-    expect(card(page, "Search")).to_contain_text("No trial has been timed yet")
+    expect(page.locator("main")).to_contain_text("The charts appear here")
 
 
 def test_every_example_is_free_of_warnings(page, stage):
@@ -308,7 +314,9 @@ def test_every_page_fits_a_phone_and_follows_the_theme(page, stage):
 
 @pytest.mark.slow
 def test_ten_thousand_trials_make_a_small_page(page, stage):
-    first, *others = trials = planted_search(10_000, idle_genes=20)
+    trials = planted_search(10_000, idle_genes=20)
+    aim = trials[5000] = replace(trials[5000], seconds=1e-4)  # well apart from the others
+    first, *others = trials
     lease = stage.start([first])
     with stage.database.write() as connection:
         connection.execute(insert(tables.trials), [asdict(each) | {"job_id": lease.job_id} for each in others])
@@ -325,18 +333,15 @@ def test_ten_thousand_trials_make_a_small_page(page, stage):
     area = search.locator(".nsewdrag")
     area.scroll_into_view_if_needed()
     box = area.bounding_box()
-    page.mouse.move(box["x"] + 300, box["y"] + 100)
+    page.mouse.move(box["x"] + 0.4 * box["width"], box["y"] + 100)
     page.mouse.down()
-    page.mouse.move(box["x"] + 340, box["y"] + 100, steps=3)
+    page.mouse.move(box["x"] + 0.55 * box["width"], box["y"] + 100, steps=3)
     page.mouse.up()
     expect(button(page, "Reset zoom")).to_be_visible()
     eventually(lambda: plotted(page, "Search")[1]["xaxis"]["tickvals"][0] > 0)
     traces, layout = plotted(page, "Search")
     assert len(traces["Trial"]["x"]) == 9000
     (left, right), (bottom, top) = layout["xaxis"]["range"], layout["yaxis"]["range"]
-    aim = min(
-        (each for each in trials if each.seconds and left + 9 < each.number < right - 9), key=lambda each: each.seconds
-    )
     x, y = (aim.number - left) / (right - left), (top - math.log10(aim.seconds)) / (top - bottom)
     ink = "(c, [x, y]) => c.getContext('2d').getImageData(x * c.width, y * c.height, 1, 1).data[3]"
     assert [search.locator("canvas").evaluate(ink, at) > 0 for at in ([x, y], [x, 0.999])] == [True, False]

@@ -4,7 +4,7 @@ import { pause } from "../app/connection.js";
 import { h, patch } from "../app/dom.js";
 import { paintCrowds, withoutCrowds } from "./crowds.js";
 
-const COLOURS = ["text", "dim", "grid", "line", "card", "accent", "good", "bad", "warn"];
+const COLOURS = ["text", "dim", "line", "card", "accent", "good", "bad", "warn"];
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, showAxisRangeEntryBoxes: false };
 
 let loading = null;
@@ -110,7 +110,7 @@ async function load() {
 function themed(layout, plot, colours, family) {
   const font = { family, size: 11.5, color: colours.dim };
   const axis = ({ title, ...own }) => ({
-    gridcolor: colours.grid,
+    gridcolor: `${colours.text}12`, // faint also over a crowd of dots
     linecolor: colours.line,
     zeroline: false,
     automargin: true,

@@ -15,7 +15,7 @@ export const workerName = (trial) => trial.worker || "local process";
 
 export function timelineFigure(job, log, { colours, zoom, width }) {
   const trials = log.all.filter((trial) => trial.started && trial.finished >= trial.started);
-  if (!trials.length) return { empty: "No trial has ended yet." };
+  if (!trials.length) return { empty: "These trials have no times of day." };
   const [origin] = extent(trials.map((trial) => trial.started));
   const range = zoom.x ?? [0, Math.max(extent(trials.map((trial) => trial.finished))[1] - origin, 1)];
   const workers = [...groupBy(trials, workerName)].sort(([a], [b]) => a.localeCompare(b));

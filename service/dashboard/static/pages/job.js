@@ -13,7 +13,7 @@ import { trialsCsv } from "../trials/csv.js";
 import { catchUp, trialLog } from "../trials/log.js";
 import { dialog } from "../widgets/dialog.js";
 import { failureList } from "../widgets/failures.js";
-import { card, figure, heading, segments, setTitle, when } from "../widgets/frames.js";
+import { card, empty, figure, heading, segments, setTitle, when } from "../widgets/frames.js";
 import { geneCards } from "../widgets/genes.js";
 import { activity, isOpen, progress, progressBar, speedupOf, statePill, timeLeft } from "../widgets/jobs.js";
 import { download, linkButton, toast } from "../widgets/taking.js";
@@ -99,19 +99,17 @@ export async function showJob(root, { id, query }, signal) {
     patch(root, h("p.loading", `Loading trials: ${format.count(log.seen)} of ${format.count(job.trials)}`));
   await catchUp(log, job.trials, signal, showLoading);
   showScales();
-  root.replaceChildren(
-    top,
-    h(
-      "div.grid",
-      card({ title: "Search", width: 8, tools: scales }, history.element),
-      card({ title: "Generations", width: 4 }, generations.element),
-      genes.elements,
-      card({ title: "Predicted against measured", width: 4 }, predictions.element),
-      card({ title: "Timeline", width: 8 }, timeline.element),
-      card({ title: "Failures", width: 4 }, failures),
-      trials.element,
-    ),
+  const grid = h(
+    "div.grid",
+    card({ title: "Search", width: 8, tools: scales }, history.element),
+    card({ title: "Generations", width: 4 }, generations.element),
+    genes.elements,
+    card({ title: "Predicted against measured", width: 4 }, predictions.element),
+    card({ title: "Timeline", width: 8 }, timeline.element),
+    card({ title: "Failures", width: 4 }, failures),
+    trials.element,
   );
+  root.replaceChildren(top, grid);
   await poll(
     signal,
     () => (isOpen(job) ? 1 + job.trials / TRIALS_PER_SECOND_OF_PERIOD : ENDED_PERIOD),
@@ -119,6 +117,7 @@ export async function showJob(root, { id, query }, signal) {
       job = await read(`_dashboard/jobs/${id}`);
       const hasNew = await catchUp(log, job.trials, signal);
       showSummary();
+      grid.hidden = !log.all.length;
       if (hasNew || drawnBest !== job.best_trial) for (const update of updates) update();
       drawnBest = job.best_trial;
     },
@@ -177,5 +176,13 @@ function notices(job, log) {
     job.reason && h("p.notice", job.reason + stored),
     log.all.length < job.trials &&
       h("p.notice", `${format.count(log.all.length)} of its trials are still in the database.`),
+    !log.all.length &&
+      h(
+        "section.card",
+        empty(
+          "No trials",
+          isOpen(job) ? "The charts appear here as the first one ends." : "The job ended before its first.",
+        ),
+      ),
   ];
 }

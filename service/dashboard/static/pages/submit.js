@@ -94,9 +94,9 @@ export async function showSubmit(root, { query }, signal) {
 
   const examples = select("Example", [["", "Examples…"], ...EXAMPLES.map(({ title }, at) => [at, title])], "", (at) => {
     const { source, sizes } = EXAMPLES[at];
-    start({ source, sizes, pin: "", layouts: "" });
+    fields.fill({ sizes, pin: "", layouts: "" });
     examples.value = "";
-    edited();
+    text.replace(source);
   });
   const submitByKey = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit();
   const form = h(

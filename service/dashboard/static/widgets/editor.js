@@ -51,6 +51,12 @@ export function editor(onEdit) {
       [area.value, fault, marks] = [text, null, new Map()];
       show();
     },
+    /** As an edit, which can be undone. */
+    replace(text) {
+      area.focus();
+      area.select();
+      document.execCommand("insertText", false, text);
+    },
     colour(lines) {
       colours = new Map(lines.map((pieces) => [lineText(pieces), pieces]));
       show();
