@@ -40,7 +40,8 @@ class Derivation:
         for written, statement, ranges in zip(forward.statements, sized.statements, self.ranges, strict=True):
             _check_ranges(written, statement, ranges, sizes)
         for stride, written in self.strides:
-            if _value(stride.value, sizes, written) < 1 and _value(stride.extent, sizes, written):
+            value, *shape = (_value(each, sizes, written) for each in (stride.value, *stride.tensor.shape))
+            if value < 1 and all(shape):
                 message = (
                     "the gradient of this statement needs the strides and divisors of its subscripts to be positive"
                 )

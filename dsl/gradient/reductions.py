@@ -6,7 +6,7 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
 from polyevo.dsl.gradient.body import Body, Step, Tensor
-from polyevo.dsl.gradient.formula import ONE, ZERO, Interval, Ranges, formula, greatest, index, least
+from polyevo.dsl.gradient.formula import ONE, ZERO, Formula, Interval, Ranges, formula, greatest, index, least
 from polyevo.dsl.gradient.pullback import Condition, Path
 from polyevo.dsl.gradient.rules import expression
 from polyevo.dsl.gradient.substitution import guarded, neutral, substituted, undecided, within
@@ -27,7 +27,7 @@ def rectangular(step: Step) -> tuple[Step, Path]:
             tests += within(formula(index(name)), Interval(low, high))
             low, high = least(low, ranges), greatest(high, ranges)
         elif low.indices:  # a moving window
-            shift = {index(name): formula(index(name)) + low}
+            shift: dict[Expr, Formula] = {index(name): formula(index(name)) + low}
             value, low, high = substituted(value, shift), ZERO, high - low
             pending = {n: Interval(*(formula(substituted(x.expr, shift)) for x in r)) for n, r in pending.items()}
         ranges[name] = Interval(low, high)

@@ -42,15 +42,13 @@ def program_text(
         assignment = speller.assignment(statement, step.target.dtype, is_first)
         statements.append(_statement_text(_with_bindings(assignment, step, body)))
         shaped.add(step.target.name)
-    declarations = (
-        [
-            speller.declaration(Variable(t.name, t.dtype, len(t.shape), tuple(n.expr for n in t.shape), NOWHERE))
-            for t in group
-        ]
-        for group in (parameters, outputs)
-    )
-    signature, _, rest = printer.definition_text(name, *declarations, statements).partition("\n")
+    given, returned = ([speller.declaration(_variable(t)) for t in group] for group in (parameters, outputs))
+    signature, _, rest = printer.definition_text(name, given, returned, statements).partition("\n")
     return "\n".join([*_wrapped(re.split(r"(?<= )(?=->|(?:bool|u?int\d+|b?float\d+)\b)", signature), "        "), rest])
+
+
+def _variable(tensor: Tensor) -> Variable:
+    return Variable(tensor.name, tensor.dtype, len(tensor.shape), tuple(each.expr for each in tensor.shape), NOWHERE)
 
 
 def _needed(steps: Sequence[Step], outputs: set[str]) -> tuple[list[Step], set[str]]:

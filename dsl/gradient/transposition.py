@@ -49,10 +49,10 @@ class Contribution:
 
 @dataclass(frozen=True)
 class Stride:
-    """A factor or divisor that a gather takes to be positive, unless the extent that it steps through is 0."""
+    """A factor or divisor that a gather takes to be positive, unless the tensor that it steps through is empty."""
 
     value: Formula
-    extent: Formula
+    tensor: Tensor
 
 
 def transpose(contribution: Contribution, target: Tensor, body: Body) -> tuple[Step, list[Stride]]:
@@ -163,7 +163,7 @@ class _Gather:
                 self._eliminate(pivot.name, numerator * factor)
                 return True
             if factor.number is None:
-                self.strides.append(Stride(factor * factor, extent))
+                self.strides.append(Stride(factor * factor, self._contribution.tensor))
             self._multiples[(factor * (numerator // factor)).expr] = numerator
             self._eliminate(pivot.name, numerator // factor, compare("eq", numerator % factor, ZERO))
             return True
@@ -177,7 +177,7 @@ class _Gather:
         numerator, divisor = map(formula, atom.arguments)
         if (-divisor).is_nonnegative():
             return False
-        self.strides.append(Stride(divisor, extent))
+        self.strides.append(Stride(divisor, self._contribution.tensor))
         name = self._fresh("r" if atom.op == "div" else "q")
         other = formula(index(name))
         if atom.op == "div":
@@ -200,7 +200,7 @@ class _Gather:
         stride, (low, high) = coefficients[index(major)], self._free[minor]
         if coefficients[index(minor)] != ONE or stride == ONE or not stride.is_nonnegative(presuming=True):
             return False
-        self.strides.append(Stride(stride, extent))
+        self.strides.append(Stride(stride, self._contribution.tensor))
         phase = self._keep(self._fresh(f"{major}_phase"), stride, axis, element % stride)
         block = self._keep(self._fresh(f"{major}_block"), (extent + stride - 1) // stride, axis, element // stride)
         back = ZERO

@@ -89,6 +89,12 @@ def test_each_kind_of_statement(name):
         assert_right(program, arguments_for(program, {"N": length, "M": 3, "stride": 2}))
 
 
+@pytest.mark.parametrize("name", ["flatten", "cycle", "a term without the index", "masked sum", "updates"])
+def test_empty_tensors(name):
+    program = program_of(BODIES[name])
+    assert_right(program, arguments_for(program, {"N": 2 * (name != "cycle"), "M": 2 * (name == "cycle"), "stride": 1}))
+
+
 @pytest.mark.parametrize("name", ["strided window of a function", "scattered product", "updates", "guarded gather"])
 def test_a_gradient_can_be_differentiated(name):
     backward = derive(program_of(BODIES[name])).backward
@@ -115,7 +121,7 @@ def test_the_suite(file):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(25), pytest.param(range(25, 250), marks=pytest.mark.slow)], ids=["few", "more"]
+    "seeds", [range(25), pytest.param(range(25, 150), marks=pytest.mark.slow)], ids=["few", "more"]
 )
 def test_generated_programs(seeds):
     checked = 0

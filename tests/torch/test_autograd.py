@@ -58,8 +58,8 @@ def passes_gradcheck(kernel, arrays):
         results = kernel(*(next(given) if x.dtype.kind == "f" else torch.tensor(x) for x in arrays))
         return tuple(y for y in (results if isinstance(results, tuple) else [results]) if y.is_floating_point())
 
-    floats = [torch.tensor(x, requires_grad=True) for x in arrays if x.dtype.kind == "f"]
-    return gradcheck(of_floats, floats, fast_mode=True, check_undefined_grad=False)
+    floats = [torch.tensor(x.ravel()).view(x.shape).requires_grad_() for x in arrays if x.dtype.kind == "f"]
+    return gradcheck(of_floats, floats, fast_mode=True)
 
 
 def suite(*quick):
@@ -88,7 +88,7 @@ def test_gradcheck_on_generated_programs(seeds):
 
 def test_first_and_second_derivatives_of_tensors_and_scalars():
     assert gradcheck(ops.layer, leaves((3, 4), (2, 4), ()))
-    assert gradgradcheck(ops.layer, leaves((3, 4), (2, 4), ()), check_undefined_grad=False)
+    assert gradgradcheck(ops.layer, leaves((3, 4), (2, 4), ()))
 
 
 def test_only_what_is_needed_is_derived_and_it_is_the_kernel_that_can_be_tuned():
