@@ -6,8 +6,6 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from polyevo.service.logs import to_stderr as log_to_stderr  # noqa: F401
-
 Child = subprocess.Popen[bytes]
 
 

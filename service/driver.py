@@ -10,7 +10,7 @@ from time import monotonic
 
 from sqlalchemy import Connection
 
-from polyevo._core.errors import Error
+from polyevo._core.errors import Error, ToolchainError
 from polyevo._core.records import Device, Options
 from polyevo._core.settings import settings
 from polyevo.polyhedral.genes import SPACE_VERSION
@@ -44,9 +44,11 @@ def versions_for(connection: Connection, device: Device) -> Versions:
     """Under which a job for the device would be measured, by whichever workers have it."""
     if toolchain := workers.toolchain_of(connection, device):
         return versions_with(toolchain)
-    if settings().broker_url:  # no worker says otherwise, so a result is not doubted for its toolchain
-        return versions_with(leases.last_toolchain(connection, device))
-    return current_versions(device)
+    if not settings().broker_url:
+        with suppress(ToolchainError):
+            return current_versions(device)
+    # Nothing here could measure it again, so a result is not doubted for its toolchain.
+    return versions_with(leases.last_toolchain(connection, device))
 
 
 def drive(

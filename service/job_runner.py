@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from time import monotonic
 
 from sqlalchemy import Connection
 
@@ -29,7 +30,7 @@ from polyevo.service.workforce import Opening, Unavailable, Workforce
 
 _IDLE_SECONDS = 4 * LOCK_POLL_SECONDS  # also between jobs, where it lets a waiting process have the machine
 _RETRY_SECONDS = 1.0
-_PEAKS_EVERY = 10  # idle rounds
+_PEAKS_SECONDS = 15.0  # of idleness first: whoever has just tuned a kernel is likely to be timing it
 
 _log = logging.getLogger("polyevo.jobs")
 
@@ -41,17 +42,18 @@ class JobRunner:
 
     def run(self) -> None:
         """Until `shutdown`. The job that is running then goes back to the queue."""
-        outage, idle_rounds = logs.Outage(_log, "Tuning"), 0
+        outage, worked = logs.Outage(_log, "Tuning"), monotonic()
         while not self._shutdown.is_set():
             try:
                 openings = self._workforce.openings()
                 lease = self._claim(openings)
                 outage.end()
-                idle_rounds = 0 if lease else idle_rounds + 1
                 if lease:
                     self._drive(lease)
-                elif idle_rounds % _PEAKS_EVERY == 0:
+                    worked = monotonic()
+                elif monotonic() > worked + _PEAKS_SECONDS:
                     self._measure_peaks(list(openings))
+                    worked = monotonic()
             except Exception as error:
                 outage.note(error)
                 self._shutdown.wait(_RETRY_SECONDS)

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Protocol
 
 from polyevo._core.errors import Error
@@ -54,9 +55,10 @@ class Workforce(Protocol):
         """The worker of those trials that name none."""
 
 
-def served_devices(device: Device, cores: int | None = None) -> list[Device]:
+@cache
+def served_devices(device: Device, cores: int | None = None) -> tuple[Device, ...]:
     """A processor also serves with every other number of threads that it has cores for: by default, this machine's."""
     if device.kind != "cpu":
-        return [device]
+        return (device,)
     cores = cores or os.cpu_count() or 1
-    return [replace(device, threads=threads) for threads in range(1, max(device.threads, cores) + 1)]
+    return tuple(replace(device, threads=threads) for threads in range(1, max(device.threads, cores) + 1))

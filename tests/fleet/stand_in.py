@@ -1,6 +1,8 @@
 """A real worker process around a measurer that a test controls: `stand_in KIND HARDWARE SCRIPT`."""
 
 import json
+import math
+import os
 import sys
 import time
 import zlib
@@ -14,6 +16,7 @@ from polyevo.service import hardware
 from polyevo.service.fleet.broker import Broker
 from polyevo.service.fleet.worker import work
 from polyevo.tuner.measurer import Outcome
+from tests.service.samples import PROGRAM
 from tests.tuner import planted
 
 
@@ -26,18 +29,22 @@ def seconds_of(values):
 
 
 class Scripted:
-    """Compiles nothing. From its `free`-th candidate on, it stays in mid-trial while the file `gate` exists."""
+    """Compiles nothing. From its `free`-th candidate on, it stays in mid-trial while the file `gate` exists.
+
+    Its finals then wait likewise for `finals gate`, and like real ones cannot be cancelled.
+    """
 
     toolchain, width = "stand-in 1.0", 1
 
     def __init__(self, name, pause=0.02, free=0, error=None):
         self._name, self._pause, self._free, self._error = name, pause, free, error
-        self._events = Path(f"{name}.events").open("a", buffering=1)  # noqa: SIM115
+        self._events = Path(f"{name}.events" if name else os.devnull).open("a", buffering=1)  # noqa: SIM115
 
     def __call__(self, workload, device):
         if self._error:
             raise Error(self._error)
-        return nullcontext(self)
+        is_tested = workload.program == PROGRAM.canonical  # an idle server has the device's peaks measured too
+        return nullcontext(self if is_tested else Scripted(None, pause=0, free=math.inf))
 
     def measure(self, batch, cancel):
         for values in batch.candidates:
@@ -52,6 +59,8 @@ class Scripted:
 
     def compare(self, candidates, seconds):
         self._note("compare", candidates=candidates)
+        while self._free < 0 and Path("finals gate").exists():
+            time.sleep(0.02)
         return [Outcome("ok", seconds_of(values)) for values in candidates]
 
     def _note(self, event, **details):

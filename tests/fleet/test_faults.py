@@ -46,7 +46,7 @@ def test_a_worker_is_killed_while_a_kernel_runs(rig):
     trials = server.assert_whole(job_id, 6, before)
     assert {(each["status"], each["worker"]) for each in trials[len(before) :]} == {("ok", id_of(second))}
     eventually(lambda: server.workers()[id_of(first)]["state"] == "lost", seconds=30)
-    eventually(lambda: not rig.sandboxes(), seconds=30)
+    eventually(lambda: not rig.sandboxes())
 
 
 @pytest.mark.slow
@@ -104,7 +104,7 @@ def test_candidates_that_segfault_hang_or_eat_memory_cost_one_trial_each(rig):
     worker, server = rig.worker(kind="planted", variants=variants), rig.server()
     trials = server.assert_whole(server.submit(trials=6), 6)
     assert [trial["status"] for trial in trials] == ["ok", "crashed", "timeout", "rejected", "ok", "ok"]
-    eventually(lambda: not rig.sandboxes(), seconds=30)
+    eventually(lambda: not rig.sandboxes())
     assert worker.poll() is None
 
 
@@ -143,3 +143,31 @@ def test_a_stopped_worker_hands_its_order_back_and_the_job_waits_for_the_next(ri
     server.await_workers(rig.worker())
     assert_resumes(rig, server, job_id, before)
     assert "has lost worker" not in server.process.log.read_text()
+
+
+@pytest.mark.slow
+def test_a_worker_stops_even_in_finals_that_do_not_end(rig):
+    (rig.folder / "finals gate").touch()
+    worker, server = rig.worker(), rig.server()
+    job_id = server.submit(trials=4)
+    eventually(lambda: rig.events("compare"))
+    worker.terminate()
+    assert worker.wait(30) == 0
+    rig.worker(free=100)
+    server.assert_whole(job_id, 4)
+    assert "has lost worker" not in server.process.log.read_text()
+
+
+@pytest.mark.slow
+def test_a_worker_waits_for_a_broker_that_is_down_and_can_be_stopped_meanwhile(rig, redis):
+    redis.stop()
+    patient, stopped = rig.worker(), rig.worker()
+    for worker in patient, stopped:
+        said(worker, "The heartbeat is held up.")
+    stopped.send_signal(signal.SIGINT)
+    assert stopped.wait(30) == 0
+    server = rig.server()
+    job_id = server.submit(trials=4)
+    redis.start()
+    server.await_trials(job_id, 1, RESUME_SECONDS)
+    server.assert_whole(job_id, 4)

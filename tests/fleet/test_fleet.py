@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from polyevo.runtime.device import host_device
+from polyevo.service.dashboard import peak_store
+from polyevo.service.store.database import Database
 from tests.fleet.rig import id_of, said
 from tests.fleet.stand_in import Scripted, seconds_of
 from tests.service.samples import eventually
@@ -42,6 +44,19 @@ def test_a_job_waits_for_workers_and_then_spreads_over_those_of_its_device(rig):
     eventually(lambda: server.workers()[other]["state"] == "stopped")
     assert f'polyevo_workers{{device="{job["device"]}",state="lost"}} 0.0' in server.http.get("/metrics").text
     said(server.process, f"Job {job_id} ended after 24 trials")
+
+
+@pytest.mark.slow
+def test_an_idle_fleet_measures_the_peaks_of_a_device_that_has_a_result(rig):
+    _, server = rig.worker(), rig.server()
+    job = server.await_end(server.submit(trials=2))
+
+    def has_peaks():
+        with database.read() as connection:
+            return job["device"] in peak_store.by_device(connection)
+
+    with Database(rig.database_url) as database:
+        eventually(has_peaks)
 
 
 @pytest.mark.slow

@@ -123,6 +123,9 @@ def test_a_job_is_tuned_and_its_result_served(server, client):
     assert _remote_lookup.find_best(server.url, "reader", workload(), replace(HOST, isa="other"), timeout=30) is None
     again = client.tune(PROGRAM, replace(wanted, seed=1))
     assert (again.best, again.trials) == (tuning.best, tuning.trials)
+    listed = httpx.get(f"{server.url}/workers", headers={"Authorization": "Bearer reader"}, trust_env=False).json()
+    (worker,) = [each for each in listed["items"] if each["device"] == HOST.id]
+    assert worker["state"] in ("idle", "busy") and {each.worker for each in tuning.trials} == {worker["id"]}
 
 
 def test_equal_requests_at_once_make_one_job_and_cancel_keeps_its_best(server, client):
