@@ -1,7 +1,7 @@
 """A child of the server's that reads programs for the page. Neither isl nor a lexer has a bound on its time."""
 
-import hashlib
 import re
+from typing import Literal
 
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.load import load_programs
@@ -26,6 +26,7 @@ from polyevo.service.dashboard.questions import (
 from polyevo.service.documents import Problem
 from polyevo.service.inspection import serve
 from polyevo.tuner.advisor import analyze
+from polyevo.tuner.builder import digest_of
 
 _KERNEL_START = re.compile(r"^.*(?:void group0\(|__global__)", re.MULTILINE)
 
@@ -79,15 +80,17 @@ def _code(subject: AboutTrial) -> Code:
     sized = specialize_workload(subject.workload)
     options, _ = Space(sized, subject.device).adapt(subject.options)
     stages: dict[str, str] = {}
-    source = generate(sized, subject.device, options, stages.__setitem__).source
+    generated = generate(sized, subject.device, options, stages.__setitem__)
+    source = generated.source
+    language: Literal["c", "cuda"] = "cuda" if subject.device.kind == "cuda" else "c"
     _, _, schedule = stages["schedule"].partition("\n")  # the first line is the pass's time
     start = _KERNEL_START.search(source)
     return Code(
         schedule=schedule_tree.outline(schedule),
-        source=highlight(source.rstrip(), language := "cuda" if subject.device.kind == "cuda" else "c"),
+        source=highlight(source.rstrip(), language),
         language=language,
         support_lines=source.count("\n", 0, start.start()) if start else 0,
-        is_as_measured=hashlib.sha256(source.encode()).hexdigest().startswith(subject.digest),
+        is_as_measured=subject.digest in ("", digest_of(generated)),
     )
 
 

@@ -1,6 +1,5 @@
 """The page's files and private routes, and the peaks."""
 
-import hashlib
 import json
 import os
 import subprocess
@@ -24,6 +23,7 @@ from polyevo.service.dashboard.questions import AboutText, Outline
 from polyevo.service.dashboard.schedule_tree import outline
 from polyevo.service.store import tables
 from polyevo.service.store.database import Database
+from polyevo.tuner.builder import digest_of
 from polyevo.tuner.trials import Tuning
 from tests.dashboard.stage import Stage, named, trial
 from tests.servers import shared_postgres
@@ -124,8 +124,8 @@ def test_an_outage_is_not_spent_budget(store):
 def test_a_trial_shows_the_text_that_was_measured(stage, device, language, entry):
     sized = specialize_workload(workload())
     options = Space(sized, device).sample(1)
-    source = generate(sized, device, options).source
-    digest = hashlib.sha256(source.encode()).hexdigest()[:32]
+    generated = generate(sized, device, options)
+    source, digest = generated.source, digest_of(generated)
     lease = stage.start([trial(0, 1.0, options, digest=digest), trial(1, 1.0, options, digest="0" * 32)], device=device)
     code, changed = (stage.http.get(f"/_dashboard/jobs/{lease.job_id}/trials/{n}/code").json() for n in (0, 1))
     assert (text_of(code["source"]), code["language"]) == (source.rstrip(), language)
