@@ -118,8 +118,7 @@ def family_of(value: Any) -> Family | None:
     """None for what is not an array."""
     if isinstance(value, np.ndarray):
         return NUMPY
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, getattr(torch, "Tensor", ())):
+    if _is_a(value, "torch", "Tensor"):
         if value.is_cuda:
             from polyevo.runtime.cuda.pytorch import torch_family
 
@@ -127,15 +126,20 @@ def family_of(value: Any) -> Family | None:
         from polyevo.runtime.pytorch import TORCH
 
         return TORCH
-    if (cupy := sys.modules.get("cupy")) and isinstance(value, getattr(cupy, "ndarray", ())):
+    if _is_a(value, "cupy", "ndarray"):
         from polyevo.runtime.cuda.cupy_arrays import cupy_family
 
         return cupy_family(value.device.id)
-    if (gpuarray := sys.modules.get("pycuda.gpuarray")) and isinstance(value, getattr(gpuarray, "GPUArray", ())):
+    if _is_a(value, "pycuda.gpuarray", "GPUArray"):
         from polyevo.runtime.cuda.pycuda_arrays import family_of_gpuarray
 
         return family_of_gpuarray(value)
     return _DLPack(value) if hasattr(type(value), "__dlpack__") else None
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    """Without importing the module: if it has not been, no value is of its types."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def wrong_device(subject: str, device: str) -> ArgumentError:

@@ -31,6 +31,11 @@ def library_path(folder: Path, digest: str) -> Path:
     return folder / f"{digest}.so"
 
 
+def digest_of(generated: Generated) -> str:
+    text = generated.source + "".join(map(repr, generated.launches))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
 class Builder:
     def __init__(self, workload: Workload, device: Device, folder: Path, generator: Generator) -> None:
         limit_growth(_MEMORY_LIMIT)
@@ -50,8 +55,7 @@ class Builder:
             size = math.ceil(generated.workspace_bytes / 2**20)
             raise Lost("rejected", f"its temporaries need {size:,} MiB, which is more than is free")
         self._generated = generated
-        text = generated.source + "".join(map(repr, generated.launches))
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        return digest_of(generated)
 
     def compile(self, digest: str) -> str | None:
         """Gives the reason, where the compiler's report shows that the candidate should not be run."""

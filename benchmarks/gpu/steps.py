@@ -53,7 +53,7 @@ def all_steps(folder: Path, seconds: float, is_rehearsal: bool) -> list[Step]:
         Step("calls", "CuPy streams and graphs", tests(calls, "cupy", "callers_stream"), 40, ("cupy",)),
         Step("calls", "tuning and recovery from faults", tests("cuda/device/test_tuning.py", "", "illegal"), 90),
         Step("autograd", "gradients", tests("cuda/test_gradients.py", "on_gpu", "huber"), 60),
-        Step("autograd", "traced PyTorch code", tests("torch/test_traced_cuda.py", "not sim", "BCELoss"), 180),
+        Step("autograd", "traced PyTorch code", tests("torch/test_traced_cuda.py", "not cuda-sim", "BCELoss"), 180),
     ]
     for tool in "memcheck", "racecheck", "synccheck":
         sanitizer = "compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"

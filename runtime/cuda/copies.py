@@ -8,7 +8,7 @@ from polyevo._core.settings import settings
 from polyevo.polyhedral.generated import Generated, Launch, Parameter
 from polyevo.runtime.cache import DiskCache
 from polyevo.runtime.cuda.gpu import Gpu
-from polyevo.runtime.cuda.module import Module
+from polyevo.runtime.cuda.module import Module, load_module
 from polyevo.runtime.cuda.nvrtc import load_cubin
 from polyevo.runtime.strides import Array
 
@@ -49,4 +49,4 @@ def _module(gpu: Gpu, axes: tuple[Shape, ...], word: int) -> Module:
     parameters = Parameter("tensor", 0), Parameter("tensor", 1), Parameter("value")
     launch = Launch("copy", (-(-count // _THREADS), 1, 1), (_THREADS, 1, 1), 0, parameters)
     cubin = load_cubin(source, gpu.device.isa, DiskCache(settings().cache_dir))
-    return Module(gpu, Generated(source, (), 0, (launch,)), cubin.image, 2)
+    return load_module(gpu, Generated(source, (), 0, (launch,)), cubin.image, 2)

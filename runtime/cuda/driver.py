@@ -106,4 +106,4 @@ def _typed(name: str) -> Any:
     try:
         return ctypes.CFUNCTYPE(c_int, *SIGNATURES[name])((name, library()))
     except AttributeError:
-        raise ToolchainError(f"NVIDIA's driver is too old: it lacks {name}. polyevo needs one for CUDA 12.") from None
+        raise ToolchainError(f"NVIDIA's driver is too old: it lacks {name}.") from None

@@ -3,7 +3,7 @@
 import ctypes
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
@@ -67,22 +67,21 @@ class Gpu:
     def current(self) -> Iterator[Any]:
         """Gives `pycuda.driver`, working on this GPU. A graph capture that is under way lets it allocate and load."""
         cuda, handle = pycuda(), self.context
-        before, theirs = driver.result_of("cuCtxGetCurrent"), cuda.Context.get_current()
-        # pycuda ties each resource to the context object on its own stack. The user's is best for their arrays.
-        is_pushed = theirs is None or theirs.handle != handle
-        mode = driver.exchange_capture_mode(driver.CU_STREAM_CAPTURE_MODE_RELAXED)
-        with _translated():
-            if is_pushed:
+        with _translated(), ExitStack() as stack:
+            stack.callback(_make_current, driver.result_of("cuCtxGetCurrent"))  # pycuda knows only its own contexts
+            # pycuda ties each resource to the context object on its own stack. The user's is best for their arrays.
+            if (theirs := cuda.Context.get_current()) is None or theirs.handle != handle:
                 self._context.push()
-            try:
-                driver.call("cuCtxSetCurrent", handle)
-                yield cuda
-            finally:
-                if is_pushed:
-                    cuda.Context.pop()  # or else the process aborts as it exits
-                driver.exchange_capture_mode(mode)
-                if driver.result_of("cuCtxGetCurrent") != before:  # pycuda does not know what others have made current
-                    driver.call("cuCtxSetCurrent", before)
+                stack.callback(cuda.Context.pop)  # or else the process aborts as it exits
+            _make_current(handle)
+            mode = driver.exchange_capture_mode(driver.CU_STREAM_CAPTURE_MODE_RELAXED)
+            stack.callback(driver.exchange_capture_mode, mode)
+            yield cuda
+
+
+def _make_current(context: int) -> None:
+    if driver.result_of("cuCtxGetCurrent") != context:
+        driver.call("cuCtxSetCurrent", context)
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from typing import Any
 
 from polyevo.polyhedral.generated import Generated
 from polyevo.runtime.cuda import driver
-from polyevo.runtime.cuda.gpu import Gpu, kept_for_ever
+from polyevo.runtime.cuda.gpu import Gpu, kept_for_ever, pycuda
 from polyevo.runtime.cuda.limits import DEFAULT_SHARED_BYTES
+from polyevo.runtime.cuda.nvrtc import require_driver
 from polyevo.runtime.cuda.parameters import Parameters
 
 
@@ -91,4 +92,5 @@ class Module:
 @cache
 def load_module(gpu: Gpu, generated: Generated, image: bytes, arguments: int) -> Module:
     """The same for the same, as none is ever unloaded."""
+    require_driver(pycuda().get_driver_version())
     return Module(gpu, generated, image, arguments)

@@ -41,6 +41,15 @@ def nvrtc_version() -> str:
     return "NVRTC {}.{}".format(*_library()[1])
 
 
+def require_driver(version: int) -> None:
+    """A driver cannot load the cubins of a later major release. `version` is the driver's, such as 12080."""
+    if (major := _library()[1][0]) > version // 1000:
+        raise ToolchainError(
+            f"NVIDIA's driver is for CUDA {version // 1000}, and cannot load what {nvrtc_version()} builds. Update it "
+            f"to one for CUDA {major}."
+        )
+
+
 def load_cubin(source: str, isa: str, disk: DiskCache) -> Cubin:
     """NVRTC runs only if the cache lacks it."""
     key = cache_key("cubin", source, isa, nvrtc_version(), _FLAGS)

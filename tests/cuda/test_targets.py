@@ -75,6 +75,12 @@ kernel.compile(sizes={{"N": 5}}, target={target!r})"""
     assert f"pip install 'polyevo[{extra}]'" in done.stderr.splitlines()[-1]
 
 
+def test_a_driver_older_than_nvrtc_is_refused():
+    nvrtc.require_driver(99_000)
+    with pytest.raises(polyevo.Error, match=r"driver is for CUDA 11, .* Update it"):
+        nvrtc.require_driver(11_080)
+
+
 _HANDLES = ("CUcontext", "CUmodule", "CUfunction", "CUstream", "CUgraph", "CUgraphExec", "CUmemoryPool")
 _SCALARS = {"unsigned int": c_uint, "size_t": c_size_t, "CUdeviceptr": c_ulonglong, "unsigned long long": c_ulonglong}
 

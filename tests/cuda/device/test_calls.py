@@ -186,7 +186,9 @@ def test_threads_share_a_kernel(ops):
 def run_script(module, body):
     start = f"import os, numpy as np, polyevo, pycuda.{module}, pycuda.gpuarray\nops = polyevo.define({SOURCE!r})\n"
     start += "x = pycuda.gpuarray.to_gpu(np.eye(2, 3, dtype='f4'))\n"
-    return subprocess.run([sys.executable, "-c", start + body], capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-Wignore::DeprecationWarning", "-c", start + body], capture_output=True, text=True
+    )
 
 
 FORK = """

@@ -226,6 +226,7 @@ class Api:
         _give(result, _objects[end].time - _objects[start].time, c_float)
 
     def cuThreadExchangeStreamCaptureMode(cell):
+        require(_thread.contexts, hardware.INVALID_CONTEXT)
         cell = c_int.from_address(cell)
         cell.value, _thread.capture_mode = _thread.capture_mode, cell.value
 

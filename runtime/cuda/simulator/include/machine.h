@@ -49,6 +49,7 @@ struct Thread {
   Context context;
   char *stack;
   Index index;
+  unsigned number;
   State state;
   const void *site;
   Word offered;
@@ -69,7 +70,7 @@ Context scheduler;
 void *library;
 Word now = 1, launched_at, block_started_at, barrier_at;
 
-Word number() { return self - threads; }
+Word number() { return self->number; }
 unsigned in_order(unsigned i, unsigned count) { return machine.is_reversed ? count - 1 - i : i; }
 
 __attribute__((format(printf, 2, 3))) void complain(const void *site, const char *format, ...) {
@@ -92,7 +93,7 @@ void suspend(State state, const void *site) {
 #define FAIL(site, ...) (complain(site, __VA_ARGS__), suspend(DONE, site))
 
 // Whether CUDA promises that the access with this stamp comes before what the current thread does now.
-bool is_before(Word stamp, bool is_shared) {
+inline bool is_before(Word stamp, bool is_shared) {
   Word time = stamp >> 10, thread = stamp % 1024;
   if (time < block_started_at) return is_shared || time < launched_at;
   return time < barrier_at || thread == number() || (thread / 32 == number() / 32 && time < warps[thread / 32].fenced_at);
@@ -110,12 +111,16 @@ void race(const Region &region, Size at, Access kind, Word stamp, const char *ea
 void record(const Region &region, Size at, Size bytes, Access kind, const void *site) {
   bool is_shared = &region == &shared;
   Word stamp = now << 10 | number();
+  History judged{~0ull, ~0ull}, updated{};  // an element's bytes nearly always have one history
   for (History *byte = region.history + at; byte < region.history + at + bytes; byte++) {
-    if (!is_before(byte->write, is_shared)) race(region, at, kind, byte->write, "wrote", site);
-    bool follows_reads = is_before(byte->read, is_shared);
-    if (kind == WRITE && !follows_reads) race(region, at, kind, byte->read, "read", site);
-    if (kind == WRITE) byte->write = stamp;
-    else if (follows_reads) byte->read = stamp;
+    if (byte->write != judged.write || byte->read != judged.read) {
+      judged = *byte;
+      if (!is_before(judged.write, is_shared)) race(region, at, kind, judged.write, "wrote", site);
+      bool follows_reads = is_before(judged.read, is_shared);
+      if (kind == WRITE && !follows_reads) race(region, at, kind, judged.read, "read", site);
+      updated = {kind == WRITE ? stamp : judged.write, kind != WRITE && follows_reads ? stamp : judged.read};
+    }
+    *byte = updated;
   }
   run->has_atomics |= kind == ATOMIC;
 }
@@ -127,7 +132,7 @@ bool is_inside(const Region &region, const void *address, Size bytes, Access kin
   return at < limit && bytes <= limit - at;
 }
 
-void stray(const void *address, Size bytes, Access kind, const void *site) {
+__attribute__((noinline)) void stray(const void *address, Size bytes, Access kind, const void *site) {
   const Region *nearest = &shared;
   auto distance = [&](const Region *region) {
     return address < region->start ? Word(region->start) - Word(address)
@@ -230,6 +235,7 @@ bool run_block() {
   block_started_at = ++now;
   for (unsigned t = 0; t < count; t++) {
     self = threads + t;
+    self->number = t;
     self->index = {t % size.x, t / size.x % size.y, t / size.x / size.y};
     self->copy_count = self->groups = products[t] = 0;
     prepare_context(&self->context, self->stack, STACK_BYTES - t % 64 * 64, thread_main);  // on different cache sets
