@@ -69,8 +69,8 @@ def drive(
 
             try:
                 tuning = workforce.tune(lease.job_id, lease.task, history, observe, heartbeat.stop)
-            except Unavailable as cause:
-                _log.info("Job %s is interrupted. %s", lease.job_id, cause)
+            except Unavailable as error:
+                _log.info("Job %s is interrupted. %s", lease.job_id, error)
                 return _conclude(history, None)
             return _conclude(history, tuning)
     except LeaseLost:

@@ -4,7 +4,7 @@ import logging
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from polyevo.runtime.device import host_device
 from polyevo.service import fleet, hardware, logs
 from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens, is_loopback
-from polyevo.service.registrar import registering
+from polyevo.service.registrar import Roster, registering
 from polyevo.service.store.database import Database
 from polyevo.service.supervisor import Supervisor
 from polyevo.service.worker import BuiltInWorker
@@ -54,7 +54,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
             _log.info("Stopping. Jobs that are running go back to the queue.")
 
 
-def _built_in_roster(name: str, supervisor: Supervisor) -> Callable[[], Mapping[Presence, float]]:
+def _built_in_roster(name: str, supervisor: Supervisor) -> Roster:
     presences = BuiltInWorker(name).presences()  # a missing C compiler is better found now than by the first job
 
     def standing(presence: Presence) -> Presence:

@@ -56,10 +56,13 @@ class _Standing(Collector):
         self._database, self._broker = database, fleet.connect(url) if url else None
 
     def is_broker_up(self) -> bool | None:
+        if self._broker is None:
+            return None
         try:
-            return self._broker and self._broker.clock_offset() is not None
+            self._broker.clock_offset()
         except Unavailable:
             return False
+        return True
 
     def collect(self) -> Iterator[Metric]:
         try:

@@ -101,8 +101,8 @@ class Station:
     def _reply(self, order: Order, place: int, outcome: Outcome, offset: float) -> None:
         if outcome.status not in ("ok", "duplicate"):
             _log.info("Job %s: a candidate is %s: %s", order.job_id, outcome.status, outcome.message.partition("\n")[0])
-        times = {"started": outcome.started + offset, "finished": outcome.finished + offset}
-        outcome = replace(outcome, worker=self.presence.id, message=storable(outcome.message), **times)
+        outcome = replace(outcome, started=outcome.started + offset, finished=outcome.finished + offset)
+        outcome = replace(outcome, worker=self.presence.id, message=storable(outcome.message))
         self._broker.reply(order, Reply(order=order.id, worker=self.presence.id, place=place, outcome=outcome))
 
     @contextmanager

@@ -31,7 +31,8 @@ class Workbench:
         return list(self._kept)
 
     def measurer_for(self, order: Order) -> Measurer:
-        kept = self._kept[order.search] = self._kept.pop(order.search, None) or self._set_up(order)
+        kept = self._kept.pop(order.search) if order.search in self._kept else self._set_up(order)
+        self._kept[order.search] = kept
         return kept.measurer
 
     def discard(self, *searches: str) -> None:
