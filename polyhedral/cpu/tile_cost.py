@@ -20,6 +20,7 @@ from polyevo.polyhedral.work import own_cost, value_nodes
 _ISSUE = 0.5  # cycles for one vector operation or load
 _LATENCY = 4.4  # until an accumulator is ready again
 _FAR_STRIDE = 1.5  # for a run of addresses that is on another page, or in the same cache set, at each step
+_FAR_ROWS, _FAR_ROW_BYTES = 1.05, 1 << 16
 _WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
 _SPILL = 2.0
 _SPARE_REGISTERS = 2  # one for the operand at hand; and C compilers spill before the last one is taken
@@ -64,6 +65,9 @@ class TileCost:
         self._step, self._finish = _Code.empty(), _Code.empty()
         self._packing = sum(map(self._cycles_to_pack, packs))
         self._temporaries = 0
+        # Of two row axes that are otherwise alike, the one that keeps the tile within a few pages is better.
+        apart = max(abs(stride_along(each.offset, axes.row_axis) or 0) * each.dtype.itemsize for each in stage.targets)
+        self._scattering = _FAR_ROWS if apart > _FAR_ROW_BYTES else 1.0
         self._count_step(packs)
         for node in value_nodes(*(store.value for store in stage.stores), *(fold.initial for fold in stage.folds)):
             uses_result = bool(stage.folds) and not isinstance(node, Load)
@@ -89,7 +93,7 @@ class TileCost:
         finishes = self._finish.works.values()
         rows_help = self._step.works[False, True].loads or any(work.transposing for work in finishes)
         clutter = 1 + 0.004 * tile.rows * tile.vectors + (0 if rows_help else 0.25 * math.log2(tile.rows))
-        return (others * total + self._packing) * clutter
+        return (others * total + self._packing) * clutter * self._scattering
 
     def _step_cycles(self, rows: int, vectors: int) -> float:
         works, folds = self._step.works, len(self._stage.folds)
