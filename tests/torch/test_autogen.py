@@ -1,4 +1,6 @@
+import collections
 import copy
+import enum
 import pickle
 import random
 import types
@@ -259,6 +261,15 @@ def test_code_that_counts_its_calls_is_given_up_on_with_one_warning():
     with pytest.warns(UserWarning, match="changes a Python object") as caught:
         assert [traced(torch.zeros(())).item() for _ in range(40)] == list(range(1, 41))
     assert len(caught) == 1
+
+
+def test_a_generator_and_a_queue_are_state_too():
+    step = enum.Enum("Step", ["UP"], module=__name__).UP
+    rng, history = random.Random(0), collections.deque()
+    for function in (lambda x: x + rng.random() * step.value, lambda x: history.append(x + step.value)):
+        with pytest.warns(UserWarning, match="changes a Python object"):
+            autogen(function)(torch.zeros(()))
+    assert list(history) == [1]
 
 
 def test_batch_norm_is_traced_unless_it_updates_its_statistics():

@@ -4,9 +4,12 @@ A trace has numbers and branches built in, so it may serve only calls whose surv
 """
 
 import argparse
+import pickle
+import random
 import sys
 import sysconfig
 import types
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache, partial
 from typing import Any
@@ -15,10 +18,13 @@ import numpy as np
 import torch
 from torch import fx, nn
 
+from polyevo.torch._autogen.snapshot import Snapshot
 from polyevo.torch._lowering import Unsupported
 
 _MOST_OBJECTS = 20_000
-_ATOMS = {type(None), bool, str, bytes, torch.dtype, torch.device}
+_ATOMS = {type(None), bool, torch.dtype, torch.device}
+_VALUES = {float, int, complex, str, bytes}
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -43,31 +49,29 @@ class _Itself:
 
 
 class Survey:
-    """With `is_undoable` it also notes what it saw, so that `undo` can take back what tracing changed."""
+    """The key has two parts: `facts` about structure, and `values`, of which a caller may bring ever new ones."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Any, keywords: Any, is_undoable: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], arguments: Any, keywords: Any, snapshot: Snapshot | None = None
+    ) -> None:
         self.tensors: list[torch.Tensor] = []
         self.hooked: list[nn.Module] = []
         self._facts: list[Any] = [len(arguments), *keywords]
-        self._numbers: list[str] = []
+        self._values: list[Hashable] = []
         self._seen: dict[int, int] = {}
-        self._undos: list[Callable[[], Any]] | None = [] if is_undoable else None
+        self._snapshot = snapshot
         for value in (*arguments, *keywords.values(), function):
             self._visit(value)
         self.facts: Hashable = tuple(self._facts)
-        self.numbers: Hashable = tuple(self._numbers)
-
-    def undo(self) -> None:
-        for undo in self._undos or ():
-            undo()
+        self.values: Hashable = tuple(self._values)
 
     def _visit(self, value: Any) -> None:
         kind, note = type(value), self._facts.append
         if kind in _ATOMS:
             return note(value)
-        if kind is float or kind is int:
+        if kind in _VALUES:
             note(kind)
-            return self._numbers.append(repr(value))  # which tells 0.0 from -0.0, and equals itself for NaN
+            return self._values.append(repr(value))  # which tells 0.0 from -0.0, and equals itself for NaN
         if isinstance(value, tuple):  # whether equal ones are one object is chance
             note((kind, len(value)))
             if len(value) > _MOST_OBJECTS:
@@ -96,8 +100,9 @@ class Survey:
         elif isinstance(value, types.FunctionType):
             self._visit_function(value)
         elif isinstance(value, dict):
+            self._facts.append(len(value))
             self._visit_entries(value, value)
-        elif isinstance(value, list | set):
+        elif isinstance(value, list | set | deque):
             self._keep(value)
             self._visit(tuple(value))
         elif isinstance(value, fx.Proxy):
@@ -109,7 +114,9 @@ class Survey:
         elif isinstance(value, staticmethod | classmethod | property):
             self._visit(value.fget if isinstance(value, property) else value.__func__)
         elif isinstance(value, np.ndarray | np.generic):
-            self._facts.append((value.dtype, value.shape, value.tobytes()))
+            self._values.append((value.dtype, value.shape, value.tobytes()))
+        elif isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
+            self._values.append(pickle.dumps(value))  # so that a draw shows as a change
         elif isinstance(value, type):
             self._visit_class(value)
         elif _is_ours_or_torch(type(value).__module__) and hasattr(value, "__wrapped__"):  # traced code in traced code
@@ -118,14 +125,14 @@ class Survey:
             self._visit_entries(vars(value), vars(value))
             self._visit(type(value))
         else:
-            self._facts.append(_Itself(value))
+            self._values.append(_Itself(value))
             self._visit_all(getattr(value, name, None) for name in getattr(type(value), "__slots__", ()))
 
     def _visit_module(self, module: nn.Module) -> None:
         own = vars(module)
         self._visit_entries(own, [name for name in own if name not in _MODULE_INTERNALS])
         for name in ("_parameters", "_buffers", "_modules"):
-            if own[name] or self._undos is not None:
+            if own[name] or self._snapshot:
                 self._visit_entries(own[name], own[name])
         if any(map(own.get, _HOOKS)):
             self.hooked.append(module)
@@ -137,8 +144,8 @@ class Survey:
         for base in _users_classes(kind):
             for name, value in list(vars(base).items()):
                 if not name.startswith("__") or name == "__call__":
-                    if self._undos is not None:
-                        self._undos.append(partial(setattr, base, name, value))
+                    if self._snapshot:
+                        self._snapshot.keep_class_attribute(base, name)
                     self._visit(value)
 
     def _visit_function(self, function: types.FunctionType) -> None:
@@ -155,17 +162,16 @@ class Survey:
                 values.append(cell.cell_contents)
             except ValueError:  # a variable that is not assigned yet
                 continue
-            if self._undos is not None:
-                self._undos.append(partial(setattr, cell, "cell_contents", values[-1]))
+            if self._snapshot:
+                self._snapshot.keep_cell(cell)
         return values
 
     def _visit_globals(self, scope: dict[str, Any], names: tuple[str, ...], entered: set[int]) -> None:
         entered.add(id(scope))
         for name in names:
             value = scope.get(name, _ABSENT)
-            if self._undos is not None:
-                absent = value is _ABSENT
-                self._undos.append(partial(scope.pop, name, None) if absent else partial(scope.update, {name: value}))
+            if self._snapshot:
+                self._snapshot.keep_global(scope, name)
             if isinstance(value, types.ModuleType):  # as in `settings.TEMPERATURE`
                 if _is_users(value.__name__) and id(vars(value)) not in entered:
                     self._visit_globals(vars(value), names, entered)
@@ -177,11 +183,12 @@ class Survey:
         for key in keys:
             self._facts.append(key)
             self._visit(entries[key])
+        if len(self._facts) > _MOST_OBJECTS:
+            raise TooLarge
 
     def _keep(self, container: Any) -> None:
-        if self._undos is not None:
-            fill = container.extend if isinstance(container, list) else container.update
-            self._undos += [container.clear, partial(fill, container.copy())]
+        if self._snapshot:
+            self._snapshot.keep_container(container)
 
 
 @lru_cache(maxsize=4096)

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from polyevo._core.errors import Error
 from polyevo.torch._autogen.capture import Call, autocast_to, autocasting, capture, gradients_of
 from polyevo.torch._autogen.passes import split_passes
+from polyevo.torch._autogen.snapshot import Snapshot
 from polyevo.torch._autogen.survey import Survey
 from polyevo.torch._lowering import Lowered, Unsupported
 
@@ -21,8 +22,9 @@ class Trace:
     """Serves the calls whose survey is like this one's. Raises Unsupported, with all of the tracing undone."""
 
     def __init__(self, call: Call, title: str) -> None:
-        before, generators = Survey(call.function, call.arguments, call.keywords, is_undoable=True), _generators()
-        self.key = before.facts, before.numbers
+        snapshot, generators = Snapshot(), _generators()
+        before = Survey(call.function, call.arguments, call.keywords, snapshot)
+        self.key = before.facts, before.values
         self.casts = autocasting()
         try:
             self.captured = capture(call, before.tensors)
@@ -32,7 +34,7 @@ class Trace:
             if generators != _generators():
                 raise Unsupported("random: it draws numbers in Python or NumPy")
         except BaseException:
-            before.undo()
+            snapshot.restore()
             raise
         self.passes = split_passes(self.captured, _names(call, before.tensors), title)
         for lowered in self.kernels:
@@ -46,7 +48,7 @@ class Trace:
     def check_unchanged(self, call: Call, tensors: Sequence[torch.Tensor] | None, message: str) -> list[torch.Tensor]:
         now = Survey(call.function, call.arguments, call.keywords)
         is_same = tensors is None or list(map(id, tensors)) == list(map(id, now.tensors))
-        if (now.facts, now.numbers) != self.key or not is_same:
+        if (now.facts, now.values) != self.key or not is_same:
             raise Unsupported(message)
         return now.tensors
 

@@ -21,7 +21,7 @@ from polyevo.torch._lowering import Refused, Unsupported
 
 _MOST_TRACES = 512
 _MOST_FAILURES = 8  # code that counts its calls, for one, looks new each time
-_MOST_VALUES = 32  # of Python numbers, in calls that are otherwise alike
+_MOST_VALUES = 64  # of Python numbers and the like, in calls that are otherwise alike
 _is_vetting = ContextVar("is_vetting", default=False)
 
 
@@ -83,10 +83,10 @@ class Tracer:
         except (TooLarge, RecursionError):
             caller.failures = _MOST_FAILURES
             raise Unsupported("It can reach too many Python objects to check them for each call") from None
-        key = survey.facts, torch.is_grad_enabled(), torch.get_default_dtype(), autocasting(), survey.numbers
+        key = survey.facts, torch.is_grad_enabled(), torch.get_default_dtype(), autocasting(), survey.values
         if (trace := self._traces.get(key)) is None:
             if self._values[hash(key[:-1])] >= _MOST_VALUES:
-                raise Unsupported("A Python number keeps changing, and each value is compiled in. Make it a tensor")
+                raise Unsupported("A Python value keeps changing, and each is compiled in. Make it a tensor")
             if len(self._traces) >= _MOST_TRACES:
                 self._traces.clear()
                 self._values.clear()

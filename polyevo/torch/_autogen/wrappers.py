@@ -81,7 +81,7 @@ def _caller(traced: Any) -> Caller:
 
 def _source(traced: Any) -> str:
     trace = _caller(traced).latest
-    return "\n".join(lowered.source for lowered in trace.kernels) if trace else ""
+    return "\n\n".join(lowered.source for lowered in trace.kernels) if trace else ""
 
 
 def _tune(traced: Any, /, *arguments: Any, seconds: float | None = 60, **options: Any) -> list[Tuning]:

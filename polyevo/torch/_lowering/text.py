@@ -45,7 +45,7 @@ def print_program(program: Program, inputs: Sequence[Tensor], name: str) -> str:
 
     takes, gives = _listed(f"def {name}(", declared(inputs), ")"), _listed("-> (", declared(outputs), ") {")
     heading = f"{takes} {gives}" if len(takes + gives) < _WIDTH else f"{takes}\n{_CONTINUED}{gives}"
-    return "\n".join([heading, *(_Printer(each, names).text() for each in program.statements), "}\n"])
+    return "\n".join([heading, *(_Printer(each, names).text() for each in program.statements), "}"])
 
 
 def _listed(opening: str, items: Sequence[str], closing: str) -> str:
