@@ -1,7 +1,4 @@
-"""Combines the partial results of a block's threads in a fixed order: within a warp by shuffles, then across warps.
-
-Every thread that held a part ends with the whole.
-"""
+"""Combines the partial results of a block's threads in a fixed order: within a warp by shuffles, then across warps."""
 
 from collections.abc import Sequence
 
@@ -13,7 +10,12 @@ from polyevo.polyhedral.loops import Array, Element, Offset, Variable
 
 
 def combine(
-    evaluator: Evaluator, mapping: StageMapping, digits: Sequence[Offset], is_working: list[Variable], sums: list[Array]
+    evaluator: Evaluator,
+    mapping: StageMapping,
+    digits: Sequence[Offset],
+    is_working: list[Variable],
+    needs_total: list[Variable],
+    sums: list[Array],
 ) -> None:
     frame, integers, stage = evaluator.frame, evaluator.integers, mapping.stage
     distances: list[int] = []
@@ -47,7 +49,7 @@ def combine(
                 Element(parts, (warp, cell, owner)), evaluator.current(Element(array, (cell,)), array.dtype)
             )
     frame.barrier()
-    with frame.builder.fence(), integers.counter("cell", mapping.cells) as cell:
+    with frame.builder.fence(), frame.when(needs_total), integers.counter("cell", mapping.cells) as cell:
         for fold, array, parts in zip(stage.folds, sums, partials, strict=True):
             own, dtype = Element(array, (cell,)), fold.term.dtype
             evaluator.assign(own, evaluator.current(Element(parts, (ZERO, cell, owner)), dtype))

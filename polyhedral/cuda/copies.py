@@ -161,6 +161,8 @@ def _plain_source(evaluator: Evaluator, tile: SharedTile, point: Point, lanes: i
     operand = tile.operand
     if not isinstance(operand, Load) or operand.guard is not TRUE:
         return None
+    if lanes > 1 and stride_along(operand.offset, tile.coordinates[-1].carrier) != 1:  # a gather's indices are adjacent
+        return None
     source = evaluator.element(operand, point)
     is_wide = lanes * operand.dtype.itemsize >= _NARROWEST_ASYNCHRONOUS
     is_plain = source.array.space == "global" and is_wide and memory.is_aligned(evaluator.frame, source, lanes)

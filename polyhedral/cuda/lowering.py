@@ -62,6 +62,13 @@ class _StageLowering:
         self.threads = dict.fromkeys(self.spreads, ZERO)
         for (name, radix), digit in reversed(list(zip(self.mapping.digits, self.digits, strict=True))):
             self.threads[name] = self.threads[name] * radix + digit
+        pairs = zip(self.mapping.digits, self.digits, strict=True)
+        sharing = [digit for (name, _), digit in pairs if self.stage.is_loop(name)]
+        self.is_first = [test for digit in sharing for test in self.integers.less(digit, number(1))]
+        # A result that stays in registers is kept by every thread that had a part in it; any other by the first.
+        homes = [frame.storage.placements[store.target.buffer].array.space for store in self.stage.stores]
+        self.is_kept_by_all = "register" in homes
+        self.needs_total = self.is_working + ([] if self.is_kept_by_all else self.is_first)
 
     def lower(self) -> None:
         stage, frame = self.stage, self.frame
@@ -164,7 +171,7 @@ class _StageLowering:
             with frame.builder.fence(), frame.when(self.is_working), self.each_tile(axes) as windows:
                 self.accumulate(windows, sums, None)
         if mapping.sharers > 1:
-            combine(self.evaluator, mapping, self.digits, self.is_working, sums)
+            combine(self.evaluator, mapping, self.digits, self.is_working, self.needs_total, sums)
         return sums
 
     def accumulate(self, windows: Windows, sums: list[Array], step: Step | None) -> None:
@@ -185,11 +192,8 @@ class _StageLowering:
         stage, frame, evaluator = self.stage, self.frame, self.evaluator
         if not stage.stores:
             return
-        is_first = [test for loop in stage.loops for test in self.is_first_along(loop)]
-        # A result that stays in registers is kept by every thread that had a part in it.
-        by_all = any(frame.storage.placements[each.target.buffer].array.space == "register" for each in stage.stores)
         with (
-            frame.when(self.is_working + ([] if by_all else is_first)),
+            frame.when(self.needs_total),
             each_point(frame, self.stores_innermost(axes), skips=True) as point,
         ):
             for position, (fold, array) in enumerate(zip(stage.folds, sums, strict=True)):
@@ -205,13 +209,7 @@ class _StageLowering:
             # A stage may read the element that it writes, so all its values come before its first store.
             values = [evaluator.value(store.value, point) for store in stage.stores]
             for store, value in zip(stage.stores, values, strict=True):
-                evaluator.write(store.target, value, point, is_first if by_all else [])
-
-    def is_first_along(self, loop: Axis) -> list[Variable]:
-        pairs = zip(self.mapping.digits, self.digits, strict=True)
-        return [
-            test for (name, _), digit in pairs if name == loop.name for test in self.integers.less(digit, number(1))
-        ]
+                evaluator.write(store.target, value, point, self.is_first if self.is_kept_by_all else [])
 
     def scatter(self, axes: Windows) -> None:
         frame, evaluator = self.frame, self.evaluator

@@ -42,8 +42,9 @@ def _parameters(program: SizedProgram, kernel: Kernel, storage: Storage) -> Iter
     written = {buffer.name for mapping in kernel.plan.mappings for buffer in mapping.stage.writes}
     for array in (each for each in _arrays(kernel) if each.space == "global"):
         name, element = array.name, value_type(Type(array.dtype))
-        # What is both const and restrict is read through the read-only cache.
-        restrict = "__restrict__ " if name in written or kernel.plan.uses_read_only_cache else ""
+        # What is both const and restrict is read through the read-only cache. What is written must not be restrict:
+        # the compiler would take it that no other thread writes it, and move its reads above a barrier.
+        restrict = "__restrict__ " if name not in written and kernel.plan.uses_read_only_cache else ""
         pointer = f"{'' if name in written else 'const '}{element} *{restrict}"
         if name in storage.workspace:
             yield Parameter("workspace", storage.workspace[name]), pointer + name

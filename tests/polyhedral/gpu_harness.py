@@ -94,6 +94,11 @@ PROGRAMS = {
         {"V": 5, "M": 16, "N": 16, "K": 32},
         {"V": 3, "M": 11, "N": 7, "K": 18},
     ),
+    "codebook": (
+        "def f(float(M, K) X, int(N, K) Code, float(3, 4) Book) -> (Y) { Y(m, n) +=! X(m, k) * Book(Code(n, k), 0) }",
+        {"M": 16, "N": 16, "K": 32},
+        {"M": 11, "N": 7, "K": 20},
+    ),
     "scatter": (
         """def f(float(N, D) X, int(N) I) -> (float(3, D) Y, float(3) Z) {
             Y(I(n), d) +=! X(n, d); Z(I(n)) max=! Y(0, d) * X(n, d) }""",

@@ -66,6 +66,15 @@ def test_operands_go_through_shared_memory(buffers, ragged):
     assert source.count("__syncthreads") == (2 if buffers == 1 else 1)
 
 
+def test_a_gather_is_not_copied_as_if_its_elements_were_adjacent():
+    verify(program_named("codebook"), TILED)
+
+
+def test_what_threads_pass_through_global_memory_is_not_declared_private():
+    program = sized("def f(float(T, D) X) -> (S, Y) { S(t) +=! X(t, d); Y(t, d) = X(t, d) / S(t) }", T=1024, D=768)
+    assert "(const f32 *__restrict__ t0, f32 *t1, f32 *t2)" in generate(program, GPU, {"s1.fuse": True}).source
+
+
 def test_padding_puts_neighbouring_rows_in_different_banks():
     shapes = {
         pad: [tile.shape for tile in mappings_of(program_named("product"), {**TILED, "s0.pad": pad})[0].shared_tiles]
