@@ -16,11 +16,13 @@ from tests.service.samples import PROGRAM, SHAPES, SOURCE, eventually, store_res
 from tests.service.test_server import Server
 
 CLIENTS = 32
+TOKEN = "never-in-a-log"
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:polyevo cannot get tuned options")  # a first lookup waits only a second
-def test_a_miss_is_tuned_and_taken_while_no_other_request_fails(database, home, monkeypatch):
+def test_a_miss_is_tuned_and_taken_while_no_other_request_fails(database, home, monkeypatch, capfd):
+    monkeypatch.setenv("POLYEVO_TOKEN", TOKEN)
     store_result(database, task(host_device()))
     a, b, ended = floats(20, 12), floats(28, 12), threading.Event()
 
@@ -36,7 +38,9 @@ def test_a_miss_is_tuned_and_taken_while_no_other_request_fails(database, home, 
 
     with (
         Server(home) as server,
-        httpx.Client(base_url=server.url, timeout=120, trust_env=False) as http,
+        httpx.Client(
+            base_url=server.url, headers=_remote_lookup.authorization(TOKEN), timeout=120, trust_env=False
+        ) as http,
         ThreadPoolExecutor(CLIENTS) as pool,
     ):
         monkeypatch.setenv("POLYEVO_SERVER", server.url)
@@ -57,5 +61,9 @@ def test_a_miss_is_tuned_and_taken_while_no_other_request_fails(database, home, 
         assert_array_equal(kernel(a, b), a @ b.T)
 
         workload = kernel.compile(a, b)._workload
-        best = _remote_lookup.find_best(server.url, None, workload, host_device(), timeout=60)
-        assert _remote_lookup.find_best(server.url, None, workload, host_device(), best, timeout=60) is best
+        best = _remote_lookup.find_best(server.url, TOKEN, workload, host_device(), timeout=60)
+        assert _remote_lookup.find_best(server.url, TOKEN, workload, host_device(), best, timeout=60) is best
+        assert http.get("/jobs", headers=_remote_lookup.authorization(f"not-{TOKEN}")).status_code == 401
+    log = capfd.readouterr().err
+    assert job["id"] in log
+    assert TOKEN not in log
