@@ -68,6 +68,7 @@ def test_a_lookup_creates_nothing(home):
     assert not home.exists()
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_lookup_loads_no_heavy_library(database):
     store_result(database, task())
     script = f"""
@@ -80,6 +81,7 @@ print(local.find_best({workload()!r}, {DEVICE!r}).origin, *{{"sqlalchemy", "pyda
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "tuned"
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_lookup_reads_a_home_that_is_read_only(database, home):
     store_result(database, task())
     database.close()
