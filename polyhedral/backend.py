@@ -24,6 +24,9 @@ FLAG = (False, True)
 class Backend(Protocol[Plan]):
     def genes_of(self, stage: Stage) -> Iterator[GeneKind]: ...
 
+    def merging_pays(self, first: Stage, second: Stage) -> bool:
+        """Whether two stages that can become one should, where no gene says."""
+
     def wanted_parts(self, stage: Stage) -> int:
         """Into how many parts to split a reduction, where no gene says."""
 

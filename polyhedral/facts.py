@@ -102,7 +102,7 @@ class _Eager(Choices):
 
 
 def _unfused(program: SizedProgram, stages: Stages) -> Iterator[Unfused]:
-    stages = merge_stages(inline_temporaries(stages, _Eager()), _Eager())
+    stages = merge_stages(inline_temporaries(stages, _Eager()), _Eager(), lambda *_: True)
     writers: dict[Buffer, int] = {}
     uses: dict[Buffer, list[tuple[int, int]]] = {}  # the positions of each reader, and of the last writer before it
     for position, stage in enumerate(stages):

@@ -84,7 +84,7 @@ def _backend_for(device: Device) -> Backend[Any]:
 def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[Group, ...]:
     stages, backend = prepared.stages, prepared.backend
     stages = passes.rewrite("inline", inline_temporaries, stages, choices)
-    stages = passes.rewrite("merge", merge_stages, stages, choices)
+    stages = passes.rewrite("merge", merge_stages, stages, choices, backend.merging_pays)
     stages = passes.rewrite("reuse", reuse_outputs, stages, choices)
     stages = passes.rewrite("split", split_reductions, stages, choices, backend.wanted_parts)
     stages = passes.rewrite("simplify", simplify, stages)

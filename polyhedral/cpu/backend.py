@@ -41,6 +41,9 @@ class CpuBackend:
     def genes_of(self, stage: Stage) -> Iterator[GeneKind]:
         return catalog.genes_of(stage, self.machine)
 
+    def merging_pays(self, first: Stage, second: Stage) -> bool:
+        return True
+
     def wanted_parts(self, stage: Stage) -> int:
         threads = self.machine.threads
         work = stage.points * (1 + arithmetic(*(fold.term for fold in stage.folds)))

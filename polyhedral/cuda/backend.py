@@ -28,6 +28,9 @@ class CudaBackend:
     def genes_of(self, stage: Stage) -> Iterator[GeneKind]:
         return catalog.genes_of(stage, self.gpu)
 
+    def merging_pays(self, first: Stage, second: Stage) -> bool:
+        return planning.merging_pays(first, second, self.gpu)
+
     def wanted_parts(self, stage: Stage) -> int:
         return planning.wanted_parts(stage, self.gpu)
 

@@ -13,6 +13,9 @@ from polyevo.polyhedral.stages import Stage
 
 
 def genes_of(stage: Stage, gpu: Gpu) -> Iterator[GeneKind]:
+    atomic = atomic_form(stage)
+    yield "deterministic", FLAG if atomic else (), False
+    stage = atomic or stage
     yield "x", list(stage.extents), False
     for name, extent in stage.extents.items():
         yield f"threads.{name}", thread_counts(extent), True
@@ -26,7 +29,6 @@ def genes_of(stage: Stage, gpu: Gpu) -> Iterator[GeneKind]:
     yield "read_only", FLAG, False
     yield "resident", RESIDENT, False
     yield "home", HOMES if any(buffer.role is Role.TEMPORARY for buffer in stage.writes) else (), False
-    yield "deterministic", FLAG if atomic_form(stage) else (), False
     if usable_product(stage, gpu):
         yield "tensor_cores", FLAG, False
         yield from ((kind, COUNTS, True) for kind in SHAPE_GENES)

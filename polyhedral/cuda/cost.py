@@ -23,7 +23,7 @@ from polyevo.polyhedral.cuda.machine import (
 )
 from polyevo.polyhedral.cuda.mapping import Setting, SharedTile, StageMapping
 from polyevo.polyhedral.cuda.traits import Access, traits_of
-from polyevo.polyhedral.nodes import Load
+from polyevo.polyhedral.nodes import Load, loads_in
 from polyevo.polyhedral.work import arithmetic
 
 _SCHEDULERS = 4
@@ -119,7 +119,7 @@ def _demand(mapping: StageMapping, setting: Setting, threads: int) -> _Demand:
                 (step * size, min(mapping.tiles[n], mapping.stage.extents[n])) for n, step in access.strides.items()
             ]
             demand.fetched += times * SECTOR_BYTES * _units(size, reach, SECTOR_BYTES)
-        if access.operand not in mapping.promoted:
+        if access.load not in mapping.copied:
             _add_direct(demand, mapping, access, in_warp, is_nearby=is_nearby)
     for tile in mapping.shared_tiles:
         _add_copy(demand, mapping, tile, threads)
@@ -181,7 +181,7 @@ def _bank_cycles(size: int, names: Iterable[str], rows: Iterable[str], in_warp: 
 
 def _add_copy(demand: _Demand, mapping: StageMapping, tile: SharedTile, threads: int) -> None:
     size = tile.operand.dtype.itemsize
-    sources = [each for each in traits_of(mapping.stage).accesses if each.operand is tile.operand]
+    sources = [each for each in traits_of(mapping.stage).accesses if each.load in loads_in(tile.operand)]
     lanes = math.gcd(tile.spans[-1], VECTOR_BYTES // size, *(each.widest for each in sources))
     copies = mapping.steps * math.ceil(math.prod(tile.spans) / lanes / threads)
     work = 0 if isinstance(tile.operand, Load) else lanes * arithmetic(tile.operand)

@@ -24,7 +24,7 @@ from polyevo.polyhedral.cuda.points import Point, Window, each_point
 from polyevo.polyhedral.cuda.pruning import without_unused
 from polyevo.polyhedral.cuda.storage import Storage, stored_type
 from polyevo.polyhedral.cuda.tensor_cores import multiply
-from polyevo.polyhedral.cuda.traits import traits_of
+from polyevo.polyhedral.cuda.traits import traits_of, varies
 from polyevo.polyhedral.cuda.values import Evaluator
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.loops import Array, Comment, Element, Instruction, Offset, Variable, literal
@@ -100,9 +100,10 @@ class _StageLowering:
         with self.integers.counter(f"{axis.name}_pass", passes, unroll=1) as count, self.frame.builder.fence():
             yield Window(spread, self.threads[axis.name], first + count * spread.tile, limit)
 
-    def window_of(self, loop: Axis, count: Offset) -> Window:
+    def window_of(self, loop: Axis, count: Offset, axes: Windows) -> Window:
         spread = self.spreads[loop.name]
-        return Window(spread, self.threads[loop.name], count * spread.tile, number(loop.extent))
+        limit = self.evaluator.offset(loop.range[1], Point({name: window.start for name, window in axes.items()}))
+        return Window(spread, self.threads[loop.name], count * spread.tile, limit)
 
     def steps_of(self, loop: Axis) -> int:
         return math.ceil(loop.extent / self.spreads[loop.name].tile)
@@ -111,7 +112,9 @@ class _StageLowering:
         """The tiles of all the loops are numbered through, so that one pipeline of copies runs over them."""
         loops = self.stage.loops
         counts = self.integers.digits(step, [self.steps_of(loop) for loop in reversed(loops[1:])])[::-1]
-        return {loop.name: self.window_of(loop, count) for loop, count in zip(loops, counts, strict=True)} | dict(axes)
+        return {loop.name: self.window_of(loop, count, axes) for loop, count in zip(loops, counts, strict=True)} | dict(
+            axes
+        )
 
     @contextmanager
     def each_tile(self, axes: Windows) -> Iterator[Windows]:
@@ -119,12 +122,12 @@ class _StageLowering:
         windows: dict[str, Window] = {}
         with ExitStack() as loops:
             for loop in self.stage.loops:
-                if loop.bounds:
+                if varies(loop):
                     windows[loop.name] = loops.enter_context(self.each_varying_step(loop, {**axes, **windows}))
                 else:
                     unroll = 4 if self.stage.is_scatter else 1
                     count = loops.enter_context(self.integers.counter(f"{loop.name}_step", self.steps_of(loop), unroll))
-                    windows[loop.name] = self.window_of(loop, count)
+                    windows[loop.name] = self.window_of(loop, count, axes)
             yield {**windows, **axes}
 
     @contextmanager
@@ -206,6 +209,9 @@ class _StageLowering:
                 if fold.initial is not constant(dtype, identity(fold.op, dtype)):
                     total = evaluator.apply(fold.op, evaluator.value(fold.initial, point), total)
                 point.known[Result(dtype, position)] = total
+            if self.mapping.is_atomic:
+                self.update_atomically(point)
+                return
             # A stage may read the element that it writes, so all its values come before its first store.
             values = [evaluator.value(store.value, point) for store in stage.stores]
             for store, value in zip(stage.stores, values, strict=True):
@@ -219,13 +225,12 @@ class _StageLowering:
             each_point(frame, windows, skips=True) as point,
         ):
             for update in self.stage.updates:
-                if not self.mapping.is_atomic:
-                    evaluator.write(update.target, evaluator.value(update.value, point), point)
-                    continue
-                assert isinstance(update.value, Apply)
-                term, element = (
-                    evaluator.value(update.value.arguments[1], point),
-                    evaluator.element(update.target, point),
-                )
-                if update.target.guard is not FALSE:
-                    frame.emit(f"atomic_{update.value.op}", element, term)
+                evaluator.write(update.target, evaluator.value(update.value, point), point)
+
+    def update_atomically(self, point: Point) -> None:
+        (store,) = self.stage.stores
+        assert isinstance(store.value, Apply)
+        term = self.evaluator.value(store.value.arguments[1], point)
+        element = self.evaluator.element(store.target, point)
+        if store.target.guard is not FALSE:
+            self.frame.emit(f"atomic_{store.value.op}", element, term)

@@ -18,7 +18,7 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cuda.machine import FRAGMENT, LINE_BYTES, VECTOR_BYTES, WARP, round_up
 from polyevo.polyhedral.fusion import SharedLoop
-from polyevo.polyhedral.nodes import Buffer
+from polyevo.polyhedral.nodes import Buffer, Load, loads_in
 from polyevo.polyhedral.promotion import Coordinate, footprint
 from polyevo.polyhedral.stages import Stage
 
@@ -79,7 +79,7 @@ class SharedTile:
 
 @dataclass(frozen=True, eq=False)
 class StageMapping:
-    """How one stage runs. An atomic scatter's loops have become axes of its `stage`."""
+    """How one stage runs. An atomic scatter's `stage` is its `atomic_form`."""
 
     stage: Stage
     spreads: Mapping[str, Spread]  # in the order of the threads' numbers: adjacent threads differ along the first
@@ -130,6 +130,10 @@ class StageMapping:
             warps *= radix if below >= WARP and self.stage.is_loop(name) else 1
             below *= radix
         return warps
+
+    @cached_property
+    def copied(self) -> frozenset[Load]:
+        return frozenset(loads_in(*self.promoted))
 
     @cached_property
     def shared_tiles(self) -> tuple[SharedTile, ...]:

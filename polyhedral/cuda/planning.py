@@ -23,6 +23,11 @@ _CHEAP_TO_REREAD = 16 << 20  # bytes, from the L2 cache
 _PRODUCT_TILE = 32 * 32  # the fewest results for which a block reuses its operands well
 
 
+def merging_pays(first: Stage, second: Stage, gpu: Gpu) -> bool:
+    """Tensor cores compute one product at a time, and take nothing into its loop."""
+    return not (second.loops and (usable_product(first, gpu) or usable_product(second, gpu)))
+
+
 def wanted_parts(stage: Stage, gpu: Gpu) -> int:
     """A reduction is split over blocks where its results alone would leave multiprocessors idle for long."""
     traits = traits_of(stage)
@@ -101,7 +106,7 @@ def _map(
 ) -> StageMapping:
     product = usable_product(stage, gpu)
     if product and choices.flag(f"{stage.name}.tensor_cores", product_pays(stage, product, setting)):
-        return map_product(stage, product, setting, gpu, choices)
+        return replace(map_product(stage, product, setting, gpu, choices), is_atomic=is_atomic)
     return map_threads(stage, setting, gpu, choices, is_atomic=is_atomic, like=like)
 
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import product as combinations
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Cast, Expr
+from polyevo.dsl.expr import Apply, Cast, Const, Expr
 from polyevo.polyhedral.cuda.cost import SPARE_REGISTERS, estimate
 from polyevo.polyhedral.cuda.machine import (
     FRAGMENT,
@@ -18,13 +18,16 @@ from polyevo.polyhedral.cuda.machine import (
 )
 from polyevo.polyhedral.cuda.mapping import Product, Setting, Spread, StageMapping, WarpTiles
 from polyevo.polyhedral.cuda.threads import BUFFERS
-from polyevo.polyhedral.cuda.traits import traits_of
+from polyevo.polyhedral.cuda.traits import traits_of, varies
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.nodes import indices_of, loads_in, stride_along
 from polyevo.polyhedral.stages import Stage
 
 COUNTS = (1, 2, 4)
 SHAPE_GENES = ("warps.rows", "warps.columns", "fragments.rows", "fragments.columns", "fragments.depth")
+_HALVES = (DType.FLOAT16, DType.BFLOAT16)
+_EXACT = frozenset({"select", "neg", "abs", "fabs", "min", "max", "fmin", "fmax"})
+_MOST_IN_BOTH = 65504
 _MOSTLY_PADDING = 8  # times the useful work
 
 
@@ -34,15 +37,15 @@ def find_product(stage: Stage) -> Product | None:
 
     Any other axis is a batch, and any other loop runs outside.
     """
-    if len(stage.folds) != 1 or stage.folds[0].op != "add" or stage.updates or not stage.is_rectangular:
+    if len(stage.folds) != 1 or stage.folds[0].op != "add" or stage.updates or any(map(varies, stage.loops)):
         return None
-    match stage.folds[0].term:
-        case Apply(dtype=DType.FLOAT32, op="mul", arguments=(Cast(operand=left), Cast(operand=right))):
-            pass
-        case _:
-            return None
-    if left.dtype is not right.dtype or left.dtype.computed is left.dtype or not (loads_in(left) and loads_in(right)):
+    term = stage.folds[0].term
+    if not isinstance(term, Apply) or (term.op, term.dtype) != ("mul", DType.FLOAT32):
         return None
+    dtype = next((each for each in _HALVES if all(_fits(factor, each) for factor in term.arguments)), None)
+    if dtype is None or not all(map(loads_in, term.arguments)):
+        return None
+    left, right = (each.operand if isinstance(each, Cast) else Cast(dtype, each) for each in term.arguments)
     rows = [axis.name for axis in stage.axes if axis.name in indices_of(left) - indices_of(right)]
     columns = [axis.name for axis in stage.axes if axis.name in indices_of(right) - indices_of(left)]
     depths = [loop.name for loop in stage.loops if loop.name in indices_of(left) & indices_of(right)]
@@ -52,6 +55,18 @@ def find_product(stage: Stage) -> Product | None:
     names = list(stage.extents)
     is_forwards = names.index(row) < names.index(column)  # the columns should run along the target
     return Product(left, right, row, column, depth) if is_forwards else Product(right, left, column, row, depth)
+
+
+def _fits(value: Expr, dtype: DType) -> bool:
+    """Whether a 16-bit type holds the value exactly: it is one of that type, picked or with another sign."""
+    match value:
+        case Cast(operand=operand):
+            return operand.dtype is dtype
+        case Const(value=number):
+            return abs(number) <= _MOST_IN_BOTH and float(dtype.numpy.type(number)) == number
+        case Apply(op=op, arguments=arguments) if op in _EXACT:
+            return all(_fits(each, dtype) for each in arguments[op == "select" :])
+    return False
 
 
 def _longest(stage: Stage, names: list[str], *operands: Expr) -> str:

@@ -157,8 +157,8 @@ class _Side:
 
     def meaning(self, name: str, origin: Define | Loop) -> str | None:
         match origin:
-            case Loop(start=start, step=step) if step > 1 and self.are_plain(start):
-                return f"exists (n : n >= 0 and {name} = {self.sum(start)} + {step} * n)"
+            case Loop(start=start, stop=stop, step=step) if (start.terms or stop.terms) and self.are_plain(start, stop):
+                return f"exists (n : n >= 0 and {self.sum(start)} + {step} * n = {name} < {self.sum(stop)} )"
             case Define(op="min" | "max" as op, operands=(Linear() as a, Linear() as b)) if self.are_plain(a, b):
                 return f"{name} = {op}( {self.sum(a)} , {self.sum(b)} )"
             case Define(op="mod", operands=(Linear(terms=(_,)) as count, int(divisor))) if 0 < divisor <= 8:

@@ -65,7 +65,7 @@ def map_threads(
 
     for kind, value in _settings_of(mapping).items():
         choices.record(f"{stage.name}.{kind}", allowed[kind], value)
-    if max(widest_lanes(stage, mapping.promoted).values(), default=1) > 1:
+    if max(widest_lanes(stage, mapping.promoted, is_atomic).values(), default=1) > 1:
         choices.record(f"{stage.name}.lanes", LANES, lanes)
     if mapping.promoted:
         choices.record(f"{stage.name}.pad", (False, True), is_padded)
@@ -156,7 +156,7 @@ class _Descent:
     def mapping(self, settings: _Settings) -> StageMapping:
         problem = self.problem
         promoted = tuple(each for number, each in enumerate(self.traits.operands) if settings[f"shared{number}"])
-        widest = widest_lanes(self.stage, promoted)
+        widest = widest_lanes(self.stage, promoted, problem.is_atomic)
         spreads, steps = {}, 1
         # The axes' threads come first where they are the ones that reuse operands.
         is_late = self.stage.is_loop if promoted else lambda _: False

@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import cast
 
 from polyevo.dsl.expr import Apply, Cast, Expr
+from polyevo.dsl.sized import Reduction, identity
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
-from polyevo.polyhedral.linear import linear
-from polyevo.polyhedral.nodes import Load, indices_of, loads_in, stride_along
+from polyevo.polyhedral.linear import integer, linear
+from polyevo.polyhedral.nodes import Load, Result, constant, indices_of, loads_in, stride_along
 from polyevo.polyhedral.promotion import footprint, operands
-from polyevo.polyhedral.stages import Stage
+from polyevo.polyhedral.rewrites.split import PART
+from polyevo.polyhedral.stages import Axis, Fold, Stage, Store
 from polyevo.polyhedral.work import own_cost, value_nodes
 
 FAR = 1 << 20  # stands for a stride that varies
@@ -37,10 +40,16 @@ class Traits:
     depth: int  # of loads that wait for one another
 
 
+def varies(loop: Axis) -> bool:
+    """Whether the threads of a block may have different bounds. The shorter last part of a split is one block's."""
+    return loop.bounds is not None and (loop.bounds[0] is not integer(0) or indices_of(loop.bounds[1]) != {PART})
+
+
 @lru_cache(maxsize=1024)
 def traits_of(stage: Stage) -> Traits:
     loops = frozenset(loop.name for loop in stage.loops)
-    promotable = tuple(dict.fromkeys(map(_as_stored, operands(stage))))
+    box = replace(stage, loops=tuple(loop if varies(loop) else replace(loop, bounds=None) for loop in stage.loops))
+    promotable = tuple(dict.fromkeys(map(_as_stored, operands(box))))
     owners = {each: operand for operand in promotable for each in loads_in(operand)}
     accesses = tuple(
         _access(stage, each, bool(indices_of(each) & loops), owners.get(each))
@@ -92,7 +101,7 @@ def _coalescing_order(stage: Stage, accesses: tuple[Access, ...]) -> tuple[str, 
 
 
 @lru_cache(maxsize=4096)
-def widest_lanes(stage: Stage, promoted: tuple[Expr, ...]) -> Mapping[str, int]:
+def widest_lanes(stage: Stage, promoted: tuple[Expr, ...], is_atomic: bool) -> Mapping[str, int]:
     """For each index, the lanes that some access would load or store in one instruction."""
     traits = traits_of(stage)
     widest = dict.fromkeys(stage.extents, 1)
@@ -105,6 +114,8 @@ def widest_lanes(stage: Stage, promoted: tuple[Expr, ...]) -> Mapping[str, int]:
         last = footprint(stage, operand)[-1]
         if len(last.terms) == 1:
             widest[last.carrier] = VECTOR_BYTES // operand.dtype.itemsize
+    if is_atomic:  # each is one element wide, so adjacent threads should have adjacent ones
+        widest |= {each.contiguous: 1 for each in traits.accesses if each.contiguous and each.load in stage.targets}
     return widest
 
 
@@ -124,13 +135,21 @@ def _divisor(stage: Stage, name: str) -> int:
 
 
 def atomic_form(stage: Stage) -> Stage | None:
-    """A scatter whose loops may run in any order and at once, as axes. None if atomics cannot update its target."""
-    if not stage.is_scatter or len(stage.updates) > 1:
+    """A scatter as a stage whose store is atomic, or None if atomics cannot update its target.
+
+    The loops that move the target become axes. The others are folded in registers first.
+    """
+    if not stage.is_scatter or len(stage.updates) > 1 or not stage.is_rectangular:
         return None
     target, value = stage.updates[0].target, stage.updates[0].value
     if target.dtype.itemsize < 4 or not isinstance(value, Apply) or value.arguments[0] is not target:
         return None
     if any(each.buffer == target.buffer for each in loads_in(*value.arguments[1:], *target.operands)):
         return None
-    spread = tuple(loop for loop in stage.loops if not loop.bounds)
-    return replace(stage, axes=stage.axes + spread, loops=tuple(loop for loop in stage.loops if loop.bounds))
+    axes = stage.axes + tuple(loop for loop in stage.loops if loop.name in indices_of(target))
+    loops = tuple(loop for loop in stage.loops if loop not in axes)
+    if not loops:
+        return Stage(stage.name, axes, stage.updates)
+    op, dtype = cast(Reduction, value.op), value.dtype
+    fold = Fold(op, constant(dtype, identity(op, dtype)), value.arguments[1])
+    return Stage(stage.name, axes, (Store(target, Apply(dtype, op, (target, Result(dtype, 0)))),), loops, (fold,))

@@ -13,6 +13,7 @@ A reduction of what was just computed takes each value as it is stored:
 Siblings that read the same elements run in one loop, and read them once.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from polyevo.dsl.expr import Expr, Index, walk
@@ -24,11 +25,11 @@ from polyevo.polyhedral.stages import LARGEST_STAGE, Axis, Stage, Stages, withou
 _MOST_FOLDS = 4
 
 
-def merge_stages(stages: Stages, choices: Choices) -> Stages:
+def merge_stages(stages: Stages, choices: Choices, pays: Callable[[Stage, Stage], bool]) -> Stages:
     merged: list[Stage] = []
     for stage in stages:
         joined = joined_stage(merged[-1], stage) if merged else None
-        if joined and choices.flag(f"{stage.name}.merge", True):
+        if joined and choices.flag(f"{stage.name}.merge", pays(merged[-1], stage)):
             merged[-1] = joined
         else:
             merged.append(stage)

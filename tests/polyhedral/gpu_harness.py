@@ -105,6 +105,17 @@ PROGRAMS = {
         {"N": 64, "D": 16},
         {"N": 45, "D": 7},
     ),
+    "transposed_convolution": (
+        "def f(float(C, W) X, float(C, F, R) K) -> (float(F, 64) Y) { Y(f, 2 * w + r) +=! X(c, w) * K(c, f, r) }",
+        {"C": 32, "W": 16, "F": 8, "R": 4},
+        {"C": 13, "W": 11, "F": 5, "R": 3},
+    ),
+    "half_padded_relu": (
+        """def f(half(C, W) X, half(F, C, R) K) -> (Y) {
+            Y(f, w) +=! (w + r >= 1 && w + r <= W ? fmax(X(c, w + r - 1), 0) : 0) * K(f, c, r) where w in 0:W }""",
+        {"C": 16, "W": 32, "F": 16, "R": 3},
+        {"C": 19, "W": 21, "F": 11, "R": 3},
+    ),
     "transpose": (
         "def f(float(M, N) X, half(N, M) H) -> (Y, Z) { Y(n, m) = X(m, n) + H(n, m); Z(n, m) = Y(n, m) > 0 }",
         {"M": 32, "N": 48},

@@ -134,7 +134,7 @@ def test_a_scatter_uses_atomics_unless_it_must_be_deterministic(deterministic):
     assert ("pv_atomic_" in verify(program_named("scatter"), genes).source) != deterministic
 
 
-@pytest.mark.parametrize("name", ["half_product", "bfloat_batches", "half_convolution"])
+@pytest.mark.parametrize("name", ["half_product", "bfloat_batches", "half_convolution", "half_padded_relu"])
 @pytest.mark.parametrize("ragged", [False, True])
 def test_16_bit_contractions_use_tensor_cores(name, ragged):
     assert "mma_sync" in verify(program_named(name, ragged=ragged), {}).source
@@ -147,12 +147,36 @@ def test_16_bit_contractions_use_tensor_cores(name, ragged):
         "Y(m, n) +=! A(m, k) + A(n, k)",
         "Y(m, n) max=! A(m, k) * A(n, k)",
         "Y(m) +=! A(m, k) * A(m, k)",
+        "Y(m, n) +=! fmax(A(m, k), 0.1) * A(n, k)",
         "Y(m, n) +=! A(m, k) * A(n, k) where k in 0:m + 1",
     ],
 )
 def test_other_contractions_do_not(body):
     (stage,) = prepare(sized(f"def f(half(M, M) A, float(M, M) F) -> (Y) {{ {body} }}", M=64), GPU).stages
     assert find_product(stage) is None
+
+
+def test_sibling_products_each_get_tensor_cores():
+    source = "def f(half(M, M) X, half(M, M) U, half(M, M) V) -> (Y, Z) { %s }"
+    program = sized(source % "Y(m, n) +=! X(m, k) * U(n, k); Z(m, n) +=! X(m, k) * V(n, k)", M=32)
+    assert verify(program, {}).source.count("mma_sync") == 2
+
+
+@pytest.mark.parametrize(("name", "sign"), [("half_product", "mma_sync"), ("product", "_tile1")])
+def test_a_ragged_split_keeps_the_tiles(name, sign):
+    assert (
+        sign in verify(program_named(name, ragged=True), {"s0.split": 4, "s0.shared0": True, "s0.shared1": True}).source
+    )
+
+
+def test_the_parts_of_a_ragged_split_store_apart():
+    program = sized("def f(float(N) X) -> (E, S) { E(i) = exp(X(i)); S +=! E(i) }", N=1001)
+    verify(program, {"s1.split": 16, "s1.threads.i0": 128})
+
+
+def test_a_scatter_folds_in_registers_what_goes_to_one_element():
+    *_, scatter = mappings_of(program_named("transposed_convolution"), {})
+    assert scatter.is_atomic and [loop.extent for loop in scatter.stage.loops] == [32]
 
 
 def test_offsets_beyond_32_bits_are_computed_in_64():

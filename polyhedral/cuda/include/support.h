@@ -114,7 +114,8 @@ template <class T> INLINE T pv_shuffle(T a, int distance) { return (T)__shfl_xor
 /* The subscript, or 0 if it is outside. The first such fault is recorded. */
 INLINE i64 pv_checked(i64 subscript, i64 extent, bool is_evaluated, u64 check, u64 *fault) {
   if ((u64)subscript < (u64)extent) return subscript;
-  if (is_evaluated && atomicCAS(fault, 0ULL, check + 1) == 0) fault[1] = (u64)subscript;
+  /* The record is in the host's memory, where a read is far cheaper than an atomic. */
+  if (is_evaluated && *(volatile u64 *)fault == 0 && atomicCAS(fault, 0ULL, check + 1) == 0) fault[1] = (u64)subscript;
   return 0;
 }
 
