@@ -91,7 +91,7 @@ def _resident(plan: KernelPlan, lead: Stage, gpu: Gpu, choices: Choices) -> int:
     """Left alone, the compiler issues fewer loads at once, to leave registers for more blocks than there may be."""
     turns = math.ceil(plan.blocks / gpu.multiprocessors)
     allowed = [count for count in RESIDENT if count * plan.threads <= RESIDENT_THREADS // 2]
-    needed = 2 * (SPARE_REGISTERS + max(map(accumulator_registers, plan.mappings)))
+    needed = 4 * SPARE_REGISTERS + 2 * max(map(accumulator_registers, plan.mappings))  # any tighter, and it may spill
     is_roomy = turns == 1 or (turns in allowed and registers_for(turns * plan.threads) >= needed)
     return choices.pick(f"{lead.name}.resident", allowed, lambda: turns if is_roomy else 0)
 
