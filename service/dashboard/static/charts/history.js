@@ -53,5 +53,6 @@ export function historyFigure(job, log, { colours, zoom, width }, scale) {
     onEdge(far, `Over ${format.seconds(ceiling)}`, { ...dots(colours, 0), symbol: "triangle-up" }),
     onEdge(failed, "Failed", { size: 6, symbol: "x-thin", line: { color: colours.bad, width: 1.5 } }),
   ];
-  return { data: data.filter(Boolean), layout: { ...axes, showlegend: true } };
+  const note = job.state === "done" && "These are first times. The finals timed the leaders again, and chose the star.";
+  return { data: data.filter(Boolean), layout: { ...axes, showlegend: true }, note };
 }

@@ -11,7 +11,9 @@ const ABOVE_THE_ROOF =
 
 /** The roof over a workload. Its bandwidth is that of the largest measured footprint that the workload fills. */
 function roofOver({ operations, bytes }, peaks) {
-  const [footprint, bandwidth] = peaks.bandwidths.findLast(([size]) => size <= bytes) ?? peaks.bandwidths[0];
+  const filled = peaks.bandwidths.findLastIndex(([size]) => size <= bytes);
+  // Starting the threads weighs on a small footprint, so a larger one may have been read faster.
+  const [[footprint, bandwidth]] = peaks.bandwidths.slice(Math.max(filled, 0)).sort((a, b) => b[1] - a[1]);
   const [byArithmetic, byReading] = [operations / peaks.operations_per_second, bytes / bandwidth];
   const name = byArithmetic >= byReading ? "the multiply-add peak" : `the speed of reading ${format.bytes(footprint)}`;
   return { seconds: Math.max(byArithmetic, byReading), name };

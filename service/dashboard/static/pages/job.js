@@ -146,6 +146,7 @@ function jobHeading(job, actions) {
 
 function figures(job, log) {
   const wasRaced = job.state === "done" && job.best_trial !== null;
+  const finals = wasRaced ? ", in the finals" : "";
   const failed = log.failed.length ? `${format.count(log.failed.length)} failed` : "none failed";
   const clock = isOpen(job)
     ? figure("Left", timeLeft(job), job.waiting_for ? `of ${format.budget(job.budget)}` : progressBar(job))
@@ -157,11 +158,15 @@ function figures(job, log) {
       wasRaced ? "timed side by side" : "over the default",
       speedupOf(job) >= 1.005 ? "gain" : "plain",
     ),
-    figure("Best", format.seconds(job.best_seconds), job.best_trial === null ? "none yet" : `trial ${job.best_trial}`),
+    figure(
+      "Best",
+      format.seconds(job.best_seconds),
+      job.best_trial === null ? "none yet" : `trial ${job.best_trial}${finals}`,
+    ),
     figure(
       "Default",
       format.seconds(job.default_seconds),
-      Object.keys(job.pin).length ? "trial 0, with the pins" : "trial 0",
+      `trial 0${Object.keys(job.pin).length ? " with the pins" : ""}${finals}`,
     ),
     figure("Trials", format.count(job.trials), isOpen(job) && !job.waiting_for ? activity(job) : failed),
     clock,
