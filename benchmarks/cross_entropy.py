@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from benchmarks import report
 from benchmarks.gpu.timing import interleaved
-from benchmarks.harness import fresh_home
+from benchmarks.harness import ROUNDS, fresh_home
 from polyevo.torch import fused_vocab_parallel_cross_entropy
 
 Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -51,21 +52,23 @@ def training_step(loss_of: Callable[[Tensor, Tensor], Tensor]) -> Step:
     return step
 
 
-def peak_bytes(step: Step, logits: Tensor, target: Tensor) -> int:
-    """What a warm step adds to the memory in use, its gradient included. On the CPU that is resident memory."""
+def memory(loss_of: Callable[[Tensor, Tensor], Tensor], logits: Tensor, target: Tensor) -> tuple[int, int]:
+    """The bytes that a warm step holds between its two passes, and at its peak, the gradient included."""
     if logits.is_cuda:
         torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        step(logits, target)
-        return int(torch.cuda.max_memory_allocated() - before)
-    Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
-    before = _high_water_mark()
-    step(logits, target)
-    return _high_water_mark() - before
+        present, peak = torch.cuda.memory_allocated, torch.cuda.max_memory_allocated
+    else:
+        Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark of resident memory
+        present, peak = partial(_process_bytes, "VmRSS"), partial(_process_bytes, "VmHWM")
+    before = present()
+    loss = loss_of(logits, target)
+    held = present()
+    torch.autograd.grad(loss.sum(), logits)
+    return max(held - before, 0), peak() - before
 
 
-def _high_water_mark() -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+def _process_bytes(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def main() -> None:
@@ -76,6 +79,7 @@ def main() -> None:
     parser.add_argument(
         "--without-compile", action="store_true", help="leave out torch.compile, which is slow to start"
     )
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     arguments = parser.parse_args()
     forms = {"polyevo": fused_vocab_parallel_cross_entropy, "eager form": Eager.apply, "`F.cross_entropy`": unsharded}
     if not arguments.without_compile:
@@ -87,18 +91,18 @@ def main() -> None:
             torch.manual_seed(0)
             logits = torch.randn(arguments.shape, device=arguments.device).to(getattr(torch, name)).requires_grad_()
             target = torch.randint(logits.shape[-1], logits.shape[:-1], device=arguments.device)
-            seconds = interleaved(rivals, [logits, target], training_step(unsharded)(logits, target))
+            seconds = interleaved(rivals, [logits, target], training_step(unsharded)(logits, target), arguments.rounds)
             rows += [
                 [
                     name,
                     rival,
                     f"{seconds[rival] * 1e3:.1f}",
                     f"{seconds[rival] / seconds['polyevo']:.2f}",
-                    f"{peak_bytes(step, logits, target) / 1e6:.0f}",
+                    *(f"{count / 1e6:.0f}" for count in memory(form, logits, target)),
                 ]
-                for rival, step in rivals.items()
+                for rival, form in forms.items()
             ]
-    print(report.table(["Logits", "Form", "ms", "polyevo's speedup", "Peak MB"], rows))
+    print(report.table(["Logits", "Form", "ms", "polyevo's speedup", "Held MB", "Peak MB"], rows))
 
 
 if __name__ == "__main__":

@@ -133,6 +133,34 @@ def test_generated_programs(seeds):
     assert checked > len(seeds)
 
 
+def random_subscript(rng):
+    terms = [
+        f"{rng.choice(['1', '1', '2', '3', '-1', '-2', 'stride', 'M'])} * {name}"
+        for name in rng.sample("ijk", rng.randrange(4))
+    ]
+    text = " + ".join([*terms, rng.choice(["0", "0", "1", "-2", "stride"])])
+    for _ in range(rng.choice([0, 0, 1, 1, 2])):
+        text = f"({text}) {rng.choice('/%')} {rng.choice(['2', '3', '-2', 'stride', 'M'])}"
+        text += rng.choice(["", "", " + k", " - 1"])
+    return text
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(30), pytest.param(range(30, 200), marks=pytest.mark.slow)], ids=["few", "more"]
+)
+def test_random_affine_subscripts(seeds):
+    for rng in map(random.Random, seeds):
+        read = rng.choice(["X(y, x)", "sin(X(y, x))"])
+        program = program_of(
+            f"Y(i, j) +=! (y >= 0 && y < N && x >= 0 && x < M ? {read} : 0) * A(k) "
+            f"where y = {random_subscript(rng)}, x = {random_subscript(rng)}, "
+            f"i in 0:N, j in 0:M, k in {rng.choice(['0:M', '1:3', '0:stride', 'j:j + 2', 'j / 2:j'])}"
+        )
+        assert_right(
+            program, arguments_for(program, {"N": 7, "M": rng.choice([3, 4]), "stride": rng.choice([1, 2, 3])})
+        )
+
+
 def gradient_at(text, *arguments):
     gradient = polyevo.define(f"def f(double(N) X) -> (Y) {{ {text} }}").f.gradient()
     return gradient.reference(*(np.array(argument, np.float64) for argument in arguments))

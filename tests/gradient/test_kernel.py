@@ -32,7 +32,7 @@ def test_a_convolutions_input_gradient_is_a_guarded_gather():
     text = "def f(float(N) X, float(W) K) -> (Y) { Y(i) +=! X(i + k) * K(k) }"
     assert " ".join(gradient_of(text, inputs=["X"]).source.split()) == (
         "def f_gradient(float32(N) X, float32(W) K, float32(N - W + 1) dY) -> (float32(N) dX) { "
-        "dX(i2) +=! (i >= 0 && i < N - W + 1 ? dY(i) : 0.0) * K(k) where i = i2 - k, i2 in 0:N, k in 0:W }"
+        "dX(i2) +=! (i >= 0 && i < N - W + 1 ? dY(i) : 0.0) * K(k) where i = i2 - k, i2 in 0:N, k in 0:W, exists X(0) }"
     )
 
 
