@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from polyevo.polyhedral.cuda.cost import SPARE_REGISTERS, accumulator_registers, estimate
-from polyevo.polyhedral.cuda.machine import MOST_BLOCKS, RESIDENT_THREADS, WARP, Gpu, registers_for, round_up
+from polyevo.polyhedral.cuda.cost import accumulator_registers, estimate
+from polyevo.polyhedral.cuda.machine import MOST_BLOCKS, RESIDENT_THREADS, WARP, Gpu, round_up
 from polyevo.polyhedral.cuda.mapping import KernelPlan, Setting, StageMapping
 from polyevo.polyhedral.cuda.products import find_product, map_product, product_pays, usable_product
 from polyevo.polyhedral.cuda.threads import map_threads
@@ -20,6 +20,7 @@ HOMES = ("registers", "shared", "global")
 
 _AS_LONG_AS_A_LAUNCH = 1 << 15  # points, for one block
 _CHEAP_TO_REREAD = 16 << 20  # bytes, from the L2 cache
+_LARGE_TILE = 16  # accumulators
 _PRODUCT_TILE = 32 * 32  # the fewest results for which a block reuses its operands well
 
 
@@ -88,12 +89,13 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
 
 
 def _resident(plan: KernelPlan, lead: Stage, gpu: Gpu, choices: Choices) -> int:
-    """Left alone, the compiler issues fewer loads at once, to leave registers for more blocks than there may be."""
-    turns = math.ceil(plan.blocks / gpu.multiprocessors)
+    """Left alone, the compiler saves registers to make room for more blocks: it issues fewer loads at once, and may
+    even spill a little. That suits only a kernel that streams through memory in many blocks.
+    """
     allowed = [count for count in RESIDENT if count * plan.threads <= RESIDENT_THREADS // 2]
-    needed = 4 * SPARE_REGISTERS + 2 * max(map(accumulator_registers, plan.mappings))  # any tighter, and it may spill
-    is_roomy = turns == 1 or (turns in allowed and registers_for(turns * plan.threads) >= needed)
-    return choices.pick(f"{lead.name}.resident", allowed, lambda: turns if is_roomy else 0)
+    is_few = plan.blocks * plan.threads <= gpu.multiprocessors * max(plan.threads, RESIDENT_THREADS // 8)
+    is_tiled = max(map(accumulator_registers, plan.mappings)) >= _LARGE_TILE
+    return choices.pick(f"{lead.name}.resident", allowed, lambda: int(is_few or is_tiled))
 
 
 def _as_atomic(stage: Stage, choices: Choices) -> Stage | None:
