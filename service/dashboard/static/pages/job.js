@@ -30,7 +30,7 @@ export async function showJob(root, { id, query }, signal) {
   const read = watcher(signal);
   const log = trialLog(id);
   let job = await read(`_dashboard/jobs/${id}`);
-  let drawnBest;
+  let drawn = {};
   let isCancelling = false;
   let scale = query.scale === "all" ? "all" : "near";
 
@@ -118,8 +118,8 @@ export async function showJob(root, { id, query }, signal) {
       const hasNew = await catchUp(log, job.trials, signal);
       showSummary();
       grid.hidden = !log.all.length;
-      if (hasNew || drawnBest !== job.best_trial) for (const update of updates) update();
-      drawnBest = job.best_trial;
+      if (hasNew || drawn.state !== job.state) for (const update of updates) update();
+      drawn = job;
     },
   );
 }
