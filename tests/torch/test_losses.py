@@ -234,3 +234,11 @@ def test_cross_entropy_saves_only_its_inputs_and_row_statistics():
     logits, target = INPUTS["CrossEntropyLoss"](ROWS, CLASSES)
     saved = losses.CrossEntropyLoss()(logits, target).grad_fn.saved_tensors
     assert [each.numel() for each in saved if each is not logits and each is not target] == [ROWS, ROWS, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("home")
+@pytest.mark.parametrize("name", ["BCELoss", "CrossEntropyLoss", "CosineEmbeddingLoss"])
+def test_the_tuner_finds_inputs_on_which_it_can_check_a_loss(name):
+    tunings = getattr(losses, name)().tune(*INPUTS[name](8, 32), trials=1, seconds=None)
+    assert [each.best.status for each in tunings] == ["ok", "ok"]

@@ -11,6 +11,7 @@ import polyevo
 from polyevo.torch._lowering import Kind, Refused, Unsupported, kind_of, lower, why_unsupported
 from tests.torch.graphs import check_lowered, graph_of
 
+pytestmark = pytest.mark.filterwarnings("error:<traced")
 aten = torch.ops.aten
 SPECIAL = torch.tensor([-math.inf, -100, -2.5, -1, -0.5, -0.0, 0, 0.3, 0.5, 1, 1.5, 2.5, 100, math.inf, math.nan])
 r = torch.randn
@@ -118,6 +119,7 @@ CASES = {
         ),
         r(3, 4, 5),
     ),
+    "a negated index in a division": (lambda x: x.view(20)[4:9].flip(0) * 2, r(5, 4)),
     "awkward reshape": (lambda x: x.T.reshape(4, 6).exp().T.reshape(3, 8).sum(0), r(4, 6)),
     "gathers": (
         lambda x, i: (x.gather(1, i), x[i - 2], x[:, i[0]], x[i, i], F.embedding(i, x), x.index_select(1, i[1])),
@@ -175,8 +177,8 @@ def _random_step(rng, shape):
     )
 
 
-@pytest.mark.parametrize("seed", [*range(20), *[pytest.param(n, marks=pytest.mark.slow) for n in range(20, 80)]])
-def test_random_chains_of_views_and_reductions(seed):
+@pytest.mark.parametrize("seed", [*range(10), *[pytest.param(n, marks=pytest.mark.slow) for n in range(10, 50)]])
+def test_random_chains_of_views_and_reductions_with_their_gradients(seed):
     rng, steps = random.Random(seed), []
     x = value = r(4, 3, 6).permute(rng.sample(range(3), 3))
     while len(steps) < 6 and value.numel() < 2000:
@@ -184,9 +186,10 @@ def test_random_chains_of_views_and_reductions(seed):
         value = steps[-1](value)
 
     def chain(x):
+        y = x = x.detach().requires_grad_()
         for step in steps:
-            x = step(x)
-        return x + 1
+            y = step(y)
+        return y.detach() + 1, torch.autograd.grad(y.sin().sum(), x)[0] * 2
 
     check_text(chain, x)
 

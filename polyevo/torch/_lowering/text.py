@@ -91,12 +91,15 @@ class _Printer:
         return f"{line}\n{_CONTINUED}where " + f",\n{_CONTINUED}      ".join(clauses)
 
     def is_inferred(self, index: Index) -> bool:
-        """Whether a read runs through a whole dimension with it, and no guard on subscripts makes that doubtful."""
+        """Whether its reads all run through whole dimensions, and no guard on subscripts makes that doubtful."""
         tested = [part for each in self.terms if each.dtype is torch.bool for part in parts_of(each)]
         if any(isinstance(each, Position) for each in tested):
             return False
         reads = [each for each in walk(self.statement.value) if isinstance(each, Read)]
-        return any((Linear.of(index), index.extent) in zip(each.at, each.tensor.shape, strict=True) for each in reads)
+        uses = {
+            use for each in reads for use in zip(each.at, each.tensor.shape, strict=True) if index in use[0].atoms()
+        }
+        return uses == {(Linear.of(index), index.extent)}
 
     def term(self, term: Term, binding: int = _CHOICE) -> str:
         if term not in self.printed:
@@ -135,7 +138,9 @@ class _Printer:
             parts.append((subscript.constant, str(abs(subscript.constant))))
         parts.sort(key=lambda part: part[0] < 0)
         text = " ".join(f"{'-' if factor < 0 else '+'} {part}" for factor, part in parts)
-        return text.removeprefix("+ ") if parts[0][0] >= 0 else f"0 {text}", _SUM if len(parts) > 1 else _PRODUCT
+        if parts[0][0] < 0:
+            return f"0 {text}", _SUM
+        return text.removeprefix("+ "), _SUM if len(parts) > 1 else _PRODUCT
 
     def atom(self, atom: Index | Division | Term, factor: int) -> str:
         if isinstance(atom, Division):

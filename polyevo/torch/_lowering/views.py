@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -105,15 +106,15 @@ def _diagonal_scatter(
 def _cat(result: Result, arrays: Sequence[Array], dim: int = 0) -> Element:
     dim %= len(result.shape)
 
-    def element(at: At, parts: Sequence[Array] = [each for each in arrays if math.prod(each.shape)]) -> Term:
+    def element(parts: Sequence[Array], at: At) -> Term:
         first, *others = parts
         value = operand(first, at, result.dtype)
         if not others:
             return value
         length = first.shape[dim]
-        return select(within(at[dim], -math.inf, length), value, element(replaced(at, dim, at[dim] + -length), others))
+        return select(within(at[dim], -math.inf, length), value, element(others, replaced(at, dim, at[dim] + -length)))
 
-    return element
+    return partial(element, [each for each in arrays if math.prod(each.shape)])
 
 
 def _pad(result: Result, array: Array, pad: Sequence[int], value: float = 0) -> Element:
