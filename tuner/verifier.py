@@ -45,7 +45,7 @@ class Verifier:
         self._sized = sized
         self._work = work
         self._usage = usage_of(sized)
-        self._inputs = [Buffer(sized.tensors[name]) for name in sized.inputs]
+        self.inputs = [Buffer(sized.tensors[name]) for name in sized.inputs]
         self._outputs = {name: Buffer(sized.tensors[name]) for name in sized.outputs}
         self._carried = {name: np.empty_like(out.array) for name, out in self._outputs.items() if out.tensor.carried}
         self._recipe: Recipe | None = None
@@ -57,7 +57,7 @@ class Verifier:
             self._fill(answers.recipe)
             expected = answers.expected
         self.answers = answers
-        self.inputs, self.outputs = tuple(self._inputs), tuple(self._outputs.values())
+        self.outputs = list(self._outputs.values())
         self.addresses = [buffer.address for buffer in (*self.inputs, *self.outputs)]
         self.disputed: list[Expected] = []  # elements on which an earlier kernel proved wrong
         self._expected = expected  # in full, until one kernel has passed and can stand in for them
@@ -125,7 +125,7 @@ class Verifier:
         return None
 
     def _expect(self, **selection: Any) -> tuple[Expected, ...]:
-        return expect(self._sized, [buffer.array for buffer in self._inputs], self._carried, **selection)
+        return expect(self._sized, [buffer.array for buffer in self.inputs], self._carried, **selection)
 
     def _spiked_answers(self, expected: tuple[Expected, ...]) -> tuple[Expected, ...]:
         if not any(map(_is_loose, map(_thinned, expected))):
@@ -139,7 +139,7 @@ class Verifier:
     @contextlib.contextmanager
     def _spikes(self) -> Iterator[None]:
         """Each input's last element outweighs all its others, so a sum of any length shows whether it got there."""
-        floats = [buffer for buffer in self._inputs if buffer.tensor.dtype.is_float and buffer.flat.size > 1]
+        floats = [buffer for buffer in self.inputs if buffer.tensor.dtype.is_float and buffer.flat.size > 1]
         usual = [buffer.flat[-1] for buffer in floats]
 
         def put(values: list[Any]) -> None:
@@ -185,11 +185,11 @@ class Verifier:
         if recipe == self._recipe:
             return
         self._recipe = recipe
-        for seed, buffer in enumerate(self._inputs):
+        for seed, buffer in enumerate(self.inputs):
             buffer.set_writable(True)
             fill(buffer.flat, buffer.tensor, self._usage[buffer.tensor.name], recipe, seed)
             buffer.set_writable(False)
-        for seed, (name, start) in enumerate(self._carried.items(), len(self._inputs)):
+        for seed, (name, start) in enumerate(self._carried.items(), len(self.inputs)):
             fill(start.reshape(-1), self._sized.tensors[name], Usage(), recipe, seed)
 
 

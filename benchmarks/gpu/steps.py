@@ -24,6 +24,7 @@ class Step:
 
 def all_steps(folder: Path, seconds: float, is_rehearsal: bool) -> list[Step]:
     """`seconds` is the time for tuning one workload. A rehearsal has the same steps on the least work."""
+    seconds = min(seconds, 2) if is_rehearsal else seconds
 
     def module(name: str, *arguments: object) -> tuple[str, ...]:
         return sys.executable, "-m", name, *map(str, arguments)

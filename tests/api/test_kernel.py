@@ -94,7 +94,7 @@ def test_arguments_by_name():
         (lambda: matmul(A, out=B), "got no `B`"),
         (lambda: matmul(A, b=B), "no parameter `b`. Did you mean `B`"),
         (lambda: matmul(A, B, A=A), "`A` twice"),
-        (lambda: matmul.compile(A, B, target="cuda"), "target must be 'cpu' or None"),
+        (lambda: matmul.compile(A, B, target="tpu"), "target must be 'cpu', 'cuda'"),
         (lambda: matmul.compile(A, B, sizes={"M": 9}), "not both"),
         (lambda: matmul.compile(sizes={"M": 9, "K": 5}), r"\bN\b"),
         (lambda: matmul.compile(sizes=[9, 5, 17]), "sizes must be a dict"),
