@@ -66,8 +66,8 @@ class TileCost:
         self._packing = sum(map(self._cycles_to_pack, packs))
         self._temporaries = 0
         # Of two row axes that are otherwise alike, the one that keeps the tile within a few pages is better.
-        apart = max(abs(stride_along(each.offset, axes.row_axis) or 0) * each.dtype.itemsize for each in stage.targets)
-        self._scattering = _FAR_ROWS if apart > _FAR_ROW_BYTES else 1.0
+        apart = (abs(stride_along(each.offset, axes.row_axis) or 0) * each.dtype.itemsize for each in stage.targets)
+        self._scattering = _FAR_ROWS if any(distance > _FAR_ROW_BYTES for distance in apart) else 1.0
         self._count_step(packs)
         for node in value_nodes(*(store.value for store in stage.stores), *(fold.initial for fold in stage.folds)):
             uses_result = bool(stage.folds) and not isinstance(node, Load)
