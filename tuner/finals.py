@@ -10,6 +10,7 @@ from polyevo.tuner.trials import Trial, Values
 _HEAT, _FINAL = 8, 3  # trials in each round, beside the default and the rivals
 _LEAST_READINGS = 6  # of each finalist, for which there should be time
 _MARGIN = 1.01  # by which the default must be beaten
+_OVERLOADED = 4  # times the default's first time
 _UNCONFIRMED_MARGIN = 1.1  # the same, by the search's own times
 
 
@@ -37,6 +38,8 @@ def hold_finals(measurer: Measurer, trials: Sequence[Trial], rivals: Sequence[Va
     outcomes = measurer.compare([*(trial.options for trial in finalists), *rivals], seconds)
     results = _retimed(finalists, outcomes[: len(finalists)])
     default = next((trial for trial in results if trial.number == default.number), default)
+    if default.seconds and default.seconds > _OVERLOADED * _seconds(trials[0]):
+        return unconfirmed(trials, rivals)  # beside busy processes, whatever uses fewer threads would win
     best = _winner(results, default, _MARGIN)
     standing = [outcome.seconds for outcome in outcomes[len(finalists) :] if outcome.seconds]
     return Verdict(best, default, best is not None and all(_seconds(best) <= _MARGIN * each for each in standing))

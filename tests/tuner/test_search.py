@@ -217,6 +217,12 @@ def test_a_lucky_timing_loses_the_finals(space):
     assert tuning.keep
 
 
+def test_finals_on_an_overloaded_machine_decide_nothing(space):
+    default = space.default()
+    tuning = tune(Simulated(lambda v: 1 if v == default else 1.2, again=lambda v: 200 if v == default else 1.2))
+    assert tuning.best == tuning.default and tuning.default.seconds == 1
+
+
 def test_a_finalist_that_fails_its_second_check_is_not_kept(space):
     default = space.default()
     tuning = tune(Simulated(lambda v: 1 if v == default else 0.5, again=lambda v: 1 if v == default else None))
