@@ -1,6 +1,7 @@
 """The result of any pass as text, for people who want to see what the optimizer did."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 
 import islpy as isl
 
@@ -11,6 +12,7 @@ from polyevo.polyhedral.stages import Axis, Stage
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "and": "&&", "or": "||"}
 _SYMBOLS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_KIND_WIDTH = 9  # of the names of a schedule tree's nodes
 _DEEPEST = 12  # a value that is shared at every level would print exponentially long
 
 
@@ -43,6 +45,29 @@ def _stage(stage: Stage) -> str:
     lines += [f"  for {ranges(stage.loops)}: {as_text(each.target)} = {as_text(each.value)}" for each in stage.updates]
     lines += [f"  {as_text(each.target)} = {as_text(each.value)}" for each in stage.stores]
     return "\n".join(lines)
+
+
+def outline(node: isl.ScheduleNode, lead: str = "", indent: str = "") -> Iterator[str]:
+    """A schedule tree. A node has a line, and its only child the next. `lead` stands before the first line."""
+    kind = node.get_type().name
+    if kind == "leaf":
+        return
+    yield f"{lead}{kind:<{_KIND_WIDTH}} {_content(node, kind)}".rstrip()
+    count = node.n_children()
+    for at in range(count):
+        corner, below = ("└─ ", "   ") if at == count - 1 else ("├─ ", "│  ")
+        if kind not in ("sequence", "set"):
+            corner = below = ""
+        yield from outline(node.child(at), indent + corner, indent + below)
+
+
+def _content(node: isl.ScheduleNode, kind: str) -> str:
+    if kind == "mark":
+        return str(node.mark_get_id().get_name())
+    if kind in ("sequence", "set"):
+        return ""
+    relation = node.band_get_partial_schedule() if kind == "band" else getattr(node, f"{kind}_get_{kind}")()
+    return " and then ".join(re.findall(r"\{ (.*?) \}", str(relation)))
 
 
 def as_text(node: Expr, depth: int = 0) -> str:

@@ -5,7 +5,7 @@ from polyevo.polyhedral.cpu.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.printer import print_body
 from polyevo.polyhedral.cpu.storage import Storage
 from polyevo.polyhedral.cpu.tiling import Tree
-from polyevo.polyhedral.describe import as_text
+from polyevo.polyhedral.describe import as_text, outline
 
 
 def describe_result(result: object) -> str | None:
@@ -13,7 +13,7 @@ def describe_result(result: object) -> str | None:
         case (GroupPlan() as plan, _):
             return "\n".join([f"{plan.tasks} tasks, {plan.threading}", *map(_nest, plan.nests)])
         case Tree(schedule=schedule):
-            return str(schedule.get_root())
+            return "\n".join(outline(schedule.get_root()))
         case Storage(placements=placements):
             places = [
                 f"{each.name}: {'private' if at.is_private else 'shared'} at {at.start}"

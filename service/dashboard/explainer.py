@@ -10,7 +10,7 @@ from polyevo.dsl.shapes import bind_sizes
 from polyevo.dsl.specialize import specialize, specialize_workload
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
-from polyevo.service.dashboard import schedule_tree, snippets
+from polyevo.service.dashboard import snippets
 from polyevo.service.dashboard.highlighting import highlight
 from polyevo.service.dashboard.questions import (
     AboutText,
@@ -86,7 +86,7 @@ def _code(subject: AboutTrial) -> Code:
     _, _, schedule = stages["schedule"].partition("\n")  # the first line is the pass's time
     start = _KERNEL_START.search(source)
     return Code(
-        schedule=schedule_tree.outline(schedule),
+        schedule=highlight(schedule, "schedule"),
         source=highlight(source.rstrip(), language),
         language=language,
         support_lines=source.count("\n", 0, start.start()) if start else 0,

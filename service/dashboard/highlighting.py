@@ -4,7 +4,7 @@ import re
 from itertools import groupby
 from typing import Literal
 
-from pygments.lexer import Lexer, RegexLexer, words
+from pygments.lexer import Lexer, RegexLexer, bygroups, words
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, Operator, String, Text, _TokenType
 
@@ -12,7 +12,7 @@ from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.scanner import KEYWORDS
 from polyevo.dsl.syntax import TYPE_NAMES
 
-Language = Literal["polyevo", "c", "cuda", "python", "bash"]
+Language = Literal["polyevo", "schedule", "c", "cuda", "python", "bash"]
 Lines = list[list[tuple[str, str]]]  # each piece's class, or "", and its text
 
 # The first that holds a token's type names its class.
@@ -46,8 +46,22 @@ class _ProgramLexer(RegexLexer):  # type: ignore[misc]
     }
 
 
+class _ScheduleLexer(RegexLexer):  # type: ignore[misc]
+    """Each line has the tree's branches, the kind of a node, and its content."""
+
+    tokens = {  # noqa: RUF012
+        "root": [
+            (r"([ │├└─]*)(mark)( .*\n)", bygroups(Comment, Keyword, Keyword.Type)),
+            (r"([ │├└─]*)(\w*)(.*\n)", bygroups(Comment, Keyword, Text)),
+        ]
+    }
+
+
+_OWN_LEXERS = {"polyevo": _ProgramLexer, "schedule": _ScheduleLexer}
+
+
 def highlight(text: str, language: Language) -> Lines:
-    lexer: Lexer = _ProgramLexer() if language == "polyevo" else get_lexer_by_name(language)
+    lexer: Lexer = _OWN_LEXERS[language]() if language in _OWN_LEXERS else get_lexer_by_name(language)
     lines: Lines = [[]]
     tokens = lexer.get_tokens_unprocessed(re.sub(r"\r\n?", "\n", text) + "\n")
     for kind, run in groupby(tokens, lambda token: _class_of(token[1])):

@@ -3,11 +3,14 @@ import re
 import sys
 from pathlib import Path
 
+import islpy as isl
 import pytest
 from typer.main import get_command
 
 import polyevo
 from polyevo._cli.main import app
+from polyevo.polyhedral import sets
+from polyevo.polyhedral.describe import outline
 from polyevo.service import local
 from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.trials import Trial, Tuning
@@ -80,6 +83,22 @@ def test_any_pass_can_be_dumped_with_no_compiler(polyevo_command, monkeypatch, t
     status, output, _ = polyevo_command(f"{line} --dump schedule --dump stages")
     assert (status, re.findall(r"^# (\w+): [\d.]+ ms", output, re.MULTILINE)) == (0, ["stages", "schedule"])
     assert "s0: for i0 in 0:8, i1 in 0:16" in output
+    assert ("\n└─ filter    s0[i0, i1, i2]\n" if target == "cpu" else "\nkernel: ") in output
+
+
+def test_a_schedule_tree_has_a_line_for_each_node():
+    tree = isl.Schedule.read_from_str(
+        sets.context,
+        '{ domain: "{ a[i] : 0 <= i <= 9; b[] }", child: { sequence: [ { filter: "{ a[i] }", child: { schedule: '
+        '"[{ a[i] -> [(i)] }]", child: { mark: "tile", child: { leaf } } } }, { filter: "{ b[] }" } ] } }',
+    )
+    assert list(outline(tree.get_root()))[1:] == [
+        "sequence",
+        "├─ filter    a[i]",
+        "│  band      a[i] -> [(i)]",
+        "│  mark      tile",
+        "└─ filter    b[]",
+    ]
 
 
 def test_tune_stores_what_it_prints_and_the_other_commands_use_it(polyevo_command):

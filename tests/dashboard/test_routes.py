@@ -20,7 +20,6 @@ from polyevo.service.dashboard import listings, peak_store, peaks
 from polyevo.service.dashboard.explanations import Explanations
 from polyevo.service.dashboard.highlighting import highlight
 from polyevo.service.dashboard.questions import AboutText, Outline
-from polyevo.service.dashboard.schedule_tree import outline
 from polyevo.service.store import tables
 from polyevo.service.store.database import Database
 from polyevo.tuner.builder import digest_of
@@ -134,19 +133,10 @@ def test_a_trial_shows_the_text_that_was_measured(stage, device, language, entry
     assert (code["is_as_measured"], changed["is_as_measured"]) == (True, False)
 
 
-def test_a_schedule_tree_is_drawn_with_its_branches():
-    tree = (
-        '{ domain: "{ a[i] : 0 <= i <= 9 }", child: { sequence: [ { filter: "{ a[i] }", child: { schedule: '
-        '"[{ a[i] -> [(i)] }]", permutable: 1, child: { mark: "tile: 4" } } }, { filter: "{ b[] }" } ] } }'
-    )
-    assert [line.rstrip() for line in text_of(outline(f"{tree}\nnot a tree")).splitlines()] == [
-        "domain    a[i] : 0 <= i <= 9",
-        "sequence",
-        "├─ filter    a[i]",
-        "│  band      a[i] -> [(i)]  permutable 1",
-        "│  mark      tile: 4",
-        "└─ filter    b[]",
-        "not a tree",
+def test_a_schedule_tree_is_coloured_by_its_nodes():
+    assert highlight("├─ filter    a[i]\n│  mark      tile", "schedule") == [
+        [("comment", "├─ "), ("keyword", "filter"), ("", "    a[i]")],
+        [("comment", "│  "), ("keyword", "mark"), ("type", "      tile")],
     ]
 
 
