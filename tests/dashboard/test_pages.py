@@ -88,6 +88,22 @@ def test_the_overview_fills_and_its_kernels_are_searched(page, empty_database):
         expect(page.get_by_role("heading", level=1)).to_have_text("Tuning tmm")
 
 
+def test_a_gene_gets_no_credit_for_trials_in_which_it_had_no_effect(page, stage):
+    """Either of two genes makes a trial slow, and then leaves the third nothing to decide."""
+    trials = []
+    for number in range(60):
+        vector, row_axis = ("none" if number % 12 == at else "i0" for at in (5, 10))
+        is_slow = "none" in (vector, row_axis)
+        options = {"s0.rows_innermost": "auto" if is_slow else number % 3 > 0}
+        options |= {"s0.vector": vector, "s0.row_axis": row_axis}
+        trials.append(trial(number, (10 if is_slow else 1) * (1e-3 + 1e-6 * (number % 7)), options))
+    page.goto(f"{stage.url}/#/jobs/{stage.start(trials).job_id}?gene=s0.rows_innermost")
+    shares = card(page, "Genes that matter").get_by_role("button")
+    expect(shares).to_have_text([re.compile(r"(vector|row_axis)(49|50|51)%")] * 2 + ["s0.rows_innermost0%"])
+    card(page, "Time by gene").scroll_into_view_if_needed()
+    expect(card(page, "Time by gene")).to_contain_text("Under auto, it had no effect.")
+
+
 def test_a_job_is_followed_live_and_cancelled(page, stage):
     trials = planted_search(80)
     lease = stage.start(trials[:40])

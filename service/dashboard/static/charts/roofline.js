@@ -22,7 +22,7 @@ function roofOver({ operations, bytes }, peaks) {
 /** `results` are tuned shapes, each with its `report` once it `isAnalysed`. */
 export function rooflineFigure({ kernelId, results, chosen, peaks }, { colours, zoom, width }) {
   if (!results.length) return { empty: "It appears once a shape is tuned." };
-  if (!peaks) return { empty: "This device's peaks are not measured yet. That is done when its worker is next idle." };
+  if (!peaks) return { empty: "This device's peaks are not measured yet. Its worker does that after a short rest." };
   const placed = results.filter(({ report }) => report?.operations && report.bytes);
   if (!placed.length)
     return {

@@ -2,7 +2,7 @@
 
 import { defaultOf } from "../trials/log.js";
 import { groupBy, median } from "../trials/statistics.js";
-import { compareValues } from "../trials/words.js";
+import { NO_EFFECT, compareValues } from "../trials/words.js";
 import { logAxis } from "./axes.js";
 import { literal } from "./chart.js";
 import { NO_TIMES, dots, hoverText, rule, star, trialPoints } from "./marks.js";
@@ -45,5 +45,6 @@ export function sliceFigure(job, log, gene, { colours, zoom, width }) {
       text,
     ),
   ];
-  return { data, layout: axes, note: "Bars are medians, and * is the default." };
+  const idle = groups.has(NO_EFFECT) ? ` Under ${NO_EFFECT}, it had no effect.` : "";
+  return { data, layout: axes, note: `Bars are medians, and * is the default.${idle}` };
 }

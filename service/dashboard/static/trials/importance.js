@@ -2,6 +2,9 @@
 //
 // Evolution copies a good candidate whole, so a gene that does nothing still goes with good times. Each gene's effect on
 // the logarithm of the time is therefore fitted together with all the others', as a sum with one term for each.
+// Where other genes leave a gene no effect, its term is 0: those trials are slow or fast because of the others.
+
+import { NO_EFFECT } from "./words.js";
 
 export const LEAST_TRIALS = 12;
 
@@ -14,7 +17,7 @@ export function importance(timed) {
   const step = Math.ceil(timed.length / MOST_TRIALS);
   const trials = timed.filter((_, at) => at % step === 0);
   const logs = Float64Array.from(trials, (trial) => Math.log(trial.seconds));
-  const mean = logs.reduce((sum, value) => sum + value, 0) / logs.length;
+  const mean = sum(logs) / logs.length;
   const rest = logs.map((value) => value - mean);
   const total = squares(rest);
   const genes = Object.keys(trials[0].options)
@@ -26,15 +29,16 @@ export function importance(timed) {
   // Any gene explains a little by chance, and one with more values explains more.
   const noise = squares(rest) / trials.length;
   const weights = genes.map((gene) => Math.max(spread(gene) - (gene.counts.length - 1) * noise, 0));
-  const sum = weights.reduce((a, b) => a + b, 0);
-  const shares = genes.map(({ name }, at) => ({ name, share: sum ? weights[at] / sum : 0 }));
+  const whole = sum(weights);
+  const shares = genes.map(({ name }, at) => ({ name, share: whole ? weights[at] / whole : 0 }));
   return { genes: shares.sort((a, b) => b.share - a.share), explained: total ? 1 - squares(rest) / total : 0 };
 }
 
 function termOf(name, trials, rest) {
   const places = new Map();
   const counts = [];
-  const levels = Uint16Array.from(trials, ({ options }) => {
+  const levels = Int16Array.from(trials, ({ options }) => {
+    if (options[name] === NO_EFFECT) return -1;
     if (!places.has(options[name])) places.set(options[name], counts.push(0) - 1);
     const level = places.get(options[name]);
     counts[level]++;
@@ -50,15 +54,18 @@ function termOf(name, trials, rest) {
 function fit(gene, rest) {
   const { levels, counts, effects } = gene;
   const sums = counts.map((count, level) => count * effects[level]);
-  for (let at = 0; at < rest.length; at++) sums[levels[at]] += rest[at];
-  gene.effects = sums.map((sum, level) => sum / (counts[level] + SHRINKAGE));
-  for (let at = 0; at < rest.length; at++) rest[at] -= gene.effects[levels[at]] - effects[levels[at]];
+  for (let at = 0; at < rest.length; at++) if (levels[at] >= 0) sums[levels[at]] += rest[at];
+  const mean = sum(sums) / sum(counts);
+  gene.effects = sums.map((each, level) => (each - counts[level] * mean) / (counts[level] + SHRINKAGE));
+  for (let at = 0; at < rest.length; at++)
+    if (levels[at] >= 0) rest[at] -= gene.effects[levels[at]] - effects[levels[at]];
 }
 
 function spread({ counts, effects }) {
-  const sumOf = (term) => counts.reduce((sum, count, level) => sum + count * term(effects[level]), 0);
+  const sumOf = (term) => sum(counts.map((count, level) => count * term(effects[level])));
   const mean = sumOf((effect) => effect) / sumOf(() => 1);
   return sumOf((effect) => (effect - mean) ** 2);
 }
 
-const squares = (values) => values.reduce((sum, value) => sum + value * value, 0);
+const sum = (values) => values.reduce((a, b) => a + b, 0);
+const squares = (values) => sum(values.map((value) => value * value));

@@ -8,6 +8,9 @@ export const STATUSES = {
   failed: "A fault in polyevo, such as text that does not compile.",
 };
 
+/** In a trial's options, the value of a gene to which the others left nothing to decide. */
+export const NO_EFFECT = "auto";
+
 const GENES = {
   inline: "Compute this temporary where it is read",
   merge: "Join the statement before",
