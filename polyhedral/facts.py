@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from polyevo._core.records import Device
 from polyevo.dsl.expr import Index, walk
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.polyhedral import sets
 from polyevo.polyhedral.bounds import prove_bounds
+from polyevo.polyhedral.cuda.machine import Gpu
+from polyevo.polyhedral.cuda.products import usable_product
+from polyevo.polyhedral.cuda.traits import atomic_form
 from polyevo.polyhedral.fusion import fuse_stages
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.genes import Choices
@@ -52,16 +56,12 @@ class Facts:
     unfused: tuple[Unfused, ...]
 
 
-def facts_of(program: SizedProgram) -> Facts:
+def facts_of(program: SizedProgram, device: Device) -> Facts:
     """Raises ProgramError where a subscript leaves its tensor."""
     with sets.compiling():
         prove_bounds(program)
         stages = make_stages(program)
-        parallelism = {
-            statement_of(stage.name): Parallelism(_points(stage), possible_parts(stage)[-1])
-            for stage in stages
-            if stage.name[1:].isdecimal()  # the others fill or copy a buffer
-        }
+        parallelism = {number: _parallelism(stage, device) for number, stage in _by_statement(stages).items()}
         checks = {
             node.check: math.prod(stage.extents[name] for name in indices_of(node.subscript))
             for stage in stages
@@ -69,6 +69,13 @@ def facts_of(program: SizedProgram) -> Facts:
             if isinstance(node, Checked)
         }
         return Facts(parallelism, checks, tuple(_unfused(program, stages)))
+
+
+def served_by_tensor_cores(program: SizedProgram, device: Device) -> set[int]:
+    """The numbers of the statements that this GPU's tensor cores can compute."""
+    with sets.compiling():
+        stages = _by_statement(make_stages(program))
+        return {number for number, stage in stages.items() if usable_product(stage, Gpu.of(device))}
 
 
 def statement_of(name: str) -> int:
@@ -147,8 +154,15 @@ def _can_fuse(run: Stages) -> bool:
     return len(fuse_stages(run, _Eager(), lambda _: True)) == 1
 
 
-def _points(stage: Stage) -> int:
-    return math.prod(axis.extent for axis in stage.axes)
+def _by_statement(stages: Stages) -> dict[int, Stage]:
+    """The other stages fill or copy a buffer."""
+    return {statement_of(stage.name): stage for stage in stages if stage.name[1:].isdecimal()}
+
+
+def _parallelism(stage: Stage, device: Device) -> Parallelism:
+    """A GPU runs the terms of most scatters side by side, with atomics."""
+    atomic = atomic_form(stage) if device.kind == "cuda" else None
+    return Parallelism(math.prod(axis.extent for axis in (atomic or stage).axes), possible_parts(stage)[-1])
 
 
 def _leading_number(name: str) -> int:

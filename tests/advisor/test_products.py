@@ -24,6 +24,9 @@ def test_the_cheapest_order_follows_the_sizes():
         (FLOATS, ["Y +=! A(i, j) * B(j, k) * C(k, l) * A(l, i)"]),
         (FLOATS, ["Y +=! X(i) * X(j)"]),
         (FLOATS, ["Y(i) +=! -2 * A(i, j) * s * (B(j, k) + 1) * X(k) / N"]),
+        (FLOATS, ["Y(i) +=! -(A(i, j) * B(j, k) * X(k))"]),
+        (FLOATS, ["Y(i) +=! A(i, j) * B(j, k) * X(k) / (X(i) + 1)"]),
+        (FLOATS, ["Y(i, l) +=! A(i, j) * B(j, k) * X(k) / (C(i, l) + 1)"]),
         (FLOATS, ["Y(i) +=! A(i, j) * t * t * X(k) where t = B(j, k) - C(k, j)"]),
         (FLOATS, ["YPart(i) = X(i)", "Y(i) = YPart(i)", "Y(i) += A(i, j) * B(j, k) * X(k)"]),
         (FLOATS, ["Y(i, e) +=! A(i, d) * B(t, d) * C(t, e) where t in 0:i + 1"]),
@@ -57,6 +60,7 @@ def test_the_rewrite_gives_the_same_values_and_needs_no_other(signature, stateme
         (FLOATS, "Y(i) +=! A(i, j) * B(i, j) * C(i, j)"),
         (FLOATS, "Y(i) +=! X(j) * A(j, k) * B(i, j) * C(i, k) * exp(A(i, j) - B(j, k))"),
         (FLOATS, "Y +=! A(i, j) * B(j, k) * C(k, i)"),
+        (FLOATS, "Y(i) +=! A(i, j) * B(j, k) * X(k) / C(i, k)"),
         (FLOATS, "Y(i) max=! A(i, j) * B(j, k) * X(k)"),
         (FLOATS, "Y(i) +=! A(i, j) * B(j, k) * X(k) + 1"),
         (SQUARES.format("int8").replace("(Y)", "(int(N) Y)"), "Y(i) +=! A(i, j) * B(j, k) * X(k)"),  # terms wrap

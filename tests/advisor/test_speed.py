@@ -68,6 +68,12 @@ def test_parallelism_is_measured_against_the_device():
     assert not found("low-parallelism", source, GPU, M=1024, N=1024)
 
 
+def test_a_scatter_is_parallel_on_a_gpu_where_atomics_can_do_it():
+    assert not found("low-parallelism", HISTOGRAM, GPU, N=1 << 22)
+    (finding,) = found("low-parallelism", HISTOGRAM.replace("int(16)", "int16(16)"), GPU, N=1 << 22)
+    assert finding.severity == "warning"
+
+
 def test_a_long_scatter_is_serial_until_it_has_parts():
     (finding,) = found("low-parallelism", HISTOGRAM, N=1 << 22)
     assert (finding.severity, finding.line) == ("warning", 2)
@@ -173,12 +179,43 @@ def test_tensor_cores_are_not_mentioned_where_they_serve_or_never_could():
         ("half", "double(A(m, k)) * B(k, n)"),
         ("half", "0.5 * A(m, k) * B(k, n)"),
         ("half", "A(m, k) * B(k, n) / N"),
+        ("half", "A(m, k) * B(k, n) / B(0, n)"),
+        ("half", "A(m, 0) * A(m, k) * B(k, n)"),
+        ("half", "-A(m, k) * B(k, n)"),
+        ("half", "-(A(m, k) * B(k, n))"),
+        ("half", "max(A(m, k), 0) * B(k, n)"),
+        ("half", "2 * max(A(m, k), 0) * B(k, n)"),
+        ("half", "(k <= m ? A(m, k) : 0) * B(k, n)"),
+        ("half", "(k <= m ? A(m, k) : 0.1) * B(k, n)"),
+        ("double", "(k <= m ? A(m, k) : 0) * B(k, n)"),
+        ("half", "exp(A(m, k)) * B(k, n)"),
+        ("half", "half(exp(A(m, k))) * B(k, n)"),
+        ("int8", "float(A(m, k)) * B(k, n)"),
     ],
 )
 def test_the_advisor_and_the_optimizer_agree_on_tensor_cores(dtype, term):
     source = program(f"({dtype}(N, N) A, {dtype}(N, N) B) -> (C)", f"C(m, n) +=! {term}")
     uses_them = "mma_sync" in generate(sized_of(source, N=128)[1], GPU, {}).source
     assert uses_them == (not tensor_core_findings(source, N=128))
+
+
+def test_a_guarded_operand_counts_like_a_plain_one():
+    masked = matmul("half").replace("A(m, k)", "(k <= m ? A(m, k) : 0)")
+    assert tensor_core_findings(masked, K=1001) == [("tensor-core-size", "warning", "1001")]
+    assert [each.value for each in found("work", masked, GPU, M=128, K=128, N=128)] == ["memory"]
+
+
+def test_a_computed_operand_is_served_once_it_is_rounded():
+    source = matmul("half").replace("A(m, k)", "exp(A(m, k))")
+    (finding,) = found("tensor-core-type", source, GPU)
+    assert (finding.severity, finding.value) == ("info", "float32")
+    assert not tensor_core_findings(source.replace("exp(A(m, k))", quoted(finding.advice)[0]))
+
+
+def test_older_tensor_cores_take_no_bfloat16():
+    older = replace(GPU, isa="sm_75")
+    assert tensor_core_findings(matmul("bfloat16"), older) == [("tensor-core-type", "info", "bfloat16")]
+    assert not tensor_core_findings(matmul("half"), older)
 
 
 def test_a_pin_is_reported_at_its_statement():

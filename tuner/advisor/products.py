@@ -20,7 +20,7 @@ from polyevo.polyhedral.facts import intervals_of
 from polyevo.polyhedral.linear import index, integer
 from polyevo.polyhedral.nodes import cast, indices_of
 from polyevo.tuner.advisor.report import Finding
-from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, over_a_constant, reads_in
+from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, over_a_common_divisor, reads_in
 
 _LEAST_GAIN = 2
 _MOST_SEARCHED = 8  # indices whose every order is tried; of more, the cheapest goes first
@@ -40,7 +40,7 @@ def cheaper_orders(subject: Subject) -> Iterator[Finding]:
         written, statement = subject.program.statements[number], subject.sized.statements[number]
         value = written.value
         is_widened = isinstance(value, Cast) and (value.operand.dtype, value.dtype) == (DType.FLOAT32, DType.FLOAT64)
-        product, divisor = over_a_constant(value.operands[0] if is_widened else value)
+        product, divisor = over_a_common_divisor(value.operands[0] if is_widened else value, written)
         factors = [cast(value.dtype, factor) for factor in factors_of(product)]
         if written.reduction != "add" or not 2 <= len(factors) <= _MOST_FACTORS:
             continue

@@ -31,7 +31,7 @@ _RULES: tuple[Rule, ...] = (
 
 def report_on(program: Program, sized: SizedProgram, device: Device, pin: Mapping[str, GeneValue]) -> Report:
     with sets.compiling():  # for its deep stack too
-        subject = Subject(program, sized, device, pin, facts_of(sized))
+        subject = Subject(program, sized, device, pin, facts_of(sized, device))
         findings = list(findings_at_any_sizes(program))
         findings += [each for rule in _RULES for each in islice(rule(subject), MOST_FINDINGS)]
         totals = work.totals_of(subject)

@@ -8,10 +8,10 @@ from itertools import count
 from polyevo._core.errors import Position
 from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.expr import Apply, Cast, Expr, Read, walk
-from polyevo.dsl.program import Program
+from polyevo.dsl.program import Comprehension, Program
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.polyhedral.facts import Facts, intervals_of, iterations
-from polyevo.polyhedral.nodes import indices_of
+from polyevo.polyhedral.nodes import constant, indices_of
 from polyevo.tuner.advisor.report import Finding, Severity
 
 _HOT_SHARE = 0.05  # of the iterations of the longest statement
@@ -81,17 +81,25 @@ def factors_of(product: Expr) -> list[Expr]:
     factors, stack = [], [product]
     while stack:
         node = stack.pop()
-        if isinstance(node, Apply) and node.op == "mul":
-            stack += reversed(node.arguments)
+        if _is_product(node):
+            stack += reversed(node.operands)
+        elif isinstance(node, Apply) and node.op == "neg" and node.dtype.is_float and _is_product(node.operands[0]):
+            stack += [node.operands[0], constant(node.dtype, -1)]
         else:
             factors.append(node)
     return factors
 
 
-def over_a_constant(value: Expr) -> tuple[Expr, Expr | None]:
-    """The dividend and the divisor of a mean's term. Any other value has no divisor."""
-    if isinstance(value, Apply) and value.op == "div" and value.dtype.is_float and not indices_of(value.operands[1]):
-        return value.operands[0], value.operands[1]
+def _is_product(node: Expr) -> bool:
+    return isinstance(node, Apply) and node.op == "mul"
+
+
+def over_a_common_divisor(value: Expr, written: Comprehension) -> tuple[Expr, Expr | None]:
+    """A term's dividend, and a divisor that all terms of a sum share, as in a mean. Other values have no divisor."""
+    if isinstance(value, Apply) and value.op == "div" and value.dtype.is_float:
+        dividend, divisor = value.operands
+        if indices_of(divisor).isdisjoint(written.reduction_indices):
+            return dividend, divisor
     return value, None
 
 

@@ -2,15 +2,24 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Expr, Read
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read
 from polyevo.dsl.sized import Statement
 from polyevo.dsl.unparse import expr_text
-from polyevo.polyhedral.nodes import indices_of
+from polyevo.polyhedral.facts import served_by_tensor_cores
+from polyevo.polyhedral.nodes import cast, indices_of
 from polyevo.tuner.advisor.report import Finding
-from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, over_a_constant, uncast
+from polyevo.tuner.advisor.subject import (
+    Subject,
+    extents_of,
+    factors_of,
+    finding,
+    over_a_common_divisor,
+    reads_in,
+    uncast,
+)
 
 _TILE = 16
 _ROW = 8  # 16-bit elements in a 128-bit load
@@ -21,16 +30,20 @@ _SERVED_TYPES = (DType.FLOAT16, DType.BFLOAT16)
 @dataclass(frozen=True)
 class _Contraction:
     statement: Statement
-    operands: tuple[Read, Read]
-    types: tuple[DType, DType]
+    operands: tuple[Expr, Expr]
     extents: dict[str, int]  # of the first operand's own index, the second's, and the one that is summed over
     scales: list[Expr]  # the factors and the divisor that are the same for every term
 
+    @property
+    def unscaled(self) -> Statement:
+        product = Apply(self.operands[0].dtype, "mul", self.operands)
+        return replace(self.statement, value=cast(self.statement.value.dtype, product))
+
 
 def missed_tensor_cores(subject: Subject) -> Iterator[Finding]:
-    for contraction in _contractions(subject):
-        if not _has_served_types(contraction):
-            yield _types(contraction)
+    for contraction, has_served_types in _judged(subject):
+        if not has_served_types:
+            yield _types(contraction, subject.device.isa)
         elif contraction.scales:
             yield _scaled(contraction)
         else:
@@ -38,78 +51,98 @@ def missed_tensor_cores(subject: Subject) -> Iterator[Finding]:
 
 
 def accelerated_statements(subject: Subject) -> list[Statement]:
-    return [each.statement for each in _contractions(subject) if _has_served_types(each) and not each.scales]
+    return [each.statement for each, has_served_types in _judged(subject) if has_served_types and not each.scales]
 
 
-def _contractions(subject: Subject) -> Iterator[_Contraction]:
-    """The hot sums of products of two float operands, each with an index of its own, on a GPU."""
-    for number, statement in subject.hot_statements.items() if subject.is_gpu else ():
-        product, divisor = over_a_constant(uncast(statement.value))
-        factors = [factor for factor in factors_of(product) if indices_of(factor)]
-        is_box = not any(indices_of(each.low) | indices_of(each.high) for each in statement.ranges)
-        if statement.reduction != "add" or len(factors) != 2 or not product.dtype.is_float or not is_box:
-            continue
-        first, second = map(uncast, factors)
-        if not (isinstance(first, Read) and isinstance(second, Read)):
-            continue
-        extents, summed = extents_of(statement), subject.program.statements[number].reduction_indices
-        left, right = indices_of(first), indices_of(second)
-        groups = [(left - right).difference(summed), (right - left).difference(summed), (left & right) & {*summed}]
-        longest = [max(sorted(group), key=extents.__getitem__) for group in groups if group]
-        scales = [each for each in (*factors_of(product), divisor) if each is not None and each not in factors]
-        if len(longest) == 3 and all(extents[name] > 1 for name in longest):
-            types = _type_of(factors[0]), _type_of(factors[1])
-            yield _Contraction(statement, (first, second), types, {name: extents[name] for name in longest}, scales)
+def _judged(subject: Subject) -> list[tuple[_Contraction, bool]]:
+    """Each contraction, and whether the optimizer would give it to the tensor cores if it had no scales."""
+    hot = subject.hot_statements if subject.is_gpu else {}
+    found = {number: contraction for number in hot if (contraction := _contraction(subject, number))}
+    if not found:
+        return []
+    statements = (found[at].unscaled if at in found else each for at, each in enumerate(subject.sized.statements))
+    served = served_by_tensor_cores(replace(subject.sized, statements=tuple(statements)), subject.device)
+    return [(contraction, number in served) for number, contraction in found.items()]
 
 
-def _has_served_types(contraction: _Contraction) -> bool:
-    first, second = contraction.types
-    return first is second and first in _SERVED_TYPES and contraction.statement.value.dtype is DType.FLOAT32
+def _contraction(subject: Subject, number: int) -> _Contraction | None:
+    """A sum of products of two float operands, each with an index of its own."""
+    statement, written = subject.sized.statements[number], subject.program.statements[number]
+    product, divisor = over_a_common_divisor(uncast(statement.value), written)
+    summed, extents = set(written.reduction_indices), extents_of(statement)
+    factors = [factor for factor in factors_of(product) if indices_of(factor) & summed]
+    is_box = not any(indices_of(each.low) | indices_of(each.high) for each in statement.ranges)
+    is_scatter = not all(isinstance(each, Index | Const) for each in statement.subscripts)
+    if statement.reduction != "add" or not product.dtype.is_float or not is_box or is_scatter:
+        return None
+    if len(factors) != 2 or not all(map(reads_in, factors)):
+        return None
+    left, right = map(indices_of, factors)
+    groups = [left - right - summed, right - left - summed, left & right & summed]
+    longest = [max(sorted(group), key=extents.__getitem__) for group in groups if group]
+    if len(longest) < 3 or any(extents[name] <= 1 for name in longest):
+        return None
+    scales = [each for each in (*factors_of(product), divisor) if each is not None and each not in factors]
+    return _Contraction(statement, (factors[0], factors[1]), {name: extents[name] for name in longest}, scales)
 
 
-def _type_of(factor: Expr) -> DType:
-    """The narrowest float type that the value has passed through."""
-    types = [factor.dtype]
-    while not isinstance(factor, Read):
-        (factor,) = factor.operands
-        types.append(factor.dtype)
-    return min((dtype for dtype in types if dtype.is_float), key=lambda dtype: dtype.itemsize, default=factor.dtype)
+def _type_of(operand: Expr) -> DType:
+    """The narrowest float type that the value has passed through, where a computed one has its widest tensor's."""
+    types = []
+    while isinstance(operand, Cast):
+        types.append(operand.dtype)
+        operand = operand.operand
+    stored = [read.dtype for read in _float_reads(operand)]
+    types.append(max(stored, key=lambda dtype: dtype.itemsize, default=operand.dtype))
+    return min((dtype for dtype in types if dtype.is_float), key=lambda dtype: dtype.itemsize)
 
 
-def _types(contraction: _Contraction) -> Finding:
-    statement, (first, second) = contraction.statement, contraction.operands
-    is_double = DType.FLOAT64 in (statement.value.dtype, *contraction.types)
-    present = "float64" if is_double else " and ".join(dict.fromkeys(contraction.types))
+def _float_reads(*operands: Expr) -> list[Read]:
+    return [read for read in reads_in(*operands) if read.dtype.is_float and read.subscripts]
+
+
+def _types(contraction: _Contraction, isa: str) -> Finding:
+    statement, types = contraction.statement, dict.fromkeys(map(_type_of, contraction.operands))
+    first, second = (expr_text(uncast(each)) for each in contraction.operands)
+    is_double = DType.FLOAT64 in (statement.value.dtype, *types)
+    present = "float64" if is_double else " and ".join(types)
+    advice = "declare both as float16 or bfloat16, with a float32 output to keep the sum's digits"
+    computed = [each for each in contraction.operands if not isinstance(each, Cast)]
+    if present in _SERVED_TYPES and computed:
+        rounded = " and ".join(f"`{present}({expr_text(each)})`" for each in computed)
+        present, advice = "float32", f"round what is computed: {rounded}"
+    elif present == DType.BFLOAT16:
+        advice = f"declare both as float16, the only type that the tensor cores of {isa} take"
     return finding(
         "tensor-core-type",
         "warning" if is_double else "info",
         statement.position,
         present,
-        f"the product of `{first.tensor}` and `{second.tensor}` is in {present}, which rules out the tensor cores"
+        f"the product of `{first}` and `{second}` is in {present}, which rules out the tensor cores"
         + (", and is the slowest arithmetic of a GPU" if is_double else ""),
-        "If the precision allows, declare both as float16 or bfloat16, with a float32 output to keep the sum's digits.",
+        f"If the precision allows, {advice}.",
     )
 
 
 def _scaled(contraction: _Contraction) -> Finding:
-    statement, (first, second) = contraction.statement, contraction.operands
     scales = ", ".join(map(expr_text, contraction.scales))
     return finding(
         "tensor-core-scale",
         "warning",
-        statement.position,
+        contraction.statement.position,
         scales,
         f"every term is scaled by `{scales}`, which rules out the tensor cores",
-        f"Sum `{expr_text(first)} * {expr_text(second)}` alone, and scale the sum in the next statement.",
+        f"Sum `{expr_text(uncast(contraction.unscaled.value))}` alone, and scale the sum in the next statement.",
     )
 
 
 def _sizes(subject: Subject, contraction: _Contraction) -> Iterator[Finding]:
     at, extents = contraction.statement.position, contraction.extents
-    tensors = {read.tensor: subject.sized.tensors[read.tensor] for read in contraction.operands}
-    for name, tensor in tensors.items():
-        dimension = tensor.layout[-1]
-        if (length := tensor.shape[dimension]) % _ROW and length > _ROW:  # a shorter one is a window, as of a filter
+    for name, read in {read.tensor: read for read in _float_reads(*contraction.operands)}.items():
+        tensor = subject.sized.tensors[name]
+        length = tensor.shape[dimension := tensor.layout[-1]]
+        # Padding aligns neither a filter's short rows, nor the window that slides along an image's.
+        if length % _ROW and length > _ROW and len(tensor.shape) > 1 and isinstance(read.subscripts[dimension], Index):
             yield finding(
                 "tensor-core-size",
                 "warning",
@@ -127,7 +160,7 @@ def _sizes(subject: Subject, contraction: _Contraction) -> Iterator[Finding]:
             "info",
             at,
             present,
-            f"tensor cores work in tiles of {_TILE}, so {1 - 1 / factor:.0%} of their work is padding at {present}",
+            f"tensor cores work in tiles of {_TILE}, so {1 - 1 / factor:.0%} of the work would be padding at {present}",
             f"Where the sizes are yours to choose, {', '.join(f'{n} = {e}' for n, e in padded.items())} "
             "would take them no longer.",
         )
