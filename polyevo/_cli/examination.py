@@ -53,7 +53,7 @@ def examine() -> Iterator[Result]:
     yield _tried("C compiler", _c_compiler, "Install GCC, or set CC to a compiler that has OpenMP.")
     yield from _cuda()
     yield _tried("cache", lambda: _cache(config.cache_dir), _HOME_CURE)
-    yield _tried("database", lambda: _database(config), f"Start it, or correct POLYEVO_DATABASE_URL. {_HOME_CURE}")
+    yield _tried("database", lambda: _database(config), _database_cure(config.database_url))
     if config.server:
         yield _tried("server", lambda: _server(config), "Check POLYEVO_SERVER, POLYEVO_TOKEN and POLYEVO_READ_TOKEN.")
     else:
@@ -158,6 +158,12 @@ def _database(config: Settings) -> str:
     if file:
         return f"{database}, schema {found}, which its next use will upgrade to {REVISION}"
     raise Error(f"{database} has schema {found}, not {REVISION}. Back it up, and run `polyevo db upgrade`.")
+
+
+def _database_cure(url: str) -> str:
+    if url.startswith("sqlite"):
+        return "Restore the file or move it aside, or choose another with POLYEVO_HOME or POLYEVO_DATABASE_URL."
+    return "Start it, or correct POLYEVO_DATABASE_URL."
 
 
 def _server(config: Settings) -> str:

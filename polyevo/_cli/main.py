@@ -4,6 +4,7 @@ The exit status is 0 for success, 1 for an error of polyevo's, 2 for a command l
 Ctrl-C.
 """
 
+import io
 import sys
 from typing import Annotated
 
@@ -48,6 +49,8 @@ app.command()(doctor.doctor)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on the standard error: not every locale is UTF-8
     output.show_warnings_once()
     try:
         app(prog_name="polyevo")

@@ -73,7 +73,8 @@ def test_a_database_that_is_sound_newer_or_damaged(doctor, home):
         connection.execute("UPDATE alembic_version SET version_num = 'future'")
     assert doctor("database")["database"]["cure"] == "Upgrade polyevo."
     file.write_bytes(b"damaged" * 100)
-    assert "not a database" in doctor("database")["database"]["detail"]
+    check = doctor("database")["database"]
+    assert "not a database" in check["detail"] and check["cure"].startswith("Restore the file")
 
 
 def test_services_that_are_down_are_named_without_their_passwords(doctor, monkeypatch, closed_port):
