@@ -6,8 +6,9 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.harness import chosen, compile_from, fresh_home, interleaved
-from benchmarks.work import sized_program
 from benchmarks.workloads import RESIZABLE, Workload
+from polyevo.dsl.load import load_programs
+from polyevo.dsl.specialize import specialize
 from polyevo.polyhedral.pipeline import generate
 from polyevo.runtime.device import host_device
 
@@ -25,7 +26,9 @@ def measure(workload: Workload, seconds: float) -> dict[str, float]:
             kernel.tune(*inputs, seconds=seconds)
             compiled = compile_from("tuned", kernel, inputs)
         times = interleaved({"polyevo": kernel, "eager": workload.peer}, inputs, workload.peer(*inputs))
-    workspace = generate(sized_program(kernel.source, inputs), host_device(), compiled.options).workspace_bytes
+    (program,) = load_programs(kernel.source).values()
+    sized = specialize(program, tuple(tuple(tensor.shape) for tensor in inputs))
+    workspace = generate(sized, host_device(), compiled.options).workspace_bytes
     return {**times, "compile": compile_seconds, "workspace": workspace}
 
 

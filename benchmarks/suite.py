@@ -15,7 +15,6 @@ from benchmarks import native, report
 from benchmarks.harness import ROUNDS, chosen, compile_from, fresh_home, interleaved, outputs_of
 from benchmarks.plot import progress_svg
 from benchmarks.unseen import UNSEEN
-from benchmarks.work import operations_and_bytes, sized_program
 from benchmarks.workloads import SUITE, Workload
 
 _SETS = {"suite": SUITE, "unseen": UNSEEN}
@@ -75,11 +74,11 @@ def measure(workload: Workload, arguments: argparse.Namespace) -> Result:
             compiled = compile_from("tuned", kernel, inputs)
         rivals["tuned" if arguments.seconds else "default"] = kernel  # as users call it, lookup included
         seconds = interleaved(rivals, inputs, expected, arguments.rounds)
-    operations, size = operations_and_bytes(sized_program(kernel.source, inputs))
-    peaks = native.arithmetic_peak(), native.bandwidth_peak(size)
+    work = kernel.analyze(*inputs)
+    peaks = native.arithmetic_peak(), native.bandwidth_peak(work.bytes)
     failures = [f"{t.status}: {t.message} {json.dumps(t.options)}" for t in trials if t.status != "ok"]
     times = [trial.seconds for trial in trials]
-    return Result(workload.name, seconds, operations, size, *peaks, compiled.options, times, failures)
+    return Result(workload.name, seconds, work.operations, work.bytes, *peaks, compiled.options, times, failures)
 
 
 def markdown(results: Sequence[Result]) -> str:

@@ -10,7 +10,6 @@ import torch
 from benchmarks.gpu import timing
 from benchmarks.gpu.workloads import GPU_SUITE, small_inputs
 from benchmarks.harness import ROUNDS, fresh_home
-from benchmarks.work import operations_and_bytes, sized_program
 from benchmarks.workloads import Workload
 
 
@@ -30,7 +29,7 @@ def measure(workload: Workload, seconds: float, is_rehearsal: bool) -> dict[str,
             raise RuntimeError(tuning.reason)
         called = timing.interleaved(rivals, inputs, expected, rounds)
         replayed = called if is_rehearsal else timing.replayed(rivals, inputs, expected)
-    _, size = operations_and_bytes(sized_program(kernel.source, inputs))
+    size = kernel.analyze(*inputs, target="cuda").bytes
     faults = [trial for trial in tuning.trials if trial.status not in ("ok", "rejected")]
     return {
         "called": called,
