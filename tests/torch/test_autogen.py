@@ -1,11 +1,17 @@
 import collections
+import contextvars
 import copy
+import dataclasses
 import enum
+import itertools
 import pickle
 import random
+import sys
+import threading
 import types
 import weakref
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -144,6 +150,131 @@ def test_what_the_code_can_reach_is_never_stale(monkeypatch):
     check()
     monkeypatch.setitem(globals(), "SCALE", 3.0)
     check()
+
+
+@dataclasses.dataclass(slots=True)
+class _Slotted:
+    scale: float = 2.0
+
+
+@dataclasses.dataclass(slots=True)
+class _MoreSlotted(_Slotted):
+    other: int = 0
+
+    def __getitem__(self, name):
+        return SCALE
+
+
+class _Options(dict):
+    scale = 2.0
+
+
+def _imported():
+    from _settings import scale
+
+    return scale
+
+
+def test_state_in_less_usual_places_is_never_stale(monkeypatch):
+    module, slotted, options = types.ModuleType("_settings"), _MoreSlotted(), _Options()
+    monkeypatch.setitem(sys.modules, "_settings", module)
+    monkeypatch.setitem(globals(), "SETTINGS", module)
+    tensor, record, variable = torch.ones(()), collections.UserDict(), contextvars.ContextVar("scale", default=0.0)
+    optimizer = torch.optim.SGD([tracked(1)], 1.0)
+    scheduler, proxy = torch.optim.lr_scheduler.ExponentialLR(optimizer, 1.0), weakref.proxy(options)
+
+    def function(x):
+        return x * function.read()
+
+    def attribute(holder, name="scale"):
+        return lambda value: setattr(holder, name, value)
+
+    places = [
+        *[(lambda each=each: each.scale, attribute(each)) for each in (module, slotted, options, tensor, proxy)],
+        (_imported, attribute(module)),
+        (lambda: getattr(SETTINGS, "scale", 0.0), attribute(module)),  # noqa: F821
+        (lambda: slotted["scale"], lambda value: monkeypatch.setitem(globals(), "SCALE", value)),
+        (lambda: record["scale"], lambda value: record.update(scale=value)),
+        (lambda: variable.get(), variable.set),
+        (lambda: scheduler.last_epoch, attribute(scheduler, "last_epoch")),
+        (lambda: optimizer.param_groups[0]["lr"], lambda value: optimizer.param_groups[0].update(lr=value)),
+    ]
+    traced = autogen(function)
+    for function.read, write in places:
+        for value in (2.0, 3.0):
+            write(value)
+            assert traced(torch.ones(())) == value
+
+
+def test_a_constant_does_not_follow_the_array_that_it_was_made_from():
+    traced, array = autogen(lambda x, array: x * torch.from_numpy(array)), np.ones(3, np.float32)
+    traced(torch.ones(3), array)
+    array[:] = 5
+    assert traced(torch.ones(3), np.ones(3, np.float32)).tolist() == [1, 1, 1]
+
+
+def test_an_unused_output_gives_no_gradient():
+    def function(x, y):
+        return x.square(), (x * y).sqrt(), torch.cat([x, y])
+
+    traced, inputs = autogen(function), (torch.tensor([0.0, 1.0, 4.0], requires_grad=True), tracked(3))
+    for part in (slice(1), slice(0, 3, 2)):
+        torch.testing.assert_close(*[results_of(lambda *xs: f(*xs)[part], inputs) for f in (traced, function)])  # noqa: B023
+    assert "sqrt" not in traced.source.partition("backward")[2]
+    (slope,) = torch.autograd.grad(traced(*inputs)[0].sum(), inputs[0], create_graph=True)
+    assert slope.tolist() == [0, 2, 8]
+
+
+def test_a_tensor_that_is_only_within_reach_is_not_followed():
+    module, x = nn.Tanh(), tracked(3)
+    traced = autogen(module)
+    module.last = x.exp()
+    module.last.sum().backward()
+    y = traced(x)
+    module.last.detach().zero_()
+    x.grad = None
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, 1 - y.detach() ** 2)
+
+
+def test_an_output_that_is_a_view_may_be_changed_in_place():
+    layer, x = nn.Linear(3, 2), tracked(2, 2, 3)
+    torch.testing.assert_close(*[results_of(lambda x, f=f: f(x).relu_(), [x]) for f in (autogen(layer), layer)])
+
+
+def _seeding(x):
+    torch.manual_seed(1)
+    return x + torch.randn(40)
+
+
+def _one_mask_twice(x):
+    with torch.random.fork_rng([]):
+        first = F.dropout(x)
+    return first + F.dropout(x)
+
+
+@pytest.mark.parametrize(
+    "function", [_seeding, _one_mask_twice, lambda x: checkpoint(F.dropout, x, use_reentrant=False)]
+)
+def test_code_that_moves_the_generator_itself_runs_eagerly(function):
+    x, results = tracked(40), []
+    with pytest.warns(UserWarning, match="runs eagerly.*random"):
+        for each in (autogen(function), function):
+            torch.manual_seed(1)
+            results.append([results_of(each, [x]) for _ in range(2)])
+    torch.testing.assert_close(*results)
+
+
+def test_state_that_cannot_be_followed_runs_eagerly():
+    steps, local = itertools.count(), threading.local()
+    local.scale = 2.0
+    with pytest.warns(UserWarning, match="iterator"):
+        assert list(map(autogen(lambda x: x + next(steps)), torch.zeros(3))) == [0, 1, 2]
+    with pytest.warns(UserWarning, match="threading.local"):
+        assert autogen(lambda x: x * getattr(local, "scale", 1.0))(torch.ones(())) == 2
+    with pytest.warns(UserWarning, match="requires_grad_"):
+        assert autogen(lambda x: x.requires_grad_() * 2)(x := torch.ones(())).requires_grad
+    assert x.requires_grad
 
 
 def test_one_tensor_twice_other_layouts_and_no_gradients():

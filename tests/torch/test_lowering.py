@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
 import polyevo
-from polyevo.torch._lowering import Kind, Refused, Unsupported, kind_of, lower, why_unsupported
+from polyevo.torch._lowering import Kind, Refused, Unsupported, kind_of, lower
+from polyevo.torch._lowering.operators import sketch
 from tests.torch.graphs import check_lowered, graph_of
 
 pytestmark = pytest.mark.filterwarnings("error:<traced")
@@ -45,6 +46,11 @@ tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc erfinv sigmoid relu
 nan_to_num"""
 BINARY = "add sub mul div pow atan2 hypot copysign minimum maximum fmin fmax eq ne lt le gt ge xlogy logical_xor"
 ACTIVATIONS = "leaky_relu elu selu silu mish softplus softsign hardtanh hardsigmoid logsigmoid relu6 tanhshrink"
+
+
+def test_any_and_all_of_bytes_are_zero_or_one():
+    x = torch.tensor([[2, 3], [0, 7]], dtype=torch.uint8)
+    check_lowered(lambda x: (x.any(), x.all(1), x.any((0, 1))), x)
 
 
 def test_pointwise_operators_at_special_values():
@@ -267,7 +273,7 @@ def test_kinds_and_reasons():
     graph = graph_of(lambda x: ((x.T @ x).exp().sum(0).cumsum(0), x.cfloat()), r(3, 3))
     nodes = [node for node in graph.nodes if node.op == "call_function"]
     assert list(map(kind_of, nodes)) == [Kind.VIEW, Kind.CONTRACTION, Kind.POINTWISE, Kind.REDUCTION, None, None]
-    assert why_unsupported(nodes[0]) is None
-    assert "complex64" in why_unsupported(nodes[-1])
+    with pytest.raises(Unsupported, match="complex64"):
+        sketch(nodes[-1])
     with pytest.raises(Unsupported, match="cumsum"):
         lower(graph)

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -113,7 +114,8 @@ def capture(call: Call, tensors: Sequence[torch.Tensor]) -> Capture:
     # A new thread is free of the caller's modes, such as inference mode or a checkpoint's hooks on saved tensors.
     with _one_at_a_time, warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as thread:
         try:
-            return thread.submit(_capture, call, tensors, torch.is_grad_enabled(), autocasting()).result()
+            modes = torch.is_grad_enabled(), autocasting()
+            return thread.submit(copy_context().run, _capture, call, tensors, *modes).result()
         except Unsupported:
             raise
         except Exception as error:  # the user's code may raise anything. If it does so eagerly too, they will see it
@@ -127,9 +129,12 @@ def _capture(
     found: dict[str, Any] = {}
 
     def joint(*fakes: torch.Tensor) -> list[Any]:
+        is_tracked = [each.requires_grad for each in fakes]
         # Attention as its formula, so that its backward pass is derived from the same operators.
         with torch.set_grad_enabled(has_gradients), autocast_to(casts), sdpa_kernel(SDPBackend.MATH), _WithoutValues():
             leaves, structure = pytree.tree_flatten(call.run_on(tensors, fakes))
+        if is_tracked != [each.requires_grad for each in fakes]:
+            raise Unsupported("requires_grad_: it changes an argument, parameter or buffer in place")
         if strange := [leaf for leaf in leaves if not isinstance(leaf, (torch.Tensor, *_CONSTANTS))]:
             raise Unsupported(f"It returns a {type(strange[0]).__name__}, and not tensors, tuples, lists or dicts")
         substitutes = dict(zip(map(id, tensors), fakes, strict=True))
@@ -197,7 +202,7 @@ def _lift(module: fx.GraphModule, tangents: int) -> list[torch.Tensor]:
     graph = module.graph
     (output,) = graph.find_nodes(op="output")
     attributes = graph.find_nodes(op="get_attr")
-    constants = [getattr(module, node.target) for node in attributes]
+    constants = [getattr(module, node.target).clone() for node in attributes]  # one may share a NumPy array's memory
     lifted, output.args = [*attributes, *output.args[0][:tangents]], (list(output.args[0][tangents:]),)
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         placeholders = [graph.placeholder(f"lifted_{position}") for position in range(len(lifted))]

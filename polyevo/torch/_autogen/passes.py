@@ -6,6 +6,8 @@ pointwise values again, which is cheaper than a trip to memory.
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import compress
 from typing import Any
 
 import torch
@@ -24,11 +26,11 @@ _DRAWS = (aten.bernoulli.p, aten.rand.default, aten.randn.default, aten.rand_lik
 class Passes:
     """Both take the call's tensors, the constants and the draws.
 
-    `forward` gives the outputs and then what `backward` takes next. Last, that takes the tangents.
+    `forward` gives the outputs and then what a backward kernel takes next. Last, that takes its tangents.
     """
 
     forward: Lowered
-    backward: Lowered | None
+    backward_for: Callable[[tuple[bool, ...]], Lowered]  # given which of the tangents there are
     draws: list[Callable[[], torch.Tensor]]
     tangent_strides: list[tuple[int, ...]]
 
@@ -56,12 +58,20 @@ def split_passes(captured: Capture, names: Sequence[str], title: str) -> Passes:
     costly = {node for node in computed.difference(given) if (kind_of(node) or Kind.VIEW) >= Kind.REDUCTION}
     needed = _ancestors(gradients, {*given, *costly})
     saved = [node for node in graph.nodes if node in costly and node in needed]
+    if any(node in needed and node not in computed for node in draws):
+        raise Unsupported("random: its backward pass draws numbers, as that of dropout in a checkpoint does")
     forward = lower(_subgraph(graph, given, [*outputs, *saved], early), title)
-    backward = None
-    if tangents:
-        late = [node for node in effects if node not in early]
-        backward = lower(_subgraph(graph, [*given, *saved, *tangents], gradients, late), f"{title}_backward")
-    return Passes(forward, backward, list(map(_drawer, draws)), [node.meta["val"].stride() for node in tangents])
+
+    @cache
+    def backward_for(is_present: tuple[bool, ...]) -> Lowered:
+        # What flows from an unused output is left out, as in eager mode. Multiplied by 0, an infinity would be NaN.
+        present = list(compress(tangents, is_present))
+        absent = _descendants(graph, tangents) - _descendants(graph, present)
+        late = [node for node in effects if node not in early and node not in absent]
+        wanted = [None if node in absent else node for node in gradients]
+        return lower(_subgraph(graph, [*given, *saved, *present], wanted, late, absent), f"{title}_backward")
+
+    return Passes(forward, backward_for, list(map(_drawer, draws)), [node.meta["val"].stride() for node in tangents])
 
 
 def _name(nodes: Sequence[fx.Node | None], names: Sequence[str]) -> None:
@@ -89,16 +99,31 @@ def _ancestors(roots: Iterable[fx.Node | None], frontier: Collection[fx.Node]) -
     return found
 
 
+def _descendants(graph: fx.Graph, roots: Iterable[fx.Node]) -> set[fx.Node]:
+    found = set(roots)
+    for node in graph.nodes:
+        if not found.isdisjoint(node.all_input_nodes):
+            found.add(node)
+    return found
+
+
 def _subgraph(
-    graph: fx.Graph, inputs: Sequence[fx.Node], outputs: Sequence[fx.Node | None], effects: Sequence[fx.Node]
+    graph: fx.Graph,
+    inputs: Sequence[fx.Node],
+    outputs: Sequence[fx.Node | None],
+    effects: Sequence[fx.Node],
+    zeros: Collection[fx.Node] = (),
 ) -> fx.Graph:
     part, copies = fx.Graph(), {}
     for node in inputs:
         copies[node] = part.placeholder(node.name)
         copies[node].meta = dict(node.meta)
-    members = _ancestors([*outputs, *effects], copies)
+    members = _ancestors([*outputs, *effects], {*copies, *zeros})
     for node in graph.nodes:
-        if node in members and node not in copies:
+        if node in members and node in zeros:
+            copies[node] = part.call_function(aten.full.default, (list(node.meta["val"].shape), 0))
+            copies[node].meta = dict(node.meta)
+        elif node in members and node not in copies:
             copies[node] = part.node_copy(node, copies.__getitem__)
     part.output([node and copies[node] for node in outputs])
     return part

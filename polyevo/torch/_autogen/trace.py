@@ -4,6 +4,7 @@ import inspect
 import pickle
 import random
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -37,13 +38,17 @@ class Trace:
             snapshot.restore()
             raise
         self.passes = split_passes(self.captured, _names(call, before.tensors), title)
+        tangents = sum(self.captured.is_differentiable)
+        self.backward = self.passes.backward_for((True,) * tangents) if tangents else None  # the latest to run
+        inputs = self.captured.graph.find_nodes(op="placeholder")[: len(before.tensors)]
+        self.unread = [position for position, node in enumerate(inputs) if not node.users]
         for lowered in self.kernels:
             lowered.check_limits()
         self.is_one_tensor = self.captured.structure.is_leaf() and self.captured.leaves == [torch.Tensor]
 
     @property
     def kernels(self) -> list[Lowered]:
-        return [each for each in (self.passes.forward, self.passes.backward) if each and each.kernel]
+        return [each for each in (self.passes.forward, self.backward) if each and each.kernel]
 
     def check_unchanged(self, call: Call, tensors: Sequence[torch.Tensor] | None, message: str) -> list[torch.Tensor]:
         now = Survey(call.function, call.arguments, call.keywords)
@@ -52,9 +57,14 @@ class Trace:
             raise Unsupported(message)
         return now.tensors
 
+    def draw(self) -> list[torch.Tensor]:
+        return [draw() for draw in self.passes.draws]
+
     def run(self, call: Call, tensors: Sequence[torch.Tensor]) -> Any:
-        given = [*tensors, *self.captured.constants, *[draw() for draw in self.passes.draws]]
-        if self.passes.backward:
+        given = [*tensors, *self.captured.constants, *self.draw()]
+        if self.backward:
+            for position in self.unread:  # autograd must neither follow these, nor mind that they change
+                given[position] = given[position].data
             outputs = _Step.apply(self, call, *given)
         else:
             with torch.no_grad():
@@ -75,6 +85,7 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
     def forward(context: Any, trace: Trace, call: Call, *given: torch.Tensor) -> tuple[torch.Tensor, ...]:
         results, flags = trace.passes.forward(*given), trace.captured.is_differentiable
         context.save_for_backward(*given, *results[len(flags) :])
+        context.set_materialize_grads(False)
         if not all(flags):
             context.mark_non_differentiable(*[each for each, flag in zip(results, flags, strict=False) if not flag])
         positions = {id(tensor): _Saved(position) for position, tensor in enumerate(given)}
@@ -84,15 +95,15 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         return tuple(results[: len(flags)])
 
     @staticmethod
-    def backward(context: Any, *incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(context: Any, *incoming: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         trace = context.trace
         tangents = [each for each, flag in zip(incoming, trace.captured.is_differentiable, strict=True) if flag]
-        if torch.is_grad_enabled() or not all(map(_is_plain, tangents)):
+        pairs = [pair for pair in zip(tangents, trace.passes.tangent_strides, strict=True) if pair[0] is not None]
+        if torch.is_grad_enabled() or not all(_is_plain(tangent) for tangent, _ in pairs):
             gradients = _eager_gradients(context, tangents)
         else:
-            gradients = trace.passes.backward(
-                *context.saved_tensors, *map(_laid_out, tangents, trace.passes.tangent_strides)
-            )
+            trace.backward = backward = trace.passes.backward_for(tuple(each is not None for each in tangents))
+            gradients = backward(*context.saved_tensors, *starmap(_laid_out, pairs))
         return (None, None, *gradients, *[None] * (len(trace.captured.constants) + len(trace.passes.draws)))
 
 
@@ -107,7 +118,7 @@ def _laid_out(tangent: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
     return tangent.new_empty_strided(tangent.shape, strides).copy_(tangent)
 
 
-def _eager_gradients(context: Any, tangents: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
+def _eager_gradients(context: Any, tangents: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
     """For `create_graph=True`, where the gradients must have gradients."""
     trace, saved, has_graph = context.trace, context.saved_tensors, torch.is_grad_enabled()
     if trace.passes.draws:
@@ -120,7 +131,8 @@ def _eager_gradients(context: Any, tangents: Sequence[torch.Tensor]) -> list[tor
         aliases = [each.view_as(each) for each in saved[: len(tensors)]]
         outputs = [each for each in pytree.tree_leaves(call.run_on(tensors, aliases)) if isinstance(each, torch.Tensor)]
     roots = [each for each, flag in zip(outputs, trace.captured.is_differentiable, strict=True) if flag]
-    return gradients_of(roots, tangents, aliases, has_graph)
+    used = [root for root, tangent in zip(roots, tangents, strict=True) if tangent is not None]
+    return gradients_of(used, [each for each in tangents if each is not None], aliases, has_graph)
 
 
 def _generators() -> Any:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -106,14 +107,25 @@ class Tracer:
             trace = Trace(call, "traced_" + re.sub(r"\W+", "", self._name, flags=re.ASCII))
         except Unsupported as error:
             return str(error)
-        copy_context().run(_vet, call, survey.tensors)
+        vet = partial(copy_context().run, _vet, call)
+        if not trace.passes.draws:
+            vet()
+        elif _generator_after(vet, survey.tensors) != _generator_after(trace.draw, survey.tensors):
+            return "random: it seeds or restores PyTorch's generator"
         return trace
 
 
-def _vet(call: Call, tensors: Sequence[torch.Tensor]) -> None:
+def _generator_after(action: Callable[[], Any], tensors: Sequence[torch.Tensor]) -> list[int]:
+    """The state that the CPU's generator would be left in."""
+    with torch.random.fork_rng({each.device for each in tensors if each.is_cuda}):
+        torch.rand((), device="cpu")  # so that seeding it always shows
+        action()
+        return list(torch.get_rng_state().tolist())
+
+
+def _vet(call: Call) -> None:
     """Tensors without data pass checks that real ones fail, so PyTorch has the last word on types and shapes."""
     _is_vetting.set(True)
     # A checkpoint around the call must not count what this run saves.
-    hooks = torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved)
-    with hooks, torch.random.fork_rng({each.device for each in tensors if each.is_cuda}):
+    with torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved):
         call.run()

@@ -7,7 +7,7 @@ Only outputs, reductions and values that are worth sharing get a statement.
 from polyevo.torch._lowering.arrays import Kind, Unsupported
 from polyevo.torch._lowering.decompositions import decompositions
 from polyevo.torch._lowering.lowered import Lowered, Refused, lower
-from polyevo.torch._lowering.operators import kind_of, why_unsupported
+from polyevo.torch._lowering.operators import kind_of
 
 __all__ = [
     "Kind",
@@ -17,5 +17,4 @@ __all__ = [
     "decompositions",
     "kind_of",
     "lower",
-    "why_unsupported",
 ]

@@ -72,7 +72,7 @@ def _over_each(
     result = x.bool()
     for d in sorted((d % max(x.dim(), 1) for d in (range(x.dim()) if dim is None else dim)), reverse=True):
         result = reduce(result, d, keepdim)
-    return result
+    return result.to(x.dtype) if x.dtype is torch.uint8 else result
 
 
 def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:

@@ -74,6 +74,11 @@ class Lowered:
             else (-1, [])
             for chain in chains
         ]
+        # Autograd would forbid changing a view in place, though nothing else shares this one's memory.
+        positions = [position for position, _ in self._outputs]
+        for position, views in self._outputs:
+            if views and position < len(program.outputs) and positions.count(position) == 1:
+                views.append(partial(torch.Tensor.detach))
         self.kernel: Kernel | None = None
         self.source = ""
         if program.statements:

@@ -53,14 +53,6 @@ def kind_of(node: fx.Node) -> Kind | None:
         return None
 
 
-def why_unsupported(node: fx.Node) -> str | None:
-    try:
-        sketch(node)
-    except Unsupported as error:
-        return str(error)
-    return None
-
-
 def has_rule(operator: torch._ops.OpOverload) -> bool:
     return operator in _RULES or getattr(operator, "overloadpacket", None) in _RULES
 

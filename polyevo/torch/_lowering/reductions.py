@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -28,6 +30,12 @@ def _reduced(op: str, result: Result, array: Array, dim: Dimensions = None, keep
 
     finish: Callable[[Term, At], Term] | None = (lambda total, at: compare(">", total, 0)) if is_logical else None
     return Fold(op, dtype, tuple(array.shape[d] for d in folded), term, finish)
+
+
+def _logical(op: str, result: Result, array: Array, *arguments: Any, **keywords: Any) -> Fold:
+    """`any` and `all` of bytes give bytes, which are 0 or 1 too."""
+    fold = _reduced(op, Result(result.shape, torch.bool), array, *arguments, **keywords)
+    return replace(fold, finish=lambda total, at: cast(compare(">", total, 0), result.dtype))
 
 
 def _mean(result: Result, array: Array, dim: Dimensions = None, keepdim: bool = False, **_: object) -> Fold:
@@ -61,8 +69,10 @@ def _biased_product(result: Result, bias: Array, left: Array, right: Array, beta
 REDUCTIONS: Rules = {
     **dict.fromkeys((aten.sum.default, aten.sum.dim_IntList), partial(_reduced, "+")),
     **dict.fromkeys((aten.prod.default, aten.prod.dim_int), partial(_reduced, "*")),
-    **dict.fromkeys((aten.amax, aten.max.default, aten.any.default, aten.any.dim), partial(_reduced, "max")),
-    **dict.fromkeys((aten.amin, aten.min.default, aten.all.default, aten.all.dim), partial(_reduced, "min")),
+    **dict.fromkeys((aten.amax, aten.max.default), partial(_reduced, "max")),
+    **dict.fromkeys((aten.amin, aten.min.default), partial(_reduced, "min")),
+    **dict.fromkeys((aten.any.default, aten.any.dim), partial(_logical, "max")),
+    **dict.fromkeys((aten.all.default, aten.all.dim), partial(_logical, "min")),
     **dict.fromkeys((aten.mean.default, aten.mean.dim), _mean),
     aten._assert_async: _assertion,
 }
