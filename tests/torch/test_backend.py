@@ -19,6 +19,8 @@ pytestmark = pytest.mark.filterwarnings("error:polyevo")
 def _fresh_compiler():
     torch.compiler.reset()
     torch.manual_seed(0)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 def check(function, *inputs, policy=None):
@@ -41,6 +43,12 @@ def check(function, *inputs, policy=None):
 )
 def test_each_policy_takes_its_kinds_of_work(policy, kernels, home):
     assert check(blocks(), torch.randn(2, 5, 16), policy=policy) == kernels
+
+
+def test_a_kernel_follows_the_default_type():
+    for dtype in (torch.float64, torch.float32):
+        torch.set_default_dtype(dtype)
+        assert check(lambda steps: (steps * 0.1).exp(), torch.arange(4)) == {"mul exp": 1}
 
 
 def test_what_is_left_to_pytorch_is_not_decomposed():

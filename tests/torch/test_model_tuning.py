@@ -143,7 +143,7 @@ def test_choices_in_the_first_format_are_followed(model, inputs, timings, own_ho
     tune_model(model, inputs, seconds=0)
     (folder,) = (own_home / "choices" / "v1").iterdir()
     stored = {"kernel_seconds": 1e-6, "pytorch_seconds": 2e-6, "operators": ["gelu", "add"], "pytorch": "2.13.0"}
-    (folder / "6da24818cc2899e78e25367ecbfee6c1.json").write_text(json.dumps(stored))
+    (folder / "e7cc64b1b6ed91245843d791f125a6aa.json").write_text(json.dumps(stored))
     assert kernels_in(model, inputs) == {MILD: 3}
 
 

@@ -16,6 +16,7 @@ from polyevo.torch._backend.attention import attention_decompositions
 from polyevo.torch._backend.regions import Region, is_pick, region_of
 from polyevo.torch._backend.static_graph import is_symbolic
 from polyevo.torch._lowering import Kind, Unsupported, decompositions, kind_of
+from polyevo.torch._lowering.operators import is_dense
 
 aten = torch.ops.aten
 
@@ -91,16 +92,12 @@ def _is_plain(node: fx.Node) -> bool:
         return False
     if is_symbolic(results + operands) or not all(value.numel() for value in [results[0], *operands]):
         return False
-    return _is_view(node.target) or all(map(_is_dense, results))
+    return _is_view(node.target) or all(map(is_dense, results))
 
 
 def _is_view(target: Any) -> bool:
     """The "unsafe" ones are views that autograd does not know of."""
     return bool(target.is_view) or target.overloadpacket in _UNSAFE_VIEWS
-
-
-def _is_dense(value: torch.Tensor) -> bool:
-    return bool(value.permute(sorted(range(value.ndim), key=value.stride, reverse=True)).is_contiguous())
 
 
 def _decomposed_kind(node: fx.Node) -> Kind | None:

@@ -40,7 +40,9 @@ class Region:
             return value.type if isinstance(value, torch.device) else str(value)
 
         steps = [["pick" if is_pick(node) else node.target, node.args, node.kwargs] for node in self.body]
-        content = [[node.meta["val"] for node in self.inputs], steps, self.outputs]
+        # The default type is not in the steps, and shows only in their results.
+        types = [getattr(node.meta.get("val"), "dtype", None) for node in self.body]
+        content = [[node.meta["val"] for node in self.inputs], steps, types, self.outputs]
         return hashlib.sha256(json.dumps(content, default=plain, sort_keys=True).encode()).hexdigest()[:32]
 
     def module(self) -> fx.GraphModule:
