@@ -10,7 +10,7 @@ from polyevo.dsl.reference.error_bounds import distance
 from polyevo.dsl.reference.expressions import Stored
 from polyevo.dsl.reference.grid import Box
 from polyevo.dsl.reference.run import Plan, run, whole_plan
-from polyevo.dsl.reference.sampling import plan_for, sample_plans, work_of
+from polyevo.dsl.reference.sampling import distinct, plan_for, sample_plans, work_of
 from polyevo.dsl.reference.values import Array, held
 from polyevo.dsl.sized import SizedProgram, Tensor
 
@@ -70,7 +70,7 @@ def expect(
         return _joined(output, parts, only)
 
     if elements is not None:
-        wanted = [np.unique(np.asarray(elements.get(output.name, ()), np.int64)) for output in outputs]
+        wanted = [distinct(np.asarray(elements.get(output.name, ()), np.int64)) for output in outputs]
         return tuple(gather(o, _plans_at(sized, o, at), at) for o, at in zip(outputs, wanted, strict=True))
     if work is None or work_of(sized, whole_plan(sized)) <= work:
         tensors = run(sized, inputs, carried or {}, whole_plan(sized), with_errors=True)
@@ -84,7 +84,7 @@ def _plans_at(sized: SizedProgram, output: Tensor, elements: Array) -> list[Plan
     if not elements.size:
         return []
     places = np.unravel_index(elements, output.shape) if output.shape else ()
-    around = [plan_for(sized, output.name, tuple(map(np.unique, places)))]
+    around = [plan_for(sized, output.name, tuple(map(distinct, places)))]
     points: list[Box] = [tuple(place[at : at + 1] for place in places) for at in range(elements.size)]
     if work_of(sized, around[0]) <= len(points) * work_of(sized, plan_for(sized, output.name, points[0])):
         return around
