@@ -12,12 +12,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 from polyevo import _revalidation
 from polyevo._compiled import compiler_lock
+from polyevo._core.background import unbroken
 from polyevo._core.notices import warn
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import Settings
@@ -46,7 +48,7 @@ def look_up(
 
     With `program` and `adopt`, a kernel's method, a miss may queue a job and later results are handed to the kernel.
     """
-    best = _ask(config.source, partial(_query, workload, device, config), config)
+    best = _ask(partial(_query, workload, device, config), config)
     choice = _choose(best, workload, device, DiskCache(config.cache_dir))
     if program and adopt and (config.server or config.tune_on_miss):
         _Follower(program, workload, device, config, weakref.WeakMethod(adopt), best, choice).start()
@@ -74,7 +76,7 @@ class _Follower:
     def __call__(self) -> bool:
         if (adopt := self.adopt()) is None:
             return False
-        self.known = _query(self.workload, self.device, self.config, self.known)
+        self.known = _in_background(partial(_query, self.workload, self.device, self.config, self.known), self.config)
         note_answer(self.config)
         # A nearer neighbour is not known to be faster, and is not worth a compilation in every process.
         if self.known and self.known.origin == "tuned":
@@ -89,7 +91,7 @@ class _Follower:
     def _take(self, choice: Choice, adopt: Adopt) -> None:
         if choice == self.choice:
             return
-        with compiler_lock():
+        with unbroken(), compiler_lock():
             if not _revalidation.is_watching(self._key, self):  # a later lookup knows better
                 return
             try:
@@ -146,12 +148,17 @@ def _query(workload: Workload, device: Device, config: Settings, known: "Best | 
     return local.find_best(workload, device, config.database_url)
 
 
-def _ask(source: str, query: "Callable[[], Best | None]", config: Settings) -> "Best | None":
-    started = time.monotonic()
+def _in_background(query: "Callable[[], Best | None]", config: Settings) -> "Best | None":
+    with nullcontext() if config.server else unbroken():
+        return query()
+
+
+def _ask(query: "Callable[[], Best | None]", config: Settings) -> "Best | None":
+    source, started = config.source, time.monotonic()
     if (retry_at := _failed.get(source)) is not None:
         if started >= retry_at:
             _failed[source] = math.inf
-            threading.Thread(target=_retry, args=(source, query), name="polyevo-retry", daemon=True).start()
+            threading.Thread(target=_retry, args=(query, config), name="polyevo-retry", daemon=True).start()
         return None
     try:
         best = query()
@@ -166,13 +173,13 @@ def _ask(source: str, query: "Callable[[], Best | None]", config: Settings) -> "
     return best
 
 
-def _retry(source: str, query: "Callable[[], Best | None]") -> None:
+def _retry(query: "Callable[[], Best | None]", config: Settings) -> None:
     try:
-        query()
+        _in_background(query, config)
     except Exception:
-        _failed[source] = time.monotonic() + RETRY_SECONDS
+        _failed[config.source] = time.monotonic() + RETRY_SECONDS
     else:
-        _failed.pop(source, None)
+        note_answer(config)
 
 
 def _restart_retries() -> None:

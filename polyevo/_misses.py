@@ -8,6 +8,7 @@ from collections import deque
 from contextlib import suppress
 
 from polyevo import _remote_lookup
+from polyevo._core.background import precede_fork_hook_of, unbroken
 from polyevo._core.notices import warn
 from polyevo._core.settings import Settings
 from polyevo.dsl.program import Program
@@ -61,7 +62,8 @@ def _submit(program: Program, task: Task, config: Settings) -> Exception | None:
         if config.server:
             _remote_lookup.submit(config.server, config.token or config.read_token, program, task)
         else:
-            local.queue(program, task, config.database_url)
+            with unbroken():
+                local.queue(program, task, config.database_url)
     except Exception as error:  # whatever is wrong, the program goes on
         if config.source not in _warned:
             _warned.add(config.source)
@@ -82,3 +84,4 @@ def _leave_to_parent() -> None:
 
 
 os.register_at_fork(after_in_child=_leave_to_parent)
+precede_fork_hook_of("filelock")

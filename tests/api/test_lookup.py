@@ -286,6 +286,41 @@ def test_a_forked_child_takes_better_results_too(server):
         assert printed.result() == "tuned"
 
 
+def test_a_fork_waits_for_a_miss_that_is_being_stored_and_its_child_can_store_its_own():
+    script = """
+        import multiprocessing, os, time
+        os.dup2(1, 2)
+        miss = lambda size: matmul.compile(sizes={"M": size, "K": 24, "N": 24})
+        miss(1)
+        while "sqlalchemy" not in sys.modules:  # which a background thread then imports
+            time.sleep(0.001)
+        child = multiprocessing.get_context("fork").Process(target=miss, args=[2])
+        child.start()
+        child.join(100)
+        print(child.exitcode)
+        child.kill()
+    """
+    assert run_script(script, POLYEVO_TUNE_ON_MISS="1") == "0"
+    with Database.open(settings().database_url) as database:
+        assert len(contents(database)["jobs"]) == 2
+
+
+def test_the_exit_waits_for_a_build_in_the_background():
+    script = """
+        import threading, time
+        from polyevo._core.background import unbroken
+        def build():
+            with unbroken():
+                begun.set()
+                time.sleep(0.5)
+                print("built")
+        begun = threading.Event()
+        threading.Thread(target=build, daemon=True).start()
+        begun.wait()
+    """
+    assert run_script(script) == "built"
+
+
 def test_a_miss_queues_one_job_without_waiting_for_it_and_only_when_asked(server, running, monkeypatch):
     looked_up(A[:5])
     monkeypatch.setenv("POLYEVO_TUNE_ON_MISS", "1")
