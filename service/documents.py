@@ -172,7 +172,7 @@ class Trial(Document):
     started: Instant
     finished: Instant
     worker: str = ""
-    """The id of the worker that measured it. Empty where that was no fleet's."""
+    """The id of the worker that measured it. Empty where `kernel.tune` did, with no server."""
 
 
 class Job(Sizes):

@@ -24,6 +24,7 @@ PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
 MAX_CHECKS = 128  # submissions that are being checked, or wait for it
 MAX_COMPILATIONS = 16
+_WRITERS = 4
 
 # An empty parameter counts as absent: that is how some clients send None.
 After = Annotated[
@@ -62,6 +63,8 @@ class Service:
     checks: Lane = field(default_factory=lambda: Lane(MAX_CHECKS))
     # Apart, so that "compile_only" holds up no other submission.
     compilations: Lane = field(default_factory=lambda: Lane(MAX_COMPILATIONS))
+    # Requests that wait for the database's one writer, as during an import, leave threads and connections to lookups.
+    writers: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(_WRITERS))
 
     def find_device(self, connection: Connection, name: str | None) -> Device | None:
         """The device with this id, or the only one of this kind.
@@ -70,7 +73,8 @@ class Service:
         """
         if name == self.host.id or not (name or self.has_fleet):
             return self.host
-        known = catalog.list_devices(connection)
+        # Jobs and imports make devices known too, and must not draw the default away from the workers.
+        known = (not name and workers.registered(connection, self.host.kind)) or catalog.list_devices(connection)
         if not name and self.host in known:
             return self.host
         kind = name or self.host.kind

@@ -1,5 +1,6 @@
 """Following and cancelling jobs."""
 
+from anyio import to_thread
 from fastapi import APIRouter, HTTPException
 from sqlalchemy import Connection
 
@@ -42,11 +43,15 @@ def list_trials(job_id: str, service: TheService, after: After = None, limit: Li
 
 
 @router.post("/{job_id}/cancel", responses=_UNKNOWN)
-def cancel_job(job_id: str, service: TheService) -> Job:
+async def cancel_job(job_id: str, service: TheService) -> Job:
     """End a job and keep its best so far. One that is running takes a moment; one that has ended stays as it is."""
-    with service.database.write() as connection:
-        jobs.cancel(connection, job_id)
-        return _known_job(connection, job_id)
+
+    def cancel() -> Job:
+        with service.database.write() as connection:
+            jobs.cancel(connection, job_id)
+            return _known_job(connection, job_id)
+
+    return await to_thread.run_sync(cancel, limiter=service.writers)
 
 
 def _known_job(connection: Connection, job_id: str) -> Job:

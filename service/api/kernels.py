@@ -64,7 +64,7 @@ async def submit_kernel(submission: Submission, service: TheService, response: R
         return receipt
     if submission.mode == "compile_only":
         return receipt.model_copy(update={"options": inspected.options, "source": inspected.source})
-    outcome = await to_thread.run_sync(_queue, service, submission, inspected, device)
+    outcome = await to_thread.run_sync(_queue, service, submission, inspected, device, limiter=service.writers)
     if isinstance(outcome, lookup.Result):
         return receipt.model_copy(update={"job_id": outcome.job_id, "best": Best.of(outcome.as_best("tuned"))})
     response.status_code = 202

@@ -1,6 +1,7 @@
 """Every error as an RFC 9457 problem document."""
 
 import logging
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from polyevo.service.documents import Problem
 MEDIA_TYPE = "application/problem+json"
 _MAX_FAULTS = 8
 _MAX_NAME = 60
+_REPEAT_SECONDS = 60  # before a cause is logged again: in an outage every request has it
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +35,8 @@ def documented(descriptions: Mapping[int, str]) -> dict[int | str, dict[str, Any
 
 
 def install(app: FastAPI) -> None:
+    last_cause, last_logged = "", 0.0
+
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
         problem = Problem.of(error.status_code, error.detail)
@@ -49,7 +53,10 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(Error)
     async def unavailable(request: Request, error: Error) -> Response:
         """The database or the C compiler has gone. The cause names this machine's files, so it stays in the log."""
-        _log.error("%s", error)
+        nonlocal last_cause, last_logged
+        if str(error) != last_cause or time.monotonic() > last_logged + _REPEAT_SECONDS:
+            last_cause, last_logged = str(error), time.monotonic()
+            _log.error("%s", error)
         return respond(Problem.of(503, "the server cannot do this now; its log says why"), {"Retry-After": "2"})
 
     @app.exception_handler(Exception)

@@ -74,6 +74,14 @@ def served(connection: Connection) -> list[Device]:
     return list(dict.fromkeys(device for found in each for device in found))
 
 
+def registered(connection: Connection, kind: str) -> list[Device]:
+    """The devices of this kind that living workers have; where none lives, those that the others had."""
+    for alive in True, False:
+        if found := {_device(row) for row in _kinds(connection, alive) if row.kind == kind}:
+            return sorted(found, key=lambda device: device.id)
+    return []
+
+
 def toolchain_of(connection: Connection, device: Device) -> str | None:
     """What most kinds of living workers for the device compile with; where none lives, what the others did."""
     rows = _serving(connection, device, alive=True) or _serving(connection, device, alive=False)

@@ -434,9 +434,11 @@ def test_in_a_fleet_the_default_device_is_a_workers_and_not_the_servers(database
         for name, device_id in (None, DEVICE.id), ("cpu", DEVICE.id), (two_threads, two_threads):
             receipt = api.post("/kernels", json=BODY | {"device": name})
             assert api.get(receipt.headers["location"]).json()["device"] == device_id
+        assert api.post("/kernels", json=BODY | {"device": HOST.id}).status_code == 202  # which makes it known
+        assert api.get(api.post("/kernels", json=BODY).headers["location"]).json()["device"] == DEVICE.id
 
 
-def test_health_fails_with_the_database(home):
+def test_health_fails_with_the_database(home, caplog):
     with (
         Database.open(f"sqlite:///{home}/polyevo.db") as database,
         TestClient(create_app(database, HOST, Tokens()), base_url="http://localhost") as api,
@@ -444,4 +446,5 @@ def test_health_fails_with_the_database(home):
         assert api.get("/healthz").json()["status"] == "ok"
         database.close()
         (home / "polyevo.db").write_text("damaged " * 100)
-        assert str(home) not in problem(api.get("/healthz"), 503)
+        assert not any(str(home) in problem(api.get("/healthz"), 503) for _ in range(3))
+    assert caplog.text.count(str(home)) == 1

@@ -95,3 +95,17 @@ def test_compilations_wait_in_a_bounded_line_and_hold_up_nothing_else(database, 
             compiled.set()
         assert {problem(each.result(), 422) for each in waiting} == {"late"}
         assert problem(api.post("/kernels", json=body), 422) == "late"
+
+
+def test_changes_that_wait_for_another_writer_hold_up_no_lookup(database):
+    store_result(database, task(HOST))
+    with serving(database) as api, ThreadPoolExecutor(48) as pool:
+        writers, retune = api.app.state.service.writers, BODY | {"retune": True}
+        api.post("/kernels", json=retune)  # starts the child, so that the lock is held only briefly
+        with database.write():
+            waiting = [pool.submit(api.post, "/jobs/x/cancel") for _ in range(47)]
+            waiting.append(pool.submit(api.post, "/kernels", json=retune))
+            eventually(lambda: api.portal.call(writers.statistics).tasks_waiting == 48 - writers.total_tokens)
+            assert api.get(BEST).status_code == 200
+            assert not any(each.done() for each in waiting)
+        assert [each.result().status_code for each in waiting] == 47 * [404] + [202]
