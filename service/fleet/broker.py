@@ -10,6 +10,7 @@
 | `polyevo:line:HARDWARE` | The claims that want a physical device. The first one has it |
 """
 
+import socket
 import ssl
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -38,6 +39,9 @@ _LIFE = int(SILENCE_SECONDS)  # of a key that is not renewed
 _UNREAD_SECONDS = 600
 _FORGOTTEN_SECONDS = 600  # after which a heartbeat is removed
 _CONNECT_SECONDS, _ANSWER_SECONDS = 2, 5
+# A worker waits for orders with no timeout. By TCP's defaults it would miss for hours that the broker's machine has
+# restarted, while its heartbeats, on a new connection, kept jobs waiting for it.
+_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPALIVE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 15_000}
 _WORKERS = "polyevo:workers"
 _OPEN = ""  # a member that keeps a search's set from being empty, and so from vanishing
 _HEARTBEAT = TypeAdapter(tuple[Presence, float])
@@ -58,7 +62,8 @@ class Broker:
     def __init__(self, url: str) -> None:
         self._url, self._shown = url, _without_secrets(url)
         patience = {"socket_connect_timeout": _CONNECT_SECONDS, "socket_timeout": _ANSWER_SECONDS}
-        self._patience = patience | {"socket_keepalive": True}
+        probes = {getattr(socket, name): value for name, value in _KEEPALIVE.items() if hasattr(socket, name)}
+        self._patience = patience | {"socket_keepalive": True, "socket_keepalive_options": probes}
         self._client: Any = redis.Redis.from_url(
             url, decode_responses=True, retry=Retry(NoBackoff(), 0), **self._patience
         )

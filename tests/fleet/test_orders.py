@@ -1,6 +1,7 @@
 """The rules of orders, over a real Redis. The test plays the workers."""
 
 import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -18,6 +19,7 @@ from polyevo.service.fleet.messages import Order, Reply
 from polyevo.service.fleet.workforce import Fleet
 from polyevo.service.workforce import Presence, Unavailable
 from polyevo.tuner.measurer import Batch, Control, Outcome
+from tests.fleet.rig import RESUME_SECONDS
 from tests.service.samples import DEVICE, eventually, workload
 
 CONTROL = Control({"tile": 0}, 1.0)
@@ -166,6 +168,16 @@ def test_only_living_workers_of_this_release_open_a_device(redis):
     broker.announce(presence("small", device=replace(DEVICE, threads=1), cores=2))
     broker.announce(presence("gpu", device=gpu))
     assert set(fleet.openings()) == {gpu.id, *(replace(DEVICE, threads=threads).id for threads in (1, 2))}
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_KEEPIDLE"), reason="reads Linux's socket options")
+def test_the_connection_that_waits_for_orders_soon_notices_a_broker_that_has_vanished(redis):
+    with Broker(redis.url).celery.connection_for_read() as connection:
+        waiting = connection.default_channel.client.connection_pool.get_connection()._sock
+        options = socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT
+        idle, interval, count = (waiting.getsockopt(socket.IPPROTO_TCP, option) for option in options)
+        assert waiting.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    assert idle + interval * count < RESUME_SECONDS
 
 
 def test_a_wrong_password_is_named_but_not_shown(redis):
