@@ -188,9 +188,11 @@ def _parse(url: str) -> URL:
         backend = parsed.get_backend_name()
     except (UrlError, ValueError):
         backend = None
+    # The URL is not repeated, since it may hold a password.
+    if backend == "postgresql" and parsed.password and "@" in url.partition(f":{parsed.password}@")[2]:
+        raise StoreError("POLYEVO_DATABASE_URL must have %40 for an @ in its password.")
     if backend == "postgresql" or (backend == "sqlite" and parsed.database not in (None, "", ":memory:")):
         return parsed
-    # The URL is not repeated, since it may hold a password.
     raise StoreError("POLYEVO_DATABASE_URL must look like sqlite:///PATH or postgresql://USER@HOST/NAME.")
 
 

@@ -1,4 +1,4 @@
-"""Deleting old history. Best results stay, each with its job and that job's default and best trials."""
+"""Deleting old history. A job that stored a result stays, with its default and best trials."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,8 @@ from polyevo.service.store.jobs import HAS_ENDED, HOLDS_A_RESULT, IS_FINALIST
 from polyevo.service.store.tables import jobs, kernels, trials, workloads
 
 _JOBS_IN_A_TRANSACTION = 100  # running jobs wait for each
+# Also where the result has been replaced: by its job, an import knows not to bring it back.
+_STAYS = jobs.c.kept | HOLDS_A_RESULT
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ def prune(database: Database, older_than: float, dry_run: bool = False) -> Prune
                 _count(connection, jobs, _spare_job(is_old)), _count(connection, trials, _spare_trial(is_old))
             )
         has_spare_trials = exists().where(trials.c.job_id == jobs.c.id, ~IS_FINALIST)
-        job_ids = list(connection.scalars(select(jobs.c.id).where(is_old, ~HOLDS_A_RESULT | has_spare_trials)))
+        job_ids = list(connection.scalars(select(jobs.c.id).where(is_old, ~_STAYS | has_spare_trials)))
     deleted_jobs = deleted_trials = 0
     for start in range(0, len(job_ids), _JOBS_IN_A_TRANSACTION):
         batch = job_ids[start : start + _JOBS_IN_A_TRANSACTION]
@@ -42,11 +44,11 @@ def prune(database: Database, older_than: float, dry_run: bool = False) -> Prune
 
 
 def _spare_job(is_old: ColumnElement[bool]) -> ColumnElement[bool]:
-    return is_old & ~HOLDS_A_RESULT
+    return is_old & ~_STAYS
 
 
 def _spare_trial(is_old: ColumnElement[bool]) -> ColumnElement[bool]:
-    return exists().where(jobs.c.id == trials.c.job_id, is_old, ~(HOLDS_A_RESULT & IS_FINALIST))
+    return exists().where(jobs.c.id == trials.c.job_id, is_old, ~(_STAYS & IS_FINALIST))
 
 
 def _count(connection: Connection, table: Table, condition: ColumnElement[Any]) -> int:

@@ -109,7 +109,13 @@ def test_a_file_that_is_no_database_is_named_and_left(home):
     assert file.read_text() == "notes " * 100
 
 
-@pytest.mark.parametrize("url", ["nonsense", "sqlite://", "sqlite:///:memory:", "mysql://me:secret@localhost/db"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        *("nonsense", "sqlite://", "sqlite:///:memory:", "mysql://me:secret@localhost/db"),
+        *(f"postgresql://me:a@{rest}@localhost/db" for rest in ("secret", "secret/b", "secret?b=c")),
+    ],
+)
 def test_an_unusable_url_is_refused_without_being_repeated(url):
     with pytest.raises(StoreError, match="POLYEVO_DATABASE_URL must") as caught:
         Database.open(url)

@@ -112,6 +112,8 @@ def test_an_old_export_does_not_bring_back_a_result_that_lost_its_place(database
     old = db("export")
     store_result(database, task(), 0.6, tile=2)  # timed beside it, on a busier day
     assert imported(old) == (0, 0, 1)
+    db("prune", "--days", 0)
+    assert imported(old) == (0, 0, 1)
     assert result_of(database, task()).values == {"tile": 2}
 
 
@@ -200,12 +202,12 @@ def test_prune_deletes_only_old_history(database):
     with database.write() as connection:
         connection.execute(update(tables.jobs).values(finished=tables.jobs.c.finished - 31 * 86_400))
     before, exported = contents(database), db("export")
-    assert db("prune", "--dry-run", "--json") == {"jobs": 3, "trials": 4, "dry_run": True}
+    assert db("prune", "--dry-run", "--json") == {"jobs": 2, "trials": 2, "dry_run": True}
     assert contents(database) == before
 
-    assert "Jobs: 3, trials: 4." in db("prune")
+    assert "Jobs: 2, trials: 2." in db("prune")
     after = contents(database)
-    assert sorted(job["state"] for job in after["jobs"]) == ["done"] * 4 + ["queued", "running"]
-    assert (len(after["trials"]), len(after["workloads"])) == (10, 5)
+    assert sorted(job["state"] for job in after["jobs"]) == ["done"] * 5 + ["queued", "running"]
+    assert (len(after["trials"]), len(after["workloads"])) == (12, 5)
     assert db("export") == exported
     assert db("prune", "--days", 0, "--json") == {"jobs": 0, "trials": 0, "dry_run": False}
