@@ -1,7 +1,7 @@
-# The default target serves every role but a GPU's worker, which has the target `cuda`.
+# The default target, `cpu`, serves every role but a GPU's worker, which has the target `cuda`.
 
 FROM python:3.11-slim-bookworm AS base
-# Workers compile their candidates, and the server those of "compile_only".
+# Workers compile their candidates, and the server those of "compile_only": with GCC, or for a GPU with NVRTC.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev libgomp1 \
     && rm -rf /var/lib/apt/lists/* \
@@ -14,7 +14,14 @@ ENTRYPOINT ["polyevo"]
 FROM base AS build
 COPY . /source
 RUN python -m venv /opt/polyevo \
-    && pip install --no-cache-dir --constraint /source/constraints.txt "/source[fleet]"
+    && pip install --no-cache-dir --constraint /source/constraints.txt "/source[fleet,nvrtc]"
+
+# Before the GPU's stages, since Docker's classic builder makes all that come before its target.
+FROM base AS cpu
+COPY --from=build /opt/polyevo /opt/polyevo
+USER polyevo
+EXPOSE 8000
+CMD ["serve", "--host", "0.0.0.0"]
 
 # pycuda is built from source, against the toolkit's headers and its stub of the driver.
 FROM nvidia/cuda:13.0.1-devel-ubuntu22.04 AS toolkit
@@ -35,8 +42,4 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER polyevo
 CMD ["worker", "--device", "cuda"]
 
-FROM base AS cpu
-COPY --from=build /opt/polyevo /opt/polyevo
-USER polyevo
-EXPOSE 8000
-CMD ["serve", "--host", "0.0.0.0"]
+FROM cpu AS final

@@ -1,7 +1,7 @@
 # PostgreSQL, Redis, the server and its workers. docs/deployment.md says how to make the secrets.
 
+# No `image`: services that build one name at once can collide, and compose may look for the name in a registry.
 x-polyevo: &polyevo
-  image: polyevo
   build:
     context: .
     target: cpu
@@ -94,7 +94,6 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
-    image: polyevo-cuda
     build:
       context: .
       target: cuda

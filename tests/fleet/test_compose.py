@@ -56,6 +56,7 @@ def test_each_image_has_its_sources_and_is_not_run_as_root(services):
     }
     for service in services.values():
         if "build" in service:
+            assert "image" not in service
             assert "\nUSER polyevo\n" in stages[service["build"]["target"]]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     needed = {*project["tool"]["setuptools"]["package-dir"].values(), project["project"]["readme"]}
