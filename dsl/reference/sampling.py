@@ -27,7 +27,7 @@ _STORE_WORK = 6
 
 def distinct(positions: Array) -> Array:
     """In ascending order. `np.unique` hashes, which takes a hundred times as long on a million sorted integers."""
-    ordered = np.sort(positions, axis=None)
+    ordered = np.sort(positions, axis=None, kind="stable")  # which merges runs that are in order already
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
