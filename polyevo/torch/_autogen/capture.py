@@ -114,8 +114,8 @@ def capture(call: Call, tensors: Sequence[torch.Tensor]) -> Capture:
     # A new thread is free of the caller's modes, such as inference mode or a checkpoint's hooks on saved tensors.
     with _one_at_a_time, warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as thread:
         try:
-            modes = torch.is_grad_enabled(), autocasting()
-            return thread.submit(copy_context().run, _capture, call, tensors, *modes).result()
+            work, context = partial(_capture, call, tensors, torch.is_grad_enabled(), autocasting()), copy_context()
+            return thread.submit(lambda: context.run(work)).result()
         except Unsupported:
             raise
         except Exception as error:  # the user's code may raise anything. If it does so eagerly too, they will see it

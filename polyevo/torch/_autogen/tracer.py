@@ -107,7 +107,7 @@ class Tracer:
             trace = Trace(call, "traced_" + re.sub(r"\W+", "", self._name, flags=re.ASCII))
         except Unsupported as error:
             return str(error)
-        vet = partial(copy_context().run, _vet, call)
+        vet = partial(_vet, call)
         if not trace.passes.draws:
             vet()
         elif _generator_after(vet, survey.tensors) != _generator_after(trace.draw, survey.tensors):
@@ -125,7 +125,8 @@ def _generator_after(action: Callable[[], Any], tensors: Sequence[torch.Tensor])
 
 def _vet(call: Call) -> None:
     """Tensors without data pass checks that real ones fail, so PyTorch has the last word on types and shapes."""
-    _is_vetting.set(True)
+    context = copy_context()
+    context.run(_is_vetting.set, True)
     # A checkpoint around the call must not count what this run saves.
     with torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved):
-        call.run()
+        context.run(call.run)
