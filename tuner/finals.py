@@ -41,8 +41,9 @@ def hold_finals(measurer: Measurer, trials: Sequence[Trial], rivals: Sequence[Va
     if default.seconds and default.seconds > _OVERLOADED * _seconds(trials[0]):
         return unconfirmed(trials, rivals)  # beside busy processes, whatever uses fewer threads would win
     best = _winner(results, default, _MARGIN)
-    standing = [outcome.seconds for outcome in outcomes[len(finalists) :] if outcome.seconds]
-    return Verdict(best, default, best is not None and all(_seconds(best) <= _MARGIN * each for each in standing))
+    others = zip(rivals, outcomes[len(finalists) :], strict=True)
+    standing = [each.seconds for rival, each in others if each.seconds and not (best and best.options == rival)]
+    return Verdict(best, default, best is not None and all(_seconds(best) <= each for each in standing))
 
 
 def unconfirmed(trials: Sequence[Trial], rivals: Sequence[Values]) -> Verdict:

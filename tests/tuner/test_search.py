@@ -256,9 +256,10 @@ def test_the_stored_best_and_the_neighbours_are_tried_first(space):
     assert tuning.best.options == stored
 
 
-def test_a_stored_best_that_there_was_no_trial_for_stays(space):
+@pytest.mark.parametrize("seconds", [0.5, 0.995])
+def test_a_stored_best_that_there_was_no_trial_for_stays(space, seconds):
     stored = space.sample(101)
-    assert not tune(Simulated(lambda v: 0.5 if v == stored else 1), Past(stored), budget=Budget(None, 1)).keep
+    assert not tune(Simulated(lambda v: seconds if v == stored else 1), Past(stored), budget=Budget(None, 1)).keep
 
 
 @pytest.mark.parametrize("after", [1, 9, 24])
