@@ -102,7 +102,7 @@ def is_dense(value: torch.Tensor) -> bool:
     step = 1
     for stride, extent in sorted(zip(value.stride(), value.shape, strict=True)):
         if extent > 1 and stride != step:
-            return False
+            return not value.numel()  # with no elements, any strides will do
         step *= extent
     return True
 
