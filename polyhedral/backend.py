@@ -1,6 +1,7 @@
 """What the target-independent passes and the search space ask of a target."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, zip_longest
 from typing import Protocol, TypeVar
 
 from polyevo._core.records import GeneValue
@@ -80,3 +81,7 @@ def flipped(default: Mapping[str, GeneValue], kinds: Sequence[str]) -> Iterator[
     for name, value in default.items():
         if name.split(".")[1] in kinds and value != AUTO:
             yield {name: not value}
+
+
+def taking_turns(kinds: Sequence[Iterator[Change]]) -> Iterator[Change]:
+    return (change for change in chain.from_iterable(zip_longest(*kinds)) if change)

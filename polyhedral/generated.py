@@ -19,6 +19,13 @@ class Check:
     extent: int
 
 
+def number_of(check: Check, checks: list[Check]) -> int:
+    """The number under which a kernel reports it. A new one is added to the list."""
+    if check not in checks:
+        checks.append(check)
+    return checks.index(check)
+
+
 @dataclass(frozen=True)
 class Parameter:
     """One of a CUDA kernel's parameters, each of which takes eight bytes.

@@ -22,6 +22,7 @@ class Type:
 
 
 INDEX = Type(DType.INT64)
+ON_TRUTH_VALUES = {"min": "and", "mul": "and", "max": "or", "add": "or"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,3 +168,8 @@ def all_instructions(body: list[Instruction]) -> Iterator[Instruction]:
             yield from all_instructions(instruction.body)
         elif isinstance(instruction, Branch):
             yield from all_instructions(instruction.then + instruction.otherwise)
+
+
+def stored_type(dtype: DType) -> DType:
+    """In memory, a truth value is a byte."""
+    return DType.UINT8 if dtype is DType.BOOL else dtype

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, zip_longest
 
 from polyevo._core.records import GeneValue
-from polyevo.polyhedral.backend import Change, flipped
+from polyevo.polyhedral.backend import Change, flipped, taking_turns
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.registers import ranked_tiles, row_axes, vector_axes
@@ -38,7 +37,7 @@ def alternatives(plans: Plans, default: Mapping[str, GeneValue], machine: Machin
         flipped(default, ("pack0", "pack1", "reload", "rows_innermost")),
         _other_numbers(default),
     ]
-    return (change for change in chain.from_iterable(zip_longest(*kinds)) if change)
+    return taking_turns(kinds)
 
 
 def _other_axes(nest: Nest, machine: Machine) -> Iterator[Change]:

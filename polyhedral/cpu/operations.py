@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS
 from polyevo.polyhedral.builder import Builder
-from polyevo.polyhedral.loops import Type, Value, literal
+from polyevo.polyhedral.loops import ON_TRUTH_VALUES, Type, Value, literal
 
 _SIGNED = {1: DType.INT8, 2: DType.INT16, 4: DType.INT32, 8: DType.INT64}
-_ON_TRUTH_VALUES = {"min": "and", "mul": "and", "max": "or", "add": "or"}
 
 
 class Operations:
@@ -55,7 +54,7 @@ class Operations:
         if dtype is DType.BOOL and op in COMPARISONS:
             arguments = tuple(self.cast(DType.INT32, dtype, argument) for argument in arguments)
         elif dtype is DType.BOOL:
-            op = _ON_TRUTH_VALUES.get(op, op)
+            op = ON_TRUTH_VALUES.get(op, op)
         arguments = tuple(self.splat(argument, lanes) for argument in arguments)
         if op not in COMPARISONS:
             return self.builder.define(op, arguments[0].type, *arguments)

@@ -9,9 +9,9 @@ from polyevo.polyhedral.cpu.memory import Memory
 from polyevo.polyhedral.cpu.operations import Operations
 from polyevo.polyhedral.cpu.points import Point
 from polyevo.polyhedral.cpu.storage import Placement
-from polyevo.polyhedral.generated import Check
+from polyevo.polyhedral.generated import Check, number_of
 from polyevo.polyhedral.linear import Linear, is_affine, linear
-from polyevo.polyhedral.loops import INDEX, Literal, Offset, Type, Value, Variable, literal
+from polyevo.polyhedral.loops import INDEX, Literal, Offset, Type, Value, Variable, literal, stored_type
 from polyevo.polyhedral.nodes import Buffer, Checked, Load, Role, indices_of, offset_of
 
 FAULT = Variable("fault", Type(DType.INT64, kind="pointer"), 0)
@@ -31,15 +31,9 @@ class Frame:
             return offset_of(access.subscripts, placement.strides) - placement.origin
         return access.offset
 
-    def number(self, check: Check) -> int:
-        if check not in self.checks:
-            self.checks.append(check)
-        return self.checks.index(check)
-
 
 def _pointer_to(buffer: Buffer) -> Type:
-    stored = DType.UINT8 if buffer.dtype is DType.BOOL else buffer.dtype
-    return Type(stored, kind="const pointer" if buffer.role is Role.INPUT else "pointer")
+    return Type(stored_type(buffer.dtype), kind="const pointer" if buffer.role is Role.INPUT else "pointer")
 
 
 class Evaluator:
@@ -92,7 +86,7 @@ class Evaluator:
                 return ops.vector([self.value(node, point.lane(lane)) for lane in range(point.active)], point.lanes)
             case Checked(subscript=subscript, guard=guard, check=check):
                 operands = self.value(subscript, point), check.extent, self.value(guard, point)
-                return ops.builder.define("checked", INDEX, *operands, FAULT, self.frame.number(check))
+                return ops.builder.define("checked", INDEX, *operands, FAULT, number_of(check, self.frame.checks))
             case Load():
                 return self.memory.read(node, point)
         raise InternalError(f"cannot lower {type(node).__name__}")

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, zip_longest
 
 from polyevo._core.records import GeneValue
-from polyevo.polyhedral.backend import Change, flipped
+from polyevo.polyhedral.backend import Change, flipped, taking_turns
 from polyevo.polyhedral.cuda.cost import accumulator_registers
 from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.cuda.mapping import KernelPlan, StageMapping
@@ -33,7 +32,7 @@ def alternatives(plans: Sequence[KernelPlan], default: Mapping[str, GeneValue]) 
         *(_rescaled(default, name) for name in slowest),
         _other_promotions(default),
     ]
-    return (change for change in chain.from_iterable(zip_longest(*kinds)) if change)
+    return taking_turns(kinds)
 
 
 def _rescaled(default: Mapping[str, GeneValue], stage: str) -> Iterator[Change]:

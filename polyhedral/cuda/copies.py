@@ -12,7 +12,7 @@ A plain aligned read is copied asynchronously, past the registers. Whatever lies
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from polyevo.dsl.expr import Expr
@@ -113,8 +113,8 @@ def _copy(frame: Frame, step: Step, tile: SharedTile) -> None:
                 with each_lane(frame, point, windows, skips=True):
                     each = Element(target.array, (step.slot, *point.in_tile.values()))
                     memory.write(frame, each, evaluator.value(operand, point), point)
-        with frame.builder.otherwise() if inside else nullcontext():
-            if inside:
+        if inside:
+            with frame.builder.otherwise():
                 frame.emit("store", target, frame.builder.define("vector", Type(operand.dtype, lanes)))
 
 

@@ -10,9 +10,9 @@ from polyevo.polyhedral.builder import Builder
 from polyevo.polyhedral.cuda.integers import TRUTH, Integers, Range, number
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, round_up
 from polyevo.polyhedral.cuda.mapping import KernelPlan
-from polyevo.polyhedral.cuda.storage import Storage, array_bytes, stored_type
+from polyevo.polyhedral.cuda.storage import Storage, array_bytes
 from polyevo.polyhedral.generated import Check
-from polyevo.polyhedral.loops import Array, Effect, Element, Offset, Operand, Variable
+from polyevo.polyhedral.loops import Array, Effect, Element, Offset, Operand, Variable, stored_type
 from polyevo.polyhedral.nodes import Buffer
 from polyevo.polyhedral.stages import Stage
 
@@ -81,8 +81,3 @@ class Frame:
     def when(self, conditions: Sequence[Variable]) -> Iterator[None]:
         with self.builder.when(self.all_of(conditions)) if conditions else nullcontext():
             yield
-
-    def check_number(self, check: Check) -> int:
-        if check not in self.checks:
-            self.checks.append(check)
-        return self.checks.index(check)

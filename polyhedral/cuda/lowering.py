@@ -22,12 +22,12 @@ from polyevo.polyhedral.cuda.integers import ZERO, Range, number
 from polyevo.polyhedral.cuda.mapping import KernelPlan, Spread
 from polyevo.polyhedral.cuda.points import Point, Window, each_point
 from polyevo.polyhedral.cuda.pruning import without_unused
-from polyevo.polyhedral.cuda.storage import Storage, stored_type
+from polyevo.polyhedral.cuda.storage import Storage
 from polyevo.polyhedral.cuda.tensor_cores import multiply
 from polyevo.polyhedral.cuda.traits import traits_of, varies
 from polyevo.polyhedral.cuda.values import Evaluator
 from polyevo.polyhedral.generated import Check
-from polyevo.polyhedral.loops import Array, Comment, Element, Instruction, Offset, Variable, literal
+from polyevo.polyhedral.loops import Array, Comment, Element, Instruction, Offset, Variable, literal, stored_type
 from polyevo.polyhedral.nodes import FALSE, Result, constant, loads_in, stride_along
 from polyevo.polyhedral.stages import Axis
 
@@ -112,9 +112,8 @@ class _StageLowering:
         """The tiles of all the loops are numbered through, so that one pipeline of copies runs over them."""
         loops = self.stage.loops
         counts = self.integers.digits(step, [self.steps_of(loop) for loop in reversed(loops[1:])])[::-1]
-        return {loop.name: self.window_of(loop, count, axes) for loop, count in zip(loops, counts, strict=True)} | dict(
-            axes
-        )
+        windows = {loop.name: self.window_of(loop, count, axes) for loop, count in zip(loops, counts, strict=True)}
+        return {**windows, **axes}
 
     @contextmanager
     def each_tile(self, axes: Windows) -> Iterator[Windows]:

@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Index
 from polyevo.polyhedral.arena import first_gap
 from polyevo.polyhedral.cuda.cost import SPARE_REGISTERS, accumulator_registers
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, Gpu, registers_for, round_up
 from polyevo.polyhedral.cuda.mapping import KernelPlan, Spread, StageMapping
-from polyevo.polyhedral.loops import Array
+from polyevo.polyhedral.loops import Array, stored_type
 from polyevo.polyhedral.nodes import TRUE, Buffer, Load, Role, loads_in
 
 
@@ -27,10 +26,6 @@ class Storage:
     placements: Mapping[Buffer, Placement]
     workspace: Mapping[str, int]  # where each temporary in global memory starts, by name
     workspace_bytes: int
-
-
-def stored_type(dtype: DType) -> DType:
-    return DType.UINT8 if dtype is DType.BOOL else dtype
 
 
 def array_bytes(array: Array) -> int:

@@ -9,12 +9,10 @@ from polyevo.polyhedral.cuda import memory
 from polyevo.polyhedral.cuda.frame import Frame
 from polyevo.polyhedral.cuda.integers import ZERO, Range, number
 from polyevo.polyhedral.cuda.points import Point
-from polyevo.polyhedral.cuda.storage import stored_type
+from polyevo.polyhedral.generated import number_of
 from polyevo.polyhedral.linear import is_affine, linear
-from polyevo.polyhedral.loops import Element, Offset, Type, Value, Variable, literal
+from polyevo.polyhedral.loops import ON_TRUTH_VALUES, Element, Offset, Type, Value, Variable, literal, stored_type
 from polyevo.polyhedral.nodes import FALSE, TRUE, Buffer, Checked, Load
-
-_ON_TRUTH_VALUES = {"min": "and", "mul": "and", "max": "or", "add": "or"}
 
 
 class Evaluator:
@@ -49,7 +47,7 @@ class Evaluator:
 
     def apply(self, op: str, *arguments: Value) -> Value:
         dtype = arguments[-1].type.dtype
-        op = _ON_TRUTH_VALUES.get(op, op) if dtype is DType.BOOL else op
+        op = ON_TRUTH_VALUES.get(op, op) if dtype is DType.BOOL else op
         return self.builder.define(op, Type(DType.BOOL if op in COMPARISONS else dtype), *arguments)
 
     def cast(self, dtype: DType, value: Value) -> Value:
@@ -82,7 +80,7 @@ class Evaluator:
             case Checked(subscript=subscript, guard=guard, check=check):
                 operands = self.value(subscript, point), check.extent, self.value(guard, point)
                 inside = Range(0, max(check.extent - 1, 0))
-                return self.integers.define("checked", inside, *operands, self.frame.check_number(check))
+                return self.integers.define("checked", inside, *operands, number_of(check, self.frame.checks))
         return self.integers.define("convert", Range(), self.value(atom, point))
 
     def element(self, access: Load, point: Point) -> Element:
