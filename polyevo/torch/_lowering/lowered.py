@@ -34,7 +34,7 @@ def lower(graph: fx.Graph, name: str = "traced") -> "Lowered":
         check_tensor(node.meta.get("val"))
     sketches = {node: sketch(node) for node in graph.nodes if node.op not in ("placeholder", "output")}
     # An output that is a view stays one, of an input or of what the kernel stores.
-    chains = [[node] if node else [] for node in next(reversed(graph.nodes)).args[0]]
+    chains = [[node] if node else [] for node in graph.find_nodes(op="output")[0].args[0]]
     for chain in filter(None, chains):
         while chain[0] in sketches and sketches[chain[0]].kind is Kind.VIEW:
             chain.insert(0, chain[0].args[0])
