@@ -8,6 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from polyevo._core.errors import ArgumentError
+from polyevo._core.cores import usable_cores
 
 MAX_THREADS = 1024
 
@@ -92,18 +93,8 @@ def _threads() -> int:
         return int(text)
     # OpenMP's own default, found without loading it. Its variable may list one count for each level of nesting.
     outermost = _variable("OMP_NUM_THREADS").partition(",")[0].strip()
-    return int(outermost) if _is_thread_count(outermost) else _usable_processors()
+    return int(outermost) if _is_thread_count(outermost) else min(usable_cores(), MAX_THREADS)
 
 
 def _is_thread_count(text: str) -> bool:
     return text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_THREADS
-
-
-def _usable_processors() -> int:
-    # Once asked to bind its threads, OpenMP narrows the main thread's affinity to one processor as it loads.
-    is_bound = _variable("OMP_PROC_BIND").lower() not in ("", "false") or _variable("OMP_PLACES")
-    if hasattr(os, "sched_getaffinity"):
-        count = len(os.sched_getaffinity(0))
-        if count > 1 or not is_bound:
-            return min(count, MAX_THREADS)
-    return min(os.cpu_count() or 1, MAX_THREADS)
