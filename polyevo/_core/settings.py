@@ -7,8 +7,8 @@ from pathlib import Path
 
 import platformdirs
 
-from polyevo._core.errors import ArgumentError
 from polyevo._core.cores import usable_cores
+from polyevo._core.errors import ArgumentError
 
 MAX_THREADS = 1024
 
