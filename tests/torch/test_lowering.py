@@ -53,6 +53,15 @@ def test_any_and_all_of_bytes_are_zero_or_one():
     check_lowered(lambda x: (x.any(), x.all(1), x.any((0, 1))), x)
 
 
+def test_sums_and_products_of_narrow_integers_wrap_before_they_are_read():
+    def function(x, i):
+        totals = x.sum(0, dtype=x.dtype), x.prod(1, dtype=x.dtype), x @ x, x.index_add(0, i, x), x.addmm(x, x, alpha=3)
+        return [each.float() for each in totals]
+
+    for dtype in (torch.uint8, torch.int8):
+        check_text(function, torch.tensor([[100, 127], [90, 120]], dtype=dtype), torch.tensor([1, 1]))
+
+
 def test_pointwise_operators_at_special_values():
     check_lowered(lambda x: [getattr(torch, name)(x) for name in UNARY.split()], SPECIAL)
     check_lowered(lambda x: [getattr(torch, name)(x[:, None], x) for name in BINARY.split()], SPECIAL)

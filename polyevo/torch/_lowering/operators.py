@@ -23,7 +23,7 @@ from polyevo.torch._lowering.arrays import (
 )
 from polyevo.torch._lowering.indexing import GATHERS, SCATTERS
 from polyevo.torch._lowering.pointwise import POINTWISE
-from polyevo.torch._lowering.reductions import CONTRACTIONS, REDUCTIONS
+from polyevo.torch._lowering.reductions import CONTRACTIONS, REDUCTIONS, wrapped
 from polyevo.torch._lowering.subscripts import At, Index, Linear
 from polyevo.torch._lowering.terms import TYPE_NAMES, Tensor, Term, literal, read
 from polyevo.torch._lowering.views import COPIES, VIEWS
@@ -79,7 +79,8 @@ def define(node: fx.Node, array_of: Callable[[fx.Node], Array]) -> tuple[Result,
     if 0 in result.shape:  # nothing of it is ever read, which spares every rule this case
         return result, lambda at: literal(0, result.dtype)
     arguments, keywords = fx.node.map_arg((node.args, node.kwargs), array_of)
-    return result, _rule_for(node)[1](result, *arguments, **keywords)
+    definition = _rule_for(node)[1](result, *arguments, **keywords)
+    return result, wrapped(definition) if isinstance(definition, Fold) else definition
 
 
 def result_of(node: fx.Node) -> Result:

@@ -32,6 +32,18 @@ def _reduced(op: str, result: Result, array: Array, dim: Dimensions = None, keep
     return Fold(op, dtype, tuple(array.shape[d] for d in folded), term, finish)
 
 
+def wrapped(fold: Fold) -> Fold:
+    """The language sums and multiplies narrow integers in int32, where PyTorch wraps the total."""
+    if fold.op not in ("+", "*") or fold.dtype.itemsize >= 4:
+        return fold
+
+    def finish(total: Term, at: At) -> Term:
+        narrow = cast(total, fold.dtype)
+        return fold.finish(narrow, at) if fold.finish else narrow
+
+    return Fold(fold.op, torch.int32, fold.extents, lambda at, inner: cast(fold.term(at, inner), torch.int32), finish)
+
+
 def _logical(op: str, result: Result, array: Array, *arguments: Any, **keywords: Any) -> Fold:
     """`any` and `all` of bytes give bytes, which are 0 or 1 too."""
     fold = _reduced(op, Result(result.shape, torch.bool), array, *arguments, **keywords)
