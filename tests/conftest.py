@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+# Tests run beside each other, where the tuner would rightly store nothing.
+ASSUME_QUIET = "_POLYEVO_ASSUME_QUIET"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_settings(tmp_path_factory):
@@ -11,7 +14,14 @@ def _private_settings(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("POLYEVO_")]:
             patch.delenv(name)
         patch.setenv("POLYEVO_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv(ASSUME_QUIET, "1")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _quiet_tests_notice_contention(request, monkeypatch):
+    if request.node.get_closest_marker("quiet"):
+        monkeypatch.delenv(ASSUME_QUIET)
 
 
 @pytest.fixture
