@@ -19,7 +19,7 @@ KernelId = Annotated[str, Field(examples=["k1-5d41402abc4b2a76b9719d91"])]
 JobId = Annotated[str, Field(pattern=r"^[\w-]+$", examples=["3f9c1b7e52a04d68"])]
 DeviceId = Annotated[str, Field(examples=["cpu-avx2-8t-9f86d081"])]
 State = Literal["queued", "running", "done", "cancelled", "failed"]
-Phase = Literal["waiting", "preparing", "searching", "finals"]
+Phase = Literal["waiting", "preparing", "searching", "blocked", "finals"]
 Item = TypeVar("Item")
 
 
@@ -210,7 +210,7 @@ class Job(Sizes):
         return self.state not in ("queued", "running")
 
     def progress(self) -> search.Progress:
-        phase = "waiting" if self.waiting_for else self.phase or "finals"
+        phase = "waiting" if self.waiting_for and self.phase != "blocked" else self.phase or "finals"
         return search.Progress(phase, self.trials, self.generation, self.best_seconds, self.default_seconds)
 
     def tuning(self, trials: Sequence[search.Trial]) -> search.Tuning:

@@ -80,7 +80,7 @@ class JobRecord(Placed):
     best_trial: _Count | None
     best_seconds: _Seconds | None
     default_seconds: _Seconds | None
-    stop: Literal["trials", "seconds", "stalled", "exhausted", "cancelled", "interrupted"] | None
+    stop: Literal["trials", "seconds", "stalled", "exhausted", "cancelled", "interrupted", "blocked"] | None
     reason: str | None
     kept: bool
     error: str | None
