@@ -12,6 +12,7 @@ import typer
 from polyevo._cli import flags, output
 from polyevo._compiled import Compiled, describe
 from polyevo._core.errors import ArgumentError
+from polyevo._core.files import write_whole
 from polyevo._core.settings import settings
 from polyevo._kernel import Kernel
 from polyevo._lookup import look_up
@@ -82,12 +83,15 @@ def export(
 
     For example: polyevo export ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --output kernels
     """
+    from polyevo._cli.symbols import refuse_taken
     from polyevo.polyhedral import export as exporting
 
     request = flags.request(size, constant, target)
     compiled = flags.kernel_in(file, entry).compile(**request)
     executable, device = compiled._executable, compiled._target.device
     exported = exporting.export(executable.sized, executable.generated, device, name, _description(compiled))
+    if name is not None:
+        refuse_taken(name, device)
     paths = _write(folder, exported.files)
     if compiled.origin != "tuned":
         output.note(f"warning: this is not tuned here, and has {_ORIGINS[compiled.origin]}. Run `polyevo tune` first.")
@@ -134,19 +138,13 @@ def _write(folder: Path, files: Mapping[str, str]) -> list[Path]:
     """Only an earlier export is overwritten, and only once every file is complete."""
     from polyevo.polyhedral.export.interface import MARK
 
-    paths = [folder / name for name in files]
-    drafts = [path.with_name(f".{path.name}.draft") for path in paths]
+    contents = {folder / name: text.encode() for name, text in files.items()}
     try:
-        for path in paths:
+        for path in contents:
             if path.exists() and not (path.is_file() and path.read_bytes().startswith(MARK.encode())):
                 raise ArgumentError(f"{path} exists, and is not an export. Choose another --output or --name.")
         folder.mkdir(parents=True, exist_ok=True)
-        try:
-            for draft, text in zip(drafts, files.values(), strict=True):
-                draft.write_text(text, encoding="utf-8")
-            return [draft.replace(path) for draft, path in zip(drafts, paths, strict=True)]
-        finally:
-            for draft in drafts:
-                draft.unlink(missing_ok=True)
+        write_whole(contents)
     except OSError as error:
         raise ArgumentError(f"The folder {folder} cannot be written: {error.strerror or error}") from None
+    return list(contents)

@@ -12,12 +12,21 @@ from polyevo.polyhedral.generated import Generated
 MARK = "// Exported by polyevo."  # the first line of each file
 
 _IDENTIFIER = re.compile("[A-Za-z][A-Za-z0-9_]*")
-_RESERVED = re.compile(
-    "main|alignas|alignof|and|asm|auto|bool|break|case|catch|char|class|const|constexpr|continue|default|delete|do|"
-    "double|else|enum|explicit|export|extern|false|float|for|friend|goto|if|inline|int|long|mutable|namespace|new|"
-    "not|nullptr|operator|or|private|protected|public|register|restrict|return|short|signed|sizeof|static|struct|"
-    "switch|template|this|throw|true|try|typedef|typename|typeof|union|unsigned|using|virtual|void|volatile|while|xor"
+_KEYWORDS = re.compile(  # of C and C++, with the other words that they give a meaning
+    "main|std|defined|alignas|alignof|and|and_eq|asm|auto|bitand|bitor|bool|break|case|catch|char|char8_t|char16_t|"
+    "char32_t|class|compl|concept|const|const_cast|consteval|constexpr|constinit|continue|contract_assert|co_await|"
+    "co_return|co_yield|decltype|default|delete|do|double|dynamic_cast|else|enum|explicit|export|extern|false|float|"
+    "for|friend|goto|if|inline|int|long|mutable|namespace|new|noexcept|noreturn|not|not_eq|nullptr|nullptr_t|operator|"
+    "or|or_eq|private|protected|public|register|reinterpret_cast|requires|restrict|return|short|signed|sizeof|static|"
+    "static_assert|static_cast|struct|switch|template|this|thread_local|throw|true|try|typedef|typeid|typename|typeof|"
+    "typeof_unqual|union|unsigned|using|virtual|void|volatile|wchar_t|while|xor|xor_eq"
 )
+# The program may be linked on another machine, with releases of these libraries that have more names than ours.
+_PREFIXES = {
+    "OpenMP": re.compile("(omp[cdtx]?|kmpc?|GOMP|GOACC)_"),
+    "the C library": re.compile("(pthread|posix|stdc)_"),
+    "CUDA": re.compile("(cu|cuda|cublas|cudnn|curand|nvrtc)[A-Z]|CU[a-z_]|CUDA"),
+}
 _C_TYPES = {
     DType.BOOL: "bool",
     DType.FLOAT16: "uint16_t",
@@ -76,7 +85,7 @@ class Interface:
 
     def header(self, head: str, command: str, usage: Sequence[str], negative: str, declarations: str = "") -> str:
         """`negative` says what a result below 0 means."""
-        guard = f"{self.function.upper()}_H"
+        guard = f"POLYEVO_HEADER_OF_{self.function}"  # in its own case, since `f` and `F` are two exports
         results = [negative, *(f"{number}: {failure}" for number, failure in enumerate(self.failures, 1))]
         contract = [*usage, "It returns 0, or else leaves the outputs undefined and returns:", *_indented(results)]
         return f"""{MARK}
@@ -108,8 +117,8 @@ def interface_of(
 ) -> Interface:
     if name is None and not program.name.isascii():
         raise ArgumentError(f"`{program.name}` is no portable name in C: choose one with --name")
-    if name is not None and (not _IDENTIFIER.fullmatch(name) or _RESERVED.fullmatch(name)):
-        raise ArgumentError(f"{name!r} cannot name a function in C and C++: choose another with --name")
+    if name is not None:
+        _refuse_reserved(name)
     arguments = [
         # The prefix keeps a name such as `I` or `new` clear of macros and keywords.
         Argument(f"{role}_{tensor}" if tensor.isascii() else f"{role}{at}", program.tensors[tensor], role == "out")
@@ -131,6 +140,14 @@ def refuse_clash(interface: Interface, text: str) -> None:
     code = re.sub(r"/\*.*?\*/|//[^\n]*", "", text, flags=re.DOTALL)
     if re.search(rf"\b{interface.function}\b", code):
         raise ArgumentError(f"the generated text uses the name `{interface.function}`: choose another with --name")
+
+
+def _refuse_reserved(name: str) -> None:
+    if not _IDENTIFIER.fullmatch(name) or _KEYWORDS.fullmatch(name):
+        raise ArgumentError(f"{name!r} cannot name a function in C and C++: choose another with --name")
+    for owner, prefix in _PREFIXES.items():
+        if prefix.match(name):
+            raise ArgumentError(f"names that begin as `{name}` does belong to {owner}: choose another with --name")
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

@@ -102,6 +102,16 @@ def test_a_name_is_taken_as_it_is_given(export):
     [
         ("--name ../up", "cannot name a function"),
         ("--name class", "cannot name a function"),
+        ("--name co_await", "cannot name a function"),
+        ("--name write", "would replace a symbol of libc"),
+        ("--name y1", "would replace a symbol of libm"),
+        ("--name acc_init", "would replace a symbol of libgomp"),
+        ("--name omp_not_yet_invented", "belong to OpenMP"),
+        ("--name cudaFree", "belong to CUDA"),
+        ("--name stdint", "name of a standard one"),
+        ("--name EOF", "declared in a standard header"),
+        ("--name ssize_t", "declared in a standard header"),
+        ("--name float4 --target cuda:sm_90", "one of CUDA's own"),
         ("--name group0", "uses the name"),
         ("--name mine", "mine.c exists, and is not an export"),
         ("--output mine.c", "cannot be written"),
@@ -112,6 +122,19 @@ def test_a_refused_export_writes_nothing(polyevo_command, arguments, message):
     status, _, errors = polyevo_command(f"export {MATMUL_SIZES} {arguments}")
     assert status == 1 and message in errors
     assert [path.read_text() for path in Path().glob("*.[ch]")] == ["int precious;"]
+
+
+@pytest.mark.parametrize("name", ["softmax", "matmul_t", "cuda_gemm", "status"])
+def test_an_ordinary_name_is_free(export, name):
+    export(f"{MATMUL_SIZES} --name {name}")
+    run(["cc", "-fsyntax-only", f"{name}.c"])
+
+
+def test_an_export_that_is_replaced_keeps_its_mode(export):
+    export(MATMUL_SIZES)
+    Path("matmul.c").chmod(0o640)
+    export(MATMUL_SIZES)
+    assert Path("matmul.c").stat().st_mode & 0o777 == 0o640
 
 
 def test_fast_math_is_refused(export):
