@@ -21,6 +21,7 @@ from polyevo import _revalidation
 from polyevo._compiled import compiler_lock
 from polyevo._core.background import unbroken
 from polyevo._core.notices import warn
+from polyevo._core.privacy import close_folders
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import Settings
 from polyevo._generation import Choice
@@ -48,6 +49,7 @@ def look_up(
 
     With `program` and `adopt`, a kernel's method, a miss may queue a job and later results are handed to the kernel.
     """
+    close_folders(config)
     best = _ask(partial(_query, workload, device, config), config)
     choice = _choose(best, workload, device, DiskCache(config.cache_dir))
     if program and adopt and (config.server or config.tune_on_miss):

@@ -1,9 +1,9 @@
 """Folders that only their owner can read, and files that appear whole or not at all."""
 
-import contextlib
 import os
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 PRIVATE_FILE = 0o600
@@ -23,20 +23,32 @@ def write_whole(contents: Mapping[Path, bytes], new_mode: int = 0o666) -> None:
     drafts: dict[Path, Path] = {}
     try:
         for path, content in contents.items():
+            if path.exists() and not path.is_file():  # a pipe or a device must stay what it is
+                path.write_bytes(content)
+                continue
             target = Path(os.path.realpath(path))  # a link stays a link
-            draft = drafts[target] = target.with_name(f".draft-{os.urandom(8).hex()}")
-            try:
-                old_mode = stat.S_IMODE(target.stat().st_mode)
-            except FileNotFoundError:
-                old_mode = None
-            draft.touch(new_mode if old_mode is None else PRIVATE_FILE, exist_ok=False)
-            draft.write_bytes(content)
-            if old_mode is not None:
-                draft.chmod(old_mode)
-        for target, draft in drafts.items():
+            draft = target.with_name(f".draft-{os.urandom(8).hex()}")
+            drafts[draft] = target
+            _write_draft(draft, content, target, new_mode)
+        for draft, target in drafts.items():
             draft.replace(target)
     except BaseException:
-        for draft in drafts.values():
-            with contextlib.suppress(OSError):
+        for draft in drafts:
+            with suppress(OSError):
                 draft.unlink()
         raise
+
+
+def _write_draft(draft: Path, content: bytes, target: Path, new_mode: int) -> None:
+    try:
+        old = target.stat()
+    except FileNotFoundError:
+        old = None
+    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, PRIVATE_FILE if old else new_mode)) as file:
+        file.write(content)
+    if old:
+        # A mode means something else under another owner or group. Only root can keep another's ownership.
+        for owner, group in (-1, old.st_gid), (old.st_uid, -1):
+            with suppress(OSError):
+                os.chown(draft, owner, group)
+        draft.chmod(stat.S_IMODE(old.st_mode))

@@ -11,6 +11,7 @@ from polyevo._core.cores import usable_cores
 from polyevo._core.errors import ArgumentError
 
 MAX_THREADS = 1024
+DATABASE_NAME = "polyevo.db"
 
 _REFRESH_SECONDS = 30.0
 _MAX_REFRESH_SECONDS = 86_400
@@ -22,14 +23,15 @@ _OFF = "", "0", "false", "no", "off"
 class Settings:
     cache_dir: Path  # all in here can be rebuilt
     data_dir: Path  # holds the embedded database
-    database_url: str = field(repr=False)  # like the broker's, it may hold a password
-    server: str | None  # a URL with no trailing slash
+    database_url: str = field(repr=False)  # like every URL here, it may hold a password
+    server: str | None = field(repr=False)  # a URL with no trailing slash
     threads: int
     token: str | None = field(default=None, repr=False)
     read_token: str | None = field(default=None, repr=False)
     broker_url: str | None = field(default=None, repr=False)
     tune_on_miss: bool = False
     refresh_seconds: float = _REFRESH_SECONDS  # between a running process's lookups of one workload; 0 for never
+    has_standard_folders: bool = False  # the platform's, which are named after us, and not POLYEVO_HOME
 
     @property
     def source(self) -> str:
@@ -45,7 +47,7 @@ def settings() -> Settings:
     else:
         data_dir = platformdirs.user_data_path("polyevo")
         cache_dir = platformdirs.user_cache_path("polyevo")
-    database_url = _variable("POLYEVO_DATABASE_URL") or f"sqlite:///{data_dir / 'polyevo.db'}"
+    database_url = _variable("POLYEVO_DATABASE_URL") or f"sqlite:///{data_dir / DATABASE_NAME}"
     return Settings(
         cache_dir,
         data_dir,
@@ -57,6 +59,7 @@ def settings() -> Settings:
         broker_url=_variable("POLYEVO_BROKER_URL") or None,
         tune_on_miss=_switch("POLYEVO_TUNE_ON_MISS"),
         refresh_seconds=_refresh_seconds(),
+        has_standard_folders=not home,
     )
 
 

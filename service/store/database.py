@@ -1,9 +1,10 @@
 """Opening a database, and the one boundary of every transaction."""
 
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -14,6 +15,9 @@ from sqlalchemy import URL, Connection, Engine, event, text
 from sqlalchemy.exc import ArgumentError as UrlError
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from polyevo._core.files import PRIVATE_FILE, make_private_folder
+from polyevo._core.privacy import close_database, close_folders
+from polyevo._core.settings import settings
 from polyevo.service.results import StoreError
 from polyevo.service.store import schema
 from polyevo.service.store.embedded import backed_up, sqlite_file
@@ -81,6 +85,7 @@ class Database:
 
     def prepare(self) -> None:
         """Make sure of the schema. An older one in PostgreSQL is left to `upgrade`, since others may still need it."""
+        self._close_to_others()
         found = self.revision()
         if found not in (None, REVISION) and not self._file:
             self._refuse_newer(found)
@@ -93,6 +98,7 @@ class Database:
 
     def upgrade(self) -> Upgrade:
         """Bring the schema to this release's, all or nothing. Any number of processes may try at once."""
+        self._close_to_others()
         found = self.revision()
         if found == REVISION:
             return Upgrade(found, REVISION)
@@ -110,6 +116,11 @@ class Database:
                 return Upgrade(found, REVISION, backup)
         finally:
             engine.dispose()
+
+    def _close_to_others(self) -> None:
+        close_folders(settings())
+        if self._file:
+            close_database(self._file)
 
     def _refuse_newer(self, found: str | None) -> None:
         if found is not None and found not in schema.revisions():
@@ -162,7 +173,10 @@ class Database:
             yield
         except (SQLAlchemyError, sqlite3.Error, OSError) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
-            raise StoreError(f"The database {self} cannot be used: {str(cause).strip()}") from error
+            text = str(cause).strip()
+            if "password" in self._url.query:  # an option that is unknown may be the rest of a password with an `&`
+                text = re.sub(r'(?s)(invalid connection option) ".*', r"\1. Write %26 for an & in a password.", text)
+            raise StoreError(f"The database {self} cannot be used: {text}") from None
 
 
 def now(connection: Connection) -> float:
@@ -189,9 +203,14 @@ def _parse(url: str) -> URL:
     except (UrlError, ValueError):
         backend = None
     # The URL is not repeated, since it may hold a password.
-    if backend == "postgresql" and parsed.password and "@" in url.partition(f":{parsed.password}@")[2]:
-        raise StoreError("POLYEVO_DATABASE_URL must have %40 for an @ in its password.")
-    if backend == "postgresql" or (backend == "sqlite" and parsed.database not in (None, "", ":memory:")):
+    if backend == "postgresql":
+        # SQLAlchemy ends a password at the first @, and would take its rest for a host, which messages show.
+        login = url.partition("://")[2].rpartition("@")[0]
+        if "@" in login.partition(":")[2] or re.search(r"[?&]\w*password=", login):
+            raise StoreError("POLYEVO_DATABASE_URL must have %40 for an @ in its password or its query.")
+        if "=" not in f"{parsed.username}{parsed.host}{parsed.database}":  # as in `/NAME;password=...`
+            return parsed
+    elif backend == "sqlite" and parsed.database not in (None, "", ":memory:"):
         return parsed
     raise StoreError("POLYEVO_DATABASE_URL must look like sqlite:///PATH or postgresql://USER@HOST/NAME.")
 
@@ -201,7 +220,10 @@ def _write_ahead(file: Path, patience: float) -> Iterator[None]:
     """Create an SQLite file, in the journal mode that lets readers work beside a writer."""
     from filelock import FileLock
 
-    file.parent.mkdir(parents=True, exist_ok=True)
+    make_private_folder(file.parent)
+    for path in file.resolve(), Path(f"{file}.lock"):  # SQLite gives its log the mode of the first
+        with suppress(FileExistsError):
+            path.touch(PRIVATE_FILE, exist_ok=False)
     # Of two processes that change the mode at once, one fails without waiting.
     with FileLock(f"{file}.lock", timeout=patience):
         connection = sqlite3.connect(file, timeout=patience)
