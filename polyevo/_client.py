@@ -11,7 +11,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from polyevo._core.errors import ArgumentError, Error, Position, ProgramError
-from polyevo._remote_lookup import ServerError, authorization, nonsense, refusal, submission, unreachable
+from polyevo._remote_lookup import ServerError, authorization, nonsense, refusal, server_at, submission, unreachable
 from polyevo.dsl.program import Program
 from polyevo.service import documents
 from polyevo.service.documents import Job, Page, Problem, Receipt, as_stored
@@ -38,18 +38,18 @@ class Client:
 
     def __init__(self, url: str, token: str | None = None, patience: float = 60) -> None:
         """`patience` is how many seconds to wait for a server that is busy, or that has gone during a job."""
-        self._url, self._patience = url, patience
+        self._server, self._patience = server_at(url), patience
         try:
             # No proxy and the system's certificates, as for lookups.
             self._http = httpx.Client(
-                base_url=url,
-                headers=authorization(token),
+                base_url=str(self._server),
+                headers=authorization(self._server, token),
                 timeout=_TIMEOUT,
                 trust_env=False,
                 verify=ssl.create_default_context(),
             )
         except httpx.InvalidURL as error:
-            raise unreachable(url, error) from None
+            raise unreachable(self._server, error) from None
 
     def __enter__(self) -> Self:
         return self
@@ -61,7 +61,7 @@ class Client:
         """Submit the task and follow its job. Ctrl-C cancels a job that this call started, and keeps its best."""
         receipt = self.submit(program, task, retune=retune)
         if receipt.job_id is None:
-            raise nonsense(self._url, 200)
+            raise nonsense(self._server, 200)
         try:
             tuning = self.follow(receipt.job_id, observer)
         except KeyboardInterrupt:
@@ -120,7 +120,7 @@ class Client:
             if page.next is None:
                 return found
             if page.next in cursors or not page.items:
-                raise nonsense(self._url, 200)
+                raise nonsense(self._server, 200)
             cursors.append(page.next)
 
     def _request(
@@ -133,13 +133,13 @@ class Client:
         try:
             response = self._http.send(request)
         except httpx.HTTPError as error:
-            raise _Unavailable(*unreachable(self._url, error).args) from None
+            raise _Unavailable(*unreachable(self._server, error).args) from None
         try:
             if response.is_success:
                 return kind.model_validate_json(response.content)
             failure = self._error(Problem.model_validate_json(response.content), body)
         except ValidationError:
-            failure = nonsense(self._url, response.status_code)
+            failure = nonsense(self._server, response.status_code)
         if response.status_code == 429:
             raise _Busy(*failure.args)
         raise _Unavailable(*failure.args) if response.status_code in (502, 503, 504) else failure
@@ -150,8 +150,8 @@ class Client:
             message = problem.detail.removeprefix(f"line {problem.line}, column {problem.column}: ")
             return ProgramError(message, Position(problem.line, min(problem.column, len(text) + 1), text), problem.cure)
         if problem.status in (413, 422):
-            return ArgumentError(f"The server at {self._url} refused the request: {problem.detail}")
-        return refusal(self._url, problem.status, problem.detail)
+            return ArgumentError(f"The server at {self._server} refused the request: {problem.detail}")
+        return refusal(self._server, problem.status, problem.detail)
 
 
 def _job_path(job_id: str) -> str:

@@ -4,6 +4,7 @@ A process's first call waits for this, so it uses the standard library alone: ht
 than that whole call may. It trusts nothing that comes back.
 """
 
+import base64
 import http.client
 import json
 import math
@@ -11,10 +12,11 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
+from polyevo._core.addresses import ENCODING_HINT, Address, address_of
 from polyevo._core.errors import Error
 from polyevo._core.records import Device, Options, Workload
 from polyevo.dsl.program import Program
@@ -51,28 +53,30 @@ def find_best(
 
     An earlier answer, `known`, is revalidated by its ETag.
     """
+    server = server_at(url)
     query = as_query(workload) | {"device": device.id}
     target = f"/kernels/{workload.kernel_id}/best?{urlencode(query, safe=',')}"
     condition = {"If-None-Match": known.etag} if known and known.etag else {}
-    answer = _ask_within(url, target, authorization(token) | condition, None, timeout)
+    answer = _ask_within(server, target, authorization(server, token) | condition, None, timeout)
     if answer.status == 304 and condition:
         return known
-    with _reading(url, answer) as document:
+    with _reading(server, answer) as document:
         if answer.status == 200:
             return _best(document, answer.etag)
         detail = str(document["detail"])
     if answer.status == 404:
         return None
-    raise refusal(url, answer.status, detail)
+    raise refusal(server, answer.status, detail)
 
 
 def submit(url: str, token: str | None, program: Program, task: "Task") -> None:
     """Queue a job, without following it. Raises ServerError, within a few seconds."""
-    headers = authorization(token) | {"Content-Type": "application/json"}
-    answer = _ask_within(url, "/kernels", headers, json.dumps(submission(program, task)).encode(), _SUBMIT_TIMEOUT)
+    server = server_at(url)
+    headers = authorization(server, token) | {"Content-Type": "application/json"}
+    answer = _ask_within(server, "/kernels", headers, json.dumps(submission(program, task)).encode(), _SUBMIT_TIMEOUT)
     if answer.status not in (200, 202):
-        with _reading(url, answer) as document:
-            raise refusal(url, answer.status, str(document["detail"]))
+        with _reading(server, answer) as document:
+            raise refusal(server, answer.status, str(document["detail"]))
 
 
 def submission(program: Program, task: "Task") -> dict[str, Any]:
@@ -92,42 +96,53 @@ def submission(program: Program, task: "Task") -> dict[str, Any]:
     }
 
 
-def authorization(token: str | None) -> dict[str, str]:
+def server_at(url: str) -> Address:
+    if server := address_of(url, "http", "https"):
+        return replace(server, path=server.path.rstrip("/"))
+    raise Refused(f"POLYEVO_SERVER must look like http://HOST[:PORT][/PATH], or https://... {ENCODING_HINT}")
+
+
+def authorization(server: Address, token: str | None) -> dict[str, str]:
+    """A user and a password in the URL are for a proxy. There is only one such header, so a token comes first."""
+    if not token and (server.user or server.password):
+        return {"Authorization": f"Basic {base64.b64encode(b':'.join((server.user, server.password))).decode()}"}
     if token and not (token.isascii() and token.isprintable()):
         raise ServerError("POLYEVO_TOKEN and POLYEVO_READ_TOKEN must be printable ASCII.")
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
-def unreachable(url: str, cause: object) -> ServerError:
-    return ServerError(f"The server at {url} cannot be reached ({cause}). Start it, or unset POLYEVO_SERVER.")
+def unreachable(server: Address, cause: object) -> ServerError:
+    return ServerError(f"The server at {server} cannot be reached ({cause}). Start it, or unset POLYEVO_SERVER.")
 
 
-def nonsense(url: str, status: int) -> ServerError:
-    return ServerError(f"The server at {url} does not answer as polyevo does (status {status}). Check POLYEVO_SERVER.")
+def nonsense(server: Address, status: int) -> ServerError:
+    return ServerError(
+        f"The server at {server} does not answer as polyevo does (status {status}). Check POLYEVO_SERVER."
+    )
 
 
-def refusal(url: str, status: int, detail: str) -> ServerError:
+def refusal(server: Address, status: int, detail: str) -> ServerError:
     kind = Refused if 400 <= status < 500 and status != 429 else ServerError
-    return kind(f"The server at {url} answered {status}: {detail[:1000]}")
+    return kind(f"The server at {server} answered {status}: {detail[:1000]}")
 
 
 @contextmanager
-def _reading(url: str, answer: _Answer) -> Iterator[Any]:
+def _reading(server: Address, answer: _Answer) -> Iterator[Any]:
     try:
         yield json.loads(answer.body)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        raise nonsense(url, answer.status) from None
+        raise nonsense(server, answer.status) from None
 
 
-def _ask_within(url: str, target: str, headers: dict[str, str], body: bytes | None, timeout: float) -> _Answer:
+def _ask_within(server: Address, target: str, headers: dict[str, str], body: bytes | None, timeout: float) -> _Answer:
     """In a thread, since a socket's timeout bounds neither the search for a host's name nor an answer that trickles."""
     outcome: list[_Answer | Exception] = []
     sockets: list[socket.socket] = []
 
     def ask() -> None:
         try:
-            with closing(_connection(url, timeout)) as connection:
-                connection.request("POST" if body else "GET", urlsplit(url).path + target, body, headers)
+            with closing(_connection(server, timeout)) as connection:
+                connection.request("POST" if body else "GET", server.path + target, body, headers)
                 sockets.append(connection.sock)
                 with connection.getresponse() as response:
                     outcome.append(_Answer(response.status, response.getheader("ETag"), response.read(_MAX_BYTES)))
@@ -142,16 +157,13 @@ def _ask_within(url: str, target: str, headers: dict[str, str], body: bytes | No
         for trickling in sockets:  # or each revalidation would leave a thread behind
             with suppress(OSError):
                 trickling.shutdown(socket.SHUT_RDWR)
-        raise unreachable(url, answer)
+        raise unreachable(server, answer)
     return answer
 
 
-def _connection(url: str, timeout: float) -> http.client.HTTPConnection:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("it is not an http:// or https:// address")
-    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    return kind(parts.hostname, parts.port or kind.default_port, timeout=timeout)
+def _connection(server: Address, timeout: float) -> http.client.HTTPConnection:
+    kind = http.client.HTTPSConnection if server.scheme == "https" else http.client.HTTPConnection
+    return kind(server.host, server.port or kind.default_port, timeout=timeout)
 
 
 def _best(document: Any, etag: str | None) -> Best:

@@ -10,21 +10,24 @@
 | `polyevo:line:HARDWARE` | The claims that want a physical device. The first one has it |
 """
 
+import re
 import socket
 import ssl
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, quote, urlencode
 
 import redis
 from pydantic import TypeAdapter, ValidationError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from polyevo._core.addresses import ENCODING_HINT, Address, address_of
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
 from polyevo.service.fleet.messages import Order, Reply
@@ -60,16 +63,23 @@ class Broker:
     """Any thread may use it. Every method raises Unavailable, and soon, where Redis cannot be reached."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._shown = url, _without_secrets(url)
+        self._address = _address(url)
+        self._url = _encoded(self._address)
         patience = {"socket_connect_timeout": _CONNECT_SECONDS, "socket_timeout": _ANSWER_SECONDS}
         probes = {getattr(socket, name): value for name, value in _KEEPALIVE.items() if hasattr(socket, name)}
         self._patience = patience | {"socket_keepalive": True, "socket_keepalive_options": probes}
-        self._client: Any = redis.Redis.from_url(
-            url, decode_responses=True, retry=Retry(NoBackoff(), 0), **self._patience
-        )
+        try:
+            self._client: Any = redis.Redis.from_url(
+                self._url, decode_responses=True, retry=Retry(NoBackoff(), 0), **self._patience
+            )
+            pool = self._client.connection_pool
+            pool.connection_class(**pool.connection_kwargs)  # which reads the URL's options, and connects to nothing
+        except (TypeError, ValueError, redis.RedisError):
+            # The option is not named, since it may be the rest of a password with an `&`.
+            raise ArgumentError("POLYEVO_BROKER_URL has an option after its `?` that Redis does not take.") from None
 
     def __str__(self) -> str:
-        return self._shown
+        return str(self._address)
 
     @cached_property
     def celery(self) -> "Celery":
@@ -230,7 +240,8 @@ class Broker:
             raise self._unreachable(error) from None
 
     def _unreachable(self, error: Exception) -> Unavailable:
-        return Unavailable(f"The broker {self} cannot be used: {error}")
+        # Redis repeats the arguments of a command that it does not know, such as the one that logs in.
+        return Unavailable(f"The broker {self} cannot be used: {str(error).partition(', with args')[0]}")
 
 
 def _wanted(search: str) -> str:
@@ -249,13 +260,27 @@ def _line(hardware: str) -> str:
     return f"polyevo:line:{hardware}"
 
 
-def _without_secrets(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        port, number = parts.port or 6379, int(parts.path.strip("/") or 0)
-        if parts.scheme in ("redis", "rediss") and parts.hostname and not parts.fragment and "@" not in parts.query:
-            return f"{parts.scheme}://{parts.hostname}:{port}/{number}"
-    except ValueError:
-        pass
-    # The URL is not repeated, since it may hold a password.
-    raise ArgumentError("POLYEVO_BROKER_URL must look like redis://[:PASSWORD@]HOST[:PORT][/NUMBER], or rediss://...")
+def _address(url: str) -> Address:
+    """With the user and the password in their usual place, where Celery knows to hide them."""
+    address = address_of(url, "redis", "rediss")
+    if not address or "#" in url or not re.fullmatch("/?[0-9]*/?", address.path):
+        raise ArgumentError(
+            "POLYEVO_BROKER_URL must look like redis://[:PASSWORD@]HOST[:PORT][/NUMBER], or rediss://... "
+            + ENCODING_HINT
+        )
+    options = dict(parse_qsl(address.query, errors="surrogateescape"))
+    user, password = (options.pop(name, "").encode(errors="surrogateescape") for name in ("username", "password"))
+    return replace(
+        address,
+        port=address.port or 6379,
+        path=f"/{address.path.strip('/') or 0}",
+        user=address.user or user,
+        password=address.password or password,
+        query=urlencode(options, errors="surrogateescape"),
+    )
+
+
+def _encoded(address: Address) -> str:
+    """A URL that both libraries read alike. Celery would take a bare `;` for the start of a second one."""
+    login = f"{quote(address.user, safe='')}:{quote(address.password, safe='')}@"
+    return f"{address.scheme}://{login}{address.location}{address.path}?{address.query}".rstrip("?")
