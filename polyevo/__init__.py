@@ -5,6 +5,8 @@ ops.dot.tune(x, y)
 s = ops.dot(x, y)
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from polyevo._core.errors import ArgumentError, BoundsError, Error, ProgramError
 from polyevo._definitions import define, load
 from polyevo._kernel import Kernel
@@ -15,3 +17,15 @@ __all__ = ["AUTOTUNE", "ArgumentError", "BoundsError", "Error", "Kernel", "Progr
 # Tracebacks and users' pickles give these names, which must hold in later releases.
 for _public in (ArgumentError, BoundsError, Error, ProgramError, define):
     _public.__module__ = __name__
+
+if _TYPE_CHECKING:
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> str:
+        """The version is read when it is asked for, since importlib.metadata is slow to import."""
+        if name != "__version__":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib.metadata import version
+
+        return version(__name__)

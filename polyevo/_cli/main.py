@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+import polyevo
 from polyevo._cli import building, check, db, doctor, output, serve, tune, worker
 from polyevo._core.errors import Error
 
@@ -18,9 +19,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 def _show_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version
-
-        print(f"polyevo {version('polyevo')}")
+        print(f"polyevo {polyevo.__version__}")
         raise typer.Exit
 
 

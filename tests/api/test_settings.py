@@ -1,8 +1,15 @@
+import importlib.metadata
+
 import pytest
 
 import polyevo
 from polyevo._core.settings import settings
 from polyevo.runtime.device import host_device
+
+
+def test_the_version_is_the_installed_one():
+    assert polyevo.__version__ == importlib.metadata.version("polyevo")
+    assert not hasattr(polyevo, "__author__")
 
 
 def test_a_home_holds_cache_and_database_and_is_not_made_by_reading(home):
