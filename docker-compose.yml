@@ -72,8 +72,9 @@ services:
       <<: [*database, *broker]
       POLYEVO_TOKEN: ${POLYEVO_TOKEN:?must be set}
       POLYEVO_READ_TOKEN: ${POLYEVO_READ_TOKEN:-}
+    # It speaks plain HTTP, in which the tokens can be read. docs/deployment.md says how to put TLS in front.
     ports:
-      - "${POLYEVO_PORT:-8000}:8000"
+      - "${POLYEVO_ADDRESS:-127.0.0.1}:${POLYEVO_PORT:-8000}:8000"
     volumes:
       - home:/var/lib/polyevo
     depends_on:

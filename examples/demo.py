@@ -6,6 +6,7 @@ Run it with `make demo`. It works in temporary folders and on a free loopback po
 import argparse
 import contextlib
 import os
+import secrets
 import signal
 import statistics
 import subprocess
@@ -24,12 +25,13 @@ def tbmm(float(B, N, M) X, float(B, K, M) Y) -> (Z) {
     Z(b, n, k) +=! X(b, n, m) * Y(b, k, m)
 }"""
 SIZES = {"B": 500, "N": 26, "M": 72, "K": 26}
+TOKEN = secrets.token_hex(16)
 
 
 def environment(home, **settings):
     """Ours, but with an empty home, and without the user's own server, database or tokens."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("POLYEVO_") or "THREADS" in name}
-    return {**kept, "POLYEVO_HOME": str(home), **settings}
+    return {**kept, "POLYEVO_HOME": str(home), "POLYEVO_TOKEN": TOKEN, **settings}
 
 
 @contextlib.contextmanager
@@ -43,7 +45,8 @@ def running_server(folder):
             announcement = server.stdout.readline()  # "Serving on http://127.0.0.1:PORT"
             if not announcement:
                 sys.exit(f"The server did not start:\n{log.read_text()}")
-            with httpx.Client(base_url=announcement.split()[-1], timeout=60, trust_env=False) as http:
+            headers = {"Authorization": f"Bearer {TOKEN}"}
+            with httpx.Client(base_url=announcement.split()[-1], headers=headers, timeout=60, trust_env=False) as http:
                 yield http
         finally:
             server.terminate()

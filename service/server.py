@@ -1,6 +1,8 @@
 """`polyevo serve`: the HTTP interface and the processes that run its jobs, until SIGTERM or Ctrl-C."""
 
 import logging
+import os
+import secrets
 import signal
 import socket
 import threading
@@ -14,6 +16,7 @@ from polyevo._core.errors import ArgumentError
 from polyevo._core.settings import settings
 from polyevo.runtime.device import host_device
 from polyevo.service import fleet, hardware, logs
+from polyevo.service.api.accounts import can_tell_owners
 from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens, is_loopback
 from polyevo.service.registrar import Roster, registering
@@ -44,14 +47,30 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
     roster = broker.roster if broker else _built_in_roster(name, supervisor)
     logs.to_stderr()
     with _listen(host, port) as listener, Database.open(chosen.database_url) as database:
-        app = create_app(database, device, tokens)
+        made_token = None
+        if tokens == Tokens() and not can_tell_owners(listener):
+            tokens = Tokens(made_token := secrets.token_hex(24))
+        app = create_app(database, device, tokens, os.geteuid())
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=2))
         with _stopped_by_signals(server), registering(database, roster), supervisor.running(database):
             address = f"[{host}]" if ":" in host else host
-            print(f"Serving on http://{address}:{listener.getsockname()[1]}", flush=True)
+            url = f"http://{address}:{listener.getsockname()[1]}"
+            print(f"Serving on {url}", flush=True)
             print(f"Tuning on {f'the workers of {broker}' if broker else device.id}, into {database}", flush=True)
+            if made_token:
+                print(_token_notice(url, made_token), flush=True)
             server.run([listener])
             _log.info("Stopping. Jobs that are running go back to the queue.")
+
+
+def _token_notice(url: str, token: str) -> str:
+    """A browser sends a link's fragment to no server, so it reaches no log."""
+    return (
+        "This system cannot tell which account a request comes from, so the server has made a token for this run.\n"
+        f"    Dashboard:  {url}/#/?token={token}\n"
+        f"    Programs:   export POLYEVO_TOKEN={token}\n"
+        f"    curl:       -H 'Authorization: Bearer {token}'"
+    )
 
 
 def _built_in_roster(name: str, supervisor: Supervisor) -> Roster:

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI
+from fastapi.middleware.gzip import GZipMiddleware
 
 from polyevo._core.records import Device
 from polyevo._core.settings import settings
@@ -16,9 +17,10 @@ from polyevo.service.dashboard import routes as dashboard
 from polyevo.service.store import catalog
 from polyevo.service.store.database import Database
 
+_WORTH_COMPRESSING = 2**14  # bytes
 _COMMON_PROBLEMS = {
     401: "The server has a token, and the request lacks it.",
-    403: "A read token on a change; or, where the server has no token, a foreign Host or Origin.",
+    403: "A read token on a change; or, where the server has no token, another account, a proxy or another site.",
     422: "A parameter does not fit.",
     429: "Too many requests, or too many are waiting. Try again after `Retry-After` seconds.",
     503: "The database cannot be reached.",
@@ -35,8 +37,11 @@ def list_devices(service: TheService) -> documents.Page[documents.Device]:
     return documents.Page(items=items, next=None)
 
 
-def create_app(database: Database, host: Device, tokens: Tokens) -> FastAPI:
-    """The HTTP interface alone. Its jobs wait in the database for a worker."""
+def create_app(database: Database, host: Device, tokens: Tokens, account: int | None = None) -> FastAPI:
+    """The HTTP interface alone. Its jobs wait in the database for a worker.
+
+    With no tokens, it answers only sockets of the uid `account`. That is None for requests made in this process.
+    """
     has_fleet = settings().broker_url is not None
     if not has_fleet:
         with database.write() as connection:
@@ -62,7 +67,8 @@ def create_app(database: Database, host: Device, tokens: Tokens) -> FastAPI:
     for routes in kernels.router, best.router, jobs.router, workers.router, router:
         app.include_router(routes)
     dashboard.install(app)
-    app.add_middleware(Guard, tokens=tokens)
+    app.add_middleware(GZipMiddleware, minimum_size=_WORTH_COMPRESSING, compresslevel=1)
+    app.add_middleware(Guard, tokens=tokens, account=account)
     metrics.install(app, database)  # after the guard, so that it counts what that refuses
     problems.install(app)
     _complete_openapi(app)

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import ipaddress
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 import pydantic_core
 from starlette.datastructures import Headers
@@ -11,12 +12,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from polyevo.service.api import problems, rates
+from polyevo.service.api import accounts, problems, rates
 from polyevo.service.dashboard.files import is_public
 from polyevo.service.documents import Problem
 from polyevo.service.submission import MAX_BODY_BYTES
 
 _READING_METHODS = ("GET", "HEAD")
+_PROXY_HEADERS = "forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,9 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+    def __init__(self, app: ASGIApp, tokens: Tokens, account: int | None) -> None:
         self._app = app
-        self._tokens = tokens
+        self._tokens, self._account = tokens, account
         self._reads, self._changes = rates.Allowance(rates.READS), rates.Allowance(rates.CHANGES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,10 +45,7 @@ class Guard:
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
         try:
-            if not (self._tokens.write or self._tokens.read):
-                _check_local(request.headers)
-            elif scope["path"] != "/healthz" and not is_public(scope["path"]):
-                _check_token(request, self._tokens)
+            self._check_sender(request)
             self._check_rate(request)
             body = await _json_body(request)
         except HTTPException as error:
@@ -62,6 +61,17 @@ class Guard:
 
         return await self._app(scope, replay, send)
 
+    def _check_sender(self, request: Request) -> None:
+        has_tokens = self._tokens.write or self._tokens.read
+        if not has_tokens:
+            _check_local(request.headers)
+        if request.scope["path"] == "/healthz" or is_public(request.scope["path"]):
+            return
+        if has_tokens:
+            _check_token(request, self._tokens)
+        elif self._account is not None:
+            _check_account(request, self._account)
+
     def _check_rate(self, request: Request) -> None:
         """After the token, so that a stranger behind the same proxy uses up nobody's allowance."""
         is_read, path = request.method in _READING_METHODS, request.scope["path"]
@@ -76,11 +86,23 @@ class Guard:
 def _check_local(headers: Headers) -> None:
     """A page in the user's browser can reach loopback, but gives itself away by its Origin or, rebound, its Host."""
     host = headers.get("host", "")
-    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        name = ""
     if not is_loopback(name):
         raise HTTPException(403, "the Host header is not a loopback name; set POLYEVO_TOKEN to serve under others")
     if headers.get("origin", f"http://{host}") != f"http://{host}":
         raise HTTPException(403, "the Origin header names another site, whose pages may not use this server")
+
+
+def _check_account(request: Request, account: int) -> None:
+    """A proxy's socket is its own account's, whoever stands behind it."""
+    if any(name in request.headers for name in _PROXY_HEADERS):
+        raise HTTPException(403, "the request came through a proxy; start the server with POLYEVO_TOKEN to allow that")
+    if not request.client or accounts.owner_of(request.client, request.scope["server"]) != account:
+        detail = "this server answers only the account that runs it; start it with POLYEVO_TOKEN to let others in"
+        raise HTTPException(403, detail)
 
 
 def _check_token(request: Request, tokens: Tokens) -> None:

@@ -1,7 +1,6 @@
 """The page's own files. They hold no data, so they need no token."""
 
 import base64
-import gzip
 import hashlib
 import re
 from dataclasses import dataclass
@@ -21,7 +20,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",  # so that the modules of two releases are never mixed
-    "Vary": "Accept-Encoding",
 }
 
 router = APIRouter()
@@ -48,14 +46,12 @@ def get_file(name: str, request: Request) -> Response:
     headers = _HEADERS | {"ETag": file.tag, "Content-Security-Policy": _policy()}
     if request.headers.get("if-none-match") == file.tag:
         return Response(None, 304, headers)
-    if "gzip" in request.headers.get("accept-encoding", ""):
-        return Response(file.compressed, 200, headers | {"Content-Encoding": "gzip"}, file.media_type)
-    return Response(gzip.decompress(file.compressed), 200, headers, file.media_type)
+    return Response(file.content, 200, headers, file.media_type)
 
 
 @dataclass(frozen=True)
 class _File:
-    compressed: bytes
+    content: bytes
     tag: str
     media_type: str
 
@@ -73,7 +69,7 @@ def _paths() -> dict[str, Path]:
 def _load(name: str) -> _File:
     path = _paths()[name]
     content = path.read_bytes()
-    return _File(gzip.compress(content, compresslevel=1), entity_tag(content), _MEDIA_TYPES[path.suffix])
+    return _File(content, entity_tag(content), _MEDIA_TYPES[path.suffix])
 
 
 @cache

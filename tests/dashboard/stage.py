@@ -1,5 +1,6 @@
 """A server with no worker, whose jobs the tests play out by hand."""
 
+import os
 import random
 import socket
 import threading
@@ -29,7 +30,7 @@ class Stage:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self._port}"
-        app = create_app(self.database, self._host, self._tokens)
+        app = create_app(self.database, self._host, self._tokens, os.geteuid())
         self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1))
         self._thread = threading.Thread(target=self._server.run, args=[[listener]])
         self._thread.start()

@@ -294,6 +294,18 @@ def test_tokens_are_asked_for(page, empty_database):
         expect(page.get_by_role("dialog")).to_contain_text("needs a token")
 
 
+def test_a_token_in_a_link_is_taken_and_leaves_the_address(page, empty_database):
+    with Stage(empty_database, Tokens("made-secret")) as stage:
+        stage.queue()
+        for start in "about:blank", f"{stage.url}/#/?token=of-an-earlier-run":
+            page.goto(start)
+            if "token" in start:
+                expect(page.get_by_role("dialog")).to_contain_text("did not accept")
+            page.goto(f"{stage.url}/#/?token=made-secret")
+            expect(figure(page, "Kernels")).to_have_text("1")
+            assert page.url == f"{stage.url}/#/"
+
+
 def test_the_page_outlasts_an_outage(page, empty_database):
     stage = Stage(empty_database)
     with stage:

@@ -393,6 +393,7 @@ def test_openapi_describes_every_answer_and_its_example_works(api):
         {"Host": "evil.example"},
         {"Host": "localhost.evil.example"},
         {"Origin": "http://evil.example"},
+        {"Host": "[::1"},
         {"Origin": "null"},
         {"Origin": "http://localhost:3000"},
     ],

@@ -1,7 +1,7 @@
 // Every view has an address after the #, so it can be shared, and works under a proxy's prefix.
 
-/** The server's URL, as this browser reaches it. */
-export const server = new URL(".", location.href).href.replace(/\/$/, "");
+/** The server's URL, as this browser reaches it, less any password for a proxy. */
+export const server = new URL(".", location.origin + location.pathname).href.replace(/\/$/, "");
 
 export function withQuery(path, values = {}) {
   const query = new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));

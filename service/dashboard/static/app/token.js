@@ -1,6 +1,7 @@
-// The token: asked for when the server wants one, kept in this browser, and never part of a link.
+// The token: asked for when the server wants one, or taken from the link that it printed, and kept in this browser.
 
 import { h } from "./dom.js";
+import { here, remember } from "./links.js";
 import { dialog } from "../widgets/dialog.js";
 
 const KEY = "polyevo.token";
@@ -52,10 +53,22 @@ async function prompt(toWrite) {
   return isGiven;
 }
 
+/** The token leaves the address, which can then be shared. Returns whether there was one. */
+function takeFromAddress() {
+  const given = here().query.token;
+  if (!given) return false;
+  sessionStorage.setItem(KEY, given);
+  remember({ token: null });
+  return true;
+}
+
 function forget() {
   for (const storage of [localStorage, sessionStorage]) storage.removeItem(KEY);
 }
 
+takeFromAddress();
+// A restarted server's link may be pasted into a tab that is asking for its token.
+addEventListener("hashchange", () => takeFromAddress() && location.reload());
 forgetButton.hidden = !token();
 forgetButton.onclick = () => {
   forget();
