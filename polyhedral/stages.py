@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from polyevo.dsl.expr import Expr, Index, rewrite, walk
+from polyevo.dsl.expr import Apply, Expr, Index, rewrite, walk
 from polyevo.dsl.sized import Reduction
 from polyevo.polyhedral.linear import Intervals, integer
 from polyevo.polyhedral.nodes import Buffer, Load, Role, has_checks, indices_of, loads_in, replace_nodes, substitute
@@ -40,6 +40,19 @@ class Fold:
     op: Reduction
     initial: Expr
     term: Expr
+    # Whether the term's last operation is the sum's own to round as it likes. One that was inlined is not: its value
+    # must have the bits that it has everywhere else.
+    owns_term: bool = False
+
+    @property
+    def is_float_sum(self) -> bool:
+        return self.op == "add" and self.term.dtype.is_float
+
+    @property
+    def factors(self) -> tuple[Expr, ...]:
+        """Those of a product that fuses with its addition, or none. No other multiply-add is fused unasked."""
+        is_fused = self.is_float_sum and self.owns_term and isinstance(self.term, Apply) and self.term.op == "mul"
+        return self.term.operands if is_fused else ()
 
 
 @dataclass(frozen=True)
@@ -160,7 +173,7 @@ class Stage:
                 replace(loop, bounds=(change(loop.bounds[0]), change(loop.bounds[1]))) if loop.bounds else loop
                 for loop in self.loops
             ),
-            folds=tuple(Fold(fold.op, change(fold.initial), change(fold.term)) for fold in self.folds),
+            folds=tuple(replace(fold, initial=change(fold.initial), term=change(fold.term)) for fold in self.folds),
             stores=tuple(map(changed, self.stores)),
             updates=tuple(map(changed, self.updates)),
         )

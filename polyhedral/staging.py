@@ -34,6 +34,10 @@ from polyevo.polyhedral.nodes import (
 )
 from polyevo.polyhedral.stages import Axis, Fold, Stage, Stages, Store, without_dead_stores
 
+# Terms for one element of a scatter's target.
+_LONG, _ALWAYS_LONG = 256, 1 << 16
+_TERMS_THAT_PAY_FOR_A_COPY = 16
+
 
 def argument_name(position: int) -> str:
     """The buffer of the kernel's argument at this position: inputs come first, then outputs."""
@@ -131,7 +135,8 @@ class _Staging:
             dtype = value.dtype
             old = constant(dtype, start) if start is not None else cast(dtype, load(self.present(tensor), *place))
             if loops:
-                nest, value = replace(nest, folds=(Fold(statement.reduction, old, value),)), Result(dtype, 0)
+                fold = Fold(statement.reduction, old, value, owns_term=isinstance(value, Apply))
+                nest, value = replace(nest, folds=(fold,)), Result(dtype, 0)
             else:
                 value = Apply(dtype, statement.reduction, (old, value))
         target = load(self.renew(tensor) if covers else self.present(tensor), *place)
@@ -141,7 +146,9 @@ class _Staging:
         self, nest: Stage, statement: Statement, tensor: Tensor, place: tuple[tuple[Expr, ...], Expr], value: Expr
     ) -> None:
         buffer = narrow = self.present(tensor)
-        if value.dtype is not tensor.dtype:  # 16-bit floats accumulate in float32
+        if statement.reduction == "add" and value.dtype is DType.FLOAT32 and _is_long(nest, load(buffer, *place)):
+            value = cast(DType.FLOAT64, value)
+        if value.dtype is not tensor.dtype:  # as for 16-bit floats, which accumulate in float32
             buffer = self.temporary(tensor, value.dtype)
             self.assign(buffer, narrow)
         target = load(buffer, *place)
@@ -173,6 +180,13 @@ class _Staging:
                 check = Check(self.number, self.positions[read.tensor], d, shape[d])
                 subscripts[d] = Checked(DType.INT64, subscript, guard, check)
         return tuple(subscripts), FALSE if 0 in shape else needed
+
+
+def _is_long(scatter: Stage, target: Load) -> bool:
+    """Whether an element may take so many terms that accumulating in a float64 copy of the target is worth its cost."""
+    usual = scatter.points // max(math.prod(target.buffer.shape), 1)
+    most = usual if all(map(is_affine, target.subscripts)) else scatter.points // scatter.outputs
+    return most > _ALWAYS_LONG or (most > _LONG and usual >= _TERMS_THAT_PAY_FOR_A_COPY)
 
 
 def _split_ranges(

@@ -22,7 +22,7 @@ _FLAGS = (
     "-fno-math-errno",
     "-fno-trapping-math",
     "-fwrapv",
-    "-ffp-contract=fast",
+    "-ffp-contract=off",  # the generated text places every fused multiply-add itself
     "-fno-strict-aliasing",
     "-shared",
     "-fPIC",

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cascades import Cascade, cascade_for
 from polyevo.polyhedral.fusion import SharedLoop
 from polyevo.polyhedral.nodes import Load
-from polyevo.polyhedral.stages import Stage
+from polyevo.polyhedral.stages import Axis, Stage
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,16 @@ class Nest:
     def is_blocked(self) -> bool:
         """Whether the reduction is interrupted, its accumulators waiting in memory between the blocks."""
         return bool(self.stage.loops) and self.tile_count(self.stage.loops[0].name) > 1
+
+    def steps(self, loop: Axis) -> int:
+        """The terms that one accumulator takes along a loop, at most."""
+        return math.ceil(loop.extent / self.registers.extent(loop.name))
+
+    @cached_property
+    def cascade(self) -> Cascade | None:
+        loops = self.stage.loops
+        blocks = self.tile_count(loops[0].name) if loops else 1
+        return cascade_for(self.stage, math.prod(map(self.steps, loops)), blocks=blocks)
 
     @cached_property
     def register_order(self) -> tuple[str, ...]:

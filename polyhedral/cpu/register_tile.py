@@ -6,15 +6,17 @@ With lanes along an axis, each vector accumulates results of its own:
     for k: sum[row][vector] += term(row, vector, k)         for every row and vector, unrolled
     the stores, from sum[row][vector]
 
-With lanes along a loop, a row's vectors hold partial results, which are combined after the loops.
+With lanes along a loop, a row's vectors hold partial results, which are combined after the loops. A long float sum
+settles into a total now and then, as `cascades.py` describes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.sized import identity
+from polyevo.polyhedral.cascades import settling_values
 from polyevo.polyhedral.cpu.nests import Nest
 from polyevo.polyhedral.cpu.packing import panel_number, tile_start
 from polyevo.polyhedral.cpu.points import Point, Row
@@ -34,6 +36,12 @@ class _Cell:
     vector: int
 
 
+@dataclass(frozen=True)
+class _Accumulator:
+    running: Variable  # takes the terms
+    total: Variable  # the same variable, unless the sum is a cascade
+
+
 def emit_register_tile(evaluator: Evaluator, nest: Nest, origin: Indices, extents: Mapping[str, int]) -> None:
     _Emitter(evaluator, nest, origin, extents).emit()
 
@@ -47,17 +55,44 @@ class _Emitter:
         self.rows = extents[row_axis] if row_axis else 1
         self.width = extents.get(vector_axis or "", self.registers.width)
         self.reduces_lanes = vector_axis is not None and vector_axis not in extents
-        self.accumulators: dict[_Cell, list[Variable]] = {}
+        self.accumulators: dict[_Cell, list[_Accumulator]] = {}
+        self.settling_loop, self.chain = self.chains()
+        self.is_settled = False  # whether no term has been taken since the last settlement
 
     def emit(self) -> None:
         for cell in self.cells(self.width):
-            self.accumulators[cell] = [self.builder.mutable("sum", self.start(fold, cell)) for fold in self.stage.folds]
+            self.accumulators[cell] = [self.accumulator(fold, cell) for fold in self.stage.folds]
         if self.nest.is_blocked:
             self.emit_block()
             return
         if self.stage.loops:
             self.emit_loops(self.ordered_loops(), self.origin, self.width)
         self.emit_stores()
+
+    def accumulator(self, fold: Fold, cell: _Cell) -> _Accumulator:
+        total = self.builder.mutable("sum", self.start(fold, cell))
+        if not (self.nest.cascade and fold.is_float_sum):
+            return _Accumulator(total, total)
+        return _Accumulator(self.builder.mutable("running", self.ops.splat(self.identity(fold), self.lanes)), total)
+
+    def chains(self) -> tuple[Axis | None, int]:
+        """The outermost loop whose steps each fit in a chain of the cascade, and how many of them do."""
+        if not self.nest.cascade:
+            return None, 0
+        loops, steps = self.ordered_loops(), self.nest.cascade.chain
+        while len(loops) > 1 and self.nest.steps(loops[-1]) <= steps:
+            steps //= self.nest.steps(loops.pop())
+        return loops[-1], steps
+
+    def settle(self) -> None:
+        assert self.nest.cascade
+        for each in (each for cell in self.accumulators.values() for each in cell if each.running is not each.total):
+            dtype = each.total.type.dtype
+            point = Point({}, known=dict(zip(settling_values(dtype), (each.total, each.running), strict=True)))
+            total, running = (self.evaluator.value(node, point) for node in self.nest.cascade.settled(dtype))
+            self.builder.emit(Assign(each.running, self.ops.splat(running, self.lanes)))
+            self.builder.emit(Assign(each.total, total))
+        self.is_settled = True
 
     def cells(self, width: int) -> list[_Cell]:
         """Whichever of rows and vectors are fewer vary fastest, since their operands stay in registers meanwhile."""
@@ -97,23 +132,24 @@ class _Emitter:
         block = self.nest.tile(lead.name)
         start = self.builder.index(self.origin[tile_start(lead.name)])
         waiting = [
-            (cell, fold, accumulator, buffer, self.waiting_offset(buffer.strides, cell))
+            (variable, buffer, self.waiting_offset(buffer.strides, cell))
             for cell, accumulators in self.accumulators.items()
-            for number, (fold, accumulator) in enumerate(zip(self.stage.folds, accumulators, strict=True))
-            for buffer in [waiting_results(self.nest, number)]
+            for number, each in enumerate(accumulators)
+            for variable, buffer in zip((each.total, each.running), waiting_results(self.nest, number), strict=False)
         ]
         with self.builder.when(self.ops.apply("eq", DType.INT64, start, literal(DType.INT64, 0))):
-            for cell, fold, accumulator, _, _ in waiting:
-                self.builder.emit(Assign(accumulator, self.initial(fold, cell)))
+            for cell, accumulators in self.accumulators.items():
+                for fold, accumulator in zip(self.stage.folds, accumulators, strict=True):
+                    self.builder.emit(Assign(accumulator.total, self.initial(fold, cell)))
         with self.builder.otherwise():
-            for _, _, accumulator, buffer, offset in waiting:
-                self.builder.emit(Assign(accumulator, memory.load(buffer, offset, self.lanes, self.lanes)))
+            for variable, buffer, offset in waiting:
+                self.builder.emit(Assign(variable, memory.load(buffer, offset, self.lanes, self.lanes)))
         self.emit_loops(self.ordered_loops(), self.origin, self.width)
         with self.builder.when(self.ops.apply("ge", DType.INT64, start, literal(DType.INT64, lead.extent - block))):
             self.emit_stores()
         with self.builder.otherwise():
-            for _, _, accumulator, buffer, offset in waiting:
-                memory.store(buffer, offset, accumulator, self.lanes)
+            for variable, buffer, offset in waiting:
+                memory.store(buffer, offset, variable, self.lanes)
 
     def waiting_offset(self, strides: Sequence[int], cell: _Cell) -> Offset:
         offset: Offset = Linear((), cell.row * strides[-2] + cell.vector * self.lanes)
@@ -130,10 +166,12 @@ class _Emitter:
         if loop.name == self.registers.vector_axis:
             for first, length in self.runs(loop, indices, [self.width, self.lanes, 1]):
                 self.emit_step({**indices, loop.name: first}, length)
-            return
-        for first, length in self.runs(loop, indices, [self.unrolling(loop, inner), 1]):
-            for step in range(length):
-                self.emit_loops(inner, {**indices, loop.name: first + step}, width)
+        else:
+            for first, length in self.runs(loop, indices, [self.unrolling(loop, inner), 1]):
+                for step in range(length):
+                    self.emit_loops(inner, {**indices, loop.name: first + step}, width)
+        if loop is self.settling_loop and not self.is_settled:
+            self.settle()
 
     def unrolling(self, loop: Axis, inner: Sequence[Axis]) -> int:
         """The innermost loops spend the budget first."""
@@ -161,7 +199,7 @@ class _Emitter:
             return
         repeats, rest = divmod(max(length.constant, 0), steps[0])
         if repeats > 1:
-            with self.builder.loop(loop.name, start, start + repeats * steps[0], steps[0]) as first:
+            with self.repeated(loop, start, start + repeats * steps[0], steps[0], steps[0]) as first:
                 yield first, steps[0]
         elif repeats:
             yield start, steps[0]
@@ -173,9 +211,25 @@ class _Emitter:
         for step in dict.fromkeys(steps):
             end = start + self.integer("div", stop - start, Linear((), step)) * step if step > 1 else stop
             runs = self.ops.apply("lt", DType.INT64, self.builder.index(start), self.builder.index(end))
-            with self.builder.when(runs), self.builder.loop(loop.name, start, end, step) as first:
+            with self.builder.when(runs), self.repeated(loop, start, end, step, steps[0]) as first:
                 yield first, step
             start = end
+
+    @contextmanager
+    def repeated(self, loop: Axis, start: Offset, stop: Offset, step: int, longest_step: int) -> Iterator[Offset]:
+        """A loop over runs. The longest runs of the settling loop go in chains, with a settlement after each."""
+        length = stop - start
+        span = self.nest.tile(loop.name) if length.terms else length.constant
+        chain = max(self.chain * self.registers.extent(loop.name) // step, 1) * step
+        if loop is not self.settling_loop or step != longest_step or span <= chain:
+            with self.builder.loop(loop.name, start, stop, step) as first:
+                yield first
+            return
+        with self.builder.loop("chain", start, stop, chain) as begin:
+            end = self.integer("min", begin + chain, stop) if length.terms or span % chain else begin + chain
+            with self.builder.loop(loop.name, begin, end, step) as first:
+                yield first
+            self.settle()
 
     def integer(self, op: str, left: Offset, right: Offset) -> Offset:
         return Linear.of(self.builder.define(op, INDEX, left, right))
@@ -185,17 +239,25 @@ class _Emitter:
             self.evaluator.memory.prefetch(access, point)
 
     def emit_step(self, indices: Indices, width: int) -> None:
+        self.is_settled = False
         for cell in self.cells(width):
             point = self.point(cell, indices, width)
             self.prefetch(point)
             for fold, accumulator in zip(self.stage.folds, self.accumulators[cell], strict=True):
-                term = self.evaluator.value(fold.term, point)
-                if self.reduces_lanes and point.active < self.lanes:
-                    term = self.ops.select(self.ops.first_lanes(point.active, self.lanes), term, self.identity(fold))
-                self.builder.emit(Assign(accumulator, self.ops.apply(fold.op, fold.term.dtype, accumulator, term)))
+                self.builder.emit(Assign(accumulator.running, self.folded(fold, accumulator.running, point)))
             point.row = None  # an update is written at once, not with its block of rows
             for update in self.stage.updates:
                 self.evaluator.memory.write(update.target, point, [self.evaluator.value(update.value, point)])
+
+    def folded(self, fold: Fold, accumulator: Variable, point: Point) -> Value:
+        if fold.factors:
+            factors = [self.evaluator.value(factor, point) for factor in fold.factors]
+            value = self.ops.apply("multiply_add", fold.term.dtype, *factors, accumulator)
+        else:
+            value = self.ops.apply(fold.op, fold.term.dtype, accumulator, self.evaluator.value(fold.term, point))
+        if self.reduces_lanes and point.active < self.lanes:
+            return self.ops.select(self.ops.first_lanes(point.active, self.lanes), value, accumulator)
+        return value
 
     def emit_stores(self) -> None:
         columns: dict[tuple[int, int], list[Value]] = {}
@@ -221,10 +283,10 @@ class _Emitter:
 
     def result(self, number: int, cell: _Cell, point: Point) -> Value:
         if not self.reduces_lanes:
-            return self.accumulators[cell][number]
+            return self.accumulators[cell][number].total
         fold = self.stage.folds[number]
         dtype = fold.term.dtype
-        parts: list[Value] = [sums[number] for each, sums in self.accumulators.items() if each.row == cell.row]
+        parts: list[Value] = [sums[number].total for each, sums in self.accumulators.items() if each.row == cell.row]
         while len(parts) > 1:
             parts = [*parts[2:], self.ops.apply(fold.op, dtype, parts[0], parts[1])]
         total = self.ops.fold_lanes(fold.op, dtype, parts[0])

@@ -36,14 +36,17 @@ class Storage:
     private_bytes: int  # for each thread
 
 
-def waiting_results(nest: Nest, fold: int) -> Buffer:
-    """Holds a blocked reduction's accumulators between its blocks: whole vectors, for each register tile."""
-    registers = nest.registers
+def waiting_results(nest: Nest, fold: int) -> list[Buffer]:
+    """Hold a blocked reduction between its blocks: whole vectors, for each register tile.
+
+    The first has its results so far. A compensated sum has a second, for what their rounding lost.
+    """
+    stage, registers = nest.stage, nest.registers
     shape = (*map(nest.panels, nest.register_order), registers.rows, registers.vectors * registers.lanes)
-    dtype = nest.stage.folds[fold].term.dtype
-    return Buffer(
-        f"{nest.stage.name}_waiting{fold}", mask_type(nest.stage) if dtype is DType.BOOL else dtype, shape, Role.PACK
-    )
+    dtype = mask_type(stage) if stage.folds[fold].term.dtype is DType.BOOL else stage.folds[fold].term.dtype
+    is_compensated = nest.cascade and nest.cascade.is_compensated and stage.folds[fold].is_float_sum
+    names = ("waiting", "lost") if is_compensated else ("waiting",)
+    return [Buffer(f"{stage.name}_{name}{fold}", dtype, shape, Role.PACK) for name in names]
 
 
 def place_buffers(trees: Sequence[Tree]) -> Storage:
@@ -78,7 +81,8 @@ def buffers_of(tree: Tree) -> list[Buffer]:
             for nest in (*packed.copies, packed.nest):
                 yield from (access.buffer for access in nest.stage.loads + nest.stage.targets)
                 if nest.is_blocked:
-                    yield from (waiting_results(nest, fold) for fold in range(len(nest.stage.folds)))
+                    for fold in range(len(nest.stage.folds)):
+                        yield from waiting_results(nest, fold)
 
     return list(dict.fromkeys(each_buffer()))
 

@@ -21,6 +21,7 @@ _ARITIES = {
     **dict.fromkeys(("hypot", "nextafter", "pow", "remainder", "rhypot"), 2),
     **{"fma": 3, "norm3d": 3, "rnorm3d": 3, "norm4d": 4, "rnorm4d": 4},
 }
+_EXACT = frozenset({"fabs", "copysign", "floor", "ceil", "trunc", "round", "sqrt", "fma"})
 
 
 def _header(name: str) -> str:
@@ -61,7 +62,7 @@ def _instantiate(name: str, type_name: str) -> str:
     assert parsed
     letter, bits, lanes = parsed[1], int(parsed[2]), int(parsed[3] or 1)
     matching = (text for pattern, text in _sections() if pattern.fullmatch(f"{name} {type_name}"))
-    words = _type_words(letter, bits, lanes) | _conversion_words(name, bits, lanes)
+    words = {"NAME": name, **_type_words(letter, bits, lanes), **_conversion_words(name, bits, lanes)}
     return Template(next(matching, None) or _fallback(name, is_vector=lanes > 1)).substitute(words)
 
 
@@ -91,7 +92,6 @@ def _conversion_words(name: str, bits: int, lanes: int) -> dict[str, object]:
         return {}
     letter, source_bits = source[1], int(source[2])
     return {
-        "NAME": name,
         "A": f"{letter}{source_bits}",  # the argument's element, and its width in bytes
         "AB": source_bits * lanes // 8,
         "STEP": f"{letter}{source_bits * 2 if source_bits < bits else source_bits // 2}",  # next on the way
@@ -104,6 +104,7 @@ def _fallback(name: str, *, is_vector: bool) -> str:
     parameters = "abcd"[: _ARITIES.get(name, 1)]
     head = f"{name}_$T({', '.join(f'$T {each}' for each in parameters)})"
     if not is_vector:
-        return f"INLINE $T {head} {{ return __builtin_{name}$F({', '.join(parameters)}); }}"
+        arguments = parameters if name in _EXACT else [f"opaque_$T({each})" for each in parameters]
+        return f"INLINE $T {head} {{ return __builtin_{name}$F({', '.join(arguments)}); }}"
     lane = f"{name}_$S({', '.join(f'{each}[l]' for each in parameters)})"
     return f"static inline $T {head} {{\n  for (int l = 0; l < $L; l++) a[l] = {lane};\n  return a;\n}}"

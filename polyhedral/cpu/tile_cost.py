@@ -8,7 +8,7 @@ so its constants are round figures for current x86 cores, not fits.
 import math
 from dataclasses import dataclass
 
-from polyevo.dsl.expr import Apply, Expr
+from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine
 from polyevo.polyhedral.cpu.nests import RegisterTile
 from polyevo.polyhedral.cpu.packing import panel_axis
@@ -119,8 +119,7 @@ class TileCost:
                 if isinstance(node, Load) and self._walks_far(node):
                     works[stride_along(node.offset, self._axes.row_axis) not in (0, 1), False].memory += _FAR_STRIDE
         for fold in stage.folds:
-            is_product = isinstance(fold.term, Apply) and fold.term.op == "mul" and fold.term not in packs
-            if not (fold.op == "add" and is_product and fold.term.dtype.is_float):  # else one multiply-add
+            if not fold.factors or fold.term in packs:  # else one multiply-add
                 works[True, True].arithmetic += _ISSUE * (1 if fold.op in ("add", "mul") else 3)
                 self._temporaries = 2
         for update in stage.updates:

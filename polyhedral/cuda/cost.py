@@ -54,7 +54,9 @@ class _Demand:
 
 
 def accumulator_registers(mapping: StageMapping) -> int:
-    return mapping.cells * sum(max(fold.term.dtype.itemsize // 4, 1) for fold in mapping.stage.folds)
+    folds = mapping.stage.folds
+    totals = [fold for fold in folds if fold.is_float_sum] if mapping.cascade else []
+    return mapping.cells * sum(max(fold.term.dtype.itemsize // 4, 1) for fold in (*folds, *totals))
 
 
 def estimate(mapping: StageMapping, setting: Setting, gpu: Gpu) -> float:

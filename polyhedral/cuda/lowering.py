@@ -22,6 +22,7 @@ from polyevo.polyhedral.cuda.integers import ZERO, Range, number
 from polyevo.polyhedral.cuda.mapping import KernelPlan, Spread
 from polyevo.polyhedral.cuda.points import Point, Window, each_point
 from polyevo.polyhedral.cuda.pruning import without_unused
+from polyevo.polyhedral.cuda.settling import Totals
 from polyevo.polyhedral.cuda.storage import Storage
 from polyevo.polyhedral.cuda.tensor_cores import multiply
 from polyevo.polyhedral.cuda.traits import traits_of, varies
@@ -154,7 +155,7 @@ class _StageLowering:
         """Returns the accumulators: in registers, or the tensor cores' in shared memory."""
         frame, mapping = self.frame, self.mapping
         if mapping.warp_tiles:
-            return [multiply(frame, mapping, lambda step: self.windows_at(axes, step))]
+            return [multiply(self.evaluator, mapping, lambda step: self.windows_at(axes, step))]
         sums = []
         for position, fold in enumerate(self.stage.folds):
             dtype = fold.term.dtype
@@ -163,15 +164,20 @@ class _StageLowering:
             if start := identity(fold.op, dtype):
                 with self.integers.counter("cell", mapping.cells) as cell:
                     self.evaluator.assign(Element(array, (cell,)), literal(dtype, start))
+        float_sums = [array for fold, array in zip(self.stage.folds, sums, strict=True) if fold.is_float_sum]
+        totals = Totals(self.evaluator, mapping, float_sums)
         if mapping.promoted:
             with (
                 each_step(frame, mapping, lambda step: self.windows_at(axes, step)) as step,
                 frame.when(self.is_working),
             ):
                 self.accumulate(step.windows, sums, step)
+                totals.end_step()
         else:
             with frame.builder.fence(), frame.when(self.is_working), self.each_tile(axes) as windows:
                 self.accumulate(windows, sums, None)
+                totals.end_step()
+        totals.finish()
         if mapping.sharers > 1:
             combine(self.evaluator, mapping, self.digits, self.is_working, self.needs_total, sums)
         return sums
@@ -183,9 +189,13 @@ class _StageLowering:
                 point.nearby = {tile.operand: step.element(tile, point.in_tile) for tile in self.mapping.shared_tiles}
             is_term = [test for loop in stage.loops for test in point.inside.get(loop.name, ())]
             for fold, array in zip(stage.folds, sums, strict=True):
-                term, own = evaluator.value(fold.term, point), Element(array, (self.cell(point),))
+                own = Element(array, (self.cell(point),))
+                factors = [] if fold.term in point.nearby else [evaluator.value(each, point) for each in fold.factors]
+                term = factors or [evaluator.value(fold.term, point)]
                 with self.frame.when(is_term):
-                    evaluator.assign(own, evaluator.apply(fold.op, evaluator.current(own, term.type.dtype), term))
+                    old = evaluator.current(own, fold.term.dtype)
+                    new = evaluator.apply("fma", *factors, old) if factors else evaluator.apply(fold.op, old, *term)
+                    evaluator.assign(own, new)
             inside = [test for tests in point.inside.values() for test in tests]
             for update in stage.updates:
                 evaluator.write(update.target, evaluator.value(update.value, point), point, inside)

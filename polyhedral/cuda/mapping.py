@@ -16,11 +16,14 @@ from functools import cached_property
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cascades import Cascade, cascade_for
 from polyevo.polyhedral.cuda.machine import FRAGMENT, LINE_BYTES, VECTOR_BYTES, WARP, round_up
 from polyevo.polyhedral.fusion import SharedLoop
 from polyevo.polyhedral.nodes import Buffer, Load, loads_in
 from polyevo.polyhedral.promotion import Coordinate, footprint
 from polyevo.polyhedral.stages import Stage
+
+_CROWDED_CELLS = 32
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,15 @@ class StageMapping:
     def steps(self) -> int:
         """The tiles of the reduction, at most."""
         return math.prod(math.ceil(loop.extent / self.tiles[loop.name]) for loop in self.stage.loops)
+
+    @cached_property
+    def terms_in_step(self) -> int:
+        """That one accumulator takes from a tile."""
+        return math.prod(self.spreads[loop.name].points for loop in self.stage.loops)
+
+    @cached_property
+    def cascade(self) -> Cascade | None:
+        return cascade_for(self.stage, self.steps * self.terms_in_step, is_crowded=self.cells > _CROWDED_CELLS)
 
     @cached_property
     def cells(self) -> int:

@@ -113,6 +113,8 @@ class _Printer(Printer):
         array = operand.array
         if array.space == "global":
             return f"{array.name}[{self.sum(flat_offset(operand))}]"
+        if len(operand.subscripts) > len(array.shape):  # one of the thread's elements of a fragment
+            return f"{self.text(Element(array, operand.subscripts[:-1]))}.x[{self.sum(operand.subscripts[-1])}]"
         pairs = zip(operand.subscripts, array.shape, strict=True)
         return array.name + ("".join(f"[{self.sum(each)}]" for each, extent in pairs if extent != 1) or "[0]")
 
@@ -206,8 +208,10 @@ class _Printer(Printer):
                 return f"{terms[0]} {_INFIX[op]} {terms[1]}"
             case "neg" if dtype.is_float:
                 return f"-{terms[0]}"
-            case "add" | "sub" | "mul" | "div" if dtype.is_float:
-                return f"{terms[0]} {_ARITHMETIC.get(op, '/')} {terms[1]}"
+            case "div" if dtype.is_float:
+                return f"{terms[0]} / {terms[1]}"
+            case "add" | "sub" | "mul" if dtype.is_float:  # CUDA's compilers never fuse these, whatever their flags
+                return f"__{'f' if dtype is DType.FLOAT32 else 'd'}{op}_rn({', '.join(texts)})"
             case "add" | "sub" | "mul" | "neg":  # only unsigned arithmetic wraps
                 wide = [f"(u{max(32, 8 * dtype.itemsize)}){term}" for term in terms]
                 return f"({name})({f'0 - {wide[0]}' if op == 'neg' else f' {_ARITHMETIC[op]} '.join(wide)})"

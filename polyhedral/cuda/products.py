@@ -6,7 +6,7 @@ from itertools import product as combinations
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Const, Expr
-from polyevo.polyhedral.cuda.cost import SPARE_REGISTERS, estimate
+from polyevo.polyhedral.cuda.cost import SPARE_REGISTERS, accumulator_registers, estimate
 from polyevo.polyhedral.cuda.machine import (
     FRAGMENT,
     MOST_THREADS,
@@ -116,7 +116,7 @@ def _best_counts(
         if ranked and distance(counts) > ranked[0][0]:
             break
         mapping = _mapping(stage, product, counts, is_padded)
-        registers = SPARE_REGISTERS + mapping.cells + 8 * sum(counts[2:4])
+        registers = SPARE_REGISTERS + accumulator_registers(mapping) + 8 * sum(counts[2:4])
         if (
             mapping.threads <= (setting.threads or MOST_THREADS)
             and registers <= registers_for(setting.threads or mapping.threads)

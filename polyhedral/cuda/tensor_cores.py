@@ -3,20 +3,22 @@
 from collections.abc import Callable
 
 from polyevo._core.dtypes import DType
-from polyevo.polyhedral.cuda.copies import Windows, each_step
-from polyevo.polyhedral.cuda.frame import Frame
+from polyevo.polyhedral.cuda.copies import Step, Windows, each_step
 from polyevo.polyhedral.cuda.integers import ZERO
 from polyevo.polyhedral.cuda.machine import FRAGMENT, WARP
 from polyevo.polyhedral.cuda.mapping import StageMapping
+from polyevo.polyhedral.cuda.settling import Totals
+from polyevo.polyhedral.cuda.values import Evaluator
 from polyevo.polyhedral.loops import Array, Element, Offset
 
 _BOX = (FRAGMENT, FRAGMENT)
 
 
-def multiply(frame: Frame, mapping: StageMapping, windows_at: Callable[[Offset], Windows]) -> Array:
+def multiply(evaluator: Evaluator, mapping: StageMapping, windows_at: Callable[[Offset], Windows]) -> Array:
     """Returns the results, by row and column of the tile."""
     assert mapping.warp_tiles
-    integers, name, product = frame.integers, mapping.stage.name, mapping.warp_tiles.product
+    frame, integers = evaluator.frame, evaluator.integers
+    name, product = mapping.stage.name, mapping.warp_tiles.product
     (rows, columns), (warp_rows, warp_columns) = mapping.warp_tiles.fragments, mapping.warp_tiles.warps
     (_, warp_column, warp_row), is_working = frame.threads([WARP, warp_columns, warp_rows])
     sums = Array(f"{name}_sums", DType.FLOAT32, (rows, columns), "register")
@@ -27,11 +29,9 @@ def multiply(frame: Frame, mapping: StageMapping, windows_at: Callable[[Offset],
     frame.emit("declare_sums", Element(sums, ()))
     with integers.counter("row", rows) as row, integers.counter("column", columns) as column:
         frame.emit("clear_fragment", Element(sums, (row, column)))
-    with (
-        each_step(frame, mapping, windows_at) as step,
-        frame.when(is_working),
-        integers.counter("depth", mapping.tiles[product.depth] // FRAGMENT) as depth,
-    ):
+    totals = Totals(evaluator, mapping, [sums])
+
+    def multiply_fragments(step: Step, depth: Offset) -> None:
         for tile, (fragments, along, warp, along_a_row) in zip(mapping.shared_tiles, sides, strict=True):
             is_row_major = tile.coordinates[-1].carrier == along_a_row
             frame.emit("declare_operands", Element(fragments, ()), int(fragments is rights), int(is_row_major))
@@ -43,6 +43,12 @@ def multiply(frame: Frame, mapping: StageMapping, windows_at: Callable[[Offset],
                 )
         with integers.counter("row", rows) as row, integers.counter("column", columns) as column:
             frame.emit("multiply", Element(sums, (row, column)), Element(lefts, (row,)), Element(rights, (column,)))
+
+    with each_step(frame, mapping, windows_at) as step, frame.when(is_working):
+        with integers.counter("depth", mapping.tiles[product.depth] // FRAGMENT) as depth:
+            multiply_fragments(step, depth)
+        totals.end_step()
+    totals.finish()
 
     (results,) = frame.scratch([(f"{name}_results", DType.FLOAT32, mapping.results_shape)])
     with frame.when(is_working), integers.counter("row", rows) as row, integers.counter("column", columns) as column:

@@ -59,8 +59,7 @@ def traits_of(stage: Stage) -> Traits:
     for node in stage.repeated_nodes:
         work[indices_of(node), True] += own_cost(node)
     for fold in stage.folds:
-        is_fused = fold.op == "add" and isinstance(fold.term, Apply) and fold.term.op == "mul"
-        work[frozenset(stage.extents), True] += not is_fused
+        work[frozenset(stage.extents), True] += not fold.factors
     finishing = value_nodes(*(each.value for each in (stage.stores if stage.loops else stage.stores + stage.updates)))
     work[frozenset(stage.extents) - loops, False] += sum(map(own_cost, finishing))
     bounding = frozenset().union(*(indices_of(bound) for loop in stage.loops for bound in loop.range))

@@ -3,7 +3,7 @@
 from polyevo.polyhedral.export.interface import MARK, Exported, Interface, refuse_clash
 from polyevo.polyhedral.generated import Generated
 
-_FLAGS = "-O2 -march=native -fopenmp -fwrapv -fno-strict-aliasing -ffp-contract=fast -fno-math-errno -fno-trapping-math"
+_FLAGS = "-O2 -march=native -fopenmp -fwrapv -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-trapping-math"
 _USAGE = (
     "Tensors are dense and row-major, and no output may overlap another argument. Calls may run at the same time.",
     "It uses OpenMP's number of threads, which never changes the result. Link with -fopenmp -lm.",
@@ -13,8 +13,10 @@ _PROLOGUE = """\
 #if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "-ffast-math would change this kernel's results"
 #endif
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("wrapv", "no-strict-aliasing")
+#ifdef __clang__
+#pragma clang fp contract(off)
+#else
+#pragma GCC optimize("wrapv", "no-strict-aliasing", "fp-contract=off")
 #endif
 """
 

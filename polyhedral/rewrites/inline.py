@@ -7,12 +7,12 @@ Loss += Gap[i] * Gap[i]         =>      Loss += fabs(X[i] - Y[i]) * fabs(X[i] - 
 import math
 from collections import Counter, defaultdict
 
-from polyevo.dsl.expr import Apply, Expr, Index, walk
+from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.polyhedral.genes import Choices
-from polyevo.polyhedral.nodes import Buffer, Load, Role, both, has_checks, indices_of, load, loads_in
+from polyevo.polyhedral.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
 from polyevo.polyhedral.rewrites.merge import joined_stage
 from polyevo.polyhedral.stages import LARGEST_STAGE, Stage, Stages, stable_buffers
-from polyevo.polyhedral.work import EXPENSIVE, arithmetic, own_cost, value_nodes
+from polyevo.polyhedral.work import arithmetic
 
 _AS_CHEAP_AS_A_STORE = 3  # additions
 
@@ -41,8 +41,6 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
             continue
         if any(current[reader].size + len(loads) * producer.size > LARGEST_STAGE for reader, loads in uses.items()):
             continue
-        if len(uses) > 1 and _may_round_apart(producer) and any(_ties(current[at], buffer) for at in uses):
-            continue
         evaluations = sum(_evaluations(current[reader], use) for reader, loads in uses.items() for use in loads)
         repeated_work = (evaluations / producer.points - 1) * arithmetic(producer.stores[0].value)
         # As an epilogue of the reduction before it, the value is computed once and costs no store of its own.
@@ -52,21 +50,6 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
             for reader in uses:
                 current[reader] = _inlined(producer, current[reader])
     return tuple(current.values())
-
-
-def _may_round_apart(producer: Stage) -> bool:
-    """Whether two copies of the value can differ in the last bit: a product may be fused, a function have two forms."""
-    operations = [
-        node for node in value_nodes(producer.stores[0].value) if isinstance(node, Apply) and node.dtype.is_float
-    ]
-    has_product = any(node.op == "mul" for node in operations)
-    return (has_product and len(operations) > 1) or any(own_cost(node) >= EXPENSIVE for node in operations)
-
-
-def _ties(reader: Stage, buffer: Buffer) -> bool:
-    """Whether it tests an element for equality with another value, as an argmax does with the maximum."""
-    tests = [node for node in walk(*reader.values) if isinstance(node, Apply) and node.op in ("eq", "ne", "le", "ge")]
-    return any(len(loads := loads_in(test)) > 1 and any(each.buffer == buffer for each in loads) for test in tests)
 
 
 def _evaluations(consumer: Stage, use: Load) -> int:

@@ -53,7 +53,7 @@ def _is_moderate(number: float) -> bool:
 def _without_division(fold: Fold) -> Fold:
     """A sum is rounded in no fixed way, so its terms may be scaled by a reciprocal. Elsewhere `x / x` must be 1."""
     match fold.term:
-        case Apply(op="div", arguments=(left, Const(value=divisor))) if fold.op == "add" and left.dtype.is_float:
+        case Apply(op="div", arguments=(left, Const(value=divisor))) if fold.is_float_sum and fold.owns_term:
             if _is_moderate(divisor):
                 return replace(fold, term=Apply(left.dtype, "mul", (left, constant(left.dtype, 1 / divisor))))
     return fold

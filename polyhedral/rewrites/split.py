@@ -23,7 +23,6 @@ PART = "part"  # the index that numbers the parts
 _PARTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _SHORTEST_PART = 4  # terms
 _LARGEST_PARTIALS = 1 << 20  # elements
-_LONGEST_CHAIN = 1 << 18  # terms; a longer float sum loses digits
 _ALIGNMENT = 64  # elements, so that each part starts on a whole vector
 
 
@@ -41,10 +40,7 @@ def split_reductions(stages: Stages, choices: Choices, wanted_parts: Callable[[S
 
 def _maybe_split(stage: Stage, choices: Choices, wanted_parts: Callable[[Stage], int]) -> Stages:
     allowed = possible_parts(stage)
-    for_accuracy = stage.points // stage.outputs // _LONGEST_CHAIN
-    parts = choices.pick(
-        f"{stage.name}.split", allowed, lambda: nearest(max(wanted_parts(stage), for_accuracy, 1), allowed)
-    )
+    parts = choices.pick(f"{stage.name}.split", allowed, lambda: nearest(max(wanted_parts(stage), 1), allowed))
     return _split(stage, parts) if parts > 1 else (stage,)
 
 
@@ -72,9 +68,10 @@ def _split(stage: Stage, parts: int) -> Stages:
     for number, fold in enumerate(stage.folds):
         dtype = fold.term.dtype
         partial = load(Buffer(f"t_{stage.name}p{number}", dtype, shape, Role.TEMPORARY), element)
-        partial_folds.append(Fold(fold.op, constant(dtype, identity(fold.op, dtype)), substitute(fold.term, moved)))
+        start_value = constant(dtype, identity(fold.op, dtype))
+        partial_folds.append(replace(fold, initial=start_value, term=substitute(fold.term, moved)))
         stores.append(Store(partial, Result(dtype, number)))
-        final_folds.append(replace(fold, term=partial))
+        final_folds.append(Fold(fold.op, fold.initial, partial))
     updates = stage.substituted(moved).updates
     return (
         Stage(stage.name, axes, tuple(stores), (inner, *stage.loops[1:]), tuple(partial_folds), updates),

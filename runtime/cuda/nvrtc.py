@@ -15,7 +15,7 @@ from polyevo._core.errors import InternalError, ToolchainError
 from polyevo.runtime.cache import DiskCache, cache_key
 from polyevo.runtime.cuda.limits import Resources
 
-_FLAGS = ("--std=c++17", "--ptxas-options=-v")
+_FLAGS = ("--std=c++17", "--fmad=false", "--ptxas-options=-v")
 # Where there is a driver, NVRTC has a cache of its own, and a hit there comes without the report.
 _NO_CACHE_SINCE = (12, 9)
 _HEADERS = ("cuda_fp16.h", "crt/mma.h")

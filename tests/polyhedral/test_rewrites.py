@@ -45,10 +45,10 @@ def test_inline(body, expected):
     verify(program, genes)
 
 
-def test_inline_leaves_a_value_that_must_equal_its_own_maximum():
+def test_an_inlined_value_equals_its_own_maximum():
     program = program_of("T(i, j) = exp(X(i, j)); Top(i) max=! T(i, j); Y(i) +=! T(i, j) == Top(i) ? 1 : 0")
-    genes = {**only(program, inline=True), "s1.vector": "none"}  # the C library's exp there, and ours beside it
-    assert outline(program, genes) == "s0 | s1 | s2"
+    genes = {**only(program, inline=True), "s1.vector": "none"}  # scalars there, and vectors beside it
+    assert outline(program, genes) == "s1 | s2"
     assert (run(program, generate(program, DEVICE, genes), arrays_for(program))[1][0] == 1).all()
 
 

@@ -1,4 +1,4 @@
-/* The operations whose meaning in the language is not that of a C operator. All are exact. */
+/* The operations whose meaning in the language is not that of a C operator. */
 
 //@ div i\d+
 INLINE $T div_$T($T a, $T b) { return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
@@ -17,6 +17,39 @@ static inline $T mod_$T($T a, $T b) {
   $T rest = __builtin_fmod$F(a, b);
   return rest == 0 ? __builtin_copysign$F(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
+
+//@ fma f.*x.*
+INLINE $T fma_$T($T a, $T b, $T c) {
+#if defined(HAS_FMA) && defined(__clang__)
+#pragma clang fp contract(on)
+  return a * b + c;
+#elif defined(HAS_FMA) && $B == 64 && X86_BYTES == 64
+  return __builtin_ia32_vfmaddp${P}512_mask(a, b, c, -1, 4 /* the current rounding */);
+#elif defined(HAS_FMA) && $B == 32 && X86_BYTES
+  return __builtin_ia32_vfmaddp${P}256(a, b, c);
+#elif defined(HAS_FMA) && $B == 16 && X86_BYTES
+  return __builtin_ia32_vfmaddp$P(a, b, c);
+#elif $B == 16 && defined(__aarch64__)
+  return __builtin_aarch64_fmav$L${P}f(a, b, c);
+#else
+  for (int l = 0; l < $L; l++) a[l] = __builtin_fma$F(a[l], b[l], c[l]);
+  return a;
+#endif
+}
+
+//@ multiply_add f.*
+/* Rounded once where the processor can. The C compiler fuses nothing by itself. */
+INLINE $T multiply_add_$T($T a, $T b, $T c) {
+#ifdef HAS_FMA
+  return fma_$T(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+//@ mad f.*x.*
+/* The same, for operands of which some are scalars. */
+#define mad_$T(a, b, c) multiply_add_$T((a) - ($T){0}, (b) - ($T){0}, (c) - ($T){0})
 
 //@ abs u.*
 INLINE $T abs_$T($T a) { return a; }

@@ -1,11 +1,5 @@
 /* The builtins that the C library lacks. They are scalar, and computed in float64. */
 
-//@ sigmoid f\d+
-static inline $T sigmoid_$T(f64 a) {
-  f64 small = __builtin_exp(-__builtin_fabs(a));
-  return (a < 0 ? small : 1) / (1 + small);
-}
-
 //@ exp10 f\d+
 static inline $T exp10_$T(f64 a) { return __builtin_pow(10, a); }
 

@@ -87,16 +87,10 @@ INLINE $T in_register_$T($T a) {
   return a;
 }
 
-//@ rounded .*x.*
-/* Keeps a product from fusing with its user's addition, in which it could not overflow. */
-INLINE $T rounded_$T($T a) {
-#if 16 <= $B && $B <= X86_BYTES
-  __asm__("" : "+v"(a));
-#elif defined(__aarch64__) && $B <= 16
-  __asm__("" : "+w"(a));
-#else
-  __asm__("" : "+m"(a));
-#endif
+//@ opaque f\d+
+/* The C compiler would evaluate a function of a constant itself, and round it otherwise than the library does. */
+INLINE $T opaque_$T($T a) {
+  __asm__("" : "+g"(a));
   return a;
 }
 

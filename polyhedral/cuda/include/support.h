@@ -95,8 +95,8 @@ INLINE f32 pv_mod(f32 a, f32 b) {
 }
 
 //@ pv_sigmoid\b
-INLINE f32 pv_sigmoid(f32 a) { f32 e = expf(-fabsf(a)); return (a < 0 ? e : 1) / (1 + e); }
-INLINE f64 pv_sigmoid(f64 a) { f64 e = exp(-fabs(a)); return (a < 0 ? e : 1) / (1 + e); }
+INLINE f32 pv_sigmoid(f32 a) { f32 e = expf(-fabsf(a)); return (a < 0 ? e : 1) / __fadd_rn(1, e); }
+INLINE f64 pv_sigmoid(f64 a) { f64 e = exp(-fabs(a)); return (a < 0 ? e : 1) / __dadd_rn(1, e); }
 
 //@ pv_saturate<
 /* Truncates. NaN gives 0. */
