@@ -5,6 +5,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from polyevo._core.errors import ArgumentError
+from polyevo._core.forks import no_fork
 from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Workload
 from polyevo._core.settings import settings
@@ -47,7 +48,8 @@ class Compiled(Dispatcher):
         super().__init__(kernel._program)
         disk = DiskCache(settings().cache_dir)
         with compiler_lock():
-            text = text_for(sized, workload, target.device, choice, disk)
+            with no_fork():
+                text = text_for(sized, workload, target.device, choice, disk)
             self._executable = load_executable(sized, text.generated, target, disk)
         self._kernel = kernel
         self._workload = workload

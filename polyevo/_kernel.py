@@ -2,17 +2,18 @@
 
 import contextlib
 import operator
-import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from polyevo._compiled import Compiled, compiler_lock, describe
 from polyevo._core.errors import ArgumentError, InternalError, ToolchainError
+from polyevo._core.forks import no_fork
 from polyevo._core.notices import warn
-from polyevo._core.records import Device, GeneValue, Shape, Workload
+from polyevo._core.records import GeneValue, Shape, Workload
 from polyevo._core.settings import settings
 from polyevo._generation import Choice, Origin
-from polyevo._lookup import look_up, note_answer, remember
+from polyevo._lookup import Adopt, look_up, note_answer, remember
+from polyevo._slots import Slot, SlotKey, admit, forget_program
 from polyevo._space import SearchSpace, gene_values, plain
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
@@ -35,8 +36,6 @@ if TYPE_CHECKING:
 
 Sizes = Mapping[str, int]
 
-_kernels_in_use: "weakref.WeakSet[Kernel]" = weakref.WeakSet()  # guarded by the compiler's lock
-
 
 class Kernel(Dispatcher):
     """One def. Call it on arrays: it compiles for each new shape, with the best options that are known for it.
@@ -49,7 +48,7 @@ class Kernel(Dispatcher):
     def __init__(self, program: Program, definitions: "Definitions") -> None:
         super().__init__(program)
         self._definitions = definitions
-        self._compiled: dict[tuple[Workload, str, int | None], Compiled] = {}  # with its target and GPU
+        self._slots: dict[SlotKey, Slot] = {}
         self._gradients: dict[tuple[tuple[int, ...], tuple[int, ...]], Kernel] = {}
 
     @property
@@ -164,7 +163,7 @@ class Kernel(Dispatcher):
             warn(f"Tuning {self._program.name} gave no result. {tuning.reason}")
         if tuning.keep and tuning.best:
             remember(workload, task.device, Choice("tuned", tuning.best.options), DiskCache(config.cache_dir))
-            self._look_up_anew()
+            forget_program(self._program)  # every shape may now borrow the result
             # So that the next call, in any process, finds it built. One who only submits jobs may have no compiler.
             with contextlib.suppress(ToolchainError):
                 self._compiled_for(workload, place.name, place.gpu)
@@ -195,13 +194,17 @@ class Kernel(Dispatcher):
         layouts: tuple[tuple[int, ...], ...],
         origin: Origin,
         options: Mapping[str, GeneValue],
-        target: str = "cpu",
+        target: str,
     ) -> Compiled:
         """Unpickle a Compiled. Users' pickles name this method, so it must keep its name and parameters."""
         workload = Workload(self._program.canonical, shapes, constants, layouts)
         compiled = Compiled(self, self._specialize(workload), workload, find_target(target), Choice("given", options))
         compiled._choice = Choice(origin, compiled.options)
         return compiled
+
+    @property
+    def _compiled(self) -> dict[SlotKey, Compiled]:
+        return {key: slot.compiled for key, slot in list(self._slots.items())}
 
     def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Kernel":
         from polyevo._gradient import Gradient
@@ -231,41 +234,27 @@ class Kernel(Dispatcher):
         return self._compiled_for(workload, "cpu" if gpu is None else "cuda", gpu)._executable
 
     def _compiled_for(self, workload: Workload, target: str, gpu: int | None) -> Compiled:
-        if compiled := self._compiled.get(key := (workload, target, gpu)):
-            return compiled
-        with compiler_lock():  # threads that race on one workload build it once
-            if key not in self._compiled:
-                self._compiled[key] = self._build(workload, find_target(target, gpu))
-                _kernels_in_use.add(self)
-            return self._compiled[key]
+        if (slot := self._slots.get(key := (workload, target, gpu))) is None:
+            with compiler_lock():  # threads that race on one workload build it once
+                if (slot := self._slots.get(key)) is None:
+                    slot = Slot()
+                    slot.compiled = self._build(workload, find_target(target, gpu), slot.adopt)
+                    admit(self, key, slot)
+        return slot.use()
 
-    def _build(self, workload: Workload, target: Target) -> Compiled:
-        sized = self._specialize(workload)
-        if target.mode in ("cpu", "gpu"):
-            choice = look_up(workload, target.device, settings(), self._program, self._adopt)
-        else:
-            choice = look_up(workload, target.device, settings())
+    def _build(self, workload: Workload, target: Target, adopt: Adopt) -> Compiled:
+        with no_fork():
+            sized = self._specialize(workload)
+            if target.mode in ("cpu", "gpu"):
+                choice = look_up(workload, target.device, settings(), self._program, adopt)
+            else:
+                choice = look_up(workload, target.device, settings())
         if choice.origin != "default":
             try:
                 return Compiled(self, sized, workload, target, choice)
             except (InternalError, CompileTimeout) as error:
                 warn(f"{sized.name} uses the default options, since the {choice.origin} ones do not build: {error}")
         return Compiled(self, sized, workload, target, Choice("default"))
-
-    def _adopt(self, workload: Workload, device: Device, choice: Choice) -> None:
-        """Build a result that was tuned since the lookup, and give it later calls. It runs on a background thread."""
-        for key, old in list(self._compiled.items()):
-            if (old._workload, old._target.device) == (workload, device):
-                self._compiled[key] = Compiled(self, old._executable.sized, workload, old._target, choice)
-        self._forget_launchers()
-
-    def _look_up_anew(self) -> None:
-        """After tuning: in every copy of this program, and at every shape, since others may now borrow the result."""
-        with compiler_lock():
-            for kernel in _kernels_in_use:
-                if kernel._program.kernel_id == self._program.kernel_id:
-                    kernel._compiled = {}
-                    kernel._forget_launchers()
 
 
 def _named(values: Sizes | None, subject: str) -> dict[str, int]:

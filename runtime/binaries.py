@@ -6,19 +6,21 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from polyevo._core.errors import ToolchainError
 from polyevo._core.records import Device
 from polyevo.runtime.cache import DiskCache, cache_key
 from polyevo.runtime.device import host_features
 from polyevo.runtime.library import Library
-from polyevo.runtime.scratch import scratch_folder
+from polyevo.runtime.scratch import OutOfSpace, scratch_folder
 from polyevo.runtime.toolchain import Toolchain
 
 Loaded = TypeVar("Loaded")
 
-# Libraries are never unloaded, since OpenMP's threads may outlive a call, so each is loaded only once.
-_loaded: dict[str, tuple[Any, bytes]] = {}
+# Equal texts share one library, for as long as something holds it.
+_loaded: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
+_binaries: "WeakKeyDictionary[Any, bytes]" = WeakKeyDictionary()
 
 
 def load_binary(source: str, toolchain: Toolchain, device: Device, cache: DiskCache) -> Library:
@@ -32,42 +34,48 @@ def load_built(
     key: str, build: Callable[[Path], None], load: Callable[[Path], Loaded], cache: DiskCache
 ) -> tuple[Loaded, bytes]:
     """The shared library that `build` writes, and its bytes. `load` raises ToolchainError where it fails."""
-    cached = cache.get(key)
-    if key not in _loaded and cached is not None:
+    library, cached = _loaded.get(key), cache.get(key)
+    if library is None and cached is not None:
         with contextlib.suppress(ToolchainError):  # built against other system libraries, say
-            _loaded[key] = _load(cached, key, load, cache), cached
-    if key not in _loaded:
-        built = _build(build, cache)
-        _loaded[key] = _load(built, key, load, cache), built
-    library, binary = _loaded[key]
-    if binary != cached:
+            library = _load(cached, key, load, cache)
+    if library is None:
+        library = _load(_build(build, cache), key, load, cache)
+    if (binary := _binaries[library]) != cached:
         cache.put(key, binary)
     return library, binary
 
 
 def _build(build: Callable[[Path], None], cache: DiskCache) -> bytes:
-    for parent in _scratch_parents(cache):
-        try:
-            with scratch_folder(parent) as folder:
-                build(path := folder / "kernel.so")
-                return path.read_bytes()
-        except OSError as error:
-            failure = error
-    raise ToolchainError(f"There is no folder to build a kernel in ({failure}). Set TMPDIR to a writable one.")
+    def attempt(folder: Path) -> bytes:
+        build(path := folder / "kernel.so")
+        return path.read_bytes()
+
+    return _in_scratch(attempt, cache, OutOfSpace)
 
 
 def _load(binary: bytes, key: str, load: Callable[[Path], Loaded], cache: DiskCache) -> Loaded:
     """Load a private copy of the bytes that were checked: a mapped file that someone truncates kills the process."""
-    for parent in _scratch_parents(cache):
+
+    def attempt(folder: Path) -> Loaded:
+        (path := folder / f"{key}.so").write_bytes(binary)
+        return load(path)
+
+    library = _in_scratch(attempt, cache, ToolchainError)
+    _binaries[library] = binary
+    _loaded[key] = library
+    return library
+
+
+def _in_scratch(attempt: Callable[[Path], Loaded], cache: DiskCache, passing: type[ToolchainError]) -> Loaded:
+    """In the temporary folder; or else in the cache, for machines where that one is full, read-only or noexec."""
+    failures = []
+    for parent in [None, cache.folder] if cache.folder.is_dir() else [None]:
         try:
             with scratch_folder(parent) as folder:
-                (path := folder / f"{key}.so").write_bytes(binary)
-                return load(path)
-        except (OSError, ToolchainError) as error:
-            failure = error
-    raise ToolchainError(f"{failure}. Set TMPDIR to a folder that has room and from which programs may run.")
-
-
-def _scratch_parents(cache: DiskCache) -> list[Path | None]:
-    """The temporary folder, then the cache for machines where that one is read-only or mounted noexec."""
-    return [None, cache.folder] if cache.folder.is_dir() else [None]
+                return attempt(folder)
+        except passing as error:
+            failures.append(error)
+        except OSError as error:
+            message = f"There is no folder to build a kernel in ({error}). Set TMPDIR to a writable one."
+            failures.append(ToolchainError(message))
+    raise failures[0]

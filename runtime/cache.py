@@ -1,4 +1,4 @@
-"""A bounded folder of checksummed entries, shared by processes without locks.
+"""A bounded, private folder of checksummed entries, shared by processes without locks.
 
 An entry appears by an atomic rename, so racing writers each leave a whole one. Its checksum covers its key, so a
 truncated, corrupt or misplaced file reads as a miss. Nothing here is ever needed: any failure only costs time.
@@ -11,6 +11,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from polyevo._core.files import PRIVATE_FILE, make_private_folder, write_whole
 from polyevo._core.notices import warn
 
 CACHE_BYTES = 512 * 2**20
@@ -49,15 +50,11 @@ class DiskCache:
 
     def put(self, key: str, content: bytes) -> None:
         path = self._path(key)
-        draft = path.with_name(f"draft-{os.urandom(8).hex()}")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(_checksum(key, content) + content)
-            draft.replace(path)
+            make_private_folder(path.parent)
+            write_whole({path: _checksum(key, content) + content}, PRIVATE_FILE)
             self._evict(path.parent)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                draft.unlink()
             if self.folder not in _reported_folders:
                 _reported_folders.add(self.folder)
                 warn(

@@ -2,9 +2,11 @@
 
 import ctypes
 import struct
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,8 +17,12 @@ from polyevo.runtime import threads
 from polyevo.runtime.families import Family
 from polyevo.runtime.library import Fault, FaultRecord, Library, fault_of
 from polyevo.runtime.strides import Array, as_dense, is_dense
+from polyevo.runtime.undo import Block, Undo, undo_for
 
 Caller = Callable[[list[int]], None]  # takes the addresses of the inputs and the outputs, and checks nothing
+
+_Memory = ctypes.c_char * sys.maxsize  # one type for all sizes, since ctypes makes each anew
+_LOOK_BYTES, _LOOK_FACTOR = 1 << 16, 2  # a look at the subscripts is two calls of NumPy, each a pass over them
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,10 @@ class Executable(ABC):
 
     @abstractmethod
     def _compute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Fault | None:
-        """On dense arrays in the host's memory, of which no output overlaps another array."""
+        """On dense arrays in the host's memory, of which no output overlaps another array.
+
+        After a fault, an output that a reduction starts from is as it was.
+        """
 
     def caller(self, family: Family, on_host: Collection[int]) -> Caller | None:
         """For warm calls, where it has a way. `on_host` has the positions of the inputs in the host's memory."""
@@ -73,12 +82,31 @@ class CpuExecutable(Executable):
     threads: int
 
     def _compute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Fault | None:
-        addresses = [array.ctypes.data for array in (*inputs, *outputs)]
-        return self.library.run(addresses, 1 if threads.is_forked else self.threads)
+        return self._run_or_undo([array.ctypes.data for array in (*inputs, *outputs)])
+
+    @cached_property
+    def _undo(self) -> Undo | None:
+        return undo_for(self.sized, self.generated.checks, _LOOK_BYTES, _LOOK_FACTOR)
+
+    def _run_or_undo(self, addresses: list[int]) -> Fault | None:
+        def elements(block: Block) -> Array:
+            memory = _Memory.from_address(addresses[block.position])
+            return np.frombuffer(memory, block.dtype.numpy, block.count)
+
+        undo = self._undo
+        saved = [(block, elements(block).copy()) for block in undo.carried] if undo and undo.is_needed(elements) else []
+        if fault := self.library.run(addresses, 1 if threads.is_forked else self.threads):
+            for block, copy in saved:
+                elements(block)[:] = copy
+        return fault
 
     def caller(self, family: Family, on_host: Collection[int]) -> Caller:
         entry, count = self.library.entry, self.threads
         pack = struct.Struct(f"{len(self.sized.inputs) + len(self.sized.outputs)}P").pack
+
+        def call_or_undo(addresses: list[int]) -> None:
+            if fault := self._run_or_undo(addresses):
+                raise self.bounds_error(fault)
 
         def call(addresses: list[int]) -> None:
             record = FaultRecord()
@@ -93,4 +121,4 @@ class CpuExecutable(Executable):
             if status := entry(pack(*addresses), 1 if threads.is_forked else count, reference):
                 raise self.bounds_error(fault_of(status, unread))
 
-        return call if self.generated.checks else call_without_checks
+        return call_or_undo if self._undo else call if self.generated.checks else call_without_checks

@@ -1,7 +1,7 @@
 """Copies between views of any strides on a GPU, for those that a kernel cannot use as they are."""
 
 import math
-from functools import cache
+from functools import lru_cache
 
 from polyevo._core.records import Shape
 from polyevo._core.settings import settings
@@ -41,7 +41,7 @@ def copy_on_gpu(gpu: Gpu, to: Array, source: Array | int, stream: int) -> None:
         module.launch_on(module.parameters.words([to.ctypes.data, address], [0, value], 0, 0), stream)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _module(gpu: Gpu, axes: tuple[Shape, ...], word: int) -> Module:
     count = math.prod(axis[0] for axis in axes)
     steps = "".join(_STEP.format(*axis) for axis in axes)

@@ -5,9 +5,11 @@ import contextlib
 import ctypes
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
+from polyevo._core.errors import BoundsError
 from polyevo._core.notices import warn
 from polyevo.dsl.sized import SizedProgram, Tensor
 from polyevo.polyhedral.generated import CUDA_ALIGNMENT, Generated
@@ -23,8 +25,10 @@ from polyevo.runtime.executable import Caller, Executable
 from polyevo.runtime.families import Family
 from polyevo.runtime.library import Fault
 from polyevo.runtime.strides import Array, bytes_of, is_dense
+from polyevo.runtime.undo import Block, Undo, undo_for
 
 _REPLAYED = "in a replay of a captured graph, "
+_LOOK_BYTES, _LOOK_FACTOR = 1 << 24, 64  # a look at the subscripts waits for the stream, and brings them to the host
 
 
 def load_on_gpu(sized: SizedProgram, generated: Generated, cubin: Cubin, ordinal: int) -> Executable:
@@ -129,7 +133,31 @@ class GpuExecutable(Executable):
             finally:
                 family.give_back(token, stream)
 
-        return call
+        return partial(self._call_or_undo, call, family, self._undo) if self._undo else call
+
+    @cached_property
+    def _undo(self) -> Undo | None:
+        return undo_for(self.sized, self.generated.checks, _LOOK_BYTES, _LOOK_FACTOR)
+
+    def _call_or_undo(self, call: Caller, family: GpuFamily, undo: Undo, addresses: list[int]) -> None:
+        def elements(block: Block, address: int | None = None) -> Array:
+            return gpu_view(None, address or addresses[block.position], (block.count,), None, block.dtype.numpy)
+
+        stream, saved = family.stream(), []
+        with self.gpu.current(), contextlib.ExitStack() as stack:
+            if not driver.is_capturing(stream) and undo.is_needed(lambda block: family.on_host(elements(block))):
+                for block in undo.carried:
+                    address, token = family.borrow(block.size, stream)
+                    stack.callback(family.give_back, token, stream)
+                    saved.append((elements(block), elements(block, address)))
+            for output, copy in saved:
+                copy_on_gpu(self.gpu, copy, output, stream)
+            try:
+                call(addresses)
+            except BoundsError:
+                for output, copy in saved:
+                    copy_on_gpu(self.gpu, output, copy, stream)
+                raise
 
     def _launcher(self) -> Callable[[list[int], list[int], int, int], None]:
         launch_on, words = self.module.launch_on, self.module.parameters.words

@@ -94,6 +94,34 @@ def test_a_forked_child_gives_the_same_bits():
     assert run_script(script, POLYEVO_THREADS="2") == "True"
 
 
+def test_forks_on_one_thread_hold_up_no_first_call_of_another_nor_their_own(home):
+    script = """
+        import os, signal, threading, time
+        a, children = np.ones((8, 8), np.float32), []
+        waited, release = os.pipe()
+
+        def work():
+            pipe = os.pipe
+            os.pipe = lambda: (pipe(), time.sleep(0.2))[0]  # so that a fork is tried while each is open
+            matmul(a, a)
+
+        (worker := threading.Thread(target=work)).start()
+        while worker.is_alive() and len(children) < 200:
+            if (child := os.fork()) == 0:
+                os.close(release)
+                os.read(waited, 1)
+                signal.alarm(100)
+                os._exit(0 if len(children) > 3 or matmul(a, a)[0, 0] == 8 else 1)
+            children.append(child)
+            time.sleep(0.1)
+        worker.join(100)
+        print(worker.is_alive())
+        os.close(release)
+        print({os.waitpid(child, 0)[1] for child in children})
+    """
+    assert run_script(script) == "False\n{0}"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process that it was forked")
 def test_a_fork_before_the_import_is_noticed():
     script = """if True:

@@ -1,11 +1,10 @@
-import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from polyevo.runtime.cache import DiskCache, cache_key
+from tests.runtime.limits import files_limited_to
 
 KEY = cache_key("a")
 
@@ -78,17 +77,15 @@ def test_a_folder_that_cannot_be_made_warns_once(tmp_path):
     assert cache.get(KEY) is None
 
 
-def test_a_full_disk_warns_and_keeps_the_old_entry(tmp_path, monkeypatch):
+def test_a_full_disk_warns_and_keeps_the_old_entry(tmp_path):
     cache = DiskCache(tmp_path)
     cache.put(KEY, b"old")
-
-    def write_half(path, content):
-        with path.open("wb") as file:
-            file.write(content[: len(content) // 2])
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(Path, "write_bytes", write_half)
-    with pytest.warns(UserWarning, match="No space left"):
-        cache.put(KEY, b"new")
+    with pytest.warns(UserWarning, match="File too large"), files_limited_to(1000):
+        cache.put(KEY, bytes(2000))
     assert cache.get(KEY) == b"old"
     assert len(files_in(tmp_path)) == 1
+
+
+def test_no_other_account_can_read_it(tmp_path):
+    DiskCache(tmp_path / "home" / "cache").put(KEY, b"a program")
+    assert [path.stat().st_mode & 0o777 for path in sorted(tmp_path.rglob("*"))] == [0o700, 0o700, 0o700, 0o600]

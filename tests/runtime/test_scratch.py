@@ -36,6 +36,11 @@ def test_a_folder_goes_with_an_error(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_no_other_account_can_read_it(tmp_path):
+    with scratch_folder(tmp_path) as folder:
+        assert folder.stat().st_mode & 0o777 == 0o700
+
+
 def test_a_link_is_not_followed(tmp_path):
     (kept := tmp_path / "data").mkdir()
     (kept / "file").touch()

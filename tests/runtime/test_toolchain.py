@@ -1,7 +1,12 @@
 import dataclasses
+import gc
 import shutil
+import sys
+import tempfile
 import threading
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +17,9 @@ from polyevo.runtime.binaries import load_binary
 from polyevo.runtime.cache import DiskCache
 from polyevo.runtime.device import host_device
 from polyevo.runtime.library import Fault
+from polyevo.runtime.scratch import OutOfSpace
 from polyevo.runtime.toolchain import CompileTimeout, Toolchain, find_toolchain
+from tests.runtime.limits import files_limited_to
 
 
 def kernel_text(body):
@@ -132,3 +139,59 @@ def test_refused_text_is_our_fault_and_takes_one_line(tmp_path):
 def test_a_hung_compiler_is_stopped(tmp_path, use_compiler):
     with pytest.raises(CompileTimeout):
         use_compiler(f"{shutil.which('sleep')} 1000").compile(ECHO, tmp_path / "out.so", timeout=0.2)
+
+
+@pytest.mark.parametrize("limit", [10, 500, 8000], ids=["the text", "the object file", "the library"])
+def test_a_folder_without_room_is_the_machines_fault(tmp_path, limit):
+    with pytest.raises(OutOfSpace, match=f"no room to build a kernel in {tmp_path}.*TMPDIR"), files_limited_to(limit):
+        find_toolchain().compile(ECHO, tmp_path / "out.so")
+
+
+@pytest.mark.parametrize("words", ["No space left on device", "Disk quota exceeded"])
+def test_a_folder_that_has_room_for_the_probes_alone_is_full_too(tmp_path, use_compiler, words):
+    script = f'[ -e {tmp_path}/once ] && exec $real "$@"; touch {tmp_path}/once; echo "ld: error: {words}"; exit 1'
+    with pytest.raises(OutOfSpace, match=words):
+        use_compiler(script).compile(ECHO, tmp_path / "out.so")
+
+
+def test_a_linker_that_dies_of_a_full_disk_need_not_say_so(tmp_path, use_compiler, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=2**30, free=4096))
+    with pytest.raises(OutOfSpace, match="4,096 bytes are free"):
+        use_compiler("echo 'ld terminated with signal 7'; exit 1").compile(ECHO, tmp_path / "out.so")
+
+
+def test_the_cache_stands_in_for_a_full_temporary_folder(tmp_path, use_compiler, load):
+    (tmp_path / "cache").mkdir()
+    use_compiler(f'case $TMPDIR in {tmp_path}/cache/*) exec $real "$@";; esac; echo No space left on device; exit 1')
+    assert load(ECHO).run([0, 7], 1) == Fault(1, 7)
+
+
+def test_a_library_that_cannot_be_copied_for_loading_says_so(load):
+    load(ECHO + "// cached")
+    with pytest.raises(OutOfSpace, match=f"no room .* in {tempfile.gettempdir()} "), files_limited_to(1000):
+        load(ECHO + "// cached")
+
+
+def test_a_failed_load_gives_the_loaders_own_cause(load):
+    with pytest.raises(ToolchainError, match=r"cannot be loaded: undefined symbol: missing$"):
+        load("int missing(void);\n" + kernel_text("return missing();"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_library_is_unloaded_after_its_last_call_and_openmp_is_not(load):
+    def mapped():
+        return sum("polyevo-scratch-" in line for line in Path("/proc/self/maps").read_text().splitlines())
+
+    def parallel(number):
+        return kernel_text(f"\n#pragma omp parallel num_threads(2)\nusleep({number});\nreturn 0;")
+
+    load(parallel(1)).run([], 2)
+    gc.collect()
+    before = mapped()
+    entry = load(parallel(200_000)).entry
+    assert mapped() > before
+    (call := threading.Thread(target=entry, args=(b"", 2, None))).start()
+    del entry
+    call.join()
+    assert mapped() == before
+    assert load(parallel(2)).run([], 2) is None

@@ -4,15 +4,14 @@ There is one JSON file for each region and device. It stays on this machine even
 it is about the PyTorch that is installed here. A release that changes the files or the keys takes a new folder.
 """
 
-import contextlib
 import json
 import math
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
 
+from polyevo._core.files import PRIVATE_FILE, make_private_folder, write_whole
 from polyevo._core.notices import warn
 from polyevo._core.settings import settings
 from polyevo.runtime.targets import find_target
@@ -58,16 +57,12 @@ def recorded_verdict(region: Region) -> Verdict | None:
 def record_verdict(region: Region, verdict: Verdict) -> None:
     global _edition
     path = _path(region)
-    draft = path.with_name(f"draft-{os.urandom(8).hex()}")
     content = {**asdict(verdict), "operators": region.operators, "pytorch": str(torch.__version__)}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps(content))
-        draft.replace(path)
+        make_private_folder(path.parent)
+        write_whole({path: json.dumps(content).encode()}, PRIVATE_FILE)
         _unsaved.pop(path, None)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
         if not any(other.parent == path.parent for other in _unsaved):
             warn(
                 f"polyevo cannot write to {path.parent} ({error.strerror or error}), so only this process will know "
