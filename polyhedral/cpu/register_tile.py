@@ -252,7 +252,7 @@ class _Emitter:
     def folded(self, fold: Fold, accumulator: Variable, point: Point) -> Value:
         if fold.factors:
             factors = [self.evaluator.value(factor, point) for factor in fold.factors]
-            value = self.ops.apply("multiply_add", fold.term.dtype, *factors, accumulator)
+            value = self.ops.apply("accumulate", fold.term.dtype, *factors, accumulator)
         else:
             value = self.ops.apply(fold.op, fold.term.dtype, accumulator, self.evaluator.value(fold.term, point))
         if self.reduces_lanes and point.active < self.lanes:

@@ -51,6 +51,17 @@ INLINE $T multiply_add_$T($T a, $T b, $T c) {
 /* The same, for operands of which some are scalars. */
 #define mad_$T(a, b, c) multiply_add_$T((a) - ($T){0}, (b) - ($T){0}, (c) - ($T){0})
 
+//@ accumulate f.*
+/* The same, in the place of c. Left to itself, GCC moves a tile's accumulators about, and spills among 16 registers. */
+INLINE $T accumulate_$T($T a, $T b, $T c) {
+#if defined(HAS_FMA) && GCC_X86_BYTES == 32 && 16 <= $B && $B <= 32
+  __asm__("vfmadd231p$P %2, %1, %0" : "+x"(c) : "%x"(a), "xm"(b));
+  return c;
+#else
+  return multiply_add_$T(a, b, c);
+#endif
+}
+
 //@ abs u.*
 INLINE $T abs_$T($T a) { return a; }
 
