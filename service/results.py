@@ -15,6 +15,10 @@ class StoreError(Error):
     """The database cannot be reached, is damaged, or belongs to a newer release."""
 
 
+class Damaged(StoreError):
+    """Some of what the database holds can no longer be read."""
+
+
 @dataclass(frozen=True)
 class Best:
     """Options as they were stored. The caller fits them to its own search space before it compiles."""

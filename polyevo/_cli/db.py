@@ -2,14 +2,15 @@
 
 import json
 import math
-import os
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from polyevo._cli import output
 from polyevo._core.errors import ArgumentError, Error
 from polyevo._core.settings import settings
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 _STANDARD_STREAM = Path("-")
 _SECONDS_IN_A_DAY = 86_400
-_SQLITE_HEADER = b"SQLite format 3\0"
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")]
 
@@ -47,19 +47,36 @@ def upgrade(as_json: AsJson = False) -> None:
 def export(
     file: Annotated[Path, typer.Argument(help="Where to write. By default, the standard output.")] = _STANDARD_STREAM,
     history: Annotated[bool, typer.Option("--history", help="Add every ended job, with all its trials.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file, whatever is lost with it.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write the best results as JSON, to commit or to take to another machine."""
-    from polyevo.service.store import exporting
+    """Write the best results as JSON, to commit or to take to another machine.
 
-    with _existing_database() as database, database.read() as connection:
-        exported = exporting.export(connection, history)
+    It replaces only an export whose workloads the new one has too. From a damaged database it saves what is whole, and
+    ends with status 1.
+    """
+    from polyevo._cli import export_file
+    from polyevo.service.results import Damaged
+    from polyevo.service.store import exporting
+    from polyevo.service.store.database import Database
+
+    with suppress(Damaged):
+        _existing_database().close()
+    with Database(settings().database_url, salvages=True) as database, database.read() as connection:
+        found = exporting.salvage(connection, history)
+    if found.damage:
+        output.note(
+            f"error: {database} is damaged, so the export has only what is whole: {output.first_of(found.damage)}"
+        )
     if file == _STANDARD_STREAM:
-        sys.stdout.write(exported.to_text())
-        return
-    _write_whole(file, exported.to_text())
-    counts = exported.counts()
-    print(json.dumps({"file": str(file)} | counts) if as_json else f"Wrote {file}. {_listed(counts)}")
+        sys.stdout.write(found.export.to_text())
+    else:
+        export_file.write(file, found.export, bool(found.damage), force)
+        counts = found.export.counts()
+        outcome = {"file": str(file), **counts} | ({"damage": found.damage} if found.damage else {})
+        print(json.dumps(outcome) if as_json else f"Wrote {file}. {_listed(counts)}")
+    if found.damage:
+        raise typer.Exit(1)
 
 
 @app.command("import")
@@ -110,31 +127,6 @@ def _existing_database() -> "Database":
             hint = " A server's results are in its own database: run this where it runs." if config.server else ""
             raise Error(f"Nothing is stored in {database}. Check POLYEVO_HOME and POLYEVO_DATABASE_URL.{hint}")
     return Database.open(config.database_url)
-
-
-def _write_whole(file: Path, text: str) -> None:
-    """An earlier export stays until the new one is complete."""
-    try:
-        if file.exists() and not file.is_file():  # such as a pipe
-            file.write_text(text)
-            return
-        _refuse_a_database(file)
-        target = file.resolve()
-        draft = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            draft.write_text(text)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise ArgumentError(f"{file} cannot be written: {error.strerror or error}") from None
-
-
-def _refuse_a_database(file: Path) -> None:
-    if file.exists():
-        with file.open("rb") as existing:
-            if existing.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER:
-                raise ArgumentError(f"{file} is a database, and would be overwritten. Name a file for the export.")
 
 
 def _listed(counts: dict[str, int]) -> str:

@@ -7,11 +7,12 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from polyevo._core.errors import ArgumentError, Error, GpuError, ToolchainError
+import polyevo
+from polyevo._cli import output
+from polyevo._core.errors import ArgumentError, Error, GpuError
 from polyevo._core.records import Workload
 from polyevo._core.settings import Settings, settings
 from polyevo.runtime.binaries import load_binary
@@ -19,6 +20,7 @@ from polyevo.runtime.cache import CACHE_BYTES, DiskCache
 from polyevo.runtime.device import host_device
 from polyevo.runtime.scratch import scratch_folder
 from polyevo.runtime.toolchain import find_toolchain
+from polyevo.service.results import Damaged
 
 _PATIENCE = 3.0  # seconds
 _C_PROBE = """\
@@ -31,6 +33,10 @@ int polyevo_kernel(void *const *arguments, int threads, long long *fault) {
 _CUDA_PROBE = '#include <cuda_fp16.h>\nextern "C" __global__ void probe(__half *to) { *to = __float2half(1); }\n'
 _CUDA_PROBE_ISA = "sm_80"
 _HOME_CURE = "Set POLYEVO_HOME to a folder that is writable and has room."
+_DAMAGE_CURE = (
+    "Restore a backup. Or save what is whole with `polyevo db export --history saved.json`, move the database aside "
+    "(with its -wal and -shm files), and run `polyevo db import saved.json`."
+)
 
 
 @dataclass(frozen=True)
@@ -62,22 +68,21 @@ def examine() -> Iterator[Result]:
         yield _tried("broker", lambda: _broker(url), "Start Redis, or correct POLYEVO_BROKER_URL.")
 
 
+class _Fault(Exception):
+    """Raised by a probe that knows a better cure than its usual one."""
+
+    def __init__(self, detail: str, cure: str) -> None:
+        super().__init__(detail)
+        self.cure = cure
+
+
 def _tried(name: str, probe: Callable[[], str], cure: str) -> Result:
     try:
         return Result(name, "ok", probe())
+    except _Fault as fault:
+        return Result(name, "fault", str(fault), fault.cure)
     except (Error, OSError) as error:
-        return _failure(name, "fault", error, cure)
-
-
-def _failure(name: str, status: Literal["absent", "fault"], error: Exception, cure: str) -> Result:
-    """An error of ours may give its own cure, in its last sentences."""
-    text = " ".join(str(error).split())
-    depth = 0
-    for at, character in enumerate(text):
-        depth += (character == "(") - (character == ")")
-        if depth == 0 and text[at : at + 2] == ". " and text.endswith("."):
-            return Result(name, status, text[: at + 1], text[at + 2 :])
-    return Result(name, status, text, cure)
+        return Result(name, "fault", str(error), cure)
 
 
 def _libraries() -> Result:
@@ -87,7 +92,7 @@ def _libraries() -> Result:
         except (ImportError, OSError) as error:
             cure = "Reinstall it: `pip install --force-reinstall polyevo`. LightGBM also needs the system's libgomp."
             return Result("polyevo", "fault", f"A library cannot be loaded: {error}", cure)
-    return Result("polyevo", "ok", f"{version('polyevo')}, on Python {platform.python_version()}")
+    return Result("polyevo", "ok", f"{polyevo.__version__}, on Python {platform.python_version()}")
 
 
 def _c_compiler() -> str:
@@ -96,9 +101,9 @@ def _c_compiler() -> str:
         library = load_binary(_C_PROBE, toolchain, device, DiskCache(folder))
     library.run([ctypes.addressof(count)], device.threads)
     if count.value != device.threads:
-        raise ToolchainError(
-            f"OpenMP ran {count.value} of {device.threads} threads. "
-            "Unset OMP_THREAD_LIMIT and OMP_DYNAMIC, or lower POLYEVO_THREADS."
+        raise _Fault(
+            f"OpenMP ran {count.value} of {device.threads} threads.",
+            "Unset OMP_THREAD_LIMIT and OMP_DYNAMIC, or lower POLYEVO_THREADS.",
         )
     return f"{toolchain.version}, with OpenMP"
 
@@ -111,10 +116,10 @@ def _cuda() -> Iterator[Result]:
         gpus = list(all_gpus())
     except GpuError as error:
         gpus = []
-        yield _failure("GPU", "fault", error, "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES.")
+        yield Result("GPU", "fault", str(error), "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES.")
     except Error as error:
         gpus = []
-        yield _failure("GPU", "absent", error, "Only the target 'cuda' needs one, with NVIDIA's driver.")
+        yield Result("GPU", "absent", str(error), "Only the target 'cuda' needs one, with NVIDIA's driver.")
     for gpu in gpus:
         device = gpu.device
         yield Result("GPU", "ok", f"{device.model}, {device.isa}, {device.threads} multiprocessors ({device.id})")
@@ -123,7 +128,9 @@ def _cuda() -> Iterator[Result]:
             compile_cubin(_CUDA_PROBE, isa)
         yield Result("CUDA compiler", "ok", nvrtc_version())
     except Error as error:
-        yield _failure("CUDA compiler", "fault" if gpus else "absent", error, "Install a newer NVRTC.")
+        yield Result(
+            "CUDA compiler", "fault" if gpus else "absent", str(error), "The CUDA targets need a recent NVRTC."
+        )
     if nvcc := shutil.which("nvcc"):
         yield Result("nvcc", "ok", nvcc)
     else:
@@ -141,12 +148,22 @@ def _cache(folder: Path) -> str:
 def _database(config: Settings) -> str:
     from polyevo.service.store.database import Database
     from polyevo.service.store.embedded import sqlite_file
+    from polyevo.service.store.exporting import damage_in
     from polyevo.service.store.lookup import REVISION
     from polyevo.service.store.schema import revisions
 
     file = sqlite_file(config.database_url)
-    with Database(config.database_url, _PATIENCE) as database:
-        found = database.revision()
+    with Database(config.database_url, _PATIENCE, salvages=True) as database:
+        try:
+            with Database(config.database_url, _PATIENCE) as as_others_open_it:
+                found, damage = as_others_open_it.revision(), []
+        except Damaged:
+            found, damage = REVISION, ["the file: its schema cannot be read, or it is cut short"]
+        if found == REVISION:
+            with database.read() as connection:
+                damage += damage_in(connection)
+    if damage:
+        raise _Fault(f"{database} is damaged:{output.first_of(damage)}", _DAMAGE_CURE)
     if file:
         _require_writable(file.parent)
     if found is None:
@@ -154,10 +171,10 @@ def _database(config: Settings) -> str:
     if found == REVISION:
         return f"{database}, schema {found}"
     if found not in revisions():
-        raise Error(f"{database} has schema {found}, which is newer than this polyevo's. Upgrade polyevo.")
+        raise _Fault(f"{database} has schema {found}, which is newer than this polyevo's.", "Upgrade polyevo.")
     if file:
         return f"{database}, schema {found}, which its next use will upgrade to {REVISION}"
-    raise Error(f"{database} has schema {found}, not {REVISION}. Back it up, and run `polyevo db upgrade`.")
+    raise _Fault(f"{database} has schema {found}, not {REVISION}.", "Back it up, and run `polyevo db upgrade`.")
 
 
 def _database_cure(url: str) -> str:
@@ -168,21 +185,21 @@ def _database_cure(url: str) -> str:
 
 def _server(config: Settings) -> str:
     from polyevo._client import Client
-    from polyevo._remote_lookup import find_best
+    from polyevo._remote_lookup import find_best, server_at
     from polyevo.service.documents import Health
 
     assert config.server
     for token in {config.token, config.read_token} - {None} or {None}:
         find_best(config.server, token, Workload("", ()), host_device(), timeout=_PATIENCE)
     with Client(config.server) as client:
-        return f"{config.server}, polyevo {client._request(Health, 'GET', '/healthz').version}"
+        return f"{server_at(config.server)}, polyevo {client._request(Health, 'GET', '/healthz').version}"
 
 
 def _broker(url: str) -> str:
     try:
         from polyevo.service.fleet.broker import Broker
     except ImportError as error:
-        raise Error(f"Its libraries are missing ({error}). Install them with `pip install 'polyevo[fleet]'`.") from None
+        raise _Fault(f"Its libraries are missing ({error}).", "Run: pip install 'polyevo[fleet]'") from None
     broker = Broker(url)
     broker.clock_offset()
     return str(broker)
@@ -195,4 +212,4 @@ def _require_writable(folder: Path) -> None:
         with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
             file.write(b"0")
     except OSError as error:
-        raise Error(f"{folder} cannot be written ({error.strerror or error}). {_HOME_CURE}") from None
+        raise _Fault(f"{folder} cannot be written ({error.strerror or error}).", _HOME_CURE) from None

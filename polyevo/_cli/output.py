@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from polyevo._core.errors import Position, ProgramError
@@ -11,6 +12,7 @@ from polyevo.dsl.program import warning_at
 from polyevo.tuner.advisor.report import Report, refusal
 
 REFUSAL = "--hard-check refuses a program that has warnings"
+_SHOWN_FAULTS = 8
 
 
 def show(renderable: object, *, aside: bool = False) -> None:
@@ -22,6 +24,12 @@ def show(renderable: object, *, aside: bool = False) -> None:
 
 def note(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def first_of(faults: Sequence[str]) -> str:
+    """Each on a line of its own."""
+    rest = [f"and {len(faults) - _SHOWN_FAULTS:,} more"] * (len(faults) > _SHOWN_FAULTS)
+    return "".join(f"\n    {fault}" for fault in [*faults[:_SHOWN_FAULTS], *rest])
 
 
 def print_json(document: dict[str, Any]) -> None:

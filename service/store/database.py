@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from json import JSONDecodeError
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -20,7 +21,7 @@ from polyevo._core.privacy import close_database, close_folders
 from polyevo._core.settings import settings
 from polyevo.service.results import StoreError
 from polyevo.service.store import schema
-from polyevo.service.store.embedded import backed_up, sqlite_file
+from polyevo.service.store.embedded import backed_up, failure, sqlite_file
 from polyevo.service.store.lookup import REVISION
 
 _WRITE_LOCK = int.from_bytes(b"polyevo")  # any number that other users of a PostgreSQL database are unlikely to pick
@@ -38,9 +39,10 @@ class Upgrade:
 class Database:
     """A pool of connections to SQLite or PostgreSQL. `Database.open` also makes sure of the schema."""
 
-    def __init__(self, url: str, patience: float = 30) -> None:
+    def __init__(self, url: str, patience: float = 30, salvages: bool = False) -> None:
+        """One that `salvages` only reads, and goes on where an SQLite file is cut short or its schema is damaged."""
         self._url = _parse(url)
-        self._patience = patience
+        self._patience, self._salvages = patience, salvages
         self._file = Path(self._url.database or "") if self._url.get_backend_name() == "sqlite" else None
         self._engine = self._new_engine(foreign_keys=True)
 
@@ -146,6 +148,8 @@ class Database:
         @event.listens_for(engine, "connect")
         def configure(connection: sqlite3.Connection, _record: object) -> None:
             connection.isolation_level = None  # the driver would begin too late, at the first change
+            if self._salvages:
+                connection.executescript("PRAGMA writable_schema=ON; PRAGMA query_only=ON")
             connection.execute("PRAGMA synchronous=NORMAL")
             connection.execute(f"PRAGMA foreign_keys={int(foreign_keys)}")
 
@@ -166,17 +170,21 @@ class Database:
         with self._translated_errors(), engine.begin() as connection:
             connection.exec_driver_sql(begin)
             yield connection
+            if self._salvages:
+                connection.rollback()  # SQLite commits nothing that has met damage
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:
         try:
             yield
-        except (SQLAlchemyError, sqlite3.Error, OSError) as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error
-            text = str(cause).strip()
-            if "password" in self._url.query:  # an option that is unknown may be the rest of a password with an `&`
-                text = re.sub(r'(?s)(invalid connection option) ".*', r"\1. Write %26 for an & in a password.", text)
-            raise StoreError(f"The database {self} cannot be used: {text}") from None
+        except (SQLAlchemyError, sqlite3.Error, OSError, JSONDecodeError, UnicodeDecodeError) as error:
+            cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
+            if "password" in self._url.query and "invalid connection option" in str(cause):
+                # The option is not named, since it may be the rest of the password.
+                raise StoreError(
+                    "POLYEVO_DATABASE_URL has an unknown option. Write %26 for an & in a password."
+                ) from None
+            raise failure(self, cause) from None
 
 
 def now(connection: Connection) -> float:

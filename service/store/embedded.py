@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from polyevo.service.results import StoreError
+from polyevo._core.privacy import close_database
+from polyevo.service.results import Damaged, StoreError
 from polyevo.service.store.lookup import Query
 
 _PREFIX = "sqlite:///"
@@ -21,12 +22,20 @@ def sqlite_file(url: str) -> Path | None:
 @contextmanager
 def reading(file: Path, patience: float) -> Iterator[Query]:
     """Queries that can neither create the file nor change it."""
+    close_database(file)
     try:
         with closing(sqlite3.connect(_read_only_uri(file), timeout=patience, uri=True)) as connection:
             connection.row_factory = sqlite3.Row
             yield lambda statement, parameters: connection.execute(statement, dict(parameters))
     except (sqlite3.Error, OSError, ValueError, TypeError) as error:  # the last two from a row that is damaged
-        raise StoreError(f"The database {file} cannot be used: {error}") from error
+        raise failure(file, error) from error
+
+
+def failure(database: object, cause: BaseException) -> StoreError:
+    is_broken = getattr(cause, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    if is_broken or isinstance(cause, ValueError | TypeError):
+        return Damaged(f"The database {database} is damaged ({cause}). `polyevo doctor` says where, and what to do.")
+    return StoreError(f"The database {database} cannot be used: {str(cause).strip()}")
 
 
 @contextmanager

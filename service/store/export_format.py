@@ -52,6 +52,11 @@ class Placed(_Record):
     layouts: list[list[int]]
     device_id: str
 
+    @property
+    def place(self) -> tuple[object, ...]:
+        shapes, layouts = (tuple(map(tuple, lists)) for lists in (self.shapes, self.layouts))
+        return self.kernel_id, shapes, tuple(self.constants), layouts, self.device_id
+
 
 class ResultRecord(Placed):
     seconds: _Seconds
@@ -139,7 +144,7 @@ def parse(content: bytes) -> Export:
     try:
         return Export.model_validate(document)
     except ValidationError as error:
-        raise ArgumentError("; ".join(map(_fault, error.errors()[:_MAX_FAULTS]))) from None
+        raise ArgumentError("; ".join(map(fault_of, error.errors()[:_MAX_FAULTS]))) from None
 
 
 def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -149,6 +154,6 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _fault(error: Any) -> str:
+def fault_of(error: Any) -> str:
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
     return f"{path[1:]}: {error['msg'][0].lower()}{error['msg'][1:]}"

@@ -1,56 +1,209 @@
-"""From a database to an export. Equal contents give equal text, on either kind of database."""
+"""From a database to an export. Equal contents give equal text, on either kind of database.
 
-from collections.abc import Callable
+Each record is checked against its key, and as an import would check it. So damage is named, and the rest is saved.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
-from sqlalchemy import Connection, Select, Table, select
+from pydantic import BaseModel, ValidationError
+from sqlalchemy import Connection, Table
 
+from polyevo._core.errors import ArgumentError, ProgramError
+from polyevo._core.records import Workload, kernel_id_of
+from polyevo.dsl.load import load_programs
+from polyevo.runtime.device import host_device
+from polyevo.service.results import Damaged
+from polyevo.service.store import lookup, rebuilding, tables
 from polyevo.service.store.export_format import (
     DeviceRecord,
     Export,
     JobRecord,
     KernelRecord,
-    Placed,
     ResultRecord,
     TrialRecord,
+    fault_of,
 )
-from polyevo.service.store.jobs import HAS_ENDED, HOLDS_A_RESULT, IS_FINALIST
-from polyevo.service.store.tables import bests, devices, jobs, kernels, trials, workloads
+from polyevo.service.store.importing import Reader
+from polyevo.service.store.scanning import Row, decoded, rows_of, structural_fault
 
 _Record = TypeVar("_Record", bound=BaseModel)
 
 
+@dataclass(frozen=True)
+class Salvage:
+    export: Export
+    damage: list[str]  # each begins with the name of its table
+
+
 def export(connection: Connection, history: bool = False) -> Export:
     """Every best result, with its job and that job's default and best trials; or with all ended jobs and trials."""
-
-    def records(kind: type[_Record], query: Select[Any], order: Callable[[_Record], Any]) -> list[_Record]:
-        rows = connection.execute(query).mappings()
-        return sorted((kind(**{field: row[field] for field in kind.model_fields}) for row in rows), key=order)
-
-    is_wanted = HAS_ENDED if history else HOLDS_A_RESULT
-    of_jobs = select(trials).join(jobs).where(is_wanted)
-    found = records(JobRecord, _with_sizes(jobs).where(is_wanted), lambda job: (job.created, job.id))
-    kernel_ids, device_ids = {job.kernel_id for job in found}, {job.device_id for job in found}
-    return Export(
-        kernels=[each for each in records(KernelRecord, select(kernels), _id) if each.id in kernel_ids],
-        devices=[each for each in records(DeviceRecord, select(devices), _id) if each.id in device_ids],
-        results=records(ResultRecord, _with_sizes(bests), _place),
-        jobs=found,
-        trials=records(
-            TrialRecord, of_jobs if history else of_jobs.where(IS_FINALIST), lambda trial: (trial.job_id, trial.number)
-        ),
-    )
+    found = salvage(connection, history)
+    if found.damage:
+        raise Damaged(f"The database is damaged: {found.damage[0]}")
+    return found.export
 
 
-def _with_sizes(table: Table) -> Select[Any]:
-    sizes = (workloads.c[name] for name in Placed.model_fields if name not in table.c)
-    return select(table, *sizes).join_from(table, workloads)
+def salvage(connection: Connection, history: bool = False) -> Salvage:
+    """Of the export, all that is whole."""
+    return _Survey(connection, history, is_thorough=False).run()
 
 
-def _id(record: KernelRecord | DeviceRecord) -> str:
-    return record.id
+def damage_in(connection: Connection) -> list[str]:
+    """Also in what no export holds."""
+    damage = _Survey(connection, history=False, is_thorough=True).run().damage
+    return damage or [f"the file: {fault}" for fault in [structural_fault(connection)] if fault]
 
 
-def _place(result: ResultRecord) -> tuple[object, ...]:
-    return result.kernel_id, result.shapes, result.constants, result.layouts, result.device_id
+class _Survey:
+    def __init__(self, connection: Connection, history: bool, is_thorough: bool) -> None:
+        self._connection, self._history, self._is_thorough = connection, history, is_thorough
+        self._reader = Reader()
+        self._damage: list[tuple[Table, str]] = []
+        self._kernels: dict[str, KernelRecord] = {}
+        self._devices: dict[str, DeviceRecord] = {}
+        self._workloads: dict[str, Workload] = {}
+        self._jobs: dict[str, JobRecord] = {}
+        self._trials: dict[tuple[str, int], TrialRecord] = {}
+        self._results: list[ResultRecord] = []
+
+    def run(self) -> Salvage:
+        self._read(tables.kernels, self._kernel)
+        self._read(tables.devices, self._device)
+        if self._is_damaged(tables.devices):  # most results are of this machine, whose id vouches for its fields
+            self._device(host_device().to_json() | {"id": host_device().id})
+        self._read(tables.workloads, self._workload)
+        self._read(tables.jobs, self._job)
+        self._read(tables.trials, self._trial, self._is_wanted_trial)
+        self._read(tables.bests, self._best)
+        if self._is_damaged(tables.bests):
+            self._results += rebuilding.lost_results(self._results, self._jobs.values(), self._trials)
+        if self._is_thorough:
+            for table in tables.workers, tables.peaks:
+                self._read(table, lambda row: None)
+        results = [result for result in self._results if self._is_verified(result)]
+        return Salvage(self._export(results), [f"{table.name}: {fault}" for table, fault in self._damage])
+
+    def _read(self, table: Table, take: Callable[[Row], None], is_wanted: Callable[[Row], bool] = bool) -> None:
+        if fault := structural_fault(self._connection, table):
+            self._damage.append((table, f"its pages or its indexes are broken ({fault})"))
+        for row in filter(is_wanted, rows_of(self._connection, table, lambda why: self._damage.append((table, why)))):
+            names = (row["id"],) if "id" in row else (row[column.name] for column in table.primary_key)
+            with self._noting(table, f"the row {', '.join(f'{name!r:.50}' for name in names)}"):
+                take(decoded(table, row))
+
+    @contextmanager
+    def _noting(self, table: Table, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            self._damage.append((table, f"{subject}: {fault_of(error.errors()[0])}"))
+        except ProgramError as error:
+            self._damage.append((table, f"{subject}: in line {error.line} of its source, {error.message}"))
+        except (ArgumentError, ValueError, TypeError) as error:
+            self._damage.append((table, f"{subject}: {error}"))
+
+    def _is_damaged(self, table: Table) -> bool:
+        return any(table is damaged for damaged, _ in self._damage)
+
+    def _kernel(self, row: Row) -> None:
+        """The source and the canonical text each stand in for the other."""
+        is_canonical = kernel_id_of(row["program"]) == row["id"]
+        try:
+            self._keep_kernel(row)
+        except (ArgumentError, ProgramError, ValueError):
+            if is_canonical:
+                (name,) = load_programs(row["program"])
+                self._keep_kernel(row | {"name": name, "source": row["program"]})
+            raise
+        if not is_canonical:
+            raise ValueError("its canonical text does not match its id")
+
+    def _keep_kernel(self, row: Row) -> None:
+        self._reader.kernel(record := _record(KernelRecord, row))
+        self._kernels[record.id] = record
+
+    def _device(self, row: Row) -> None:
+        self._reader.device(record := _record(DeviceRecord, row))
+        self._devices[record.id] = record
+
+    def _workload(self, row: Row) -> None:
+        if row["kernel_id"] not in self._kernels:
+            raise ValueError("its kernel is lost")
+        workload = Workload.from_json(row | {"program": self._reader.rows.kernels[row["kernel_id"]]["program"]})
+        if workload.key != row["key"]:
+            raise ValueError("its sizes do not match its key")
+        self._workloads[workload.key] = workload
+
+    def _job(self, row: Row) -> None:
+        row = self._placed(row)
+        if row["state"] not in ("queued", "running"):
+            self._reader.job(record := _record(JobRecord, row))
+            self._jobs[record.id] = record
+
+    def _is_wanted_trial(self, row: Row) -> bool:
+        return self._history or self._is_thorough or self._is_finalist(row["job_id"], row["number"])
+
+    def _is_finalist(self, job_id: str, number: int) -> bool:
+        return job_id in self._jobs and number in (0, self._jobs[job_id].best_trial)
+
+    def _trial(self, row: Row) -> None:
+        record = _record(TrialRecord, row)
+        if record.job_id in self._jobs and (self._history or self._is_finalist(record.job_id, record.number)):
+            self._keep_trial(record)
+
+    def _keep_trial(self, record: TrialRecord) -> None:
+        self._reader.trial(record)
+        self._trials[record.job_id, record.number] = record
+
+    def _best(self, row: Row) -> None:
+        record = _record(ResultRecord, self._placed(row))
+        if (job := self._jobs.get(record.job_id)) is None and not self._is_damaged(tables.jobs):
+            raise ValueError("it names a job that is not there")
+        if job and job.place != record.place:
+            raise ValueError("its job is for another workload or device")
+        self._results.append(record)
+        scale, device = lookup.scale(self._workloads[row["workload_key"]]), self._devices[record.device_id]
+        if (row["kernel_id"], row["isa"]) != (record.kernel_id, device.isa) or not math.isclose(row["scale"], scale):
+            raise ValueError("its copies of the kernel's id, the ISA and the scale are wrong")
+        if (
+            self._is_thorough
+            and job
+            and (record.seconds, record.default_seconds) != (job.best_seconds, job.default_seconds)
+        ):
+            raise ValueError("its times are not those that its job measured")
+
+    def _placed(self, row: Row) -> Row:
+        if (workload := self._workloads.get(row["workload_key"])) is None or row["device_id"] not in self._devices:
+            raise ValueError("its workload or its device is lost")
+        return row | workload.to_json() | {"kernel_id": workload.kernel_id}
+
+    def _is_verified(self, result: ResultRecord) -> bool:
+        with self._noting(tables.bests, f"the result of {self._kernels[result.kernel_id].name} at {result.shapes}"):
+            if result.job_id not in self._jobs:
+                self._reader.job(job := rebuilding.job_of(result))
+                self._jobs[job.id] = job
+            job = self._jobs[result.job_id]
+            if (job.id, job.best_trial) not in self._trials and self._damage:
+                self._keep_trial(rebuilding.winner_of(result, job))
+            self._reader.result(result)
+            return True
+        return False
+
+    def _export(self, results: list[ResultRecord]) -> Export:
+        wanted = self._jobs.keys() if self._history else {result.job_id for result in results}
+        jobs = sorted((self._jobs[name] for name in wanted), key=lambda job: (job.created, job.id))
+        return Export(
+            kernels=[self._kernels[name] for name in sorted({job.kernel_id for job in jobs})],
+            devices=[self._devices[name] for name in sorted({job.device_id for job in jobs})],
+            results=sorted(results, key=lambda result: result.place),
+            jobs=jobs,
+            trials=[self._trials[key] for key in sorted(self._trials) if key[0] in wanted],
+        )
+
+
+def _record(kind: type[_Record], row: dict[str, Any]) -> _Record:
+    return kind(**{field: row[field] for field in kind.model_fields})

@@ -41,7 +41,7 @@ class Rows:
 
 def checked_rows(export: Export) -> Rows:
     """Raises ArgumentError for the first record that does not fit the others."""
-    reader = _Reader()
+    reader = Reader()
     _read_each("kernels", export.kernels, reader.kernel)
     _read_each("devices", export.devices, reader.device)
     _read_each("jobs", export.jobs, reader.job)
@@ -55,25 +55,26 @@ def place(row: Mapping[Any, Any]) -> tuple[str, str]:
     return row["workload_key"], row["device_id"]
 
 
-class _Reader:
+class Reader:
+    """Takes records in the order of `checked_rows`. Each method raises ArgumentError or ProgramError."""
+
     def __init__(self) -> None:
         self.rows = Rows()
-        self._programs: dict[str, Program] = {}  # by their ids in the file
+        self._programs: dict[str, Program] = {}
         self._devices: dict[str, Device] = {}
 
     def kernel(self, record: KernelRecord) -> None:
         program = _named(load_programs(record.source), record.name, "def in its source")
-        # An id of another version is only a label, and the kernel is keyed anew.
-        if record.id != program.kernel_id and record.id.split("-")[0] == program.kernel_id.split("-")[0]:
+        if record.id != program.kernel_id:
             raise ArgumentError(f"its source is not that of the kernel {record.id}, so its results would not hold")
         self._programs[record.id] = program
-        row = record.model_dump() | {"id": program.kernel_id, "program": program.canonical}
-        self.rows.kernels.setdefault(program.kernel_id, row)
+        self.rows.kernels.setdefault(record.id, record.model_dump() | {"program": program.canonical})
 
     def device(self, record: DeviceRecord) -> None:
-        device = self._devices[record.id] = Device.from_json(record.model_dump())
+        device = Device.from_json(record.model_dump())
         if device.id != record.id:
             raise ArgumentError(f"its fields are not those of the device {record.id}")
+        self._devices[device.id] = device
         self.rows.devices[device.id] = record.model_dump()
 
     def job(self, record: JobRecord) -> None:

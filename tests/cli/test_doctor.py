@@ -42,7 +42,7 @@ def closed_port():
 def test_a_sound_machine_has_no_fault_and_is_left_as_it_was(doctor, polyevo_command, home):
     checks = doctor()
     assert {"C compiler", "CPU", "CUDA compiler", "cache", "database", "server"} < checks.keys()
-    assert checks["GPU"] == {"name": "GPU", "status": "absent", "detail": "There is no driver.", "cure": "Install it."}
+    assert (checks["GPU"]["status"], checks["GPU"]["detail"]) == ("absent", "There is no driver. Install it.")
     assert not home.exists()
     status, output, _ = polyevo_command("doctor")
     assert status == 0 and output.endswith("No faults.\n") and str(home) in output
@@ -79,7 +79,7 @@ def test_a_database_that_is_sound_newer_or_damaged(doctor, home):
 
 def test_services_that_are_down_are_named_without_their_passwords(doctor, monkeypatch, closed_port):
     monkeypatch.setenv("POLYEVO_DATABASE_URL", f"postgresql://user:hunter2@127.0.0.1:{closed_port}/polyevo")
-    monkeypatch.setenv("POLYEVO_SERVER", f"127.0.0.1:{closed_port}")
+    monkeypatch.setenv("POLYEVO_SERVER", f"user:hunter2@127.0.0.1:{closed_port}")
     monkeypatch.setenv("POLYEVO_BROKER_URL", f"redis://:hunter2@127.0.0.1:{closed_port}")
     checks = doctor("database", "server", "broker")
     assert "cannot be reached" in checks["server"]["detail"] and "hunter2" not in json.dumps(checks)

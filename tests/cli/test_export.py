@@ -108,7 +108,7 @@ def test_a_name_is_taken_as_it_is_given(export):
         ("--name acc_init", "would replace a symbol of libgomp"),
         ("--name omp_not_yet_invented", "belong to OpenMP"),
         ("--name cudaFree", "belong to CUDA"),
-        ("--name stdint", "name of a standard one"),
+        ("--name locale", "name of a standard one"),
         ("--name EOF", "declared in a standard header"),
         ("--name ssize_t", "declared in a standard header"),
         ("--name float4 --target cuda:sm_90", "one of CUDA's own"),

@@ -12,7 +12,7 @@ from polyevo._cli.db import app
 from polyevo.service.results import StoreError
 from polyevo.service.store import jobs, merging, tables
 from polyevo.service.store.lookup import REVISION, Result
-from tests.service.samples import VERSIONS, contents, result_of, store_result, submit, task
+from tests.service.samples import SOURCE, VERSIONS, contents, result_of, store_result, submit, task
 from tests.service.seed import FOLDER, seed
 
 SAMPLE = FOLDER / "export-1.json"
@@ -176,12 +176,6 @@ def test_an_export_that_windows_saved_or_a_formatter_rewrote_is_the_same(databas
 
 
 @SQLITE_ONLY
-def test_kernels_of_another_keying_are_keyed_anew(database):
-    assert imported(SAMPLE.read_text().replace('"k1-', '"k0-')) == (4, 0, 0)
-    assert result_of(database, task()).seconds == 0.5
-
-
-@SQLITE_ONLY
 def test_files_that_will_not_do_are_named(database, home):
     for command, file, cause in [
         ("export", home / "polyevo.db", "is a database"),
@@ -192,6 +186,39 @@ def test_files_that_will_not_do_are_named(database, home):
         with pytest.raises(polyevo.ArgumentError, match=cause):
             db(command, file)
     assert database.revision() == REVISION
+
+
+@SQLITE_ONLY
+def test_only_an_export_that_has_no_other_workloads_is_replaced(database, tmp_path):
+    store_result(database, task(), 0.75)
+    store_result(database, task(M=64))
+    file, ours = tmp_path / "tuned.json", db("export")
+    other_device = ours.replace('"device_id": "cpu-avx2-4t', '"device_id": "cpu-avx2-8t')
+    for text, cause in [
+        (SOURCE, "is not an export"),
+        ('{"name": "a package"}', "is not an export"),
+        (ours.replace('"jobs"', '<<<<<<< HEAD\n"jobs"'), "not valid JSON"),
+        (ours.replace('"version": 1', '"version": 2'), "newer"),
+        (SAMPLE.read_text(), "results for 2 workloads that the database lacks"),
+        (other_device, "results for 2 workloads"),
+    ]:
+        file.write_text(text)
+        with pytest.raises(polyevo.ArgumentError, match=f"{cause}.*--force"):
+            db("export", file)
+        assert file.read_text() == text
+    db("export", file, "--force")
+    assert file.read_text() == ours
+
+    store_result(database, task(), 0.5)
+    store_result(database, task(M=32))
+    file.chmod(0o640)
+    for content in b"", ours.encode(), ours.replace("\n", "\r\n").encode("utf-16"):
+        file.write_bytes(content)
+        db("export", file)
+        assert (file.read_text(), file.stat().st_mode & 0o777) == (db("export"), 0o640)
+    empty(database)
+    with pytest.raises(polyevo.ArgumentError, match="results for 3 workloads"):
+        db("export", file)
 
 
 def test_prune_deletes_only_old_history(database):

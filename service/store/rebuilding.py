@@ -1,0 +1,71 @@
+"""A best result is stored twice: by itself, and as its job's best trial. Where damage takes one, the other gives it."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from polyevo.service.store.export_format import JobRecord, Placed, ResultRecord, TrialRecord
+
+_REBUILT = "Rebuilt from its result, after damage to the database."
+_SHARED = {*Placed.model_fields, "space_version", "compiler_version", "toolchain_version", "default_seconds"}
+
+
+def lost_results(
+    results: Iterable[ResultRecord], jobs: Iterable[JobRecord], trials: Mapping[tuple[str, int], TrialRecord]
+) -> list[ResultRecord]:
+    """For each workload and device that has none, that of the last job to have stored one."""
+    places = {result.place for result in results}
+    last = {
+        job.place: job for job in sorted(jobs, key=lambda job: job.finished) if job.kept and job.place not in places
+    }
+    rebuilt = []
+    for job in last.values():
+        winner = trials.get((job.id, job.best_trial or 0))
+        if winner and job.best_seconds is not None:
+            outcome = {"seconds": job.best_seconds, "options": winner.options, "updated": job.finished}
+            with suppress(ValidationError):  # the job is damaged too
+                rebuilt.append(ResultRecord(**job.model_dump(include=_SHARED) | outcome, job_id=job.id))
+    return rebuilt
+
+
+def job_of(result: ResultRecord) -> JobRecord:
+    """A job of one trial, since what was asked for is lost."""
+    return JobRecord(
+        **result.model_dump(include=_SHARED),
+        id=result.job_id,
+        budget_seconds=None,
+        budget_trials=1,
+        seed=0,
+        strategy="genetic",
+        pin={},
+        state="done",
+        trials=1,
+        generation=0,
+        best_trial=0,
+        best_seconds=result.seconds,
+        stop="trials",
+        reason=_REBUILT,
+        kept=True,
+        error=None,
+        created=result.updated,
+        started=result.updated,
+        finished=result.updated,
+    )
+
+
+def winner_of(result: ResultRecord, job: JobRecord) -> TrialRecord:
+    return TrialRecord(
+        job_id=job.id,
+        number=job.best_trial or 0,
+        generation=job.generation,
+        status="ok",
+        seconds=result.seconds,
+        options=result.options,
+        message=_REBUILT,
+        predicted_seconds=None,
+        started=result.updated,
+        finished=result.updated,
+        digest="",
+        worker="",
+    )
