@@ -7,6 +7,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from polyevo._core.errors import ArgumentError
+from polyevo.torch._backend.backward import CompiledBackward, noting_unused_outputs
 from polyevo.torch._backend.compiled_graph import CompiledGraph
 from polyevo.torch._backend.partition import POLICIES
 
@@ -22,10 +23,19 @@ def backend(
 ) -> Callable[..., Any]:
     """AOTAutograd takes care of gradients, and of inputs that are changed or aliased. What it leaves is functional."""
     policy = _policy(options or {}, mode)
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=lambda graph, _: CompiledGraph(graph, policy))(
-        module, example_inputs
-    )
-    return compiled
+    is_training = False
+
+    def compile_forward(graph: fx.GraphModule, _: object) -> CompiledGraph:
+        nonlocal is_training
+        is_training = True
+        return CompiledGraph(graph, policy)
+
+    compiled: Callable[..., Any] = aot_autograd(
+        fw_compiler=compile_forward,
+        bw_compiler=lambda graph, _: CompiledBackward(graph, policy),
+        inference_compiler=lambda graph, _: CompiledGraph(graph, policy),
+    )(module, example_inputs)
+    return noting_unused_outputs(compiled) if is_training else compiled
 
 
 def _policy(options: Mapping[str, Any], mode: str | None) -> str | None:
