@@ -6,13 +6,15 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from polyevo._core.cores import usable_cores
 from polyevo._core.errors import ArgumentError, Error
+from polyevo._core.files import make_private_folder
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
 from polyevo.runtime.device import host_device
@@ -48,15 +50,14 @@ def new_process_name() -> str:
     return f"{socket.gethostname()}-{os.urandom(3).hex()}"
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def processor() -> Hardware:
+    """With no more threads than this process has cores to time them on, whatever the settings give a call."""
+    device = host_device()
+    device = replace(device, threads=min(device.threads, usable_cores()))
     # Containers have their own host names, but share the kernel, and so its boot id.
     with suppress(OSError):
-        return Hardware("cpu", host_device(), Path("/proc/sys/kernel/random/boot_id").read_text().strip())
-    return Hardware("cpu", host_device(), socket.gethostname())
+        return Hardware("cpu", device, Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+    return Hardware("cpu", device, socket.gethostname())
 
 
 def graphics_cards() -> list[Hardware]:
@@ -91,7 +92,7 @@ def locked(hardware_id: str, stop: threading.Event, on_wait: Callable[[], None] 
     lock = FileLock(folder / hashlib.sha256(hardware_id.encode()).hexdigest()[:16])
     while not stop.is_set() and not lock.is_locked:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            make_private_folder(folder)
             lock.acquire(timeout=LOCK_POLL_SECONDS, poll_interval=LOCK_POLL_SECONDS)
         except Timeout:
             on_wait()

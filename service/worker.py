@@ -1,10 +1,10 @@
 """The built-in worker: the search measures on its own machine, which it holds until it ends."""
 
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from polyevo._core.cores import usable_cores
 from polyevo._core.errors import Error
 from polyevo._core.records import Device
 from polyevo.service import hardware
@@ -23,7 +23,7 @@ class BuiltInWorker:
     def presences(self) -> Sequence[Presence]:
         """Raises Error where there is no C compiler."""
         if not self._presences:
-            cores = os.cpu_count() or 1
+            cores = usable_cores()
             self._presences = [hardware.processor().presence(self._process, cores)]
             with suppress(Error, ImportError):  # no GPU, or nothing to compile for it with
                 used = dict.fromkeys(hardware.running(card.device) for card in hardware.graphics_cards())

@@ -1,13 +1,13 @@
 """The workers as the rest of the service sees them, be they the built-in one or a fleet."""
 
 import math
-import os
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Protocol
 
+from polyevo._core.cores import usable_cores
 from polyevo._core.errors import Error
 from polyevo._core.records import Device
 from polyevo.tuner.trials import History, Observer, Task, Tuning
@@ -57,8 +57,8 @@ class Workforce(Protocol):
 
 @cache
 def served_devices(device: Device, cores: int | None = None) -> tuple[Device, ...]:
-    """A processor also serves with every other number of threads that it has cores for: by default, this machine's."""
+    """A processor also serves with every other number of threads that it has cores for: by default, this process's."""
     if device.kind != "cpu":
         return (device,)
-    cores = cores or os.cpu_count() or 1
+    cores = cores or usable_cores()
     return tuple(replace(device, threads=threads) for threads in range(1, max(device.threads, cores) + 1))

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from polyevo._core.cores import usable_cores
 from polyevo._core.errors import ArgumentError
 from polyevo._core.settings import settings
 from polyevo.service import hardware
@@ -45,5 +46,5 @@ def serve_device(name: str, hardware_id: str | None, heartbeat_file: Path | None
     broker = connect(url)
     from polyevo.service.fleet.worker import work
 
-    presence = own.presence(hardware.new_process_name(), hardware.usable_cores())
+    presence = own.presence(hardware.new_process_name(), usable_cores())
     work(broker, replace(presence, hardware=hardware_id or own.id), own.measurer, heartbeat_file)
