@@ -4,6 +4,7 @@ In a process of its own, a search neither slows the server's answers nor takes t
 """
 
 import logging
+import math
 import os
 import signal
 import sys
@@ -27,10 +28,12 @@ from polyevo.service.store.database import Database
 from polyevo.service.store.leases import Lease
 from polyevo.service.worker import BuiltInWorker
 from polyevo.service.workforce import Opening, Unavailable, Workforce
+from polyevo.tuner.trials import Task, Tuning
 
 _IDLE_SECONDS = 4 * LOCK_POLL_SECONDS  # also between jobs, where it lets a waiting process have the machine
 _RETRY_SECONDS = 1.0
 _PEAKS_SECONDS = 15.0  # of idleness first: whoever has just tuned a kernel is likely to be timing it
+_PEAKS_RETRY_SECONDS = 600.0  # after a machine was too busy for them
 
 _log = logging.getLogger("polyevo.jobs")
 
@@ -38,7 +41,7 @@ _log = logging.getLogger("polyevo.jobs")
 class JobRunner:
     def __init__(self, database: Database, workforce: Workforce, shutdown: threading.Event) -> None:
         self._database, self._workforce, self._shutdown = database, workforce, shutdown
-        self._without_peaks: set[str] = set()  # devices on which measuring them has failed
+        self._peaks_after: dict[str, float] = {}  # by device, where measuring them has failed
 
     def run(self) -> None:
         """Until `shutdown`. The job that is running then goes back to the queue."""
@@ -87,22 +90,30 @@ class JobRunner:
 
     def _measure_peaks(self, device_ids: list[str]) -> None:
         """The roofs that the dashboard draws, in time that no job wants."""
+        due = [each for each in device_ids if self._peaks_after.get(each, -math.inf) < monotonic()]
         with self._database.read() as connection:
-            device = peak_store.wanted(connection, [each for each in device_ids if each not in self._without_peaks])
+            device = peak_store.wanted(connection, due)
         if device is None or self._is_needless(device, device_ids):
             return
         with self._until_needless(device, device_ids) as stop:
             try:
-                found = peaks.measure(device, lambda task: self._workforce.tune(None, task, None, lambda _: None, stop))
+                found = peaks.measure(device, lambda task: self._tune_for_peaks(task, stop))
             except Unavailable:
                 return
             except Error as error:
-                self._without_peaks.add(device.id)
+                self._peaks_after[device.id] = math.inf
                 _log.warning("%s", error)
                 return
         if found:
             with self._database.write() as connection:
                 peak_store.record(connection, device, found)
+
+    def _tune_for_peaks(self, task: Task, stop: threading.Event) -> Tuning:
+        tuning = self._workforce.tune(None, task, None, lambda _: None, stop)
+        if tuning.stop == "blocked":
+            self._peaks_after[task.device.id] = monotonic() + _PEAKS_RETRY_SECONDS
+            raise Unavailable(tuning.reason)
+        return tuning
 
     def _is_needless(self, device: Device, device_ids: list[str]) -> bool:
         with suppress(StoreError), self._database.read() as connection:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from polyevo._core.errors import ToolchainError
 from polyevo.tuner.builder import library_path
 from polyevo.tuner.sandbox import Lost, Sandbox, finished
 from polyevo.tuner.trials import Values
@@ -29,13 +30,17 @@ class Build:
 
 
 class BuildPool:
-    """Each text is compiled once, into a scratch folder: candidates never enter the user's cache."""
+    """Each text is compiled once, into a scratch folder: candidates never enter the user's cache.
+
+    A failure that was the machine's is not remembered, so that the text is built when it is next asked for.
+    """
 
     def __init__(self, builders: Sequence[Sandbox], folder: Path) -> None:
         self._builders = builders
         self._folder = folder
         self._digests: dict[frozenset[object], str] = {}
         self._failures: dict[str, Lost] = {}
+        self._excused: set[frozenset[object]] = set()  # candidates whose first failure was laid to the machine
         self._durations: deque[float] = deque(maxlen=64)
 
     def build(
@@ -51,6 +56,7 @@ class BuildPool:
         `deadline` gives the monotonic time at which to stop, from the number that have been built. It does not hold
         for the `least` first ones.
         """
+        self._failures = {digest: lost for digest, lost in self._failures.items() if not lost.is_blocked}
         builds: list[Build] = []
         active: dict[Sandbox, Build] = {}
         try:
@@ -59,7 +65,7 @@ class BuildPool:
                 wanted = len(candidates) if self._has_time(until) else least
                 for builder in self._builders:
                     while builder not in active and len(builds) < wanted:
-                        builds.append(build := self._begin(candidates[len(builds)], builder))
+                        builds.append(build := self._begin(candidates[len(builds)], builder, builds))
                         if not build.is_done:
                             active[builder] = build
                 if not all(build.is_done for build in builds[:least]):
@@ -84,12 +90,18 @@ class BuildPool:
             max(_LEAST_LIMIT, _LIMIT_FACTOR * statistics.median(self._durations)) if self._durations else _FIRST_LIMIT
         )
 
-    def _begin(self, values: Values, builder: Sandbox) -> Build:
+    def _begin(self, values: Values, builder: Sandbox, earlier: Sequence[Build]) -> Build:
         build = Build(values, time.time(), self._digests.get(frozenset(values.items()), ""))
         build.is_done = self._is_built(build.digest)
         if not build.is_done:
             build.digest = ""
-            builder.send("generate", values, limit=self._limit())
+            build.failure = next((each.failure for each in earlier if each.failure and each.failure.is_blocked), None)
+            if not build.failure:  # what has just blocked one would block them all
+                try:
+                    builder.send("generate", values, limit=self._limit())
+                except Lost as lost:
+                    build.failure = lost
+            build.is_done = bool(build.failure)
         return build
 
     def _advance(self, builder: Sandbox, build: Build, unwanted: Collection[str]) -> None:
@@ -97,10 +109,12 @@ class BuildPool:
         try:
             answer = builder.receive()
         except Lost as lost:
-            step = "compiling" if build.digest else "generating its code"
-            build.failure = Lost("failed" if lost.status == "crashed" else lost.status, f"{step}: {lost.message}")
-            if build.digest:
-                self._failures[build.digest] = build.failure
+            self._fail(build, lost)
+            return
+        except ToolchainError as error:
+            if not self._durations:
+                raise
+            self._fail(build, Lost("shortage", str(error)))  # it has worked before, so it may again
             return
         if build.digest:
             self._durations.append(max(time.time() - build.started, 0))
@@ -111,6 +125,17 @@ class BuildPool:
         if answer not in unwanted and not self._is_built(answer):
             builder.send("compile", answer, limit=self._limit())
             build.is_done = False
+
+    def _fail(self, build: Build, lost: Lost) -> None:
+        if lost.doubt and (key := frozenset(build.values.items())) not in self._excused:
+            self._excused.add(key)
+            lost = lost.excused()
+        if not lost.is_blocked:
+            step = "compiling" if build.digest else "generating its code"
+            lost = Lost("failed" if lost.status == "crashed" else lost.status, f"{step}: {lost.message}")
+        build.failure = lost
+        if build.digest:
+            self._failures[build.digest] = lost
 
     def _is_built(self, digest: str) -> bool:
         return library_path(self._folder, digest).exists()

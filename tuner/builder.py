@@ -5,6 +5,7 @@ import hashlib
 import math
 import os
 import pickle
+import re
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.generated import Generated
 from polyevo.runtime.cuda.limits import launch_objection, spill_objection
 from polyevo.runtime.cuda.nvrtc import compile_cubin
+from polyevo.runtime.scratch import needing_room
 from polyevo.runtime.toolchain import find_toolchain
 from polyevo.tuner.memory import available_bytes, limit_growth
 from polyevo.tuner.sandbox import Lost
@@ -25,6 +27,7 @@ Generator = Callable[[SizedProgram, Device, Values], Generated]
 
 _MEMORY_LIMIT = 4 << 30
 _OUTSIDE_LIMIT = 86_400  # the sandbox's own limit comes first
+_STARVED = re.compile(r"Killed|out of memory|memory exhausted|allocate memory|temporarily unavailable|open files")
 
 
 def library_path(folder: Path, digest: str) -> Path:
@@ -63,7 +66,8 @@ class Builder:
         try:
             objection = self._compile_cuda(partial) if self._device.kind == "cuda" else self._compile_c(partial)
         except InternalError as error:
-            raise Lost("failed", str(error)) from None
+            # A compiler that is killed, or cannot start its own programs, seems to refuse the text.
+            raise Lost("failed", str(error), "shortage" if _STARVED.search(str(error)) else None) from None
         if not objection:
             partial.replace(library_path(self._folder, digest))
         return objection
@@ -81,5 +85,6 @@ class Builder:
     def _compile_cuda(self, path: Path) -> str | None:
         generated, device = self._generated, self._device
         cubin = compile_cubin(generated.source, device.isa)
-        path.write_bytes(pickle.dumps((generated, cubin.image)))
+        with needing_room(self._folder):
+            path.write_bytes(pickle.dumps((generated, cubin.image)))
         return launch_objection(generated, device, cubin.resources) or spill_objection(cubin.resources)

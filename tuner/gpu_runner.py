@@ -5,6 +5,7 @@ After a fault in a kernel, a CUDA context fails every later call, and only a new
 
 import contextlib
 import pickle
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,14 @@ from polyevo.runtime.cuda.faults import borrow_record
 from polyevo.runtime.cuda.gpu import open_gpu
 from polyevo.runtime.cuda.module import Module, load_module
 from polyevo.runtime.cuda.stopwatch import Stopwatch
-from polyevo.tuner import timing
 from polyevo.tuner.builder import library_path
+from polyevo.tuner.contention import Reader
 from polyevo.tuner.runner import Runner, Wrong, alarm
 from polyevo.tuner.sandbox import Lost
 
 _MARGIN = 4096  # bytes, which also keeps the alignment that allocators give
 _CANARY, _POISON = 0xFE, 0xFF
+_ANSWER_SECONDS = 0.0005  # a free GPU answers in tens of microseconds, and a program's turn on it lasts for thousands
 
 
 class _Guarded:
@@ -85,16 +87,23 @@ class GpuRunner(Runner):
 
         return call
 
-    def _reader(self, digest: str, limit: float) -> timing.Reader:
+    def _reader(self, digest: str, limit: float) -> Reader:
         with self._driver(), alarm(4 * limit):
             module, workspace, words = self._load(digest)
             replay = self._stopwatch.replayer(lambda stream: module.launch(words, stream), keep=workspace)
 
-        def read() -> float:
+        def read() -> tuple[float, bool]:
             with self._driver(), alarm(4 * limit):
-                return replay()
+                was_free = self._is_free()
+                return replay(), self._is_free() and was_free
 
-        return read
+        return self._sentry.repeating(read, "another program kept using its GPU")
+
+    def _is_free(self) -> bool:
+        """Programs take turns on a GPU, so even a pair of events with nothing between them waits for another's turn."""
+        start = time.perf_counter()
+        self._stopwatch.once(lambda stream: None)
+        return time.perf_counter() - start < _ANSWER_SECONDS
 
     def _load(self, digest: str) -> tuple[Module, _Guarded, list[int]]:
         generated, image = pickle.loads(library_path(self._folder, digest).read_bytes())

@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
-from polyevo._core.errors import InternalError
+from polyevo._core.cores import allowed_processors, usable_cores
+from polyevo._core.errors import ArgumentError, InternalError
+from polyevo._core.files import make_private_folder
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
 from polyevo.dsl.specialize import specialize_workload
@@ -34,7 +36,6 @@ _FIRST_CALL_LIMIT = 300.0  # while there is no control to judge by
 _LEAST_CALL_LIMIT = 2.0
 _CALL_LIMIT_FACTOR = 10  # times the control
 _RUNNER_LIMIT = 3600.0  # the runner limits each kernel's call by itself; this one is for the reference
-_LOADS_PER_RUNNER = 500  # a library cannot be unloaded safely, so the process is replaced now and then
 
 
 class LocalMeasurer:
@@ -48,6 +49,13 @@ class LocalMeasurer:
     def __init__(
         self, workload: Workload, device: Device, generator: Generator = generate, gpu: int | None = None
     ) -> None:
+        cores = usable_cores()
+        if device.kind == "cpu" and device.threads > cores:
+            raise ArgumentError(
+                f"A kernel on {device.threads} threads cannot be timed here: by its affinity and its cgroup's quota, "
+                f"this process may use only {cores} core{'s' * (cores > 1)}. Lower POLYEVO_THREADS or OMP_NUM_THREADS, "
+                "or give it more cores."
+            )
         sized = specialize_workload(workload)
         spare = available_bytes() - tuning_bytes(sized)
         if spare < 0:
@@ -57,7 +65,6 @@ class LocalMeasurer:
             gpu = ordinal_of(device)
         self._scratch = contextlib.ExitStack()
         folder = self._scratch.enter_context(scratch_folder(_scratch_parent()))
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         environment = _environment(folder)
         builder = functools.partial(Builder, workload, device, folder, generator)
         count = max(1, min(cores, _MOST_BUILDERS, spare // _BUILDER_BYTES))
@@ -67,19 +74,21 @@ class LocalMeasurer:
             self._runner = Sandbox(functools.partial(GpuRunner, workload, gpu, folder), environment)
         else:
             # Threads that wake on one core wait for each other's time slices, and a kernel of 1 ms reads as 8.
-            binding = {"OMP_PROC_BIND": "true"} if device.threads == cores else {}
+            # Where there are processors to spare, the scheduler knows better which are free.
+            binding = {"OMP_PROC_BIND": "true"} if device.threads == len(allowed_processors()) else {}
             self._runner = Sandbox(
                 functools.partial(CpuRunner, workload, device.threads, folder), binding | environment
             )
-        self._loads = 0
+        self._excused: set[tuple[str, ...]] = set()  # whose first failure was laid to the machine
         self._call_limit = _FIRST_CALL_LIMIT
         self._timing_seconds = 0.05  # what checking and timing one candidate takes
 
     def __enter__(self) -> Self:
         """The processes start up, and the reference is computed, while the search picks its first candidates."""
-        self._runner.send("prepare", limit=_RUNNER_LIMIT)
-        for builder in self._builders[:2]:
-            builder.start()
+        with contextlib.suppress(Lost):  # the first batch tries again, and tells
+            self._runner.send("prepare", limit=_RUNNER_LIMIT)
+            for builder in self._builders[:2]:
+                builder.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -95,6 +104,8 @@ class LocalMeasurer:
 
     def compare(self, candidates: Sequence[Values], seconds: float) -> list[Outcome]:
         builds = self._pool.build(candidates)
+        if blocked := next((build.failure for build in builds if build.failure and build.failure.is_blocked), None):
+            return [_lost(blocked)] * len(candidates)
         outcomes = self._race(list(dict.fromkeys(build.digest for build in builds if not build.failure)), seconds)
         return [_stamped(_lost(build.failure) if build.failure else outcomes[build.digest], build) for build in builds]
 
@@ -106,10 +117,15 @@ class LocalMeasurer:
             return end - (built + 1) * self._timing_seconds
 
         builds = self._pool.build(batch.candidates, batch.known, cancel, deadline, least=int(is_first))
-        control, best = self._built_control(batch.control, cancel), batch.best_seconds
-        known = set(batch.known)
+        try:
+            control, blocked = self._built_control(batch.control, cancel), None
+        except Lost as lost:
+            control, blocked = None, _lost(lost)
+        known, best = set(batch.known), batch.best_seconds
         for build in builds:
-            if build.digest in known:
+            if blocked:
+                outcome = blocked
+            elif build.digest in known:
                 outcome = Outcome("duplicate")
             elif build.failure:
                 outcome = _lost(build.failure)
@@ -117,6 +133,8 @@ class LocalMeasurer:
                 return
             else:
                 outcome = self._run(build.digest, control, best, cancel)
+            if outcome.is_blocked:
+                blocked = outcome
             if outcome.seconds:
                 control = control or (build.digest, outcome.seconds)
                 best = min(best or math.inf, outcome.seconds)
@@ -128,26 +146,26 @@ class LocalMeasurer:
         if control is None:
             return None
         (build,) = self._pool.build([control.options], cancel=cancel)
+        if build.failure and build.failure.is_blocked:
+            raise build.failure
         return None if build.failure else (build.digest, control.seconds)
 
     def _run(
         self, digest: str, control: tuple[str, float] | None, best: float | None, cancel: threading.Event
     ) -> Outcome:
-        self._await_runner(cancel)
         if control:
             self._call_limit = _LEAST_CALL_LIMIT + _CALL_LIMIT_FACTOR * control[1]
-        start = time.monotonic()
         try:
+            self._await_runner(cancel)
+            start = time.monotonic()
             outcome: Outcome = self._runner.call(
                 "measure", digest, control, best, self._call_limit, limit=_RUNNER_LIMIT, cancel=cancel
             )
         except Lost as lost:
-            return _lost(lost)
+            return self._judged(lost, digest)
         self._timing_seconds += (time.monotonic() - start - self._timing_seconds) / 4
-        self._loads += 1
-        if outcome.status == "wrong" or self._loads >= _LOADS_PER_RUNNER:  # a wrong kernel may have damaged the heap
+        if outcome.status == "wrong":  # it may have damaged the heap
             self._runner.stop()
-            self._loads = 0
         return outcome
 
     def _await_runner(self, cancel: threading.Event) -> None:
@@ -159,6 +177,8 @@ class LocalMeasurer:
             try:
                 self._runner.receive()
             except Lost as lost:
+                if lost.is_blocked:
+                    raise
                 raise InternalError(f"The tuner could not compute the reference's values: {lost.message}") from None
 
     def _race(self, digests: list[str], seconds: float) -> dict[str, Outcome]:
@@ -168,14 +188,22 @@ class LocalMeasurer:
                 limit = _CALL_LIMIT_FACTOR * self._call_limit
                 results = self._runner.call("compare", entrants, seconds, limit, limit=_RUNNER_LIMIT)
             except Lost as lost:
-                return dict.fromkeys(entrants, _lost(lost))
+                return dict.fromkeys(entrants, self._judged(lost, *entrants))
             return dict(zip(entrants, results, strict=True))
 
         outcomes = attempt(digests, seconds)
-        if len(digests) > 1 and not self._runner.is_running:  # find who brought it down, and go on without them
+        is_blocked = any(outcome.is_blocked for outcome in outcomes.values())
+        if len(digests) > 1 and not (self._runner.is_running or is_blocked):  # find who brought it down, and go on
             outcomes = {digest: attempt([digest], 0)[digest] for digest in digests}
             outcomes |= attempt([digest for digest in digests if outcomes[digest].status == "ok"], seconds)
         return outcomes
+
+    def _judged(self, lost: Lost, *digests: str) -> Outcome:
+        """A failure that may have been the machine's counts only when it happens again."""
+        if lost.doubt and digests not in self._excused:
+            self._excused.add(digests)
+            lost = lost.excused()
+        return _lost(lost)
 
 
 def _lost(lost: Lost) -> Outcome:
@@ -190,7 +218,7 @@ def _scratch_parent() -> Path:
     parent = Path(tempfile.gettempdir())
     if os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):  # nothing could be loaded from there
         parent = settings().cache_dir
-        parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(parent)
     return parent
 
 

@@ -3,9 +3,12 @@
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, cast, get_args
 
 from polyevo.tuner.trials import Status, Values
+
+# The machine was busy, or short of disk, memory or the like. That says nothing of a candidate, which may be sent again.
+Obstacle = Literal["busy", "shortage"]
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,23 @@ class Batch:
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Status | Literal["duplicate"]  # a duplicate has the text of an earlier candidate, and was not compiled
+    # A duplicate has the text of an earlier candidate, and was not compiled.
+    status: Status | Literal["duplicate"] | Obstacle
     seconds: float | None = None
     message: str = ""
     digest: str = ""  # of the generated text; empty where there is none
     started: float = 0.0
     finished: float = 0.0
     worker: str = ""  # who measured it, where that is not the search's own machine
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.status in get_args(Obstacle)
+
+    @property
+    def trial_status(self) -> Status | None:
+        """None where it makes no trial."""
+        return cast(Status, self.status) if self.status in get_args(Status) else None
 
 
 class Measurer(Protocol):
@@ -54,6 +67,7 @@ class Measurer(Protocol):
         """The outcomes in the candidates' order, each as it ends.
 
         They stop short on `cancel`, and when the time is up, though then never before a search's first trial.
+        None waits long for the machine: once one is blocked, the others may be given as blocked too.
         """
 
     def compare(self, candidates: Sequence[Values], seconds: float) -> list[Outcome]:

@@ -12,7 +12,11 @@ from polyevo.tuner.trials import Budget, Observer, Progress, Tuning
 
 _PLAIN_INTERVAL = 5.0
 _REFRESHES_PER_SECOND = 2  # drawing takes a core from the timing
-_PHASES = {"waiting": "waiting for its turn", "preparing": "computing the reference, building the first candidates"}
+_PHASES = {
+    "waiting": "waiting for its turn",
+    "preparing": "computing the reference, building the first candidates",
+    "blocked": "waiting for the machine, which is busy or short of something",
+}
 
 
 def format_seconds(seconds: float) -> str:

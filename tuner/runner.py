@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
+from polyevo._core.files import write_whole
 from polyevo._core.records import Workload
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.runtime.library import Fault, FaultRecord, Library
 from polyevo.tuner import timing
 from polyevo.tuner.builder import library_path
+from polyevo.tuner.contention import Busy, Reader, Sentry, Watch
 from polyevo.tuner.measurer import Outcome
 from polyevo.tuner.memory import available_bytes, limit_growth, too_little_memory
 from polyevo.tuner.verifier import Verifier
@@ -40,10 +42,10 @@ class Runner(ABC):
         except MemoryError:
             raise too_little_memory(sized) from None
         if not saved.exists():
-            partial = saved.with_suffix(".partial")
-            partial.write_bytes(pickle.dumps(self._verifier.answers))
-            partial.replace(saved)
+            with contextlib.suppress(OSError):  # on a full disk, the next process computes them again
+                write_whole({saved: pickle.dumps(self._verifier.answers)})
         self._folder = folder
+        self._sentry = Sentry(spinning=True)
         self._pacers: dict[str, timing.Pacer] = {}
 
     def prepare(self) -> None:  # noqa: B027
@@ -57,11 +59,14 @@ class Runner(ABC):
         checked = self._check(digest, limit)
         if checked.seconds is None or (best_seconds and timing.is_hopeless(checked.seconds, best_seconds)):
             return checked
-        if control is None:
-            return Outcome("ok", self._pacer(digest, limit).usual())
-        scale = control[1]
-        ratio = self._pacer(control[0], limit).ratio(self._reader(digest, limit), (best_seconds or scale) / scale)
-        return Outcome("ok", ratio * scale)
+        try:
+            if control is None:
+                return Outcome("ok", self._pacer(digest, limit).usual())
+            scale = control[1]
+            ratio = self._pacer(control[0], limit).ratio(self._reader(digest, limit), (best_seconds or scale) / scale)
+            return Outcome("ok", ratio * scale)
+        except Busy as busy:
+            return Outcome("busy", message=str(busy))
 
     def compare(self, digests: Sequence[str], seconds: float, limit: float) -> list[Outcome]:
         end = time.monotonic() + seconds
@@ -70,12 +75,15 @@ class Runner(ABC):
             disputes = len(self._verifier.disputed)
             outcomes = {digest: self._check(digest, limit) for digest in digests}
         if right := [digest for digest in digests if outcomes[digest].status == "ok"]:
-            times = timing.race([self._reader(digest, limit) for digest in right], end - time.monotonic())
+            try:
+                times = timing.race([self._reader(digest, limit) for digest in right], end - time.monotonic())
+            except Busy as busy:
+                return [Outcome("busy", message=str(busy))] * len(digests)
             outcomes |= {digest: Outcome("ok", each) for digest, each in zip(right, times, strict=True)}
         return [outcomes[digest] for digest in digests]
 
     def _check(self, digest: str, limit: float) -> Outcome:
-        """Where it is right, with the time of this cold call."""
+        """Where it is right, with the time of this cold call, or 0 if that was disturbed."""
         call = self._checked_call(digest, limit)
         durations: list[float] = []
         try:
@@ -94,8 +102,8 @@ class Runner(ABC):
         """A function that runs the candidate on the verifier's tensors, and gives its time. It may raise Wrong."""
 
     @abstractmethod
-    def _reader(self, digest: str, limit: float) -> timing.Reader:
-        """For a candidate that has passed its check."""
+    def _reader(self, digest: str, limit: float) -> Reader:
+        """For a candidate that has passed its check. The sentry watches it."""
 
 
 class CpuRunner(Runner):
@@ -108,15 +116,16 @@ class CpuRunner(Runner):
         library = Library(library_path(self._folder, digest))
 
         def call() -> float:
-            start = time.perf_counter()
+            watch = Watch()
             with alarm(limit):
                 if fault := library.run(self._verifier.addresses, self._threads):
                     raise Wrong.out_of_bounds(fault)
-            return time.perf_counter() - start
+            loss = watch.loss()
+            return 0 if loss.is_stalled else loss.length
 
         return call
 
-    def _reader(self, digest: str, limit: float) -> timing.Reader:
+    def _reader(self, digest: str, limit: float) -> Reader:
         addresses = self._verifier.addresses
         entry = Library(library_path(self._folder, digest)).entry
         call = functools.partial(entry, struct.pack(f"{len(addresses)}P", *addresses), self._threads, FaultRecord())
@@ -130,7 +139,7 @@ class CpuRunner(Runner):
             with alarm(2 * limit):
                 return timing.reading(checked_call)
 
-        return read
+        return self._sentry.watching(read)
 
 
 @contextlib.contextmanager

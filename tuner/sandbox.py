@@ -5,6 +5,7 @@ The child is a plain subprocess: `multiprocessing` would run the user's script a
 
 import contextlib
 import ctypes
+import errno
 import math
 import os
 import resource
@@ -17,23 +18,50 @@ import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from polyevo._core.cores import allowed_processors
 from polyevo._core.errors import Error
+from polyevo._core.forks import no_fork
+from polyevo.runtime.scratch import NO_ROOM, OutOfSpace
+from polyevo.tuner.contention import is_watched, seconds_run
+from polyevo.tuner.measurer import Obstacle
 
 # The child sees the parent's import path, and nothing of the folder that it happens to start in.
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from polyevo.tuner.sandbox import serve; serve()"
 _PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.1
+_SHORTAGES = (*NO_ROOM, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE)
 
 
 class Lost(Exception):
-    """A call that gave no answer. The next one starts a fresh process."""
+    """A call that gave no answer. The next one starts a fresh process.
 
-    def __init__(self, status: Literal["rejected", "crashed", "timeout", "failed"], message: str) -> None:
-        super().__init__(status, message)
+    `doubt` is what the machine may have done to cause it, where only a second attempt can tell.
+    """
+
+    def __init__(
+        self,
+        status: Literal["rejected", "crashed", "timeout", "failed"] | Obstacle,
+        message: str,
+        doubt: Obstacle | None = None,
+    ) -> None:
+        super().__init__(status, message, doubt)
         self.status = status
         self.message = message
+        self.doubt = doubt
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.status in get_args(Obstacle)
+
+    def excused(self) -> "Lost":
+        """The same, laid to the machine if it may be to blame."""
+        return Lost(self.doubt, f"The machine failed a process of the tuner's: {self.message}.") if self.doubt else self
+
+
+def shortage(cause: object) -> Lost:
+    return Lost("shortage", f"The machine is short of disk, memory, open files or processes: {cause}.")
 
 
 class Cancelled(Exception):
@@ -48,6 +76,8 @@ class Sandbox:
         self._environment = environment
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._limit = self._deadline = math.inf
+        self._ran = 0.0  # by the child, before the present call
+        self._processors = allowed_processors()
 
     @property
     def is_running(self) -> bool:
@@ -58,12 +88,13 @@ class Sandbox:
         return self._deadline < math.inf
 
     def send(self, method: str, *arguments: object, limit: float) -> None:
-        """Start a call that may take `limit` seconds."""
+        """Start a call that may take `limit` seconds. Raises Lost where no process can be started."""
         if self.is_busy:
             self.stop()  # nobody wants the earlier answer any more
-        self._limit, self._deadline = limit, time.monotonic() + limit
+        process, connection = self.start()
+        self._limit, self._deadline, self._ran = limit, time.monotonic() + limit, seconds_run(process.pid)
         with contextlib.suppress(ConnectionError):  # `receive` tells how it died
-            self.start().send((method, arguments))
+            connection.send((method, arguments))
 
     def receive(self) -> Any:
         """The answer, once `finished` has named this sandbox. Raises Lost, or the call's own polyevo.Error."""
@@ -75,10 +106,12 @@ class Sandbox:
         try:
             is_error, answer = connection.recv()
         except (EOFError, ConnectionError):
+            length = time.monotonic() - (self._deadline - self._limit)
+            was_starved = is_watched() and seconds_run(process.pid) - self._ran < length / 2
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
             self.stop()
-            raise _cause_of_death(process.returncode) from None
+            raise _cause_of_death(process.returncode, was_starved) from None
         self._deadline = math.inf
         if is_error:
             self.stop()
@@ -100,10 +133,21 @@ class Sandbox:
             connection.close()
         self._child, self._deadline = None, math.inf
 
-    def start(self) -> Connection:
+    def start(self) -> tuple["subprocess.Popen[bytes]", Connection]:
         """Start the process, unless it is running. `send` does so too."""
-        if self._child is not None:
-            return self._child[1]
+        if self._child is None:
+            try:
+                with no_fork():  # a fork's child would hold the pipes open, and we would wait for it to exit
+                    _, ours = self._child = self._spawn()
+            except OSError as error:
+                if error.errno in _SHORTAGES:
+                    raise shortage(f"no process could be started ({error.strerror})") from None
+                raise
+            with contextlib.suppress(ConnectionError):
+                ours.send((self._processors, self._factory))
+        return self._child
+
+    def _spawn(self) -> tuple["subprocess.Popen[bytes]", Connection]:
         ours, theirs = Pipe()
         with theirs:
             process = subprocess.Popen(
@@ -114,10 +158,7 @@ class Sandbox:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
-            self._child = process, ours
-        with contextlib.suppress(ConnectionError):
-            ours.send(self._factory)
-        return ours
+        return process, ours
 
 
 def finished(busy: Sequence[Sandbox], cancel: threading.Event | None, until: float = math.inf) -> list[Sandbox]:
@@ -134,15 +175,19 @@ def finished(busy: Sequence[Sandbox], cancel: threading.Event | None, until: flo
     raise Cancelled
 
 
-def _cause_of_death(status: int) -> Lost:
+def _cause_of_death(status: int, was_starved: bool) -> Lost:
     match -status:
         case signal.SIGALRM:
-            return Lost("timeout", "it ran far longer than the default, and was stopped")
+            return Lost(
+                "timeout", "it ran far longer than the default, and was stopped", "busy" if was_starved else None
+            )
         case signal.SIGSEGV | signal.SIGBUS:
             return Lost("crashed", "segmentation fault: it wrote to an input, or went outside its tensors")
         case signal.SIGKILL:
-            return Lost("crashed", "it was killed, perhaps for want of memory")
-    return Lost("crashed", f"it died: {signal.strsignal(-status)}" if status < 0 else f"it exited with status {status}")
+            return Lost("crashed", "it was killed, perhaps for want of memory", "shortage")
+    if status > 0:  # no kernel exits, but OpenMP does if it gets no threads, and Python if it cannot open its files
+        return shortage(f"a process of the tuner's exited with status {status}, for the cause on the standard error")
+    return Lost("crashed", f"it died: {signal.strsignal(-status)}")
 
 
 def serve() -> None:
@@ -150,19 +195,30 @@ def serve() -> None:
     connection, parent = Connection(int(sys.argv[1])), int(sys.argv[2])
     _detach_from(parent)
     with contextlib.suppress(EOFError, ConnectionError):
-        target, factory = None, connection.recv()
+        target, (processors, factory) = None, connection.recv()
+        if sys.platform == "linux":  # the thread that started this process may have been bound to one of them
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(0, processors)
         while True:
             method, arguments = connection.recv()
             try:
                 target = target or factory()
                 answer = False, getattr(target, method)(*arguments)
-            except (Error, Lost) as error:
-                answer = True, error
-            except MemoryError:
-                answer = True, Lost("rejected", "it needs more memory than there is")
-            except Exception:
-                answer = True, Lost("failed", traceback.format_exc(limit=-3))
+            except Exception as error:
+                answer = True, _for_parent(error)
             connection.send(answer)
+
+
+def _for_parent(error: Exception) -> Exception:
+    if isinstance(error, OutOfSpace):
+        return Lost("shortage", str(error))
+    if isinstance(error, Error | Lost):
+        return error
+    if isinstance(error, MemoryError):
+        return Lost("rejected", "it needs more memory than there is")
+    if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        return shortage(error.strerror)
+    return Lost("failed", traceback.format_exc(limit=-3))
 
 
 def _detach_from(parent: int) -> None:

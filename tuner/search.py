@@ -7,16 +7,16 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.space import Space
-from polyevo.tuner.finals import Verdict, hold_finals, unconfirmed
+from polyevo.tuner.finals import Blocked, Verdict, hold_finals, unconfirmed
 from polyevo.tuner.local import LocalMeasurer
 from polyevo.tuner.measurer import Batch, Control, Measurer, Outcome
+from polyevo.tuner.patience import Patience
 from polyevo.tuner.pins import checked_pin
 from polyevo.tuner.proposals import Proposal, Proposer
-from polyevo.tuner.trials import History, Observer, Progress, Stop, Task, Trial, Tuning, Values
+from polyevo.tuner.trials import History, Observer, Phase, Progress, Stop, Task, Trial, Tuning, Values
 
 _GENERATIONS = 8  # that the budget should hold; the founders may take the place of two
 _LARGEST_POPULATION = 16
@@ -29,6 +29,17 @@ _DRY_CANDIDATES = 48  # in a row whose texts had all been tried
 _FINALS_SHARE = 0.06
 _FINALS_SECONDS = (0.2, 5.0)
 _HURRIED_FINALS_SECONDS = 0.4
+_GRACE_SECONDS = 1.5  # for which the first trial and the finals wait for the machine, though the time is up
+_MOST_RESERVED = 0.25  # of the budget, for finals that may have to wait as the search has
+_ENDINGS: dict[Stop, str] = {
+    "trials": "The budget of trials was spent.",
+    "seconds": "The time was up.",
+    "stalled": "The search had long stopped making progress.",
+    "exhausted": "The search ran out of new candidates.",
+    "cancelled": "The search was cancelled.",
+    "interrupted": "The search was interrupted.",
+    "blocked": "The search waited for the machine as long as it could.",
+}
 
 
 def tune(
@@ -73,6 +84,7 @@ class _Search:
         stored = history.best() if history else None
         self._stored = [space.resolve(space.adapt(stored.values)[0])] if stored else []
         self._dry = 0
+        self._patience = Patience(cancel)
 
     def run(self) -> Tuning:
         stop: Stop | None = None
@@ -82,18 +94,51 @@ class _Search:
                 stop = self._generation()
         except KeyboardInterrupt:
             stop = "interrupted"
-        rivals = [*self._stored, *([self._space.default()] if self._task.pin else [])]
-        seconds = _finals_seconds(time.monotonic() - self._started)
-        if stop in ("cancelled", "interrupted"):
-            seconds = min(seconds, _HURRIED_FINALS_SECONDS)
         try:
-            self._report("finals")
-            verdict = hold_finals(self._measurer, self._trials, rivals, seconds)
+            stop, verdict, reason = self._conclude(stop)
         except KeyboardInterrupt:
-            stop, verdict = "interrupted", unconfirmed(self._trials, rivals)
-        reason = _reason(stop, self._trials, verdict)
+            stop, verdict = "interrupted", unconfirmed(self._trials)
+            reason = f"{_ENDINGS[stop]} Without the finals, nothing is stored."
         trials = tuple(self._trials)
         return Tuning(verdict.best, verdict.default, trials, stop, reason, verdict.keep, self._measurer.toolchain)
+
+    def _conclude(self, stop: Stop) -> tuple[Stop, Verdict, str]:
+        is_hurried, obstacle = stop in ("cancelled", "interrupted"), self._patience.cause
+        if stop == "seconds" and self._patience.waited > (time.monotonic() - self._started) / 2:
+            stop = "blocked"
+        try:
+            verdict = self._finals(is_hurried)
+        except Blocked as blocked:
+            obstacle = blocked.outcome.message
+        else:
+            if stop != "blocked":
+                return stop, verdict, _reason(_ENDINGS[stop], self._trials, verdict)
+            # A default that was stored after so little search would keep the workload from being tuned.
+            if verdict.best and verdict.best.number:
+                return stop, verdict, _reason(f"{_ENDINGS[stop]} {obstacle}", self._trials, verdict)
+        stop = stop if is_hurried else "cancelled" if self._cancel.is_set() else "blocked"
+        verdict = Verdict(None, next(iter(self._trials), None), keep=False)
+        return stop, verdict, f"{_ENDINGS[stop]} {obstacle} Nothing is stored: tune again when the machine is free."
+
+    def _finals(self, is_hurried: bool) -> Verdict:
+        """Raises Blocked where the machine allows none in the time that is left."""
+        rivals = [*self._stored, *([self._space.default()] if self._task.pin else [])]
+        seconds = _finals_seconds(time.monotonic() - self._started)
+        end = -math.inf if is_hurried else self._started + (self._task.budget.seconds or math.inf)
+        if end < math.inf:  # without one, a search that has given up does not begin to wait anew
+            self._patience.end()
+        while True:
+            self._report("finals")
+            seconds = min(seconds, max(end - time.monotonic(), _HURRIED_FINALS_SECONDS))
+            try:
+                return hold_finals(self._measurer, self._trials, rivals, seconds)
+            except Blocked as blocked:
+                if not self._wait(blocked.outcome, end - time.monotonic(), _GRACE_SECONDS):
+                    raise
+
+    def _wait(self, blocked: Outcome, left: float, grace: float) -> bool:
+        self._report("blocked")
+        return self._patience.wait(blocked.message, blocked.status == "shortage", left, grace)
 
     def _limit_reached(self) -> Stop | None:
         budget = self._task.budget
@@ -112,6 +157,22 @@ class _Search:
         proposals = self._propose()
         if not proposals or (self._trials and self._limit_reached()):
             return self._limit_reached() or "exhausted"
+        generation = self._trials[-1].generation + 1 if self._trials else 0
+        while True:
+            proposals, blocked = self._measure(proposals, generation)
+            if not proposals:
+                self._patience.end()
+                return None
+            if self._cancel.is_set():
+                return "cancelled"
+            if not blocked:
+                return "seconds"
+            left = self._seconds_left()
+            if not self._wait(blocked, left, grace=0 if self._trials else _GRACE_SECONDS):
+                return "seconds" if left <= 0 and self._trials else "blocked"
+
+    def _measure(self, proposals: Sequence[Proposal], generation: int) -> tuple[list[Proposal], Outcome | None]:
+        """Record their trials. Gives those that are left, and the first outcome that the machine blocked."""
         left = self._seconds_left()
         batch = Batch(
             [proposal.values for proposal in proposals],
@@ -120,14 +181,16 @@ class _Search:
             best_seconds=self._best_seconds(),
             seconds=left if left < math.inf else None,
         )
-        generation = self._trials[-1].generation + 1 if self._trials else 0
-        measured = 0
+        postponed: list[Proposal] = []
+        blocked, measured = None, 0
         for outcome in self._measurer.measure(batch, self._cancel):
-            self._record(proposals[measured], outcome, generation)
+            if outcome.is_blocked or (blocked and not self._trials):  # the first trial must be the default
+                blocked = blocked or outcome
+                postponed.append(proposals[measured])
+            else:
+                self._record(proposals[measured], outcome, generation)
             measured += 1
-        if measured < len(proposals):
-            return "cancelled" if self._cancel.is_set() else "seconds"
-        return None
+        return [*postponed, *proposals[measured:]], blocked
 
     def _propose(self) -> list[Proposal]:
         budget = self._task.budget
@@ -151,15 +214,17 @@ class _Search:
         return self._proposer.offspring(self._trials, population, lambda: time.monotonic() > until)
 
     def _record(self, proposal: Proposal, outcome: Outcome, generation: int) -> None:
-        if outcome.status == "duplicate" or (outcome.digest and any(t.digest == outcome.digest for t in self._trials)):
+        status = outcome.trial_status
+        if status is None or (outcome.digest and any(t.digest == outcome.digest for t in self._trials)):
             self._dry += 1
             return
         self._dry = 0
+        self._patience.end()
         trial = Trial(
             number=len(self._trials),
             generation=generation,
             options=proposal.values,
-            status=outcome.status,
+            status=status,
             seconds=outcome.seconds,
             message=outcome.message,
             predicted_seconds=proposal.predicted_seconds,
@@ -183,9 +248,10 @@ class _Search:
             return math.inf
         # However little time they are given, the finals check each finalist and read it twice.
         least = 3 * (3 * (self._best_seconds() or 0) + (self._trials[0].seconds or 0)) if self._trials else 0
-        return self._started + seconds - max(_finals_seconds(seconds), least) - time.monotonic()
+        reserve = min(self._patience.waited / 2, _MOST_RESERVED * seconds) if self._trials else 0
+        return self._started + seconds - max(_finals_seconds(seconds), least, reserve) - time.monotonic()
 
-    def _report(self, phase: Literal["preparing", "searching", "finals"]) -> None:
+    def _report(self, phase: Phase) -> None:
         if self._observer is None:
             return
         trials = self._trials
@@ -226,15 +292,7 @@ def _has_stalled(trials: Sequence[Trial]) -> bool:
     return len(trials) - gained_at > max(_STALL_TRIALS, gained_at)
 
 
-def _reason(stop: Stop, trials: Sequence[Trial], verdict: Verdict) -> str:
-    ending = {
-        "trials": "The budget of trials was spent.",
-        "seconds": "The time was up.",
-        "stalled": "The search had long stopped making progress.",
-        "exhausted": "The search ran out of new candidates.",
-        "cancelled": "The search was cancelled.",
-        "interrupted": "The search was interrupted.",
-    }[stop]
+def _reason(ending: str, trials: Sequence[Trial], verdict: Verdict) -> str:
     if verdict.best:
         return ending if verdict.keep else f"{ending} Its best is not stored: what calls use now was not beaten."
     if not trials:

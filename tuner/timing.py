@@ -1,7 +1,8 @@
 """Timing on a machine that is never quite quiet.
 
 A reading is the median of a short burst of calls. Readings are only ever compared with others taken just before or
-after them, because a machine's pace can drift by tens of percent from one second to the next.
+after them, because a machine's pace can drift by tens of percent from one second to the next. A reader that is
+watched gives only undisturbed readings, and raises Busy where it can get none.
 """
 
 import random
@@ -10,13 +11,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-Reader = Callable[[], float]  # takes one reading: the seconds of one call
+from polyevo.tuner.contention import Busy, Reader
 
 _BURST_SECONDS = 0.003
 _SAMPLE_SECONDS = 50e-6  # shorter calls are timed in batches, since reading the clock takes time too
 _LONG_CALL_SECONDS = 0.01  # these gain nothing from a warm-up, and are read one at a time
 _DISTURBED = 1.3  # times the usual reading
 _CANDIDATE_SECONDS = 0.2
+_LEAST_ROUNDS = 4  # of a race that was interrupted
 _HOPELESS, _CONTENDING = 2.5, 1.06  # times the best
 
 
@@ -84,13 +86,19 @@ class Pacer:
 
 
 def race(readers: Sequence[Reader], seconds: float) -> list[float]:
-    """Each one's time, from rounds in which all are read in a shuffled order."""
+    """Each one's time, from rounds in which all are read in a shuffled order. Raises Busy if too few were whole."""
     rng = random.Random(0)
     end = time.perf_counter() + seconds
     rounds: list[list[float]] = []
-    while len(rounds) < 2 or time.perf_counter() + sum(rounds[-1]) / 2 < end:
-        readings = {place: readers[place]() for place in rng.sample(range(len(readers)), len(readers))}
-        rounds.append([readings[place] for place in range(len(readers))])
+    least = 2
+    while len(rounds) < least or time.perf_counter() + sum(rounds[-1]) / 2 < end:
+        try:
+            readings = {place: readers[place]() for place in rng.sample(range(len(readers)), len(readers))}
+            rounds.append([readings[place] for place in range(len(readers))])
+        except Busy:
+            least = _LEAST_ROUNDS
+            if len(rounds) < least and time.perf_counter() > end:
+                raise
     # A round's pace is how far most of its readings lie from their own usual values.
     usual = [_lower_quartile(own) for own in zip(*rounds, strict=True)]
     paces = [statistics.median_low(now / own for now, own in zip(row, usual, strict=True)) for row in rounds]

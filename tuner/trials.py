@@ -16,8 +16,9 @@ Values = dict[str, GeneValue]
 # "rejected" needs more than the device has. "failed" is a fault of ours, such as text that does not compile.
 Status = Literal["ok", "rejected", "wrong", "crashed", "timeout", "failed"]
 Strategy = Literal["genetic", "random"]
-# "exhausted": no new candidate could be found. "interrupted": Ctrl-C.
-Stop = Literal["trials", "seconds", "stalled", "exhausted", "cancelled", "interrupted"]
+# "exhausted": no new candidate could be found. "interrupted": Ctrl-C. "blocked": the machine stayed busy, or full.
+Stop = Literal["trials", "seconds", "stalled", "exhausted", "cancelled", "interrupted", "blocked"]
+Phase = Literal["waiting", "preparing", "searching", "blocked", "finals"]
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ class Tuning:
     """The result of a search.
 
     `best` and `default` carry the times of the finals, where they ran side by side; `trials` keep their first times.
-    `best` is None where no candidate was right, and `default` where the search was stopped before its first trial.
+    `best` is None where no candidate was right or the machine allowed no fair comparison, and `default` where the
+    search was stopped before its first trial.
     """
 
     best: Trial | None
@@ -84,8 +86,8 @@ class Tuning:
     trials: tuple[Trial, ...] = field(default=(), repr=False)
     stop: Stop = "trials"
     reason: str = ""  # why it ended, as a sentence
-    # Whether `best` should replace what calls use now. The stored best takes part in the finals, so this is false
-    # only where there is no `best`, or where pins made it slower than the stored best or the unpinned default.
+    # Whether `best` should replace what calls use now. The stored best takes part in the finals, so this is false only
+    # without a `best` or without finals, or where pins made it slower than the stored best or the unpinned default.
     keep: bool = True
     toolchain: str = ""  # the version of the compiler that built the candidates
 
@@ -114,7 +116,7 @@ class Tuning:
 class Progress:
     """Where a search stands. One is reported at each change of phase and after each trial."""
 
-    phase: Literal["waiting", "preparing", "searching", "finals"]
+    phase: Phase
     trials: int = 0
     generation: int = 0
     best_seconds: float | None = None

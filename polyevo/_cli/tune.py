@@ -30,6 +30,7 @@ def tune(
     """Search for fast options, store them for later calls, and print them.
 
     It runs here, or on POLYEVO_SERVER if that is set. Ctrl-C keeps the best so far.
+    On a busy machine it waits, and if no calm moment comes it stores nothing and exits with status 1.
 
     For example: polyevo tune ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --seconds 30
     """

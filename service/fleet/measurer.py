@@ -45,6 +45,9 @@ class FleetMeasurer:
             if not (outcomes := list(alone.outcomes(cancel))):
                 return
             (outcome,), is_first = outcomes, False
+            if outcome.is_blocked:
+                yield from [outcome] * len(rest.candidates)
+                return
             yield outcome
             control = Control(values, outcome.seconds) if outcome.seconds else None
             known = rest.known | ({outcome.digest} - {""})

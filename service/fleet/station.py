@@ -33,6 +33,7 @@ class Station:
         self.presence = presence
         self._broker, self._shutdown = broker, shutdown
         self._bench = Workbench(open_measurer)
+        self._obstacle = ""  # that was logged last, and still lasts
 
     def take(self, order: Order) -> None:
         try:
@@ -99,8 +100,12 @@ class Station:
                 self._bench.discard(order.search)
 
     def _reply(self, order: Order, place: int, outcome: Outcome, offset: float) -> None:
-        if outcome.status not in ("ok", "duplicate"):
+        if outcome.is_blocked:
+            if outcome.message != self._obstacle:
+                _log.warning("Job %s: %s", order.job_id, outcome.message)
+        elif outcome.status not in ("ok", "duplicate"):
             _log.info("Job %s: a candidate is %s: %s", order.job_id, outcome.status, outcome.message.partition("\n")[0])
+        self._obstacle = outcome.message if outcome.is_blocked else ""
         outcome = replace(outcome, started=outcome.started + offset, finished=outcome.finished + offset)
         outcome = replace(outcome, worker=self.presence.id, message=storable(outcome.message))
         self._broker.reply(order, Reply(order=order.id, worker=self.presence.id, place=place, outcome=outcome))

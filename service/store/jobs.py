@@ -135,7 +135,7 @@ def tuning_of(connection: Connection, job_id: str) -> Tuning:
 
 
 def cancel(connection: Connection, job_id: str) -> None:
-    """End a job and keep its best so far. A job that has ended stays as it is."""
+    """End a job. Its driver, if it has one, holds brief finals first. A job that has ended stays as it is."""
     row = find_row(connection, job_id)
     if row is None or row.state not in ("queued", "running"):
         return
@@ -147,16 +147,9 @@ def cancel(connection: Connection, job_id: str) -> None:
 
 
 def end_cancelled(connection: Connection, row: Row[Any]) -> None:
-    """End a job that nobody drives. No finals can be run, so its best trial only takes an empty place."""
-    task, kept = task_of(row), False
-    # With pins, not even the first trial is the default that calls use now.
-    if row.best_trial is not None and not task.pin and not bests.find(connection, task.workload, task.device):
-        (best,) = list_trials(connection, row.id, after=row.best_trial - 1, limit=1)
-        times = row.best_seconds, row.default_seconds
-        versions = Versions(row.space_version, row.compiler_version, row.toolchain_version)
-        result = Result(task.workload, task.device, best.options, *times, versions, row.id)
-        kept = bests.offer(connection, result, defended=None)
-    end(connection, row.id, "cancelled", stop="cancelled", reason="The job was cancelled.", kept=kept)
+    """End a job that nobody drives. No finals can be run, and the best of its trials is partly luck."""
+    unconfirmed = "" if row.best_trial is None else " Without the finals, nothing is stored."
+    end(connection, row.id, "cancelled", stop="cancelled", reason=f"The job was cancelled.{unconfirmed}")
 
 
 def end(connection: Connection, job_id: str, state: State, **outcome: object) -> None:
@@ -201,4 +194,6 @@ def _documents(connection: Connection, rows: Sequence[Row[Any]]) -> list[Job]:
 def _holding_up(row: Row[Any], time: float) -> str | None:
     if row.state == "running" and not is_driven(row, time):
         return f"a worker for the device {row.device_id} to resume it, since its own has gone"
+    if row.phase == "blocked":
+        return "its machine, which is too busy to time on, or short of disk or memory"
     return "another search on the same machine to end" if row.phase == "waiting" else None

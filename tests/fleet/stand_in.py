@@ -28,10 +28,15 @@ def seconds_of(values):
     return (1000 + label_of(values) % 1000) * 1e-6
 
 
+def _busy():
+    return Path("busy").exists() and Outcome("busy", message="The machine was too busy to time on.")
+
+
 class Scripted:
     """Compiles nothing. From its `free`-th candidate on, it stays in mid-trial while the file `gate` exists.
 
-    Its finals then wait likewise for `finals gate`, and like real ones cannot be cancelled.
+    Its finals then wait likewise for `finals gate`, and like real ones cannot be cancelled. While the file `busy`
+    exists, it gives no times.
     """
 
     toolchain, width = "stand-in 1.0", 1
@@ -55,13 +60,13 @@ class Scripted:
             self._note("end", started=started)
             if cancel.is_set():
                 return
-            yield Outcome("ok", seconds_of(values), "", str(label_of(values)), started, time.time())
+            yield _busy() or Outcome("ok", seconds_of(values), "", str(label_of(values)), started, time.time())
 
     def compare(self, candidates, seconds):
         self._note("compare", candidates=candidates)
         while self._free < 0 and Path("finals gate").exists():
             time.sleep(0.02)
-        return [Outcome("ok", seconds_of(values)) for values in candidates]
+        return [_busy() or Outcome("ok", seconds_of(values)) for values in candidates]
 
     def _note(self, event, **details):
         print(json.dumps({"event": event, "worker": self._name, "time": time.time(), **details}), file=self._events)

@@ -119,3 +119,18 @@ def test_a_budget_of_seconds_ends_a_job_in_mid_trial(rig):
     job = server.await_end(server.submit(seconds=8))
     assert (job["state"], job["stop"], job["kept"]) == ("done", "seconds", True)
     assert 1 <= job["trials"] <= 3
+
+
+@pytest.mark.slow
+def test_a_job_waits_for_a_busy_worker_and_stores_nothing_if_it_stays_so(rig):
+    (busy := rig.folder / "busy").touch()
+    worker, server = rig.worker(), rig.server()
+    server.await_workers(worker)
+    job = server.await_end(server.submit(seconds=2))
+    assert (job["state"], job["stop"], job["kept"], job["trials"]) == ("done", "blocked", False, 0)
+    assert "too busy" in job["reason"]
+
+    job_id = server.submit(trials=8)
+    eventually(lambda: "too busy" in (server.job(job_id)["waiting_for"] or ""))
+    busy.unlink()
+    assert {trial["status"] for trial in server.assert_whole(job_id, 8)} == {"ok"}

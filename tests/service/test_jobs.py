@@ -145,13 +145,21 @@ def test_cancel_leaves_a_driven_job_to_its_driver_but_nobody_joins_it(database):
     assert job_of(database, lease.job_id).state == "cancelled"
 
 
-def test_cancelling_an_interrupted_job_keeps_its_best_only_in_an_empty_place(database):
-    for seconds in 0.3, 0.1:
-        lease = start(database, task(), trial(0, 1.0), trial(1, seconds), trial(2, 0.9))
-        write(database, leases.release, lease)
-        write(database, jobs.cancel, lease.job_id)
-        assert job_of(database, lease.job_id).state == "cancelled"
-        assert (result_of(database, task()).values, result_of(database, task()).seconds) == ({"tile": 1}, 0.3)
+def test_a_job_that_is_cancelled_without_finals_stores_nothing(database):
+    lease = start(database, task(), trial(0, 1.0), trial(1, 0.001), trial(2, 0.9))
+    write(database, leases.release, lease)
+    write(database, jobs.cancel, lease.job_id)
+    job = job_of(database, lease.job_id)
+    assert (job.state, job.kept, result_of(database, task())) == ("cancelled", False, None)
+    assert "nothing is stored" in job.reason
+
+
+def test_a_job_says_that_it_waits_for_a_busy_machine(database):
+    lease = start(database, task())
+    write(database, leases.renew, lease, "blocked")
+    job = job_of(database, lease.job_id)
+    assert "busy" in job.waiting_for
+    assert job.progress().phase == "blocked"
 
 
 def test_cancel_leaves_an_ended_job_alone(database):

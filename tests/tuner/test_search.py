@@ -217,12 +217,6 @@ def test_a_lucky_timing_loses_the_finals(space):
     assert tuning.keep
 
 
-def test_finals_on_an_overloaded_machine_decide_nothing(space):
-    default = space.default()
-    tuning = tune(Simulated(lambda v: 1 if v == default else 1.2, again=lambda v: 200 if v == default else 1.2))
-    assert tuning.best == tuning.default and tuning.default.seconds == 1
-
-
 def test_a_finalist_that_fails_its_second_check_is_not_kept(space):
     default = space.default()
     tuning = tune(Simulated(lambda v: 1 if v == default else 0.5, again=lambda v: 1 if v == default else None))
@@ -276,11 +270,11 @@ def test_a_cancelled_search_keeps_its_best_and_resumes_to_exactly_its_budget(aft
     assert max(Counter(trial.digest for trial in resumed.trials).values()) == 1
 
 
-def test_ctrl_c_twice_still_gives_a_result():
+def test_ctrl_c_twice_still_gives_a_result_but_stores_none():
     def interrupt(progress):
         if progress.trials == 10:
             raise KeyboardInterrupt
 
     tuning = tune(observer=interrupt)
-    assert (len(tuning.trials), tuning.stop, tuning.keep) == (10, "interrupted", True)
+    assert (len(tuning.trials), tuning.stop, tuning.keep) == (10, "interrupted", False)
     assert tuning.best.seconds <= tuning.default.seconds

@@ -1,10 +1,12 @@
 """The statistics of timing, on a simulated machine."""
 
+import contextlib
 import random
 
 import pytest
 
 from polyevo.tuner import timing
+from polyevo.tuner.contention import Busy
 
 
 class Machine:
@@ -77,3 +79,18 @@ def test_a_race_tells_close_rivals_apart_under_noise(monkeypatch, seed):
     assert [each / times[1] for each in times] == pytest.approx([1.02, 1, 1.04], rel=0.005)
     assert 1e-4 < times[1] < 1.2e-4
     assert 1.9 < machine.now < 2.1
+
+
+@pytest.mark.parametrize(("calm_from", "is_decided"), [(0.6, True), (1.5, False)])
+def test_a_race_needs_whole_rounds_but_outlasts_a_busy_spell(monkeypatch, calm_from, is_decided):
+    machine = Machine(monkeypatch)
+
+    def threaded():
+        if 0.01 < machine.now < calm_from:
+            machine.now += 0.3
+            raise Busy
+        return machine.reader(1e-4)()
+
+    with contextlib.nullcontext() if is_decided else pytest.raises(Busy):
+        assert timing.race([threaded, machine.reader(2e-4)], seconds=1) == pytest.approx([1e-4, 2e-4], rel=0.03)
+    assert machine.now < 1.31
