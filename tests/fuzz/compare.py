@@ -4,7 +4,7 @@ import os
 import shutil
 import struct
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -149,7 +149,16 @@ def compare(case, build, source=None):
             raise Finding("wrong", f"{output.name} holds a bool that is neither 0 nor 1")
         if problem := wanted.mismatch(result):
             raise Finding("wrong", problem)
+    if source is None and case.seed % 2 and not _may_reassociate(sized):
+        others = build.results(replace(case, options={} if case.options else 1), sized, inputs, carried)
+        for output, result, other in zip(outputs, results, others, strict=True):
+            if ((result != other) & ((result == result) | (other == other))).any():
+                raise Finding("options matter", f"{output.name} has other values under other options")
     return float(np.mean([wanted.informative for wanted in expected]))
+
+
+def _may_reassociate(sized):
+    return any(each.reduction in ("add", "mul") and each.value.dtype.is_float for each in sized.statements)
 
 
 def _size(tensor):

@@ -3,7 +3,6 @@
 import ctypes
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -13,6 +12,7 @@ from polyevo._core.errors import SimulationError, ToolchainError
 from polyevo.polyhedral.cpu.support import support_for
 from polyevo.runtime.binaries import load_built
 from polyevo.runtime.cache import DiskCache, cache_key
+from polyevo.runtime.library import open_library
 from polyevo.runtime.scratch import scratch_folder
 from polyevo.runtime.toolchain import run_compiler
 
@@ -53,8 +53,8 @@ class Twin:
             return ""
         with scratch_folder() as folder:
             (path := folder / "twin.so").write_bytes(self.binary)
-            answer = subprocess.run([program, "-e", path, hex(offset)], capture_output=True, text=True, check=False)
-        found = re.search(r"kernel\.cu:(\d+)", answer.stdout)
+            _, answer = run_compiler([program, "-e", str(path), hex(offset)], "", _TIMEOUT)
+        found = re.search(r"kernel\.cu:(\d+)", answer)
         return f"{found[1]}: {self.source.splitlines()[int(found[1]) - 1].strip()}" if found else ""
 
 
@@ -70,6 +70,7 @@ def build_twin(source: str, disk: DiskCache) -> Twin:
     return Twin(source, *_library(text, _KERNEL_FLAGS, disk))
 
 
+@cache
 def build_machine(disk: DiskCache) -> ctypes.CDLL:
     return _library('#include "machine.h"\n', _MACHINE_FLAGS, disk)[0]
 
@@ -95,7 +96,7 @@ def _library(text: str, flags: tuple[str, ...], disk: DiskCache) -> tuple[ctypes
 
     def build(path: Path) -> None:
         command = [compiler, *_FLAGS, "-x", "c++", "-", "-o", str(path), *flags]
-        status, output = run_compiler(command, text, _TIMEOUT)
+        status, output = run_compiler(command, text, _TIMEOUT, folder=path.parent)
         if status:
             complaints = [line for line in output.splitlines() if "error" in line or "undefined" in line]
             raise SimulationError(
@@ -103,14 +104,7 @@ def _library(text: str, flags: tuple[str, ...], disk: DiskCache) -> tuple[ctypes
             )
 
     key = cache_key("simulated", text, flags, _headers(), compiler, Path(compiler).stat().st_mtime_ns)
-    return load_built(key, build, _open, disk)
-
-
-def _open(path: Path) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        raise ToolchainError(f"A simulated kernel cannot be loaded: {error}") from None
+    return load_built(key, build, open_library, disk)
 
 
 @cache
