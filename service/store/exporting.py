@@ -169,12 +169,8 @@ class _Survey:
         scale, device = lookup.scale(self._workloads[row["workload_key"]]), self._devices[record.device_id]
         if (row["kernel_id"], row["isa"]) != (record.kernel_id, device.isa) or not math.isclose(row["scale"], scale):
             raise ValueError("its copies of the kernel's id, the ISA and the scale are wrong")
-        if (
-            self._is_thorough
-            and job
-            and (record.seconds, record.default_seconds) != (job.best_seconds, job.default_seconds)
-        ):
-            raise ValueError("its times are not those that its job measured")
+        if self._is_thorough and job and not rebuilding.is_as_measured(record, job):
+            raise ValueError("its times or versions are not its job's. Calls are not affected, and a retune cures it")
 
     def _placed(self, row: Row) -> Row:
         if (workload := self._workloads.get(row["workload_key"])) is None or row["device_id"] not in self._devices:

@@ -11,6 +11,10 @@ _REBUILT = "Rebuilt from its result, after damage to the database."
 _SHARED = {*Placed.model_fields, "space_version", "compiler_version", "toolchain_version", "default_seconds"}
 
 
+def is_as_measured(result: ResultRecord, job: JobRecord) -> bool:
+    return result.seconds == job.best_seconds and result.model_dump(include=_SHARED) == job.model_dump(include=_SHARED)
+
+
 def lost_results(
     results: Iterable[ResultRecord], jobs: Iterable[JobRecord], trials: Mapping[tuple[str, int], TrialRecord]
 ) -> list[ResultRecord]:

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import sqlite3
+import struct
 import warnings
 from contextlib import closing
 from pathlib import Path
@@ -118,6 +119,13 @@ def test_the_rows_on_both_sides_of_a_lost_page_are_saved(file, salvaged):
 def test_a_changed_byte(file, salvaged, table, old, new, lost):
     change(file, table, old, new)
     assert set(range(100, 100 + COUNT)) - salvaged(table) == lost
+
+
+def test_doctor_passes_a_sound_file_and_not_one_whose_time_has_changed(file):
+    assert "schema" in examination._database(settings())
+    change(file, "bests", struct.pack(">d", 0.5), struct.pack(">d", 0.25))
+    with pytest.raises(examination._Fault, match=r"bests: .* its times"):
+        examination._database(settings())
 
 
 def test_a_file_that_is_cut_short(file, salvaged):

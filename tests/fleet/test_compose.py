@@ -44,6 +44,31 @@ def test_only_the_api_is_published_and_workers_get_only_the_broker(services):
         assert list(services[name]["environment"]) == ["POLYEVO_BROKER_URL"]
 
 
+@pytest.mark.parametrize(
+    ("variables", "address", "port"),
+    [
+        ({}, "127.0.0.1", 8000),
+        ({"POLYEVO_PORT": "9000"}, "127.0.0.1", 9000),
+        ({"POLYEVO_ADDRESS": "10.0.0.5"}, "10.0.0.5", 8000),
+    ],
+)
+def test_the_api_is_published_on_loopback_unless_told_otherwise(variables, address, port):
+    (published,) = yaml.safe_load(config(SECRETS | variables).stdout)["services"]["server"]["ports"]
+    if isinstance(published, dict):  # as compose 2 writes it
+        published = "{host_ip}:{published}:{target}/tcp".format(**published)
+    assert published == f"{address}:{port}:8000/tcp"
+
+
+def test_the_manuals_recipe_makes_a_private_file_once(tmp_path):
+    (recipe,) = re.findall(r"```sh\n([^`]*> \.env[^`]*?)docker compose", (ROOT / "docs/deployment.md").read_text())
+    file = tmp_path / ".env"
+    subprocess.run(recipe, shell=True, cwd=tmp_path, umask=0o022, check=True)
+    first = file.read_text()
+    assert file.stat().st_mode & 0o777 == 0o600 and all(re.search(rf"{name}=\w{{48}}\n", first) for name in SECRETS)
+    assert subprocess.run(recipe, shell=True, cwd=tmp_path, capture_output=True).returncode
+    assert file.read_text() == first
+
+
 @pytest.mark.parametrize("missing", SECRETS)
 def test_no_secret_has_a_default(missing):
     read = config(SECRETS | {missing: ""})
