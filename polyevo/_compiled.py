@@ -1,10 +1,12 @@
 """A kernel built for one workload."""
 
+import copy
 import os
 import threading
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from polyevo._core.errors import ArgumentError
+from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.forks import no_fork
 from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Workload
@@ -109,6 +111,29 @@ class Compiled(Dispatcher):
             f"{'shape' if isinstance(expected, tuple) else 'value'} {expected}, but has {given}. "
             "The kernel itself takes any."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Refused:
+    """A pickled Compiled whose program is refused by now. The rest of its pickle opens, and its use raises."""
+
+    _error: ProgramError
+    options: dict[str, GeneValue]
+    origin: Origin
+    _pickled: tuple[Any, ...]
+
+    @property
+    def source(self) -> str:
+        return self()
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> NoReturn:
+        raise copy.copy(self._error)
+
+    def __repr__(self) -> str:
+        return f"<compiled kernel that is refused: {self._error.message}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._pickled
 
 
 def describe(program: Program, workload: Workload) -> str:

@@ -5,8 +5,8 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from polyevo._compiled import Compiled, compiler_lock, describe
-from polyevo._core.errors import ArgumentError, InternalError, ToolchainError
+from polyevo._compiled import Compiled, Refused, compiler_lock, describe
+from polyevo._core.errors import ArgumentError, InternalError, ProgramError, ToolchainError
 from polyevo._core.forks import no_fork
 from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Shape, Workload
@@ -159,7 +159,7 @@ class Kernel(Dispatcher):
 
                 tuning = local.tune(self._program, task, retune=retune, observer=observer)
         note_answer(config)
-        if not tuning.best and tuning.stop != "interrupted":
+        if not tuning.best and (tuning.stop != "interrupted" or tuning.trials):
             warn(f"Tuning {self._program.name} gave no result. {tuning.reason}")
         if tuning.keep and tuning.best:
             remember(workload, task.device, Choice("tuned", tuning.best.options), DiskCache(config.cache_dir))
@@ -195,10 +195,16 @@ class Kernel(Dispatcher):
         origin: Origin,
         options: Mapping[str, GeneValue],
         target: str,
-    ) -> Compiled:
+    ) -> Compiled | Refused:
         """Unpickle a Compiled. Users' pickles name this method, so it must keep its name and parameters."""
         workload = Workload(self._program.canonical, shapes, constants, layouts)
-        compiled = Compiled(self, self._specialize(workload), workload, find_target(target), Choice("given", options))
+        try:
+            compiled = Compiled(
+                self, self._specialize(workload), workload, find_target(target), Choice("given", options)
+            )
+        except ProgramError as error:
+            state = shapes, constants, layouts, origin, options, target
+            return Refused(error.with_traceback(None), dict(options), origin, (self._rebuild, state))
         compiled._choice = Choice(origin, compiled.options)
         return compiled
 

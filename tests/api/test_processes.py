@@ -5,11 +5,13 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 from numpy.testing import assert_array_equal
 
 import polyevo
+from polyevo._core.errors import Position
 from tests.api.programs import GATHER, MATMUL, floats, run, run_script, script_command
 
 CALL = """
@@ -146,6 +148,18 @@ def test_kernels_pickle_into_another_process(tmp_path):
         print(compiled.source == source, compiled.origin)
     """
     assert run_script(script) == "True True\nTrue given"
+
+
+def test_a_pickle_opens_though_its_program_is_refused_by_now(monkeypatch):
+    a = floats(4, 4)
+    saved = pickle.dumps((polyevo.define(MATMUL).matmul.compile(a, a), "the rest"))
+    with monkeypatch.context() as patch:
+        patch.setattr(polyevo.Kernel, "_specialize", Mock(side_effect=polyevo.ProgramError("no more", Position(1, 1))))
+        refused, rest = pickle.loads(saved)
+    assert (rest, refused.origin) == ("the rest", "default")
+    with pytest.raises(polyevo.ProgramError, match="no more"):
+        refused(a, a)
+    assert_array_equal(pickle.loads(pickle.dumps(refused))(a, a), a @ a)
 
 
 def test_a_copy_keeps_its_file_and_lines():

@@ -1,11 +1,15 @@
 """`extract_tasks` and `tune_model`."""
 
 import copy
+import itertools
 import json
+import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -14,9 +18,10 @@ from torch import nn
 
 import polyevo
 from polyevo.torch import extract_tasks, tune_model
-from polyevo.torch._backend import comparison, tuning
+from polyevo.torch._backend import comparison, judging, tuning
+from polyevo.torch._backend.comparison import Comparison
 from polyevo.torch._backend.kernels import RegionKernel
-from polyevo.torch._backend.verdicts import Verdict
+from polyevo.tuner.contention import Busy
 from polyevo.tuner.trials import Tuning
 from tests.torch.models import blocks, compiled, kernel_calls
 
@@ -50,10 +55,13 @@ def own_home(tmp_path, monkeypatch, tmp_path_factory):
 def timings(monkeypatch):
     """Sets the kernels' times. PyTorch takes 10 s for anything."""
 
-    def set_times(times):
-        monkeypatch.setattr(
-            tuning, "compare", lambda region, *_: Verdict(times.get(" ".join(region.operators), 11), 10)
-        )
+    def set_times(times, doubt=0):
+        def compare(region, *_):
+            if isinstance(seconds := times.get(" ".join(region.operators), 11), Busy):
+                raise seconds
+            return Comparison(seconds, 10, doubt)
+
+        monkeypatch.setattr(judging, "compare", compare)
 
     return set_times
 
@@ -126,6 +134,83 @@ def test_later_compiles_use_the_regions_that_save_most(model, inputs, timings, t
     assert kernels_in(model, inputs) == expected
 
 
+def test_a_choice_changes_only_on_a_clear_difference(model, inputs, timings):
+    for times, expected in [
+        ({MEDIUM: 10.5, MILD: 9.5}, {MEDIUM}),  # the default policy's
+        ({MEDIUM: 11.5, MILD: 9.5}, set()),
+        ({MEDIUM: 9.5, MILD: 9.5}, set()),
+        ({MEDIUM: 9.5, MILD: 5}, {MILD}),
+        ({MEDIUM: 4, MILD: 5.5}, {MILD}),
+        ({MEDIUM: 3, MILD: 5.5}, {MEDIUM}),
+    ]:
+        timings({PRODUCT: 20, NORM: 20, **times}, doubt=1)
+        choices = by_name(tune_model(model, inputs, seconds=0).choices)
+        assert {name for name, choice in choices.items() if choice.used} == expected
+        assert all(choices[name].winner == "polyevo" for name in expected)
+
+
+def stored_choices(home):
+    return {path: path.read_bytes() for path in home.glob("choices/*/*/*")}
+
+
+def test_one_region_that_cannot_be_timed_leaves_every_choice_as_it_was(model, inputs, timings, own_home, monkeypatch):
+    timings({MILD: 1})
+    tune_model(model, inputs, seconds=0)
+    before = stored_choices(own_home)
+    assert {path.stat().st_mode & 0o777 for path in (own_home / "choices").rglob("*")} == {0o700, 0o600}
+    monkeypatch.setattr(tuning, "_LEAST_PATIENCE", 0.3)
+    timings({MEDIUM: 1, PRODUCT: 1, NORM: Busy("The machine was too busy.")})
+    with pytest.warns(UserWarning, match="leaves the choices as they were. The machine was too busy"):
+        assert tune_model(model, inputs, seconds=0).choices == ()
+    assert stored_choices(own_home) == before
+
+
+def test_a_busy_spell_is_waited_out(model, inputs, monkeypatch):
+    answers = iter([Comparison(11, 10, 0), Busy(), Busy(), *[Comparison(11, 10, 0)] * 3])
+    monkeypatch.setattr(judging, "compare", Mock(side_effect=answers))
+    assert len(tune_model(model, inputs, seconds=0).choices) == 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets the affinity")
+def test_readings_beside_busy_processes_are_never_recorded(model, inputs, own_home, monkeypatch):
+    monkeypatch.setattr(tuning, "_LEAST_PATIENCE", 0)
+    monkeypatch.delenv("_POLYEVO_ASSUME_QUIET", raising=False)
+    compare = judging.compare
+
+    def crowded(*arguments):
+        with sharing_a_core():
+            return compare(*arguments)
+
+    monkeypatch.setattr(judging, "compare", crowded)
+    with pytest.warns(UserWarning, match="too busy"):
+        tune_model(model, inputs, seconds=0)
+    assert not stored_choices(own_home)
+
+
+@contextmanager
+def sharing_a_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    rivals = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(3)]
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+
+
+def test_readings_that_scatter_leave_a_doubt_as_wide(model, inputs, monkeypatch):
+    def reading(rival, *_):
+        return next(stalls) if "RegionKernel" in repr(rival.func) else 1.0
+
+    stalls = itertools.cycle([0.5, 3, 3, 0.5])
+    monkeypatch.setattr(comparison, "_reading", reading)
+    choices = by_name(tune_model(model, inputs, seconds=0).choices)
+    assert {name for name, choice in choices.items() if choice.used} == {MEDIUM}
+
+
 def test_a_model_that_is_compiled_already_follows_but_a_given_policy_holds(model, inputs, timings):
     torch.compiler.reset()
     timings({NORM: 1})
@@ -190,7 +275,12 @@ def test_shares(seconds, expected):
 
 @pytest.mark.parametrize(
     ("stop", "spent", "budgets"),
-    [("seconds", 1, [50, 30, 20]), ("stalled", 0.5, [50, 45, 52.5, 26.25]), ("interrupted", 0.5, [50])],
+    [
+        ("seconds", 1, [50, 30, 20]),
+        ("stalled", 0.5, [50, 45, 52.5, 26.25]),
+        ("interrupted", 0.5, [50]),
+        ("blocked", 0.5, [50]),
+    ],
 )
 def test_one_budget_is_shared_by_time(model, inputs, timings, monkeypatch, stop, spent, budgets):
     given = []

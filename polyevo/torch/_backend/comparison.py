@@ -3,29 +3,49 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.regions import Region
-from polyevo.torch._backend.verdicts import Verdict
+from polyevo.tuner.contention import Sentry
 
 _READING_SECONDS = 0.002
 _TURNS = 7
+_LEAST_DOUBT = 0.1  # of the shorter time. Times move more between runs than within one
 _TOLERANCES = {2: 3e-2, 4: 1e-3, 8: 1e-8}  # by the bytes of the narrowest float
 
 
-def compare(region: Region, kernel: RegionKernel, inputs: Sequence[torch.Tensor]) -> Verdict:
-    """They take turns, so that a change in the machine's pace hits both. Allocation is included."""
-    ours, theirs = partial(kernel.run, *inputs), partial(region.module().forward, *inputs)
+@dataclass(frozen=True)
+class Comparison:
+    kernel_seconds: float
+    pytorch_seconds: float
+    doubt: float  # the seconds by which their difference may be off
+
+
+def agrees(region: Region, kernel: RegionKernel, inputs: Sequence[torch.Tensor]) -> bool:
     values = [*inputs, *(node.meta["val"] for node in region.outputs)]
     tolerance = _TOLERANCES[min((value.element_size() for value in values if value.is_floating_point()), default=8)]
-    is_right = all(_agree(got, want, tolerance) for got, want in zip(ours(), theirs(), strict=True))
-    rivals = [(rival, max(1, int(_READING_SECONDS / _reading(rival, 1, region.device)))) for rival in (ours, theirs)]
-    turns = [[_reading(rival, calls, region.device) for rival, calls in rivals] for _ in range(_TURNS)]
-    our_seconds, their_seconds = map(statistics.median, zip(*turns, strict=True))
-    return Verdict(our_seconds if is_right else None, their_seconds)
+    pairs = zip(kernel.run(*inputs), region.module().forward(*inputs), strict=True)
+    return all(_agree(got, want, tolerance) for got, want in pairs)
+
+
+def compare(region: Region, kernel: RegionKernel, inputs: Sequence[torch.Tensor]) -> Comparison:
+    """They take turns, so that a change in the machine's pace hits both. Allocation is included.
+
+    Raises Busy where other work disturbs the readings.
+    """
+    sentry, readers = Sentry(), []
+    for rival in partial(kernel.run, *inputs), partial(region.module().forward, *inputs):
+        once = sentry.watching(partial(_reading, rival, 1, region.device))()
+        calls = max(1, int(_READING_SECONDS / once))
+        readers.append(sentry.watching(partial(_reading, rival, calls, region.device)))
+    turns = [[read() for read in readers] for _ in range(_TURNS)]
+    ours, theirs = map(statistics.median, zip(*turns, strict=True))
+    low, _, high = statistics.quantiles([their_turn - our_turn for our_turn, their_turn in turns])
+    return Comparison(ours, theirs, max(_LEAST_DOUBT * min(ours, theirs), high - low))
 
 
 def _reading(call: Callable[[], object], calls: int, device: torch.device) -> float:

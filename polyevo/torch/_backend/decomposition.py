@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from polyevo.torch._backend.attention import attention_decompositions
+from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import Region, is_pick, region_of
 from polyevo.torch._backend.static_graph import is_symbolic
 from polyevo.torch._lowering import Kind, Unsupported, decompositions, kind_of
@@ -22,7 +23,7 @@ aten = torch.ops.aten
 
 _UNSAFE_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
 
-_kinds: dict[str, Kind | None] = {}  # by the key of a region of one operator
+_kinds: Recent[Kind | None] = Recent()  # by the key of a region of one operator
 
 
 @contextlib.contextmanager
@@ -104,12 +105,13 @@ def _decomposed_kind(node: fx.Node) -> Kind | None:
     region = region_of([node, *filter(is_pick, node.users)])
     if not region.outputs or not all(isinstance(output.meta.get("val"), torch.Tensor) for output in region.outputs):
         return None
-    if region.key not in _kinds:
-        try:
-            steps = [step for step in decomposed(region).nodes if step.op not in ("placeholder", "output")]
-            kinds = [kind_of(step) for step in steps]
-        except Exception:  # PyTorch's decompositions refuse arguments in many ways, and the operator itself will do
-            kinds = [None]
-        known = [kind for kind in kinds if kind is not None]
-        _kinds[region.key] = max(known) if len(known) == len(kinds) else None
-    return _kinds[region.key]
+    return _kinds.get(region.key, lambda: _heaviest_step(region))
+
+
+def _heaviest_step(region: Region) -> Kind | None:
+    try:
+        kinds = [kind_of(step) for step in decomposed(region).nodes if step.op not in ("placeholder", "output")]
+    except Exception:  # PyTorch's decompositions refuse arguments in many ways, and the operator itself will do
+        return None
+    known = [kind for kind in kinds if kind is not None]
+    return max(known) if len(known) == len(kinds) else None

@@ -10,12 +10,13 @@ from polyevo._core.notices import warn
 from polyevo._kernel import Kernel
 from polyevo.runtime.toolchain import CompileTimeout
 from polyevo.torch._backend.decomposition import decomposed
+from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import Region
 from polyevo.torch._lowering import Lowered, lower
 
 _NAMED_OPERATORS = 3
 
-_kernels: dict[tuple[str, torch.device], "RegionKernel | None"] = {}
+_kernels: Recent["RegionKernel | None"] = Recent()
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,15 +30,16 @@ class RegionKernel:
 
 def kernel_for(region: Region) -> RegionKernel | None:
     """None, after one warning, for a region that turns out not to be expressible."""
-    key = region.key, region.device
-    if key not in _kernels:
-        try:
-            lowered = lower(decomposed(region), _name(region))
-        except Exception as error:  # whatever stops the lowering, PyTorch's own operators will do
-            _give_up(region, error)
-        else:
-            _kernels[key] = RegionKernel(lowered, lowered.kernel) if lowered.kernel else None
-    return _kernels[key]
+    return _kernels.get((region.key, region.device), lambda: _lowered(region))
+
+
+def _lowered(region: Region) -> RegionKernel | None:
+    try:
+        lowered = lower(decomposed(region), _name(region))
+    except Exception as error:  # whatever stops the lowering, PyTorch's own operators will do
+        _give_up(region, error)
+        return None
+    return RegionKernel(lowered, lowered.kernel) if lowered.kernel else None
 
 
 def built_kernel_for(region: Region) -> RegionKernel | None:
@@ -52,7 +54,7 @@ def built_kernel_for(region: Region) -> RegionKernel | None:
 
 
 def _give_up(region: Region, error: Exception) -> None:
-    _kernels[region.key, region.device] = None
+    _kernels.put((region.key, region.device), None)
     warn(f"polyevo leaves a region of {', '.join(region.operators)} to PyTorch: {error}")
 
 

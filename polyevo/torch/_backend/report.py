@@ -15,14 +15,10 @@ class RegionChoice:
     task: ModelTask
     kernel_seconds: float | None  # for one call; None where its results differed from PyTorch's
     pytorch_seconds: float
+    winner: str  # "polyevo" or "pytorch". A kernel that wins may still give way to overlapping ones that save more
     used: int  # in how many of the task's `count` places the kernel runs
     budget: float  # the seconds of search that it was given
     tuning: Tuning | None = field(repr=False)  # None if it was given none
-
-    @property
-    def winner(self) -> str:
-        """Either "polyevo" or "pytorch". A kernel that wins may still give way to overlapping ones that save more."""
-        return "polyevo" if self._saving > 0 else "pytorch"
 
     @property
     def _saving(self) -> float:

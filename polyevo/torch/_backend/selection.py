@@ -14,7 +14,7 @@ def chosen_regions(candidates: Mapping[Region, Sequence[str]]) -> list[Region]:
     """Those that together were measured to save the most, and the default policy's where nothing was measured."""
     distinct = {region.key: region for region in candidates}
     verdicts = {key: recorded_verdict(region) for key, region in distinct.items()}
-    chosen = best_packing({region: verdict.saving for region in candidates if (verdict := verdicts[region.key])})
+    chosen = best_packing({region: verdict.merit for region in candidates if (verdict := verdicts[region.key])})
     taken = {member for region in chosen for member in region.members}
     return chosen + [
         region

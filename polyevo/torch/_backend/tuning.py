@@ -9,18 +9,20 @@ from typing import Any, TypeVar
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
-from polyevo.torch._backend.comparison import compare
 from polyevo.torch._backend.decomposition import plain_tracing
+from polyevo.torch._backend.judging import Judge
 from polyevo.torch._backend.kernels import built_kernel_for
 from polyevo.torch._backend.recording import record
 from polyevo.torch._backend.regions import Region
 from polyevo.torch._backend.report import ModelTuning, RegionChoice
 from polyevo.torch._backend.selection import chosen_regions
 from polyevo.torch._backend.tasks import ModelTask, tasks_of
-from polyevo.torch._backend.verdicts import Verdict, record_verdict
+from polyevo.torch._backend.verdicts import Verdict
+from polyevo.tuner.contention import Busy
 from polyevo.tuner.trials import Tuning
 
 _LEAST_SECONDS = 3.0  # a shorter search spends all its time on starting
+_LEAST_PATIENCE = 10.0  # the seconds to wait for a calm machine, however small the budget
 
 _Key = TypeVar("_Key")
 
@@ -31,7 +33,8 @@ def tune_model(
     """Tune the kernels of `model(*inputs)`, here or on POLYEVO_SERVER, and choose between each and PyTorch's own calls.
 
     `torch.compile(model, backend="polyevo")` then follows the choices, in any process. `seconds` is for the searches;
-    tracing, building and comparing come on top. Ctrl-C during a search skips those that remain.
+    tracing, building and comparing come on top. Ctrl-C during a search skips those that remain. On a machine that stays
+    busy it warns, and changes no choice.
     """
     if not isinstance(seconds, numbers.Real) or isinstance(seconds, bool) or not 0 <= float(seconds) < math.inf:
         raise ArgumentError(f"seconds must be a number that is not negative, not {seconds!r}")
@@ -40,13 +43,12 @@ def tune_model(
         found = tasks_of(recording)
         kernels = {region: kernel for region in found if (kernel := built_kernel_for(region))}
         tasks = {region: found[region] for region in kernels}
-
-        def judge(region: Region) -> Verdict:
-            verdict = compare(region, kernels[region], recording.inputs[region.key])
-            record_verdict(region, verdict)
-            return verdict
-
-        verdicts = {region: judge(region) for region in tasks}
+        judge = Judge(recording, kernels, max(float(seconds), _LEAST_PATIENCE))
+        try:
+            verdicts = judge.judge(tasks)
+        except Busy as error:
+            warn(f"tune_model tuned nothing, and leaves the choices as they were. {error}")
+            return ModelTuning(())
         times = {region: task.count * _seconds_now(verdicts[region]) for region, task in tasks.items()}
         wanting = {
             region: times[region]
@@ -54,15 +56,20 @@ def tune_model(
             if verdicts[region].kernel_seconds is not None and (retune or not _is_tuned(task))
         }
         searches: dict[Region, tuple[float, Tuning | None]] = {}
-        for region, budget, tuning in _search(tasks, wanting, float(seconds), retune):
+        for region, budget, tuning in _search(tasks, wanting, float(seconds) - judge.waited, retune):
             searches[region] = budget, tuning
-            verdicts[region] = judge(region)
+            try:
+                verdicts |= judge.judge([region])
+            except Busy as error:
+                warn(f"tune_model stops early, and keeps the choices that it has made so far. {error}")
+                break
 
     used = Counter(region.key for candidates in recording.graphs for region in chosen_regions(candidates))
     choices = []
     for region in sorted(tasks, key=times.__getitem__, reverse=True):
-        ours, theirs = verdicts[region].kernel_seconds, verdicts[region].pytorch_seconds
-        choices.append(RegionChoice(tasks[region], ours, theirs, used[region.key], *searches.get(region, (0.0, None))))
+        verdict, search = verdicts[region], searches.get(region, (0.0, None))
+        measured = verdict.kernel_seconds, verdict.pytorch_seconds, "polyevo" if verdict.merit > 0 else "pytorch"
+        choices.append(RegionChoice(tasks[region], *measured, used[region.key], *search))
     return ModelTuning(tuple(choices))
 
 
@@ -93,12 +100,12 @@ def _search(
             tuning = None
         seconds -= time.monotonic() - started
         yield region, budget, tuning
-        if tuning and tuning.stop == "interrupted":
+        if tuning and tuning.stop in ("interrupted", "blocked"):
             return
 
 
 def _seconds_now(verdict: Verdict) -> float:
-    return verdict.pytorch_seconds - max(verdict.saving, 0)
+    return min(verdict.pytorch_seconds, verdict.kernel_seconds or math.inf)
 
 
 def _is_tuned(task: ModelTask) -> bool:

@@ -27,11 +27,14 @@ _edition = 0
 class Verdict:
     kernel_seconds: float | None  # None where the kernel's results differed from PyTorch's
     pytorch_seconds: float
+    # The seconds that the times may be off by, in the kernel's favour if it was in use when they were taken, and else
+    # against it. So a choice changes only on a clear difference.
+    lean: float = 0.0
 
     @property
-    def saving(self) -> float:
-        """The seconds that the kernel saves in each call. Not positive if PyTorch is to be kept."""
-        return -math.inf if self.kernel_seconds is None else self.pytorch_seconds - self.kernel_seconds
+    def merit(self) -> float:
+        """The seconds that the kernel counts as saving in each call. Not positive if PyTorch is to be kept."""
+        return -math.inf if self.kernel_seconds is None else self.pytorch_seconds - self.kernel_seconds + self.lean
 
 
 def edition() -> int:
@@ -46,7 +49,8 @@ def recorded_verdict(region: Region) -> Verdict | None:
     try:
         stored = json.loads(path.read_bytes())
         ours, theirs = stored["kernel_seconds"], stored["pytorch_seconds"]
-        return Verdict(None if ours is None else _seconds(ours), _seconds(theirs))
+        _seconds(abs(lean := stored.get("lean", 0.0)))
+        return Verdict(None if ours is None else _seconds(ours), _seconds(theirs), lean)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError) as error:

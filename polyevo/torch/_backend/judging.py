@@ -1,0 +1,49 @@
+"""From comparisons to recorded verdicts, on a machine that may be busy."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+from polyevo.torch._backend.comparison import Comparison, agrees, compare
+from polyevo.torch._backend.kernels import RegionKernel
+from polyevo.torch._backend.recording import Recording
+from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.selection import chosen_regions
+from polyevo.torch._backend.verdicts import Verdict, record_verdict
+from polyevo.tuner.contention import Busy
+
+_PAUSE_SECONDS = 0.25
+
+
+class Judge:
+    """Waits for a calm machine for `patience` seconds in all."""
+
+    def __init__(self, recording: Recording, kernels: Mapping[Region, RegionKernel], patience: float) -> None:
+        self.waited = 0.0
+        self._inputs, self._kernels, self._patience = recording.inputs, kernels, patience
+        self._in_use = {region.key for candidates in recording.graphs for region in chosen_regions(candidates)}
+
+    def judge(self, regions: Iterable[Region]) -> dict[Region, Verdict]:
+        """Records the times of all; or raises Busy and records none, since regions that overlap compete."""
+        is_right = {region: agrees(region, self._kernels[region], self._inputs[region.key]) for region in regions}
+        for region in is_right:
+            if not is_right[region]:  # which holds however busy the machine is
+                record_verdict(region, Verdict(None, 0.0))
+        verdicts = {}
+        for region in is_right:
+            timed = self._compare(region)
+            lean = timed.doubt if region.key in self._in_use else -timed.doubt
+            verdicts[region] = Verdict(timed.kernel_seconds if is_right[region] else None, timed.pytorch_seconds, lean)
+        for region, verdict in verdicts.items():
+            record_verdict(region, verdict)
+        return verdicts
+
+    def _compare(self, region: Region) -> Comparison:
+        while True:
+            started = time.perf_counter()
+            try:
+                return compare(region, self._kernels[region], self._inputs[region.key])
+            except Busy:
+                self.waited += time.perf_counter() - started + _PAUSE_SECONDS
+                if self.waited > self._patience:
+                    raise
+            time.sleep(_PAUSE_SECONDS)
