@@ -59,7 +59,7 @@ class Kernel(Dispatcher):
     def reference(self, /, *arguments: Any, **named: Any) -> Any:
         """The result by the slow NumPy evaluator, which shares nothing with the compiler. Floats come as float64."""
         from polyevo.dsl.reference import evaluate
-        from polyevo.polyhedral.bounds import prove_bounds
+        from polyevo.polyhedral.analysis.bounds import prove_bounds
 
         inputs = read_inputs(self._program, in_order(self._program, arguments, named))
         sized = self._specialize(inputs.workload)

@@ -6,14 +6,14 @@ from typing import Protocol, TypeVar
 
 from polyevo._core.records import GeneValue
 from polyevo.dsl.sized import SizedProgram
-from polyevo.polyhedral.fusion import Group
 from polyevo.polyhedral.generated import Generated
 from polyevo.polyhedral.genes import AUTO, Choices, Gene
+from polyevo.polyhedral.ir.stages import Stage, Stages
 from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.rewrites.inline import may_inline
 from polyevo.polyhedral.rewrites.reuse import may_work_in_place
 from polyevo.polyhedral.rewrites.split import possible_parts
-from polyevo.polyhedral.stages import Stage, Stages
+from polyevo.polyhedral.schedule.fusion import Group
 
 Plan = TypeVar("Plan")  # every decision about one group, before any loop is built
 Change = dict[str, GeneValue]

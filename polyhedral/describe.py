@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 import islpy as isl
 
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index
-from polyevo.polyhedral.fusion import Group
-from polyevo.polyhedral.nodes import TRUE, Checked, Load, Result
-from polyevo.polyhedral.stages import Axis, Stage
+from polyevo.polyhedral.ir.nodes import TRUE, Checked, Load, Result
+from polyevo.polyhedral.ir.stages import Axis, Stage
+from polyevo.polyhedral.schedule.fusion import Group
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "and": "&&", "or": "||"}
 _SYMBOLS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}

@@ -9,21 +9,21 @@ from typing import Literal
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Index, walk
 from polyevo.dsl.sized import SizedProgram, Statement
-from polyevo.polyhedral import sets
-from polyevo.polyhedral.bounds import prove_bounds
+from polyevo.polyhedral.analysis import sets
+from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.cuda.machine import Gpu
-from polyevo.polyhedral.cuda.products import usable_product
-from polyevo.polyhedral.cuda.traits import atomic_form
-from polyevo.polyhedral.fusion import fuse_stages
+from polyevo.polyhedral.cuda.plan.products import usable_product
+from polyevo.polyhedral.cuda.plan.traits import atomic_form
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.genes import Choices
-from polyevo.polyhedral.linear import Intervals, expression, is_affine, linear
-from polyevo.polyhedral.nodes import Buffer, Checked, Role, indices_of, loads_in
+from polyevo.polyhedral.ir.from_program import make_stages
+from polyevo.polyhedral.ir.linear import Intervals, expression, is_affine, linear
+from polyevo.polyhedral.ir.nodes import Buffer, Checked, Role, indices_of, loads_in
+from polyevo.polyhedral.ir.stages import Stage, Stages
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
 from polyevo.polyhedral.rewrites.merge import merge_stages
 from polyevo.polyhedral.rewrites.split import possible_parts
-from polyevo.polyhedral.stages import Stage, Stages
-from polyevo.polyhedral.staging import make_stages
+from polyevo.polyhedral.schedule.fusion import fuse_stages
 
 _MOST_TEMPORARIES = 12  # the largest; each costs questions to isl's scheduler
 

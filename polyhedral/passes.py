@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
 
 from polyevo.polyhedral.describe import describe
-from polyevo.polyhedral.invariants import check_stages
-from polyevo.polyhedral.stages import Stages
+from polyevo.polyhedral.ir.invariants import check_stages
+from polyevo.polyhedral.ir.stages import Stages
 
 Dump = Callable[[str, str], None]  # takes a pass's name, and its result as text under a line with its time
 Result = TypeVar("Result")

@@ -13,14 +13,15 @@ import islpy as isl
 from polyevo._core.errors import InternalError
 from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
-from polyevo.polyhedral import sets
+from polyevo.polyhedral.analysis import sets
+from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.backend import Backend, list_genes
-from polyevo.polyhedral.bounds import prove_bounds
 from polyevo.polyhedral.cpu.backend import CpuBackend
 from polyevo.polyhedral.cpu.machine import Machine
-from polyevo.polyhedral.fusion import Group, fuse_stages
 from polyevo.polyhedral.generated import Generated
 from polyevo.polyhedral.genes import Choices, Gene
+from polyevo.polyhedral.ir.from_program import make_stages
+from polyevo.polyhedral.ir.stages import Stages
 from polyevo.polyhedral.passes import Dump, Passes
 from polyevo.polyhedral.rewrites.collapse import collapse_dimensions
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
@@ -29,8 +30,7 @@ from polyevo.polyhedral.rewrites.reuse import reuse_outputs
 from polyevo.polyhedral.rewrites.share import share_expensive_values
 from polyevo.polyhedral.rewrites.simplify import simplify
 from polyevo.polyhedral.rewrites.split import split_reductions
-from polyevo.polyhedral.stages import Stages
-from polyevo.polyhedral.staging import make_stages
+from polyevo.polyhedral.schedule.fusion import Group, fuse_stages
 
 
 @dataclass(frozen=True, eq=False)

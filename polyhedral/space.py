@@ -10,11 +10,11 @@ from typing import Any
 
 from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
-from polyevo.polyhedral import sets
-from polyevo.polyhedral.fusion import Group
+from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.genes import AUTO, Choices, nearest
 from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.pipeline import prepare, restructure
+from polyevo.polyhedral.schedule.fusion import Group
 
 Values = Mapping[str, GeneValue]
 _Items = tuple[tuple[str, GeneValue], ...]

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from polyevo._core.records import GeneValue
 from polyevo.polyhedral.backend import Change, flipped, taking_turns
 from polyevo.polyhedral.cpu.machine import Machine
-from polyevo.polyhedral.cpu.nests import GroupPlan, Nest
-from polyevo.polyhedral.cpu.registers import ranked_tiles, row_axes, vector_axes
-from polyevo.polyhedral.cpu.traffic_cost import Estimate
+from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
+from polyevo.polyhedral.cpu.plan.registers import ranked_tiles, row_axes, vector_axes
+from polyevo.polyhedral.cpu.plan.traffic_cost import Estimate
 from polyevo.polyhedral.genes import NONE, Gene
 
 Plans = Sequence[tuple[GroupPlan, Estimate]]

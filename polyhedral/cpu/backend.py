@@ -8,25 +8,25 @@ from polyevo._core.records import GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.backend import Change, GeneKind
 from polyevo.polyhedral.cpu import advice, catalog
-from polyevo.polyhedral.cpu.caches import choose_tiles
 from polyevo.polyhedral.cpu.describe import describe_result
-from polyevo.polyhedral.cpu.lowering import lower_group
+from polyevo.polyhedral.cpu.emit.lowering import lower_group
+from polyevo.polyhedral.cpu.emit.storage import place_buffers
+from polyevo.polyhedral.cpu.emit.translation_unit import print_translation_unit
 from polyevo.polyhedral.cpu.machine import Machine
-from polyevo.polyhedral.cpu.nests import GroupPlan
-from polyevo.polyhedral.cpu.prefetching import choose_prefetches
-from polyevo.polyhedral.cpu.registers import choose_registers
-from polyevo.polyhedral.cpu.storage import place_buffers
-from polyevo.polyhedral.cpu.tiling import tile_group
-from polyevo.polyhedral.cpu.traffic_cost import Estimate
-from polyevo.polyhedral.cpu.translation_unit import print_translation_unit
-from polyevo.polyhedral.fusion import Group
+from polyevo.polyhedral.cpu.plan.caches import choose_tiles
+from polyevo.polyhedral.cpu.plan.nests import GroupPlan
+from polyevo.polyhedral.cpu.plan.prefetching import choose_prefetches
+from polyevo.polyhedral.cpu.plan.registers import choose_registers
+from polyevo.polyhedral.cpu.plan.traffic_cost import Estimate
+from polyevo.polyhedral.cpu.schedule import tile_group
 from polyevo.polyhedral.generated import Check, Generated
 from polyevo.polyhedral.genes import Choices, Gene
-from polyevo.polyhedral.isl_ast import build_ast
+from polyevo.polyhedral.ir.from_program import argument_name
+from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.passes import Passes
-from polyevo.polyhedral.stages import Stage
-from polyevo.polyhedral.staging import argument_name
-from polyevo.polyhedral.work import arithmetic
+from polyevo.polyhedral.schedule.fusion import Group
+from polyevo.polyhedral.schedule.isl_ast import build_ast
 
 Plan = tuple[GroupPlan, Estimate]
 

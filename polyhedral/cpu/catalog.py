@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from polyevo.polyhedral.backend import FLAG, GeneKind
-from polyevo.polyhedral.cpu.caches import THREADINGS, tile_sizes
 from polyevo.polyhedral.cpu.machine import Machine
-from polyevo.polyhedral.cpu.prefetching import PREFETCHES
-from polyevo.polyhedral.cpu.registers import ROWS, UNROLLS, VECTORS, row_axes, vector_axes
+from polyevo.polyhedral.cpu.plan.caches import THREADINGS, tile_sizes
+from polyevo.polyhedral.cpu.plan.prefetching import PREFETCHES
+from polyevo.polyhedral.cpu.plan.registers import ROWS, UNROLLS, VECTORS, row_axes, vector_axes
 from polyevo.polyhedral.genes import NONE
-from polyevo.polyhedral.promotion import operands
+from polyevo.polyhedral.ir.operands import operands
+from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.rewrites.split import possible_parts
-from polyevo.polyhedral.stages import Stage
 
 
 def genes_of(stage: Stage, machine: Machine) -> Iterator[GeneKind]:

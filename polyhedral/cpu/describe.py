@@ -1,10 +1,10 @@
 """The results of the CPU's passes as text."""
 
-from polyevo.polyhedral.cpu.lowering import Function
-from polyevo.polyhedral.cpu.nests import GroupPlan, Nest
-from polyevo.polyhedral.cpu.printer import print_body
-from polyevo.polyhedral.cpu.storage import Storage
-from polyevo.polyhedral.cpu.tiling import Tree
+from polyevo.polyhedral.cpu.emit.lowering import Function
+from polyevo.polyhedral.cpu.emit.printer import print_body
+from polyevo.polyhedral.cpu.emit.storage import Storage
+from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
+from polyevo.polyhedral.cpu.schedule import Tree
 from polyevo.polyhedral.describe import as_text, outline
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from polyevo._core.records import GeneValue
 from polyevo.polyhedral.backend import Change, flipped, taking_turns
-from polyevo.polyhedral.cuda.cost import accumulator_registers
 from polyevo.polyhedral.cuda.machine import Gpu
-from polyevo.polyhedral.cuda.mapping import KernelPlan, StageMapping
+from polyevo.polyhedral.cuda.plan.cost import accumulator_registers
+from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping
 from polyevo.polyhedral.genes import Gene
 
 _DESCRIBED_STAGES = 3

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from polyevo._core.records import GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.backend import Change, GeneKind
-from polyevo.polyhedral.cuda import advice, catalog, planning
+from polyevo.polyhedral.cuda import advice, catalog
 from polyevo.polyhedral.cuda.describe import describe_result
-from polyevo.polyhedral.cuda.lowering import lower_kernel
+from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
+from polyevo.polyhedral.cuda.emit.storage import place_buffers
+from polyevo.polyhedral.cuda.emit.translation_unit import launch_of, print_translation_unit
 from polyevo.polyhedral.cuda.machine import Gpu
-from polyevo.polyhedral.cuda.mapping import KernelPlan
-from polyevo.polyhedral.cuda.races import prove_no_races
-from polyevo.polyhedral.cuda.storage import place_buffers
-from polyevo.polyhedral.cuda.translation_unit import launch_of, print_translation_unit
-from polyevo.polyhedral.fusion import Group
+from polyevo.polyhedral.cuda.plan import planning
+from polyevo.polyhedral.cuda.plan.mapping import KernelPlan
+from polyevo.polyhedral.cuda.proof.races import prove_no_races
 from polyevo.polyhedral.generated import Check, Generated
 from polyevo.polyhedral.genes import Choices, Gene
+from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.passes import Passes
-from polyevo.polyhedral.stages import Stage
+from polyevo.polyhedral.schedule.fusion import Group
 
 
 @dataclass(frozen=True)

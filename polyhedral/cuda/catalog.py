@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from polyevo.polyhedral.backend import FLAG, GeneKind
 from polyevo.polyhedral.cuda.machine import Gpu
-from polyevo.polyhedral.cuda.planning import HOMES, RESIDENT
-from polyevo.polyhedral.cuda.products import COUNTS, SHAPE_GENES, usable_product
-from polyevo.polyhedral.cuda.threads import BUFFERS, LANES, point_counts, thread_counts
-from polyevo.polyhedral.cuda.traits import atomic_form, traits_of
-from polyevo.polyhedral.nodes import Role
-from polyevo.polyhedral.stages import Stage
+from polyevo.polyhedral.cuda.plan.planning import HOMES, RESIDENT
+from polyevo.polyhedral.cuda.plan.products import COUNTS, SHAPE_GENES, usable_product
+from polyevo.polyhedral.cuda.plan.threads import BUFFERS, LANES, point_counts, thread_counts
+from polyevo.polyhedral.cuda.plan.traits import atomic_form, traits_of
+from polyevo.polyhedral.ir.nodes import Role
+from polyevo.polyhedral.ir.stages import Stage
 
 
 def genes_of(stage: Stage, gpu: Gpu) -> Iterator[GeneKind]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from polyevo.polyhedral.cuda.lowering import Kernel
-from polyevo.polyhedral.cuda.mapping import KernelPlan, StageMapping
-from polyevo.polyhedral.cuda.printer import dimensions, print_body
-from polyevo.polyhedral.cuda.storage import Storage
+from polyevo.polyhedral.cuda.emit.lowering import Kernel
+from polyevo.polyhedral.cuda.emit.printer import dimensions, print_body
+from polyevo.polyhedral.cuda.emit.storage import Storage
+from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping
 from polyevo.polyhedral.describe import as_text
 
 

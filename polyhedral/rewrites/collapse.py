@@ -11,10 +11,10 @@ from dataclasses import replace
 from itertools import pairwise
 
 from polyevo.dsl.expr import Expr, Index
-from polyevo.polyhedral.linear import index, integer
-from polyevo.polyhedral.nodes import Buffer, Load, Role, indices_of, load, stride_along
-from polyevo.polyhedral.stages import Axis, Stage, Stages
-from polyevo.polyhedral.work import value_nodes
+from polyevo.polyhedral.ir.linear import index, integer
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load, stride_along
+from polyevo.polyhedral.ir.stages import Axis, Stage, Stages
+from polyevo.polyhedral.ir.work import value_nodes
 
 Pair = tuple[str, str]  # the outer index and the inner one
 

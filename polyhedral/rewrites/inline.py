@@ -9,10 +9,10 @@ from collections import Counter, defaultdict
 
 from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.polyhedral.genes import Choices
-from polyevo.polyhedral.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
+from polyevo.polyhedral.ir.stages import LARGEST_STAGE, Stage, Stages, stable_buffers
+from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.rewrites.merge import joined_stage
-from polyevo.polyhedral.stages import LARGEST_STAGE, Stage, Stages, stable_buffers
-from polyevo.polyhedral.work import arithmetic
 
 _AS_CHEAP_AS_A_STORE = 3  # additions
 

@@ -18,9 +18,9 @@ from dataclasses import replace
 
 from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.polyhedral.genes import Choices
-from polyevo.polyhedral.linear import index
-from polyevo.polyhedral.nodes import Load, Result, has_checks, indices_of
-from polyevo.polyhedral.stages import LARGEST_STAGE, Axis, Stage, Stages, without_dead_stores
+from polyevo.polyhedral.ir.linear import index
+from polyevo.polyhedral.ir.nodes import Load, Result, has_checks, indices_of
+from polyevo.polyhedral.ir.stages import LARGEST_STAGE, Axis, Stage, Stages, without_dead_stores
 
 _MOST_FOLDS = 4
 

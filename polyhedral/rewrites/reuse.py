@@ -9,8 +9,8 @@ That saves the temporary's memory, and the output's cache misses overlap the ear
 
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.genes import Choices
-from polyevo.polyhedral.nodes import Buffer, Load, Role, load
-from polyevo.polyhedral.stages import Stage, Stages
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, load
+from polyevo.polyhedral.ir.stages import Stage, Stages
 
 
 def may_work_in_place(stage: Stage) -> bool:

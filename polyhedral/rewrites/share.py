@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from polyevo.dsl.expr import Expr
-from polyevo.polyhedral.linear import index
-from polyevo.polyhedral.nodes import TRUE, Buffer, Role, has_checks, indices_of, load, loads_in, substitute
-from polyevo.polyhedral.stages import Axis, Stage, Stages, Store, stable_buffers
-from polyevo.polyhedral.work import EXPENSIVE, own_cost, value_nodes
+from polyevo.polyhedral.ir.linear import index
+from polyevo.polyhedral.ir.nodes import TRUE, Buffer, Role, has_checks, indices_of, load, loads_in, substitute
+from polyevo.polyhedral.ir.stages import Axis, Stage, Stages, Store, stable_buffers
+from polyevo.polyhedral.ir.work import EXPENSIVE, own_cost, value_nodes
 
 _MOST_PER_STAGE = 4
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr
-from polyevo.polyhedral.linear import Intervals, integer, is_affine
-from polyevo.polyhedral.nodes import cast, constant
-from polyevo.polyhedral.stages import Fold, Stage, Stages
+from polyevo.polyhedral.ir.linear import Intervals, integer, is_affine
+from polyevo.polyhedral.ir.nodes import cast, constant
+from polyevo.polyhedral.ir.stages import Fold, Stage, Stages
 
 _INT32_MIN, _INT32_MAX = DType.INT32.limits
 _MODERATE = (2.0**-100, 2.0**100)  # such a number's reciprocal is a normal float32

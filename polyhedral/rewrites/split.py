@@ -14,9 +14,9 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply
 from polyevo.dsl.sized import identity
 from polyevo.polyhedral.genes import Choices, nearest
-from polyevo.polyhedral.linear import expression, index, integer, linear
-from polyevo.polyhedral.nodes import Buffer, Result, Role, constant, load, substitute
-from polyevo.polyhedral.stages import Axis, Fold, Stage, Stages, Store
+from polyevo.polyhedral.ir.linear import expression, index, integer, linear
+from polyevo.polyhedral.ir.nodes import Buffer, Result, Role, constant, load, substitute
+from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store
 
 PART = "part"  # the index that numbers the parts
 

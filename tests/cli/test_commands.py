@@ -10,7 +10,7 @@ from typer.main import get_command
 
 import polyevo
 from polyevo._cli.main import app
-from polyevo.polyhedral import sets
+from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.describe import outline
 from polyevo.service import local
 from polyevo.tuner.advisor.report import Report

@@ -12,7 +12,7 @@ from polyevo.dsl.reference import evaluate
 from polyevo.dsl.reference.run import run as run_statements
 from polyevo.dsl.reference.run import whole_plan
 from polyevo.dsl.specialize import specialize
-from polyevo.polyhedral.bounds import prove_bounds
+from polyevo.polyhedral.analysis.bounds import prove_bounds
 
 STEP = 1e-6
 

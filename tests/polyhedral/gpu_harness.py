@@ -5,9 +5,9 @@ import numpy as np
 from polyevo._core.records import Device
 from polyevo._core.settings import settings
 from polyevo.dsl.expectation import expect
-from polyevo.polyhedral import sets
-from polyevo.polyhedral.cuda.lowering import lower_kernel
-from polyevo.polyhedral.cuda.storage import place_buffers
+from polyevo.polyhedral.analysis import sets
+from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
+from polyevo.polyhedral.cuda.emit.storage import place_buffers
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.pipeline import generate, prepare, restructure

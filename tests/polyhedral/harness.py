@@ -7,7 +7,7 @@ import numpy as np
 
 from polyevo._core.records import Device
 from polyevo.dsl.expectation import expect
-from polyevo.polyhedral import sets
+from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.pipeline import generate, prepare, restructure

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from polyevo._core.errors import ProgramError
-from polyevo.polyhedral.bounds import prove_bounds
+from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.pipeline import generate
 from tests.dsl.sizing import sized

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from polyevo.polyhedral.cuda.products import find_product
+from polyevo.polyhedral.cuda.plan.products import find_product
+from polyevo.polyhedral.ir.operands import footprint, operands
 from polyevo.polyhedral.pipeline import generate, prepare
-from polyevo.polyhedral.promotion import footprint, operands
 from polyevo.polyhedral.space import Space
 from tests.dsl.sizing import sized
 from tests.polyhedral.gpu_harness import GPU, PROGRAMS, kernels_of, program_named, verify

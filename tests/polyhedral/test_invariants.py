@@ -6,10 +6,10 @@ import pytest
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError
-from polyevo.polyhedral.invariants import check_stages
-from polyevo.polyhedral.linear import index
-from polyevo.polyhedral.nodes import Buffer, Result, Role, load
-from polyevo.polyhedral.stages import Axis, Stage, Store
+from polyevo.polyhedral.ir.invariants import check_stages
+from polyevo.polyhedral.ir.linear import index
+from polyevo.polyhedral.ir.nodes import Buffer, Result, Role, load
+from polyevo.polyhedral.ir.stages import Axis, Stage, Store
 
 X, T, Y = (Buffer(role.value, DType.FLOAT32, (4,), role) for role in (Role.INPUT, Role.TEMPORARY, Role.OUTPUT))
 AT = (index("i"),)

@@ -3,10 +3,10 @@
 import islpy as isl
 import pytest
 
-from polyevo.polyhedral import sets
-from polyevo.polyhedral.cpu.nests import GroupPlan, Nest, RegisterTile
-from polyevo.polyhedral.cpu.tiling import tile_group
-from polyevo.polyhedral.legality import IllegalScheduleError, check_band, check_lanes, check_sequence
+from polyevo.polyhedral.analysis import sets
+from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest, RegisterTile
+from polyevo.polyhedral.cpu.schedule import tile_group
+from polyevo.polyhedral.schedule.legality import IllegalScheduleError, check_band, check_lanes, check_sequence
 from tests.dsl.sizing import sized
 from tests.polyhedral.harness import forced, stages_of
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from polyevo.dsl.expectation import expect
-from polyevo.polyhedral.cpu.support import support_for
+from polyevo.polyhedral.cpu.emit.support import support_for
 from tests.dsl.sizing import sized
 from tests.polyhedral.targets import Target, on_targets, target  # noqa: F401
 

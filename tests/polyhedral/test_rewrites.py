@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from polyevo.dsl.expr import Apply, walk
-from polyevo.polyhedral.nodes import Role
+from polyevo.polyhedral.ir.nodes import Role
 from polyevo.polyhedral.pipeline import generate
 from tests.dsl.sizing import sized
 from tests.polyhedral.harness import DEVICE, arrays_for, forced, outline, run, stages_of, verify

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from polyevo.dsl.expr import Read
 from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.facts import Obstacle, statement_of
-from polyevo.polyhedral.linear import is_affine
+from polyevo.polyhedral.ir.linear import is_affine
 from polyevo.tuner.advisor.report import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 from polyevo.tuner.advisor.work import format_bytes

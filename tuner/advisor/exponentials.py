@@ -7,7 +7,7 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, rewrite, walk
 from polyevo.dsl.sized import Statement
 from polyevo.dsl.unparse import expr_text
-from polyevo.polyhedral.nodes import indices_of
+from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.tuner.advisor.report import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 

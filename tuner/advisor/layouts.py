@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from polyevo.dsl.expr import Read
 from polyevo.dsl.sized import Statement, Tensor
 from polyevo.dsl.unparse import expr_text
-from polyevo.polyhedral.linear import is_affine
-from polyevo.polyhedral.nodes import indices_of, offset_of, row_major, stride_along
+from polyevo.polyhedral.ir.linear import is_affine
+from polyevo.polyhedral.ir.nodes import indices_of, offset_of, row_major, stride_along
 from polyevo.tuner.advisor.report import Finding
 from polyevo.tuner.advisor.subject import Subject, extents_of, finding, reads_in, uncast
 

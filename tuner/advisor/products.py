@@ -17,8 +17,8 @@ from polyevo.dsl.program import Comprehension, Variable
 from polyevo.dsl.sized import Range, Statement
 from polyevo.dsl.unparse import program_text
 from polyevo.polyhedral.facts import intervals_of
-from polyevo.polyhedral.linear import index, integer
-from polyevo.polyhedral.nodes import cast, indices_of
+from polyevo.polyhedral.ir.linear import index, integer
+from polyevo.polyhedral.ir.nodes import cast, indices_of
 from polyevo.tuner.advisor.report import Finding
 from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, over_a_common_divisor, reads_in
 

@@ -6,7 +6,7 @@ from itertools import islice
 from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
-from polyevo.polyhedral import sets
+from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.facts import facts_of
 from polyevo.tuner.advisor import costs, exponentials, layouts, products, ranges, slips, tensor_cores, work
 from polyevo.tuner.advisor.report import Finding, Report

@@ -11,7 +11,7 @@ from polyevo.dsl.expr import Apply, Cast, Expr, Read, walk
 from polyevo.dsl.program import Comprehension, Program
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.polyhedral.facts import Facts, intervals_of, iterations
-from polyevo.polyhedral.nodes import constant, indices_of
+from polyevo.polyhedral.ir.nodes import constant, indices_of
 from polyevo.tuner.advisor.report import Finding, Severity
 
 _HOT_SHARE = 0.05  # of the iterations of the longest statement

@@ -9,7 +9,7 @@ from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read
 from polyevo.dsl.sized import Statement
 from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.facts import served_by_tensor_cores
-from polyevo.polyhedral.nodes import cast, indices_of
+from polyevo.polyhedral.ir.nodes import cast, indices_of
 from polyevo.tuner.advisor.report import Finding
 from polyevo.tuner.advisor.subject import (
     Subject,

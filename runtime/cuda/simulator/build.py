@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from polyevo._core.errors import SimulationError, ToolchainError
-from polyevo.polyhedral.cpu.support import support_for
+from polyevo.polyhedral.cpu.emit.support import support_for
 from polyevo.runtime.binaries import load_built
 from polyevo.runtime.cache import DiskCache, cache_key
 from polyevo.runtime.library import open_library

@@ -1,0 +1,1 @@
+"""What isl is asked about a program: its bounds, its accesses and its dependences."""

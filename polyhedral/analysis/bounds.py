@@ -1,0 +1,132 @@
+"""Proves with isl that every affine subscript stays inside its tensor wherever it is evaluated."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import islpy as isl
+
+from polyevo._core.errors import ProgramError
+from polyevo.dsl.expr import Apply, Const, Expr, Read
+from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.polyhedral.analysis import sets
+from polyevo.polyhedral.ir.guards import Guards
+from polyevo.polyhedral.ir.linear import index, is_affine
+from polyevo.polyhedral.ir.nodes import indices_of, substitute
+
+_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=", "ne": "!="}
+_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+
+
+def prove_bounds(program: SizedProgram) -> None:
+    """Raise a `ProgramError`, which gives an offending index, unless the proof succeeds."""
+    with sets.compiling():
+        for statement in program.statements:
+            try:
+                with sets.limited():
+                    _Proof(program, statement).run()
+            except isl.Error:
+                raise ProgramError(
+                    f"proving this statement's bounds takes more than {sets.MAX_OPERATIONS:,} operations of isl",
+                    statement.position,
+                    "Simplify its subscripts and conditions, or spread them over several statements.",
+                ) from None
+
+
+class _Proof:
+    def __init__(self, program: SizedProgram, statement: Statement) -> None:
+        self.program = program
+        self.user_names = {f"i{position}": each.index for position, each in enumerate(statement.ranges)}
+        renamed = {user_name: index(name) for name, user_name in self.user_names.items()}
+        self.statement = replace(
+            statement,
+            subscripts=tuple(substitute(each, renamed) for each in statement.subscripts),
+            value=substitute(statement.value, renamed),
+            ranges=tuple(
+                replace(each, index=name, low=substitute(each.low, renamed), high=substitute(each.high, renamed))
+                for name, each in zip(self.user_names, statement.ranges, strict=True)
+            ),
+        )
+        self.guards = Guards(program, self.statement, self.prove_read)
+        self.quotients: dict[Expr, str] = {}
+        self.possible: dict[tuple[Expr, bool], isl.Set] = {}
+
+    def run(self) -> None:
+        self.guards.rebuild(self.guards.target)
+        self.guards.rebuild(self.statement.value)
+
+    @cached_property
+    def domain(self) -> isl.Set:
+        domain = self.points("true")
+        for each in self.statement.ranges:
+            domain = domain.intersect(self.points(f"{{}} <= {each.index} < {{}}", each.low, each.high))
+        return domain
+
+    def points(self, constraint: str, *affine: Expr) -> isl.Set:
+        """Where a constraint holds, with the expressions in its `{}`.
+
+        Each quotient is a variable like the indices: on a few `floor`s isl can spend minutes, and count little of it.
+        """
+        divisions = sets.divisions(*affine)
+        names = [self.quotients.setdefault(each, f"q{len(self.quotients)}") for each in divisions]
+        constraints = [sets.quotient_text(each, self.quotients) for each in divisions]
+        constraints.append(constraint.format(*(sets.affine_text(each, self.quotients) for each in affine)))
+        variables = ", ".join([*self.user_names, "subscript", *names])
+        return isl.Set.read_from_str(sets.context, f"[{variables}] -> {{ [] : {sets.conjunction(constraints)} }}")
+
+    def prove_read(self, read: Read, guard: Expr) -> Expr:
+        shape = self.program.tensors[read.tensor].shape
+        for dimension in self.guards.doubtful_dimensions(read):
+            if is_affine(read.subscripts[dimension]):
+                outside = f"subscript = {{}} and (subscript < 0 or subscript >= {shape[dimension]})"
+                offending = self.points(outside, read.subscripts[dimension]).intersect(self.domain)
+                offending = offending.intersect(self.where_possible(guard, True))
+                if not offending.is_empty():
+                    raise self.refusal(read, dimension, offending)
+        return read
+
+    def where_possible(self, condition: Expr, outcome: bool) -> isl.Set:
+        """The points at which a condition can have this outcome. One that depends on data can have either."""
+        if (condition, outcome) not in self.possible:
+            self.possible[condition, outcome] = self._where_possible(condition, outcome).coalesce()
+        return self.possible[condition, outcome]
+
+    def _where_possible(self, condition: Expr, outcome: bool) -> isl.Set:
+        possible = self.where_possible
+        match condition:
+            case Const(value=value) if bool(value) != outcome:
+                return self.points("false")
+            case Apply(op="not", arguments=(operand,)):
+                return possible(operand, not outcome)
+            case Apply(op="and" | "or" as op, arguments=(left, right)):
+                first, second = possible(left, outcome), possible(right, outcome)
+                return first.intersect(second) if (op == "and") == outcome else first.union(second)
+            case Apply(op="select", arguments=(test, then, otherwise)):
+                chosen = possible(test, True).intersect(possible(then, outcome))
+                return chosen.union(possible(test, False).intersect(possible(otherwise, outcome)))
+            case Apply(op=op, arguments=(left, right)) if op in _RELATIONS and is_affine(left) and is_affine(right):
+                relation = _RELATIONS[op if outcome else _OPPOSITES[op]]
+                return self.points(f"{{}} {relation} {{}}", left, right)
+        return self.points("true")
+
+    def refusal(self, read: Read, dimension: int, offending: isl.Set) -> ProgramError:
+        subscript, extent = read.subscripts[dimension], self.program.tensors[read.tensor].shape[dimension]
+        *indices, value = _first_point(offending, len(self.user_names) + 1)
+        pairs = zip(self.user_names.items(), indices, strict=True)
+        where = ", ".join(f"{user_name} = {at}" for (name, user_name), at in pairs if name in indices_of(subscript))
+        return ProgramError(
+            f"subscript {dimension + 1} of {read.tensor} is {value}{f' at {where}' if where else ''}, "
+            f"but that dimension has {extent} elements",
+            read.position,
+            "Narrow the range with `where i in low:high`, or guard the read: `condition ? A(...) : 0`.",
+        )
+
+
+def _first_point(points: isl.Set, count: int) -> list[int]:
+    """The leading variables of the lexicographically first point."""
+    points = points.move_dims(isl.dim_type.set, 0, isl.dim_type.param, 0, points.dim(isl.dim_type.param))
+    coordinates = []
+    for position in range(count):
+        least = points.dim_min_val(position)
+        points = points.fix_val(isl.dim_type.set, position, least)
+        coordinates.append(least.to_python())
+    return coordinates

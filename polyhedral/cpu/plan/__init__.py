@@ -1,0 +1,1 @@
+"""Makes the CPU's decisions about a group of stages, from its genes or from estimates."""

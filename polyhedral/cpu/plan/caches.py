@@ -1,0 +1,123 @@
+"""Chooses a group's cache tiles and its threading. Where the genes are silent, a descent on the estimate does."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from polyevo._core.records import GeneValue
+from polyevo.polyhedral.cpu.machine import Machine
+from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
+from polyevo.polyhedral.cpu.plan.traffic_cost import LARGEST_PRIVATE_BYTES, Estimate, TrafficCost
+from polyevo.polyhedral.genes import ALL, Choices
+from polyevo.polyhedral.ir.nodes import indices_of
+from polyevo.polyhedral.schedule.fusion import Group, SharedLoop
+
+THREADINGS = ("static", "dynamic", "serial")
+
+_WORTH_A_STEP = 0.999  # of the cycles so far
+
+
+@lru_cache(maxsize=1024)
+def tile_sizes(extent: int) -> tuple[GeneValue, ...]:
+    """Two sizes to an octave, and those that cut the axis into two or four."""
+    sizes = {factor << shift for factor in (1, 3) for shift in range(extent.bit_length())}
+    sizes |= {math.ceil(extent / 2), math.ceil(extent / 4)}
+    return (*sorted(size for size in sizes if size < extent), ALL)
+
+
+@dataclass(frozen=True, eq=False)
+class _Knob:
+    """One tile size."""
+
+    gene: str
+    axes: tuple[tuple[int, str], ...]  # each nest that it applies to, and its axis there
+    sizes: Mapping[GeneValue, int]  # for the gene's values, rounded up to whole register tiles
+
+    @staticmethod
+    def of(nest: Nest, axis: str, axes: tuple[tuple[int, str], ...]) -> "_Knob":
+        extent, unit = nest.stage.extents[axis], nest.registers.extent(axis)
+        values = {
+            extent if isinstance(value, str) else min(extent, math.ceil(value / unit) * unit): value
+            for value in tile_sizes(extent)
+        }
+        return _Knob(f"{nest.stage.name}.tile.{axis}", axes, {value: size for size, value in values.items()})
+
+
+_Setting = Mapping[_Knob, GeneValue]
+
+
+def choose_tiles(group: Group, nests: Sequence[Nest], machine: Machine, choices: Choices) -> tuple[GroupPlan, Estimate]:
+    """The genes of the stage with the most points set what the group shares."""
+    leader = max(range(len(nests)), key=lambda position: nests[position].stage.points)
+    shared = _ordered(group.shared, nests[leader], leader)
+    knobs, cost = _knobs(shared, nests, leader), TrafficCost(nests, shared, machine.threads)
+
+    def tiles(setting: _Setting) -> list[dict[str, int]]:
+        sizes = [dict(nest.stage.extents) for nest in nests]
+        for knob, value in setting.items():
+            for position, axis in knob.axes:
+                sizes[position][axis] = knob.sizes[value]
+        return sizes
+
+    def cycles(setting: _Setting) -> float:
+        return cost.estimate(tiles(setting)).cycles
+
+    given = {knob: value for knob in knobs if (value := choices.wanted(knob.gene, list(knob.sizes))) is not None}
+    setting = _descend(knobs, given, cycles)
+    if cost.estimate(tiles(setting)).private_bytes > LARGEST_PRIVATE_BYTES:
+        setting = _descend(knobs, {}, cycles)
+    for knob in knobs:
+        choices.record(knob.gene, list(knob.sizes), setting[knob])
+    # Sizes without a gene are settled last, as they will be when the recorded values come back as given ones.
+    setting = _descend(knobs, {knob: value for knob, value in setting.items() if knob.gene in choices.made}, cycles)
+
+    chosen = tiles(setting)
+    plan = GroupPlan(tuple(replace(nest, tiles=own) for nest, own in zip(nests, chosen, strict=True)), shared)
+    threading = choices.pick(
+        f"{nests[leader].stage.name}.threading",
+        THREADINGS if plan.tasks > 1 and machine.threads > 1 else ("serial",),
+        lambda: min(("static", "serial"), key=lambda each: cost.estimate(chosen, each != "serial").cycles),
+    )
+    return replace(plan, threading=threading), cost.estimate(chosen, threading != "serial")
+
+
+def _ordered(shared: tuple[SharedLoop, ...], nest: Nest, position: int) -> tuple[SharedLoop, ...]:
+    """The loops that the main pack depends on go outermost, so that a thread's consecutive tasks can keep it."""
+    packs = sorted(nest.packs, key=lambda pack: nest.registers.vector_axis not in indices_of(pack))
+    names = indices_of(packs[0]) if packs else frozenset()
+    return tuple(sorted(shared, key=lambda loop: loop[position] not in names))
+
+
+def _knobs(shared: tuple[SharedLoop, ...], nests: Sequence[Nest], leader: int) -> list[_Knob]:
+    knobs = [_Knob.of(nests[leader], loop[leader], tuple(enumerate(loop))) for loop in shared]
+    for position, nest in enumerate(nests):
+        stage = nest.stage
+        own = [axis.name for axis in stage.axes if all(axis.name != loop[position] for loop in shared)]
+        if len(own) == 1 and not stage.loops:  # its tiles would not change the order of anything
+            own = []
+        if stage.folds and stage.is_rectangular and not stage.is_loop(nest.registers.vector_axis):
+            own.append(stage.loops[0].name)
+        knobs += [_Knob.of(nest, axis, ((position, axis),)) for axis in own]
+    return knobs
+
+
+def _descend(knobs: list[_Knob], given: _Setting, cycles: Callable[[_Setting], float]) -> _Setting:
+    """Improve one size at a time: from the largest tiles down, in either order, and from the smallest up."""
+    free = [knob for knob in knobs if knob not in given]
+    if not free:
+        return given
+    results = []
+    for end, order in (-1, free), (-1, free[::-1]), (0, free[::-1]):
+        setting = {knob: given.get(knob, list(knob.sizes)[end]) for knob in knobs}
+        best, before = cycles(setting), math.inf
+        while best < before:
+            before = best
+            for knob in order:
+                lowest, value = min(
+                    ((cycles({**setting, knob: each}), each) for each in knob.sizes), key=lambda p: p[0]
+                )
+                if lowest < _WORTH_A_STEP * best:
+                    best, setting[knob] = lowest, value
+        results.append((best, setting))
+    return min(results, key=lambda result: result[0])[1]

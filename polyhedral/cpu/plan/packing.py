@@ -1,0 +1,95 @@
+"""Copies an operand's tile into panels, in the order in which the register tiles read it.
+
+    for m, n, k:                                for n, k: P[n / 16, k, n % 16] = B[n, k]
+        C[m, n] += A[m, k] * B[n, k]      =>    for m, n, k: C[m, n] += A[m, k] * P[n / 16, k, n % 16]
+
+The copy is a stage like any other.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
+from polyevo.polyhedral.ir.linear import expression, index, linear
+from polyevo.polyhedral.ir.nodes import Buffer, Role, indices_of, load, loads_in, stride_along
+from polyevo.polyhedral.ir.stages import Axis, Stage, Store
+
+_TRANSPOSED_ROWS = 8
+
+
+# Indices that stand for where the code is, beside an axis's own.
+def tile_start(axis: str) -> str:
+    return f"{axis}.tile"
+
+
+def panel_start(axis: str) -> str:
+    return f"{axis}.panel"
+
+
+def panel_number(axis: str) -> str:
+    return f"{axis}.number"
+
+
+def panel_axis(stage: Stage, registers: RegisterTile, operand: Expr) -> str | None:
+    """The axis along which a pack of this operand is contiguous; None if it cannot be packed."""
+    for axis in registers.vector_axis, registers.row_axis:
+        if axis in indices_of(operand):
+            return None if stage.is_loop(axis) else axis
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """A nest that reads its packs, and the nests that fill them."""
+
+    nest: Nest
+    copies: tuple[Nest, ...]
+
+
+def apply_packs(nest: Nest) -> Packed:
+    copies = tuple(_copy(nest, operand, number) for number, operand in enumerate(nest.packs))
+    reads: dict[Expr, Expr] = {copy.stage.stores[0].value: copy.stage.targets[0] for copy in copies}
+    return Packed(replace(nest, stage=nest.stage.replaced(reads), packs=()), copies)
+
+
+def _copy(nest: Nest, operand: Expr, number: int) -> Nest:
+    stage, lanes = nest.stage, nest.registers.lanes
+    along = panel_axis(stage, nest.registers, operand)
+    assert along is not None
+    others = [name for name in stage.extents if name in indices_of(operand) and name != along]
+    outer = [name for name in others if not stage.is_loop(name)]
+    inner = [name for name in others if name not in outer]
+    width = nest.registers.extent(along)
+
+    def within(axis: str, start: str) -> Expr:
+        return expression(linear(index(axis)) - linear(index(start)))
+
+    shape = (*map(nest.tile, outer), nest.panels(along), *map(nest.tile, inner), math.ceil(width / lanes) * lanes)
+    subscripts = (
+        *(within(name, tile_start(name)) for name in outer),
+        index(panel_number(along)),
+        *(within(name, tile_start(name)) for name in inner),
+        within(along, panel_start(along)),
+    )
+    name = f"{stage.name}_pack{number}"
+    target = load(Buffer(name, operand.dtype, shape, Role.PACK), subscripts)
+    axes = tuple(Axis(each, stage.extents[each]) for each in (*others, along))
+    contiguous = _contiguous_axis(operand, others, along)
+    # A source that is contiguous along another axis is transposed in registers, a panel at a time.
+    row_axis, rows = (contiguous, min(_TRANSPOSED_ROWS, nest.tile(contiguous))) if contiguous else (inner[-1], 1)
+    return Nest(
+        Stage(name, axes, (Store(target, operand),)),
+        RegisterTile(along, lanes, width, row_axis, rows),
+        {axis.name: nest.tile(axis.name) for axis in axes},
+        rows_innermost=contiguous is not None,
+    )
+
+
+def _contiguous_axis(operand: Expr, others: list[str], along: str) -> str | None:
+    for source in loads_in(operand):
+        if stride_along(source.offset, along) not in (0, 1):
+            for name in others:
+                if stride_along(source.offset, name) == 1:
+                    return name
+    return None

@@ -1,0 +1,71 @@
+"""Chooses what a nest fetches early, beside its own work.
+
+A fused task alternates between nests that wait for memory and nests that work in cache. Those that work in cache can
+fetch what the next task will wait for. A nest that streams can also run ahead of itself, across the page boundaries at
+which the processor's own prefetcher stops.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from polyevo.polyhedral.cpu.machine import L2_BYTES
+from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
+from polyevo.polyhedral.genes import NONE, Choices
+from polyevo.polyhedral.ir.linear import expression, linear
+from polyevo.polyhedral.ir.nodes import Load, Role, has_checks, indices_of, load, loads_in, stride_along
+
+PREFETCHES = (NONE, "near", "far", "task")
+
+_DISTANCES = {"near": 512, "far": 2048}  # bytes
+
+
+def choose_prefetches(plan: GroupPlan, choices: Choices) -> GroupPlan:
+    nests = []
+    for position, nest in enumerate(plan.nests):
+        streams = _streams(nest)
+        options = {NONE: (), **{name: _ahead(streams, distance) for name, distance in _DISTANCES.items()}}
+        options["task"] = _of_next_task(plan, position, streams)
+        allowed = [name for name in PREFETCHES if name == NONE or options[name]]
+        chosen = choices.pick(f"{nest.stage.name}.prefetch", allowed, partial(_usual, plan, nest, allowed))
+        nests.append(replace(nest, prefetches=options[chosen]))
+    return replace(plan, nests=tuple(nests))
+
+
+def _usual(plan: GroupPlan, nest: Nest, allowed: list[str]) -> str:
+    if "task" in allowed:
+        is_longest_in_cache = nest is max(plan.nests[1:], key=lambda each: each.cycles)
+        return "task" if is_longest_in_cache else NONE
+    runs_along_memory = nest.stage.is_loop(nest.registers.vector_axis) or not nest.stage.loops
+    return "far" if "far" in allowed and len(plan.nests) == 1 and runs_along_memory else NONE
+
+
+def _streams(nest: Nest) -> list[Load]:
+    """The large arguments that the nest's innermost code goes through in whole vectors."""
+    stage, packed = nest.stage, set(loads_in(*nest.packs))
+    inner = [node for node in stage.repeated_nodes if isinstance(node, Load)] + [each.target for each in stage.updates]
+    return [
+        access
+        for access in dict.fromkeys(inner if stage.loops else stage.loads + stage.targets)
+        if access.buffer.role in (Role.INPUT, Role.OUTPUT) and access.buffer.bytes > L2_BYTES and access not in packed
+        if stride_along(access.offset, nest.registers.vector_axis) == 1 and not has_checks(access)
+        if nest.registers.row_axis is None or nest.registers.row_axis in indices_of(access)
+    ]
+
+
+def _moved(access: Load, elements: int) -> Load:
+    return load(access.buffer, (*access.subscripts[:-1], expression(linear(access.subscripts[-1]) + elements)))
+
+
+def _ahead(streams: list[Load], distance: int) -> tuple[Load, ...]:
+    return tuple(_moved(access, distance // access.dtype.itemsize) for access in streams)
+
+
+def _of_next_task(plan: GroupPlan, position: int, streams: list[Load]) -> tuple[Load, ...]:
+    nest = plan.nests[position]
+    tiled = [loop[position] for loop in plan.shared if nest.tile_count(loop[position]) > 1]
+    if not tiled or len(plan.nests) == 1:
+        return ()
+    strides = (
+        (access, stride_along(access.offset, tiled[-1])) for access in streams if access.buffer.role is Role.INPUT
+    )
+    return tuple(_moved(access, stride * nest.tile(tiled[-1])) for access, stride in strides if stride)

@@ -1,0 +1,174 @@
+"""Chooses a stage's register tile, packs and unrolling. Where the genes are silent, the lowest estimate wins."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cpu.machine import Machine
+from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
+from polyevo.polyhedral.cpu.plan.packing import panel_axis
+from polyevo.polyhedral.cpu.plan.tile_cost import TileCost
+from polyevo.polyhedral.genes import NONE, Choices, nearest
+from polyevo.polyhedral.ir.nodes import indices_of
+from polyevo.polyhedral.ir.operands import operands
+from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.ir.work import own_cost, value_nodes
+
+ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14, 16)
+VECTORS = (1, 2, 3, 4, 5, 6, 7, 8)
+UNROLLS = (1, 2, 4, 8, 16, 32)
+
+_LARGEST_BODY = 1200  # operations in one register tile's code; the C compiler's time grows faster than this does
+
+Ranking = list[tuple[RegisterTile, float]]  # with estimated cycles, the fewest first
+
+
+@lru_cache(maxsize=1024)
+def element_bytes(stage: Stage) -> int:
+    """The width of a lane: 8 bytes where the stage's results or floats need them, else 4."""
+    floats = [node for node in value_nodes(*stage.values) if node.dtype is DType.FLOAT64]
+    results = [*(fold.term for fold in stage.folds), *stage.targets]
+    return max([4, *(node.dtype.itemsize for node in (*floats, *results))])
+
+
+def mask_type(stage: Stage) -> DType:
+    return DType.INT64 if element_bytes(stage) == 8 else DType.INT32
+
+
+def vector_axes(stage: Stage) -> list[str]:
+    """Lanes and rows share their loops, so no loop's bounds may depend on their axis."""
+    in_bounds = {name for loop in stage.loops for bound in loop.bounds or () for name in indices_of(bound)}
+    candidates = stage.axes + (stage.loops if stage.folds else ())
+    return [axis.name for axis in candidates if axis.name not in in_bounds]
+
+
+def row_axes(stage: Stage, vector_axis: str | None) -> list[str]:
+    return [name for name in vector_axes(stage) if name != vector_axis and not stage.is_loop(name)]
+
+
+def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
+    """The nest has no cache tiles yet."""
+    registers = _choose_tile(stage, machine, choices)
+    paying = _paying_packs(stage, machine, registers.vector_axis, registers.row_axis)
+    packs = tuple(
+        operand
+        for number, operand in enumerate(operands(stage))
+        if panel_axis(stage, registers, operand) and choices.flag(f"{stage.name}.pack{number}", operand in paying)
+    )
+    unrolls = _unrolls(stage, registers)
+    unroll = choices.pick(f"{stage.name}.unroll", unrolls, lambda: nearest(_wanted_unroll(stage, registers), unrolls))
+    rows_innermost = False
+    if registers.row_axis and registers.vector_axis and not stage.is_loop(registers.vector_axis):
+        rows_innermost = choices.flag(f"{stage.name}.rows_innermost", _has_panel(stage, registers))
+    is_crowded = 2 * registers.rows * registers.vectors * len(stage.folds) > machine.registers
+    reloads = unroll > 1 and choices.flag(f"{stage.name}.reload", is_crowded)
+    cycles = _cost(stage, registers, packs, machine).cycles(registers)
+    return Nest(stage, registers, {}, rows_innermost, unroll, reloads, packs, cycles=cycles)
+
+
+def _choose_tile(stage: Stage, machine: Machine, choices: Choices) -> RegisterTile:
+    def pick_axis(gene: str, axes: list[str], cycles: Callable[[str | None], float]) -> str | None:
+        # Of equals the innermost wins, which keeps the cache tiles of the outer ones small.
+        value = choices.pick(
+            f"{stage.name}.{gene}", [*axes, NONE], lambda: min([None, *axes[::-1]], key=cycles) or NONE
+        )
+        return None if value == NONE else value
+
+    def fewest_cycles(vector_axis: str | None, row_axes: list[str | None]) -> float:
+        return min(ranked_tiles(stage, machine, vector_axis, axis)[0][1] for axis in row_axes)
+
+    vector_axis = pick_axis(
+        "vector", vector_axes(stage), lambda axis: fewest_cycles(axis, [None, *row_axes(stage, axis)])
+    )
+    row_axis = pick_axis("row_axis", row_axes(stage, vector_axis), lambda axis: fewest_cycles(vector_axis, [axis]))
+    tiles = [tile for tile, _ in ranked_tiles(stage, machine, vector_axis, row_axis)]
+    wanted_vectors = choices.wanted(f"{stage.name}.vectors", sorted({tile.vectors for tile in tiles}))
+    best = next(tile for tile in tiles if wanted_vectors in (None, tile.vectors))
+    rows = choices.pick(f"{stage.name}.rows", sorted({tile.rows for tile in tiles}), lambda: best.rows)
+    by_vectors = {tile.vectors: tile for tile in tiles if tile.rows == rows}
+    return by_vectors[choices.pick(f"{stage.name}.vectors", sorted(by_vectors), lambda: next(iter(by_vectors)))]
+
+
+@lru_cache(maxsize=4096)
+def ranked_tiles(stage: Stage, machine: Machine, vector_axis: str | None, row_axis: str | None) -> Ranking:
+    """Every register tile on these axes."""
+    unit = _one_vector(stage, machine, vector_axis, row_axis)
+    cost = _cost(stage, unit, _paying_packs(stage, machine, vector_axis, row_axis), machine)
+    most_vectors = math.ceil(stage.extents[vector_axis] / unit.lanes) if vector_axis else 1
+    most_cells = max(1, min(machine.registers // max(len(stage.folds), 1), _LARGEST_BODY // _cell_size(stage)))
+    tiles = [
+        replace(unit, rows=rows, width=vectors * unit.lanes)
+        for rows in ROWS
+        for vectors in VECTORS
+        if rows <= (stage.extents[row_axis] if row_axis else 1)
+        and vectors <= most_vectors
+        and rows * vectors <= most_cells
+        if rows > 1 or not row_axis  # that is the tile with no row axis
+    ]
+    return sorted(((tile, cost.cycles(tile)) for tile in tiles or [unit]), key=lambda pair: pair[1])
+
+
+def _cost(stage: Stage, tile: RegisterTile, packs: tuple[Expr, ...], machine: Machine) -> TileCost:
+    return _cached_cost(stage, replace(tile, rows=1, width=tile.lanes), packs, machine)
+
+
+_cached_cost = lru_cache(maxsize=4096)(TileCost)
+
+
+def _one_vector(stage: Stage, machine: Machine, vector_axis: str | None, row_axis: str | None) -> RegisterTile:
+    """A short axis gets narrower vectors, down to 128 bits."""
+    if vector_axis is None:
+        return RegisterTile(row_axis=row_axis)
+    size = element_bytes(stage)
+    lanes = max(16 // size, min(machine.vector_bytes // size, 1 << (stage.extents[vector_axis] - 1).bit_length()))
+    return RegisterTile(vector_axis, lanes, lanes, row_axis)
+
+
+@lru_cache(maxsize=4096)
+def _paying_packs(stage: Stage, machine: Machine, vector_axis: str | None, row_axis: str | None) -> tuple[Expr, ...]:
+    """The operands whose copy costs less than it saves, under a register tile of a usual shape."""
+    unit = _one_vector(stage, machine, vector_axis, row_axis)
+    rows = min(3 * machine.registers // 8, stage.extents[row_axis]) if row_axis else 1
+    usual = replace(unit, rows=rows, width=2 * unit.lanes if vector_axis else 1)
+    packs: tuple[Expr, ...] = ()
+    for operand in operands(stage):
+        if panel_axis(stage, unit, operand):
+            without, with_it = (_cost(stage, unit, each, machine).cycles(usual) for each in (packs, (*packs, operand)))
+            packs += (operand,) if with_it < 0.97 * without else ()
+    return packs
+
+
+def _has_panel(stage: Stage, registers: RegisterTile) -> bool:
+    """Whether a column of register tiles reads the same vectors, which can then stay in the nearest cache."""
+    used = [indices_of(operand) for operand in operands(stage)]
+    return any(registers.vector_axis in names and registers.row_axis not in names for names in used)
+
+
+@lru_cache(maxsize=1024)
+def _cell_size(stage: Stage) -> int:
+    """The operations that each vector of a register tile adds to its innermost code."""
+    nodes = stage.repeated_nodes if stage.loops else value_nodes(*stage.values)
+    return 1 + sum(min(max(own_cost(node), 1), 40) for node in nodes)
+
+
+def _unrolls(stage: Stage, registers: RegisterTile) -> list[int]:
+    if not stage.loops or stage.is_loop(registers.vector_axis):
+        return [1]
+    steps = math.prod(loop.extent for loop in stage.loops)
+    body = registers.rows * registers.vectors * _cell_size(stage)
+    return [factor for factor in UNROLLS if factor == 1 or (factor < 2 * steps and factor * body <= _LARGEST_BODY)]
+
+
+def _wanted_unroll(stage: Stage, registers: RegisterTile) -> int:
+    """Short inner loops disappear; a long one is unrolled until its counting no longer shows."""
+    steps = 1
+    for loop in reversed(stage.loops):
+        if loop.bounds or loop.extent > 7 or steps * loop.extent > 16:
+            break
+        steps *= loop.extent
+    if steps > 1:
+        return 1 << (steps - 1).bit_length()
+    return 2 if registers.rows * registers.vectors >= 8 else 4

@@ -1,0 +1,183 @@
+"""Estimates a stage's cycles under a register tile, with all its data in the nearest cache.
+
+It counts what one step of the reduction issues (arithmetic and memory operations), the latency of an accumulator, and
+the registers needed. It knows strides and sharing, and nothing of what the stage computes. It only has to rank,
+so its constants are round figures for current x86 cores, not fits.
+"""
+
+import math
+from dataclasses import dataclass
+
+from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cpu.emit.points import block_size
+from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine
+from polyevo.polyhedral.cpu.plan.nests import RegisterTile
+from polyevo.polyhedral.cpu.plan.packing import panel_axis
+from polyevo.polyhedral.ir.nodes import TRUE, Load, has_checks, indices_of, stride_along
+from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.ir.work import own_cost, value_nodes
+
+_ISSUE = 0.5  # cycles for one vector operation or load
+_LATENCY = 4.4  # until an accumulator is ready again
+_FAR_STRIDE = 1.5  # for a run of addresses that is on another page, or in the same cache set, at each step
+_FAR_ROWS, _FAR_ROW_BYTES = 1.05, 1 << 16
+_WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
+_SPILL = 2.0
+_SPARE_REGISTERS = 2  # one for the operand at hand; and C compilers spill before the last one is taken
+_TILE_OVERHEAD = 4.0
+
+
+@dataclass
+class _Work:
+    """Cycles for one copy of some nodes."""
+
+    arithmetic: float = 0.0
+    memory: float = 0.0
+    transposing: float = 0.0  # further cycles if the tile has too few rows to transpose
+    loads: int = 0
+
+
+@dataclass
+class _Code:
+    """Work by whether it varies with the tile's rows and with its lanes, which decides how many copies run."""
+
+    works: dict[tuple[bool, bool], _Work]
+
+    @staticmethod
+    def empty() -> "_Code":
+        return _Code({(by_row, by_lane): _Work() for by_row in (False, True) for by_lane in (False, True)})
+
+    def cycles(self, rows: int, vectors: int) -> float:
+        arithmetic = memory = 0.0
+        for (by_row, by_lane), work in self.works.items():
+            copies = (rows if by_row else 1) * (vectors if by_lane else 1)
+            arithmetic += copies * work.arithmetic
+            memory += copies * (work.memory + work.transposing * (1 if rows < 4 else -rows % 4 / (4 * rows)))
+        return max(arithmetic, memory) + 0.2 * min(arithmetic, memory)  # the two overlap, but not perfectly
+
+
+class TileCost:
+    """For all register tiles on the axes of `axes`, and with its lanes."""
+
+    def __init__(self, stage: Stage, axes: RegisterTile, packs: tuple[Expr, ...], machine: Machine) -> None:
+        self._stage, self._axes, self._machine = stage, axes, machine
+        self._reduces_lanes = stage.is_loop(axes.vector_axis)
+        self._step, self._finish = _Code.empty(), _Code.empty()
+        self._packing = sum(map(self._cycles_to_pack, packs))
+        self._temporaries = 0
+        # Of two row axes that are otherwise alike, the one that keeps the tile within a few pages is better.
+        apart = (abs(stride_along(each.offset, axes.row_axis) or 0) * each.dtype.itemsize for each in stage.targets)
+        self._scattering = _FAR_ROWS if any(distance > _FAR_ROW_BYTES for distance in apart) else 1.0
+        self._count_step(packs)
+        for node in value_nodes(*(store.value for store in stage.stores), *(fold.initial for fold in stage.folds)):
+            uses_result = bool(stage.folds) and not isinstance(node, Load)
+            self._count(self._finish.works[(True, True) if uses_result else self._varies(node)], node)
+        for store in stage.stores:
+            self._count(self._finish.works[True, True], store.target, is_store=True)
+
+    def cycles(self, tile: RegisterTile) -> float:
+        stage = self._stage
+        others = math.prod(axis.extent for axis in stage.axes if axis.name not in (tile.vector_axis, tile.row_axis))
+        steps = math.prod(loop.extent for loop in stage.loops if loop.name != tile.vector_axis) if stage.loops else 0
+        all_vectors = math.ceil(stage.extents[tile.vector_axis] / tile.lanes) if tile.vector_axis else 1
+        overhead = _TILE_OVERHEAD if stage.loops else _TILE_OVERHEAD / 4
+        total = 0.0
+        for rows, row_tiles in _pieces(stage.extents[tile.row_axis] if tile.row_axis else 1, tile.rows):
+            for vectors, vector_tiles in _pieces(all_vectors, tile.vectors):
+                finish = 0 if self._reduces_lanes else self._finish.cycles(rows, vectors) + overhead
+                total += row_tiles * vector_tiles * (steps * self._step_cycles(rows, vectors) + finish)
+            if self._reduces_lanes:
+                combining = len(stage.folds) * (tile.vectors * _ISSUE + 1.5 * math.log2(tile.lanes))
+                total += row_tiles * (rows * combining + self._finish.cycles(rows, 1) + overhead)
+        # Of equals, the smaller code is better. Rows that share nothing are only more streams for the prefetcher.
+        finishes = self._finish.works.values()
+        rows_help = self._step.works[False, True].loads or any(work.transposing for work in finishes)
+        clutter = 1 + 0.004 * tile.rows * tile.vectors + (0 if rows_help else 0.25 * math.log2(tile.rows))
+        return (others * total + self._packing) * clutter * self._scattering
+
+    def _step_cycles(self, rows: int, vectors: int) -> float:
+        works, folds = self._step.works, len(self._stage.folds)
+        # The fewer of the shared operands are held while the others pass by.
+        held = min(works[False, True].loads * vectors, works[True, False].loads * rows) if min(rows, vectors) > 1 else 1
+        needed = rows * vectors * folds + held + self._temporaries + _SPARE_REGISTERS
+        issued = self._step.cycles(rows, vectors) + _SPILL * max(0, needed - self._machine.registers)
+        return max(issued, _LATENCY if folds else 0) + 0.25
+
+    def _varies(self, node: Expr) -> tuple[bool, bool]:
+        names = indices_of(node)
+        return self._axes.row_axis in names, self._axes.vector_axis in names
+
+    def _count_step(self, packs: tuple[Expr, ...]) -> None:
+        stage, works = self._stage, self._step.works
+        packed = set(value_nodes(*packs))
+        for node in stage.repeated_nodes:
+            if node in packs:
+                works[self._varies(node)].memory += _ISSUE
+                works[self._varies(node)].loads += 1
+            elif node not in packed:
+                self._count(works[self._varies(node)], node)
+                if isinstance(node, Load) and self._walks_far(node):
+                    works[stride_along(node.offset, self._axes.row_axis) not in (0, 1), False].memory += _FAR_STRIDE
+        for fold in stage.folds:
+            if not fold.factors or fold.term in packs:  # else one multiply-add
+                works[True, True].arithmetic += _ISSUE * (1 if fold.op in ("add", "mul") else 3)
+                self._temporaries = 2
+        for update in stage.updates:
+            self._count(works[True, True], update.target, is_store=True)
+        for by_row in False, True:
+            works[by_row, True].memory += _WHOLE_VECTOR * works[by_row, True].loads
+        self._temporaries += min(8, int(works[True, True].arithmetic / 2))
+
+    def _walks_far(self, access: Load) -> bool:
+        stride = stride_along(access.offset, self._stage.loops[-1].name)
+        return not self._reduces_lanes and (stride is None or abs(stride) * access.dtype.itemsize > 8 * LINE_BYTES)
+
+    def _count(self, work: _Work, node: Expr, *, is_store: bool = False) -> None:
+        work.arithmetic += _ISSUE * own_cost(node)
+        if isinstance(node, Load):
+            work.loads += not is_store
+            self._count_access(work, node, self._axes.vector_axis, self._axes.row_axis, is_store=is_store)
+
+    def _count_access(
+        self, work: _Work, access: Load, vector_axis: str | None, row_axis: str | None, *, is_store: bool = False
+    ) -> None:
+        """The cases are those of `memory.py`."""
+        lanes, one, is_guarded = self._axes.lanes, 2 * _ISSUE if is_store else _ISSUE, access.guard is not TRUE
+        scalar = one + is_guarded + has_checks(access)
+        stride = stride_along(access.offset, vector_axis)
+        if vector_axis not in indices_of(access):
+            work.memory += scalar
+        elif stride == 1:
+            is_aligned = all(k % lanes == 0 for atom, k in access.offset.terms if vector_axis not in indices_of(atom))
+            work.memory += one * (1 if is_aligned else 1.3) + 2 * _ISSUE * is_guarded
+        elif stride in (-1, 2) and not is_store:
+            work.memory += 1.3 * abs(stride) * one + 4 * _ISSUE * is_guarded
+            work.arithmetic += 1.5
+        elif stride and row_axis and stride_along(access.offset, row_axis) == 1 and not is_guarded:
+            is_far = is_store and abs(stride) * access.dtype.itemsize > 8 * LINE_BYTES
+            work.memory += (one + 4 * _FAR_STRIDE * is_far) * lanes / block_size(access.dtype)
+            work.arithmetic += 1 + lanes / 16
+            work.transposing += lanes * scalar
+        else:
+            work.memory += lanes * scalar
+            work.arithmetic += lanes * 0.75
+
+    def _cycles_to_pack(self, operand: Expr) -> float:
+        along, names = panel_axis(self._stage, self._axes, operand), sorted(indices_of(operand))
+        assert along is not None
+        work = _Work(memory=3 * _ISSUE)
+        for node in value_nodes(operand):
+            work.arithmetic += _ISSUE * own_cost(node)
+            if isinstance(node, Load):
+                contiguous = next((name for name in names if stride_along(node.offset, name) == 1), None)
+                self._count_access(work, node, along, contiguous)
+        extents = self._stage.extents
+        vectors = math.prod(extents[name] for name in names if name != along) * math.ceil(
+            extents[along] / self._axes.lanes
+        )
+        return vectors * (work.memory + work.arithmetic)
+
+
+def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
+    """(length, count) of the full pieces and of the rest."""
+    return [(length, count) for length, count in ((size, extent // size), (extent % size, 1)) if length and count]

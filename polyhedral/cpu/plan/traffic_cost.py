@@ -1,0 +1,166 @@
+"""Estimates a group's cycles under given cache tiles.
+
+It weighs the traffic that small tiles repeat against the caches that large ones overflow, and against threads left
+idle. It only has to rank, so its constants are round figures for current x86 cores, not fits.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from polyevo.dsl.expr import Expr, Index
+from polyevo.polyhedral.cpu.machine import L1_BYTES, L2_BYTES, LINE_BYTES
+from polyevo.polyhedral.cpu.plan.nests import Nest
+from polyevo.polyhedral.ir.nodes import Load, indices_of, loads_in, stride_along
+from polyevo.polyhedral.schedule.fusion import SharedLoop
+
+LARGEST_PRIVATE_BYTES = 16 << 20  # of packs and waiting accumulators, for one thread
+
+_READ_BYTE = 0.06  # cycles, from beyond the private caches
+_PACK_BYTE = 0.15
+_REREAD_BYTE = 0.01  # from the second level into the first
+_NEW_RUN = 25.0  # cycles until the prefetcher has caught up with a new run of addresses
+_FOLLOWED_RUNS = 16  # at once, by the prefetcher
+_TILE_OVERHEAD = 10.0
+_THREADS_OVERHEAD = 5000.0
+
+Tiles = Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    cycles: float
+    traffic: float  # the part of the cycles, on one thread, that moves data
+    resident_bytes: float  # what has to stay in cache for its reuse
+    private_bytes: float
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """The data that one access, or one pack, goes through."""
+
+    axes: frozenset[str]
+    strides: tuple[tuple[int, str], ...]  # ascending, for the axes that move it linearly
+    itemsize: int
+    is_packed: bool
+    comes_from_cache: bool  # an earlier nest of the task has touched it, or it never leaves the task
+    is_kept: bool  # another nest of the task touches it too
+    walks_across: bool  # each step of the reduction starts a new run of addresses
+
+    def elements(self, tiles: Tiles) -> int:
+        points = math.prod(tiles[axis] for axis in self.axes)
+        if self.is_packed or len(self.strides) < len(self.axes):
+            return points
+        return min(points, 1 + sum(stride * (tiles[axis] - 1) for stride, axis in self.strides))
+
+    def visits(self, counts: Tiles) -> int:
+        """How often it is fetched: it stays for the tiles of the inner loops that do not move it."""
+        visits = tiles = 1
+        for axis, count in counts.items():
+            tiles *= count
+            if count > 1 and axis in self.axes:
+                visits = tiles
+        return visits
+
+    def run_length(self, nest: Nest, tiles: Tiles) -> int:
+        """The consecutive elements that are touched before the prefetcher loses track."""
+        is_lost = self.walks_across and math.prod(tiles[loop.name] for loop in nest.stage.loops) > _FOLLOWED_RUNS
+        run = 1
+        for stride, axis in self.strides:
+            if stride <= max(run, LINE_BYTES // self.itemsize):
+                run += stride * ((min(nest.registers.extent(axis), tiles[axis]) if is_lost else tiles[axis]) - 1)
+        return run
+
+
+def _streams(nests: Sequence[Nest], position: int) -> list[_Stream]:
+    stage, packs = nests[position].stage, nests[position].packs
+    before, after = (
+        {buffer for nest in part for buffer in nest.stage.reads | nest.stage.writes}
+        for part in (nests[:position], nests[position + 1 :])
+    )
+    packed = set(loads_in(*packs))
+
+    def stream(access: Load, operand: Expr) -> _Stream:
+        strides = tuple(sorted((abs(k), atom.name) for atom, k in access.offset.terms if isinstance(atom, Index)))
+        step = stride_along(access.offset, stage.loops[-1].name) if stage.loops else 0
+        return _Stream(
+            indices_of(operand),
+            strides,
+            access.dtype.itemsize,
+            is_packed=operand in packs,
+            comes_from_cache=access.buffer in before or (access.buffer in after and access in stage.targets),
+            is_kept=access.buffer in before or access.buffer in after,
+            walks_across=operand not in packs and abs(step or 0) * access.dtype.itemsize > 8 * LINE_BYTES,
+        )
+
+    direct = [stream(access, access) for access in dict.fromkeys(stage.loads + stage.targets) if access not in packed]
+    return direct + [stream(max(loads_in(pack), key=lambda each: each.buffer.bytes), pack) for pack in packs]
+
+
+class TrafficCost:
+    def __init__(self, nests: Sequence[Nest], shared: Sequence[SharedLoop], threads: int) -> None:
+        self._nests, self._shared, self._threads = nests, shared, threads
+        self._streams = [_streams(nests, position) for position in range(len(nests))]
+        self._known: dict[tuple[int, ...], Estimate] = {}
+
+    def estimate(self, tiles: Sequence[Tiles], is_parallel: bool | None = None) -> Estimate:
+        """Without `is_parallel`, for whichever is faster."""
+        parts = []
+        for position, own in enumerate(tiles):
+            key = position, *own.values()
+            if key not in self._known:
+                self._known[key] = self._nest_estimate(position, own)
+            parts.append(self._known[key])
+        private = sum(part.private_bytes for part in parts)
+        serial = sum(part.cycles for part in parts) * max(1.0, private / LARGEST_PRIVATE_BYTES) ** 2
+        parallel = serial * self._busiest_share(tiles[0]) + _THREADS_OVERHEAD
+        cycles = min(serial, parallel) if is_parallel is None else parallel if is_parallel else serial
+        return Estimate(cycles, sum(part.traffic for part in parts), max(p.resident_bytes for p in parts), private)
+
+    def _busiest_share(self, tiles: Tiles) -> float:
+        """The share of the work that falls to the busiest thread."""
+        extents = self._nests[0].stage.extents
+        spans = [extents[loop[0]] / tiles[loop[0]] for loop in self._shared if tiles[loop[0]] < extents[loop[0]]]
+        tasks = math.prod(map(math.ceil, spans))
+        # The short tiles of an inner loop are spread over all threads; those of the outermost all go to the last.
+        full_tasks = spans[0] * tasks / math.ceil(spans[0]) if tasks > 4 * self._threads else math.prod(spans)
+        return min(1.0, math.ceil(tasks / self._threads) / full_tasks)
+
+    def _nest_estimate(self, position: int, tiles: Tiles) -> Estimate:
+        nest = self._nests[position]
+        stage, registers = nest.stage, nest.registers
+        order = dict.fromkeys([*(loop[position] for loop in self._shared), *stage.extents])
+        counts = {axis: math.ceil(stage.extents[axis] / tiles[axis]) for axis in order}
+        tile_count = math.prod(counts.values())
+        repeating = {axis.name for axis in stage.axes if tiles[axis.name] > registers.extent(axis.name)}
+        traffic = resident = private = touched = 0.0
+        for stream in self._streams[position]:
+            elements = stream.elements(tiles)
+            size = elements * stream.itemsize
+            touched += size
+            resident += size if stream.is_packed or stream.is_kept or repeating - stream.axes else 0
+            private += size if stream.is_packed else 0
+            if stream.is_packed or not stream.comes_from_cache or size > L2_BYTES / 2:
+                visits = stream.visits(counts) if stream.is_packed or size <= L2_BYTES / 2 else tile_count
+                filled = math.prod(stage.extents[axis] / (tiles[axis] * counts[axis]) for axis in sorted(stream.axes))
+                fetch = size * (_PACK_BYTE if stream.is_packed else _READ_BYTE)
+                fetch += elements / stream.run_length(nest, tiles) * _NEW_RUN
+                traffic += max(visits, min(self._threads, tile_count)) * filled * fetch
+        if stage.folds and (blocks := counts[stage.loops[0].name]) > 1:
+            results = len(stage.folds) * math.prod(tiles[axis.name] for axis in stage.axes)
+            traffic += tile_count * results / registers.lanes * 3 * (blocks - 1) / blocks
+            resident, private = resident + 4 * results, private + 4 * results
+        traffic += tile_count * resident * _REREAD_BYTE * min(1.0, touched / L1_BYTES) ** 2
+        crowding = 1 + 0.01 * math.log2(1 + resident / L1_BYTES) + 0.1 * math.log2(max(1, 2 * resident / L2_BYTES))
+        cycles = nest.cycles * crowding * _raggedness(nest, tiles) + traffic + tile_count * _TILE_OVERHEAD
+        return Estimate(cycles, traffic, resident, private)
+
+
+def _raggedness(nest: Nest, tiles: Tiles) -> float:
+    """A shared tile that is no multiple of this nest's register tile ends in a short one, which is less efficient."""
+    waste = 1.0
+    for axis in nest.registers.row_axis, nest.registers.vector_axis:
+        if axis and tiles[axis] < nest.stage.extents[axis]:
+            size = nest.registers.extent(axis)
+            waste *= math.ceil(tiles[axis] / size) * size / tiles[axis]
+    return math.sqrt(waste)

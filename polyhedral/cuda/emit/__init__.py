@@ -1,0 +1,1 @@
+"""Turns the GPU's schedule trees into loop IR, and that into CUDA."""

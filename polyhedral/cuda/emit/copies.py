@@ -1,0 +1,169 @@
+"""Brings each tile's operands into shared memory, and steps through the tiles with the barriers that this needs.
+
+With one buffer:                    With two or more, one barrier serves both ends of a step:
+    for each step:                      copy the first steps
+        barrier                         for each step:
+        copy; wait                          wait for its copy; barrier
+        barrier                             copy a later step, into the buffer that the last one used
+        compute                             compute
+
+A plain aligned read is copied asynchronously, past the registers. Whatever lies beyond an edge is 0.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cuda.emit import memory
+from polyevo.polyhedral.cuda.emit.frame import Frame
+from polyevo.polyhedral.cuda.emit.integers import ZERO, number
+from polyevo.polyhedral.cuda.emit.points import Point, Window, each_lane, each_vector
+from polyevo.polyhedral.cuda.emit.values import Evaluator
+from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
+from polyevo.polyhedral.cuda.plan.mapping import SharedTile, Spread, StageMapping
+from polyevo.polyhedral.emit.loops import Array, Element, Offset, Type, Variable
+from polyevo.polyhedral.ir.nodes import TRUE, Load, indices_of, loads_in, stride_along
+from polyevo.polyhedral.ir.operands import Coordinate
+
+_NARROWEST_ASYNCHRONOUS = 4  # bytes
+_MOST_UNROLLED_COPIES = 16
+
+Windows = Mapping[str, Window]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One tile of a reduction, whose operands are ready."""
+
+    mapping: StageMapping
+    windows: Windows
+    arrays: Mapping[Expr, Array]
+    slot: Offset
+
+    def element(self, tile: SharedTile, in_tile: Mapping[str, Offset]) -> Element:
+        places = [
+            sum((in_tile[name] * factor for name, factor in coordinate.terms), ZERO) + _lead(coordinate, self.mapping)
+            for coordinate in tile.coordinates
+        ]
+        return Element(self.arrays[tile.operand], (self.slot, *places))
+
+
+def _lead(coordinate: Coordinate, mapping: StageMapping) -> int:
+    """How far before its first point a tile's footprint begins, along indices that run backwards."""
+    return sum(-factor * (mapping.tiles[name] - 1) for name, factor in coordinate.terms if factor < 0)
+
+
+@contextmanager
+def each_step(frame: Frame, mapping: StageMapping, windows_at: Callable[[Offset], Windows]) -> Iterator[Step]:
+    integers, steps, ahead = frame.integers, mapping.steps, mapping.buffers - 1
+    if not ahead and steps > 1:
+        frame.is_scratch_busy = False  # the loop begins with a barrier
+    described = [
+        (f"{mapping.stage.name}_tile{position}", tile.operand.dtype, (mapping.buffers, *tile.shape))
+        for position, tile in enumerate(mapping.shared_tiles)
+    ]
+    arrays = dict(zip(mapping.promoted, frame.scratch(described), strict=True))
+
+    def step_at(count: Offset) -> Step:
+        return Step(mapping, windows_at(count), arrays, integers.divided("mod", count, mapping.buffers))
+
+    def copy(count: Offset) -> None:
+        with frame.builder.fence(), frame.when(integers.less(count, number(steps))):
+            step = step_at(count)
+            for tile in mapping.shared_tiles:
+                _copy(frame, step, tile)
+        frame.emit("commit")
+
+    if ahead:
+        with integers.counter("early", ahead) as early:
+            copy(early)
+    with integers.counter("step", steps, unroll=1) as count:
+        if not ahead:
+            if steps > 1:
+                frame.barrier()
+            copy(count)
+        frame.emit("wait", max(ahead - 1, 0))
+        frame.barrier()
+        if ahead:
+            copy(count + ahead)
+        with frame.builder.fence():
+            yield step_at(count)
+    frame.is_scratch_busy = True
+
+
+def _copy(frame: Frame, step: Step, tile: SharedTile) -> None:
+    integers, evaluator, operand = frame.integers, Evaluator(frame), tile.operand
+    corners = [_corner(coordinate, step) for coordinate in tile.coordinates]
+    lanes = _lanes(frame, tile, corners)
+    windows, is_working = _spread(frame, tile, lanes)
+    unrolls = math.prod(window.spread.repeats for window in windows.values()) <= _MOST_UNROLLED_COPIES
+    with frame.when(is_working), each_vector(frame, windows, skips=True, unrolls=unrolls) as point:
+        target = Element(step.arrays[operand], (step.slot, *point.in_tile.values()), (lanes,))
+        inside = []
+        point.indices = {name: ZERO for coordinate in tile.coordinates for name, _ in coordinate.terms}
+        for name, (start, least, greatest) in zip(windows, corners, strict=True):
+            point.indices[name] = place = start + point.in_tile[name]
+            inside += integers.less(least + -1, place) + integers.less(place, greatest + 1)
+        with frame.when(inside):
+            if source := _plain_source(evaluator, tile, point, lanes):
+                frame.emit("copy", target, source)
+            else:
+                with each_lane(frame, point, windows, skips=True):
+                    each = Element(target.array, (step.slot, *point.in_tile.values()))
+                    memory.write(frame, each, evaluator.value(operand, point), point)
+        if inside:
+            with frame.builder.otherwise():
+                frame.emit("store", target, frame.builder.define("vector", Type(operand.dtype, lanes)))
+
+
+def _corner(coordinate: Coordinate, step: Step) -> tuple[Offset, Offset, Offset]:
+    """Where the tile begins along a coordinate, and the least and the greatest value that its real points reach."""
+    start, least, greatest = number(-_lead(coordinate, step.mapping)), ZERO, ZERO
+    for name, factor in coordinate.terms:
+        window = step.windows[name]
+        assert window.limit
+        ends = window.start * factor, (window.limit + -1) * factor
+        start, least, greatest = start + ends[0], least + ends[factor < 0], greatest + ends[factor > 0]
+    return start, least, greatest
+
+
+def _lanes(frame: Frame, tile: SharedTile, corners: list[tuple[Offset, Offset, Offset]]) -> int:
+    """As many as keep each vector wholly inside or wholly outside, and its source aligned."""
+    (start, least, greatest), carrier = corners[-1], tile.coordinates[-1].carrier
+    names = {name for name, _ in tile.coordinates[-1].terms}
+    source = max(loads_in(tile.operand), key=lambda each: each.buffer.bytes)
+    if stride_along(source.offset, carrier) != 1:
+        return 1
+    others = [factor for atom, factor in source.offset.terms if not indices_of(atom) <= names]
+    ends = [frame.integers.range(each).multiple for each in (start, least, greatest + 1)]
+    divisor = math.gcd(tile.spans[-1], source.offset.constant, *others, *ends)
+    return power_of_two_in(divisor, VECTOR_BYTES // tile.operand.dtype.itemsize)
+
+
+def _spread(frame: Frame, tile: SharedTile, lanes: int) -> tuple[Windows, list[Variable]]:
+    """All the block's threads copy, adjacent ones along the last coordinate."""
+    spreads: list[Spread] = []
+    left = frame.plan.threads
+    for span in reversed(tile.spans):
+        width = 1 if spreads else lanes
+        repeats = math.ceil(span // width / left)
+        threads = math.ceil(span // width / repeats)
+        spreads.append(Spread(threads, repeats, width))
+        left //= threads
+    digits, is_working = frame.threads([spread.threads for spread in spreads])
+    parts = zip(tile.coordinates, tile.spans, reversed(spreads), reversed(digits), strict=True)
+    return {each.carrier: Window(spread, digit, ZERO, number(span)) for each, span, spread, digit in parts}, is_working
+
+
+def _plain_source(evaluator: Evaluator, tile: SharedTile, point: Point, lanes: int) -> Element | None:
+    operand = tile.operand
+    if not isinstance(operand, Load) or operand.guard is not TRUE:
+        return None
+    if lanes > 1 and stride_along(operand.offset, tile.coordinates[-1].carrier) != 1:  # a gather's indices are adjacent
+        return None
+    source = evaluator.element(operand, point)
+    is_wide = lanes * operand.dtype.itemsize >= _NARROWEST_ASYNCHRONOUS
+    is_plain = source.array.space == "global" and is_wide and memory.is_aligned(evaluator.frame, source, lanes)
+    return replace(source, box=(lanes,)) if is_plain else None

@@ -1,0 +1,121 @@
+"""Index arithmetic in the loop IR, with each variable's range and alignment.
+
+The ranges remove tests that cannot fail and keep most arithmetic in 32 bits; the alignments allow vectors.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from polyevo._core.dtypes import DType
+from polyevo.polyhedral.emit.builder import Builder
+from polyevo.polyhedral.emit.loops import INDEX, Offset, Operand, Type, Variable
+from polyevo.polyhedral.ir.linear import Linear
+
+TRUTH = Type(DType.BOOL)
+ZERO: Offset = Linear()
+WHOLLY = -1  # as a loop's `unroll`
+
+_LEAST, _GREATEST = DType.INT64.limits
+
+
+@dataclass(frozen=True)
+class Range:
+    least: int = _LEAST
+    greatest: int = _GREATEST
+    multiple: int = 1  # 0 only for the number 0
+
+    @property
+    def wraps(self) -> bool:
+        return self.least < _LEAST or self.greatest > _GREATEST
+
+    @property
+    def magnitude(self) -> int:
+        return max(-self.least, self.greatest)
+
+
+def number(value: int) -> Offset:
+    return Linear((), value)
+
+
+def range_of(offset: Offset, ranges: Mapping[Variable, Range]) -> Range:
+    """Before any wrapping."""
+    least = greatest = multiple = offset.constant
+    for variable, factor in offset.terms:
+        known = ranges[variable]
+        ends = known.least * factor, known.greatest * factor
+        least, greatest = least + min(ends), greatest + max(ends)
+        multiple = math.gcd(multiple, known.multiple * factor)
+    return Range(least, greatest, abs(multiple))
+
+
+class Integers:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.ranges: dict[Variable, Range] = {}
+
+    def range(self, offset: Offset) -> Range:
+        return range_of(offset, self.ranges)
+
+    def define(self, op: str, known: Range, *operands: Operand) -> Offset:
+        variable = self.builder.define(op, INDEX, *operands)
+        self.ranges[variable] = Range() if known.wraps else known
+        return Linear.of(variable)
+
+    def digits(self, source: Offset, radices: Sequence[int]) -> list[Offset]:
+        """The digits of a number that is not negative, the least first, and then what remains of it."""
+        digits, greatest = [], self.range(source).greatest
+        for position, radix in enumerate([*radices, greatest + 1]):
+            most = min(radix - 1, greatest)
+            if not source.terms:
+                digits.append(number(greatest % radix))
+            else:
+                digits.append(self.define("digit", Range(0, most), source, position, *radices) if most else ZERO)
+            greatest //= radix
+        return digits
+
+    def divided(self, op: str, dividend: Offset, divisor: int) -> Offset:
+        """The language's "div" or "mod", by a divisor other than 0."""
+        known = self.range(dividend)
+        if not known.wraps and (quotient := dividend.divided(divisor)) is not None:
+            return quotient if op == "div" else dividend - quotient * divisor
+        known = Range() if known.wraps else known
+        remainders = 0, divisor - 1 if divisor > 0 else divisor + 1
+        ends = (known.least // divisor, known.greatest // divisor) if op == "div" else remainders
+        return self.define(op, Range(min(ends), max(ends)), dividend, divisor)
+
+    def extreme(self, op: str, left: Offset, right: Offset) -> Offset:
+        """The language's "min" or "max" of two indices."""
+        ranges = [Range() if each.wraps else each for each in (self.range(left), self.range(right))]
+        if Range() not in ranges:
+            gap = self.range(right - left)
+            if gap.least >= 0 or gap.greatest <= 0:
+                return left if (gap.least >= 0) == (op == "min") else right
+        pick = min if op == "min" else max
+        least, greatest = pick(each.least for each in ranges), pick(each.greatest for each in ranges)
+        return self.define(op, Range(least, greatest, math.gcd(*(each.multiple for each in ranges))), left, right)
+
+    def less(self, left: Offset, right: Offset) -> list[Variable]:
+        """The test, or none where it always holds."""
+        return [] if self.range(right - left).least > 0 else [self.builder.define("below", TRUTH, left, right)]
+
+    @contextmanager
+    def counter(self, stem: str, count: int, unroll: int = WHOLLY) -> Iterator[Offset]:
+        """Runs from 0 to just below `count`, which is at least 1."""
+        if count == 1:
+            yield ZERO
+            return
+        with self.builder.loop(stem, ZERO, number(count), unroll=unroll) as counter:
+            self.ranges[counter.terms[0][0]] = Range(0, count - 1)
+            yield counter
+
+    @contextmanager
+    def stride(self, stem: str, start: Offset, stop: Offset, step: int, unroll: int) -> Iterator[Offset]:
+        """A loop that may not run at all."""
+        first = self.range(start)
+        greatest = max(first.greatest, self.range(stop).greatest - 1)
+        with self.builder.loop(stem, start, stop, step, unroll=unroll) as counter, self.builder.fence():
+            known = Range(first.least, greatest, math.gcd(first.multiple, step))
+            self.ranges[counter.terms[0][0]] = Range() if known.wraps else known
+            yield counter

@@ -1,0 +1,93 @@
+"""Assembles the CUDA file: the support code that it uses, and each kernel with its parameters and its launch."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.resources import files
+
+from polyevo.dsl.sized import SizedProgram
+from polyevo.polyhedral.cuda.emit.lowering import Kernel
+from polyevo.polyhedral.cuda.emit.printer import dimensions, print_body, value_type
+from polyevo.polyhedral.cuda.emit.storage import Storage, array_bytes
+from polyevo.polyhedral.emit.loops import Array, Define, Element, Type, all_instructions, operands_of
+from polyevo.polyhedral.generated import Launch, Parameter
+from polyevo.polyhedral.ir.from_program import argument_name
+
+
+def print_translation_unit(program: SizedProgram, kernels: Sequence[Kernel], storage: Storage) -> str:
+    code = "\n\n".join("\n".join(_definition(program, n, kernel, storage)) for n, kernel in enumerate(kernels))
+    return f"{_support_for(code)}\n\n{code}\n"
+
+
+def launch_of(program: SizedProgram, number: int, kernel: Kernel, storage: Storage) -> Launch:
+    ends = [array.start + array_bytes(array) for array in _arrays(kernel) if array.space == "shared"]
+    parameters = tuple(parameter for parameter, _ in _parameters(program, kernel, storage))
+    plan = kernel.plan
+    return Launch(
+        f"polyevo_kernel{number}", (plan.blocks, 1, 1), (plan.threads, 1, 1), max(ends, default=0), parameters
+    )
+
+
+def _arrays(kernel: Kernel) -> list[Array]:
+    operands = (operand for each in all_instructions(kernel.body) for operand in operands_of(each))
+    return sorted({each.array for each in operands if isinstance(each, Element)}, key=lambda array: array.name)
+
+
+def _scalars(program: SizedProgram) -> set[str]:
+    return {argument_name(at) for at, name in enumerate(program.inputs) if not program.tensors[name].shape}
+
+
+def _parameters(program: SizedProgram, kernel: Kernel, storage: Storage) -> Iterator[tuple[Parameter, str]]:
+    positions = {argument_name(at): at for at in range(len(program.inputs + program.outputs))}
+    written = {buffer.name for mapping in kernel.plan.mappings for buffer in mapping.stage.writes}
+    for array in (each for each in _arrays(kernel) if each.space == "global"):
+        name, element = array.name, value_type(Type(array.dtype))
+        # What is both const and restrict is read through the read-only cache. What is written must not be restrict:
+        # the compiler would take it that no other thread writes it, and move its reads above a barrier.
+        restrict = "__restrict__ " if name not in written and kernel.plan.uses_read_only_cache else ""
+        pointer = f"{'' if name in written else 'const '}{element} *{restrict}"
+        if name in storage.workspace:
+            yield Parameter("workspace", storage.workspace[name]), pointer + name
+        elif name in _scalars(program):
+            yield Parameter("tensor", positions[name]), f"{pointer}{name}_at"
+            yield Parameter("value", positions[name]), f"u64 {name}_bits"
+        else:
+            yield Parameter("tensor", positions[name]), pointer + name
+    if any(isinstance(each, Define) and each.op == "checked" for each in all_instructions(kernel.body)):
+        yield Parameter("fault"), "u64 *fault"
+
+
+def _definition(program: SizedProgram, number: int, kernel: Kernel, storage: Storage) -> list[str]:
+    launch = launch_of(program, number, kernel, storage)
+    declarations = []
+    for array in _arrays(kernel):
+        name, element = array.name, value_type(Type(array.dtype))
+        if array.space == "shared":
+            declarations.append(f"auto &{name} = *({element} (*){dimensions(array)})(pv_shared + {array.start});")
+        elif name in _scalars(program):
+            declarations.append(
+                f"const {element} {name}[1] = {{{name}_at ? *{name}_at : pv_bits<{element}>({name}_bits)}};"
+            )
+    bounds = ", ".join(str(count) for count in (kernel.plan.threads, kernel.plan.resident) if count)
+    parameters = ", ".join(text for _, text in _parameters(program, kernel, storage))
+    return [
+        f"/* {launch.grid[0]} blocks of {launch.block[0]} threads, {launch.shared_bytes} bytes of shared memory */",
+        f'extern "C" __global__ void __launch_bounds__({bounds}) {launch.kernel}({parameters}) {{',
+        *(f"  {line}" for line in declarations + print_body(kernel)),
+        "}",
+    ]
+
+
+@cache
+def _sections() -> list[tuple[re.Pattern[str], str]]:
+    header = files("polyevo.polyhedral.cuda").joinpath("include", "support.h").read_text(encoding="utf-8")
+    parts = (section.partition("\n") for section in header.split("\n//@ ")[1:])
+    return [(re.compile(pattern), text.strip()) for pattern, _, text in parts]
+
+
+def _support_for(code: str) -> str:
+    needed: list[str] = []
+    for pattern, text in reversed(_sections()):
+        if any(pattern.search(user) for user in (*needed, code or " ")):
+            needed.append(text)
+    return "\n".join(reversed(needed))

@@ -1,0 +1,118 @@
+"""Lowers a stage's expressions at one point."""
+
+from collections.abc import Sequence
+
+from polyevo._core.dtypes import DType
+from polyevo._core.errors import InternalError
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index
+from polyevo.polyhedral.cuda.emit import memory
+from polyevo.polyhedral.cuda.emit.frame import Frame
+from polyevo.polyhedral.cuda.emit.integers import ZERO, Range, number
+from polyevo.polyhedral.cuda.emit.points import Point
+from polyevo.polyhedral.emit.loops import ON_TRUTH_VALUES, Element, Offset, Type, Value, Variable, literal, stored_type
+from polyevo.polyhedral.generated import number_of
+from polyevo.polyhedral.ir.linear import is_affine, linear
+from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Checked, Load
+
+
+class Evaluator:
+    def __init__(self, frame: Frame, changing: frozenset[Buffer] = frozenset()) -> None:
+        self.frame, self.builder, self.integers = frame, frame.builder, frame.integers
+        self.changing = changing  # a scatter's targets
+
+    def value(self, node: Expr, point: Point) -> Value:
+        if node not in point.known:
+            point.known[node] = self._value(node, point)
+        return point.known[node]
+
+    def _value(self, node: Expr, point: Point) -> Value:
+        if node in point.nearby:
+            return memory.read(self.frame, point.nearby[node], point)
+        match node:
+            case Const(value=value):
+                return literal(node.dtype, value)
+            case Index() | Apply() if is_affine(node):
+                return self.builder.define("convert", Type(node.dtype), self.offset(node, point))
+            case Cast(dtype=DType.INT32, operand=operand) if is_affine(operand):
+                return self.builder.define("convert", Type(node.dtype), self.offset(operand, point))
+            case Cast(operand=operand):
+                return self.cast(node.dtype, self.value(operand, point))
+            case Apply(op=op, arguments=arguments):
+                return self.apply(op, *[self.value(each, point) for each in arguments])
+            case Load():
+                return self._read(node, point)
+            case Checked():
+                return self.builder.define("convert", Type(node.dtype), self.offset(node, point))
+        raise InternalError(f"cannot lower {type(node).__name__}")
+
+    def apply(self, op: str, *arguments: Value) -> Value:
+        dtype = arguments[-1].type.dtype
+        op = ON_TRUTH_VALUES.get(op, op) if dtype is DType.BOOL else op
+        return self.builder.define(op, Type(DType.BOOL if op in COMPARISONS else dtype), *arguments)
+
+    def cast(self, dtype: DType, value: Value) -> Value:
+        """The language's conversion."""
+        source = value.type.dtype
+        if source is dtype:
+            return value
+        if source.computed is not source:
+            return self.cast(dtype, self.builder.define(f"from_{source}", Type(source.computed), value))
+        if dtype.computed is not dtype:
+            return self.builder.define(f"to_{dtype}", Type(dtype), self.cast(dtype.computed, value))
+        if dtype is DType.BOOL:
+            return self.apply("ne", value, literal(source, 0))
+        return self.builder.define(
+            "saturate" if source.is_float and dtype.is_integer else "convert", Type(dtype), value
+        )
+
+    def offset(self, node: Expr, point: Point) -> Offset:
+        form = linear(node)
+        return sum((self._atom(atom, point) * factor for atom, factor in form.terms), number(form.constant))
+
+    def _atom(self, atom: Expr, point: Point) -> Offset:
+        match atom:
+            case Index(name=name):
+                return point.indices[name]
+            case Apply(op="div" | "mod" as op, arguments=(dividend, divisor)) if is_affine(atom):
+                return self.integers.divided(op, self.offset(dividend, point), linear(divisor).constant)
+            case Apply(op="min" | "max" as op, arguments=(left, right)):
+                return self.integers.extreme(op, self.offset(left, point), self.offset(right, point))
+            case Checked(subscript=subscript, guard=guard, check=check):
+                operands = self.value(subscript, point), check.extent, self.value(guard, point)
+                inside = Range(0, max(check.extent - 1, 0))
+                return self.integers.define("checked", inside, *operands, number_of(check, self.frame.checks))
+        return self.integers.define("convert", Range(), self.value(atom, point))
+
+    def element(self, access: Load, point: Point) -> Element:
+        placement = self.frame.storage.placements[access.buffer]
+        if placement.array.space == "register":
+            own = [point.in_registers[each.name] if isinstance(each, Index) else ZERO for each in access.subscripts]
+            return Element(placement.array, tuple(own))
+        subscripts = [self.offset(subscript, point.for_addresses()) for subscript in access.subscripts]
+        for d, loop in enumerate(placement.windows):
+            subscripts[d] -= ZERO if loop is None else self.frame.block_starts[loop]
+        return Element(placement.array, tuple(subscripts))
+
+    def _read(self, access: Load, point: Point) -> Value:
+        element = self.element(access, point)
+        if access.guard is FALSE:  # an empty tensor: only the subscripts' checks remain
+            return literal(access.dtype, 0)
+        guard = None if access.guard is TRUE else self.value(access.guard, point.for_addresses())
+        if access.buffer in self.changing:
+            return self.cast(access.dtype, memory.reread(self.frame, element, guard))
+        return self.cast(access.dtype, memory.read(self.frame, element, point, guard))
+
+    def current(self, element: Element, dtype: DType) -> Value:
+        """What an accumulator holds now."""
+        return self.cast(dtype, memory.reread(self.frame, element))
+
+    def assign(self, element: Element, value: Value) -> None:
+        self.frame.emit("store", element, self.cast(element.array.dtype, value))
+
+    def write(self, target: Load, value: Value, point: Point, conditions: Sequence[Variable] = ()) -> None:
+        """The conditions keep other threads' memory safe; registers are the thread's own."""
+        element = self.element(target, point)
+        if element.array.space == "register" or (target.buffer in self.changing and target.guard is not FALSE):
+            self.assign(element, value)
+        elif target.guard is not FALSE:
+            memory.write(self.frame, element, self.cast(stored_type(target.dtype), value), point, conditions)

@@ -1,0 +1,242 @@
+"""A plan for a GPU: every decision that the genes make, before any loop is built.
+
+Each index of a stage is spread the same way:
+
+    index = tile * number + (repeat * threads + thread) * lanes + lane
+
+Blocks take the tiles of the group's shared loops, and each block steps through the tiles of the other indices. The
+repeats and lanes are one thread's register tile; its lanes are adjacent in memory, so that one instruction loads them.
+Threads along a reduction's loop hold partial results.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cuda.machine import FRAGMENT, LINE_BYTES, VECTOR_BYTES, WARP, round_up
+from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
+from polyevo.polyhedral.ir.nodes import Buffer, Load, loads_in
+from polyevo.polyhedral.ir.operands import Coordinate, footprint
+from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.schedule.fusion import SharedLoop
+
+_CROWDED_CELLS = 32
+
+
+@dataclass(frozen=True)
+class Spread:
+    threads: int = 1
+    repeats: int = 1
+    lanes: int = 1
+
+    @property
+    def points(self) -> int:
+        """For each thread."""
+        return self.repeats * self.lanes
+
+    @property
+    def tile(self) -> int:
+        return self.threads * self.points
+
+
+@dataclass(frozen=True)
+class Product:
+    """A sum over `depth` of `left`, which varies along `row`, times `right`, which varies along `column`."""
+
+    left: Expr
+    right: Expr
+    row: str
+    column: str
+    depth: str
+
+
+@dataclass(frozen=True)
+class WarpTiles:
+    """How the warps of a block share a product's tile. Each pair goes along the rows and the columns."""
+
+    product: Product
+    warps: tuple[int, int]
+    fragments: tuple[int, int]  # for each warp
+
+
+@dataclass(frozen=True)
+class SharedTile:
+    """An operand's footprint in one tile, as it lies in shared memory."""
+
+    operand: Expr
+    coordinates: tuple[Coordinate, ...]
+    spans: tuple[int, ...]
+    pitch: int  # the length of the last dimension, with its padding
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.spans[:-1], self.pitch)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.operand.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class StageMapping:
+    """How one stage runs. An atomic scatter's `stage` is its `atomic_form`."""
+
+    stage: Stage
+    spreads: Mapping[str, Spread]  # in the order of the threads' numbers: adjacent threads differ along the first
+    promoted: tuple[Expr, ...] = ()  # operands that each tile copies to shared memory
+    buffers: int = 1  # of each of those: with more than one, later tiles are copied while this one is used
+    is_padded: bool = True
+    is_atomic: bool = False
+    warp_tiles: WarpTiles | None = None  # with tensor cores, `spreads` is how the threads share the epilogue
+
+    @cached_property
+    def threads(self) -> int:
+        return math.prod(spread.threads for spread in self.spreads.values())
+
+    @cached_property
+    def tiles(self) -> Mapping[str, int]:
+        return {name: spread.tile for name, spread in self.spreads.items()}
+
+    @cached_property
+    def steps(self) -> int:
+        """The tiles of the reduction, at most."""
+        return math.prod(math.ceil(loop.extent / self.tiles[loop.name]) for loop in self.stage.loops)
+
+    @cached_property
+    def terms_in_step(self) -> int:
+        """That one accumulator takes from a tile."""
+        return math.prod(self.spreads[loop.name].points for loop in self.stage.loops)
+
+    @cached_property
+    def cascade(self) -> Cascade | None:
+        return cascade_for(self.stage, self.steps * self.terms_in_step, is_crowded=self.cells > _CROWDED_CELLS)
+
+    @cached_property
+    def cells(self) -> int:
+        """The points of the axes in one thread's register tile."""
+        return math.prod(self.spreads[axis.name].points for axis in self.stage.axes)
+
+    @cached_property
+    def sharers(self) -> int:
+        """The threads that hold parts of one result."""
+        return math.prod(self.spreads[loop.name].threads for loop in self.stage.loops)
+
+    @cached_property
+    def digits(self) -> tuple[tuple[str, int], ...]:
+        """The index and radix of each digit of a thread's number. Where threads combine, none straddles two warps."""
+        digits, below = [], 1
+        for name, spread in self.spreads.items():
+            inside = WARP // below if self.sharers > 1 and below < WARP < below * spread.threads else spread.threads
+            digits += [(name, radix) for radix in (inside, spread.threads // inside) if radix > 1]
+            below *= spread.threads
+        return tuple(digits)
+
+    @cached_property
+    def sharing_warps(self) -> int:
+        """The warps that hold parts of one result, and so combine them through shared memory."""
+        warps, below = 1, 1
+        for name, radix in self.digits:
+            warps *= radix if below >= WARP and self.stage.is_loop(name) else 1
+            below *= radix
+        return warps
+
+    @cached_property
+    def copied(self) -> frozenset[Load]:
+        return frozenset(loads_in(*self.promoted))
+
+    @cached_property
+    def shared_tiles(self) -> tuple[SharedTile, ...]:
+        return tuple(map(self._shared_tile, self.promoted))
+
+    def _shared_tile(self, operand: Expr) -> SharedTile:
+        coordinates = footprint(self.stage, operand, merges=not self.warp_tiles)
+        if self.warp_tiles:  # the matrix comes last
+            coordinates = tuple(sorted(coordinates, key=lambda each: self.tiles[each.carrier] > 1))
+        spans = tuple(coordinate.span(self.tiles) for coordinate in coordinates)
+        return SharedTile(operand, coordinates, spans, self.pitch(spans, operand.dtype))
+
+    def pitch(self, shape: tuple[int, ...], dtype: DType) -> int:
+        """Rows start on a vector. An odd number of vectors apart, neighbouring rows lie in different banks."""
+        unit = VECTOR_BYTES // dtype.itemsize
+        if len(shape) == 1 or shape[-1] < unit:
+            return shape[-1]
+        vectors = math.ceil(shape[-1] / unit)
+        return (vectors | 1 if self.is_padded else vectors) * unit
+
+    @property
+    def partials_shape(self) -> tuple[int, int, int]:
+        return self.sharing_warps, self.cells, self.threads // self.sharers
+
+    @property
+    def results_shape(self) -> tuple[int, int]:
+        """Where the tensor cores' accumulators meet the epilogue."""
+        assert self.warp_tiles
+        rows, columns = self.tiles[self.warp_tiles.product.row], self.tiles[self.warp_tiles.product.column]
+        assert rows % FRAGMENT == columns % FRAGMENT == 0
+        return rows, self.pitch((rows, columns), DType.FLOAT32)
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        """The shared memory that the stage needs for itself. Operands are done with before results take their place."""
+        operands = sum(round_up(self.buffers * tile.bytes, LINE_BYTES) for tile in self.shared_tiles)
+        if self.warp_tiles:
+            return max(operands, math.prod(self.results_shape) * DType.FLOAT32.itemsize)
+        if self.sharing_warps == 1:
+            return operands
+        partials = math.prod(self.partials_shape)
+        return max(operands, sum(round_up(partials * f.term.dtype.itemsize, LINE_BYTES) for f in self.stage.folds))
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a stage's kernel has settled, before the stage is mapped."""
+
+    gridded: tuple[str, ...]  # the axes whose tiles go to different blocks
+    block_tiles: tuple[int, ...] | None = None  # along those; None where this stage decides them, and `threads`
+    threads: int | None = None
+    is_fused: bool = False
+    nearby: frozenset[Buffer] = frozenset()  # temporaries of the kernel's own, which probably stay on the chip
+
+    def reach(self, stage: Stage, name: str) -> int:
+        """How much of an index one block covers, or could."""
+        if self.block_tiles and name in self.gridded:
+            return min(self.block_tiles[self.gridded.index(name)], stage.extents[name])
+        return stage.extents[name]
+
+
+@dataclass(frozen=True, eq=False)
+class KernelPlan:
+    """Stages that run one after another in each block."""
+
+    mappings: tuple[StageMapping, ...]
+    shared: tuple[SharedLoop, ...]  # the loops whose tiles go to the blocks, outermost first
+    block_tiles: tuple[int, ...]
+    threads: int
+    homes: tuple[str, ...]  # for each stage, the nearest memory that its temporaries may stay in
+    uses_read_only_cache: bool
+    resident: int  # the blocks that must fit on a multiprocessor, which may then use all its registers; or 0
+    cycles: tuple[float, ...]  # estimated, for each stage
+
+    @cached_property
+    def grid(self) -> tuple[int, ...]:
+        extents = self.mappings[0].stage.extents
+        return tuple(-(-extents[loop[0]] // tile) for loop, tile in zip(self.shared, self.block_tiles, strict=True))
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return round_up(max(mapping.scratch_bytes for mapping in self.mappings), LINE_BYTES)
+
+    def shared_loop(self, position: int, name: str) -> int | None:
+        """Which shared loop an index of the stage at this position is."""
+        return next((number for number, loop in enumerate(self.shared) if loop[position] == name), None)
+
+    def reach(self, position: int, name: str) -> int:
+        loop = self.shared_loop(position, name)
+        return self.mappings[position].stage.extents[name] if loop is None else self.block_tiles[loop]

@@ -1,0 +1,140 @@
+"""Plans one kernel for each group. Its heaviest stage decides the blocks, and the others fit themselves into them."""
+
+import math
+from dataclasses import replace
+
+from polyevo.polyhedral.cuda.machine import MOST_BLOCKS, RESIDENT_THREADS, WARP, Gpu, round_up
+from polyevo.polyhedral.cuda.plan.cost import accumulator_registers, estimate
+from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, Setting, StageMapping
+from polyevo.polyhedral.cuda.plan.products import find_product, map_product, product_pays, usable_product
+from polyevo.polyhedral.cuda.plan.threads import map_threads
+from polyevo.polyhedral.cuda.plan.traits import atomic_form, traits_of
+from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.ir.nodes import Role
+from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.rewrites.split import PART, possible_parts
+from polyevo.polyhedral.schedule.fusion import Group, SharedLoop
+
+RESIDENT = (0, 1, 2, 3, 4, 6, 8)
+HOMES = ("registers", "shared", "global")
+
+_AS_LONG_AS_A_LAUNCH = 1 << 15  # points, for one block
+_CHEAP_TO_REREAD = 16 << 20  # bytes, from the L2 cache
+_LARGE_TILE = 16  # accumulators
+_PRODUCT_TILE = 32 * 32  # the fewest results for which a block reuses its operands well
+
+
+def merging_pays(first: Stage, second: Stage, gpu: Gpu) -> bool:
+    """Tensor cores compute one product at a time, and take nothing into its loop."""
+    return not (second.loops and (usable_product(first, gpu) or usable_product(second, gpu)))
+
+
+def wanted_parts(stage: Stage, gpu: Gpu) -> int:
+    """A reduction is split over blocks where its results alone would leave multiprocessors idle for long."""
+    traits = traits_of(stage)
+    if not stage.folds:
+        return 1
+    is_reusing = len(traits.operands) > 1
+    for_a_block = _PRODUCT_TILE if is_reusing else 1 if stage.is_loop(traits.order[0]) else WARP
+    blocks = math.ceil(stage.outputs / for_a_block)
+    each = stage.points // blocks // (8 if is_reusing else 1)
+    if 2 * blocks > gpu.multiprocessors or each <= _AS_LONG_AS_A_LAUNCH:
+        return 1
+    wanted = min(8 * gpu.multiprocessors // blocks, 4 * each // _AS_LONG_AS_A_LAUNCH)
+    even = [parts for parts in possible_parts(stage) if wanted <= 4 * parts and stage.loops[0].extent % parts == 0]
+    return max((parts for parts in even if parts <= wanted), default=wanted)
+
+
+def fusion_pays(group: Group, gpu: Gpu) -> bool:
+    """Fusion saves a launch and the temporaries' trips to memory, but only the shared loops spread over blocks."""
+    is_split = any(axis.name == PART for axis in group.stages[0].axes)  # so that blocks may take the parts
+    if is_split or any(stage.is_scatter for stage in group.stages):
+        return False
+    blocks = min(group.iterations, gpu.multiprocessors)
+    work = sum(stage.points for stage in group.stages)
+    is_short = work <= blocks * _AS_LONG_AS_A_LAUNCH
+    rows = 16 if any(map(find_product, group.stages)) else 1  # fewer would leave the tensor cores' fragments empty
+    is_wide = 2 * group.iterations >= rows * gpu.multiprocessors
+    return (is_short or is_wide) and blocks * group.reread_bytes <= max(_CHEAP_TO_REREAD, 2 * group.saved_bytes)
+
+
+def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
+    atomics = [_as_atomic(stage, choices) for stage in group.stages]
+    stages = [atomic or stage for atomic, stage in zip(atomics, group.stages, strict=True)]
+    is_fused = len(stages) > 1
+    shared = group.shared if is_fused else tuple((axis.name,) for axis in stages[0].axes)
+    written = frozenset(each for stage in stages for each in stage.writes if each.role is Role.TEMPORARY)
+    nearby = written & frozenset().union(*(stage.reads for stage in stages)) if is_fused else frozenset()
+    settings = [
+        Setting(tuple(loop[at] for loop in shared), is_fused=is_fused, nearby=nearby) for at in range(len(stages))
+    ]
+
+    first = max(range(len(stages)), key=lambda at: (stages[at].points, bool(stages[at].loops), stages[at].size))
+    lead = _map(stages[first], settings[first], gpu, choices, atomics[first] is not None, None)
+    tiles = _within_grid([(lead.stage.extents[name], lead.tiles[name]) for name in settings[first].gridded])
+    threads = round_up(lead.threads, WARP)
+    settings = [replace(setting, block_tiles=tiles, threads=threads) for setting in settings]
+    mappings = tuple(
+        lead
+        if at == first
+        else _map(stage, settings[at], gpu, choices, atomics[at] is not None, _like(lead, first, stage, at, shared))
+        for at, stage in enumerate(stages)
+    )
+    homes = tuple(_home(stage, stages[at + 1 :], choices) for at, stage in enumerate(stages))
+    reads_inputs = any(buffer.role is Role.INPUT for stage in stages for buffer in stage.reads)
+    is_read_only = reads_inputs and choices.flag(f"{lead.stage.name}.read_only", True)
+    cycles = tuple(estimate(mapping, setting, gpu) for mapping, setting in zip(mappings, settings, strict=True))
+    plan = KernelPlan(mappings, shared, tiles, threads, homes, is_read_only, 0, cycles)
+    return replace(plan, resident=_resident(plan, lead.stage, gpu, choices))
+
+
+def _resident(plan: KernelPlan, lead: Stage, gpu: Gpu, choices: Choices) -> int:
+    """Left alone, the compiler saves registers to make room for more blocks: it issues fewer loads at once, and may
+    even spill a little. That suits only a kernel that streams through memory in many blocks.
+    """
+    allowed = [count for count in RESIDENT if count * plan.threads <= RESIDENT_THREADS // 2]
+    is_few = plan.blocks * plan.threads <= gpu.multiprocessors * max(plan.threads, RESIDENT_THREADS // 8)
+    is_tiled = max(map(accumulator_registers, plan.mappings)) >= _LARGE_TILE
+    return choices.pick(f"{lead.name}.resident", allowed, lambda: int(is_few or is_tiled))
+
+
+def _as_atomic(stage: Stage, choices: Choices) -> Stage | None:
+    atomic = atomic_form(stage)
+    return None if atomic is None or choices.flag(f"{stage.name}.deterministic", False) else atomic
+
+
+def _map(
+    stage: Stage, setting: Setting, gpu: Gpu, choices: Choices, is_atomic: bool, like: StageMapping | None
+) -> StageMapping:
+    product = usable_product(stage, gpu)
+    if product and choices.flag(f"{stage.name}.tensor_cores", product_pays(stage, product, setting)):
+        return replace(map_product(stage, product, setting, gpu, choices), is_atomic=is_atomic)
+    return map_threads(stage, setting, gpu, choices, is_atomic=is_atomic, like=like)
+
+
+def _within_grid(axes: list[tuple[int, int]]) -> tuple[int, ...]:
+    """The tiles of the blocks, from each axis's extent and least tile."""
+    tiles = [tile for _, tile in axes]
+    while (
+        math.prod(counts := [-(-extent // tile) for (extent, _), tile in zip(axes, tiles, strict=True)]) > MOST_BLOCKS
+    ):
+        tiles[counts.index(max(counts))] *= 2
+    return tuple(tiles)
+
+
+def _like(lead: StageMapping, first: int, stage: Stage, at: int, shared: tuple[SharedLoop, ...]) -> StageMapping | None:
+    """The lead's mapping for a stage over the same points. Each thread then meets its own values again."""
+    if lead.promoted or len(traits_of(stage).operands) > 1:
+        return None
+    names = {loop[first]: loop[at] for loop in shared}
+    own = [name for name in stage.extents if name not in names.values()]
+    theirs = [name for name in lead.stage.extents if name not in names]
+    if [stage.extents[name] for name in own] != [lead.stage.extents[name] for name in theirs]:
+        return None
+    names |= dict(zip(theirs, own, strict=True))
+    return StageMapping(stage, {names[name]: spread for name, spread in lead.spreads.items()})
+
+
+def _home(stage: Stage, later: list[Stage], choices: Choices) -> str:
+    is_passed_on = any(each.role is Role.TEMPORARY for other in later for each in stage.writes & other.reads)
+    return choices.pick(f"{stage.name}.home", HOMES, lambda: HOMES[0]) if is_passed_on else HOMES[0]

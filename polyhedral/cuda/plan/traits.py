@@ -1,0 +1,154 @@
+"""What a stage's mapping hangs on: its strides, its work, and which of its indices can be spread."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import cast
+
+from polyevo.dsl.expr import Apply, Cast, Expr
+from polyevo.dsl.sized import Reduction, identity
+from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
+from polyevo.polyhedral.ir.linear import integer, linear
+from polyevo.polyhedral.ir.nodes import Load, Result, constant, indices_of, loads_in, stride_along
+from polyevo.polyhedral.ir.operands import footprint, operands
+from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Store
+from polyevo.polyhedral.ir.work import own_cost, value_nodes
+from polyevo.polyhedral.rewrites.split import PART
+
+FAR = 1 << 20  # stands for a stride that varies
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    load: Load
+    strides: Mapping[str, int]  # in elements, along the indices that move it
+    is_repeated: bool  # whether it runs at each step of the loops
+    operand: Expr | None  # the promotable one that it belongs to
+    contiguous: str | None  # the index that runs along it in memory
+    widest: int  # the most lanes along that index that are always aligned
+
+
+@dataclass(frozen=True, eq=False)
+class Traits:
+    accesses: tuple[Access, ...]
+    operands: tuple[Expr, ...]
+    work: Mapping[tuple[frozenset[str], bool], int]  # by the indices that it varies with, and whether it is repeated
+    order: tuple[str, ...]  # the indices, from the one that coalesces best
+    bounding: frozenset[str]  # those that some loop's bounds depend on
+    depth: int  # of loads that wait for one another
+
+
+def varies(loop: Axis) -> bool:
+    """Whether the threads of a block may have different bounds. The shorter last part of a split is one block's."""
+    return loop.bounds is not None and (loop.bounds[0] is not integer(0) or indices_of(loop.bounds[1]) != {PART})
+
+
+@lru_cache(maxsize=1024)
+def traits_of(stage: Stage) -> Traits:
+    loops = frozenset(loop.name for loop in stage.loops)
+    box = replace(stage, loops=tuple(loop if varies(loop) else replace(loop, bounds=None) for loop in stage.loops))
+    promotable = tuple(dict.fromkeys(map(_as_stored, operands(box))))
+    owners = {each: operand for operand in promotable for each in loads_in(operand)}
+    accesses = tuple(
+        _access(stage, each, bool(indices_of(each) & loops), owners.get(each))
+        for each in dict.fromkeys(stage.loads + stage.targets)
+    )
+    work: Counter[tuple[frozenset[str], bool]] = Counter()
+    for node in stage.repeated_nodes:
+        work[indices_of(node), True] += own_cost(node)
+    for fold in stage.folds:
+        work[frozenset(stage.extents), True] += not fold.factors
+    finishing = value_nodes(*(each.value for each in (stage.stores if stage.loops else stage.stores + stage.updates)))
+    work[frozenset(stage.extents) - loops, False] += sum(map(own_cost, finishing))
+    bounding = frozenset().union(*(indices_of(bound) for loop in stage.loops for bound in loop.range))
+    is_indirect = any(loads_in(*each.subscripts) for each in stage.loads)
+    return Traits(accesses, promotable, work, _coalescing_order(stage, accesses), bounding, 1 + is_indirect)
+
+
+def _as_stored(operand: Expr) -> Expr:
+    """A narrow element is widened as it is read, and not in its copy."""
+    is_widened = isinstance(operand, Cast) and operand.operand.dtype.itemsize <= operand.dtype.itemsize
+    return operand.operands[0] if is_widened and operand.operands[0].dtype.is_float else operand
+
+
+def _access(stage: Stage, load: Load, is_repeated: bool, operand: Expr | None) -> Access:
+    along = {name: stride_along(load.offset, name) for name in stage.extents}
+    strides = {name: FAR if stride is None else abs(stride) for name, stride in along.items() if stride != 0}
+    contiguous = next((name for name, stride in along.items() if stride == 1), None)
+    others = [factor for atom, factor in load.offset.terms if indices_of(atom) != {contiguous}]
+    widest = power_of_two_in(math.gcd(load.offset.constant, *others), VECTOR_BYTES // load.dtype.itemsize)
+    return Access(
+        load, strides, is_repeated, operand, contiguous, 1 if contiguous in indices_of(load.guard) else widest
+    )
+
+
+def _coalescing_order(stage: Stage, accesses: tuple[Access, ...]) -> tuple[str, ...]:
+    """By the bytes that would be fetched if adjacent threads ran along each index."""
+
+    def fetched(name: str) -> float:
+        waste = max(1.0, 8 / stage.extents[name])
+        return sum(
+            math.prod(stage.extents[each] for each in access.strides)
+            * min(access.strides.get(name, 1) * access.load.dtype.itemsize * waste, 32)
+            * (1 + 1e-3 * math.log2(access.strides.get(name, FAR)))
+            for access in accesses
+        )
+
+    return tuple(sorted(stage.extents, key=fetched, reverse=True))[::-1]  # among equals, the last index leads
+
+
+@lru_cache(maxsize=4096)
+def widest_lanes(stage: Stage, promoted: tuple[Expr, ...], is_atomic: bool) -> Mapping[str, int]:
+    """For each index, the lanes that some access would load or store in one instruction."""
+    traits = traits_of(stage)
+    widest = dict.fromkeys(stage.extents, 1)
+    # Where operands are reused, lanes for the stores' sake would only spread the threads' reads over more banks.
+    accesses = [each for each in traits.accesses if each.is_repeated or not traits.operands]
+    for access in sorted(accesses, key=lambda each: each.load.buffer.bytes):
+        if access.contiguous and access.widest > 1 and access.operand not in promoted:
+            widest[access.contiguous] = power_of_two_in(_divisor(stage, access.contiguous), access.widest)
+    for operand in promoted:
+        last = footprint(stage, operand)[-1]
+        if len(last.terms) == 1:
+            widest[last.carrier] = VECTOR_BYTES // operand.dtype.itemsize
+    if is_atomic:  # each is one element wide, so adjacent threads should have adjacent ones
+        widest |= {each.contiguous: 1 for each in traits.accesses if each.contiguous and each.load in stage.targets}
+    return widest
+
+
+def _divisor(stage: Stage, name: str) -> int:
+    """A number that divides both ends of an index's range."""
+
+    def of(bound: Expr) -> int:
+        form = linear(bound)
+        is_choice = [isinstance(atom, Apply) and atom.op in ("min", "max") for atom, _ in form.terms]
+        parts = [
+            factor * (math.gcd(*map(of, atom.operands)) if chooses else 1)
+            for (atom, factor), chooses in zip(form.terms, is_choice, strict=True)
+        ]
+        return math.gcd(form.constant, *parts)
+
+    return math.gcd(*map(of, next(each for each in stage.axes + stage.loops if each.name == name).range))
+
+
+def atomic_form(stage: Stage) -> Stage | None:
+    """A scatter as a stage whose store is atomic, or None if atomics cannot update its target.
+
+    The loops that move the target become axes. The others are folded in registers first.
+    """
+    if not stage.is_scatter or len(stage.updates) > 1 or not stage.is_rectangular:
+        return None
+    target, value = stage.updates[0].target, stage.updates[0].value
+    if target.dtype.itemsize < 4 or not isinstance(value, Apply) or value.arguments[0] is not target:
+        return None
+    if any(each.buffer == target.buffer for each in loads_in(*value.arguments[1:], *target.operands)):
+        return None
+    axes = stage.axes + tuple(loop for loop in stage.loops if loop.name in indices_of(target))
+    loops = tuple(loop for loop in stage.loops if loop not in axes)
+    if not loops:
+        return Stage(stage.name, axes, stage.updates)
+    op, dtype = cast(Reduction, value.op), value.dtype
+    fold = Fold(op, constant(dtype, identity(op, dtype)), value.arguments[1])
+    return Stage(stage.name, axes, (Store(target, Apply(dtype, op, (target, Result(dtype, 0)))),), loops, (fold,))

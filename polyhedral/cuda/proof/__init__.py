@@ -1,0 +1,1 @@
+"""Proves that a kernel's loop IR has no race."""

@@ -1,0 +1,89 @@
+"""Finds, for each read that may leave its tensor, the condition under which it is really evaluated."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from polyevo._core.errors import ProgramError
+from polyevo.dsl.expr import Apply, Expr, Read, walk
+from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.polyhedral.ir.linear import Intervals, expression, index, integer, linear
+from polyevo.polyhedral.ir.nodes import TRUE, both, negation, substitute
+
+MAX_GUARDED_COPIES = 20_000  # a shared value is visited once for each condition that it stands under
+
+Visit = Callable[[Read, Expr], Expr]
+
+
+def positional(statement: Statement) -> Statement | None:
+    """The statement with its indices named i0, i1, ..., and each constant range starting at 0. None if it is empty.
+
+    An index with a single value is replaced by that value.
+    """
+    values: dict[str, Expr] = {}
+    ranges = []
+    for position, each in enumerate(statement.ranges):
+        name = f"i{position}"
+        low, high = linear(substitute(each.low, values)), linear(substitute(each.high, values))
+        length = high - low
+        if length.terms:
+            values[each.index] = index(name)
+            ranges.append(replace(each, index=name, low=expression(low), high=expression(high)))
+        elif length.constant <= 0:
+            return None
+        elif length.constant == 1:
+            values[each.index] = expression(low)
+        else:
+            values[each.index] = expression(linear(index(name)) + low)
+            ranges.append(replace(each, index=name, low=integer(0), high=integer(length.constant)))
+    subscripts = tuple(substitute(subscript, values) for subscript in statement.subscripts)
+    return replace(statement, subscripts=subscripts, value=substitute(statement.value, values), ranges=tuple(ranges))
+
+
+class Guards:
+    """Rebuilds a statement's expressions, passing each read and its guard through `visit`."""
+
+    def __init__(self, program: SizedProgram, statement: Statement, visit: Visit) -> None:
+        self._program = program
+        self._statement = statement
+        self._visit = visit
+        self.intervals = Intervals({})
+        for each in statement.ranges:
+            self.intervals.bind(each.index, each.low, each.high)
+        dtype = program.tensors[statement.target].dtype
+        self.target = Read(dtype, statement.target, statement.subscripts, statement.position)
+        self._needs_guard: set[Expr] = set()
+        for node in walk(self.target, statement.value):
+            is_doubtful = isinstance(node, Read) and self.doubtful_dimensions(node)
+            if is_doubtful or not self._needs_guard.isdisjoint(node.operands):
+                self._needs_guard.add(node)
+        self._rebuilt: dict[tuple[Expr, Expr], Expr] = {}
+        self._copies_left = MAX_GUARDED_COPIES + len(self._needs_guard)
+
+    def doubtful_dimensions(self, read: Read) -> list[int]:
+        """Those that the ranges alone do not keep inside the tensor."""
+        shape = self._program.tensors[read.tensor].shape
+        return [d for d, each in enumerate(read.subscripts) if not self.intervals.within(each, 0, shape[d] - 1)]
+
+    def rebuild(self, node: Expr, guard: Expr = TRUE) -> Expr:
+        if node not in self._needs_guard:
+            guard = TRUE
+        if (node, guard) not in self._rebuilt:
+            self._copies_left -= guard is not TRUE
+            if self._copies_left < 0:
+                raise ProgramError(
+                    f"this statement reads under more than {MAX_GUARDED_COPIES} combinations of conditions",
+                    self._statement.position,
+                    "Store the values that it names with `where` in temporaries.",
+                )
+            self._rebuilt[node, guard] = self._rebuild(node, guard)
+        return self._rebuilt[node, guard]
+
+    def _rebuild(self, node: Expr, guard: Expr) -> Expr:
+        if isinstance(node, Apply) and node.op in ("select", "and", "or"):
+            condition = self.rebuild(node.arguments[0], guard)
+            holds, fails = both(guard, condition), both(guard, negation(condition))
+            guards = {"select": (holds, fails), "and": (holds,), "or": (fails,)}[node.op]
+            arms = [self.rebuild(arm, each) for arm, each in zip(node.arguments[1:], guards, strict=True)]
+            return node.with_operands((condition, *arms))
+        rebuilt = node.with_operands(tuple([self.rebuild(operand, guard) for operand in node.operands]))
+        return self._visit(rebuilt, guard) if isinstance(rebuilt, Read) else rebuilt

@@ -1,0 +1,223 @@
+"""Stages: the loop nests that the optimizer works on.
+
+for each point of `axes`, in any order:
+    result[f] = fold f's initial value
+    for each point of `loops`:
+        result[f] = f.op(result[f], f.term)
+        the `updates`, in the order of the loops
+    the `stores`, which may use the results
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from polyevo.dsl.expr import Apply, Expr, Index, rewrite, walk
+from polyevo.dsl.sized import Reduction
+from polyevo.polyhedral.ir.linear import Intervals, integer
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, has_checks, indices_of, loads_in, replace_nodes, substitute
+from polyevo.polyhedral.ir.work import value_nodes
+
+LARGEST_STAGE = 600  # nodes, up to which passes may grow one; a chain of stencils would grow exponentially
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An index that runs from 0 to `extent`; or a loop between `bounds` that vary, and at most that long."""
+
+    name: str
+    extent: int
+    bounds: tuple[Expr, Expr] | None = None
+
+    @property
+    def range(self) -> tuple[Expr, Expr]:
+        return self.bounds or (integer(0), integer(self.extent))
+
+
+@dataclass(frozen=True)
+class Fold:
+    op: Reduction
+    initial: Expr
+    term: Expr
+    # Whether the term's last operation is the sum's own to round as it likes. One that was inlined is not: its value
+    # must have the bits that it has everywhere else.
+    owns_term: bool = False
+
+    @property
+    def is_float_sum(self) -> bool:
+        return self.op == "add" and self.term.dtype.is_float
+
+    @property
+    def factors(self) -> tuple[Expr, ...]:
+        """Those of a product that fuses with its addition, or none. No other multiply-add is fused unasked."""
+        is_fused = self.is_float_sum and self.owns_term and isinstance(self.term, Apply) and self.term.op == "mul"
+        return self.term.operands if is_fused else ()
+
+
+@dataclass(frozen=True)
+class Store:
+    target: Load
+    value: Expr
+
+    @property
+    def has_checks(self) -> bool:
+        return has_checks(self.target) or has_checks(self.value)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str  # "s3" for the fourth statement; it prefixes the stage's genes
+    axes: tuple[Axis, ...]
+    stores: tuple[Store, ...]
+    loops: tuple[Axis, ...] = ()
+    folds: tuple[Fold, ...] = ()
+    updates: tuple[
+        Store, ...
+    ] = ()  # a scatter's, whose accumulators are in memory; or values stored as they are folded
+
+    @cached_property
+    def extents(self) -> Mapping[str, int]:
+        return {axis.name: axis.extent for axis in self.axes + self.loops}
+
+    @property
+    def points(self) -> int:
+        return math.prod(self.extents.values())
+
+    @property
+    def outputs(self) -> int:
+        """The points of the axes alone."""
+        return math.prod(axis.extent for axis in self.axes)
+
+    @property
+    def is_rectangular(self) -> bool:
+        return not any(loop.bounds for loop in self.loops)
+
+    @property
+    def leading_loop(self) -> Axis | None:
+        """The loop that may be cut into blocks, or split across threads."""
+        return self.loops[0] if self.loops and not self.loops[0].bounds else None
+
+    @property
+    def is_scatter(self) -> bool:
+        return bool(self.updates) and not self.folds
+
+    def is_loop(self, name: str | None) -> bool:
+        return any(loop.name == name for loop in self.loops)
+
+    @cached_property
+    def repeated_nodes(self) -> list[Expr]:
+        """The values that are computed at each step of the loops."""
+        loops = {loop.name for loop in self.loops}
+        roots = [fold.term for fold in self.folds] + [update.value for update in self.updates]
+        return [node for node in value_nodes(*roots) if indices_of(node) & loops]
+
+    @cached_property
+    def targets(self) -> tuple[Load, ...]:
+        return tuple(store.target for store in self.stores + self.updates)
+
+    @cached_property
+    def values(self) -> tuple[Expr, ...]:
+        """The roots of all that the stage computes, the subscripts of its targets included."""
+        return (
+            *(part for fold in self.folds for part in (fold.initial, fold.term)),
+            *(store.value for store in self.stores + self.updates),
+            *(subscript for target in self.targets for subscript in target.subscripts),
+            *(bound for loop in self.loops for bound in loop.bounds or ()),
+        )
+
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(loads_in(*self.values))
+
+    @cached_property
+    def reads(self) -> frozenset[Buffer]:
+        return frozenset(each.buffer for each in self.loads)
+
+    @cached_property
+    def writes(self) -> frozenset[Buffer]:
+        return frozenset(target.buffer for target in self.targets)
+
+    @cached_property
+    def size(self) -> int:
+        """A measure of the code that one point needs."""
+        return sum(1 for node in walk(*self.values) if node.operands)
+
+    @property
+    def has_checks(self) -> bool:
+        return any(has_checks(value) for value in self.values)
+
+    def intervals(self) -> Intervals:
+        known = Intervals({})
+        for axis in self.axes + self.loops:
+            known.bind(axis.name, *axis.range)
+        return known
+
+    def covers(self, target: Load) -> bool:
+        """Whether the points of the axes are exactly the elements of the target's buffer."""
+        names = [each.name for each in target.subscripts if isinstance(each, Index)]
+        extents = [self.extents[each.name] if isinstance(each, Index) else 1 for each in target.subscripts]
+        return sorted(names) == sorted(axis.name for axis in self.axes) and tuple(extents) == target.buffer.shape
+
+    def map(self, change: Callable[[Expr], Expr], change_target: Callable[[Expr], Expr] | None = None) -> "Stage":
+        """Change each root expression."""
+
+        def changed(store: Store) -> Store:
+            target = (change_target or change)(store.target)
+            assert isinstance(target, Load)
+            return Store(target, change(store.value))
+
+        return replace(
+            self,
+            loops=tuple(
+                replace(loop, bounds=(change(loop.bounds[0]), change(loop.bounds[1]))) if loop.bounds else loop
+                for loop in self.loops
+            ),
+            folds=tuple(replace(fold, initial=change(fold.initial), term=change(fold.term)) for fold in self.folds),
+            stores=tuple(map(changed, self.stores)),
+            updates=tuple(map(changed, self.updates)),
+        )
+
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> "Stage":
+        return self.map(lambda root: rewrite(root, rule))
+
+    def replaced(self, nodes: Mapping[Expr, Expr]) -> "Stage":
+        """Put other expressions in the place of some of those that the stage reads or computes."""
+        if not nodes:
+            return self
+        return self.map(
+            lambda root: replace_nodes(root, nodes),
+            lambda target: target.with_operands(tuple(replace_nodes(each, nodes) for each in target.operands)),
+        )
+
+    def substituted(self, values: Mapping[str, Expr]) -> "Stage":
+        return self.map(lambda root: substitute(root, values))
+
+
+Stages = tuple[Stage, ...]
+
+
+def stable_buffers(stages: Stages) -> set[Buffer]:
+    """The buffers that hold one value wherever they are read, so that reads of them may move."""
+    read: set[Buffer] = set()
+    overwritten: set[Buffer] = set()
+    for stage in stages:
+        read |= stage.reads
+        overwritten |= stage.writes & read
+    return read - overwritten
+
+
+def without_dead_stores(stages: Stages) -> Stages:
+    needed: set[Buffer] = set()
+    kept: list[Stage] = []
+    for stage in reversed(stages):
+        dead = {buffer for buffer in stage.writes if buffer.role is Role.TEMPORARY and buffer not in needed}
+        if dead == stage.writes and not stage.has_checks:
+            continue
+        stores, updates = (
+            tuple(each for each in part if each.target.buffer not in dead or each.has_checks)
+            for part in (stage.stores, stage.updates)
+        )
+        kept.append(replace(stage, stores=stores, updates=updates) if dead else stage)
+        needed |= kept[-1].reads
+    return tuple(reversed(kept))
