@@ -230,6 +230,20 @@ def test_serving_beyond_loopback_needs_a_token(home):
     assert not home.exists()
 
 
+def test_a_server_on_one_core_has_no_device_of_two_threads(home):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        server = Server(home, POLYEVO_THREADS="2")
+    finally:
+        os.sched_setaffinity(0, allowed)
+    with server, Client(server.url) as client:
+        devices = httpx.get(f"{server.url}/devices", timeout=60, trust_env=False).json()["items"]
+        assert [device["threads"] for device in devices if device["kind"] == "cpu"] == [1]
+        with pytest.raises(ArgumentError, match="knows no device"):
+            client.submit(PROGRAM, task(replace(HOST, threads=2)))
+
+
 def test_a_busy_port_is_named(home):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(ArgumentError, match=r"in use.*--port"):
         serve(port=taken.getsockname()[1])
