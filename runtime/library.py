@@ -42,8 +42,9 @@ class Library:
             raise ToolchainError(f"A library that was built here cannot be loaded: it has no function {ENTRY}")
         # It takes the packed addresses, the number of threads and a FaultRecord. ctypes releases the GIL.
         # The function that `library[ENTRY]` gives refers to itself, and would wait for the garbage collector.
-        self.entry: Any = _Entry(address)
-        self.entry.library = library
+        entry: Any = _Entry(address)
+        entry.library = library
+        self.entry = entry
 
     def run(self, addresses: Sequence[int], threads: int) -> Fault | None:
         """Call the kernel on its inputs, then its outputs. Nothing is checked."""

@@ -14,6 +14,7 @@ import uvicorn
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.settings import settings
+from polyevo.runtime.device import host_device
 from polyevo.service import fleet, hardware, logs
 from polyevo.service.api.accounts import can_tell_owners
 from polyevo.service.api.app import create_app
@@ -31,7 +32,8 @@ _log = logging.getLogger("polyevo.server")
 
 def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
     """Serve until stopped. The address is printed once it takes connections; port 0 picks a free one."""
-    chosen, device = settings(), hardware.processor().device
+    chosen = settings()
+    device = host_device() if chosen.broker_url else hardware.processor().device  # a fleet's server times nothing
     tokens = Tokens(chosen.token, chosen.read_token)
     if not all(token.isascii() and token.isprintable() for token in (tokens.write, tokens.read) if token):
         raise ArgumentError("POLYEVO_TOKEN and POLYEVO_READ_TOKEN must be printable ASCII, to fit in a header.")

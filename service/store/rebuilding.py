@@ -27,9 +27,9 @@ def lost_results(
     for job in last.values():
         winner = trials.get((job.id, job.best_trial or 0))
         if winner and job.best_seconds is not None:
-            outcome = {"seconds": job.best_seconds, "options": winner.options, "updated": job.finished}
+            outcome = {"seconds": job.best_seconds, "options": winner.options, "job_id": job.id, "updated": job.finished}
             with suppress(ValidationError):  # the job is damaged too
-                rebuilt.append(ResultRecord(**job.model_dump(include=_SHARED) | outcome, job_id=job.id))
+                rebuilt.append(ResultRecord.model_validate(job.model_dump(include=_SHARED) | outcome))
     return rebuilt
 
 

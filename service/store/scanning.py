@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sqlalchemy import JSON, Connection, Select, Table, Text, bindparam, cast, literal_column, select
+from sqlalchemy import JSON, Connection, Integer, Select, Table, Text, bindparam, cast, literal_column, select
 from sqlalchemy.exc import DatabaseError
 
 Row = dict[str, Any]
@@ -56,7 +56,7 @@ def structural_fault(connection: Connection, table: Table | None = None) -> str 
 
 def _rows_beyond(connection: Connection, query: Select[Any], reached: int) -> Iterator[Row]:
     """One at a time, each found from the table's root, which steps over the pages that are lost."""
-    rowid = literal_column("rowid")
+    rowid = literal_column("rowid", Integer)
     first = query.where(rowid >= bindparam("start")).order_by(rowid).limit(1)
     start, step = reached + 1, 1
     while start < _LAST_ROWID:
