@@ -7,23 +7,21 @@ from typing import Protocol, TypeVar
 from polyevo._core.records import GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
-from polyevo.polyhedral.genes import AUTO, Choices, Gene
+from polyevo.polyhedral.genes import AUTO, FLAG, Choices, Gene, Kind, Locus
 from polyevo.polyhedral.ir.stages import Stage, Stages
 from polyevo.polyhedral.passes import Passes
-from polyevo.polyhedral.rewrites.inline import may_inline
-from polyevo.polyhedral.rewrites.reuse import may_work_in_place
-from polyevo.polyhedral.rewrites.split import possible_parts
-from polyevo.polyhedral.schedule.fusion import Group
+from polyevo.polyhedral.rewrites.inline import INLINE, may_inline
+from polyevo.polyhedral.rewrites.merge import MERGE
+from polyevo.polyhedral.rewrites.reuse import IN_PLACE, may_work_in_place
+from polyevo.polyhedral.rewrites.split import SPLIT, possible_parts
+from polyevo.polyhedral.schedule.fusion import FUSE, Group
 
 Plan = TypeVar("Plan")  # every decision about one group, before any loop is built
-Change = dict[str, GeneValue]
-GeneKind = tuple[str, Sequence[GeneValue], bool]  # its name within the stage, its choices, and whether they are ordered
-
-FLAG = (False, True)
+Settings = Mapping[Locus, GeneValue]
 
 
 class Backend(Protocol[Plan]):
-    def genes_of(self, stage: Stage) -> Iterator[GeneKind]: ...
+    def genes_of(self, stage: Stage) -> Iterator[Gene]: ...
 
     def merging_pays(self, first: Stage, second: Stage) -> bool:
         """Whether two stages that can become one should, where no gene says."""
@@ -44,14 +42,8 @@ class Backend(Protocol[Plan]):
     def cycles(self, plan: Plan) -> Mapping[str, float]:
         """An estimate for each stage. It steers the search, and is never reported."""
 
-    def alternatives(self, plans: Sequence[Plan], default: Mapping[str, GeneValue]) -> Iterator[Change]:
+    def alternatives(self, plans: Sequence[Plan], default: Settings) -> Iterator[Settings]:
         """Changes to the default that are worth a trial, the likeliest first."""
-
-    def depends_on(self, gene: Gene, changed: Gene) -> bool:
-        """Whether a gene's value loses its sense when another changes."""
-
-    def follows_sizes(self, gene: Gene) -> bool:
-        """Whether a gene's best value hangs on the sizes, so that another shape may not want it."""
 
     def features(self, plans: Sequence[Plan]) -> list[float]: ...
 
@@ -59,29 +51,31 @@ class Backend(Protocol[Plan]):
 def list_genes(stages: Stages, backend: Backend[Plan]) -> dict[str, Gene]:
     """docs/architecture.md and docs/cuda.md say what each does."""
     return {
-        f"{stage.name}.{name}": Gene(f"{stage.name}.{name}", (*choices, AUTO), is_ordered)
+        gene.locus.name: gene
         for stage in stages
-        for name, choices, is_ordered in (*_structural(stage, is_first=stage is stages[0]), *backend.genes_of(stage))
-        if len(choices) > 1
+        for gene in (*_structural(stage, is_first=stage is stages[0]), *backend.genes_of(stage))
+        if sum(choice != AUTO for choice in gene.choices) > 1
     }
 
 
-def _structural(stage: Stage, *, is_first: bool) -> Iterator[GeneKind]:
+def _structural(stage: Stage, *, is_first: bool) -> Iterator[Gene]:
     if may_inline(stage):
-        yield "inline", FLAG, False
+        yield INLINE.of(stage).offering(FLAG)
     if not is_first:
-        yield "merge", FLAG, False
-        yield "fuse", FLAG, False
-        yield "in_place", FLAG if may_work_in_place(stage) else (), False
-    yield "split", possible_parts(stage), True
+        yield MERGE.of(stage).offering(FLAG)
+        yield FUSE.of(stage).offering(FLAG)
+        yield IN_PLACE.of(stage).offering(FLAG if may_work_in_place(stage) else ())
+    yield SPLIT.of(stage).offering(possible_parts(stage))
 
 
-def flipped(default: Mapping[str, GeneValue], kinds: Sequence[str]) -> Iterator[Change]:
-    """The opposite of each flag of these kinds that has an effect."""
-    for name, value in default.items():
-        if name.split(".")[1] in kinds and value != AUTO:
-            yield {name: not value}
+def of_kinds(settings: Settings, *kinds: Kind) -> Settings:
+    """The genes of these kinds that have an effect."""
+    return {locus: value for locus, value in settings.items() if locus.kind in kinds and value != AUTO}
 
 
-def taking_turns(kinds: Sequence[Iterator[Change]]) -> Iterator[Change]:
+def flipped(flags: Settings) -> Iterator[Settings]:
+    return ({locus: not value} for locus, value in flags.items())
+
+
+def taking_turns(kinds: Sequence[Iterator[Settings]]) -> Iterator[Settings]:
     return (change for change in chain.from_iterable(zip_longest(*kinds)) if change)

@@ -15,7 +15,7 @@ from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.cuda.plan.products import usable_product
 from polyevo.polyhedral.cuda.plan.traits import atomic_form
 from polyevo.polyhedral.generated import Check
-from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.genes import Choices, Locus
 from polyevo.polyhedral.ir.from_program import make_stages
 from polyevo.polyhedral.ir.linear import Intervals, expression, is_affine, linear
 from polyevo.polyhedral.ir.nodes import Buffer, Checked, Role, indices_of, loads_in
@@ -104,7 +104,7 @@ class _Eager(Choices):
     def __init__(self) -> None:
         super().__init__({}, {})
 
-    def flag(self, name: str, default: bool) -> bool:
+    def flag(self, locus: Locus, default: bool) -> bool:
         return True
 
 

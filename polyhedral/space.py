@@ -57,8 +57,10 @@ class Space:
         pin = pin or {}
         default = self._plan(pin)
         found: list[dict[str, GeneValue]] = []
-        for change in ({}, *self._backend.alternatives(default.plans, default.values)):
-            seed = {**self.resolve({**change, **pin}), **pin}
+        settings = {self.genes[name].locus: value for name, value in default.values.items()}
+        for change in ({}, *self._backend.alternatives(default.plans, settings)):
+            named = {locus.name: value for locus, value in change.items()}
+            seed = {**self.resolve({**named, **pin}), **pin}
             if seed not in found:
                 found.append(seed)
             if len(found) == _MOST_SEEDS:
@@ -76,13 +78,12 @@ class Space:
         active = [name for name, value in planned.values.items() if value != AUTO]
         if not active:
             return dict(planned.values)
-        weights = [0.15 + planned.stage_cycles.get(self.genes[name].stage, 0.0) / planned.cycles for name in active]
+        stages = [self.genes[name].locus.stage for name in active]
+        weights = [0.15 + planned.stage_cycles.get(stage, 0.0) / planned.cycles for stage in stages]
         for name in rng.choices(active, weights, k=8):
             gene = self.genes[name]
             value = rng.choice(gene.neighbours(planned.values[name]) if rng.random() < 0.8 else gene.choices[:-1])
-            kept = {
-                key: old for key, old in planned.values.items() if not self._backend.depends_on(self.genes[key], gene)
-            }
+            kept = {key: old for key, old in planned.values.items() if not self.genes[key].locus.depends_on(gene.locus)}
             child = self.resolve({**kept, name: value})
             if child != planned.values:
                 return child
@@ -97,7 +98,7 @@ class Space:
             if isinstance(value, int | str) and gene.offers(value):
                 adapted[name] = value
                 continue
-            is_size = gene.ordered and isinstance(value, int) and not isinstance(value, bool)
+            is_size = gene.locus.kind.is_ordered and isinstance(value, int) and not isinstance(value, bool)
             adapted[name] = nearest(value, gene.choices[:-1]) if is_size and isinstance(value, int) else AUTO
             notes.append(f"{name} cannot be {value!r}, and becomes {adapted[name]!r}")
         return adapted, notes
@@ -105,7 +106,7 @@ class Space:
     def borrow(self, values: Mapping[str, object]) -> dict[str, GeneValue]:
         """Options that were tuned at other sizes. Their tiles are kept only if they still suit."""
         adapted, _ = self.adapt(values)
-        unsized = {name: value for name, value in adapted.items() if not self._backend.follows_sizes(self.genes[name])}
+        unsized = {name: value for name, value in adapted.items() if not self.genes[name].locus.kind.follows_sizes}
         kept, fresh = self._plan(adapted), self._plan(unsized)
         return dict((kept if kept.cycles <= _BORROWED_TILES_SLACK * fresh.cycles else fresh).values)
 
@@ -114,11 +115,11 @@ class Space:
         return self._backend.features(self._plan(values).plans)
 
     def _plan(self, values: Values) -> _Planned:
-        given = [(gene, values[name]) for name, gene in self.genes.items() if values.get(name, AUTO) != AUTO]
-        structural = tuple((gene.name, value) for gene, value in given if gene.is_structural)
+        given = [(name, gene.locus) for name, gene in self.genes.items() if values.get(name, AUTO) != AUTO]
+        structural = tuple((name, values[name]) for name, locus in given if locus.kind.is_structural)
         by_stage: dict[str, list[tuple[str, GeneValue]]] = defaultdict(list)
-        for gene, value in given:
-            by_stage[gene.stage].append((gene.name, value))
+        for name, locus in given:
+            by_stage[locus.stage].append((name, values[name]))
         with sets.compiling():
             groups, decided = self._structure(structural)
             made = {**dict.fromkeys(self.genes, AUTO), **decided}

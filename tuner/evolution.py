@@ -59,8 +59,8 @@ class Evolution:
     def _mate(self, mother: _Individual, father: _Individual) -> tuple[_Individual, _Individual]:
         """A statement's genes depend on one another, so they mostly travel together."""
         statements: dict[str, list[str]] = {}
-        for name in self._space.genes:
-            statements.setdefault(name.partition(".")[0], []).append(name)
+        for name, gene in self._space.genes.items():
+            statements.setdefault(gene.locus.stage, []).append(name)
         groups: Iterable[list[str]] = statements.values()
         if len(statements) < 2 or self._rng.random() < _WITHIN_STATEMENTS:
             groups = [[name] for name in self._space.genes]

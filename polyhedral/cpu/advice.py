@@ -1,15 +1,32 @@
-"""What the CPU's planner can tell a search: where else to look, what hangs together, and what bears on speed."""
+"""What the CPU's planner can tell a search: where else to look, and what bears on speed."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from polyevo._core.records import GeneValue
-from polyevo.polyhedral.backend import Change, flipped, taking_turns
+from polyevo.polyhedral.backend import Settings, flipped, of_kinds, taking_turns
 from polyevo.polyhedral.cpu.machine import Machine
+from polyevo.polyhedral.cpu.plan.caches import THREADING
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
-from polyevo.polyhedral.cpu.plan.registers import ranked_tiles, row_axes, vector_axes
+from polyevo.polyhedral.cpu.plan.prefetching import PREFETCH
+from polyevo.polyhedral.cpu.plan.registers import (
+    PACK,
+    RELOAD,
+    ROW_AXIS,
+    ROWS,
+    ROWS_INNERMOST,
+    UNROLL,
+    VECTOR_AXIS,
+    VECTORS,
+    ranked_tiles,
+    row_axes,
+    vector_axes,
+)
 from polyevo.polyhedral.cpu.plan.traffic_cost import Estimate
-from polyevo.polyhedral.genes import NONE, Gene
+from polyevo.polyhedral.genes import NONE
+from polyevo.polyhedral.rewrites.inline import INLINE
+from polyevo.polyhedral.rewrites.reuse import IN_PLACE
+from polyevo.polyhedral.rewrites.split import SPLIT
+from polyevo.polyhedral.schedule.fusion import FUSE
 
 Plans = Sequence[tuple[GroupPlan, Estimate]]
 
@@ -18,57 +35,46 @@ _DESCRIBED_NESTS = 3
 _NEST_FEATURES = 17
 
 
-def depends_on(gene: Gene, changed: Gene) -> bool:
-    """Whether a gene's value loses its sense when another changes."""
-    if changed.is_structural:
-        return gene.kind in ("tile", "threading")
-    if gene.stage != changed.stage or gene.is_structural:
-        return False
-    return changed.kind == "vector" or (changed.kind == "row_axis" and gene.kind != "vector")
-
-
-def alternatives(plans: Plans, default: Mapping[str, GeneValue], machine: Machine) -> Iterator[Change]:
+def alternatives(plans: Plans, default: Settings, machine: Machine) -> Iterator[Settings]:
     """Changes to the default that are worth a trial, the kinds taking turns."""
     nests = sorted((nest for plan, _ in plans for nest in plan.nests), key=lambda nest: -nest.cycles)[:2]
+    flags = of_kinds(default, PACK, RELOAD, ROWS_INNERMOST)
     kinds = [
         *(_other_axes(nest, machine) for nest in nests),
         *(_other_shapes(nest, machine) for nest in nests),
-        flipped(default, ("fuse", "inline", "in_place")),
-        flipped(default, ("pack0", "pack1", "reload", "rows_innermost")),
+        flipped(of_kinds(default, FUSE, INLINE, IN_PLACE)),
+        flipped({locus: value for locus, value in flags.items() if locus.detail in (None, 0, 1)}),  # two packs at most
         _other_numbers(default),
     ]
     return taking_turns(kinds)
 
 
-def _other_axes(nest: Nest, machine: Machine) -> Iterator[Change]:
+def _other_axes(nest: Nest, machine: Machine) -> Iterator[Settings]:
     stage = nest.stage
     pairs = [(vector, row) for vector in vector_axes(stage) for row in (None, *row_axes(stage, vector))]
     cycles = {pair: ranked_tiles(stage, machine, *pair)[0][1] for pair in pairs}
     for vector, row in sorted(pairs, key=cycles.__getitem__):
         is_new = (vector, row) != (nest.registers.vector_axis, nest.registers.row_axis)
         if is_new and cycles[vector, row] < _PLAUSIBLE * min(cycles.values()):
-            yield {f"{stage.name}.vector": vector, f"{stage.name}.row_axis": row or NONE}
+            yield {VECTOR_AXIS.of(stage): vector, ROW_AXIS.of(stage): row or NONE}
 
 
-def _other_shapes(nest: Nest, machine: Machine) -> Iterator[Change]:
+def _other_shapes(nest: Nest, machine: Machine) -> Iterator[Settings]:
     """The best register tile of each other width."""
-    name, widths = nest.stage.name, {nest.registers.vectors}
+    widths = {nest.registers.vectors}
     for tile, cycles in ranked_tiles(nest.stage, machine, nest.registers.vector_axis, nest.registers.row_axis):
         if tile.vectors not in widths and cycles < _PLAUSIBLE * nest.cycles:
             widths.add(tile.vectors)
-            yield {f"{name}.rows": tile.rows, f"{name}.vectors": tile.vectors}
+            yield {ROWS.of(nest.stage): tile.rows, VECTORS.of(nest.stage): tile.vectors}
 
 
-def _other_numbers(default: Mapping[str, GeneValue]) -> Iterator[Change]:
-    def every(kind: str) -> dict[str, int]:
-        return {name: value for name, value in default.items() if name.endswith(kind) and isinstance(value, int)}
-
-    yield {name: "dynamic" for name, value in default.items() if value == "static"}
+def _other_numbers(default: Settings) -> Iterator[Settings]:
+    yield {locus: "dynamic" for locus, value in of_kinds(default, THREADING).items() if value == "static"}
     for prefetch in "far", NONE:
-        yield {name: prefetch for name, value in default.items() if name.endswith(".prefetch") and value != "task"}
-    yield {name: 2 * value for name, value in every(".unroll").items()}
-    yield dict.fromkeys(every(".unroll"), 1)
-    yield {name: 4 * value for name, value in every(".split").items()}
+        yield {locus: prefetch for locus, value in default.items() if locus.kind is PREFETCH and value != "task"}
+    yield {locus: 2 * int(value) for locus, value in of_kinds(default, UNROLL).items()}
+    yield dict.fromkeys(of_kinds(default, UNROLL), 1)
+    yield {locus: 4 * int(value) for locus, value in of_kinds(default, SPLIT).items()}
 
 
 def features_of(plans: Plans, machine: Machine) -> list[float]:

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from polyevo._core.records import GeneValue
 from polyevo.dsl.sized import SizedProgram
-from polyevo.polyhedral.backend import Change, GeneKind
+from polyevo.polyhedral.backend import Settings
 from polyevo.polyhedral.cpu import advice, catalog
 from polyevo.polyhedral.cpu.describe import describe_result
 from polyevo.polyhedral.cpu.emit.lowering import lower_group
@@ -38,7 +37,7 @@ _WORTH_A_THREAD = 1 << 16  # additions
 class CpuBackend:
     machine: Machine
 
-    def genes_of(self, stage: Stage) -> Iterator[GeneKind]:
+    def genes_of(self, stage: Stage) -> Iterator[Gene]:
         return catalog.genes_of(stage, self.machine)
 
     def merging_pays(self, first: Stage, second: Stage) -> bool:
@@ -79,14 +78,8 @@ class CpuBackend:
         in_cache = math.fsum(nest.cycles for nest in group.nests)
         return {nest.stage.name: estimate.cycles * nest.cycles / in_cache for nest in group.nests}
 
-    def alternatives(self, plans: Sequence[Plan], default: Mapping[str, GeneValue]) -> Iterator[Change]:
+    def alternatives(self, plans: Sequence[Plan], default: Settings) -> Iterator[Settings]:
         return advice.alternatives(plans, default, self.machine)
-
-    def depends_on(self, gene: Gene, changed: Gene) -> bool:
-        return advice.depends_on(gene, changed)
-
-    def follows_sizes(self, gene: Gene) -> bool:
-        return gene.kind in ("tile", "threading")
 
     def features(self, plans: Sequence[Plan]) -> list[float]:
         return advice.features_of(plans, self.machine)

@@ -2,34 +2,31 @@
 
 from collections.abc import Iterator
 
-from polyevo.polyhedral.backend import FLAG, GeneKind
 from polyevo.polyhedral.cpu.machine import Machine
-from polyevo.polyhedral.cpu.plan.caches import THREADINGS, tile_sizes
-from polyevo.polyhedral.cpu.plan.prefetching import PREFETCHES
-from polyevo.polyhedral.cpu.plan.registers import ROWS, UNROLLS, VECTORS, row_axes, vector_axes
-from polyevo.polyhedral.genes import NONE
+from polyevo.polyhedral.cpu.plan import caches, prefetching, registers
+from polyevo.polyhedral.genes import FLAG, NONE, Gene
 from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.rewrites.split import possible_parts
 
 
-def genes_of(stage: Stage, machine: Machine) -> Iterator[GeneKind]:
-    vectors = vector_axes(stage)
-    rows = row_axes(stage, None)
-    yield "vector", [*vectors, NONE], False
-    yield "vectors", VECTORS if vectors else (), True
-    yield "row_axis", [*rows, NONE], False
-    yield "rows", [count for count in ROWS if any(count <= stage.extents[name] for name in rows)], True
-    yield "rows_innermost", FLAG if len(rows) > 1 else (), False
-    yield "unroll", UNROLLS if stage.loops else (), True
-    yield "reload", FLAG if stage.loops else (), False
+def genes_of(stage: Stage, machine: Machine) -> Iterator[Gene]:
+    vectors, rows = registers.vector_axes(stage), registers.row_axes(stage, None)
+    longest_rows = max((stage.extents[name] for name in rows), default=0)
+    yield registers.VECTOR_AXIS.of(stage).offering([*vectors, NONE])
+    yield registers.VECTORS.of(stage).offering(registers.VECTOR_COUNTS if vectors else ())
+    yield registers.ROW_AXIS.of(stage).offering([*rows, NONE])
+    yield registers.ROWS.of(stage).offering(count for count in registers.ROW_COUNTS if count <= longest_rows)
+    if len(rows) > 1:
+        yield registers.ROWS_INNERMOST.of(stage).offering(FLAG)
+    if stage.loops:
+        yield registers.UNROLL.of(stage).offering(registers.UNROLLS)
+        yield registers.RELOAD.of(stage).offering(FLAG)
     for number in range(len(operands(stage))):
-        yield f"pack{number}", FLAG, False
+        yield registers.PACK.of(stage, number).offering(FLAG)
     for axis in stage.axes + (stage.loops[:1] if stage.folds and stage.is_rectangular else ()):
-        yield f"tile.{axis.name}", tile_sizes(axis.extent), True
-    yield "prefetch", PREFETCHES if vectors else (), False
-    yield (
-        "threading",
-        THREADINGS if machine.threads > 1 and (stage.axes or len(possible_parts(stage)) > 1) else (),
-        False,
-    )
+        yield caches.TILE.of(stage, axis.name).offering(caches.tile_sizes(axis.extent))
+    if vectors:
+        yield prefetching.PREFETCH.of(stage).offering(prefetching.PREFETCHES)
+    if machine.threads > 1 and (stage.axes or len(possible_parts(stage)) > 1):
+        yield caches.THREADING.of(stage).offering(caches.THREADINGS)

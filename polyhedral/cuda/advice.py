@@ -1,55 +1,49 @@
-"""What the GPU's planner can tell a search: where else to look, what hangs together, and what bears on speed."""
+"""What the GPU's planner can tell a search: where else to look, and what bears on speed."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from polyevo._core.records import GeneValue
-from polyevo.polyhedral.backend import Change, flipped, taking_turns
+from polyevo.polyhedral.backend import Settings, flipped, of_kinds, taking_turns
 from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.cuda.plan.cost import accumulator_registers
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping
-from polyevo.polyhedral.genes import Gene
+from polyevo.polyhedral.cuda.plan.products import FRAGMENTS, TENSOR_CORES, WARPS
+from polyevo.polyhedral.cuda.plan.threads import BUFFERS, DETERMINISTIC, REGISTERS, SHARED, THREADS
+from polyevo.polyhedral.rewrites.inline import INLINE
+from polyevo.polyhedral.rewrites.split import SPLIT
+from polyevo.polyhedral.schedule.fusion import FUSE
 
 _DESCRIBED_STAGES = 3
 _STAGE_FEATURES = 16
 
 
-def follows_sizes(gene: Gene) -> bool:
-    return gene.kind in ("threads", "registers", "warps", "fragments", "resident")
-
-
-def depends_on(gene: Gene, changed: Gene) -> bool:
-    reshapes = changed.is_structural or (gene.stage == changed.stage and changed.kind == "deterministic")
-    return reshapes and (follows_sizes(gene) or gene.kind == "x")
-
-
-def alternatives(plans: Sequence[KernelPlan], default: Mapping[str, GeneValue]) -> Iterator[Change]:
+def alternatives(plans: Sequence[KernelPlan], default: Settings) -> Iterator[Settings]:
     """Changes to the default that are worth a trial, the kinds taking turns."""
     timed = [pair for plan in plans for pair in zip(plan.cycles, plan.mappings, strict=True)]
     slowest = [mapping.stage.name for _, mapping in sorted(timed, key=lambda pair: -pair[0])[:2]]
     kinds = [
-        flipped(default, ("fuse", "inline", "deterministic", "tensor_cores")),
+        flipped(of_kinds(default, FUSE, INLINE, DETERMINISTIC, TENSOR_CORES)),
         *(_rescaled(default, name) for name in slowest),
         _other_promotions(default),
     ]
     return taking_turns(kinds)
 
 
-def _rescaled(default: Mapping[str, GeneValue], stage: str) -> Iterator[Change]:
+def _rescaled(default: Settings, stage: str) -> Iterator[Settings]:
     """Twice and half each of a stage's counts, the largest first. The heuristics then redo the others."""
-    counts = {name: value for name, value in default.items() if name.startswith(f"{stage}.") and type(value) is int}
-    kinds = ("split", "threads", "registers", "warps", "fragments")
-    for name in sorted((name for name in counts if name.split(".")[1] in kinds), key=lambda name: -counts[name]):
-        yield {name: 2 * counts[name]}
-        if counts[name] > 1:
-            yield {name: counts[name] // 2}
+    scalable = of_kinds(default, SPLIT, THREADS, REGISTERS, WARPS, FRAGMENTS)
+    counts = {locus: int(value) for locus, value in scalable.items() if locus.stage == stage}
+    for locus, count in sorted(counts.items(), key=lambda pair: -pair[1]):
+        yield {locus: 2 * count}
+        if count > 1:
+            yield {locus: count // 2}
 
 
-def _other_promotions(default: Mapping[str, GeneValue]) -> Iterator[Change]:
-    flags = [name for name, value in default.items() if ".shared" in name and isinstance(value, bool)]
-    yield dict.fromkeys(flags, not any(default[name] for name in flags))
+def _other_promotions(default: Settings) -> Iterator[Settings]:
+    flags = of_kinds(default, SHARED)
+    yield dict.fromkeys(flags, not any(flags.values()))
     for count in 3, 4, 1:
-        yield {name: count for name, value in default.items() if name.endswith(".buffers") and isinstance(value, int)}
+        yield dict.fromkeys(of_kinds(default, BUFFERS), count)
 
 
 def features_of(plans: Sequence[KernelPlan], gpu: Gpu) -> list[float]:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from polyevo._core.records import GeneValue
 from polyevo.dsl.sized import SizedProgram
-from polyevo.polyhedral.backend import Change, GeneKind
+from polyevo.polyhedral.backend import Settings
 from polyevo.polyhedral.cuda import advice, catalog
 from polyevo.polyhedral.cuda.describe import describe_result
 from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
@@ -26,7 +25,7 @@ from polyevo.polyhedral.schedule.fusion import Group
 class CudaBackend:
     gpu: Gpu
 
-    def genes_of(self, stage: Stage) -> Iterator[GeneKind]:
+    def genes_of(self, stage: Stage) -> Iterator[Gene]:
         return catalog.genes_of(stage, self.gpu)
 
     def merging_pays(self, first: Stage, second: Stage) -> bool:
@@ -57,14 +56,8 @@ class CudaBackend:
     def cycles(self, plan: KernelPlan) -> Mapping[str, float]:
         return {mapping.stage.name: cycles for mapping, cycles in zip(plan.mappings, plan.cycles, strict=True)}
 
-    def alternatives(self, plans: Sequence[KernelPlan], default: Mapping[str, GeneValue]) -> Iterator[Change]:
+    def alternatives(self, plans: Sequence[KernelPlan], default: Settings) -> Iterator[Settings]:
         return advice.alternatives(plans, default)
-
-    def depends_on(self, gene: Gene, changed: Gene) -> bool:
-        return advice.depends_on(gene, changed)
-
-    def follows_sizes(self, gene: Gene) -> bool:
-        return advice.follows_sizes(gene)
 
     def features(self, plans: Sequence[KernelPlan]) -> list[float]:
         return advice.features_of(plans, self.gpu)

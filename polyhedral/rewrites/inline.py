@@ -8,11 +8,13 @@ import math
 from collections import Counter, defaultdict
 
 from polyevo.dsl.expr import Expr, Index, walk
-from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.genes import Choices, Kind
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
 from polyevo.polyhedral.ir.stages import LARGEST_STAGE, Stage, Stages, stable_buffers
 from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.rewrites.merge import joined_stage
+
+INLINE = Kind("inline", is_structural=True)
 
 _AS_CHEAP_AS_A_STORE = 3  # additions
 
@@ -45,7 +47,7 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
         repeated_work = (evaluations / producer.points - 1) * arithmetic(producer.stores[0].value)
         # As an epilogue of the reduction before it, the value is computed once and costs no store of its own.
         is_epilogue = kept is not None and bool(kept.folds) and joined_stage(kept, producer) is not None
-        if choices.flag(f"{producer.name}.inline", repeated_work <= _AS_CHEAP_AS_A_STORE and not is_epilogue):
+        if choices.flag(INLINE.of(producer), repeated_work <= _AS_CHEAP_AS_A_STORE and not is_epilogue):
             del current[position]
             for reader in uses:
                 current[reader] = _inlined(producer, current[reader])

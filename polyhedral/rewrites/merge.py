@@ -17,10 +17,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from polyevo.dsl.expr import Expr, Index, walk
-from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.genes import Choices, Kind
 from polyevo.polyhedral.ir.linear import index
 from polyevo.polyhedral.ir.nodes import Load, Result, has_checks, indices_of
 from polyevo.polyhedral.ir.stages import LARGEST_STAGE, Axis, Stage, Stages, without_dead_stores
+
+MERGE = Kind("merge", is_structural=True)
 
 _MOST_FOLDS = 4
 
@@ -29,7 +31,7 @@ def merge_stages(stages: Stages, choices: Choices, pays: Callable[[Stage, Stage]
     merged: list[Stage] = []
     for stage in stages:
         joined = joined_stage(merged[-1], stage) if merged else None
-        if joined and choices.flag(f"{stage.name}.merge", pays(merged[-1], stage)):
+        if joined and choices.flag(MERGE.of(stage), pays(merged[-1], stage)):
             merged[-1] = joined
         else:
             merged.append(stage)

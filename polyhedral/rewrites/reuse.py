@@ -8,9 +8,11 @@ That saves the temporary's memory, and the output's cache misses overlap the ear
 """
 
 from polyevo.dsl.expr import Expr
-from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.genes import Choices, Kind
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, load
 from polyevo.polyhedral.ir.stages import Stage, Stages
+
+IN_PLACE = Kind("in_place", is_structural=True)
 
 
 def may_work_in_place(stage: Stage) -> bool:
@@ -33,7 +35,7 @@ def reuse_outputs(stages: Stages, choices: Choices) -> Stages:
             for source in stage.loads
             if last_use[source.buffer] == position and _may_overwrite(stage, source, target)
         ]
-        if pairs and choices.flag(f"{stage.name}.in_place", True):
+        if pairs and choices.flag(IN_PLACE.of(stage), True):
             homes.update(pairs[:1])
 
     def moved(node: Expr) -> Expr:

@@ -13,11 +13,12 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply
 from polyevo.dsl.sized import identity
-from polyevo.polyhedral.genes import Choices, nearest
+from polyevo.polyhedral.genes import Choices, Kind, nearest
 from polyevo.polyhedral.ir.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.nodes import Buffer, Result, Role, constant, load, substitute
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store
 
+SPLIT = Kind("split", is_ordered=True, is_structural=True)
 PART = "part"  # the index that numbers the parts
 
 _PARTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
@@ -40,7 +41,7 @@ def split_reductions(stages: Stages, choices: Choices, wanted_parts: Callable[[S
 
 def _maybe_split(stage: Stage, choices: Choices, wanted_parts: Callable[[Stage], int]) -> Stages:
     allowed = possible_parts(stage)
-    parts = choices.pick(f"{stage.name}.split", allowed, lambda: nearest(max(wanted_parts(stage), 1), allowed))
+    parts = choices.pick(SPLIT.of(stage), allowed, lambda: nearest(max(wanted_parts(stage), 1), allowed))
     return _split(stage, parts) if parts > 1 else (stage,)
 
 

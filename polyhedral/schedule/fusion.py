@@ -14,9 +14,11 @@ import islpy as isl
 
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.model import build_model, dimensions
-from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.genes import Choices, Kind
 from polyevo.polyhedral.ir.nodes import Buffer, indices_of
 from polyevo.polyhedral.ir.stages import Stage, Stages
+
+FUSE = Kind("fuse", is_structural=True)
 
 _LARGEST_GROUP = 8  # stages; the scheduler's time grows quickly with them
 _MOST_DIMENSIONS = 8  # of one of them, for the same reason
@@ -55,7 +57,7 @@ def fuse_stages(stages: Stages, choices: Choices, pays: Callable[[Group], bool])
     groups: list[Group] = []
     for stage in stages:
         joined = _joined(groups[-1], stage) if groups else None
-        if joined and choices.flag(f"{stage.name}.fuse", pays(joined)):
+        if joined and choices.flag(FUSE.of(stage), pays(joined)):
             groups[-1] = joined
         else:
             groups.append(Group((stage,), tuple((axis.name,) for axis in stage.axes)))

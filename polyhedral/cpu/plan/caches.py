@@ -8,10 +8,14 @@ from functools import lru_cache
 from polyevo._core.records import GeneValue
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
+from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
 from polyevo.polyhedral.cpu.plan.traffic_cost import LARGEST_PRIVATE_BYTES, Estimate, TrafficCost
-from polyevo.polyhedral.genes import ALL, Choices
+from polyevo.polyhedral.genes import ALL, Choices, Kind, Locus
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.schedule.fusion import Group, SharedLoop
+
+TILE = Kind("tile", is_ordered=True, follows_sizes=True, follows_structure=True, follows=TILE_AXES)  # for each axis
+THREADING = Kind("threading", follows_sizes=True, follows_structure=True, follows=TILE_AXES)
 
 THREADINGS = ("static", "dynamic", "serial")
 
@@ -30,7 +34,7 @@ def tile_sizes(extent: int) -> tuple[GeneValue, ...]:
 class _Knob:
     """One tile size."""
 
-    gene: str
+    locus: Locus
     axes: tuple[tuple[int, str], ...]  # each nest that it applies to, and its axis there
     sizes: Mapping[GeneValue, int]  # for the gene's values, rounded up to whole register tiles
 
@@ -41,7 +45,7 @@ class _Knob:
             extent if isinstance(value, str) else min(extent, math.ceil(value / unit) * unit): value
             for value in tile_sizes(extent)
         }
-        return _Knob(f"{nest.stage.name}.tile.{axis}", axes, {value: size for size, value in values.items()})
+        return _Knob(TILE.of(nest.stage, axis), axes, {value: size for size, value in values.items()})
 
 
 _Setting = Mapping[_Knob, GeneValue]
@@ -63,19 +67,21 @@ def choose_tiles(group: Group, nests: Sequence[Nest], machine: Machine, choices:
     def cycles(setting: _Setting) -> float:
         return cost.estimate(tiles(setting)).cycles
 
-    given = {knob: value for knob in knobs if (value := choices.wanted(knob.gene, list(knob.sizes))) is not None}
+    given = {knob: value for knob in knobs if (value := choices.wanted(knob.locus, list(knob.sizes))) is not None}
     setting = _descend(knobs, given, cycles)
     if cost.estimate(tiles(setting)).private_bytes > LARGEST_PRIVATE_BYTES:
         setting = _descend(knobs, {}, cycles)
     for knob in knobs:
-        choices.record(knob.gene, list(knob.sizes), setting[knob])
+        choices.record(knob.locus, list(knob.sizes), setting[knob])
     # Sizes without a gene are settled last, as they will be when the recorded values come back as given ones.
-    setting = _descend(knobs, {knob: value for knob, value in setting.items() if knob.gene in choices.made}, cycles)
+    setting = _descend(
+        knobs, {knob: value for knob, value in setting.items() if choices.is_recorded(knob.locus)}, cycles
+    )
 
     chosen = tiles(setting)
     plan = GroupPlan(tuple(replace(nest, tiles=own) for nest, own in zip(nests, chosen, strict=True)), shared)
     threading = choices.pick(
-        f"{nests[leader].stage.name}.threading",
+        THREADING.of(nests[leader].stage),
         THREADINGS if plan.tasks > 1 and machine.threads > 1 else ("serial",),
         lambda: min(("static", "serial"), key=lambda each: cost.estimate(chosen, each != "serial").cycles),
     )

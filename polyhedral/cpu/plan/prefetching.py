@@ -10,10 +10,12 @@ from functools import partial
 
 from polyevo.polyhedral.cpu.machine import L2_BYTES
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
-from polyevo.polyhedral.genes import NONE, Choices
+from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
+from polyevo.polyhedral.genes import NONE, Choices, Kind
 from polyevo.polyhedral.ir.linear import expression, linear
 from polyevo.polyhedral.ir.nodes import Load, Role, has_checks, indices_of, load, loads_in, stride_along
 
+PREFETCH = Kind("prefetch", follows=TILE_AXES)
 PREFETCHES = (NONE, "near", "far", "task")
 
 _DISTANCES = {"near": 512, "far": 2048}  # bytes
@@ -26,7 +28,7 @@ def choose_prefetches(plan: GroupPlan, choices: Choices) -> GroupPlan:
         options = {NONE: (), **{name: _ahead(streams, distance) for name, distance in _DISTANCES.items()}}
         options["task"] = _of_next_task(plan, position, streams)
         allowed = [name for name in PREFETCHES if name == NONE or options[name]]
-        chosen = choices.pick(f"{nest.stage.name}.prefetch", allowed, partial(_usual, plan, nest, allowed))
+        chosen = choices.pick(PREFETCH.of(nest.stage), allowed, partial(_usual, plan, nest, allowed))
         nests.append(replace(nest, prefetches=options[chosen]))
     return replace(plan, nests=tuple(nests))
 

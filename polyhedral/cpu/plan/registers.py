@@ -11,14 +11,24 @@ from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
 from polyevo.polyhedral.cpu.plan.tile_cost import TileCost
-from polyevo.polyhedral.genes import NONE, Choices, nearest
+from polyevo.polyhedral.genes import NONE, Choices, Kind, nearest
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
 
-ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14, 16)
-VECTORS = (1, 2, 3, 4, 5, 6, 7, 8)
+VECTOR_AXIS = Kind("vector")
+ROW_AXIS = Kind("row_axis", follows=(VECTOR_AXIS,))
+TILE_AXES = (VECTOR_AXIS, ROW_AXIS)  # every later decision about a stage builds on these
+VECTORS = Kind("vectors", is_ordered=True, follows=TILE_AXES)
+ROWS = Kind("rows", is_ordered=True, follows=TILE_AXES)
+ROWS_INNERMOST = Kind("rows_innermost", follows=TILE_AXES)
+UNROLL = Kind("unroll", is_ordered=True, follows=TILE_AXES)
+RELOAD = Kind("reload", follows=TILE_AXES)
+PACK = Kind("pack", follows=TILE_AXES)  # one for each operand
+
+ROW_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14, 16)
+VECTOR_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8)
 UNROLLS = (1, 2, 4, 8, 16, 32)
 
 _LARGEST_BODY = 1200  # operations in one register tile's code; the C compiler's time grows faster than this does
@@ -56,40 +66,38 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     packs = tuple(
         operand
         for number, operand in enumerate(operands(stage))
-        if panel_axis(stage, registers, operand) and choices.flag(f"{stage.name}.pack{number}", operand in paying)
+        if panel_axis(stage, registers, operand) and choices.flag(PACK.of(stage, number), operand in paying)
     )
     unrolls = _unrolls(stage, registers)
-    unroll = choices.pick(f"{stage.name}.unroll", unrolls, lambda: nearest(_wanted_unroll(stage, registers), unrolls))
+    unroll = choices.pick(UNROLL.of(stage), unrolls, lambda: nearest(_wanted_unroll(stage, registers), unrolls))
     rows_innermost = False
     if registers.row_axis and registers.vector_axis and not stage.is_loop(registers.vector_axis):
-        rows_innermost = choices.flag(f"{stage.name}.rows_innermost", _has_panel(stage, registers))
+        rows_innermost = choices.flag(ROWS_INNERMOST.of(stage), _has_panel(stage, registers))
     is_crowded = 2 * registers.rows * registers.vectors * len(stage.folds) > machine.registers
-    reloads = unroll > 1 and choices.flag(f"{stage.name}.reload", is_crowded)
+    reloads = unroll > 1 and choices.flag(RELOAD.of(stage), is_crowded)
     cycles = _cost(stage, registers, packs, machine).cycles(registers)
     return Nest(stage, registers, {}, rows_innermost, unroll, reloads, packs, cycles=cycles)
 
 
 def _choose_tile(stage: Stage, machine: Machine, choices: Choices) -> RegisterTile:
-    def pick_axis(gene: str, axes: list[str], cycles: Callable[[str | None], float]) -> str | None:
+    def pick_axis(kind: Kind, axes: list[str], cycles: Callable[[str | None], float]) -> str | None:
         # Of equals the innermost wins, which keeps the cache tiles of the outer ones small.
-        value = choices.pick(
-            f"{stage.name}.{gene}", [*axes, NONE], lambda: min([None, *axes[::-1]], key=cycles) or NONE
-        )
+        value = choices.pick(kind.of(stage), [*axes, NONE], lambda: min([None, *axes[::-1]], key=cycles) or NONE)
         return None if value == NONE else value
 
     def fewest_cycles(vector_axis: str | None, row_axes: list[str | None]) -> float:
         return min(ranked_tiles(stage, machine, vector_axis, axis)[0][1] for axis in row_axes)
 
     vector_axis = pick_axis(
-        "vector", vector_axes(stage), lambda axis: fewest_cycles(axis, [None, *row_axes(stage, axis)])
+        VECTOR_AXIS, vector_axes(stage), lambda axis: fewest_cycles(axis, [None, *row_axes(stage, axis)])
     )
-    row_axis = pick_axis("row_axis", row_axes(stage, vector_axis), lambda axis: fewest_cycles(vector_axis, [axis]))
+    row_axis = pick_axis(ROW_AXIS, row_axes(stage, vector_axis), lambda axis: fewest_cycles(vector_axis, [axis]))
     tiles = [tile for tile, _ in ranked_tiles(stage, machine, vector_axis, row_axis)]
-    wanted_vectors = choices.wanted(f"{stage.name}.vectors", sorted({tile.vectors for tile in tiles}))
+    wanted_vectors = choices.wanted(VECTORS.of(stage), sorted({tile.vectors for tile in tiles}))
     best = next(tile for tile in tiles if wanted_vectors in (None, tile.vectors))
-    rows = choices.pick(f"{stage.name}.rows", sorted({tile.rows for tile in tiles}), lambda: best.rows)
+    rows = choices.pick(ROWS.of(stage), sorted({tile.rows for tile in tiles}), lambda: best.rows)
     by_vectors = {tile.vectors: tile for tile in tiles if tile.rows == rows}
-    return by_vectors[choices.pick(f"{stage.name}.vectors", sorted(by_vectors), lambda: next(iter(by_vectors)))]
+    return by_vectors[choices.pick(VECTORS.of(stage), sorted(by_vectors), lambda: next(iter(by_vectors)))]
 
 
 @lru_cache(maxsize=4096)
@@ -101,8 +109,8 @@ def ranked_tiles(stage: Stage, machine: Machine, vector_axis: str | None, row_ax
     most_cells = max(1, min(machine.registers // max(len(stage.folds), 1), _LARGEST_BODY // _cell_size(stage)))
     tiles = [
         replace(unit, rows=rows, width=vectors * unit.lanes)
-        for rows in ROWS
-        for vectors in VECTORS
+        for rows in ROW_COUNTS
+        for vectors in VECTOR_COUNTS
         if rows <= (stage.extents[row_axis] if row_axis else 1)
         and vectors <= most_vectors
         and rows * vectors <= most_cells

@@ -6,16 +6,20 @@ from dataclasses import replace
 from polyevo.polyhedral.cuda.machine import MOST_BLOCKS, RESIDENT_THREADS, WARP, Gpu, round_up
 from polyevo.polyhedral.cuda.plan.cost import accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, Setting, StageMapping
-from polyevo.polyhedral.cuda.plan.products import find_product, map_product, product_pays, usable_product
-from polyevo.polyhedral.cuda.plan.threads import map_threads
+from polyevo.polyhedral.cuda.plan.products import TENSOR_CORES, find_product, map_product, product_pays, usable_product
+from polyevo.polyhedral.cuda.plan.threads import DETERMINISTIC, block_shape_kind, map_threads
 from polyevo.polyhedral.cuda.plan.traits import atomic_form, traits_of
-from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.genes import Choices, Kind
 from polyevo.polyhedral.ir.nodes import Role
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.rewrites.split import PART, possible_parts
 from polyevo.polyhedral.schedule.fusion import Group, SharedLoop
 
-RESIDENT = (0, 1, 2, 3, 4, 6, 8)
+READ_ONLY = Kind("read_only")
+RESIDENT = block_shape_kind("resident", is_ordered=False)
+HOME = Kind("home")
+
+RESIDENT_COUNTS = (0, 1, 2, 3, 4, 6, 8)
 HOMES = ("registers", "shared", "global")
 
 _AS_LONG_AS_A_LAUNCH = 1 << 15  # points, for one block
@@ -82,7 +86,7 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
     )
     homes = tuple(_home(stage, stages[at + 1 :], choices) for at, stage in enumerate(stages))
     reads_inputs = any(buffer.role is Role.INPUT for stage in stages for buffer in stage.reads)
-    is_read_only = reads_inputs and choices.flag(f"{lead.stage.name}.read_only", True)
+    is_read_only = reads_inputs and choices.flag(READ_ONLY.of(lead.stage), True)
     cycles = tuple(estimate(mapping, setting, gpu) for mapping, setting in zip(mappings, settings, strict=True))
     plan = KernelPlan(mappings, shared, tiles, threads, homes, is_read_only, 0, cycles)
     return replace(plan, resident=_resident(plan, lead.stage, gpu, choices))
@@ -92,22 +96,22 @@ def _resident(plan: KernelPlan, lead: Stage, gpu: Gpu, choices: Choices) -> int:
     """Left alone, the compiler saves registers to make room for more blocks: it issues fewer loads at once, and may
     even spill a little. That suits only a kernel that streams through memory in many blocks.
     """
-    allowed = [count for count in RESIDENT if count * plan.threads <= RESIDENT_THREADS // 2]
+    allowed = [count for count in RESIDENT_COUNTS if count * plan.threads <= RESIDENT_THREADS // 2]
     is_few = plan.blocks * plan.threads <= gpu.multiprocessors * max(plan.threads, RESIDENT_THREADS // 8)
     is_tiled = max(map(accumulator_registers, plan.mappings)) >= _LARGE_TILE
-    return choices.pick(f"{lead.name}.resident", allowed, lambda: int(is_few or is_tiled))
+    return choices.pick(RESIDENT.of(lead), allowed, lambda: int(is_few or is_tiled))
 
 
 def _as_atomic(stage: Stage, choices: Choices) -> Stage | None:
     atomic = atomic_form(stage)
-    return None if atomic is None or choices.flag(f"{stage.name}.deterministic", False) else atomic
+    return None if atomic is None or choices.flag(DETERMINISTIC.of(stage), False) else atomic
 
 
 def _map(
     stage: Stage, setting: Setting, gpu: Gpu, choices: Choices, is_atomic: bool, like: StageMapping | None
 ) -> StageMapping:
     product = usable_product(stage, gpu)
-    if product and choices.flag(f"{stage.name}.tensor_cores", product_pays(stage, product, setting)):
+    if product and choices.flag(TENSOR_CORES.of(stage), product_pays(stage, product, setting)):
         return replace(map_product(stage, product, setting, gpu, choices), is_atomic=is_atomic)
     return map_threads(stage, setting, gpu, choices, is_atomic=is_atomic, like=like)
 
@@ -137,4 +141,4 @@ def _like(lead: StageMapping, first: int, stage: Stage, at: int, shared: tuple[S
 
 def _home(stage: Stage, later: list[Stage], choices: Choices) -> str:
     is_passed_on = any(each.role is Role.TEMPORARY for other in later for each in stage.writes & other.reads)
-    return choices.pick(f"{stage.name}.home", HOMES, lambda: HOMES[0]) if is_passed_on else HOMES[0]
+    return choices.pick(HOME.of(stage), HOMES, lambda: HOMES[0]) if is_passed_on else HOMES[0]

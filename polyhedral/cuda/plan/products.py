@@ -17,14 +17,18 @@ from polyevo.polyhedral.cuda.machine import (
 )
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import Product, Setting, Spread, StageMapping, WarpTiles
-from polyevo.polyhedral.cuda.plan.threads import BUFFERS
+from polyevo.polyhedral.cuda.plan.threads import BUFFER_COUNTS, BUFFERS, PAD, block_shape_kind
 from polyevo.polyhedral.cuda.plan.traits import traits_of, varies
-from polyevo.polyhedral.genes import Choices
+from polyevo.polyhedral.genes import Choices, Kind, Locus
 from polyevo.polyhedral.ir.nodes import indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.stages import Stage
 
+TENSOR_CORES = Kind("tensor_cores")
+WARPS = block_shape_kind("warps")
+FRAGMENTS = block_shape_kind("fragments")
+
 COUNTS = (1, 2, 4)
-SHAPE_GENES = ("warps.rows", "warps.columns", "fragments.rows", "fragments.columns", "fragments.depth")
+_SHAPE = ((WARPS, "rows"), (WARPS, "columns"), (FRAGMENTS, "rows"), (FRAGMENTS, "columns"), (FRAGMENTS, "depth"))
 _HALVES = (DType.FLOAT16, DType.BFLOAT16)
 _EXACT = frozenset({"select", "neg", "abs", "fabs", "min", "max", "fmin", "fmax"})
 _MOST_IN_BOTH = 65504
@@ -89,11 +93,16 @@ def product_pays(stage: Stage, product: Product, setting: Setting) -> bool:
     return math.prod(max(FRAGMENT / reach, 1) for reach in reaches) <= _MOSTLY_PADDING
 
 
+def shape_loci(stage: Stage) -> list[Locus]:
+    """The genes that count a block's warps, and each warp's fragments."""
+    return [kind.of(stage, side) for kind, side in _SHAPE]
+
+
 def map_product(stage: Stage, product: Product, setting: Setting, gpu: Gpu, choices: Choices) -> StageMapping:
-    genes = [f"{stage.name}.{kind}" for kind in (*SHAPE_GENES, "buffers")]
-    ladders = [COUNTS] * len(SHAPE_GENES) + [BUFFERS]
+    genes = [*shape_loci(stage), BUFFERS.of(stage)]
+    ladders = [COUNTS] * len(_SHAPE) + [BUFFER_COUNTS]
     wanted = tuple(choices.wanted(gene, ladder) for gene, ladder in zip(genes, ladders, strict=True))
-    is_padded = choices.flag(f"{stage.name}.pad", True)
+    is_padded = choices.flag(PAD.of(stage), True)
     counts = _best_counts(stage, product, setting, gpu, wanted, is_padded)
     for gene, ladder, count in zip(genes, ladders, counts, strict=True):
         choices.record(gene, ladder, count)
@@ -111,7 +120,7 @@ def _best_counts(
 
     ranked: list[tuple[float, float, tuple[int, ...]]] = []
     for counts in sorted(
-        combinations(*[COUNTS] * len(SHAPE_GENES), BUFFERS if wanted[-1] else (1, 2, 3)), key=distance
+        combinations(*[COUNTS] * len(_SHAPE), BUFFER_COUNTS if wanted[-1] else (1, 2, 3)), key=distance
     ):
         if ranked and distance(counts) > ranked[0][0]:
             break

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import permutations
 
 from polyevo._core.records import GeneValue
@@ -11,18 +11,37 @@ from polyevo.polyhedral.cuda.machine import MOST_THREADS, WARP, Gpu, power_of_tw
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import Setting, Spread, StageMapping
 from polyevo.polyhedral.cuda.plan.traits import traits_of, widest_lanes
-from polyevo.polyhedral.genes import Choices, nearest
+from polyevo.polyhedral.genes import FLAG, Choices, Detail, Kind, Locus, nearest
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.rewrites.split import PART
 
-LANES = (1, 2, 4, 8, 16)
-BUFFERS = (1, 2, 3, 4)
+DETERMINISTIC = Kind("deterministic")  # without it a scatter takes its atomic form, which has other axes
+FIRST_AXIS = Kind("x", follows_structure=True, follows=(DETERMINISTIC,))
+LANES = Kind("lanes", is_ordered=True)
+SHARED = Kind("shared")  # one for each operand
+BUFFERS = Kind("buffers", is_ordered=True)
+PAD = Kind("pad")
+
+
+def block_shape_kind(name: str, *, is_ordered: bool = True) -> Kind:
+    """A kind of gene that fits a block to the stage's extents, and so follows whatever changes them."""
+    return Kind(name, is_ordered=is_ordered, follows_sizes=True, follows_structure=True, follows=(DETERMINISTIC,))
+
+
+THREADS = block_shape_kind("threads")  # one for each axis
+REGISTERS = block_shape_kind("registers")  # likewise
+
+LANE_COUNTS = (1, 2, 4, 8, 16)
+BUFFER_COUNTS = (1, 2, 3, 4)
 _POINTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MOST_ACCUMULATORS = 128
 _LONGEST_BODY = 2500  # instructions, once unrolled; more overflow the instruction cache, and compile slowly
 _WORTH_A_MOVE = 0.995
 
-_Settings = Mapping[str, GeneValue]  # by the gene's name within its stage: "x", "threads.i0", "registers.i0", "shared0"
+_Knob = tuple[Kind, Detail]  # a gene's locus within its stage
+_Settings = Mapping[_Knob, GeneValue]
+_X: _Knob = (FIRST_AXIS, None)
+_BUFFERS: _Knob = (BUFFERS, None)
 
 
 def thread_counts(extent: int) -> tuple[int, ...]:
@@ -41,8 +60,8 @@ class _Problem:
     stage: Stage
     setting: Setting
     gpu: Gpu
-    allowed: tuple[tuple[str, tuple[GeneValue, ...]], ...]
-    fixed: tuple[tuple[str, GeneValue], ...]
+    allowed: tuple[tuple[_Knob, tuple[GeneValue, ...]], ...]
+    fixed: tuple[tuple[_Knob, GeneValue], ...]
     lanes: int
     is_padded: bool
     is_atomic: bool
@@ -52,57 +71,53 @@ def map_threads(
     stage: Stage, setting: Setting, gpu: Gpu, choices: Choices, *, is_atomic: bool, like: StageMapping | None = None
 ) -> StageMapping:
     """`like` is a mapping under this stage's names to follow where no gene says otherwise."""
-    allowed = {kind: _offered(f"{stage.name}.{kind}", values, choices) for kind, values in _allowed(stage, setting)}
-    wanted = {kind: choices.wanted(f"{stage.name}.{kind}", values) for kind, values in allowed.items()}
-    fixed = {kind: value for kind, value in wanted.items() if value is not None}
+    locus = partial(Locus, stage.name)
+    allowed = {knob: choices.offered(locus(*knob), values) for knob, values in _allowed(stage, setting)}
+    wanted = {knob: choices.wanted(locus(*knob), values) for knob, values in allowed.items()}
+    fixed = {knob: value for knob, value in wanted.items() if value is not None}
     if like:
-        followed = {kind: value for kind, value in _settings_of(like).items() if value in allowed.get(kind, ())}
+        followed = {knob: value for knob, value in _settings_of(like).items() if value in allowed.get(knob, ())}
         fixed = followed | fixed
-    lanes = choices.wanted(f"{stage.name}.lanes", LANES) or LANES[-1]
-    is_padded = choices.wanted(f"{stage.name}.pad", (False, True)) is not False
+    lanes = choices.wanted(LANES.of(stage), LANE_COUNTS) or LANE_COUNTS[-1]
+    is_padded = choices.wanted(PAD.of(stage), FLAG) is not False
     problem = _Problem(stage, setting, gpu, tuple(allowed.items()), tuple(fixed.items()), lanes, is_padded, is_atomic)
     mapping = _solve(problem)
 
-    for kind, value in _settings_of(mapping).items():
-        choices.record(f"{stage.name}.{kind}", allowed[kind], value)
+    for knob, value in _settings_of(mapping).items():
+        choices.record(locus(*knob), allowed[knob], value)
     if max(widest_lanes(stage, mapping.promoted, is_atomic).values(), default=1) > 1:
-        choices.record(f"{stage.name}.lanes", LANES, lanes)
+        choices.record(LANES.of(stage), LANE_COUNTS, lanes)
     if mapping.promoted:
-        choices.record(f"{stage.name}.pad", (False, True), is_padded)
+        choices.record(PAD.of(stage), FLAG, is_padded)
     return mapping
 
 
-def _offered(gene: str, values: tuple[GeneValue, ...], choices: Choices) -> tuple[GeneValue, ...]:
-    """Only what a gene can say, so that the options that took effect give the same code again."""
-    return tuple(value for value in values if gene not in choices.genes or choices.genes[gene].offers(value))
-
-
-def _allowed(stage: Stage, setting: Setting) -> Iterator[tuple[str, tuple[GeneValue, ...]]]:
+def _allowed(stage: Stage, setting: Setting) -> Iterator[tuple[_Knob, tuple[GeneValue, ...]]]:
     traits = traits_of(stage)
     if names := tuple(name for name in stage.extents if name != PART or stage.is_loop(name)):
-        yield "x", names
+        yield _X, names
     for name in stage.extents:
         reach = setting.reach(stage, name)
         is_serial = name not in names or (stage.is_scatter and stage.is_loop(name))
         counts = (1,) if is_serial else thread_counts(reach)
         if stage.is_loop(name) or (setting.is_fused and setting.threads is None):
             counts = tuple(count for count in counts if count.bit_count() == 1)
-        yield f"threads.{name}", counts
-        yield f"registers.{name}", (1,) if is_serial or name in traits.bounding else point_counts(reach)
+        yield (THREADS, name), counts
+        yield (REGISTERS, name), (1,) if is_serial or name in traits.bounding else point_counts(reach)
     for number in range(len(traits.operands)):
-        yield f"shared{number}", (False, True)
+        yield (SHARED, number), FLAG
     if traits.operands:
-        yield "buffers", BUFFERS
+        yield _BUFFERS, BUFFER_COUNTS
 
 
-def _settings_of(mapping: StageMapping) -> dict[str, GeneValue]:
-    settings: dict[str, GeneValue] = dict(zip(["x"], mapping.spreads, strict=False))
+def _settings_of(mapping: StageMapping) -> dict[_Knob, GeneValue]:
+    settings: dict[_Knob, GeneValue] = dict(zip([_X], mapping.spreads, strict=False))
     for name, spread in mapping.spreads.items():
-        settings |= {f"threads.{name}": spread.threads, f"registers.{name}": spread.points}
+        settings |= {(THREADS, name): spread.threads, (REGISTERS, name): spread.points}
     if mapping.promoted:
-        settings["buffers"] = mapping.buffers
+        settings[_BUFFERS] = mapping.buffers
     operands = traits_of(mapping.stage).operands
-    return settings | {f"shared{number}": each in mapping.promoted for number, each in enumerate(operands)}
+    return settings | {(SHARED, number): each in mapping.promoted for number, each in enumerate(operands)}
 
 
 @lru_cache(maxsize=4096)
@@ -123,7 +138,7 @@ class _Descent:
 
     def starts(self) -> Iterator[_Settings]:
         """Threads along whatever is contiguous; along the axes alone; and, where operands are reused, a square tile."""
-        order = [name for name in self.traits.order if name in self.allowed.get("x", ())]
+        order = [name for name in self.traits.order if name in self.allowed.get(_X, ())]
         axes = [name for name in order if not self.stage.is_loop(name)]
         yield self.start(order, dict.fromkeys(order, 256), dict.fromkeys(order[:1], 4))
         contiguous = [name for name in axes if any(each.contiguous == name for each in self.traits.accesses)][:2]
@@ -140,64 +155,64 @@ class _Descent:
     def start(
         self, order: list[str], threads: Mapping[str, int], points: Mapping[str, int], *, is_promoted: bool = False
     ) -> _Settings:
-        settings = {kind: is_promoted if "shared" in kind else values[0] for kind, values in self.allowed.items()}
-        if "buffers" in settings:
-            settings["buffers"] = 2
+        settings = {knob: is_promoted if knob[0] is SHARED else values[0] for knob, values in self.allowed.items()}
+        if _BUFFERS in settings:
+            settings[_BUFFERS] = 2
         for name, count in points.items():
-            settings[f"registers.{name}"] = nearest(count, self.allowed[f"registers.{name}"])
+            settings[REGISTERS, name] = nearest(count, self.allowed[REGISTERS, name])
         left = min(256, self.most_threads)
         for name in order:
-            needed = -(-self.problem.setting.reach(self.stage, name) // int(settings[f"registers.{name}"]))
-            taken = nearest(min(threads[name], left, power_of_two_above(needed)), self.allowed[f"threads.{name}"])
-            settings[f"threads.{name}"] = taken
+            needed = -(-self.problem.setting.reach(self.stage, name) // int(settings[REGISTERS, name]))
+            taken = nearest(min(threads[name], left, power_of_two_above(needed)), self.allowed[THREADS, name])
+            settings[THREADS, name] = taken
             left = max(left // int(taken), 1)
-        return settings | dict(zip(["x"], order, strict=False))
+        return settings | dict(zip([_X], order, strict=False))
 
     def mapping(self, settings: _Settings) -> StageMapping:
         problem = self.problem
-        promoted = tuple(each for number, each in enumerate(self.traits.operands) if settings[f"shared{number}"])
+        promoted = tuple(each for number, each in enumerate(self.traits.operands) if settings[SHARED, number])
         widest = widest_lanes(self.stage, promoted, problem.is_atomic)
         spreads, steps = {}, 1
         # The axes' threads come first where they are the ones that reuse operands.
         is_late = self.stage.is_loop if promoted else lambda _: False
-        for name in sorted(self.traits.order, key=lambda name: (name != settings.get("x"), is_late(name))):
-            points = int(settings[f"registers.{name}"])
+        for name in sorted(self.traits.order, key=lambda name: (name != settings.get(_X), is_late(name))):
+            points = int(settings[REGISTERS, name])
             lanes = power_of_two_in(points, min(widest[name], problem.lanes))
-            spreads[name] = Spread(int(settings[f"threads.{name}"]), points // lanes, lanes)
+            spreads[name] = Spread(int(settings[THREADS, name]), points // lanes, lanes)
             steps *= -(-self.stage.extents[name] // spreads[name].tile) if self.stage.is_loop(name) else 1
-        buffers = min(int(settings.get("buffers", 1)), steps)
+        buffers = min(int(settings.get(_BUFFERS, 1)), steps)
         return StageMapping(self.stage, spreads, promoted, buffers, problem.is_padded, problem.is_atomic)
 
-    def excess(self, mapping: StageMapping) -> list[str]:
+    def excess(self, mapping: StageMapping) -> list[_Knob]:
         """The settings, any of which could give way to make the mapping fit; none if it does."""
         spreads = mapping.spreads
-        threads = [f"threads.{name}" for name in spreads if spreads[name].threads > 1]
-        points = [f"registers.{name}" for name in spreads if spreads[name].points > 1]
-        odd = [f"threads.{name}" for name in spreads if spreads[name].threads.bit_count() > 1]
+        threads: list[_Knob] = [(THREADS, name) for name in spreads if spreads[name].threads > 1]
+        points: list[_Knob] = [(REGISTERS, name) for name in spreads if spreads[name].points > 1]
+        odd: list[_Knob] = [(THREADS, name) for name in spreads if spreads[name].threads.bit_count() > 1]
         if mapping.sharers > 1 and odd:  # shuffles pair threads by the bits of their numbers
             return odd
         if mapping.threads > self.most_threads:
             return threads
         room = registers_for(self.problem.setting.threads or mapping.threads) - SPARE_REGISTERS
         if accumulator_registers(mapping) > min(_MOST_ACCUMULATORS, 0.7 * room):
-            return [f"registers.{axis.name}" for axis in self.stage.axes if spreads[axis.name].points > 1]
+            return [(REGISTERS, axis.name) for axis in self.stage.axes if spreads[axis.name].points > 1]
         sizes = [(names, cost) for (names, _), cost in self.traits.work.items()]
         sizes += [(frozenset(each.strides), 1) for each in self.traits.accesses]
         if sum(cost * math.prod([spreads[name].points for name in names]) for names, cost in sizes) > _LONGEST_BODY:
             return points
         if mapping.scratch_bytes > self.problem.gpu.shared_bytes:
-            return points + threads + ["buffers"] * (mapping.buffers > 1)
+            return points + threads + [_BUFFERS] * (mapping.buffers > 1)
         return []
 
     def fitted(self, start: _Settings) -> _Settings:
         settings = dict(start)
         while excess := self.excess(self.mapping(settings)):
-            kind = max(excess, key=lambda kind: (kind not in self.fixed, settings[kind]))
-            settings[kind] = max(value for value in self.allowed[kind] if int(value) < int(settings[kind]))
+            knob = max(excess, key=lambda knob: (knob not in self.fixed, settings[knob]))
+            settings[knob] = max(value for value in self.allowed[knob] if int(value) < int(settings[knob]))
         return settings
 
     def cycles(self, settings: _Settings) -> float:
-        key = tuple(settings[kind] for kind in self.allowed)
+        key = tuple(settings[knob] for knob in self.allowed)
         if key not in self.known:
             mapping = self.mapping(settings)
             fits = not self.excess(mapping)
@@ -212,18 +227,18 @@ class _Descent:
             settings = moved
 
     def neighbours(self, settings: _Settings) -> Iterator[_Settings]:
-        free = [kind for kind in self.allowed if kind not in self.fixed]
+        free = [knob for knob in self.allowed if knob not in self.fixed]
         doubled, halved = {}, {}
-        for kind in free:
-            values, value = self.allowed[kind], settings[kind]
-            if "." not in kind:
-                yield from ({**settings, kind: other} for other in values if other != value)
+        for knob in free:
+            values, value = self.allowed[knob], settings[knob]
+            if knob[0] not in (THREADS, REGISTERS):
+                yield from ({**settings, knob: other} for other in values if other != value)
                 continue
             at = values.index(value)
-            doubled[kind], halved[kind] = nearest(2 * int(value), values), nearest(max(int(value) // 2, 1), values)
-            for other in dict.fromkeys([*values[max(at - 1, 0) : at + 2], doubled[kind], halved[kind]]):
-                yield {**settings, kind: other}
+            doubled[knob], halved[knob] = nearest(2 * int(value), values), nearest(max(int(value) // 2, 1), values)
+            for other in dict.fromkeys([*values[max(at - 1, 0) : at + 2], doubled[knob], halved[knob]]):
+                yield {**settings, knob: other}
         for more, fewer in permutations(doubled, 2):
-            is_related = any(a == b for a, b in zip(more.split("."), fewer.split("."), strict=True))
+            is_related = more[0] is fewer[0] or more[1] == fewer[1]  # of one kind, or along one axis
             if is_related and doubled[more] != settings[more] and halved[fewer] != settings[fewer]:
                 yield {**settings, more: doubled[more], fewer: halved[fewer]}
