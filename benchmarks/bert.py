@@ -15,6 +15,8 @@ import torch
 import transformers
 
 from benchmarks import report
+from benchmarks.fallbacks import refusing_fallbacks, require_kernels
+from benchmarks.gpu.turns import await_turn
 from benchmarks.harness import fresh_home
 from polyevo.torch import tune_model
 
@@ -54,7 +56,7 @@ def rivals_of(model: torch.nn.Module) -> dict[str, Rival]:
 
 
 def errors_of(rivals: Mapping[str, Rival], inputs: tuple[torch.Tensor, ...], tolerance: float) -> dict[str, float]:
-    """Against eager mode. These are the first calls, so they also do all the compiling."""
+    """Against eager mode. These calls also do any compiling that is left."""
     results = {name: [value.double() for value in rival(*inputs).to_tuple()] for name, rival in rivals.items()}
     errors = {}
     for name, outputs in results.items():
@@ -86,8 +88,8 @@ def summary(rows: Mapping[str, Row]) -> str:
     cells = [
         [
             name,
-            f"{row.seconds * 1e3:,.1f}",
-            f"{row.fastest * 1e3:,.1f} to {row.slowest * 1e3:,.1f}",
+            f"{row.seconds * 1e3:,.2f}",
+            f"{row.fastest * 1e3:,.2f} to {row.slowest * 1e3:,.2f}",
             f"{pytorch / row.seconds:.2f}",
             f"{row.error:.0e}" if row.error else "0",
         ]
@@ -118,13 +120,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+@refusing_fallbacks()
 def main() -> None:
     arguments = _parser().parse_args()
     model, inputs = model_and_inputs(arguments)
     with _home(arguments.home), torch.no_grad():
-        print(tune_model(model, inputs, seconds=arguments.seconds), end="\n\n", flush=True)
         rivals = rivals_of(model)
+        rivals["`torch.compile`"](*inputs)
+        require_kernels("the aggressive policy", rivals["generated kernels only"], *inputs)
+        await_turn()
+        tuning = tune_model(model, inputs, seconds=arguments.seconds)
+        print(tuning, end="\n\n", flush=True)
         errors = errors_of(rivals, inputs, _TOLERANCES[arguments.dtype])
+        if any(choice.used for choice in tuning.choices):
+            require_kernels("the mixture", rivals["tuned mixture"], *inputs)
+        else:
+            print("PyTorch won every region, so the mixture runs no generated kernel.", end="\n\n")
         if not arguments.rounds:
             return
         times = times_of(rivals, inputs, arguments.rounds)

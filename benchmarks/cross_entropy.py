@@ -12,7 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks import report
+from benchmarks.fallbacks import refusing_fallbacks, require_kernels_both_ways
 from benchmarks.gpu.timing import interleaved
+from benchmarks.gpu.turns import await_turn
 from benchmarks.harness import ROUNDS, fresh_home
 from polyevo.torch import fused_vocab_parallel_cross_entropy
 
@@ -71,6 +73,7 @@ def _process_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+@refusing_fallbacks()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
@@ -85,18 +88,27 @@ def main() -> None:
     if not arguments.without_compile:
         forms["`torch.compile` of that"] = torch.compile(unsharded, dynamic=False)
     rivals = {name: training_step(form) for name, form in forms.items()}
+
+    def inputs_of(name: str) -> tuple[Tensor, Tensor]:
+        torch.manual_seed(0)
+        logits = torch.randn(arguments.shape, device=arguments.device).to(getattr(torch, name)).requires_grad_()
+        return logits, torch.randint(logits.shape[-1], logits.shape[:-1], device=arguments.device)
+
     rows = []
     with fresh_home():
+        for logits, target in map(inputs_of, arguments.types):
+            require_kernels_both_ways("the fused cross entropy", forms["polyevo"], logits, target)
+            for rival in rivals.values():
+                rival(logits, target)
+        await_turn()
         for name in arguments.types:
-            torch.manual_seed(0)
-            logits = torch.randn(arguments.shape, device=arguments.device).to(getattr(torch, name)).requires_grad_()
-            target = torch.randint(logits.shape[-1], logits.shape[:-1], device=arguments.device)
+            logits, target = inputs_of(name)
             seconds = interleaved(rivals, [logits, target], training_step(unsharded)(logits, target), arguments.rounds)
             rows += [
                 [
                     name,
                     rival,
-                    f"{seconds[rival] * 1e3:.1f}",
+                    f"{seconds[rival] * 1e3:.2f}",
                     f"{seconds[rival] / seconds['polyevo']:.2f}",
                     *(f"{count / 1e6:.0f}" for count in memory(form, logits, target)),
                 ]

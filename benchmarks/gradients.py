@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,26 +10,29 @@ from torch import Tensor
 
 from benchmarks import report
 from benchmarks.gpu.timing import interleaved
+from benchmarks.gpu.turns import await_turn
 from benchmarks.harness import ROUNDS, chosen, fresh_home, outputs_of
 from benchmarks.unseen import UNSEEN
 from benchmarks.workloads import SUITE, Workload
 
 
-def training_step(function: Callable[..., Any], incoming: Tensor) -> Callable[..., Sequence[Tensor]]:
+def training_step(function: Callable[..., Any]) -> Callable[..., Sequence[Tensor]]:
     """Gives the gradients that the first output sends to the float inputs."""
 
-    def step(*inputs: Tensor) -> Sequence[Tensor]:
+    def step(incoming: Tensor, *inputs: Tensor) -> Sequence[Tensor]:
         varied = [tensor for tensor in inputs if tensor.requires_grad]
         return torch.autograd.grad(outputs_of(function(*inputs))[0], varied, incoming, materialize_grads=True)
 
     return step
 
 
-def measure(workload: Workload, device: str, rounds: int) -> dict[str, float]:
+def prepared(workload: Workload, device: str, rounds: int) -> Callable[[], dict[str, float]]:
+    """Compiles, and gives the function that measures."""
     inputs = [tensor.to(device).requires_grad_(tensor.is_floating_point()) for tensor in workload.inputs()]
     incoming = torch.randn_like(outputs_of(workload.peer(*inputs))[0])
-    rivals = {"polyevo": training_step(workload.kernel(), incoming), "eager": training_step(workload.peer, incoming)}
-    return interleaved(rivals, inputs, rivals["eager"](*inputs), rounds)
+    rivals = {"polyevo": training_step(workload.kernel()), "eager": training_step(workload.peer)}
+    rivals["polyevo"](incoming, *inputs)
+    return partial(interleaved, rivals, [incoming, *inputs], rivals["eager"](incoming, *inputs), rounds)
 
 
 def main() -> None:
@@ -41,7 +45,9 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False  # it would not pass the check of the gradients
     with fresh_home():
         workloads = chosen(parser, arguments.names, known)
-        times = {each.name: measure(each, arguments.device, arguments.rounds) for each in workloads}
+        measures = {each.name: prepared(each, arguments.device, arguments.rounds) for each in workloads}
+        await_turn()
+        times = {name: measure() for name, measure in measures.items()}
     ratios = {name: seconds["eager"] / seconds["polyevo"] for name, seconds in times.items()}
     rows = [[name, *map(report.microseconds, times[name].values()), f"{ratios[name]:.2f}"] for name in times]
     rows.append(["geomean", "", "", report.geomean(ratios.values())])

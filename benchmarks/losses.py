@@ -16,7 +16,9 @@ from typing import Any
 import torch
 
 from benchmarks import harness, report
+from benchmarks.fallbacks import refusing_fallbacks, require_kernels_both_ways
 from benchmarks.gpu import timing
+from benchmarks.gpu.turns import await_turn
 from benchmarks.loss_inputs import INPUTS, Inputs
 from polyevo.torch import losses
 
@@ -41,6 +43,7 @@ def rivals_of(name: str) -> dict[str, Any]:
 
 def measure(name: str, inputs: Inputs) -> dict[str, float]:
     rivals = rivals_of(name)
+    require_kernels_both_ways(name, rivals["polyevo"], *inputs)
     wide = [
         each.detach().double().requires_grad_(each.requires_grad) if each.is_floating_point() else each
         for each in inputs
@@ -53,13 +56,14 @@ def measure(name: str, inputs: Inputs) -> dict[str, float]:
 def summary(times: dict[str, dict[str, float]]) -> str:
     ratios = {name: [row[rival] / row["polyevo"] for rival in ("eager", "compile")] for name, row in times.items()}
     rows = [
-        [name, *(f"{seconds * 1e3:.2f}" for seconds in times[name].values()), *(f"{ratio:.2f}" for ratio in pair)]
+        [name, *(f"{seconds * 1e3:.3f}" for seconds in times[name].values()), *(f"{ratio:.2f}" for ratio in pair)]
         for name, pair in ratios.items()
     ]
     rows.append(["**Geomean**", "", "", "", *map(report.geomean, zip(*ratios.values(), strict=True))])
     return report.table(["Loss", "Eager, ms", "`torch.compile`", "polyevo", "Against eager", "Against compile"], rows)
 
 
+@refusing_fallbacks()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -68,6 +72,7 @@ def main() -> None:
         "--step", choices=STEPS, action="append", help="only these steps; compiling needs no quiet machine"
     )
     parser.add_argument("--seconds", type=float, default=10, help="of tuning for each loss")
+    parser.add_argument("--share", type=int, nargs=2, default=(1, 1), metavar=("I", "N"), help="the Ith of N shares")
     parser.add_argument("--rows", type=int, default=ROWS)
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
@@ -75,16 +80,21 @@ def main() -> None:
     steps, path = options.step or STEPS, options.folder / f"losses-{options.device}-{options.rows}.json"
     options.folder.mkdir(parents=True, exist_ok=True)
     os.environ.update(POLYEVO_HOME=str(options.folder), POLYEVO_SERVER="", POLYEVO_DATABASE_URL="")
-    warnings.filterwarnings("error", ".*runs eagerly")
     warnings.filterwarnings("ignore", "reduction: 'mean'")
 
-    times = json.loads(path.read_text())["seconds"] if path.exists() else {}
-    for name in [name for name in options.names if name not in times]:
+    def inputs_of(name: str) -> Inputs:
         torch.manual_seed(0)
         made = INPUTS[name](options.rows, COLUMNS)
-        inputs = tuple(each.detach().to(options.device).requires_grad_(each.requires_grad) for each in made)
-        for loss in rivals_of(name).values() if "compile" in steps else ():
-            training_step(loss)(*inputs)
+        return tuple(each.detach().to(options.device).requires_grad_(each.requires_grad) for each in made)
+
+    times = json.loads(path.read_text())["seconds"] if path.exists() else {}
+    names = [name for name in options.names[options.share[0] - 1 :: options.share[1]] if name not in times]
+    for name in names if "compile" in steps else ():
+        for loss in rivals_of(name).values():
+            training_step(loss)(*inputs_of(name))
+    await_turn()
+    for name in names:
+        inputs = inputs_of(name)
         if "tune" in steps:
             getattr(losses, name)().tune(*inputs, seconds=options.seconds)
         if "time" in steps:

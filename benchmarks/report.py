@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from polyevo._core.files import write_whole
 from polyevo.runtime.device import host_device
 from polyevo.runtime.toolchain import find_toolchain
 
@@ -34,6 +35,4 @@ def geomean(ratios: Iterable[float]) -> str:
 def save(path: Path | None, results: dict[str, Any]) -> None:
     """Called after each workload, so that a run that is cut short loses little."""
     if path:
-        partial = path.with_name(f"{path.name}.partial")
-        partial.write_text(json.dumps({"machine": machine(), **results}, indent=1) + "\n")
-        partial.replace(path)
+        write_whole({path: (json.dumps({"machine": machine(), **results}, indent=1) + "\n").encode()})

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from benchmarks import native, report
+from benchmarks.fallbacks import refusing_fallbacks
 from benchmarks.harness import ROUNDS, chosen, compile_from, fresh_home, interleaved, outputs_of
 from benchmarks.plot import progress_svg
 from benchmarks.unseen import UNSEEN
@@ -110,6 +111,7 @@ def markdown(results: Sequence[Result]) -> str:
     )
 
 
+@refusing_fallbacks()
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.suite", description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads of either set (default: all of --set)")

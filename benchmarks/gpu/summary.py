@@ -2,86 +2,87 @@
 
 import json
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from benchmarks.gpu.steps import SUITE_PARTS, Step
+from benchmarks.gpu.steps import MEMORY_BOUND, WORKLOADS, Part, Step
+from benchmarks.gpu.turns import Outcome
 
-# They do a few operations for each byte, and read their inputs from end to end.
-MEMORY_BOUND = ("group_norm", "add_layer_norm", "cross_entropy", "huber", "cosine_embedding")
-_WORKLOADS = [name for names in SUITE_PARTS.values() for name in names]
 _WAYS = ("replayed", "called")
+_OURS = ("default", "tuned")
 
-Timings = Mapping[str, Mapping[str, Any]]  # what suite.py writes, by workload
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: Literal["passed", "FAILED", "skipped", "unfinished"]
-    seconds: float
-    output: str
+Timing = Mapping[str, Any]  # what suite.py writes
 
 
-def report(machine: str, steps: Sequence[Step], outcomes: Mapping[str, Outcome], folder: Path) -> str:
-    def row(step: Step) -> list[str]:
+def report(machine: str, parts: Sequence[Part], outcomes: Mapping[str, Outcome], folder: Path) -> str:
+    def row(part: Part, step: Step) -> list[str]:
         if not (outcome := outcomes.get(step.name)):
-            return [step.part, step.name, "not run", "", ""]
+            return [part.name, step.name, "not run", "", ""]
         last = "" if step.shows_output and outcome.status == "passed" else outcome.output.strip().rpartition("\n")[2]
-        return [step.part, step.name, outcome.status, f"{outcome.seconds:.0f}", last.replace("|", "/")[:100]]
+        return [part.name, step.name, outcome.status, f"{outcome.seconds:.0f}", last.replace("|", "/")[:100]]
 
-    sections = ["# GPU check", machine, _table(["Part", "Step", "Status", "Seconds", "Last words"], map(row, steps))]
-    paths = {name: folder / f"{name}.timing.json" for name in _WORKLOADS}
-    if timings := {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}:
+    rows = [row(part, step) for part in parts for step in part.steps]
+    sections = ["# GPU check", machine, _table(["Part", "Step", "Status", "Seconds", "Last words"], rows)]
+    # A tuned workload's default is timed again beside it, and replaces the earlier timing.
+    paths = [(name, folder / f"{name}.{ours}.json") for name in WORKLOADS for ours in _OURS]
+    if timings := {name: json.loads(path.read_text()) for name, path in paths if path.exists()}:
         sections += ["## Targets on an H100", _targets(timings), "## The suite", *_suite(timings)]
-    for step in steps:
-        if (outcome := outcomes.get(step.name)) and outcome.status == "passed" and step.shows_output:
-            sections += [f"## {step.name}", outcome.output.strip()]
-        elif outcome and outcome.status == "FAILED":
-            sections += [f"## Failed: {step.name}", f"```\n{outcome.output.strip()[-4000:]}\n```"]
+    for step in (step for part in parts for step in part.steps if step.name in outcomes):
+        status, output = outcomes[step.name].status, outcomes[step.name].output.strip()
+        if status == "passed" and step.shows_output:
+            sections += [f"## {step.name}", output]
+        elif status in ("FAILED", "unfinished"):
+            sections += [f"## {status.title()}: {step.name}", f"```\n{output[-4000:]}\n```"]
     return "\n\n".join(sections) + "\n"
 
 
-def _speedup(timing: Mapping[str, Any], way: str) -> float:
+def _speedup(timing: Timing, ours: str, way: str) -> float:
     times = timing[way]
-    return float(min(times["eager"], times.get("compile", times["eager"])) / times["tuned"])
+    return float(min(times["eager"], times.get("compile", times["eager"])) / times[ours])
 
 
-def _targets(timings: Timings) -> str:
-    def row(what: str, target: float, names: Sequence[str], ratio: Any) -> list[str]:
-        if missing := [name for name in names if name not in timings]:
-            return [what, f"{target:.2f}", "", f"{len(missing)} not measured"]
-        value = statistics.geometric_mean(ratio(timings[name]) for name in names)
-        return [what, f"{target:.2f}", f"{value:.2f}", "met" if value >= target else "missed"]
+def _targets(timings: Mapping[str, Timing]) -> str:
+    def row(what: str, target: float, names: Sequence[str], ratio: Callable[[Timing, str], float]) -> list[str]:
+        def cell(ours: str) -> str:
+            if missing := [name for name in names if name not in timings or ours not in timings[name]["called"]]:
+                return f"{len(missing)} not measured"
+            value = statistics.geometric_mean(ratio(timings[name], ours) for name in names)
+            return f"{value:.2f}, {'met' if value >= target else 'missed'}"
 
-    rows, single = [], [name for name in _WORKLOADS if name != "half_product"]
+        return [what, f"{target:.2f}", *map(cell, _OURS)]
+
+    rows, single = [], [name for name in WORKLOADS if name != "half_product"]
     for way in _WAYS:
         for what, target, names in ("Geomean", 1.2, single), ("`tbmm`", 2, ["tbmm"]), ("`mlp3`", 2, ["mlp3"]):
-            rows.append(row(f"{what} against the faster peer, {way}", target, names, lambda t, w=way: _speedup(t, w)))
+            rows.append(row(f"{what} against the faster peer, {way}", target, names, partial(_speedup, way=way)))
     for name in MEMORY_BOUND:
-        rows.append(
-            row(f"`{name}`, share of copy bandwidth", 0.8, [name], lambda t: t["copy"] / t["replayed"]["tuned"])
-        )
+        of_copy = f"`{name}`, share of copy bandwidth", 0.8, [name]
+        rows.append(row(*of_copy, lambda timing, ours: timing["copy"] / timing["replayed"][ours]))
     of_cublas = "`half_product`, share of cuBLAS", 0.4, ["half_product"]
-    rows.append(row(*of_cublas, lambda t: t["replayed"]["eager"] / t["replayed"]["tuned"]))
-    return _table(["", "Target", "Measured", ""], rows)
+    rows.append(row(*of_cublas, lambda timing, ours: timing["replayed"]["eager"] / timing["replayed"][ours]))
+    return _table(["", "Target", "Default", "Tuned"], rows)
 
 
-def _suite(timings: Timings) -> Iterable[str]:
-    rivals = ("eager", "compile", "default", "tuned")
-    yield "Microseconds for a call. TF32 is off. Replayed from a graph, a call has only the GPU's own time."
+def _suite(timings: Mapping[str, Timing]) -> Iterable[str]:
+    yield (
+        "Microseconds for a call. TF32 is off. Replayed from a graph, a call has only the GPU's own time. Every "
+        "rival goes round the same copies of the tensors, and the L2 cache is cold where they are far too large for it."
+    )
     for way in _WAYS:
         rows = [
             [
                 f"`{name}`",
-                *(f"{1e6 * timing[way][rival]:,.1f}" if rival in timing[way] else "" for rival in rivals),
-                f"{_speedup(timing, way):.2f}",
+                "cold" if timing["is_cold"] else "warm",
+                *(f"{1e6 * timing[way][r]:,.1f}" if r in timing[way] else "" for r in ("eager", "compile", *_OURS)),
+                *(f"{_speedup(timing, ours, way):.2f}" if ours in timing[way] else "" for ours in _OURS),
                 str(timing["trials"]),
             ]
             for name, timing in timings.items()
         ]
-        yield _table([way.title(), "Eager", "`torch.compile`", "Default", "Tuned", "Speedup", "Trials"], rows)
+        times = "Eager", "`torch.compile`", "Default", "Tuned"
+        yield _table([way.title(), "L2", *times, "Default's speedup", "Tuned speedup", "Trials"], rows)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Gathers what `make gpu-check` needs on a host with no network, beyond PyTorch for CUDA, NumPy and the CUDA toolkit.
+# Gathers what `make gpu-check` needs on a host with no network, beyond PyTorch for CUDA, NumPy, SciPy and the CUDA toolkit.
 #
 #     wheels.sh PYTHON FOLDER
 #
@@ -8,24 +8,23 @@ set -eu
 python=$1
 folder=$2
 root=$(dirname "$0")/../..
-most_bytes=60000000
+most_bytes=30000000
 
 mkdir -p "$folder"
 find "$folder" -name '*.whl' ! -name 'pycuda-*' -delete
 ls "$folder"/pycuda-*.whl >/dev/null 2>&1 || "$root/tests/cuda/build_pycuda.sh" "$python" "$folder"
 
-# The check runs no server, no client and no command line.
+# The check opens no dashboard, so it needs no plotly.
 requirements=$("$python" - "$root/pyproject.toml" <<'END'
 import re, sys, tomllib
-unused = {"fastapi", "httpx", "plotly", "prometheus-client", "typer", "uvicorn"}
 names = [re.match(r"[\w-]+", each)[0] for each in tomllib.load(open(sys.argv[1], "rb"))["project"]["dependencies"]]
-print(*(name for name in names if name not in unused))
+print(*(name for name in names if name != "plotly"))
 END
 )
 # shellcheck disable=SC2086
 "$python" -m pip --quiet --disable-pip-version-check download --only-binary :all: --dest "$folder" \
-    --constraint "$root/constraints.txt" $requirements hypothesis pytest "$folder"/pycuda-*.whl
-rm "$folder"/numpy-*.whl  # PyTorch was built for the host's own
+    --constraint "$root/constraints.txt" $requirements hypothesis pytest pytest-xdist "$folder"/pycuda-*.whl
+rm "$folder"/numpy-*.whl "$folder"/scipy-*.whl  # the host has its own
 
 bytes=$(cat "$folder"/*.whl | wc -c)
 echo "$folder holds $((bytes / 1000000)) MB of wheels."

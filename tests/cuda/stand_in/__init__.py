@@ -60,6 +60,7 @@ def environment(folder):
 
     return {
         "CUDA_STAND_IN": "1",
+        "_POLYEVO_ASSUME_QUIET": "1",  # its times are so uneven that the tuner would store nothing
         "LD_LIBRARY_PATH": before("LD_LIBRARY_PATH", folder),
         "PYTHONPATH": before("PYTHONPATH", ROOT),
     }
