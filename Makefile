@@ -6,12 +6,18 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check 
 # mypy and import-linter cannot follow the editable install's mapping, so they get the folders linked into one tree.
 TREE := build/typing
 FOLDERS := dsl polyhedral runtime tuner service migrations
+# The tests start hundreds of processes, and without bytecode each would compile polyevo anew.
+WITH_BYTECODE := PYTHONDONTWRITEBYTECODE=
+PYTEST := $(WITH_BYTECODE) $(BIN)/python -m pytest
+# One process for each core. Their kernels' threads must sleep while they wait, or they would starve each other.
+PARALLEL_TESTS := OMP_WAIT_POLICY=passive $(PYTEST) --numprocesses auto --maxprocesses 8 --dist worksteal
+OLDEST := build/oldest
+UV_INSTALL := $(OLDEST)/bin/uv pip install --quiet --python $(OLDEST)
 
-.PHONY: help install demo serve test test-all lint bench fuzz gpu-check gpu-wheels
-.NOTPARALLEL:
+.PHONY: help install demo serve test test-all test-oldest lint bench fuzz gpu-check gpu-wheels
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
 
 install: $(VENV)/.development ## Put everything for development in .venv, with PyTorch and transformers
 
@@ -22,10 +28,16 @@ serve: $(VENV)/.product ## Run the service; ARGS="--port 9000"
 	$(BIN)/polyevo serve $(ARGS)
 
 test: install ## Run the tests, but for the slow ones
-	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+	$(PARALLEL_TESTS) -m "not slow and not quiet" $(ARGS)
 
-test-all: test ## Run the slow tests too
-	$(BIN)/python -m pytest -m slow $(ARGS)
+test-all: install ## Run the slow tests too, and one at a time those that need an idle machine
+	$(PYTEST) -m quiet $(ARGS) || [ $$? = 5 ]  # 5: ARGS selects none of them
+	$(PARALLEL_TESTS) -m "not quiet" $(ARGS)
+
+# It comes after `install`, since two builds of one checkout would write the same files.
+test-oldest: $(OLDEST)/.dependencies install ## Run the smoke test on the lowest versions in pyproject.toml (Linux, 5 GB)
+	$(UV_INSTALL) --no-deps --editable .
+	OMP_WAIT_POLICY=passive $(WITH_BYTECODE) $(OLDEST)/bin/python -m pytest tests/test_smoke.py $(ARGS)
 
 lint: install ## Check style, types and the layers' imports
 	$(BIN)/ruff check .
@@ -61,3 +73,12 @@ ifeq ($(shell uname),Linux)  # pycuda, built so that it needs no CUDA toolkit: t
 	$(BIN)/python -m pip show --quiet pycuda 2>/dev/null || { tests/cuda/build_pycuda.sh $(BIN)/python build/pycuda && $(PIP_INSTALL) build/pycuda/*.whl; }
 endif
 	@touch $@ $(VENV)/.product
+
+# uv cannot build pycuda without a CUDA toolkit, so it is handed a wheel of the lowest version.
+$(OLDEST)/.dependencies: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv pytest
+	tests/cuda/build_pycuda.sh $(OLDEST)/bin/python $(OLDEST)/wheels $$(sed -n 's/.*"pycuda>=\([0-9.]*\)".*/\1/p' $<)
+	$(UV_INSTALL) --upgrade --resolution lowest-direct --find-links $(OLDEST)/wheels --requirements $< \
+		--extra torch --extra fleet --extra cuda
+	@touch $@

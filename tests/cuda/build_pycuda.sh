@@ -1,7 +1,7 @@
 #!/bin/sh
 # Builds a wheel of pycuda on a machine that has no CUDA toolkit and no driver. It takes about a minute.
 #
-#     build_pycuda.sh PYTHON FOLDER
+#     build_pycuda.sh PYTHON FOLDER [VERSION]
 #
 # The wheel is for PYTHON, which needs pip and its own headers, and it goes in FOLDER. It works with any driver for
 # CUDA 13. Besides g++, the build needs only two of CUDA's headers, which NVIDIA's wheels have.
@@ -14,7 +14,7 @@ pip() { PYTHONPATH="$work/tools" "$python" -m pip --quiet --disable-pip-version-
 
 pip install --no-deps --target "$work/tools" setuptools packaging 'numpy>=2' \
     nvidia-cuda-runtime==13.0.96 nvidia-cuda-profiler-api==13.0.85
-pip download --no-deps --no-build-isolation --no-binary :all: --dest "$work" pycuda==2026.1
+pip download --no-deps --no-build-isolation --no-binary :all: --dest "$work" "pycuda==${3:-2026.1}"
 mkdir "$work/source" "$work/driver"
 tar -xf "$work"/pycuda-*.tar.gz -C "$work/source" --strip-components=1
 
