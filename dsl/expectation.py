@@ -7,10 +7,12 @@ import numpy as np
 
 from polyevo._core.records import Shape
 from polyevo.dsl.reference.error_bounds import distance
-from polyevo.dsl.reference.expressions import Stored
-from polyevo.dsl.reference.grid import Box
-from polyevo.dsl.reference.run import Plan, run, whole_plan
-from polyevo.dsl.reference.sampling import distinct, plan_for, sample_plans, work_of
+from polyevo.dsl.reference.grid import Box, distinct
+from polyevo.dsl.reference.piecewise import condensed
+from polyevo.dsl.reference.plans import Plan, plan_for, whole_plan, work_of
+from polyevo.dsl.reference.run import Given, given_tensors, run
+from polyevo.dsl.reference.sampling import least_work, sample_plans
+from polyevo.dsl.reference.stored import Stored
 from polyevo.dsl.reference.values import Array, held
 from polyevo.dsl.sized import SizedProgram, Tensor
 
@@ -52,8 +54,8 @@ class Expected:
 
 def expect(
     sized: SizedProgram,
-    inputs: Sequence[Array],
-    carried: Mapping[str, Array] | None = None,
+    inputs: Sequence[Given],
+    carried: Mapping[str, Given] | None = None,
     *,
     work: int | None = DEFAULT_WORK,
     seed: int = 0,
@@ -63,6 +65,7 @@ def expect(
 
     With `elements`, flat positions by output, it holds exactly those.
     """
+    sized = condensed(sized, given_tensors(sized, inputs, carried or {}))
     outputs = [sized.tensors[name] for name in sized.outputs]
 
     def gather(output: Tensor, plans: Sequence[Plan], only: Array | None) -> Expected:
@@ -72,7 +75,7 @@ def expect(
     if elements is not None:
         wanted = [distinct(np.asarray(elements.get(output.name, ()), np.int64)) for output in outputs]
         return tuple(gather(o, _plans_at(sized, o, at), at) for o, at in zip(outputs, wanted, strict=True))
-    if work is None or work_of(sized, whole_plan(sized)) <= work:
+    if work is None or (whole := work_of(sized, whole_plan(sized))) <= work or whole <= least_work(sized) * 5 // 4:
         tensors = run(sized, inputs, carried or {}, whole_plan(sized), with_errors=True)
         return tuple(_joined(output, [tensors[output.name]], None) for output in outputs)
     rng = np.random.default_rng(seed)
@@ -98,9 +101,10 @@ def _joined(output: Tensor, parts: Sequence[Stored], only: Array | None) -> Expe
         return Expected(output.name, output.shape, only, np.zeros(0, held(output.dtype)), np.zeros(0))
     if only is None and parts[0].value.shape == output.shape:
         return Expected(output.name, output.shape, None, values[0], bounds[0])
-    positions, first = np.unique(np.concatenate([_flat_positions(part) for part in parts]), return_index=True)
-    if only is not None:
-        positions, first = only, first[np.searchsorted(positions, only)]
+    found = np.concatenate([_flat_positions(part) for part in parts])
+    order = np.argsort(found, kind="stable")
+    positions = distinct(found) if only is None else only
+    first = order[np.searchsorted(found[order], positions)]
     return Expected(output.name, output.shape, positions, np.concatenate(values)[first], np.concatenate(bounds)[first])
 
 

@@ -27,6 +27,13 @@ _ULPS = {
     **dict.fromkeys(["erfinv", "erfcinv", "erfcx", "normcdfinv", "cyl_bessel_i0", "cyl_bessel_i1"], 32),
     **dict.fromkeys(["erfc", "normcdf", "tgamma", "lgamma", "j0", "j1", "y0", "y1"], 32),
 }
+# These are monotonic and bend one way, so one end of an interval moves them most.
+_STEEPER_SIDE = {
+    "exp": 1.0,
+    "exp2": 1.0,
+    "expm1": 1.0,
+    **dict.fromkeys(["sqrt", "rsqrt", "log", "log2", "log1p"], -1.0),
+}
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma"})
 # Near their zeros these have an absolute error, not a relative one.
 _ABSOLUTE = frozenset({"j0", "j1", "y0", "y1", "lgamma"})
@@ -149,19 +156,21 @@ def _float_estimate(node: Apply, operands: Sequence[Estimate], raw: Array) -> Es
     ulps = _ULPS.get(op, _BUILTIN_ULPS)
     if not ulps and op not in _SINGULAR and _total_error(operands) is None:
         return Estimate(raw)
+    if _is_exact(node, operands, raw):
+        return Estimate(raw)
     size = np.abs(raw)
-    if op in ("add", "sub", "mul"):
-        error = _arithmetic_error(op, *operands) + (ULP[dtype] * size + SUBNORMAL[dtype])
-        if size.max(initial=0) + error.max(initial=0) < LARGEST[dtype]:
+    if (inherited := _regular_error(node, operands, raw, size)) is not None:
+        error = ulps * ULP[dtype] * size
+        error += _least_error(ulps, dtype)
+        error += inherited if op in ("add", "sub", "mul") else inherited * (1 + ulps * ULP[dtype])
+        if size.max(initial=0) + error.max(initial=0) < LARGEST[dtype] / 2:
             return Estimate(raw, np.asarray(error))
 
     value = overflowed(raw, dtype)
     error = _deviation(lambda corner: overflowed(compute(node, corner), dtype), operands, value)
     if ulps:
         scale = _rounding_scale(op, operands, size) + error
-        # A math library may flush a subnormal result to 0, as 1 / (1 + exp(90)) does. Arithmetic may not.
-        least = SUBNORMAL[dtype] * ulps if ulps < _BUILTIN_ULPS else float(np.finfo(dtype.numpy).smallest_normal)
-        error = error + np.where(np.isfinite(value), ulps * ULP[dtype] * scale + least, 0.0)
+        error = error + np.where(np.isfinite(value), ulps * ULP[dtype] * scale + _least_error(ulps, dtype), 0.0)
     unknown = _is_unpredictable(op, operands) | np.isnan(error)
     if ulps and not size.max(initial=0) < LARGEST[dtype] / 2:
         unknown = unknown | ((size > LARGEST[dtype] / 2) & (size / 2 < LARGEST[dtype]))
@@ -171,12 +180,42 @@ def _float_estimate(node: Apply, operands: Sequence[Estimate], raw: Array) -> Es
     return Estimate(value, np.where(unknown, np.inf, error))
 
 
-def _arithmetic_error(op: str, a: Estimate, b: Estimate) -> Array | float:
-    if op != "mul":
-        total = _total_error([a, b])
+def _least_error(ulps: int, dtype: DType) -> float:
+    """A math library may flush a subnormal result to 0, as 1 / (1 + exp(90)) does. Arithmetic may not."""
+    return SUBNORMAL[dtype] * ulps if ulps < _BUILTIN_ULPS else float(np.finfo(dtype.numpy).smallest_normal)
+
+
+def _is_exact(node: Apply, operands: Sequence[Estimate], raw: Array) -> bool:
+    """Whether nothing is rounded anywhere in the block, as with small whole numbers."""
+    if node.op not in ("add", "sub", "mul", "div") or any(operand.error is not None for operand in operands):
+        return False
+    # Any other quotient may be computed with the divisor's reciprocal.
+    if node.op == "div" and (operands[1].value.size > 1 or np.abs(np.frexp(operands[1].value)[0]) != 0.5):
+        return False
+    arrays = [raw, *(operand.value for operand in operands)]
+    return all((part - part.astype(np.float32) == 0).all() for each in arrays for part in (each.flat[:8], each))
+
+
+def _regular_error(node: Apply, operands: Sequence[Estimate], raw: Array, size: Array) -> Array | float | None:
+    """What the operands' errors do to a common operation, in few passes. It is None or not finite near a pole."""
+    a, b = operands[0], operands[-1]
+    if node.op in ("add", "sub"):
+        total = _total_error(operands)
         return 0.0 if total is None else total
-    from_a = 0.0 if a.error is None else a.error * (np.abs(b.value) + _error(b))
-    return from_a if b.error is None else from_a + b.error * np.abs(a.value)
+    if node.op == "mul":
+        if a is b and a.error is not None:
+            return np.asarray(a.error * (2 * np.abs(a.value) + a.error))
+        from_a = 0.0 if a.error is None else a.error * (np.abs(b.value) + _error(b))
+        return from_a if b.error is None else from_a + b.error * np.abs(a.value)
+    if node.op == "div":
+        least = np.abs(b.value) - _error(b)
+        moved = _error(a) if b.error is None else _error(a) + size * b.error
+        return np.asarray(moved / least) if least.min(initial=1) > 0 else None
+    if node.op not in _STEEPER_SIDE:
+        return None
+    if a.error is None:
+        return 0.0
+    return np.asarray(np.abs(compute(node, [np.asarray(a.value + _STEEPER_SIDE[node.op] * a.error)]) - raw))
 
 
 def _rounding_scale(op: str, operands: Sequence[Estimate], size: Array) -> Array:

@@ -10,25 +10,8 @@ from polyevo._core.errors import BoundsError, Position
 from polyevo._core.records import Shape
 from polyevo.dsl.expr import Apply, Const, Expr, Index, Read, walk
 from polyevo.dsl.reference.error_bounds import estimate, rounded_estimate
-from polyevo.dsl.reference.grid import Box
+from polyevo.dsl.reference.stored import Stored
 from polyevo.dsl.reference.values import Array, Estimate, compute, decides, held, overflowed, rounded
-
-
-@dataclass(frozen=True)
-class Stored:
-    """The elements of a tensor that lie in a box."""
-
-    shape: Shape
-    box: Box
-    value: Array
-    error: Array | None = None
-
-    def places(self, subscripts: Sequence[Array]) -> tuple[Array, ...]:
-        """Where elements lie in `value`."""
-        return tuple(
-            subscript if positions is None else np.minimum(np.searchsorted(positions, subscript), len(positions) - 1)
-            for subscript, positions in zip(subscripts, self.box, strict=True)
-        )
 
 
 @dataclass(frozen=True)
@@ -131,12 +114,21 @@ class Block:
             doubts.append(fault > 0)
         value, error = np.zeros((), held(node.dtype)), None
         if stored.value.size:
-            places = stored.places(confined)
-            value = np.asarray(stored.value[places]).astype(held(node.dtype), copy=False)
-            error = None if stored.error is None else np.asarray(stored.error[places])
+            region = stored.region(confined)
+            value = region.read(stored.value).astype(held(node.dtype), order="C", copy=False)
+            error = None if stored.error is None else region.read(stored.error)
         if doubts and self.with_errors:
             error = np.where(reduce(np.logical_or, doubts), np.inf, 0.0 if error is None else error)
         return Estimate(value, error)
+
+
+def indices_of(root: Expr) -> dict[Expr, frozenset[str]]:
+    """The indices that each node varies with."""
+    indices: dict[Expr, frozenset[str]] = {}
+    for node in walk(root):
+        own = frozenset([node.name] if isinstance(node, Index) else [])
+        indices[node] = own.union(*(indices[operand] for operand in node.operands))
+    return indices
 
 
 def first_fault(faults: Sequence[Array | None]) -> Array | None:

@@ -1,22 +1,32 @@
-"""Running statements, in order, on all of their targets or on chosen parts."""
+"""Running statements, in order, on all of their targets or on chosen parts.
+
+A large temporary is never held whole. Each statement that reads it runs in slabs, and computes for each what it needs.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from polyevo._core.dtypes import DType
-from polyevo._core.records import Shape
-from polyevo.dsl.expr import Index, walk
-from polyevo.dsl.reference.error_bounds import rounded_estimate
-from polyevo.dsl.reference.expressions import Block, Schedule, Stored, first_fault
-from polyevo.dsl.reference.grid import Box, Grid, is_constant
-from polyevo.dsl.reference.reductions import Fold
-from polyevo.dsl.reference.values import Array, Estimate, held, overflowed
-from polyevo.dsl.sized import SizedProgram, Statement, Tensor, identity
+from polyevo.dsl.affine import affine_forms
+from polyevo.dsl.expr import Const, Index, Read, walk
+from polyevo.dsl.reference.execution import Execution
+from polyevo.dsl.reference.grid import Box, Grid
+from polyevo.dsl.reference.piecewise import Piecewise
+from polyevo.dsl.reference.plans import Plan, elements_of, plan_before, reads_of, whole_plan, work_of
+from polyevo.dsl.reference.stored import Stored
+from polyevo.dsl.reference.values import Array
+from polyevo.dsl.sized import Range, SizedProgram, Statement, Tensor
 
-# For each statement to be run, by number and in order: the writable box of its target that is wanted.
-Plan = Mapping[int, Box]
+Given = Array | Piecewise
+
+# In elements of one tensor.
+HELD_WHOLE = 1 << 20
+SLAB = 1 << 17
+_LARGEST_SLAB = 1 << 22  # below this, a slab is not halved at the price of computing much of it twice
+_REPEATED_WORK = 1.25
 
 
 def evaluate(
@@ -27,112 +37,119 @@ def evaluate(
     return tuple(tensors[name].value for name in sized.outputs)
 
 
-def whole_plan(sized: SizedProgram) -> Plan:
-    return {number: (None,) * len(statement.subscripts) for number, statement in enumerate(sized.statements)}
+def given_tensors(sized: SizedProgram, inputs: Sequence[Given], carried: Mapping[str, Given]) -> dict[str, Given]:
+    starts = {name: array for name, array in carried.items() if sized.tensors[name].carried}
+    return dict(zip(sized.inputs, inputs, strict=True)) | starts
 
 
 def run(
-    sized: SizedProgram, inputs: Sequence[Array], carried: Mapping[str, Array], plan: Plan, with_errors: bool
+    sized: SizedProgram, inputs: Sequence[Given], carried: Mapping[str, Given], plan: Plan, with_errors: bool
 ) -> dict[str, Stored]:
-    given = dict(zip(sized.inputs, inputs, strict=True))
-    given |= {name: array for name, array in carried.items() if sized.tensors[name].carried}
-    tensors = {}
-    for name, array in given.items():
-        tensor = sized.tensors[name]
-        array = np.asarray(array) if tensor.shape else np.asarray(array, tensor.dtype.numpy)
-        tensors[name] = Stored(tensor.shape, (None,) * array.ndim, array)
+    """The tensors as they end, less the large temporaries."""
+    given = {name: _stored(sized.tensors[name], each) for name, each in given_tensors(sized, inputs, carried).items()}
     with np.errstate(all="ignore"):
+        return _Run(sized, given, with_errors).follow(plan)
+
+
+def _stored(tensor: Tensor, given: Given) -> Stored:
+    if isinstance(given, Piecewise):
+        return Stored(tensor.shape, given.ends, given.values)
+    array = np.asarray(given) if tensor.shape else np.asarray(given, tensor.dtype.numpy)
+    return Stored(tensor.shape, (None,) * array.ndim, array)
+
+
+class _Run:
+    def __init__(self, sized: SizedProgram, given: Mapping[str, Stored], with_errors: bool) -> None:
+        self._sized, self._with_errors = sized, with_errors
+        self._tensors = dict(given)
+        self._ready: set[int] = set()  # the statements that have run
+        self._put_off: set[str] = set()  # the tensors whose latest statements have not
+        self._seen_by: dict[int, dict[str, Stored]] = {}  # for each statement that was put off: what it reads
+
+    def follow(self, plan: Plan) -> dict[str, Stored]:
         for number, box in plan.items():
-            statement = sized.statements[number]
-            target = sized.tensors[statement.target]
-            tensors[target.name] = _run_statement(statement, target, box, tensors, with_errors)
-    return tensors
+            statement = self._sized.statements[number]
+            target = self._sized.tensors[statement.target]
+            if target.name in self._sized.outputs or elements_of(self._sized, number, box) <= HELD_WHOLE:
+                self._tensors[target.name] = self._execute(number, statement, target, box)
+                self._ready.add(number)
+                self._put_off.discard(target.name)
+                continue
+            self._seen_by[number] = {name: self._tensors[name] for name in _names(statement) & self._tensors.keys()}
+            self._tensors.pop(target.name, None)
+            self._put_off.add(target.name)
+            if all(each is None for each in box) and _has_checked_subscripts(statement):
+                # A subscript outside its tensor is an error even where nothing reads the result.
+                self._execute(number + 1, _reader_of(statement, target), replace(target, name="", shape=()), ())
+        return self._tensors
+
+    def _execute(self, number: int, statement: Statement, target: Tensor, box: Box) -> Stored:
+        earlier = self._tensors.get(target.name)
+        if target.name in self._put_off and not statement.reset:
+            earlier = self._computed(plan_before(self._sized, number, {target.name: box}, self._ready))[target.name]
+        execution = Execution(statement, target, box, earlier, self._with_errors)
+        if self._put_off.isdisjoint(_names(statement)):
+            execution.cover(execution.grid, self._tensors)
+        else:
+            for slab in execution.grid.pieces(self._slab_steps(number, statement, execution.grid)):
+                execution.cover(slab, self._tensors | self._computed(self._plan(number, statement, slab)))
+        return execution.result()
+
+    def _plan(self, number: int, statement: Statement, slab: Grid) -> Plan:
+        return plan_before(self._sized, number, reads_of(self._sized, statement, slab), self._ready)
+
+    def _computed(self, plan: Plan) -> dict[str, Stored]:
+        """Run statements that were put off. Gives those of their targets that nothing has written since."""
+        computed: dict[str, Stored] = {}
+        for number, box in plan.items():
+            statement = self._sized.statements[number]
+            tensors, target = computed | self._seen_by[number], self._sized.tensors[statement.target]
+            execution = Execution(statement, target, box, tensors.get(target.name), self._with_errors)
+            execution.cover(execution.grid, tensors)
+            computed[target.name] = execution.result()
+        return {name: stored for name, stored in computed.items() if name in self._put_off}
+
+    def _slab_steps(self, number: int, statement: Statement, grid: Grid) -> dict[str, int]:
+        """Halve the slab until what it needs is small, each time along the index that repeats the least work."""
+
+        def cost(steps: Mapping[str, int]) -> tuple[int, int]:
+            """The work of a slab, and its largest temporary. The last slab shows a triangle at its widest."""
+            axes = {index: values[-steps[index] :] for index, values in grid.axes.items()}
+            plan = self._plan(number, statement, Grid(grid.ranges, axes))
+            largest = max((elements_of(self._sized, *each) for each in plan.items()), default=0)
+            return work_of(self._sized, plan), largest
+
+        steps = {index: max(len(values), 1) for index, values in grid.axes.items()}
+        work, largest = cost(steps)
+        while largest > SLAB:
+            halves = [steps | {index: math.ceil(step / 2)} for index, step in steps.items() if step > 1]
+            smaller = [(each, half) for half in halves if (each := cost(half))[1] < largest]
+            if not smaller:
+                break
+            (less_work, less), half = min(smaller, key=lambda each: (each[0], max(each[1].values())))
+            if 2 * less_work > _REPEATED_WORK * work and largest <= _LARGEST_SLAB:
+                break
+            steps, work, largest = half, less_work, less
+        return steps
 
 
-def box_shape(box: Box, shape: Shape) -> Shape:
-    return tuple(extent if positions is None else len(positions) for positions, extent in zip(box, shape, strict=True))
+def _names(statement: Statement) -> set[str]:
+    reads = (node.tensor for node in walk(*statement.subscripts, statement.value) if isinstance(node, Read))
+    return {*reads, *([] if statement.reset else [statement.target])}
 
 
-def _starting_values(statement: Statement, target: Tensor, box: Box, earlier: Stored | None) -> Estimate:
-    """The box before the statement's first iteration, in arrays of its own."""
-    shape, dtype = box_shape(box, target.shape), held(target.dtype)
-    if statement.reset or earlier is None or not math.prod(shape):
-        fill = identity(statement.reduction, target.dtype) if statement.reduction else 0
-        return Estimate(np.full(shape, fill, dtype))
-    value, error = earlier.value, earlier.error
-    for axis, (wanted, present) in enumerate(zip(box, earlier.box, strict=True)):
-        if wanted is not None:
-            places = wanted if present is None else np.searchsorted(present, wanted)
-            value, error = value.take(places, axis), None if error is None else error.take(places, axis)
-    return Estimate(np.array(value, dtype, order="C"), None if error is None else np.array(error, order="C"))
+def _has_checked_subscripts(statement: Statement) -> bool:
+    reads = (node for node in walk(*statement.subscripts, statement.value) if isinstance(node, Read))
+    subscripts = {*statement.subscripts, *(subscript for read in reads for subscript in read.subscripts)}
+    return not subscripts <= affine_forms(subscripts).keys()
 
 
-def _run_statement(
-    statement: Statement, target: Tensor, box: Box, tensors: Mapping[str, Stored], with_errors: bool
-) -> Stored:
-    start = _starting_values(statement, target, box, tensors.get(target.name))
-    result = Stored(target.shape, box, start.value)
-    value = start.value.reshape(-1)
-    error = np.zeros(value.size if with_errors else 0) if start.error is None else start.error.reshape(-1)
-    fold = None
-    if statement.reduction:
-        fold = Fold.start(statement.reduction, target.dtype.computed, Estimate(value, error), with_errors)
-    left = {node.name for node in walk(*statement.subscripts) if isinstance(node, Index)}
-    schedule = Schedule.of(*statement.subscripts, statement.value)
-    lands_anywhere = False
-    for indices in Grid.of(statement, box).blocks():
-        shape = tuple(values.size for values in indices.values())
-        axes = tuple(axis for axis, index in enumerate(indices) if index not in left)
-        block = Block(indices, tensors, with_errors)
-        active = _place_dependent_indices(statement, block)
-        *subscripts, terms = block.evaluate(schedule)
-        confined, outside = block.confine(target.name, target.shape, [s.value for s in subscripts], statement.position)
-        if (faults := first_fault([*map(block.faults.get, schedule.roots), outside])) is not None:
-            block.raise_fault(faults if active is None else np.where(active, faults, 0))
-        if not value.size:
-            continue
-        lands_anywhere |= any(s.error is not None and bool(s.error.any()) for s in subscripts)
-        left_shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
-        places = np.broadcast_to(_flattened(result.places(confined), start.value.shape), left_shape).reshape(-1)
-        if fold is None:
-            value[places] = np.broadcast_to(terms.value, shape).reshape(-1)
-            if with_errors:
-                error[places] = 0 if terms.error is None else np.broadcast_to(terms.error, shape).reshape(-1)
-            continue
-        if active is not None:
-            neutral = np.asarray(identity(fold.reduction, target.dtype), value.dtype)
-            masked = None if terms.error is None else np.where(active, terms.error, 0.0)
-            terms = Estimate(np.where(active, terms.value, neutral), masked)
-        fold.add(places, Estimate(np.broadcast_to(terms.value, shape), terms.error), axes)
-    if with_errors:
-        error = np.full(value.size, np.inf) if lands_anywhere else fold.error() if fold else error
-    final = _stored(Estimate(value, error if error.any() else None), target.dtype)
-    shape = start.value.shape
-    return Stored(
-        target.shape, box, final.value.reshape(shape), None if final.error is None else final.error.reshape(shape)
+def _reader_of(statement: Statement, target: Tensor) -> Statement:
+    """A statement that reads all of another's target."""
+    ranges = tuple(
+        Range(f"i{axis}", Const(DType.INT64, 0), Const(DType.INT64, extent)) for axis, extent in enumerate(target.shape)
     )
-
-
-def _place_dependent_indices(statement: Statement, block: Block) -> Array | None:
-    """Move each index that counts from a varying bound to its values. Returns where all lie below their high bounds."""
-    active = None
-    for each in statement.ranges:
-        if not is_constant(each):
-            low, high = block.evaluate(Schedule.of(each.low, each.high))
-            block.indices[each.index] = block.indices[each.index] + low.value
-            below = block.indices[each.index] < high.value
-            active = below if active is None else active & below
-    return active
-
-
-def _flattened(places: Sequence[Array], shape: Shape) -> Array:
-    flat = np.zeros((), np.int64)
-    for place, extent in zip(places, shape, strict=True):
-        flat = np.asarray(flat * extent + place)
-    return flat
-
-
-def _stored(result: Estimate, dtype: DType) -> Estimate:
-    if dtype is not dtype.computed:
-        return rounded_estimate(result, dtype)
-    return Estimate(overflowed(result.value, dtype), result.error)
+    element = Read(
+        target.dtype, target.name, tuple(Index(DType.INT64, each.index) for each in ranges), statement.position
+    )
+    return Statement("", (), "max", True, element, ranges, statement.position)
