@@ -1,5 +1,6 @@
 """What a correct kernel must give: reference values with error bounds, for all elements or for a sample."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -60,26 +61,34 @@ def expect(
     work: int | None = DEFAULT_WORK,
     seed: int = 0,
     elements: Mapping[str, Array] | None = None,
+    chain: float = math.inf,
 ) -> tuple[Expected, ...]:
     """One `Expected` for each output: whole if `work` allows it or is None, and otherwise a sample with the corners.
 
-    With `elements`, flat positions by output, it holds exactly those.
+    With `elements`, flat positions by output, it holds exactly those. The bounds allow a float sum any order in which
+    no term passes through more than `chain` additions.
     """
     sized = condensed(sized, given_tensors(sized, inputs, carried or {}))
     outputs = [sized.tensors[name] for name in sized.outputs]
 
     def gather(output: Tensor, plans: Sequence[Plan], only: Array | None) -> Expected:
-        parts = [run(sized, inputs, carried or {}, plan, with_errors=True)[output.name] for plan in plans]
+        parts = [run(sized, inputs, carried or {}, plan, with_errors=True, chain=chain)[output.name] for plan in plans]
         return _joined(output, parts, only)
 
     if elements is not None:
         wanted = [distinct(np.asarray(elements.get(output.name, ()), np.int64)) for output in outputs]
         return tuple(gather(o, _plans_at(sized, o, at), at) for o, at in zip(outputs, wanted, strict=True))
     if work is None or (whole := work_of(sized, whole_plan(sized))) <= work or whole <= least_work(sized) * 5 // 4:
-        tensors = run(sized, inputs, carried or {}, whole_plan(sized), with_errors=True)
+        tensors = run(sized, inputs, carried or {}, whole_plan(sized), with_errors=True, chain=chain)
         return tuple(_joined(output, [tensors[output.name]], None) for output in outputs)
     rng = np.random.default_rng(seed)
     return tuple(gather(o, sample_plans(sized, o.name, work // len(outputs), rng), None) for o in outputs)
+
+
+def unavoidable_work(sized: SizedProgram, given: Mapping[str, Given]) -> int:
+    """What `expect` takes on such inputs and carried outputs, however little `work` it is allowed."""
+    sized = condensed(sized, given)
+    return min(least_work(sized), work_of(sized, whole_plan(sized)))
 
 
 def _plans_at(sized: SizedProgram, output: Tensor, elements: Array) -> list[Plan]:

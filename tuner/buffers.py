@@ -1,8 +1,10 @@
 """Tensors in memory that shows when a kernel goes outside it."""
 
+import contextlib
 import ctypes
 import mmap
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -45,9 +47,14 @@ class Buffer:
         stored = self.flat.reshape([tensor.shape[dimension] for dimension in tensor.layout])
         self.array: NDArray[Any] = stored.transpose([tensor.layout.index(d) for d in range(len(tensor.shape))])
 
-    def set_writable(self, is_writable: bool) -> None:
-        """A write to a buffer that is not ends the process, even one that would have been undone."""
-        _protect(self._inner, mmap.PROT_READ | (mmap.PROT_WRITE if is_writable else 0))
+    @contextlib.contextmanager
+    def writable(self) -> Iterator[None]:
+        """After this block, a write to the buffer ends the process, even one that would have been undone."""
+        _protect(self._inner, mmap.PROT_READ | mmap.PROT_WRITE)
+        try:
+            yield
+        finally:
+            _protect(self._inner, mmap.PROT_READ)
 
     def repair_margins(self) -> bool:
         """Whether anything had been written next to the tensor."""

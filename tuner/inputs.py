@@ -1,5 +1,6 @@
 """Test inputs. The tuner makes its own, so it never touches the user's arrays."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,10 +15,33 @@ from polyevo.tuner.usage import Usage
 # "restricted" styles change only the inputs that reach a function such as log: the others keep both signs.
 FloatStyle = Literal["signed", "restricted_unit", "restricted_large", "small", "unit", "large"]
 IntegerStyle = Literal["around_landmarks", "landmarks", "plain", "least", "zeros", "ones"]
+# "values" leaves the inputs alone from which subscripts are computed.
+WholeRange = Literal["all", "values"]
 
 _CHUNK = 1 << 18
 _LANDMARK_SHARE = 0.25
 _PLAIN_INTEGERS = (-100, 100)
+_SPIKE = 64  # times the number of elements
+_LARGEST = {DType.FLOAT16: 65504.0}  # no spike comes near the other types' limits
+
+
+@dataclass(frozen=True)
+class Wholes:
+    """Small whole numbers of either sign, whose sums no order rounds. Inputs take turns at the two sets of sizes."""
+
+    sizes: tuple[Sequence[int], Sequence[int]]
+    density: float = 1.0  # the share of the elements that are not 0
+
+
+# From the most varied to those with the least sums. The two sets have no size in common, so no difference is 0.
+WHOLES = (
+    Wholes((range(1, 128, 2), range(2, 128, 2))),
+    Wholes(((1, 3, 5, 7), (2, 4, 6))),
+    Wholes(((1, 2), (3,))),
+    Wholes(((1,), (2,))),
+    Wholes(((1,), (0,))),
+    *(Wholes(((1,), (1,)), 1 / sparsity) for sparsity in (1, 2, 4, 8, 32, 256, 4096)),
+)
 
 
 @dataclass(frozen=True)
@@ -26,19 +50,54 @@ class Recipe:
 
     floats: FloatStyle = "signed"
     integers: IntegerStyle = "around_landmarks"
+    classes: int | None = None  # of the palette
+    wholes: Wholes | None = None
+    whole_range: WholeRange | None = None  # integers take any value of their type
+    # At 1 the last float outweighs all others, so a sum of any length shows whether it got there. Less is a root of that.
+    spike: float = 0.0
 
 
 def fill(flat: NDArray[Any], tensor: Tensor, usage: Usage, recipe: Recipe, seed: int) -> None:
-    """The same arguments give the same values."""
+    """The same arguments give the same values. `seed` is the tensor's place among the program's."""
     rng = np.random.default_rng(seed)
     for start in range(0, flat.size, _CHUNK):
         chunk = flat[start : start + _CHUNK]
         if tensor.dtype is DType.BOOL:
             chunk[:] = rng.random(chunk.size) < 0.5
+        elif recipe.wholes and not (usage.subscript or usage.compared):
+            chunk[:] = _wholes(rng, chunk.size, tensor, usage, recipe.wholes, seed)
         elif tensor.dtype.is_float:
             chunk[:] = _floats(rng, chunk.size, tensor, usage, recipe.floats)
         else:
             chunk[:] = _integers(rng, chunk.size, tensor.dtype, usage, recipe.integers)
+            if recipe.whole_range == "all" or (recipe.whole_range and not usage.subscript):
+                _widen(rng, chunk, tensor.dtype)
+    if recipe.spike and tensor.dtype.is_float and flat.size > 1 and not usage.subscript:
+        # No two are alike, or their difference would vanish.
+        flat[-1] = min((_SPIKE * math.prod(tensor.shape)) ** recipe.spike, _LARGEST.get(tensor.dtype, math.inf)) / (
+            seed + 1
+        )
+
+
+def _wholes(
+    rng: np.random.Generator, size: int, tensor: Tensor, usage: Usage, wholes: Wholes, place: int
+) -> NDArray[Any]:
+    if not tensor.shape or usage.is_multiplied:
+        return np.ones(size)
+    sizes = np.array(wholes.sizes[place % 2], np.int8)
+    values = rng.choice(sizes if usage.is_restricted or tensor.dtype.numpy.kind == "u" else np.r_[sizes, -sizes], size)
+    return np.asarray(values if wholes.density == 1 else values * (rng.random(size, np.float32) < wholes.density))
+
+
+def _widen(rng: np.random.Generator, values: NDArray[Any], dtype: DType) -> None:
+    """Give three quarters of the integers any number of digits. Among them are the ends of this and narrower types."""
+    least, most = dtype.limits
+    wide = rng.integers(least, most, values.size, dtype.numpy, endpoint=True)
+    wide >>= np.maximum(rng.integers(-4 * dtype.itemsize, 8 * dtype.itemsize, values.size), 0).astype(dtype.numpy)
+    powers = [sign * 2**digits for digits in (0, 7, 8, 15, 16, 24, 31, 32, 53, 63) for sign in (1, -1)]
+    edges = [power + step for power in powers for step in (-1, 0, 1) if least <= power + step <= most]
+    wide = _sprinkled(rng, wide, edges + [least, most] * (len(edges) // 4))
+    np.copyto(values, wide, where=rng.random(values.size) >= _LANDMARK_SHARE)
 
 
 def _floats(rng: np.random.Generator, size: int, tensor: Tensor, usage: Usage, style: FloatStyle) -> NDArray[Any]:

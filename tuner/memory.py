@@ -25,7 +25,7 @@ def tuning_bytes(sized: SizedProgram) -> int:
 def too_little_memory(sized: SizedProgram) -> ArgumentError:
     return ArgumentError(
         f"There is too little memory to tune at these sizes: the test tensors take {_text(tuning_bytes(sized))}, "
-        f"the reference needs more for its temporaries, and {_text(available_bytes())} is free. "
+        f"the reference needs a little more, and {_text(available_bytes())} is free. "
         "Tune at a smaller size: calls at this one will borrow the result."
     )
 

@@ -17,12 +17,16 @@ from polyevo.dsl.sized import Statement, Tensor, identity
 
 
 class Execution:
-    """`earlier` is the target before the statement. Give `cover` all of `grid`, whole or in pieces."""
+    """`earlier` is the target before the statement. Give `cover` all of `grid`, whole or in pieces.
+
+    `chain` is the most additions in a row that the error bounds allow a float sum, or None for no bounds.
+    """
 
     def __init__(
-        self, statement: Statement, target: Tensor, box: Box, earlier: Stored | None, with_errors: bool
+        self, statement: Statement, target: Tensor, box: Box, earlier: Stored | None, chain: float | None
     ) -> None:
         self.grid = Grid.of(statement, box)
+        with_errors = chain is not None
         self._statement, self._target, self._with_errors = statement, target, with_errors
         start = _starting_values(statement, target, box, earlier)
         if with_errors and start.error is None:
@@ -33,10 +37,10 @@ class Execution:
         self._lands_anywhere = False
         self._fold = None
         if statement.reduction:
-            length = self.grid.points // max(start.value.size, 1)
-            if not all(isinstance(subscript, Index) for subscript in statement.subscripts):
-                length = self.grid.points
-            self._fold = start_fold(statement.reduction, target.dtype.computed, start, length, bool(self.grid.lengths))
+            length = self.grid.terms // max(start.value.size, 1)
+            if chain is None or not all(isinstance(subscript, Index) for subscript in statement.subscripts):
+                length, chain = self.grid.terms, math.inf  # a scatter adds its terms one by one
+            self._fold = start_fold(statement.reduction, target.dtype.computed, start, length, chain)
 
     def cover(self, grid: Grid, tensors: Mapping[str, Stored]) -> None:
         product = Product.of(self._statement, grid)

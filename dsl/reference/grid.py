@@ -75,6 +75,11 @@ class Grid:
     def points(self) -> int:
         return math.prod(map(len, self.axes.values()))
 
+    @property
+    def terms(self) -> int:
+        """The points that these stand for."""
+        return math.prod(int(self.lengths[i].sum()) if i in self.lengths else len(v) for i, v in self.axes.items())
+
     def steps(self, most: int, footprints: Sequence[Iterable[str]]) -> dict[str, int]:
         """The extents of a piece in which no set of indices in `footprints` takes more than `most` points."""
         steps = {index: max(len(values), 1) for index, values in self.axes.items()}

@@ -26,22 +26,6 @@ class Piecewise:
     values: Array
     ends: Box  # for each dimension the last position of each run, or None where each position is a run
 
-    def write(self, tensor: Array) -> None:
-        cut = {axis: np.diff(ends, prepend=-1) for axis, ends in enumerate(self.ends) if ends is not None}
-        if not cut or not tensor.size:
-            tensor[...] = self.values
-            return
-        # The dimension with the longest runs is left to broadcasting, so that no copy is as large as the tensor.
-        last = max(cut, key=lambda axis: tensor.shape[axis] / len(cut[axis]))
-        values = self.values
-        for axis, lengths in cut.items():
-            if axis != last and len(lengths) > 1:
-                values = values.repeat(lengths, axis)
-        start = 0
-        for value, length in zip(np.moveaxis(values, last, 0), cut[last], strict=True):
-            np.moveaxis(tensor, last, 0)[start : start + length] = value
-            start += length
-
 
 @dataclass(frozen=True, eq=False)
 class Dimension:
@@ -50,7 +34,7 @@ class Dimension:
     axes: frozenset[tuple[str, int]]
     indices: frozenset[tuple[int, str]]  # each with its statement's number
     extent: int  # of its longest axis
-    is_symmetric: bool  # the program treats all its positions alike
+    is_symmetric: bool  # the program treats all its positions alike, so that they may be shuffled
     is_paired: bool  # it matters whether two of its indices are equal
 
 
@@ -63,7 +47,7 @@ def dimensions_of(sized: SizedProgram) -> tuple[Dimension, ...]:
     for members in {id(members): members for members in ties.groups.values()}.values():
         axes = frozenset(ties.axes & members)
         is_paired = bool(members & ties.paired)
-        is_symmetric = not (members & ties.asymmetric or (is_paired and members & ties.gathered))
+        is_symmetric = not members & ties.asymmetric
         extent = max((sized.tensors[name].shape[axis] for name, axis in axes), default=0)
         dimensions.append(Dimension(axes, frozenset(ties.indices & members), extent, is_symmetric, is_paired))
     return tuple(dimensions)
@@ -105,7 +89,6 @@ class _Ties:
         self.indices: set[tuple[int, str]] = set()
         self.asymmetric: set[Hashable] = set()
         self.paired: set[Hashable] = set()
-        self.gathered: set[Hashable] = set()
 
     def note(self, sized: SizedProgram, number: int, statement: Statement) -> None:
         spans = {each.index: (each.low, each.high) for each in statement.ranges}
@@ -113,18 +96,18 @@ class _Ties:
         in_bounds = walk(*(bound for span in spans.values() for bound in span))
         self.asymmetric |= {(number, node.name) for node in in_bounds if isinstance(node, Index)}
 
-        def access(tensor: str, subscripts: tuple[Expr, ...], otherwise: set[Hashable]) -> None:
+        def access(tensor: str, subscripts: tuple[Expr, ...]) -> None:
             for axis, (subscript, extent) in enumerate(zip(subscripts, sized.tensors[tensor].shape, strict=True)):
                 self.axes.add((tensor, axis))
                 if not isinstance(subscript, Index):
                     self._tie((tensor, axis), (tensor, axis))
-                    otherwise.add((tensor, axis))
+                    self.asymmetric.add((tensor, axis))
                     continue
                 self._tie((tensor, axis), (number, subscript.name))
                 if spans[subscript.name] != (_ZERO, Const(DType.INT64, extent)):
                     self.asymmetric.add((tensor, axis))
 
-        access(statement.target, statement.subscripts, self.asymmetric)
+        access(statement.target, statement.subscripts)
         left = [subscript.name for subscript in statement.subscripts if isinstance(subscript, Index)]
         self.paired |= {(number, index) for index in left if left.count(index) > 1}
         if isinstance(statement.value, Index):
@@ -132,7 +115,7 @@ class _Ties:
         for node in walk(statement.value, *statement.subscripts):
             match node:
                 case Read():
-                    access(node.tensor, node.subscripts, self.gathered)
+                    access(node.tensor, node.subscripts)
                 case Apply(op="eq" | "ne", arguments=(Index(name=one), Index(name=other))) if (
                     spans[one] == spans[other]
                 ):

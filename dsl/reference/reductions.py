@@ -80,10 +80,13 @@ class Fold:
         return np.where(self.inherited > 0, np.inf, 0.0)
 
 
-def start_fold(reduction: Reduction, dtype: DType, start: Estimate, length: int, has_runs: bool) -> Fold:
-    """It takes over the arrays of `start`. About `length` terms will reach each element."""
+def start_fold(reduction: Reduction, dtype: DType, start: Estimate, length: int, chain: float) -> Fold:
+    """It takes over the arrays of `start`. About `length` terms will reach each element.
+
+    In a kernel, no term of a float sum passes through more than `chain` additions.
+    """
     if start.error is not None and dtype.is_float and reduction == "add":
-        return _FloatSum(dtype, start, length, has_runs)
+        return _FloatSum(dtype, start, length, chain)
     if start.error is not None and dtype.is_float and reduction == "mul":
         return _FloatProduct(dtype, start)
     return Fold({"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[reduction], dtype, start)
@@ -92,13 +95,13 @@ def start_fold(reduction: Reduction, dtype: DType, start: Estimate, length: int,
 class _FloatSum(Fold):
     inherited: Array
 
-    def __init__(self, dtype: DType, start: Estimate, length: int, has_runs: bool) -> None:
+    def __init__(self, dtype: DType, start: Estimate, length: int, chain: float) -> None:
         super().__init__(np.add, dtype, start)
         self._size, self._count = np.array(_magnitudes(start.value)), np.zeros(start.value.shape)
         self._lattice = Lattice.of(start.value)
-        # The greatest partial sum. Equal terms round alike, so for runs it is that of the worst order.
-        self._peak = np.zeros(start.value.shape) if length > _FEW_TERMS and not has_runs else None
-        self._skips_zeros = length > _MANY_TERMS or has_runs
+        self._peak = np.zeros(start.value.shape) if length > _FEW_TERMS else None  # the greatest partial sum
+        self._skips_zeros = length > _MANY_TERMS
+        self._chain = chain
         self._skipped = 0.0
 
     def add(self, region: Region, terms: Terms) -> None:
@@ -107,7 +110,8 @@ class _FloatSum(Fold):
         if self._peak is not None and terms.axes and not np.array_equal(np.abs(sums[0]), sums[1]):
             # Terms of one sign may come in long runs. The order is that of the longest axis.
             *outer, inner = terms.axes
-            partial = np.cumsum(terms.value.sum(tuple(outer), keepdims=True) if outer else terms.value, inner)
+            value = terms.value if terms.weights is None else terms.value * terms.weights
+            partial = np.cumsum(value.sum(tuple(outer), keepdims=True) if outer else value, inner)
             before = region.read(self.value)
             highest, lowest = before + partial.max(inner, keepdims=True), before + partial.min(inner, keepdims=True)
             region.fold(np.fmax, self._peak, np.fmax(highest, -lowest))
@@ -126,12 +130,12 @@ class _FloatSum(Fold):
 
     def error(self) -> Array:
         """Each addition errs by half an ulp of a partial sum. Terms of one sign can all err the same way."""
-        count, inherited, ulp = self._count, self.inherited, ULP[self.dtype]
+        count, inherited, ulp = np.minimum(self._count, self._chain), self.inherited, ULP[self.dtype]
         size = self._size + inherited
         peak = (self._size + np.abs(self.value)) / 2 if self._peak is None else self._peak
         likely = count * (peak + inherited) + _RANDOM_WALK * np.sqrt(count) * size
         rounding = np.where(count > 0, ulp / 2 * np.minimum(likely, (count + 1) * size), 0.0)
-        error = rounding + inherited + (count + self._skipped * _NEGLIGIBLE) * SUBNORMAL[self.dtype]
+        error = rounding + inherited + (self._count + self._skipped * _NEGLIGIBLE) * SUBNORMAL[self.dtype]
         if self._lattice.grain:
             drift = self._lattice.drift * size + inherited
             drawn_back = np.where(drift > 0, _DRIFT_GROWTH * drift + _DRIFT_ULPS * ulp * size, 0.0)

@@ -43,12 +43,17 @@ def given_tensors(sized: SizedProgram, inputs: Sequence[Given], carried: Mapping
 
 
 def run(
-    sized: SizedProgram, inputs: Sequence[Given], carried: Mapping[str, Given], plan: Plan, with_errors: bool
+    sized: SizedProgram,
+    inputs: Sequence[Given],
+    carried: Mapping[str, Given],
+    plan: Plan,
+    with_errors: bool,
+    chain: float = math.inf,
 ) -> dict[str, Stored]:
     """The tensors as they end, less the large temporaries."""
     given = {name: _stored(sized.tensors[name], each) for name, each in given_tensors(sized, inputs, carried).items()}
     with np.errstate(all="ignore"):
-        return _Run(sized, given, with_errors).follow(plan)
+        return _Run(sized, given, chain if with_errors else None).follow(plan)
 
 
 def _stored(tensor: Tensor, given: Given) -> Stored:
@@ -59,8 +64,8 @@ def _stored(tensor: Tensor, given: Given) -> Stored:
 
 
 class _Run:
-    def __init__(self, sized: SizedProgram, given: Mapping[str, Stored], with_errors: bool) -> None:
-        self._sized, self._with_errors = sized, with_errors
+    def __init__(self, sized: SizedProgram, given: Mapping[str, Stored], chain: float | None) -> None:
+        self._sized, self._chain = sized, chain
         self._tensors = dict(given)
         self._ready: set[int] = set()  # the statements that have run
         self._put_off: set[str] = set()  # the tensors whose latest statements have not
@@ -87,7 +92,7 @@ class _Run:
         earlier = self._tensors.get(target.name)
         if target.name in self._put_off and not statement.reset:
             earlier = self._computed(plan_before(self._sized, number, {target.name: box}, self._ready))[target.name]
-        execution = Execution(statement, target, box, earlier, self._with_errors)
+        execution = Execution(statement, target, box, earlier, self._chain)
         if self._put_off.isdisjoint(_names(statement)):
             execution.cover(execution.grid, self._tensors)
         else:
@@ -104,7 +109,7 @@ class _Run:
         for number, box in plan.items():
             statement = self._sized.statements[number]
             tensors, target = computed | self._seen_by[number], self._sized.tensors[statement.target]
-            execution = Execution(statement, target, box, tensors.get(target.name), self._with_errors)
+            execution = Execution(statement, target, box, tensors.get(target.name), self._chain)
             execution.cover(execution.grid, tensors)
             computed[target.name] = execution.result()
         return {name: stored for name, stored in computed.items() if name in self._put_off}

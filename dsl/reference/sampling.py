@@ -20,7 +20,11 @@ _MOST_POSITIONS = 1 << 16  # along a dimension that is not taken whole
 def least_work(sized: SizedProgram) -> int:
     """What even one element of each output needs, such as a mean over everything."""
     corners = {name: tuple(np.array([extent - 1]) for extent in sized.tensors[name].shape) for name in sized.outputs}
-    return sum(work_of(sized, plan_for(sized, name, corner)) for name, corner in corners.items())
+    return sum(
+        work_of(sized, plan_for(sized, name, corner))
+        for name, corner in corners.items()
+        if 0 not in sized.tensors[name].shape
+    )
 
 
 def sample_plans(sized: SizedProgram, output: str, work: int, rng: np.random.Generator) -> list[Plan]:

@@ -98,7 +98,7 @@ def test_an_unwritten_element_outside_the_sample_is_caught_in_the_first_kernel(s
 
 
 def test_a_large_output_is_checked_whole():
-    bench = Bench("def twice(float(N) X) -> (Y) { Y(i) = 2 * X(i) }", (300_000,), work=None)
+    bench = Bench("def twice(float(N) X) -> (Y) { Y(i) = 2 * X(i) }", (300_000,))
     position = np.setdiff1d(np.arange(1000, 2000), bench.verifier.answers.expected[0].elements)[0]
     wrong = lambda x: np.where(np.arange(x.size) == position, 100, 2 * x)  # noqa: E731
     assert [bench.check(kernel) is None for kernel in (wrong, lambda x: 2 * x, wrong)] == [False, True, False]

@@ -1,0 +1,163 @@
+"""Chooses the inputs that kernels are checked on: random ones, and others that show what those would hide."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+
+from polyevo._core.errors import ArgumentError, BoundsError
+from polyevo.dsl.expectation import Expected, unavoidable_work
+from polyevo.dsl.reference.grid import Grid, distinct
+from polyevo.dsl.sized import SizedProgram
+from polyevo.tuner.inputs import WHOLES, FloatStyle, IntegerStyle, Recipe, WholeRange, Wholes
+from polyevo.tuner.operands import Operands
+from polyevo.tuner.palette import classes_for, work_with
+
+_INFORMATIVE = 0.9
+_KEPT_ELEMENTS = 1 << 16  # of an output's reference values; comparing more with them would take longer than the trial
+_LONG_SUM = 2048  # terms, from which one of them can hide in the rounding of random ones
+# Bounds, as shares of their values.
+_SPIKE_SHOWS, _LOOSE, _SHARP = 0.1, 0.01, 2.0**-21
+_MUCH_SHARPER = 4
+_SPIKES = (1, 1 / 4)
+# The work of one evaluation, as a share of the reference's.
+_PALETTE_SHARE, _RANGE_SHARE, _SUM_SHARE = 3, 8, 60
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Inputs, as their recipe, and what the reference makes of them."""
+
+    recipe: Recipe
+    expected: tuple[Expected, ...]
+
+    @property
+    def informative(self) -> float:
+        return min(each.informative for each in self.expected)
+
+    def thinned(self) -> "Probe":
+        return Probe(self.recipe, tuple(map(_thinned, self.expected)))
+
+
+def main_probe(operands: Operands, work: int) -> Probe:
+    """The most searching inputs on which the outputs are finite, since NaN against NaN proves nothing."""
+    sized = operands.sized
+    best, best_share, out_of_bounds = None, 0.0, None
+    styles = get_args(FloatStyle) if any(t.dtype.is_float for t in sized.tensors.values()) else ("signed",)
+    palette = classes_for(sized, work // _PALETTE_SHARE) if unavoidable_work(sized, {}) > work else None
+    # A palette repeats rows, and a program may divide by the distance between two.
+    for classes in dict.fromkeys([palette, None]):
+        for floats in styles:
+            for integers in get_args(IntegerStyle):
+                recipe = Recipe(floats, integers, classes)
+                try:
+                    probe = Probe(recipe, operands.expect(recipe, work // _PALETTE_SHARE if classes else work))
+                except BoundsError as error:
+                    out_of_bounds = error
+                    continue
+                if probe.informative >= _INFORMATIVE:
+                    return probe
+                if (share := probe.informative + sum(each.informative for each in probe.expected)) > best_share:
+                    best, best_share = probe.thinned(), share
+                break
+        if best and (best.informative or not classes):
+            return best
+    if best:
+        return best
+    cause = f"a subscript leaves its tensor ({out_of_bounds})" if out_of_bounds else "no output is finite"
+    raise ArgumentError(f"This program cannot be checked, and so is not tuned: on every input that was tried, {cause}")
+
+
+def extra_probes(operands: Operands, main: Probe, work: int) -> Iterator[Probe]:
+    yield from _whole_range_probes(operands, main.recipe, work // _RANGE_SHARE)
+    looseness = [_looseness(each) for each in main.thinned().expected]
+    is_loose = any(_LOOSE < each < math.inf for each in looseness)
+    if is_loose or _has_long_sum(operands.sized):
+        recipe = replace(main.recipe, classes=classes_for(operands.sized, work // _SUM_SHARE))
+        affordable = work // max(work_with(operands.sized, recipe.classes), 1)  # evaluations
+        yield from _spiked_probes(operands, recipe, _SPIKES[: max(affordable, is_loose)], work // _SUM_SHARE)
+        stride = math.ceil(len(WHOLES) / max(2 * affordable, 1))
+        ladder = WHOLES[stride // 2 :: stride] if affordable else ()
+        yield from _exact_probes(operands, recipe, ladder, looseness, work // _SUM_SHARE)
+
+
+def _probe(operands: Operands, recipe: Recipe, work: int, must_be_whole: bool = False) -> Probe | None:
+    """None where a subscript leaves its tensor, or where nothing is finite."""
+    try:
+        expected = operands.expect(recipe, work)
+    except BoundsError:
+        return None
+    is_sample = any(each.elements is not None for each in expected)
+    if (must_be_whole and is_sample) or not any(each.informative for each in expected):
+        return None
+    return Probe(recipe, expected).thinned()
+
+
+def _whole_range_probes(operands: Operands, recipe: Recipe, work: int) -> Iterator[Probe]:
+    sized = operands.sized
+    integers = [usage for name, usage in operands.usage.items() if sized.tensors[name].dtype.numpy.kind in "iu"]
+    ranges: list[WholeRange] = ["all"] if any(usage.subscript for usage in integers) else []
+    ranges += ["values"] if not all(usage.subscript for usage in integers) else []
+    for each in ranges:
+        wide = replace(recipe, classes=classes_for(sized, work), whole_range=each)
+        # A program may guard or wrap its subscripts, but a sample cannot show that it does so everywhere.
+        if probe := _probe(operands, wide, work, must_be_whole=each == "all"):
+            yield probe
+            return
+
+
+def _spiked_probes(operands: Operands, recipe: Recipe, spikes: Sequence[float], work: int) -> Iterator[Probe]:
+    """The highest spike, and lower ones until the bounds are tight: an exponential cannot take a high one."""
+    for spike in spikes:
+        if probe := _probe(operands, replace(recipe, spike=spike), work):
+            looseness = [_looseness(each) for each in probe.expected]
+            yield from [probe] if min(looseness) < 1 else []
+            if max(looseness) < _SPIKE_SHOWS:
+                return
+
+
+def _exact_probes(
+    operands: Operands, recipe: Recipe, ladder: Sequence[Wholes], looseness: list[float], work: int
+) -> Iterator[Probe]:
+    """For each output, the most varied whole numbers on which its bound is about as tight as on any."""
+    chosen: dict[int, Probe] = {}
+    for wholes in ladder:
+        if max(looseness) <= _SHARP:
+            break
+        probe = _probe(operands, replace(recipe, wholes=wholes), work)
+        for output, expected in enumerate(probe.expected if probe else ()):
+            if probe and looseness[output] > _SHARP and _MUCH_SHARPER * _looseness(expected) < looseness[output]:
+                chosen[output], looseness[output] = probe, _looseness(expected)
+    yield from {probe.recipe: probe for probe in chosen.values()}.values()
+
+
+def _has_long_sum(sized: SizedProgram) -> bool:
+    for statement in sized.statements:
+        target = sized.tensors[statement.target]
+        if statement.reduction == "add" and target.dtype.is_float:
+            terms = Grid.of(statement, (None,) * len(target.shape)).points
+            if terms >= _LONG_SUM * math.prod(target.shape) > 0:
+                return True
+    return False
+
+
+def _looseness(expected: Expected) -> float:
+    """The usual bound, as a share of its value. Infinite where the values tell little."""
+    if not expected.value.size:
+        return 0.0
+    telling = np.isfinite(expected.value) & np.isfinite(expected.bound) & (expected.value != 0)
+    if expected.informative < _INFORMATIVE or not telling.any():
+        return math.inf
+    with np.errstate(over="ignore"):
+        return float(np.median(expected.bound[telling] / np.abs(expected.value[telling].astype(np.float64))))
+
+
+def _thinned(expected: Expected) -> Expected:
+    size = expected.value.size
+    if size <= _KEPT_ELEMENTS:
+        return expected
+    kept = distinct(np.r_[0, size - 1, np.random.default_rng(0).choice(size, _KEPT_ELEMENTS - 2)])
+    elements = kept if expected.elements is None else expected.elements[kept]
+    return replace(expected, elements=elements, value=expected.value[kept], bound=expected.bound[kept])
