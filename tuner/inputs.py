@@ -27,19 +27,20 @@ _LARGEST = {DType.FLOAT16: 65504.0}  # no spike comes near the other types' limi
 
 @dataclass(frozen=True)
 class Wholes:
-    """Small whole numbers of either sign, whose sums no order rounds. Inputs take turns at the two sets of sizes."""
+    """Small whole numbers, whose sums no order rounds. Inputs take turns at the two sets of sizes."""
 
     sizes: tuple[Sequence[int], Sequence[int]]
     density: float = 1.0  # the share of the elements that are not 0
+    is_signed: bool = True
 
 
-# From the most varied to those with the least sums. The two sets have no size in common, so no difference is 0.
+# From the most varied to those with the least sums. While the two sets differ, no product or difference is 0.
 WHOLES = (
     Wholes((range(1, 128, 2), range(2, 128, 2))),
     Wholes(((1, 3, 5, 7), (2, 4, 6))),
     Wholes(((1, 2), (3,))),
     Wholes(((1,), (2,))),
-    Wholes(((1,), (0,))),
+    Wholes(((1, 3), (2,)), is_signed=False),
     *(Wholes(((1,), (1,)), 1 / sparsity) for sparsity in (1, 2, 4, 8, 32, 256, 4096)),
 )
 
@@ -53,7 +54,7 @@ class Recipe:
     classes: int | None = None  # of the palette
     wholes: Wholes | None = None
     whole_range: WholeRange | None = None  # integers take any value of their type
-    # At 1 the last float outweighs all others, so a sum of any length shows whether it got there. Less is a root of that.
+    # At 1 the last float outweighs all others, so that any sum shows whether it got there. Less takes a root of it.
     spike: float = 0.0
 
 
@@ -85,7 +86,8 @@ def _wholes(
     if not tensor.shape or usage.is_multiplied:
         return np.ones(size)
     sizes = np.array(wholes.sizes[place % 2], np.int8)
-    values = rng.choice(sizes if usage.is_restricted or tensor.dtype.numpy.kind == "u" else np.r_[sizes, -sizes], size)
+    is_signed = wholes.is_signed and not usage.is_restricted and tensor.dtype.numpy.kind != "u"
+    values = rng.choice(np.r_[sizes, -sizes] if is_signed else sizes, size)
     return np.asarray(values if wholes.density == 1 else values * (rng.random(size, np.float32) < wholes.density))
 
 

@@ -74,6 +74,86 @@ def test_a_sum_of_millions_cannot_skip_its_last_step(kind):
     assert bench.check(lambda x, y: np.abs(np.float32(x) - y)[:-1].sum()) is not None
 
 
+@pytest.mark.parametrize(
+    ("term", "function"),
+    [
+        ("X(i) * X(i)", lambda x, y: x * x),
+        ("X(i) * Y(i)", lambda x, y: x * y),
+        ("(X(i) - Y(i)) * (X(i) - Y(i))", lambda x, y: (x - y) ** 2),
+        ("fabs(X(i) - Y(i)) / N", lambda x, y: np.abs(x - y) / x.size),
+    ],
+)
+def test_a_sum_of_millions_cannot_lose_or_repeat_one_term(term, function):
+    size = 1 << 22
+    bench = Bench(f"def f(float(N) X, float(N) Y) -> (S) {{ S +=! {term} }}", (size,), (size,), work=20_000_000)
+    assert bench.check(lambda x, y: function(x, y).sum()) is None
+    for at in (0, 1_234_567):
+        assert bench.check(lambda x, y, at=at: np.delete(function(x, y), at).sum())
+    assert bench.check(lambda x, y: function(x, y).sum() + function(x, y)[777_777])
+    assert bench.check(lambda x, y: function(x, y)[size // 5 :].sum())
+
+
+def test_a_sum_that_no_input_makes_exact_cannot_lose_a_hundredth():
+    bench = Bench("def f(float(N) X) -> (S) { S +=! log1p(exp(X(i))) }", (1 << 21,), work=20_000_000)
+    assert bench.check(lambda x: np.log1p(np.exp(x)).sum()) is None
+    assert bench.check(lambda x: np.log1p(np.exp(x))[x.size // 100 :].sum())
+
+
+def distances(a, b):
+    return ((a[:, None] - b) ** 2).sum(2)
+
+
+def test_a_loss_too_dear_for_the_reference_is_checked_on_a_palette():
+    source = """def f(float(N, D) A, float(M, D) B) -> (S, Nearest) {
+        Distance(n, m) +=! (A(n, d) - B(m, d)) * (A(n, d) - B(m, d))
+        Nearest(n) min=! Distance(n, m)
+        S +=! Nearest(n)
+    }"""
+    bench = Bench(source, (700, 3), (600, 3), work=3_000_000)
+    assert bench.verifier.answers.recipe.classes < 600
+
+    def check(nearest, total=np.sum):
+        a, b, s, output = bench.arrays
+
+        def run():
+            output[...] = nearest(a, b)
+            s[...] = total(output)
+
+        return bench.verifier.check(run)
+
+    assert check(lambda a, b: distances(a, b).min(1)) is None
+    assert check(lambda a, b: distances(a, b).min(1), lambda each: np.delete(each, 350).sum())
+    assert check(lambda a, b: distances(a, b[:-8]).min(1))
+    assert check(lambda a, b: distances(a, b[:300]).min(1))
+    assert check(lambda a, b: distances(np.r_[a[:300], a[308:316], a[300:308], a[316:]], b).min(1))
+
+
+def test_a_loss_that_a_repeated_row_makes_infinite_gets_distinct_rows():
+    source = "def f(float(N) X) -> (E) { E +=! i == j ? 0 : 1 / fabs(X(i) - X(j)) }"
+    bench = Bench(source, (300,), work=100_000)
+    assert bench.verifier.answers.recipe.classes is None and bench.verifier.answers.informative == 1
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"])
+def test_integers_take_their_whole_range(kind):
+    bench, ends = Bench(f"def f({kind}(N) X) -> ({kind}(N) Y) {{ Y(i) = X(i) / 3 }}", (500,)), np.iinfo(kind)
+    assert bench.check(lambda x: x // 3) is None
+    assert bench.check(lambda x: np.maximum(x, ends.min + 3) // 3 if ends.min else x.view(kind[1:]) // 3)
+    assert bench.check(lambda x: np.where(x == ends.max, 0, x // 3))
+    assert ends.bits < 32 or bench.check(lambda x: x.astype(f"float{ends.bits}") // 3)
+
+
+def test_a_guarded_subscript_takes_its_whole_range():
+    source = "def f(float(R) T, int64(N) I) -> (Y) { Y(i) = I(i) >= 0 && I(i) < R ? T(I(i)) : 0 }"
+    bench = Bench(source, (40,), (500,))
+
+    def guarded(table, at):
+        return np.where((at >= 0) & (at < 40), table[at % 40], 0)
+
+    assert bench.check(guarded) is None
+    assert bench.check(lambda table, at: guarded(table, at.astype(np.int32)))
+
+
 @pytest.mark.parametrize("change", [0.5, np.nan, np.inf])
 def test_one_wrong_element_outside_the_sample_is_caught(sampled, change):
     bench, position = sampled
