@@ -74,10 +74,8 @@ def fill(flat: NDArray[Any], tensor: Tensor, usage: Usage, recipe: Recipe, seed:
             if recipe.whole_range == "all" or (recipe.whole_range and not usage.subscript):
                 _widen(rng, chunk, tensor.dtype)
     if recipe.spike and tensor.dtype.is_float and flat.size > 1 and not usage.subscript:
-        # No two are alike, or their difference would vanish.
-        flat[-1] = min((_SPIKE * math.prod(tensor.shape)) ** recipe.spike, _LARGEST.get(tensor.dtype, math.inf)) / (
-            seed + 1
-        )
+        height = min((_SPIKE * math.prod(tensor.shape)) ** recipe.spike, _LARGEST.get(tensor.dtype, math.inf))
+        flat[-1] = height / (seed + 1)  # no two are alike, or their difference would vanish
 
 
 def _wholes(
