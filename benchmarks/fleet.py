@@ -22,7 +22,8 @@ import httpx
 
 from polyevo._core.records import Device
 from polyevo.runtime.device import host_device
-from polyevo.service import fleet, hardware
+from polyevo.service import fleet
+from polyevo.service.workers import hardware
 from polyevo.tuner.measurer import Batch, Outcome
 from polyevo.tuner.trials import Values
 from tests.servers import Redis

@@ -26,8 +26,8 @@ from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.device import host_device
 from polyevo.service.results import as_query
-from polyevo.service.store import export_format, importing, merging
 from polyevo.service.store.database import Database
+from polyevo.service.store.transfer import export_format, importing, merging
 
 _KERNELS = 10
 _SOURCES = [

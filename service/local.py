@@ -54,6 +54,6 @@ def queue(program: "Program", task: "Task", url: str) -> None:
 
 def tune(program: "Program", task: "Task", *, retune: bool = False, observer: "Observer | None" = None) -> "Tuning":
     """Run the task as a job, here. A workload that is tuned already gives its stored result, unless `retune` is set."""
-    from polyevo.service.foreground import tune_here
+    from polyevo.service.jobs.foreground import tune_here
 
     return tune_here(program, task, retune, observer or (lambda progress: None))

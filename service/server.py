@@ -15,15 +15,16 @@ import uvicorn
 from polyevo._core.errors import ArgumentError
 from polyevo._core.settings import settings
 from polyevo.runtime.device import host_device
-from polyevo.service import fleet, hardware, logs
+from polyevo.service import fleet, logs
 from polyevo.service.api.accounts import can_tell_owners
-from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens, is_loopback
-from polyevo.service.registrar import Roster, registering
+from polyevo.service.app import create_app
+from polyevo.service.jobs.supervisor import Supervisor
+from polyevo.service.presence import Presence, served_devices
 from polyevo.service.store.database import Database
-from polyevo.service.supervisor import Supervisor
-from polyevo.service.worker import BuiltInWorker
-from polyevo.service.workforce import Presence, served_devices
+from polyevo.service.workers import hardware
+from polyevo.service.workers.built_in import BuiltInWorker
+from polyevo.service.workers.registrar import Roster, registering
 
 _MOST_JOBS = 16  # that one server runs on a fleet at once, each in a process
 

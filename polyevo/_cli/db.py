@@ -57,8 +57,8 @@ def export(
     """
     from polyevo._cli import export_file
     from polyevo.service.results import Damaged
-    from polyevo.service.store import exporting
     from polyevo.service.store.database import Database
+    from polyevo.service.store.transfer import exporting
 
     with suppress(Damaged):
         _existing_database().close()
@@ -84,8 +84,8 @@ def import_(
     file: Annotated[Path, typer.Argument(help="An export, or - for the standard input.")], as_json: AsJson = False
 ) -> None:
     """Add an export's results, all or none. A stored result yields only to a faster one, or to its revalidation."""
-    from polyevo.service.store import export_format, importing, merging
     from polyevo.service.store.database import Database
+    from polyevo.service.store.transfer import export_format, importing, merging
 
     try:
         content = sys.stdin.buffer.read() if file == _STANDARD_STREAM else file.read_bytes()

@@ -148,9 +148,9 @@ def _cache(folder: Path) -> str:
 def _database(config: Settings) -> str:
     from polyevo.service.store.database import Database
     from polyevo.service.store.embedded import sqlite_file
-    from polyevo.service.store.exporting import damage_in
     from polyevo.service.store.lookup import REVISION
     from polyevo.service.store.schema import revisions
+    from polyevo.service.store.transfer.exporting import damage_in
 
     file = sqlite_file(config.database_url)
     with Database(config.database_url, _PATIENCE, salvages=True) as database:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.files import write_whole
-from polyevo.service.store.export_format import Export, parse
+from polyevo.service.store.transfer.export_format import Export, parse
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 _BEFORE_JSON = b"\xef\xbb\xbf\xfe\xff\0 \t\r\n"  # the bytes of byte-order marks and of space, in any encoding

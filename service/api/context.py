@@ -14,11 +14,11 @@ from polyevo._core.records import Device
 from polyevo.runtime.targets import find_target
 from polyevo.service.api import problems
 from polyevo.service.documents import Page, Problem
-from polyevo.service.inspector import Inspected, Inspector
+from polyevo.service.intake.inspector import Inspected, Inspector
+from polyevo.service.intake.submission import Submission
+from polyevo.service.presence import served_devices
 from polyevo.service.store import catalog, workers
 from polyevo.service.store.database import Database
-from polyevo.service.submission import Submission
-from polyevo.service.workforce import served_devices
 
 PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import ipaddress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -13,9 +14,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from polyevo.service.api import accounts, problems, rates
-from polyevo.service.dashboard.files import is_public
 from polyevo.service.documents import Problem
-from polyevo.service.submission import MAX_BODY_BYTES
+from polyevo.service.intake.submission import MAX_BODY_BYTES
 
 _READING_METHODS = ("GET", "HEAD")
 _PROXY_HEADERS = "forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"
@@ -35,9 +35,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, tokens: Tokens, account: int | None) -> None:
+    def __init__(self, app: ASGIApp, tokens: Tokens, account: int | None, is_public: Callable[[str], bool]) -> None:
+        """`is_public` says which paths anyone may read."""
         self._app = app
-        self._tokens, self._account = tokens, account
+        self._tokens, self._account, self._is_public = tokens, account, is_public
         self._reads, self._changes = rates.Allowance(rates.READS), rates.Allowance(rates.CHANGES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,7 +66,7 @@ class Guard:
         has_tokens = self._tokens.write or self._tokens.read
         if not has_tokens:
             _check_local(request.headers)
-        if request.scope["path"] == "/healthz" or is_public(request.scope["path"]):
+        if request.scope["path"] == "/healthz" or self._is_public(request.scope["path"]):
             return
         if has_tokens:
             _check_token(request, self._tokens)

@@ -18,10 +18,10 @@ from polyevo.service.api.context import (
     unknown_device,
 )
 from polyevo.service.documents import Best, Kernel, KernelDetail, Page, Problem, Receipt, Report, Tuned
-from polyevo.service.driver import versions_for
-from polyevo.service.inspector import Inspected
+from polyevo.service.intake.inspector import Inspected
+from polyevo.service.intake.submission import Submission
+from polyevo.service.jobs.driver import versions_for
 from polyevo.service.store import bests, catalog, jobs, lookup
-from polyevo.service.submission import Submission
 from polyevo.tuner.trials import Task
 
 router = APIRouter(prefix="/kernels", tags=["kernels"])

@@ -21,7 +21,7 @@ from polyevo.service.documents import Health, State
 from polyevo.service.results import StoreError
 from polyevo.service.store import catalog, tables, workers
 from polyevo.service.store.database import Database, now
-from polyevo.service.workforce import Unavailable
+from polyevo.service.workers.workforce import Unavailable
 
 
 class _Exposition(PlainTextResponse):

@@ -24,7 +24,7 @@ from polyevo.service.dashboard.questions import (
     Statement,
 )
 from polyevo.service.documents import Problem
-from polyevo.service.inspection import serve
+from polyevo.service.intake.checks import serve
 from polyevo.tuner.advisor import analyze
 from polyevo.tuner.builder import digest_of
 

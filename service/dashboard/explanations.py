@@ -7,7 +7,7 @@ from anyio import CapacityLimiter, to_thread
 from polyevo.service.api import problems
 from polyevo.service.dashboard.questions import Answer, Question, Subject
 from polyevo.service.documents import Problem
-from polyevo.service.inspector import Inspector
+from polyevo.service.intake.inspector import Inspector
 
 KEPT_CHARACTERS = 32 * 2**20
 MOST_WAITING = 16

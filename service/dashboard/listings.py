@@ -5,10 +5,9 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, Connection, func, or_, select, true
 
 from polyevo.service import documents
-from polyevo.service.dashboard import peak_store
-from polyevo.service.dashboard.peaks import Peaks
-from polyevo.service.store import catalog, jobs, tables
+from polyevo.service.store import catalog, jobs, peaks, tables
 from polyevo.service.store.leases import LEASE_SECONDS
+from polyevo.service.store.peaks import Peaks
 from polyevo.service.store.tables import bests, kernels, trials, workloads
 
 Order = Literal["newest", "name", "speedup"]
@@ -72,8 +71,10 @@ def overview(connection: Connection) -> Overview:
 
 
 def list_devices(connection: Connection) -> list[Device]:
-    peaks = peak_store.by_device(connection)
-    return [Device(id=each.id, peaks=peaks.get(each.id), **each.to_json()) for each in catalog.list_devices(connection)]
+    measured = peaks.by_device(connection)
+    return [
+        Device(id=each.id, peaks=measured.get(each.id), **each.to_json()) for each in catalog.list_devices(connection)
+    ]
 
 
 def list_jobs(connection: Connection, kernel_id: str | None, offset: int, limit: int) -> Counted:

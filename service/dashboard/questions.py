@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, RootModel
 from polyevo._core.records import Device, Workload
 from polyevo.service.dashboard.highlighting import Lines
 from polyevo.service.documents import Genes, Problem
-from polyevo.service.inspector import Timed
+from polyevo.service.intake.inspector import Timed
 from polyevo.tuner.advisor.report import Report
 
 

@@ -12,11 +12,11 @@ from sqlalchemy import Connection
 from polyevo.service.api import problems
 from polyevo.service.api.context import Service, TheService
 from polyevo.service.api.kernels import known_kernel
-from polyevo.service.dashboard import files, listings, peak_store
+from polyevo.service.dashboard import files, listings
 from polyevo.service.dashboard.explanations import Explanations
 from polyevo.service.dashboard.questions import AboutText, AboutTrial, AboutWorkload, Subject
 from polyevo.service.documents import Page, Problem
-from polyevo.service.store import jobs
+from polyevo.service.store import jobs, peaks
 from polyevo.service.store.database import now
 from polyevo.tuner.trials import Task
 
@@ -65,7 +65,7 @@ def list_devices(service: TheService, request: Request) -> Response:
 def forget_peaks(device_id: Id, service: TheService) -> None:
     """Its worker measures them again when it is next idle."""
     with service.database.write() as connection:
-        peak_store.forget(connection, device_id)
+        peaks.forget(connection, device_id)
 
 
 @router.get("/kernels")

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from polyevo._core.cores import usable_cores
 from polyevo._core.errors import ArgumentError
 from polyevo._core.settings import settings
-from polyevo.service import hardware
-from polyevo.service.workforce import Workforce
+from polyevo.service.workers import hardware
+from polyevo.service.workers.workforce import Workforce
 
 if TYPE_CHECKING:
     from polyevo.service.fleet.broker import Broker

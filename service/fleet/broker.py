@@ -31,7 +31,8 @@ from polyevo._core.addresses import ENCODING_HINT, Address, address_of
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
 from polyevo.service.fleet.messages import Order, Reply
-from polyevo.service.workforce import SILENCE_SECONDS, Presence, Unavailable
+from polyevo.service.presence import SILENCE_SECONDS, Presence
+from polyevo.service.workers.workforce import Unavailable
 
 if TYPE_CHECKING:
     from celery import Celery

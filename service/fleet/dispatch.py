@@ -15,7 +15,8 @@ from polyevo._core.errors import Error
 from polyevo._core.records import Device, Workload
 from polyevo.service.fleet.broker import Broker
 from polyevo.service.fleet.messages import Order, Reply
-from polyevo.service.workforce import SILENCE_SECONDS, Presence, Unavailable, served_devices
+from polyevo.service.presence import SILENCE_SECONDS, Presence, served_devices
+from polyevo.service.workers.workforce import Unavailable
 from polyevo.tuner.measurer import Batch, Outcome
 
 _WAIT_SECONDS = 0.1

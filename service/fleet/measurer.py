@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from polyevo._core.errors import Error
 from polyevo.service.fleet.dispatch import Attempt, Dispatcher, width_of
-from polyevo.service.workforce import Unavailable
+from polyevo.service.workers.workforce import Unavailable
 from polyevo.tuner.measurer import Batch, Control, Outcome
 from polyevo.tuner.trials import Values
 

@@ -16,10 +16,11 @@ from celery.worker.consumer import Consumer
 from polyevo._core.errors import Error
 from polyevo.service import logs
 from polyevo.service.fleet.broker import TASK, Broker, Refused, queue_of
+from polyevo.service.fleet.handler import OrderHandler
+from polyevo.service.fleet.measurer_cache import OpenMeasurer
 from polyevo.service.fleet.messages import Order
-from polyevo.service.fleet.station import Station
-from polyevo.service.fleet.workbench import OpenMeasurer
-from polyevo.service.workforce import Presence, Unavailable, served_devices
+from polyevo.service.presence import Presence, served_devices
+from polyevo.service.workers.workforce import Unavailable
 
 _BEAT_SECONDS = 1.0
 _GRACE_SECONDS = 5  # for finals, which cannot be cancelled. Container engines allow ten
@@ -37,11 +38,11 @@ def work(broker: Broker, presence: Presence, open_measurer: OpenMeasurer, heartb
         raise
     except Unavailable:
         pass  # the heartbeat says so
-    station = Station(broker, presence, open_measurer, shutdown)
+    handler = OrderHandler(broker, presence, open_measurer, shutdown)
 
     @broker.celery.task(name=TASK, shared=False)  # type: ignore[untyped-decorator]
     def take(order: dict[str, Any]) -> None:
-        station.take(Order.model_validate(order))
+        handler.take(Order.model_validate(order))
 
     broker.celery.set_current()  # where the pool looks for the task
     # The solo pool works in this thread. Sandboxes already keep crashes and hangs away, and must end with it.
@@ -55,14 +56,14 @@ def work(broker: Broker, presence: Presence, open_measurer: OpenMeasurer, heartb
         without_gossip=True,
         without_heartbeat=True,
     )
-    controller.timer.call_repeatedly(_BEAT_SECONDS, station.tidy)
+    controller.timer.call_repeatedly(_BEAT_SECONDS, handler.tidy)
     _log.info("Worker %s serves %s for %s.", presence.id, presence.device.id, broker)
     try:
-        with _beating(broker, station, heartbeat_file):
+        with _beating(broker, handler, heartbeat_file):
             controller.start()
     finally:
         signal.alarm(0)
-        station.close()
+        handler.close()
     if not shutdown.is_set():
         raise Error("The worker cannot go on, for the cause in its log.")
     _log.info("Worker %s has stopped.", presence.id)
@@ -99,13 +100,13 @@ def _consumer_of(broker: Broker) -> type:
 
 
 @contextmanager
-def _beating(broker: Broker, station: Station, file: Path | None) -> Iterator[None]:
+def _beating(broker: Broker, handler: OrderHandler, file: Path | None) -> Iterator[None]:
     ended, outage = threading.Event(), logs.Outage(_log, "The heartbeat")
 
     def beat() -> None:
         while not ended.is_set():
             try:
-                broker.announce(station.presence)
+                broker.announce(handler.presence)
                 if file:
                     file.touch()
                 outage.end()
@@ -115,7 +116,7 @@ def _beating(broker: Broker, station: Station, file: Path | None) -> Iterator[No
                 outage.note(Error(f"--heartbeat-file cannot be written: {error}"))
             ended.wait(_BEAT_SECONDS)
         with suppress(Unavailable):
-            broker.announce(replace(station.presence, stopped=True))
+            broker.announce(replace(handler.presence, stopped=True))
 
     thread = threading.Thread(target=beat, name="polyevo-heartbeat", daemon=True)
     thread.start()

@@ -8,8 +8,9 @@ from polyevo._core.records import Device
 from polyevo.service.fleet.broker import Broker
 from polyevo.service.fleet.dispatch import Dispatcher, living, width_of
 from polyevo.service.fleet.measurer import FleetMeasurer
-from polyevo.service.fleet.workbench import KEPT_WORKLOADS
-from polyevo.service.workforce import Opening, Presence, served_devices
+from polyevo.service.fleet.measurer_cache import KEPT_WORKLOADS
+from polyevo.service.presence import Presence, served_devices
+from polyevo.service.workers.workforce import Opening
 from polyevo.tuner import search
 from polyevo.tuner.trials import History, Observer, Task, Tuning
 

@@ -10,10 +10,10 @@ from sqlalchemy import Connection, Row, bindparam, delete, insert, select, updat
 
 from polyevo._core.records import Device
 from polyevo.service.documents import DeviceId, Document, Instant, JobId
+from polyevo.service.presence import SILENCE_SECONDS, Presence, served_devices
 from polyevo.service.store import catalog
 from polyevo.service.store.database import now
 from polyevo.service.store.tables import devices, workers
-from polyevo.service.workforce import SILENCE_SECONDS, Presence, served_devices
 
 WorkerState = Literal["idle", "busy", "stopped", "lost"]
 

@@ -16,8 +16,8 @@ from polyevo.dsl.load import load_programs
 from polyevo.dsl.specialize import specialize
 from polyevo.runtime.device import host_device
 from polyevo.service import local
-from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens
+from polyevo.service.app import create_app
 from polyevo.service.store.database import Database
 from polyevo.tuner import advisor
 from polyevo.tuner.advisor.report import Report

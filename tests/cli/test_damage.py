@@ -15,8 +15,8 @@ from polyevo._cli import examination
 from polyevo._core.settings import settings
 from polyevo._lookup import look_up
 from polyevo.runtime.device import host_device
-from polyevo.service.store import export_format, importing
 from polyevo.service.store.database import Database
+from polyevo.service.store.transfer import export_format, importing
 from tests.service.samples import store_result, task, workload
 
 COUNT = 60

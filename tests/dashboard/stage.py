@@ -12,8 +12,8 @@ import uvicorn
 from polyevo._core.records import Workload
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.specialize import shapes_from_sizes
-from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens
+from polyevo.service.app import create_app
 from polyevo.service.store import bests, jobs, leases
 from polyevo.tuner.trials import Budget, Task, Trial, Tuning
 from tests.service.samples import DEVICE, SIZES, SOURCE, VERSIONS, eventually

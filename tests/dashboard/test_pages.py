@@ -13,9 +13,8 @@ import pytest
 from sqlalchemy import delete, insert
 
 from polyevo.service.api.guard import Tokens
-from polyevo.service.dashboard import peak_store
-from polyevo.service.dashboard.peaks import Peaks
-from polyevo.service.store import jobs, leases, tables, workers
+from polyevo.service.store import jobs, leases, peaks, tables, workers
+from polyevo.service.store.peaks import Peaks
 from polyevo.tuner.trials import Budget
 from tests.dashboard.stage import Stage, named, planted_search, trial
 from tests.service.samples import DEVICE, SOURCE, eventually
@@ -195,7 +194,7 @@ def test_a_kernel_has_its_roofline_and_advice(page, stage):
     report = stage.http.get(f"/_dashboard/jobs/{lease.job_id}/analysis?server=x").json()["report"]
     rate = report["operations"] / 500e-6
     with stage.database.write() as connection:
-        peak_store.record(connection, DEVICE, Peaks(4 * rate, ((2**10, 1e9), (2**28, 1e3))))
+        peaks.record(connection, DEVICE, Peaks(4 * rate, ((2**10, 1e9), (2**28, 1e3))))
     expect(card(page, "Roofline")).to_contain_text("reaches 25% of the multiply-add peak")
     traces, _ = plotted(page, "Roofline")
     assert traces["Tuned"]["x"] == [report["operations"] / report["bytes"]]

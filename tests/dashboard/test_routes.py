@@ -16,11 +16,12 @@ from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.device import host_device
 from polyevo.service.api.guard import Tokens
-from polyevo.service.dashboard import listings, peak_store, peaks
+from polyevo.service.dashboard import listings
 from polyevo.service.dashboard.explanations import Explanations
 from polyevo.service.dashboard.highlighting import highlight
 from polyevo.service.dashboard.questions import AboutText, Outline
-from polyevo.service.store import tables
+from polyevo.service.jobs import roofline
+from polyevo.service.store import peaks, tables
 from polyevo.service.store.database import Database
 from polyevo.tuner.builder import digest_of
 from polyevo.tuner.trials import Tuning
@@ -199,31 +200,31 @@ def test_peaks_are_work_over_time():
     def tune(task):
         return Tuning(trial(0, 0.5), None)
 
-    found = peaks.measure(DEVICE, tune)
+    found = roofline.measure(DEVICE, tune)
     assert found.operations_per_second == 2 * (16 * DEVICE.threads) * 128 * 96 * 128 / 0.5
     assert found.bandwidths == ((2**21, 2**22), (2**23, 2**24), (2**28, 2**29))
-    assert [size for size, _ in peaks.measure(GPU, tune).bandwidths] == [2**24, 2**28]
-    assert peaks.measure(DEVICE, lambda task: Tuning(trial(0, 0.5), None, stop="cancelled")) is None
+    assert [size for size, _ in roofline.measure(GPU, tune).bandwidths] == [2**24, 2**28]
+    assert roofline.measure(DEVICE, lambda task: Tuning(trial(0, 0.5), None, stop="cancelled")) is None
     with pytest.raises(Error, match="Every trial failed"):
-        peaks.measure(DEVICE, lambda task: Tuning(None, None, reason="Every trial failed."))
+        roofline.measure(DEVICE, lambda task: Tuning(None, None, reason="Every trial failed."))
 
 
 def test_peaks_are_measured_for_results_and_only_rise(store):
     def wanted():
         with store.database.read() as connection:
-            return peak_store.wanted(connection, [DEVICE.id, GPU.id])
+            return peaks.wanted(connection, [DEVICE.id, GPU.id])
 
     store.queue(source=SOURCE)
     assert wanted() is None
     store.tuned(2)
     assert wanted() == DEVICE
     with store.database.write() as connection:
-        peak_store.record(connection, DEVICE, peaks.Peaks(5.0, ((1, 9.0), (2, 1.0))))
+        peaks.record(connection, DEVICE, peaks.Peaks(5.0, ((1, 9.0), (2, 1.0))))
     assert wanted() is None
     with store.database.write() as connection:
-        connection.execute(update(tables.peaks).values(measured=time.time() - 2 * peak_store.LASTING_SECONDS))
+        connection.execute(update(tables.peaks).values(measured=time.time() - 2 * peaks.LASTING_SECONDS))
     assert wanted() == DEVICE
     with store.database.write() as connection:
-        peak_store.record(connection, DEVICE, peaks.Peaks(4.0, ((1, 8.0), (2, 3.0))))
-        assert peak_store.by_device(connection) == {DEVICE.id: peaks.Peaks(5.0, ((1, 9.0), (2, 3.0)))}
+        peaks.record(connection, DEVICE, peaks.Peaks(4.0, ((1, 8.0), (2, 3.0))))
+        assert peaks.by_device(connection) == {DEVICE.id: peaks.Peaks(5.0, ((1, 9.0), (2, 3.0)))}
     assert wanted() is None

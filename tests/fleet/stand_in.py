@@ -12,9 +12,9 @@ from pathlib import Path
 
 from polyevo._core.errors import Error
 from polyevo._core.settings import settings
-from polyevo.service import hardware
 from polyevo.service.fleet.broker import Broker
 from polyevo.service.fleet.worker import work
+from polyevo.service.workers import hardware
 from polyevo.tuner.measurer import Outcome
 from tests.service.samples import PROGRAM
 from tests.tuner import planted

@@ -64,7 +64,7 @@ def test_the_server_dies_in_mid_generation(rig, number):
 def test_the_process_that_runs_the_search_is_killed(rig):
     _, server = rig.worker(free=3), rig.server()
     job_id, before = held_job(rig, server)
-    (runner,) = [pid for pid, command in rig.running().items() if "polyevo.service.job_runner" in command]
+    (runner,) = [pid for pid, command in rig.running().items() if "polyevo.service.jobs.runner" in command]
     os.kill(runner, signal.SIGKILL)
     assert_resumes(rig, server, job_id, before)
 

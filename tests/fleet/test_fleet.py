@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from polyevo.runtime.device import host_device
-from polyevo.service.dashboard import peak_store
+from polyevo.service.store import peaks
 from polyevo.service.store.database import Database
 from tests.fleet.rig import id_of, said
 from tests.fleet.stand_in import Scripted, seconds_of
@@ -53,7 +53,7 @@ def test_an_idle_fleet_measures_the_peaks_of_a_device_that_has_a_result(rig):
 
     def has_peaks():
         with database.read() as connection:
-            return job["device"] in peak_store.by_device(connection)
+            return job["device"] in peaks.by_device(connection)
 
     with Database(rig.database_url) as database:
         eventually(has_peaks)

@@ -17,7 +17,8 @@ from polyevo.service.fleet.dispatch import Dispatcher
 from polyevo.service.fleet.measurer import MOST_LOSSES, FleetMeasurer
 from polyevo.service.fleet.messages import Order, Reply
 from polyevo.service.fleet.workforce import Fleet
-from polyevo.service.workforce import Presence, Unavailable
+from polyevo.service.presence import Presence
+from polyevo.service.workers.workforce import Unavailable
 from polyevo.tuner.measurer import Batch, Control, Outcome
 from tests.fleet.rig import RESUME_SECONDS
 from tests.service.samples import DEVICE, eventually, workload

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from polyevo._core.records import Workload
 from polyevo.dsl.load import load_programs
-from polyevo.service.store import export_format, exporting, jobs, leases
+from polyevo.service.store import jobs, leases
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import REVISION
+from polyevo.service.store.transfer import export_format, exporting
 from polyevo.tuner.trials import Budget, Task, Tuning
 from tests.service.samples import DEVICE, GPU, VERSIONS, start, store_result, submit, task, trial
 

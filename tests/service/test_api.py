@@ -13,14 +13,14 @@ from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.cuda.nvrtc import nvrtc_version
 from polyevo.runtime.device import host_device
-from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens
-from polyevo.service.driver import current_versions
-from polyevo.service.inspector import Inspector
+from polyevo.service.app import create_app
+from polyevo.service.intake.inspector import Inspector
+from polyevo.service.intake.submission import MAX_BODY_BYTES, Submission
+from polyevo.service.jobs.driver import current_versions
+from polyevo.service.presence import Presence
 from polyevo.service.store import catalog, lookup, tables, workers
 from polyevo.service.store.database import Database
-from polyevo.service.submission import MAX_BODY_BYTES, Submission
-from polyevo.service.workforce import Presence
 from tests.servers import KINDS, free_port, new_database
 from tests.service.samples import (
     DEVICE,

@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 import polyevo
 from polyevo._cli.db import app
 from polyevo.service.results import StoreError
-from polyevo.service.store import jobs, merging, tables
+from polyevo.service.store import jobs, tables
 from polyevo.service.store.lookup import REVISION, Result
+from polyevo.service.store.transfer import merging
 from tests.service.samples import SOURCE, VERSIONS, contents, result_of, store_result, submit, task
 from tests.service.seed import FOLDER, seed
 

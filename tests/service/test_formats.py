@@ -11,9 +11,10 @@ from sqlalchemy import MetaData, create_engine, insert, select
 
 from polyevo.service import local
 from polyevo.service.results import StoreError
-from polyevo.service.store import export_format, exporting, importing, jobs, merging, schema, tables
+from polyevo.service.store import jobs, schema, tables
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import REVISION
+from polyevo.service.store.transfer import export_format, exporting, importing, merging
 from tests.service.samples import DEVICE, GPU, contents, store_result, task, workload
 from tests.service.seed import FOLDER, STRIDED_WORKLOAD
 

@@ -16,8 +16,8 @@ from schemathesis.specs.openapi.checks import (
 
 from polyevo.runtime.device import host_device
 from polyevo.service.api import rates
-from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens
+from polyevo.service.app import create_app
 from polyevo.service.dashboard import routes as dashboard
 from polyevo.service.server import _listen
 from tests.service.samples import PROGRAM, SIZES, SOURCE, eventually, store_result, task

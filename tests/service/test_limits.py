@@ -9,8 +9,8 @@ from fastapi.testclient import TestClient
 
 from polyevo.runtime.device import host_device
 from polyevo.service.api import rates
-from polyevo.service.api.app import create_app
 from polyevo.service.api.guard import Tokens
+from polyevo.service.app import create_app
 from polyevo.service.documents import Problem
 from polyevo.service.store import jobs
 from tests.service.samples import PROGRAM, SHAPES, SIZES, SOURCE, contents, eventually, problem, store_result, task

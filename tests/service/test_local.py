@@ -15,7 +15,8 @@ import pytest
 from polyevo._core.errors import ArgumentError, Error
 from polyevo._core.records import Options
 from polyevo.runtime.device import host_device
-from polyevo.service import driver, local
+from polyevo.service import local
+from polyevo.service.jobs import driver
 from polyevo.service.results import Best
 from polyevo.service.store import jobs
 from polyevo.tuner.trials import Tuning

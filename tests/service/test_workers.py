@@ -10,13 +10,15 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from polyevo._core.errors import ArgumentError
-from polyevo.service import fleet, hardware
-from polyevo.service.api.app import create_app
+from polyevo.service import fleet
 from polyevo.service.api.guard import Tokens
-from polyevo.service.driver import versions_for
-from polyevo.service.job_runner import next_job
+from polyevo.service.app import create_app
+from polyevo.service.jobs.driver import versions_for
+from polyevo.service.jobs.runner import next_job
+from polyevo.service.presence import Presence
 from polyevo.service.store import workers
-from polyevo.service.workforce import Opening, Presence
+from polyevo.service.workers import hardware
+from polyevo.service.workers.workforce import Opening
 from tests.service.samples import DEVICE, job_of, start, store_result, submit, task
 
 IDLE = Presence("idle", DEVICE, "host", "board", 4, version("polyevo"), "cc 2.0")

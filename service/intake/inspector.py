@@ -1,4 +1,4 @@
-"""The server's side of `inspection`: a child process that checks submissions, one at a time and within a limit."""
+"""The server's side of `checks`: a child process that checks submissions, one at a time and within a limit."""
 
 import signal
 import subprocess
@@ -11,7 +11,7 @@ from pydantic import BaseModel, RootModel
 from polyevo._core.records import Device, Workload
 from polyevo.service import children
 from polyevo.service.documents import Genes, Output, Problem
-from polyevo.service.submission import Submission
+from polyevo.service.intake.submission import Submission
 from polyevo.tuner.advisor.report import Report
 
 INSPECTION_SECONDS = 30.0
@@ -47,8 +47,8 @@ class Answer(RootModel[Inspected | Problem]):
 
 
 class Inspector:
-    def __init__(self, seconds: float = INSPECTION_SECONDS, module: str = "polyevo.service.inspection") -> None:
-        """`module` is the child's, and answers through `inspection.serve`."""
+    def __init__(self, seconds: float = INSPECTION_SECONDS, module: str = "polyevo.service.intake.checks") -> None:
+        """`module` is the child's, and answers through `checks.serve`."""
         self.seconds = seconds
         self._module = module
         self._turn = threading.Lock()

@@ -19,7 +19,7 @@ from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
 from polyevo.runtime.device import host_device
 from polyevo.runtime.targets import ordinal_of, toolchain_version
-from polyevo.service.workforce import Presence
+from polyevo.service.presence import Presence
 from polyevo.tuner.measurer import Measurer
 
 LOCK_POLL_SECONDS = 0.05

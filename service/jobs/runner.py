@@ -19,15 +19,15 @@ from polyevo._core.errors import Error
 from polyevo._core.records import Device
 from polyevo._core.settings import settings
 from polyevo.service import fleet, logs
-from polyevo.service.dashboard import peak_store, peaks
-from polyevo.service.driver import drive, versions_with
-from polyevo.service.hardware import LOCK_POLL_SECONDS
+from polyevo.service.jobs import roofline
+from polyevo.service.jobs.driver import drive, versions_with
 from polyevo.service.results import StoreError
-from polyevo.service.store import jobs, leases
+from polyevo.service.store import jobs, leases, peaks
 from polyevo.service.store.database import Database
 from polyevo.service.store.leases import Lease
-from polyevo.service.worker import BuiltInWorker
-from polyevo.service.workforce import Opening, Unavailable, Workforce
+from polyevo.service.workers.built_in import BuiltInWorker
+from polyevo.service.workers.hardware import LOCK_POLL_SECONDS
+from polyevo.service.workers.workforce import Opening, Unavailable, Workforce
 from polyevo.tuner.trials import Task, Tuning
 
 _IDLE_SECONDS = 4 * LOCK_POLL_SECONDS  # also between jobs, where it lets a waiting process have the machine
@@ -92,12 +92,12 @@ class JobRunner:
         """The roofs that the dashboard draws, in time that no job wants."""
         due = [each for each in device_ids if self._peaks_after.get(each, -math.inf) < monotonic()]
         with self._database.read() as connection:
-            device = peak_store.wanted(connection, due)
+            device = peaks.wanted(connection, due)
         if device is None or self._is_needless(device, device_ids):
             return
         with self._until_needless(device, device_ids) as stop:
             try:
-                found = peaks.measure(device, lambda task: self._tune_for_peaks(task, stop))
+                found = roofline.measure(device, lambda task: self._tune_for_peaks(task, stop))
             except Unavailable:
                 return
             except Error as error:
@@ -106,7 +106,7 @@ class JobRunner:
                 return
         if found:
             with self._database.write() as connection:
-                peak_store.record(connection, device, found)
+                peaks.record(connection, device, found)
 
     def _tune_for_peaks(self, task: Task, stop: threading.Event) -> Tuning:
         tuning = self._workforce.tune(None, task, None, lambda _: None, stop)
@@ -118,7 +118,7 @@ class JobRunner:
     def _is_needless(self, device: Device, device_ids: list[str]) -> bool:
         with suppress(StoreError), self._database.read() as connection:
             has_job = leases.undriven(connection, device_ids) or leases.driven(connection).keys() & device_ids
-            return bool(has_job or self._shutdown.is_set() or not peak_store.wanted(connection, [device.id]))
+            return bool(has_job or self._shutdown.is_set() or not peaks.wanted(connection, [device.id]))
         return True
 
     @contextmanager

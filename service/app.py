@@ -14,6 +14,7 @@ from polyevo.service.api import best, jobs, kernels, metrics, problems, workers
 from polyevo.service.api.context import Service, TheService
 from polyevo.service.api.guard import Guard, Tokens
 from polyevo.service.dashboard import routes as dashboard
+from polyevo.service.dashboard.files import is_public
 from polyevo.service.store import catalog
 from polyevo.service.store.database import Database
 
@@ -68,7 +69,7 @@ def create_app(database: Database, host: Device, tokens: Tokens, account: int | 
         app.include_router(routes)
     dashboard.install(app)
     app.add_middleware(GZipMiddleware, minimum_size=_WORTH_COMPRESSING, compresslevel=1)
-    app.add_middleware(Guard, tokens=tokens, account=account)
+    app.add_middleware(Guard, tokens=tokens, account=account, is_public=is_public)
     metrics.install(app, database)  # after the guard, so that it counts what that refuses
     problems.install(app)
     _complete_openapi(app)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from polyevo.service.store.export_format import JobRecord, Placed, ResultRecord, TrialRecord
+from polyevo.service.store.transfer.export_format import JobRecord, Placed, ResultRecord, TrialRecord
 
 _REBUILT = "Rebuilt from its result, after damage to the database."
 _SHARED = {*Placed.model_fields, "space_version", "compiler_version", "toolchain_version", "default_seconds"}
@@ -27,7 +27,12 @@ def lost_results(
     for job in last.values():
         winner = trials.get((job.id, job.best_trial or 0))
         if winner and job.best_seconds is not None:
-            outcome = {"seconds": job.best_seconds, "options": winner.options, "job_id": job.id, "updated": job.finished}
+            outcome = {
+                "seconds": job.best_seconds,
+                "options": winner.options,
+                "job_id": job.id,
+                "updated": job.finished,
+            }
             with suppress(ValidationError):  # the job is damaged too
                 rebuilt.append(ResultRecord.model_validate(job.model_dump(include=_SHARED) | outcome))
     return rebuilt

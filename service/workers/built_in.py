@@ -7,8 +7,9 @@ from contextlib import suppress
 from polyevo._core.cores import usable_cores
 from polyevo._core.errors import Error
 from polyevo._core.records import Device
-from polyevo.service import hardware
-from polyevo.service.workforce import Opening, Presence, Unavailable, served_devices
+from polyevo.service.presence import Presence, served_devices
+from polyevo.service.workers import hardware
+from polyevo.service.workers.workforce import Opening, Unavailable
 from polyevo.tuner.trials import History, Observer, Progress, Task, Tuning
 
 

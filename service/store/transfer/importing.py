@@ -11,7 +11,8 @@ from polyevo.dsl.program import Program
 from polyevo.dsl.shapes import bind_sizes
 from polyevo.service.results import Versions, layouts_fit
 from polyevo.service.store import bests, catalog
-from polyevo.service.store.export_format import (
+from polyevo.service.store.lookup import Result
+from polyevo.service.store.transfer.export_format import (
     DeviceRecord,
     Export,
     JobRecord,
@@ -20,7 +21,6 @@ from polyevo.service.store.export_format import (
     ResultRecord,
     TrialRecord,
 )
-from polyevo.service.store.lookup import Result
 from polyevo.tuner.trials import Budget
 
 Row = dict[str, Any]

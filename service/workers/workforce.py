@@ -3,35 +3,16 @@
 import math
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
 from typing import Protocol
 
-from polyevo._core.cores import usable_cores
 from polyevo._core.errors import Error
 from polyevo._core.records import Device
 from polyevo.tuner.trials import History, Observer, Task, Tuning
 
-SILENCE_SECONDS = 10.0  # after which a worker counts as lost
-
 
 class Unavailable(Error):
     """Nothing can be measured just now, through no fault of the job's. It goes back to the queue."""
-
-
-@dataclass(frozen=True)
-class Presence:
-    """What a worker says of itself in a heartbeat."""
-
-    id: str
-    device: Device
-    host: str
-    hardware: str  # names the physical device, on which only one worker measures at a time
-    cores: int
-    compiler_version: str
-    toolchain_version: str
-    job_id: str | None = None
-    stopped: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,12 +34,3 @@ class Workforce(Protocol):
 
     def name_for(self, device: Device) -> str:
         """The worker of those trials that name none."""
-
-
-@cache
-def served_devices(device: Device, cores: int | None = None) -> tuple[Device, ...]:
-    """A processor also serves with every other number of threads that it has cores for: by default, this process's."""
-    if device.kind != "cpu":
-        return (device,)
-    cores = cores or usable_cores()
-    return tuple(replace(device, threads=threads) for threads in range(1, max(device.threads, cores) + 1))

@@ -17,8 +17,9 @@ from polyevo._core.records import Workload, kernel_id_of
 from polyevo.dsl.load import load_programs
 from polyevo.runtime.device import host_device
 from polyevo.service.results import Damaged
-from polyevo.service.store import lookup, rebuilding, tables
-from polyevo.service.store.export_format import (
+from polyevo.service.store import lookup, tables
+from polyevo.service.store.transfer import rebuilding
+from polyevo.service.store.transfer.export_format import (
     DeviceRecord,
     Export,
     JobRecord,
@@ -27,8 +28,8 @@ from polyevo.service.store.export_format import (
     TrialRecord,
     fault_of,
 )
-from polyevo.service.store.importing import Reader
-from polyevo.service.store.scanning import Row, decoded, rows_of, structural_fault
+from polyevo.service.store.transfer.importing import Reader
+from polyevo.service.store.transfer.scanning import Row, decoded, rows_of, structural_fault
 
 _Record = TypeVar("_Record", bound=BaseModel)
 

@@ -1,12 +1,11 @@
 """A device's roofs, measured with two small programs in our own language. So they serve every kind of device."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from collections.abc import Callable
 
 from polyevo._core.errors import Error
 from polyevo._core.records import Device, Workload
 from polyevo.dsl.load import load_programs
+from polyevo.service.store.peaks import Peaks
 from polyevo.tuner.trials import Budget, Task, Tuning
 
 Tune = Callable[[Task], Tuning]
@@ -20,19 +19,6 @@ _NEAR_BYTES = 2**19  # for each thread: it stays in cache, and takes longer to r
 _MOST_NEAR_BYTES = 2**24
 _FAR_BYTES = (2**23, 2**28)
 _CANDIDATES = 3  # the default, and the runners-up of its estimates
-
-
-@dataclass(frozen=True)
-class Peaks:
-    operations_per_second: float  # in float32, where a multiply-add counts as two
-    bandwidths: tuple[tuple[int, float], ...]  # bytes read again and again, ascending, with the bytes per second
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(data["operations_per_second"], tuple((size, rate) for size, rate in data["bandwidths"]))
 
 
 class _Cancelled(Exception):

@@ -22,7 +22,7 @@ from polyevo.service.results import StoreError, Versions
 from polyevo.service.store import bests, jobs, leases, lookup, workers
 from polyevo.service.store.database import Database
 from polyevo.service.store.leases import Lease, LeaseLost
-from polyevo.service.workforce import Unavailable, Workforce
+from polyevo.service.workers.workforce import Unavailable, Workforce
 from polyevo.tuner.trials import Observer, Progress, Trial, Tuning
 
 _WATCH_SECONDS = 0.25

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from time import monotonic
 
 from polyevo.service.logs import Outage
+from polyevo.service.presence import SILENCE_SECONDS, Presence
 from polyevo.service.store import workers
 from polyevo.service.store.database import Database
-from polyevo.service.workforce import SILENCE_SECONDS, Presence
 
 Roster = Callable[[], Mapping[Presence, float]]  # each last heartbeat, with its age
 

@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import Column, Connection, RowMapping, Table, bindparam, delete, insert, select
 
 from polyevo._core.errors import ArgumentError
-from polyevo.service.store.importing import Row, Rows, place
 from polyevo.service.store.tables import bests, devices, jobs, kernels, trials, workloads
+from polyevo.service.store.transfer.importing import Row, Rows, place
 
 _BATCH = 1000  # keys in a query, and rows in an insertion
 _VERSIONS = "space_version", "compiler_version", "toolchain_version"

@@ -19,7 +19,7 @@ class _Kept:
     stack: ExitStack
 
 
-class Workbench:
+class MeasurerCache:
     """For one thread, with which the measurers' processes die."""
 
     def __init__(self, open_measurer: OpenMeasurer) -> None:

@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from polyevo._core.errors import Error
-from polyevo.service import hardware
 from polyevo.service.fleet.broker import Broker
+from polyevo.service.fleet.measurer_cache import MeasurerCache, OpenMeasurer
 from polyevo.service.fleet.messages import Order, Reply
-from polyevo.service.fleet.workbench import OpenMeasurer, Workbench
+from polyevo.service.presence import Presence
 from polyevo.service.results import storable
-from polyevo.service.workforce import Presence, Unavailable
+from polyevo.service.workers import hardware
+from polyevo.service.workers.workforce import Unavailable
 from polyevo.tuner.measurer import Measurer, Outcome
 
 _RENEW_SECONDS = 0.25
@@ -24,7 +25,7 @@ _SHUNNED_SECONDS = 0.25  # for another worker to take the order
 _log = logging.getLogger("polyevo.worker")
 
 
-class Station:
+class OrderHandler:
     """One device's worker. But for `presence`, it is for one thread."""
 
     def __init__(
@@ -32,7 +33,7 @@ class Station:
     ) -> None:
         self.presence = presence
         self._broker, self._shutdown = broker, shutdown
-        self._bench = Workbench(open_measurer)
+        self._measurers = MeasurerCache(open_measurer)
         self._obstacle = ""  # that was logged last, and still lasts
 
     def take(self, order: Order) -> None:
@@ -50,10 +51,12 @@ class Station:
     def tidy(self) -> None:
         """Free the processes and memory of searches that have ended."""
         with suppress(Unavailable):
-            self._bench.discard(*(search for search in self._bench.searches if not self._broker.is_open(search)))
+            self._measurers.discard(
+                *(search for search in self._measurers.searches if not self._broker.is_open(search))
+            )
 
     def close(self) -> None:
-        self._bench.discard(*self._bench.searches)
+        self._measurers.discard(*self._measurers.searches)
 
     def _fulfil(self, order: Order) -> None:
         ending: dict[str, Any] = {"ending": "left"}
@@ -72,22 +75,22 @@ class Station:
                 self._broker.reply(order, Reply(order=order.id, worker=self.presence.id, **ending))
 
     def _work_with_room(self, order: Order, stop: threading.Event) -> dict[str, Any] | None:
-        others = [search for search in self._bench.searches if search != order.search]
+        others = [search for search in self._measurers.searches if search != order.search]
         try:
             return self._work(order, stop)
         except Error as error:
             if isinstance(error, Unavailable) or not others:
                 raise
-        self._bench.discard(*others)  # their tensors may hold the memory that this one lacked
+        self._measurers.discard(*others)  # their tensors may hold the memory that this one lacked
         return self._work(order, stop)
 
     def _work(self, order: Order, stop: threading.Event) -> dict[str, Any] | None:
         """The ending, or None if it was stopped."""
-        if order.search not in self._bench.searches:
+        if order.search not in self._measurers.searches:
             _log.info("Job %s: measuring %s at %s.", order.job_id, order.workload.kernel_id, order.workload.shapes)
         is_done = False
         try:
-            measurer, offset = self._bench.measurer_for(order), self._broker.clock_offset()
+            measurer, offset = self._measurers.measurer_for(order), self._broker.clock_offset()
             for place, outcome in enumerate(_outcomes(measurer, order, offset, stop)):
                 # Had the claim lapsed, another worker might have used the hardware meanwhile.
                 if not self._broker.renew(order, self.presence.id):
@@ -97,7 +100,7 @@ class Station:
             return {"ending": "done", "toolchain": measurer.toolchain} if is_done else None
         finally:
             if not is_done:  # a kernel may still be running, and must not once the hardware is another's
-                self._bench.discard(order.search)
+                self._measurers.discard(order.search)
 
     def _reply(self, order: Order, place: int, outcome: Outcome, offset: float) -> None:
         if outcome.is_blocked:

@@ -3,17 +3,31 @@
 Other work on a machine can only make it look slower. So a device is measured again now and then, and its best counts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 from sqlalchemy import Connection, delete, exists, insert, or_, select
 
 from polyevo._core.records import Device
-from polyevo.service.dashboard.peaks import Peaks
 from polyevo.service.store import catalog
 from polyevo.service.store.database import now
 from polyevo.service.store.tables import bests, devices, peaks
 
 LASTING_SECONDS = 86_400
+
+
+@dataclass(frozen=True)
+class Peaks:
+    operations_per_second: float  # in float32, where a multiply-add counts as two
+    bandwidths: tuple[tuple[int, float], ...]  # bytes read again and again, ascending, with the bytes per second
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(data["operations_per_second"], tuple((size, rate) for size, rate in data["bandwidths"]))
 
 
 def wanted(connection: Connection, device_ids: Sequence[str]) -> Device | None:

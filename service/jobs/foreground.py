@@ -9,12 +9,12 @@ from polyevo.dsl.program import Program
 from polyevo.dsl.specialize import specialize
 from polyevo.polyhedral.space import Space
 from polyevo.service.documents import as_stored
-from polyevo.service.driver import current_versions, drive
+from polyevo.service.jobs.driver import current_versions, drive
 from polyevo.service.results import Versions
 from polyevo.service.store import jobs, leases
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import Result
-from polyevo.service.worker import BuiltInWorker
+from polyevo.service.workers.built_in import BuiltInWorker
 from polyevo.tuner.pins import checked_pin
 from polyevo.tuner.trials import Observer, Task, Tuning
 

@@ -26,8 +26,8 @@ from polyevo.runtime.scratch import scratch_folder
 from polyevo.runtime.toolchain import CompileTimeout, find_toolchain
 from polyevo.service import logs
 from polyevo.service.documents import Output, Problem
-from polyevo.service.inspector import Inspected, Question, Timed
-from polyevo.service.submission import MAX_TENSOR_BYTES, MAX_WORK, Submission
+from polyevo.service.intake.inspector import Inspected, Question, Timed
+from polyevo.service.intake.submission import MAX_TENSOR_BYTES, MAX_WORK, Submission
 from polyevo.tuner.advisor import analyze
 from polyevo.tuner.pins import checked_pin
 

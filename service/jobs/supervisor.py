@@ -25,7 +25,7 @@ class _Runner:
     """A child that prints the ids of each job and its device as it begins, and an empty line when it has done."""
 
     def __init__(self, name: str) -> None:
-        self.process = children.start("polyevo.service.job_runner", name, stdout=subprocess.PIPE)
+        self.process = children.start("polyevo.service.jobs.runner", name, stdout=subprocess.PIPE)
         self.job: list[str] = []
         self.since = monotonic()
         threading.Thread(target=self._listen, daemon=True).start()

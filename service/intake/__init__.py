@@ -1,0 +1,1 @@
+"""A submission, from its limits to the child process that checks it."""

@@ -1,0 +1,1 @@
+"""Exports: writing one, even from a damaged database, and merging one in."""
