@@ -19,7 +19,7 @@ from typing import Any
 from benchmarks import report
 from benchmarks.harness import chosen, compile_from, fresh_home, interleaved
 from benchmarks.workloads import SUITE, Workload
-from polyevo.runtime.toolchain import find_toolchain
+from polyevo.runtime.building.toolchain import find_toolchain
 
 _NAMES = ("tmm_small", "tmm", "mlp3")
 _PROCESSES = 4

@@ -8,7 +8,7 @@ from unittest import mock
 
 import torch._dynamo
 
-from polyevo.runtime.dispatch import Dispatcher
+from polyevo.runtime.call.dispatch import Dispatcher
 
 _TO_PYTORCH = "runs eagerly|polyevo.* to PyTorch|found no graph"
 _TO_DEFAULT_OPTIONS = "gave no result|stays untuned|uses the default options|tune_model (tuned nothing|stops early)"

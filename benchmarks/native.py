@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from polyevo._core.dtypes import DType
-from polyevo.runtime.pytorch import TORCH
+from polyevo.runtime.arrays.pytorch import TORCH
 
 _FLAGS = "-std=c++17 -O2 -march=native -fno-math-errno -ffp-contract=fast -fopenmp -shared -fPIC"
 _PEAK_SECONDS = 0.15

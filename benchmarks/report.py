@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from polyevo._core.files import write_whole
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.runtime.toolchain import find_toolchain
 
 
 def machine() -> str:

@@ -14,8 +14,8 @@ from polyevo._core.settings import settings
 from polyevo._generation import Choice, Origin, text_for
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
-from polyevo.runtime.cache import DiskCache
-from polyevo.runtime.dispatch import Dispatcher
+from polyevo.runtime.building.cache import DiskCache
+from polyevo.runtime.call.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
 from polyevo.runtime.loading import load_executable
 from polyevo.runtime.targets import Target

@@ -12,7 +12,7 @@ from polyevo import _core, dsl, polyhedral
 from polyevo._core.records import Device, GeneValue, Workload
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
-from polyevo.runtime.cache import DiskCache, cache_key
+from polyevo.runtime.building.cache import DiskCache, cache_key
 
 Origin = Literal["tuned", "nearest", "default", "given"]
 

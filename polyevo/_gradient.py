@@ -9,7 +9,7 @@ from polyevo._kernel import Kernel
 from polyevo.dsl.gradient import derive
 from polyevo.dsl.program import Program, Variable
 from polyevo.dsl.sized import SizedProgram
-from polyevo.runtime.dispatch import Dispatcher
+from polyevo.runtime.call.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
 
 

@@ -18,13 +18,13 @@ from polyevo._space import SearchSpace, gene_values, plain
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.specialize import shapes_from_sizes, specialize
-from polyevo.runtime.arguments import in_order, read_inputs
-from polyevo.runtime.cache import DiskCache
-from polyevo.runtime.dispatch import Dispatcher
+from polyevo.runtime.arrays.strides import as_dense, row_major
+from polyevo.runtime.building.cache import DiskCache
+from polyevo.runtime.building.toolchain import CompileTimeout
+from polyevo.runtime.call.arguments import in_order, read_inputs
+from polyevo.runtime.call.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
-from polyevo.runtime.strides import as_dense, row_major
 from polyevo.runtime.targets import Target, find_target, preferring
-from polyevo.runtime.toolchain import CompileTimeout
 from polyevo.tuner import advisor
 from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.trials import Budget, Strategy, Task, Tuning

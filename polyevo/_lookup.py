@@ -26,7 +26,7 @@ from polyevo._core.records import Device, Workload
 from polyevo._core.settings import Settings
 from polyevo._generation import Choice
 from polyevo.dsl.program import Program
-from polyevo.runtime.cache import DiskCache, cache_key
+from polyevo.runtime.building.cache import DiskCache, cache_key
 from polyevo.tuner.trials import Task
 
 if TYPE_CHECKING:

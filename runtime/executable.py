@@ -14,9 +14,9 @@ from polyevo._core.errors import BoundsError
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
 from polyevo.runtime import threads
-from polyevo.runtime.families import Family
-from polyevo.runtime.library import Fault, FaultRecord, Library, fault_of
-from polyevo.runtime.strides import Array, as_dense, is_dense
+from polyevo.runtime.arrays.families import Family
+from polyevo.runtime.arrays.strides import Array, as_dense, is_dense
+from polyevo.runtime.building.library import Fault, FaultRecord, Library, fault_of
 from polyevo.runtime.undo import Block, Undo, undo_for
 
 Caller = Callable[[list[int]], None]  # takes the addresses of the inputs and the outputs, and checks nothing

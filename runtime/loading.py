@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from polyevo._core.errors import ArgumentError, InternalError
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
-from polyevo.runtime.binaries import load_binary
-from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.arrays.strides import Array
+from polyevo.runtime.building.binaries import load_binary
+from polyevo.runtime.building.cache import DiskCache
+from polyevo.runtime.building.library import Fault
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.executable import CpuExecutable, Executable
-from polyevo.runtime.library import Fault
-from polyevo.runtime.strides import Array
 from polyevo.runtime.targets import Target
-from polyevo.runtime.toolchain import find_toolchain
 
 
 @dataclass(frozen=True)

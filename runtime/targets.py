@@ -73,8 +73,8 @@ def ordinal_of(device: Device) -> int:
 
 def toolchain_version(device: Device) -> str:
     """Of the compiler that builds for this device here. Raises ToolchainError."""
+    from polyevo.runtime.building.toolchain import find_toolchain
     from polyevo.runtime.cuda.nvrtc import nvrtc_version
-    from polyevo.runtime.toolchain import find_toolchain
 
     return nvrtc_version() if device.kind == "cuda" else find_toolchain().version
 

@@ -14,7 +14,7 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Cast, Read, walk
 from polyevo.dsl.sized import SizedProgram, Tensor
 from polyevo.polyhedral.generated import Check
-from polyevo.runtime.strides import Array
+from polyevo.runtime.arrays.strides import Array
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from polyevo._core.records import Device, Workload
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.generated import Generated
+from polyevo.runtime.building.scratch import needing_room
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.cuda.limits import launch_objection, spill_objection
 from polyevo.runtime.cuda.nvrtc import compile_cubin
-from polyevo.runtime.scratch import needing_room
-from polyevo.runtime.toolchain import find_toolchain
 from polyevo.tuner.memory import available_bytes, limit_growth
 from polyevo.tuner.sandbox import Lost
 from polyevo.tuner.trials import Values

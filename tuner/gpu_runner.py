@@ -17,7 +17,7 @@ from polyevo._core.records import Workload
 from polyevo.runtime.cuda.faults import borrow_record
 from polyevo.runtime.cuda.gpu import open_gpu
 from polyevo.runtime.cuda.module import Module, load_module
-from polyevo.runtime.cuda.stopwatch import Stopwatch
+from polyevo.runtime.cuda.timer import GpuTimer
 from polyevo.tuner.builder import library_path
 from polyevo.tuner.contention import Reader
 from polyevo.tuner.runner import Runner, Wrong, alarm
@@ -59,7 +59,7 @@ class GpuRunner(Runner):
                     "will borrow the result."
                 )
             self._twins = {buffer: _Guarded(cuda, buffer.tensor.name, buffer.bytes.size) for buffer in buffers}
-            self._stopwatch = Stopwatch(self._gpu)
+            self._timer = GpuTimer(self._gpu)
         self._record = borrow_record(self._gpu)
 
     def _checked_call(self, digest: str, limit: float) -> Callable[[], float]:
@@ -75,7 +75,7 @@ class GpuRunner(Runner):
                     cuda.memset_d8(workspace.address, _POISON, workspace.size)
                 cuda.Context.synchronize()
                 with alarm(limit):
-                    seconds = self._stopwatch.once(lambda stream: module.launch(words, stream))
+                    seconds = self._timer.once(lambda stream: module.launch(words, stream))
                 if fault := self._record.take_fault():
                     raise Wrong.out_of_bounds(fault)
                 if spoilt := [each.name for each in (*self._twins.values(), workspace) if not each.is_intact()]:
@@ -90,7 +90,7 @@ class GpuRunner(Runner):
     def _reader(self, digest: str, limit: float) -> Reader:
         with self._driver(), alarm(4 * limit):
             module, workspace, words = self._load(digest)
-            replay = self._stopwatch.replayer(lambda stream: module.launch(words, stream), keep=workspace)
+            replay = self._timer.replayer(lambda stream: module.launch(words, stream), keep=workspace)
 
         def read() -> tuple[float, bool]:
             with self._driver(), alarm(4 * limit):
@@ -102,7 +102,7 @@ class GpuRunner(Runner):
     def _is_free(self) -> bool:
         """Programs take turns on a GPU, so even a pair of events with nothing between them waits for another's turn."""
         start = time.perf_counter()
-        self._stopwatch.once(lambda stream: None)
+        self._timer.once(lambda stream: None)
         return time.perf_counter() - start < _ANSWER_SECONDS
 
     def _load(self, digest: str) -> tuple[Module, _Guarded, list[int]]:

@@ -19,7 +19,7 @@ from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.pipeline import generate
-from polyevo.runtime.scratch import scratch_folder
+from polyevo.runtime.building.scratch import scratch_folder
 from polyevo.runtime.targets import ordinal_of, toolchain_version
 from polyevo.tuner.build_pool import Build, BuildPool
 from polyevo.tuner.builder import Builder, Generator

@@ -14,7 +14,7 @@ from typing import Self
 from polyevo._core.files import write_whole
 from polyevo._core.records import Workload
 from polyevo.dsl.specialize import specialize_workload
-from polyevo.runtime.library import Fault, FaultRecord, Library
+from polyevo.runtime.building.library import Fault, FaultRecord, Library
 from polyevo.tuner import timing
 from polyevo.tuner.builder import library_path
 from polyevo.tuner.contention import Busy, Reader, Sentry, Watch

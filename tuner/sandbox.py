@@ -23,7 +23,7 @@ from typing import Any, Literal, get_args
 from polyevo._core.cores import allowed_processors
 from polyevo._core.errors import Error
 from polyevo._core.forks import no_fork
-from polyevo.runtime.scratch import NO_ROOM, OutOfSpace
+from polyevo.runtime.building.scratch import NO_ROOM, OutOfSpace
 from polyevo.tuner.contention import is_watched, seconds_run
 from polyevo.tuner.measurer import Obstacle
 

@@ -15,11 +15,11 @@ from polyevo._cli import output
 from polyevo._core.errors import ArgumentError, Error, GpuError
 from polyevo._core.records import Workload
 from polyevo._core.settings import Settings, settings
-from polyevo.runtime.binaries import load_binary
-from polyevo.runtime.cache import CACHE_BYTES, DiskCache
+from polyevo.runtime.building.binaries import load_binary
+from polyevo.runtime.building.cache import CACHE_BYTES, DiskCache
+from polyevo.runtime.building.scratch import scratch_folder
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.runtime.scratch import scratch_folder
-from polyevo.runtime.toolchain import find_toolchain
 from polyevo.service.results import Damaged
 
 _PATIENCE = 3.0  # seconds

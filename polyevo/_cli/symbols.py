@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from polyevo._core.errors import ArgumentError, InternalError, ToolchainError
 from polyevo._core.records import Device
-from polyevo.runtime.scratch import scratch_folder
-from polyevo.runtime.toolchain import find_toolchain
+from polyevo.runtime.building.scratch import scratch_folder
+from polyevo.runtime.building.toolchain import find_toolchain
 
 _LIBRARIES = "c", "m", "pthread", "dl", "rt", "gomp"
 _C_HEADERS = """

@@ -8,12 +8,12 @@ from numpy.lib.array_utils import byte_bounds
 
 from polyevo._core.errors import InternalError
 from polyevo._core.records import Shape
+from polyevo.runtime.arrays.families import Family
+from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.cuda import driver
 from polyevo.runtime.cuda.copies import copy_on_gpu
 from polyevo.runtime.cuda.gpu import open_gpu
 from polyevo.runtime.cuda.parameters import bits_of
-from polyevo.runtime.families import Family
-from polyevo.runtime.strides import Array
 
 
 class GpuView(np.ndarray[Any, Any]):

@@ -6,11 +6,11 @@ from functools import lru_cache
 from polyevo._core.records import Shape
 from polyevo._core.settings import settings
 from polyevo.polyhedral.generated import Generated, Launch, Parameter
-from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.arrays.strides import Array
+from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.gpu import Gpu
 from polyevo.runtime.cuda.module import Module, load_module
 from polyevo.runtime.cuda.nvrtc import load_cubin
-from polyevo.runtime.strides import Array
 
 _THREADS = 256
 _WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}

@@ -8,9 +8,9 @@ import cupy
 
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Shape
+from polyevo.runtime.arrays.families import ALIGNMENT, PROBES
+from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.cuda.arrays import GpuFamily, gpu_view
-from polyevo.runtime.families import ALIGNMENT, PROBES
-from polyevo.runtime.strides import Array
 
 
 class _CuPy(GpuFamily):

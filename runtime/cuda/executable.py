@@ -13,6 +13,9 @@ from polyevo._core.errors import BoundsError
 from polyevo._core.notices import warn
 from polyevo.dsl.sized import SizedProgram, Tensor
 from polyevo.polyhedral.generated import CUDA_ALIGNMENT, Generated
+from polyevo.runtime.arrays.families import Family
+from polyevo.runtime.arrays.strides import Array, bytes_of, is_dense
+from polyevo.runtime.building.library import Fault
 from polyevo.runtime.cuda import driver
 from polyevo.runtime.cuda.arrays import GpuFamily, GpuView, gpu_view
 from polyevo.runtime.cuda.copies import copy_on_gpu
@@ -22,9 +25,6 @@ from polyevo.runtime.cuda.module import Module, load_module
 from polyevo.runtime.cuda.nvrtc import Cubin
 from polyevo.runtime.cuda.parameters import bits_of
 from polyevo.runtime.executable import Caller, Executable
-from polyevo.runtime.families import Family
-from polyevo.runtime.library import Fault
-from polyevo.runtime.strides import Array, bytes_of, is_dense
 from polyevo.runtime.undo import Block, Undo, undo_for
 
 _REPLAYED = "in a replay of a captured graph, "

@@ -5,10 +5,10 @@ from functools import cache
 
 import numpy as np
 
+from polyevo.runtime.arrays.strides import Array
+from polyevo.runtime.building.library import Fault
 from polyevo.runtime.cuda.gpu import Gpu, kept_for_ever
 from polyevo.runtime.cuda.parameters import fault_in
-from polyevo.runtime.library import Fault
-from polyevo.runtime.strides import Array
 
 _RECORDS_PER_PAGE = 256
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from polyevo._core.errors import InternalError, ToolchainError
-from polyevo.runtime.cache import DiskCache, cache_key
+from polyevo.runtime.building.cache import DiskCache, cache_key
 from polyevo.runtime.cuda.limits import Resources
 
 _FLAGS = ("--std=c++17", "--fmad=false", "--ptxas-options=-v")

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from polyevo.polyhedral.generated import Launch
-from polyevo.runtime.library import Fault
-from polyevo.runtime.strides import Array
+from polyevo.runtime.arrays.strides import Array
+from polyevo.runtime.building.library import Fault
 
 
 class Parameters:

@@ -9,11 +9,11 @@ from pycuda import gpuarray
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Shape
+from polyevo.runtime.arrays.families import ALIGNMENT, PROBES
+from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.cuda import driver
 from polyevo.runtime.cuda.arrays import GpuFamily, gpu_view
 from polyevo.runtime.cuda.gpu import current_ordinal, open_gpu
-from polyevo.runtime.families import ALIGNMENT, PROBES
-from polyevo.runtime.strides import Array
 
 
 class _PyCuda(GpuFamily):

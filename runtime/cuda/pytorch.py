@@ -8,9 +8,9 @@ import torch
 
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Shape
+from polyevo.runtime.arrays.pytorch import TORCH_TYPES, TorchFamily
+from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.cuda.arrays import GpuFamily, GpuView
-from polyevo.runtime.pytorch import TORCH_TYPES, TorchFamily
-from polyevo.runtime.strides import Array
 
 
 class _TorchOnGpu(GpuFamily, TorchFamily):

@@ -21,9 +21,9 @@ from polyevo.dsl.specialize import shapes_from_sizes, specialize
 from polyevo.polyhedral.facts import iterations
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
+from polyevo.runtime.building.scratch import scratch_folder
+from polyevo.runtime.building.toolchain import CompileTimeout, find_toolchain
 from polyevo.runtime.cuda.nvrtc import compile_cubin
-from polyevo.runtime.scratch import scratch_folder
-from polyevo.runtime.toolchain import CompileTimeout, find_toolchain
 from polyevo.service import logs
 from polyevo.service.documents import Output, Problem
 from polyevo.service.intake.inspector import Inspected, Question, Timed

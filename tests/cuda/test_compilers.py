@@ -11,7 +11,7 @@ import polyevo
 from benchmarks.gpu.workloads import GPU_SUITE, HALF_PRODUCT, full_inputs
 from polyevo._core.errors import InternalError, ToolchainError
 from polyevo._core.settings import settings
-from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.limits import spill_objection
 from polyevo.runtime.cuda.nvrtc import compile_cubin, include_folder, load_cubin
 from tests.cuda import planted

@@ -12,9 +12,9 @@ from benchmarks.gpu.workloads import GPU_SUITE, small_inputs
 from polyevo._core.errors import SimulationError
 from polyevo._core.settings import settings
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.arrays.families import NUMPY
+from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.gpu import usable_gpus
-from polyevo.runtime.families import NUMPY
 from polyevo.runtime.loading import load_executable
 from tests.language.cases import CASES, f32, i32
 from tests.language.more_cases import MORE_CASES

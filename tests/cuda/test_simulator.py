@@ -11,8 +11,8 @@ from polyevo._core.settings import settings
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.specialize import specialize
 from polyevo.polyhedral.generated import Generated, Launch, Parameter
-from polyevo.runtime.cache import DiskCache
-from polyevo.runtime.families import NUMPY
+from polyevo.runtime.arrays.families import NUMPY
+from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.loading import load_executable
 from polyevo.runtime.targets import find_target
 from tests.cuda import planted

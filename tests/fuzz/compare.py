@@ -15,7 +15,7 @@ from polyevo._core.records import Device
 from polyevo.dsl.expectation import expect
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
-from polyevo.runtime.toolchain import find_toolchain
+from polyevo.runtime.building.toolchain import find_toolchain
 
 DRIVER = Path(__file__).with_name("driver.c")
 SANITIZERS = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from polyevo._core.errors import BoundsError, InternalError
-from polyevo.runtime.cache import DiskCache
-from polyevo.runtime.families import NUMPY
+from polyevo.runtime.arrays.families import NUMPY
+from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.loading import load_executable
 from polyevo.runtime.targets import Target, find_target
 from tests.fuzz.compare import Finding, device_of, generated_for

@@ -11,8 +11,8 @@ from polyevo.polyhedral.cuda.emit.storage import place_buffers
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.pipeline import generate, prepare, restructure
-from polyevo.runtime import families
-from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.arrays import families
+from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.simulator.simulation import simulate
 from tests.dsl.sizing import sized
 from tests.polyhedral.harness import arrays_for

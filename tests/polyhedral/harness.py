@@ -11,8 +11,8 @@ from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.pipeline import generate, prepare, restructure
-from polyevo.runtime.library import Library
-from polyevo.runtime.toolchain import find_toolchain
+from polyevo.runtime.building.library import Library
+from polyevo.runtime.building.toolchain import find_toolchain
 
 DEVICE = Device("cpu", "test", "avx2", 2)  # the text is portable, so it runs on any processor
 _MARGIN = 64  # bytes on either side of an output, which the kernel must leave alone

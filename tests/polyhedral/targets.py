@@ -16,8 +16,8 @@ from polyevo.dsl.load import load_programs
 from polyevo.dsl.specialize import specialize
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device, is_arm
-from polyevo.runtime.toolchain import find_toolchain
 from tests.fuzz.compare import DRIVER
 
 # Without OpenMP, which is a package apart for Clang and for cross compilers.

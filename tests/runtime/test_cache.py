@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from polyevo.runtime.cache import DiskCache, cache_key
+from polyevo.runtime.building.cache import DiskCache, cache_key
 from tests.runtime.limits import files_limited_to
 
 KEY = cache_key("a")

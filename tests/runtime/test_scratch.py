@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from polyevo.runtime.scratch import scratch_folder
+from polyevo.runtime.building.scratch import scratch_folder
 
 OWNER = """
 import pathlib, sys
-from polyevo.runtime.scratch import scratch_folder
+from polyevo.runtime.building.scratch import scratch_folder
 with scratch_folder(pathlib.Path(sys.argv[1])) as folder:
     (folder / "kernel.so").write_text("built")
     print(folder.name, flush=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from polyevo.runtime.strides import as_dense, layout_of, overlaps_itself
+from polyevo.runtime.arrays.strides import as_dense, layout_of, overlaps_itself
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 4), (2, 1, 4), (1, 1, 5), (2, 0, 3)])

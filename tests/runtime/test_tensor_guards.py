@@ -5,8 +5,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from polyevo.runtime import tensor_guards
-from polyevo.runtime.tensor_guards import recogniser_of
+from polyevo.runtime.arrays import tensor_guards
+from polyevo.runtime.arrays.tensor_guards import recogniser_of
 
 
 def freed():

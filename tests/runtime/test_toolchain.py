@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 from polyevo._core.errors import InternalError, ToolchainError
-from polyevo.runtime import binaries
-from polyevo.runtime.binaries import load_binary
-from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.building import binaries
+from polyevo.runtime.building.binaries import load_binary
+from polyevo.runtime.building.cache import DiskCache
+from polyevo.runtime.building.library import Fault
+from polyevo.runtime.building.scratch import OutOfSpace
+from polyevo.runtime.building.toolchain import CompileTimeout, Toolchain, find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.runtime.library import Fault
-from polyevo.runtime.scratch import OutOfSpace
-from polyevo.runtime.toolchain import CompileTimeout, Toolchain, find_toolchain
 from tests.runtime.limits import files_limited_to
 
 

@@ -19,8 +19,8 @@ from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.records import Workload
 from polyevo._remote_lookup import ServerError
 from polyevo.dsl.load import load_programs
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.runtime.toolchain import find_toolchain
 from polyevo.service import local
 from polyevo.service.server import serve
 from polyevo.tuner.trials import Task

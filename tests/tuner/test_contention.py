@@ -15,8 +15,8 @@ import pytest
 
 import polyevo
 from polyevo._core.cores import allowed_processors, usable_cores
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.runtime.toolchain import find_toolchain
 from polyevo.tuner import contention, local, timing
 from polyevo.tuner.contention import Busy, Sentry
 from polyevo.tuner.measurer import Batch, Control

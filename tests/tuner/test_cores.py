@@ -9,8 +9,8 @@ import pytest
 
 from polyevo._core import cores
 from polyevo._core.errors import ArgumentError
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.runtime.toolchain import find_toolchain
 from polyevo.tuner.local import LocalMeasurer
 from tests.tuner.programs import TMM, workload
 

@@ -9,8 +9,8 @@ import time
 import pytest
 
 from polyevo._core.errors import ToolchainError
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.runtime.toolchain import find_toolchain
 from polyevo.tuner import sandbox
 from polyevo.tuner.local import LocalMeasurer
 from polyevo.tuner.measurer import Batch, Control

@@ -13,8 +13,8 @@ from polyevo.dsl.load import load_programs
 from polyevo.dsl.specialize import specialize
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
-from polyevo.runtime.library import Library
-from polyevo.runtime.toolchain import find_toolchain
+from polyevo.runtime.building.library import Library
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.tuner import probes
 from polyevo.tuner.verifier import Verifier
 from tests.fuzz.programs import cases

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from polyevo._core.errors import SimulationError, ToolchainError
 from polyevo.polyhedral.cpu.emit.support import support_for
-from polyevo.runtime.binaries import load_built
-from polyevo.runtime.cache import DiskCache, cache_key
-from polyevo.runtime.library import open_library
-from polyevo.runtime.scratch import scratch_folder
-from polyevo.runtime.toolchain import run_compiler
+from polyevo.runtime.building.binaries import load_built
+from polyevo.runtime.building.cache import DiskCache, cache_key
+from polyevo.runtime.building.library import open_library
+from polyevo.runtime.building.scratch import scratch_folder
+from polyevo.runtime.building.toolchain import run_compiler
 
 _INCLUDE = Path(str(files("polyevo.runtime.cuda.simulator"))) / "include"
 _FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-exceptions", "-fno-strict-aliasing", f"-I{_INCLUDE}")

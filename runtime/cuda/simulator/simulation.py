@@ -10,14 +10,14 @@ from polyevo._core.errors import SimulationError
 from polyevo._core.records import Device
 from polyevo.dsl.sized import SizedProgram, Tensor
 from polyevo.polyhedral.generated import CUDA_ALIGNMENT, Generated
-from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.arrays.strides import Array, bytes_of
+from polyevo.runtime.building.cache import DiskCache
+from polyevo.runtime.building.library import Fault
 from polyevo.runtime.cuda.limits import launch_objection
 from polyevo.runtime.cuda.parameters import Parameters, bits_of, fault_in
 from polyevo.runtime.cuda.simulator.build import Twin, build_machine, build_twin
 from polyevo.runtime.cuda.simulator.machine import Memory, run_launch
 from polyevo.runtime.executable import Executable
-from polyevo.runtime.library import Fault
-from polyevo.runtime.strides import Array, bytes_of
 
 # What memory holds before it is written, in each order. The first makes a NaN of every float type, which `fmax` would
 # swallow, and the second a huge number of most.

@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 import pytest
 
+from polyevo.runtime.call.detection import family_of
 from polyevo.runtime.cuda.gpu import open_gpu
-from polyevo.runtime.families import family_of
 from tests.cuda import stand_in
 
 _BUSY_CYCLES = 200_000_000

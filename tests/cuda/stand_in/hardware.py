@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from polyevo._core.errors import SimulationError
 from polyevo._core.settings import settings
-from polyevo.runtime.cache import DiskCache
+from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.simulator.build import build_machine
 from polyevo.runtime.cuda.simulator.machine import Region, run_launch
 

@@ -61,7 +61,7 @@ class Torch(_Library):
     def __init__(self):
         import torch
 
-        from polyevo.runtime import tensor_guards
+        from polyevo.runtime.arrays import tensor_guards
 
         def ordinal(tensor):
             context = driver.owner_of(tensor.untyped_storage().data_ptr())

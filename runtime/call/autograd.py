@@ -1,14 +1,12 @@
 """Joins a call to PyTorch's autograd. This module is imported only by programs that have imported PyTorch."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from polyevo._core.errors import ArgumentError
-
-if TYPE_CHECKING:
-    from polyevo.runtime.dispatch import Dispatcher
+from polyevo.runtime.call.callee import Callee
 
 
 def is_tracked(arguments: Sequence[Any]) -> bool:
@@ -17,7 +15,7 @@ def is_tracked(arguments: Sequence[Any]) -> bool:
     )
 
 
-def call_tracked(kernel: "Dispatcher", arguments: Sequence[Any], outs: Sequence[Any]) -> Any:
+def call_tracked(kernel: Callee, arguments: Sequence[Any], outs: Sequence[Any]) -> Any:
     if outs:
         raise ArgumentError(
             f"`out` cannot be given to {kernel._program.name} while an input requires a gradient, which would be "
@@ -44,7 +42,7 @@ def input_gradients(
     return [found.get(position) for position in range(len(arguments))]
 
 
-def _save(context: Any, kernel: "Dispatcher", arguments: Sequence[Any]) -> None:
+def _save(context: Any, kernel: Callee, arguments: Sequence[Any]) -> None:
     context.kernel = kernel
     # Autograd notices when a saved tensor changes. It cannot watch other arrays, so those are copied.
     context.others = [None if isinstance(each, torch.Tensor) else _snapshot(each) for each in arguments]
@@ -60,7 +58,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     """Saves only the inputs. The backward pass is a kernel's call too, so it can be differentiated in turn."""
 
     @staticmethod
-    def forward(context: Any, kernel: "Dispatcher", *arguments: Any) -> Any:
+    def forward(context: Any, kernel: Callee, *arguments: Any) -> Any:
         result = kernel(*arguments)
         _save(context, kernel, arguments)
         return result
@@ -80,7 +78,7 @@ class _TransformedCall(_Call):
     """The form that `torch.func.grad` needs, which takes several times as long to apply."""
 
     @staticmethod
-    def forward(kernel: "Dispatcher", *arguments: Any) -> Any:  # type: ignore[override]
+    def forward(kernel: Callee, *arguments: Any) -> Any:  # type: ignore[override]
         return kernel(*arguments)
 
     @staticmethod

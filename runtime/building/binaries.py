@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from polyevo._core.errors import ToolchainError
 from polyevo._core.records import Device
-from polyevo.runtime.cache import DiskCache, cache_key
+from polyevo.runtime.building.cache import DiskCache, cache_key
+from polyevo.runtime.building.library import Library
+from polyevo.runtime.building.scratch import OutOfSpace, scratch_folder
+from polyevo.runtime.building.toolchain import Toolchain
 from polyevo.runtime.device import host_features
-from polyevo.runtime.library import Library
-from polyevo.runtime.scratch import OutOfSpace, scratch_folder
-from polyevo.runtime.toolchain import Toolchain
 
 Loaded = TypeVar("Loaded")
 

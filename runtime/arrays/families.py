@@ -11,7 +11,7 @@ import numpy as np
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Shape
-from polyevo.runtime.strides import Array
+from polyevo.runtime.arrays.strides import Array
 
 # A probe gives a value's address, and all else about it that the checks of a call depend on. Two values of one type
 # with equal descriptions pass or fail alike, and that is what lets a warm call skip the checks.
@@ -71,7 +71,7 @@ class Family:
         return False
 
 
-class _DLPack(Family):
+class DLPackFamily(Family):
     """Any other producer. Outputs go to its array API namespace, or stay NumPy's where that cannot hold them."""
 
     def __init__(self, example: Any) -> None:
@@ -112,34 +112,6 @@ def _from_dlpack(value: Any) -> Array:
 
 
 NUMPY = Family()
-
-
-def family_of(value: Any) -> Family | None:
-    """None for what is not an array."""
-    if isinstance(value, np.ndarray):
-        return NUMPY
-    if _is_a(value, "torch", "Tensor"):
-        if value.is_cuda:
-            from polyevo.runtime.cuda.pytorch import torch_family
-
-            return torch_family(value.get_device())
-        from polyevo.runtime.pytorch import TORCH
-
-        return TORCH
-    if _is_a(value, "cupy", "ndarray"):
-        from polyevo.runtime.cuda.cupy_arrays import cupy_family
-
-        return cupy_family(value.device.id)
-    if _is_a(value, "pycuda.gpuarray", "GPUArray"):
-        from polyevo.runtime.cuda.pycuda_arrays import family_of_gpuarray
-
-        return family_of_gpuarray(value)
-    return _DLPack(value) if hasattr(type(value), "__dlpack__") else None
-
-
-def _is_a(value: object, module: str, name: str) -> bool:
-    """Without importing the module: if it has not been, no value is of its types."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def wrong_device(subject: str, device: str) -> ArgumentError:

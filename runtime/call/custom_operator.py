@@ -14,15 +14,15 @@ import torch
 from polyevo._core.errors import ArgumentError
 from polyevo.dsl.gradient.shapes import output_shapes
 from polyevo.dsl.specialize import specialize
-from polyevo.runtime.autograd import input_gradients
-from polyevo.runtime.dispatch import DISPATCHERS, Dispatcher
-from polyevo.runtime.pytorch import TORCH_TYPES
+from polyevo.runtime.arrays.pytorch import TORCH_TYPES
+from polyevo.runtime.call.autograd import input_gradients
+from polyevo.runtime.call.callee import CALLEES, Callee
 
 # How each argument travels. A float comes in a tensor, or else each of its values would get a graph of its own.
 _TENSOR, _INTEGER, _FLOAT = "tif"
 
 
-def call_in_graph(kernel: Dispatcher, arguments: Sequence[Any], out: Any, named: dict[str, Any]) -> Any:
+def call_in_graph(kernel: Callee, arguments: Sequence[Any], out: Any, named: dict[str, Any]) -> Any:
     """Dynamo traces this in place of a call. What the operator cannot express runs between two graphs."""
     names = kernel._parameter_names[len(arguments) :]
     if out is None and len(arguments) <= kernel._arity and set(named) == set(names):
@@ -42,7 +42,7 @@ def _kind(value: Any) -> str:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _call_outside(kernel: Dispatcher, arguments: Sequence[Any], out: Any, named: dict[str, Any]) -> Any:
+def _call_outside(kernel: Callee, arguments: Sequence[Any], out: Any, named: dict[str, Any]) -> Any:
     return kernel(*arguments, out=out, **named)
 
 
@@ -58,11 +58,11 @@ def _merged(tensors: Sequence[Any], integers: Sequence[Any], kinds: str) -> list
 
 
 @cache  # which also keeps a kernel alive for the graphs that name it
-def _kernel_at(path: str) -> Dispatcher:
+def _kernel_at(path: str) -> Callee:
     parent, _, step = path.rpartition("/")
     if parent:
         return _kernel_at(parent)._gradient_for(*map(tuple, json.loads(step)))
-    if kernel := DISPATCHERS.get(path):
+    if kernel := CALLEES.get(path):
         return kernel
     raise ArgumentError(f"this graph calls the kernel {path}, which exists only in the process that traced it")
 

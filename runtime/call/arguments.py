@@ -13,8 +13,9 @@ from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Workload
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
-from polyevo.runtime.families import NUMPY, Family, family_of, type_name
-from polyevo.runtime.strides import Array, layout_of, overlap, overlaps_itself
+from polyevo.runtime.arrays.families import NUMPY, Family, type_name
+from polyevo.runtime.arrays.strides import Array, layout_of, overlap, overlaps_itself
+from polyevo.runtime.call.detection import family_of
 
 
 @dataclass(frozen=True)

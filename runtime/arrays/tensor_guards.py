@@ -13,7 +13,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from polyevo.runtime.families import ALIGNMENT, Recogniser
+from polyevo.runtime.arrays.families import ALIGNMENT, Recogniser
 
 
 def recogniser_of(examples: Sequence[Any]) -> Recogniser | None:

@@ -17,7 +17,7 @@ _MOST_CALLS = 64
 _RESOLUTION_SECONDS = 0.5e-6
 
 
-class Stopwatch:
+class GpuTimer:
     """Make it and use it within `Gpu.current`."""
 
     def __init__(self, gpu: Gpu) -> None:

@@ -10,8 +10,9 @@ import numpy as np
 from polyevo._core.dtypes import DType
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram, Tensor
+from polyevo.runtime.arrays.families import NUMPY, PROBES, Family
+from polyevo.runtime.call.detection import family_of
 from polyevo.runtime.executable import Caller, Executable
-from polyevo.runtime.families import NUMPY, PROBES, Family, family_of
 
 # Takes what the probes gave for the arguments and any `out=`, and the latter's arrays. Gives the call's result, or
 # None, with nothing done, if these particular values need the full path after all.

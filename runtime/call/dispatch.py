@@ -6,21 +6,20 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from sys import modules
 from typing import Any
-from weakref import WeakValueDictionary
 
 from polyevo._core.notices import warn
 from polyevo._core.records import Workload
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import identity
-from polyevo.runtime.arguments import in_order, out_values, read_inputs, read_outputs
+from polyevo.runtime.arrays.families import NUMPY, PROBES, Recogniser
+from polyevo.runtime.call.arguments import in_order, out_values, read_inputs, read_outputs
+from polyevo.runtime.call.callee import CALLEES
+from polyevo.runtime.call.detection import family_of
+from polyevo.runtime.call.launcher import Launcher, prepare_launcher
 from polyevo.runtime.executable import Executable
-from polyevo.runtime.families import NUMPY, PROBES, Recogniser, family_of
-from polyevo.runtime.launcher import Launcher, prepare_launcher
 
 _MAX_LAUNCHERS = 4096
 _serials = itertools.count()
-
-DISPATCHERS: "WeakValueDictionary[str, Dispatcher]" = WeakValueDictionary()  # by the keys that PyTorch's graphs hold
 
 
 @dataclass(slots=True)
@@ -40,7 +39,7 @@ class Dispatcher(ABC):
         self._warm = _Warm()
         # PyTorch caches graphs on disk by their text, so the key tells programs apart in any process.
         self._key = f"{program.name}:{program.kernel_id}:{next(_serials)}"
-        DISPATCHERS[self._key] = self
+        CALLEES[self._key] = self
 
     @abstractmethod
     def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Dispatcher":
@@ -59,7 +58,7 @@ class Dispatcher(ABC):
         `out` is an array to write to, or a tuple of them for several outputs.
         """
         if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
-            from polyevo.runtime.custom_operator import call_in_graph
+            from polyevo.runtime.call.custom_operator import call_in_graph
 
             return call_in_graph(self, arguments, out, named)
         if named or len(arguments) != self._arity:
@@ -93,7 +92,7 @@ class Dispatcher(ABC):
 
     def _call_checked(self, arguments: Sequence[Any], outs: Sequence[Any], signature: Hashable) -> Any:
         if modules.get("torch"):
-            from polyevo.runtime import autograd
+            from polyevo.runtime.call import autograd
 
             if autograd.is_tracked(arguments):
                 return autograd.call_tracked(self, arguments, outs)

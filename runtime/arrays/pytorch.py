@@ -13,10 +13,10 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Shape
-from polyevo.runtime.families import ALIGNMENT, PROBES, Family, Recogniser, type_name, wrong_device
-from polyevo.runtime.pages import WORTH_HUGE_PAGES, prefer_huge_pages
-from polyevo.runtime.strides import Array
-from polyevo.runtime.tensor_guards import recogniser_of
+from polyevo.runtime.arrays.families import ALIGNMENT, PROBES, Family, Recogniser, type_name, wrong_device
+from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
+from polyevo.runtime.arrays.strides import Array
+from polyevo.runtime.arrays.tensor_guards import recogniser_of
 
 TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
 _OUR_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}

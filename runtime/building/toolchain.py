@@ -16,8 +16,8 @@ from typing import IO
 
 from polyevo._core.errors import InternalError, ToolchainError
 from polyevo._core.forks import no_fork
+from polyevo.runtime.building.scratch import NO_ROOM, needing_room, out_of_space
 from polyevo.runtime.device import is_arm
-from polyevo.runtime.scratch import NO_ROOM, needing_room, out_of_space
 
 COMPILE_TIMEOUT = 300.0
 
