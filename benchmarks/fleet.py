@@ -24,7 +24,7 @@ from polyevo._core.records import Device
 from polyevo.runtime.device import host_device
 from polyevo.service import fleet
 from polyevo.service.workers import hardware
-from polyevo.tuner.measurer import Batch, Outcome
+from polyevo.tuner.measure.measurer import Batch, Outcome
 from polyevo.tuner.trials import Values
 from tests.servers import Redis
 

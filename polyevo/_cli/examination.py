@@ -86,7 +86,7 @@ def _tried(name: str, probe: Callable[[], str], cure: str) -> Result:
 
 
 def _libraries() -> Result:
-    for module in ("polyhedral.pipeline", "tuner.search", "tuner.cost_model"):
+    for module in ("polyhedral.pipeline", "tuner.search.loop", "tuner.search.cost_model"):
         try:
             importlib.import_module(f"polyevo.{module}")
         except (ImportError, OSError) as error:

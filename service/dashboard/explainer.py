@@ -26,7 +26,7 @@ from polyevo.service.dashboard.questions import (
 from polyevo.service.documents import Problem
 from polyevo.service.intake.checks import serve
 from polyevo.tuner.advisor import analyze
-from polyevo.tuner.builder import digest_of
+from polyevo.tuner.measure.builder import digest_of
 
 _KERNEL_START = re.compile(r"^.*(?:void group0\(|__global__)", re.MULTILINE)
 

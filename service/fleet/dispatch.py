@@ -17,7 +17,7 @@ from polyevo.service.fleet.broker import Broker
 from polyevo.service.fleet.messages import Order, Reply
 from polyevo.service.presence import SILENCE_SECONDS, Presence, served_devices
 from polyevo.service.workers.workforce import Unavailable
-from polyevo.tuner.measurer import Batch, Outcome
+from polyevo.tuner.measure.measurer import Batch, Outcome
 
 _WAIT_SECONDS = 0.1
 _PATROL_SECONDS = 1.0  # far less than a claim lasts, so that none comes and goes unseen

@@ -16,7 +16,7 @@ from polyevo.service.presence import Presence
 from polyevo.service.results import storable
 from polyevo.service.workers import hardware
 from polyevo.service.workers.workforce import Unavailable
-from polyevo.tuner.measurer import Measurer, Outcome
+from polyevo.tuner.measure.measurer import Measurer, Outcome
 
 _RENEW_SECONDS = 0.25
 _LINE_POLL_SECONDS = 0.02

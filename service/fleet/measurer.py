@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from polyevo._core.errors import Error
 from polyevo.service.fleet.dispatch import Attempt, Dispatcher, width_of
 from polyevo.service.workers.workforce import Unavailable
-from polyevo.tuner.measurer import Batch, Control, Outcome
+from polyevo.tuner.measure.measurer import Batch, Control, Outcome
 from polyevo.tuner.trials import Values
 
 MOST_LOSSES = 3  # of workers, to one candidate

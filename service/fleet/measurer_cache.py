@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from polyevo._core.records import Device, Workload
 from polyevo.service.fleet.messages import Order
-from polyevo.tuner.measurer import Measurer
+from polyevo.tuner.measure.measurer import Measurer
 
 KEPT_WORKLOADS = 4
 

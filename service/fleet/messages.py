@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from polyevo._core.records import Device, Workload
-from polyevo.tuner.measurer import Batch, Outcome
+from polyevo.tuner.measure.measurer import Batch, Outcome
 
 
 class _Message(BaseModel):

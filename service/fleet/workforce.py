@@ -11,7 +11,7 @@ from polyevo.service.fleet.measurer import FleetMeasurer
 from polyevo.service.fleet.measurer_cache import KEPT_WORKLOADS
 from polyevo.service.presence import Presence, served_devices
 from polyevo.service.workers.workforce import Opening
-from polyevo.tuner import search
+from polyevo.tuner.search import loop
 from polyevo.tuner.trials import History, Observer, Task, Tuning
 
 _WORKERS_PER_JOB = 8  # in a large fleet, where more jobs fill the gaps between each other's generations
@@ -35,7 +35,7 @@ class Fleet:
         self, job_id: str | None, task: Task, history: History | None, observer: Observer, stop: threading.Event
     ) -> Tuning:
         with Dispatcher(self._broker, job_id, task.workload, task.device, self._shutdown) as dispatcher:
-            return search.tune(task, history, observer, stop, FleetMeasurer(dispatcher, stop))
+            return loop.tune(task, history, observer, stop, FleetMeasurer(dispatcher, stop))
 
     def name_for(self, device: Device) -> str:
         return ""

@@ -41,12 +41,12 @@ class BuiltInWorker:
     def tune(
         self, job_id: str | None, task: Task, history: History | None, observer: Observer, stop: threading.Event
     ) -> Tuning:
-        from polyevo.tuner import search  # the server imports this module too, and never searches
+        from polyevo.tuner.search import loop  # the server imports this module too, and never searches
 
         with hardware.locked(hardware.running(task.device).id, stop, lambda: observer(Progress("waiting"))) as is_ours:
             if not is_ours:
                 raise Unavailable("It was stopped while it waited for the machine.")
-            return search.tune(task, history, observer, stop)
+            return loop.tune(task, history, observer, stop)
 
     def name_for(self, device: Device) -> str:
         return self._process and hardware.running(device).worker_id(self._process)

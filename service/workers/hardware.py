@@ -20,7 +20,7 @@ from polyevo._core.settings import settings
 from polyevo.runtime.device import host_device
 from polyevo.runtime.targets import ordinal_of, toolchain_version
 from polyevo.service.presence import Presence
-from polyevo.tuner.measurer import Measurer
+from polyevo.tuner.measure.measurer import Measurer
 
 LOCK_POLL_SECONDS = 0.05
 
@@ -38,7 +38,7 @@ class Hardware:
         return Presence(self.worker_id(process), self.device, socket.gethostname(), self.id, cores, *versions)
 
     def measurer(self, workload: Workload, device: Device) -> AbstractContextManager[Measurer]:
-        from polyevo.tuner.local import LocalMeasurer
+        from polyevo.tuner.measure.local import LocalMeasurer
 
         return LocalMeasurer(workload, device) if self.gpu is None else LocalMeasurer(workload, device, gpu=self.gpu)
 

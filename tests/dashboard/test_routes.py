@@ -23,7 +23,7 @@ from polyevo.service.dashboard.questions import AboutText, Outline
 from polyevo.service.jobs import roofline
 from polyevo.service.store import peaks, tables
 from polyevo.service.store.database import Database
-from polyevo.tuner.builder import digest_of
+from polyevo.tuner.measure.builder import digest_of
 from polyevo.tuner.trials import Tuning
 from tests.dashboard.stage import Stage, named, trial
 from tests.servers import shared_postgres

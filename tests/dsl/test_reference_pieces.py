@@ -13,8 +13,8 @@ from polyevo.dsl.expectation import expect
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.reference import products, run
 from polyevo.dsl.specialize import specialize
-from polyevo.tuner.inputs import Recipe
-from polyevo.tuner.operands import Operands
+from polyevo.tuner.verify.inputs import Recipe
+from polyevo.tuner.verify.operands import Operands
 from tests.fuzz.programs import cases
 from tests.fuzz.test_generated import examples
 

@@ -87,7 +87,7 @@ class Rig:
         return found
 
     def sandboxes(self):
-        return [pid for pid, command in self.running().items() if "polyevo.tuner.sandbox" in command]
+        return [pid for pid, command in self.running().items() if "polyevo.tuner.measure.sandbox" in command]
 
 
 def said(process, words):

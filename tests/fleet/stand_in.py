@@ -15,7 +15,7 @@ from polyevo._core.settings import settings
 from polyevo.service.fleet.broker import Broker
 from polyevo.service.fleet.worker import work
 from polyevo.service.workers import hardware
-from polyevo.tuner.measurer import Outcome
+from polyevo.tuner.measure.measurer import Outcome
 from tests.service.samples import PROGRAM
 from tests.tuner import planted
 
@@ -105,7 +105,7 @@ class Planted:
         self._variants = variants
 
     def __call__(self, workload, device):
-        from polyevo.tuner.local import LocalMeasurer
+        from polyevo.tuner.measure.local import LocalMeasurer
         from tests.fleet.stand_in import generate  # by a name that the sandboxes can import
 
         chosen, variants = {}, iter(self._variants)

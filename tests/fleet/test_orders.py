@@ -19,7 +19,7 @@ from polyevo.service.fleet.messages import Order, Reply
 from polyevo.service.fleet.workforce import Fleet
 from polyevo.service.presence import Presence
 from polyevo.service.workers.workforce import Unavailable
-from polyevo.tuner.measurer import Batch, Control, Outcome
+from polyevo.tuner.measure.measurer import Batch, Control, Outcome
 from tests.fleet.rig import RESUME_SECONDS
 from tests.service.samples import DEVICE, eventually, workload
 

@@ -54,7 +54,7 @@ class ScriptedSearch:
 @pytest.fixture
 def search(monkeypatch, home):
     scripted = ScriptedSearch()
-    monkeypatch.setattr("polyevo.tuner.search.tune", scripted)
+    monkeypatch.setattr("polyevo.tuner.search.loop.tune", scripted)
     yield scripted
     scripted.go.set()
 

@@ -21,7 +21,7 @@ from polyevo.torch import extract_tasks, tune_model
 from polyevo.torch._backend import comparison, judging, tuning
 from polyevo.torch._backend.comparison import Comparison
 from polyevo.torch._backend.kernels import RegionKernel
-from polyevo.tuner.contention import Busy
+from polyevo.tuner.measure.contention import Busy
 from polyevo.tuner.trials import Tuning
 from tests.torch.models import blocks, compiled, kernel_calls
 

@@ -6,8 +6,8 @@ import pytest
 
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.space import Space
-from polyevo.tuner import patience, search
-from polyevo.tuner.measurer import Outcome
+from polyevo.tuner.measure.measurer import Outcome
+from polyevo.tuner.search import loop, patience
 from polyevo.tuner.trials import Budget
 from tests.conftest import ASSUME_QUIET
 from tests.tuner.test_search import TASK, Past, Simulated, landscape, tune
@@ -26,7 +26,7 @@ class Hindered(Simulated):
         super().__init__(seconds, again)
         self.is_blocked, self.obstacle, self.cancelled = is_blocked, obstacle, threading.Event()
         self.is_set = self.cancelled.is_set
-        for module in search, patience:
+        for module in loop, patience:
             monkeypatch.setattr(module, "time", self)
 
     def wait(self, seconds):

@@ -17,9 +17,9 @@ import polyevo
 from polyevo._core.cores import allowed_processors, usable_cores
 from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.tuner import contention, local, timing
-from polyevo.tuner.contention import Busy, Sentry
-from polyevo.tuner.measurer import Batch, Control
+from polyevo.tuner.measure import contention, local, timing
+from polyevo.tuner.measure.contention import Busy, Sentry
+from polyevo.tuner.measure.measurer import Batch, Control
 from tests.conftest import ASSUME_QUIET
 from tests.tuner import planted
 from tests.tuner.programs import TMM, workload

@@ -11,7 +11,7 @@ from polyevo._core import cores
 from polyevo._core.errors import ArgumentError
 from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.tuner.local import LocalMeasurer
+from polyevo.tuner.measure.local import LocalMeasurer
 from tests.tuner.programs import TMM, workload
 
 needs_affinity = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="sets its affinity")

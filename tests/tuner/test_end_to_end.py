@@ -12,8 +12,8 @@ import pytest
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.device import host_device
-from polyevo.tuner.local import LocalMeasurer
-from polyevo.tuner.search import tune
+from polyevo.tuner.measure.local import LocalMeasurer
+from polyevo.tuner.search.loop import tune
 from polyevo.tuner.trials import Budget, Task
 from tests.tuner.planted import MostlyFaulty
 from tests.tuner.programs import TMM, workload
@@ -22,7 +22,7 @@ from tests.tuner.programs import TMM, workload
 SCRIPT = f"""
 from polyevo._core.records import Workload
 from polyevo.runtime.device import host_device
-from polyevo.tuner.search import tune
+from polyevo.tuner.search.loop import tune
 from polyevo.tuner.trials import Budget, Task
 
 task = Task(Workload({TMM!r}, ((37, 50), (45, 50))), host_device(), Budget(600, 10_000))

@@ -6,9 +6,9 @@ import pytest
 
 from polyevo._core.errors import ArgumentError
 from polyevo.runtime.device import host_device
-from polyevo.tuner import build_pool
-from polyevo.tuner.local import LocalMeasurer
-from polyevo.tuner.measurer import Batch, Control
+from polyevo.tuner.measure import build_pool
+from polyevo.tuner.measure.local import LocalMeasurer
+from polyevo.tuner.measure.measurer import Batch, Control
 from tests.tuner import planted
 from tests.tuner.programs import TMM, workload
 
@@ -83,7 +83,7 @@ def test_too_little_memory_is_refused_at_once():
 def test_memory_that_runs_out_later_is_the_same_error(monkeypatch):
     """The estimate is fooled, and the sandbox meets a real limit."""
     large = workload(TMM, (1 << 20, 1), (1 << 20, 1))
-    monkeypatch.setattr("polyevo.tuner.local.available_bytes", lambda: 2**62)
+    monkeypatch.setattr("polyevo.tuner.measure.local.available_bytes", lambda: 2**62)
     with (
         LocalMeasurer(large, host_device(), planted.generate) as measurer,
         pytest.raises(ArgumentError, match="memory"),

@@ -15,9 +15,9 @@ from polyevo._core.records import Device, Options
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.genes import AUTO, SPACE_VERSION
 from polyevo.polyhedral.space import Space
-from polyevo.tuner import search
-from polyevo.tuner.measurer import Outcome
+from polyevo.tuner.measure.measurer import Outcome
 from polyevo.tuner.pins import AUTOTUNE
+from polyevo.tuner.search import loop
 from polyevo.tuner.trials import Budget, Task
 from tests.tuner.programs import TMM, workload
 
@@ -92,7 +92,7 @@ class Past:
 
 
 def tune(measurer=None, history=None, observer=None, cancel=None, **changes):
-    return search.tune(replace(TASK, **changes), history, observer, cancel, measurer or Simulated())
+    return loop.tune(replace(TASK, **changes), history, observer, cancel, measurer or Simulated())
 
 
 def a_gene_to_pin(space):
@@ -122,7 +122,7 @@ def test_a_budget_of_trials_is_met_exactly_in_six_generations(space, strategy, c
 @pytest.mark.parametrize("budget", [Budget(5), Budget(20, trials=100_000)])
 def test_a_budget_of_seconds_includes_the_finals(monkeypatch, budget):
     measurer = Simulated(lambda values: landscape(values) / 1e6)
-    monkeypatch.setattr(search, "time", measurer)
+    monkeypatch.setattr(loop, "time", measurer)
     tuning = tune(measurer, budget=budget)
     assert measurer.now == pytest.approx(budget.seconds, abs=0.3)
     assert tuning.stop == "seconds"
@@ -236,7 +236,7 @@ def test_a_wrong_default_does_not_end_the_search(space):
 
 
 def test_only_a_search_without_a_count_stops_early(monkeypatch):
-    monkeypatch.setattr(search, "_STALL_TRIALS", 20)
+    monkeypatch.setattr(loop, "_STALL_TRIALS", 20)
     flat = Simulated(lambda values: 1e-3)
     assert tune(flat, strategy="random", budget=Budget(3600)).stop == "stalled"
     assert len(tune(flat, strategy="random", budget=Budget(3600, 150)).trials) == 150

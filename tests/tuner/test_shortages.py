@@ -11,9 +11,9 @@ import pytest
 from polyevo._core.errors import ToolchainError
 from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
-from polyevo.tuner import sandbox
-from polyevo.tuner.local import LocalMeasurer
-from polyevo.tuner.measurer import Batch, Control
+from polyevo.tuner.measure import sandbox
+from polyevo.tuner.measure.local import LocalMeasurer
+from polyevo.tuner.measure.measurer import Batch, Control
 from tests.tuner import planted
 from tests.tuner.programs import TMM, workload
 

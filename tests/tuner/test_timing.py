@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from polyevo.tuner import timing
-from polyevo.tuner.contention import Busy
+from polyevo.tuner.measure import timing
+from polyevo.tuner.measure.contention import Busy
 
 
 class Machine:

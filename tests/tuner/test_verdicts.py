@@ -15,8 +15,8 @@ from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.building.library import Library
 from polyevo.runtime.building.toolchain import find_toolchain
-from polyevo.tuner import probes
-from polyevo.tuner.verifier import Verifier
+from polyevo.tuner.verify import probes
+from polyevo.tuner.verify.verifier import Verifier
 from tests.fuzz.programs import cases
 from tests.fuzz.test_generated import examples
 

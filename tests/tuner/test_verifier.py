@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from polyevo._core.errors import ArgumentError
-from polyevo.tuner.verifier import Verifier
+from polyevo.tuner.verify.verifier import Verifier
 from tests.tuner.programs import TMM, sized
 
 LITTLE_WORK = 20_000

@@ -10,7 +10,7 @@ import torch
 
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.regions import Region
-from polyevo.tuner.contention import Sentry
+from polyevo.tuner.measure.contention import Sentry
 
 _READING_SECONDS = 0.002
 _TURNS = 7

@@ -9,7 +9,7 @@ from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import Region
 from polyevo.torch._backend.selection import chosen_regions
 from polyevo.torch._backend.verdicts import Verdict, record_verdict
-from polyevo.tuner.contention import Busy
+from polyevo.tuner.measure.contention import Busy
 
 _PAUSE_SECONDS = 0.25
 

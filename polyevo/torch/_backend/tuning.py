@@ -18,7 +18,7 @@ from polyevo.torch._backend.report import ModelTuning, RegionChoice
 from polyevo.torch._backend.selection import chosen_regions
 from polyevo.torch._backend.tasks import ModelTask, tasks_of
 from polyevo.torch._backend.verdicts import Verdict
-from polyevo.tuner.contention import Busy
+from polyevo.tuner.measure.contention import Busy
 from polyevo.tuner.trials import Tuning
 
 _LEAST_SECONDS = 3.0  # a shorter search spends all its time on starting

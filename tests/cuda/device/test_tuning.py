@@ -7,8 +7,8 @@ import pytest
 
 import polyevo
 from polyevo.runtime.cuda.gpu import all_gpus
-from polyevo.tuner.local import LocalMeasurer
-from polyevo.tuner.measurer import Batch, Control
+from polyevo.tuner.measure.local import LocalMeasurer
+from polyevo.tuner.measure.measurer import Batch, Control
 from tests.cuda import planted
 
 RIGHT = {"variant": "right"}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from polyevo._core.errors import InternalError
 from polyevo.polyhedral.space import Space
-from polyevo.tuner.cost_model import LEAST_TRIALS, CostModel
-from polyevo.tuner.evolution import Evolution
 from polyevo.tuner.pins import repaired
+from polyevo.tuner.search.cost_model import LEAST_TRIALS, CostModel
+from polyevo.tuner.search.evolution import Evolution
 from polyevo.tuner.trials import Task, Trial, Values
 
 _CHILDREN_PER_PLACE = 6  # that the cost model chooses from

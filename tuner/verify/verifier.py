@@ -12,10 +12,10 @@ import numpy as np
 
 from polyevo.dsl.expectation import DEFAULT_WORK, Expected
 from polyevo.dsl.sized import SizedProgram
-from polyevo.tuner.baseline import Baseline
-from polyevo.tuner.buffers import Buffer
-from polyevo.tuner.operands import Operands
-from polyevo.tuner.probes import Probe, extra_probes, main_probe
+from polyevo.tuner.verify.baseline import Baseline
+from polyevo.tuner.verify.buffers import Buffer
+from polyevo.tuner.verify.operands import Operands
+from polyevo.tuner.verify.probes import Probe, extra_probes, main_probe
 
 _POISONS = (0xFF, 0x7F)  # bytes; the first makes a NaN of every float type
 

@@ -21,13 +21,13 @@ from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.pipeline import generate
 from polyevo.runtime.building.scratch import scratch_folder
 from polyevo.runtime.targets import ordinal_of, toolchain_version
-from polyevo.tuner.build_pool import Build, BuildPool
-from polyevo.tuner.builder import Builder, Generator
-from polyevo.tuner.gpu_runner import GpuRunner
-from polyevo.tuner.measurer import Batch, Control, Outcome
+from polyevo.tuner.measure.build_pool import Build, BuildPool
+from polyevo.tuner.measure.builder import Builder, Generator
+from polyevo.tuner.measure.gpu_runner import GpuRunner
+from polyevo.tuner.measure.measurer import Batch, Control, Outcome
+from polyevo.tuner.measure.runner import CpuRunner
+from polyevo.tuner.measure.sandbox import Cancelled, Lost, Sandbox, finished
 from polyevo.tuner.memory import available_bytes, too_little_memory, tuning_bytes
-from polyevo.tuner.runner import CpuRunner
-from polyevo.tuner.sandbox import Cancelled, Lost, Sandbox, finished
 from polyevo.tuner.trials import Values
 
 _MOST_BUILDERS = 16

@@ -11,9 +11,9 @@ from polyevo._core.errors import ArgumentError, BoundsError
 from polyevo.dsl.expectation import Expected, unavoidable_work
 from polyevo.dsl.reference.grid import Grid, distinct
 from polyevo.dsl.sized import SizedProgram
-from polyevo.tuner.inputs import WHOLES, FloatStyle, IntegerStyle, Recipe, WholeRange, Wholes
-from polyevo.tuner.operands import Operands
-from polyevo.tuner.palette import classes_for, work_with
+from polyevo.tuner.verify.inputs import WHOLES, FloatStyle, IntegerStyle, Recipe, WholeRange, Wholes
+from polyevo.tuner.verify.operands import Operands
+from polyevo.tuner.verify.palette import classes_for, work_with
 
 _INFORMATIVE = 0.9
 _KEPT_ELEMENTS = 1 << 16  # of an output's reference values; comparing more with them would take longer than the trial

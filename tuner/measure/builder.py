@@ -19,8 +19,8 @@ from polyevo.runtime.building.scratch import needing_room
 from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.cuda.limits import launch_objection, spill_objection
 from polyevo.runtime.cuda.nvrtc import compile_cubin
+from polyevo.tuner.measure.sandbox import Lost
 from polyevo.tuner.memory import available_bytes, limit_growth
-from polyevo.tuner.sandbox import Lost
 from polyevo.tuner.trials import Values
 
 Generator = Callable[[SizedProgram, Device, Values], Generated]

@@ -24,11 +24,11 @@ from polyevo._core.cores import allowed_processors
 from polyevo._core.errors import Error
 from polyevo._core.forks import no_fork
 from polyevo.runtime.building.scratch import NO_ROOM, OutOfSpace
-from polyevo.tuner.contention import is_watched, seconds_run
-from polyevo.tuner.measurer import Obstacle
+from polyevo.tuner.measure.contention import is_watched, seconds_run
+from polyevo.tuner.measure.measurer import Obstacle
 
 # The child sees the parent's import path, and nothing of the folder that it happens to start in.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from polyevo.tuner.sandbox import serve; serve()"
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from polyevo.tuner.measure.sandbox import serve; serve()"
 _PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.1
 _SHORTAGES = (*NO_ROOM, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE)

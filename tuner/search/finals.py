@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from polyevo.tuner.contention import is_watched
-from polyevo.tuner.measurer import Measurer, Outcome
+from polyevo.tuner.measure.contention import is_watched
+from polyevo.tuner.measure.measurer import Measurer, Outcome
 from polyevo.tuner.trials import Trial, Values
 
 _HEAT, _FINAL = 8, 3  # trials in each round, beside the default and the rivals

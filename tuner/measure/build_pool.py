@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from polyevo._core.errors import ToolchainError
-from polyevo.tuner.builder import library_path
-from polyevo.tuner.sandbox import Lost, Sandbox, finished
+from polyevo.tuner.measure.builder import library_path
+from polyevo.tuner.measure.sandbox import Lost, Sandbox, finished
 from polyevo.tuner.trials import Values
 
 _FIRST_LIMIT = 300.0  # for each of the two steps, while no build has shown how long one takes

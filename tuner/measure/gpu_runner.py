@@ -18,10 +18,10 @@ from polyevo.runtime.cuda.faults import borrow_record
 from polyevo.runtime.cuda.gpu import open_gpu
 from polyevo.runtime.cuda.module import Module, load_module
 from polyevo.runtime.cuda.timer import GpuTimer
-from polyevo.tuner.builder import library_path
-from polyevo.tuner.contention import Reader
-from polyevo.tuner.runner import Runner, Wrong, alarm
-from polyevo.tuner.sandbox import Lost
+from polyevo.tuner.measure.builder import library_path
+from polyevo.tuner.measure.contention import Reader
+from polyevo.tuner.measure.runner import Runner, Wrong, alarm
+from polyevo.tuner.measure.sandbox import Lost
 
 _MARGIN = 4096  # bytes, which also keeps the alignment that allocators give
 _CANARY, _POISON = 0xFE, 0xFF

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.polyhedral.space import Space
-from polyevo.tuner.finals import Blocked, Verdict, hold_finals, unconfirmed
-from polyevo.tuner.local import LocalMeasurer
-from polyevo.tuner.measurer import Batch, Control, Measurer, Outcome
-from polyevo.tuner.patience import Patience
+from polyevo.tuner.measure.local import LocalMeasurer
+from polyevo.tuner.measure.measurer import Batch, Control, Measurer, Outcome
 from polyevo.tuner.pins import checked_pin
-from polyevo.tuner.proposals import Proposal, Proposer
+from polyevo.tuner.search.finals import Blocked, Verdict, hold_finals, unconfirmed
+from polyevo.tuner.search.patience import Patience
+from polyevo.tuner.search.proposals import Proposal, Proposer
 from polyevo.tuner.trials import History, Observer, Phase, Progress, Stop, Task, Trial, Tuning, Values
 
 _GENERATIONS = 8  # that the budget should hold; the founders may take the place of two

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from polyevo.tuner.contention import Busy, Reader
+from polyevo.tuner.measure.contention import Busy, Reader
 
 _BURST_SECONDS = 0.003
 _SAMPLE_SECONDS = 50e-6  # shorter calls are timed in batches, since reading the clock takes time too

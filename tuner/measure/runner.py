@@ -15,12 +15,12 @@ from polyevo._core.files import write_whole
 from polyevo._core.records import Workload
 from polyevo.dsl.specialize import specialize_workload
 from polyevo.runtime.building.library import Fault, FaultRecord, Library
-from polyevo.tuner import timing
-from polyevo.tuner.builder import library_path
-from polyevo.tuner.contention import Busy, Reader, Sentry, Watch
-from polyevo.tuner.measurer import Outcome
+from polyevo.tuner.measure import timing
+from polyevo.tuner.measure.builder import library_path
+from polyevo.tuner.measure.contention import Busy, Reader, Sentry, Watch
+from polyevo.tuner.measure.measurer import Outcome
 from polyevo.tuner.memory import available_bytes, limit_growth, too_little_memory
-from polyevo.tuner.verifier import Verifier
+from polyevo.tuner.verify.verifier import Verifier
 
 
 class Wrong(Exception):

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from polyevo.dsl.expectation import Expected, expect
 from polyevo.dsl.reference.run import Given
 from polyevo.dsl.sized import SizedProgram
-from polyevo.tuner.buffers import Buffer
-from polyevo.tuner.inputs import Recipe, fill
 from polyevo.tuner.memory import available_bytes
-from polyevo.tuner.palette import Palette
-from polyevo.tuner.usage import Usage, usage_of
+from polyevo.tuner.verify.buffers import Buffer
+from polyevo.tuner.verify.inputs import Recipe, fill
+from polyevo.tuner.verify.palette import Palette
+from polyevo.tuner.verify.usage import Usage, usage_of
 
 # Kernels add a long sum in chains of at most a few thousand terms. A bound for one chain of millions would be a quarter
 # of the sum.

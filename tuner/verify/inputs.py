@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.sized import Tensor
-from polyevo.tuner.usage import Usage
+from polyevo.tuner.verify.usage import Usage
 
 # "restricted" styles change only the inputs that reach a function such as log: the others keep both signs.
 FloatStyle = Literal["signed", "restricted_unit", "restricted_large", "small", "unit", "large"]

@@ -1,0 +1,1 @@
+"""Building and timing candidates, in sandboxes, on a machine that may be busy."""
