@@ -1,5 +1,8 @@
 """Small ATen graphs, and their comparison with PyTorch."""
 
+from functools import partial
+
+import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
@@ -8,7 +11,29 @@ from polyevo.torch._lowering import decompositions, lower
 
 
 def graph_of(function, *inputs):
-    return make_fx(lambda *xs: tree_leaves(function(*xs)), decompositions(), tracing_mode="fake")(*inputs).graph
+    trace = partial(make_fx, decomposition_table=decompositions(), tracing_mode="fake")
+    module = trace(lambda *xs: tree_leaves(function(*xs)))(*inputs)
+    if any(node.target._schema.is_mutable for node in module.graph.nodes if hasattr(node.target, "_schema")):
+        module = trace(torch.func.functionalize(module))(*inputs)
+    return module.graph
+
+
+def by_reference(lowered, *inputs):
+    """The outputs from the reference evaluator, which needs no compiler. Floats come as float64."""
+    computed = tree_leaves(lowered.kernel.reference(*lowered.arguments(*inputs))) if lowered.kernel else []
+    return lowered.outputs(tuple(torch.from_numpy(np.array(each, order="C")) for each in computed), inputs)
+
+
+def with_gradients(function):
+    def both(*inputs):
+        inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        outputs = tree_leaves(function(*inputs))
+        roots, tracked = ([x for x in each if x.requires_grad] for each in (outputs, inputs))
+        tangents = [(torch.arange(x.numel()) % 5 / 4 + 0.5).view(x.shape).to(x.dtype) for x in roots]
+        gradients = torch.autograd.grad(roots, tracked, tangents, allow_unused=True) if roots else ()
+        return [x.detach() for x in (*outputs, *gradients) if x is not None]
+
+    return both
 
 
 def check_lowered(function, *inputs, **tolerances):

@@ -1,7 +1,6 @@
 import math
 import random
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 import polyevo
 from polyevo.torch._lowering import Kind, Refused, Unsupported, kind_of, lower
 from polyevo.torch._lowering.operators import sketch
-from tests.torch.graphs import check_lowered, graph_of
+from tests.torch.graphs import by_reference, check_lowered, graph_of
 
 pytestmark = pytest.mark.filterwarnings("error:<traced")
 aten = torch.ops.aten
@@ -26,9 +25,7 @@ def _seeded():
 def check_text(function, *inputs):
     """By the reference evaluator, which needs no compiler."""
     lowered = lower(graph_of(function, *inputs))
-    computed = tree_leaves(lowered.kernel.reference(*lowered.arguments(*inputs))) if lowered.kernel else []
-    actual = lowered.outputs(tuple(torch.from_numpy(np.array(each, order="C")) for each in computed), inputs)
-    expected = tree_leaves(function(*inputs))
+    actual, expected = by_reference(lowered, *inputs), tree_leaves(function(*inputs))
     torch.testing.assert_close(
         actual,
         expected,

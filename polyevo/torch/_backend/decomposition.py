@@ -17,6 +17,7 @@ from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import Region, is_pick, region_of
 from polyevo.torch._backend.static_graph import is_symbolic
 from polyevo.torch._lowering import Kind, Unsupported, decompositions, kind_of
+from polyevo.torch._lowering.eager import is_refused
 from polyevo.torch._lowering.operators import is_dense
 
 aten = torch.ops.aten
@@ -44,10 +45,10 @@ def native_kind(node: fx.Node) -> Kind | None:
     # These are about memory, not values. Inside a kernel a tensor has no place, and none is left unfilled.
     if "as_strided" in target.__name__ or "empty" in target.__name__:
         return None
-    if target in _table():
-        kind = _decomposed_kind(node)
-        return Kind.VIEW if kind is not None and _is_view(target) else kind
-    return kind_of(node)
+    region = region_of([node, *filter(is_pick, node.users)])
+    if not region.outputs or not all(isinstance(output.meta.get("val"), torch.Tensor) for output in region.outputs):
+        return None
+    return _kinds.get(region.key, lambda: _checked_kind(node, region))
 
 
 def decomposed(region: Region) -> fx.Graph:
@@ -101,11 +102,12 @@ def _is_view(target: Any) -> bool:
     return bool(target.is_view) or target.overloadpacket in _UNSAFE_VIEWS
 
 
-def _decomposed_kind(node: fx.Node) -> Kind | None:
-    region = region_of([node, *filter(is_pick, node.users)])
-    if not region.outputs or not all(isinstance(output.meta.get("val"), torch.Tensor) for output in region.outputs):
-        return None
-    return _kinds.get(region.key, lambda: _heaviest_step(region))
+def _checked_kind(node: fx.Node, region: Region) -> Kind | None:
+    """Tracing misses many of PyTorch's checks. An operator that fails one stays with PyTorch, which then raises."""
+    kind = _heaviest_step(region) if node.target in _table() else kind_of(node)
+    if kind is not None and _is_view(node.target):
+        return Kind.VIEW
+    return None if kind is None or is_refused(node) else kind
 
 
 def _heaviest_step(region: Region) -> Kind | None:

@@ -10,6 +10,7 @@ from polyevo._core.errors import ArgumentError
 from polyevo.torch._backend.backward import CompiledBackward, noting_unused_outputs
 from polyevo.torch._backend.compiled_graph import CompiledGraph
 from polyevo.torch._backend.partition import POLICIES
+from polyevo.torch._lowering import layout_corrections
 
 _POLICY_OPTION = "autogen_policy"
 
@@ -34,6 +35,7 @@ def backend(
         fw_compiler=compile_forward,
         bw_compiler=lambda graph, _: CompiledBackward(graph, policy),
         inference_compiler=lambda graph, _: CompiledGraph(graph, policy),
+        decompositions=layout_corrections(),
     )(module, example_inputs)
     return noting_unused_outputs(compiled) if is_training else compiled
 

@@ -6,6 +6,7 @@ Only outputs, reductions and values that are worth sharing get a statement.
 
 from polyevo.torch._lowering.arrays import Kind, Unsupported
 from polyevo.torch._lowering.decompositions import decompositions
+from polyevo.torch._lowering.layouts import layout_corrections
 from polyevo.torch._lowering.lowered import Lowered, Refused, lower
 from polyevo.torch._lowering.operators import kind_of
 
@@ -16,5 +17,6 @@ __all__ = [
     "Unsupported",
     "decompositions",
     "kind_of",
+    "layout_corrections",
     "lower",
 ]

@@ -9,7 +9,7 @@ import torch
 
 from polyevo._core.errors import Error
 from polyevo.torch._lowering.subscripts import ZERO, At
-from polyevo.torch._lowering.terms import Term, cast, computed, literal
+from polyevo.torch._lowering.terms import Term, cast, literal
 
 Shape = tuple[int, ...]
 Element = Callable[[At], Term]
@@ -33,6 +33,7 @@ class Array:
     shape: Shape
     dtype: torch.dtype
     element: Element
+    is_on_cpu: bool
     memory_order: Shape | None = None  # its dimensions, outermost first, if it is all that its memory holds
 
     def broadcast(self, at: At) -> Term:
@@ -41,8 +42,10 @@ class Array:
 
 
 def operand(value: Array | float, at: At, dtype: torch.dtype) -> Term:
-    """A broadcast element or a number, for arithmetic in this type."""
-    return cast(value.broadcast(at), computed(dtype)) if isinstance(value, Array) else literal(value, dtype)
+    """A broadcast element or a number, converted to this type."""
+    if not isinstance(value, Array):
+        return literal(value, dtype)
+    return value.broadcast(at) if value.dtype is dtype else cast(value.broadcast(at), dtype)
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Result:
 
     shape: Shape
     dtype: torch.dtype
+    is_on_cpu: bool = True  # PyTorch's kernels for CUDA round some numbers otherwise
     requirements: list[Requirement] = field(default_factory=list)
 
 

@@ -1,5 +1,6 @@
 """Rewrites operators that have no rule into those that have one."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
@@ -9,21 +10,23 @@ import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from polyevo.torch._lowering.activations import ACTIVATIONS
+from polyevo.torch._lowering.eager import real, unobserved
+from polyevo.torch._lowering.layouts import layout_corrections, with_eager_layout
 from polyevo.torch._lowering.loss_decompositions import LOSSES
 from polyevo.torch._lowering.operators import has_rule
-from polyevo.torch._lowering.terms import computed
+from polyevo.torch._lowering.statistics import STATISTICS
 
 aten = torch.ops.aten
 
 _FURTHER = (
-    *(aten._log_softmax, aten._softmax, aten.native_layer_norm, aten.native_group_norm, aten.linalg_vector_norm),
-    *(aten.gelu, aten.leaky_relu, aten.elu, aten.hardtanh),
-    *(
-        aten.native_batch_norm,
-        aten._native_batch_norm_legit_no_training,
-        aten.hardshrink_backward,
-        aten.softshrink_backward,
-    ),
+    aten._log_softmax,
+    aten._softmax,
+    aten.linalg_vector_norm,
+    aten.gelu,
+    aten.leaky_relu,
+    aten.elu,
+    aten.hardtanh,
 )
 # Attention's forward has a decomposition and its backward none, and the two together give wrong gradients.
 # A random operator would draw other numbers than in eager mode.
@@ -32,20 +35,21 @@ _KEPT_WHOLE = ("attention", "bernoulli")
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """A new table for make_fx or AOTAutograd."""
-    table = {**core_aten_decompositions(), **get_decompositions(_FURTHER)}
-    kept = {op for op in table if has_rule(op) or any(word in str(op) for word in _KEPT_WHOLE)}
-    return {op: rewrite for op, rewrite in table.items() if op not in kept} | _OWN | LOSSES
+    stock = {**core_aten_decompositions(), **get_decompositions(_FURTHER)}
+    kept = {op for op in stock if has_rule(op) or any(word in str(op) for word in _KEPT_WHOLE)}
+    table = {op: rewrite for op, rewrite in stock.items() if op not in kept} | _OWN | ACTIVATIONS | LOSSES | STATISTICS
+    return layout_corrections() | {op: partial(with_eager_layout, op, rewrite) for op, rewrite in table.items()}
 
 
-def _variance_and_mean(
-    x: Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    """In two passes, which is accurate and needs only plain sums."""
-    wide = x.to(computed(x.dtype))
-    mean = wide.mean(dim, keepdim=True)
-    squares = (wide - mean).square().sum(dim, keepdim=keepdim)
-    count = x.numel() // max(mean.numel(), 1) - (1 if correction is None else correction)
-    return (squares / max(count, 0)).to(x.dtype), mean.reshape(squares.shape).to(x.dtype)
+def _biased_product(operator: Any, bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Any:
+    """Whether `alpha=0` hides a NaN in the factors depends on the routine that PyTorch picks for them."""
+    if alpha:
+        return NotImplemented
+    with unobserved():
+        if left.is_floating_point() and operator(*real((bias, left, right), math.nan), beta=0, alpha=0).isnan().any():
+            return NotImplemented
+    shape = (*left.shape[:-1], right.shape[-1])
+    return bias.expand(shape).contiguous() * beta if beta else bias.new_zeros(shape)
 
 
 def _extreme_and_place(
@@ -95,11 +99,10 @@ def _masked_put(x: Tensor, indices: Sequence[Tensor | None], value: Tensor, accu
 
 
 _OWN: dict[Any, Callable[..., Any]] = {
+    **{op: partial(_biased_product, op) for op in (aten.addmm.default, aten.baddbmm.default)},
     aten.index_put.default: _masked_put,
     aten.split_with_sizes.default: _split,
     aten.native_dropout.default: _dropout,
-    aten.var_mean.correction: _variance_and_mean,
-    aten.var.correction: lambda *arguments, **keywords: _variance_and_mean(*arguments, **keywords)[0],
     aten.max.dim: partial(_extreme_and_place, torch.amax),
     aten.min.dim: partial(_extreme_and_place, torch.amin),
     aten.argmax.default: partial(_place, torch.amax),

@@ -85,14 +85,16 @@ def define(node: fx.Node, array_of: Callable[[fx.Node], Array]) -> tuple[Result,
 
 def result_of(node: fx.Node) -> Result:
     value = node.meta.get("val")
-    return Result((), torch.bool) if value is None else Result(tuple(value.shape), value.dtype)
+    return (
+        Result((), torch.bool) if value is None else Result(tuple(value.shape), value.dtype, value.device.type == "cpu")
+    )
 
 
 def array_for(node: fx.Node, element: Element) -> Array:
     result, value = result_of(node), node.meta.get("val")
     is_new = isinstance(node.target, torch._ops.OpOverload) and not node.target.is_view and value is not None
     is_whole = is_new and not value.storage_offset() and is_dense(value)
-    return Array(result.shape, result.dtype, element, memory_order(value) if is_whole else None)
+    return Array(result.shape, result.dtype, element, result.is_on_cpu, memory_order(value) if is_whole else None)
 
 
 def memory_order(value: torch.Tensor) -> Shape:

@@ -1,6 +1,7 @@
 """Operators that compute each element from the same element of their operands, with PyTorch's promotions."""
 
 import math
+import platform
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -15,6 +16,7 @@ from polyevo.torch._lowering.terms import (
     both,
     cast,
     compare,
+    computed,
     either,
     is_nan,
     literal,
@@ -23,7 +25,7 @@ from polyevo.torch._lowering.terms import (
     select,
 )
 
-aten = torch.ops.aten
+aten, prims = torch.ops.aten, torch.ops.prims
 Operand = Array | float
 
 _FLOAT_BUILTINS = (
@@ -55,29 +57,51 @@ def _comparison(op: str, result: Result, left: Array, right: Operand) -> Element
         for each in (left, right)
     ]
     dtype = torch.result_type(*stand_ins)
+    return lambda at: compare(op, operand(left, at, dtype), operand(right, at, dtype))
 
-    def side(value: Operand, at: At) -> Term:
-        term = operand(value, at, dtype)
-        return term if isinstance(value, Array) and value.dtype is dtype else cast(term, dtype)
 
-    return lambda at: compare(op, side(left, at), side(right, at))
+def _is_launch_argument(result: Result, value: Operand) -> bool:
+    """Whether PyTorch hands it to a CUDA kernel as a number. That is a float32 even beside 16-bit tensors."""
+    return not result.is_on_cpu and (not isinstance(value, Array) or value.is_on_cpu)
+
+
+def _addend(result: Result, value: Operand, at: At) -> Term:
+    return operand(value, at, computed(result.dtype) if _is_launch_argument(result, value) else result.dtype)
+
+
+def _factor(result: Result, value: Operand, at: At) -> Term:
+    """The second operand of `*` or `/`. On the CPU too, PyTorch does not round a single value there to 16 bits."""
+    if result.is_on_cpu and (not isinstance(value, Array) or math.prod(value.shape) == 1):
+        return operand(value, at, computed(result.dtype))
+    return _addend(result, value, at)
 
 
 def _scaled_sum(op: str, result: Result, left: Operand, right: Operand, alpha: float = 1) -> Element:
-    dtype = result.dtype
-    return lambda at: apply(op, operand(left, at, dtype), apply("*", alpha, operand(right, at, dtype)))
+    def element(at: At) -> Term:
+        first, second = _addend(result, left, at), _addend(result, right, at)
+        if alpha == 1 or not result.dtype.is_floating_point:
+            return apply(op, first, apply("*", alpha, second))
+        return apply("fma", _addend(result, alpha if op == "+" else -alpha, at), second, first)
+
+    return element
+
+
+def _multiply(result: Result, left: Operand, right: Operand) -> Element:
+    return lambda at: apply("*", _addend(result, left, at), _factor(result, right, at))
 
 
 def _divide(result: Result, left: Operand, right: Operand, rounding_mode: str | None = None) -> Element:
     if rounding_mode is None:
-        return lambda at: apply("/", operand(left, at, result.dtype), operand(right, at, result.dtype))
+        if not result.is_on_cpu and not isinstance(right, Array) and right:  # as PyTorch's CUDA kernel does
+            return _multiply(result, left, 1 / right)
+        return lambda at: apply("/", _addend(result, left, at), _factor(result, right, at))
     if rounding_mode != "floor" or result.dtype.is_floating_point:
         raise Unsupported("the language rounds only the quotients of integers, and only down")
     return _integer_division("/", result, left, right)
 
 
 def _integer_division(op: str, result: Result, left: Operand, right: Operand) -> Element:
-    if not result.dtype.is_floating_point and (isinstance(right, Array) or not right):
+    if not result.dtype.is_floating_point and (isinstance(right, Array) or literal(right, result.dtype).text == "0"):
         raise Unsupported("an integer divisor may be 0, which PyTorch refuses")
     return lambda at: apply(op, operand(left, at, result.dtype), operand(right, at, result.dtype))
 
@@ -105,13 +129,17 @@ def _power(result: Result, base: Operand, exponent: Operand) -> Element:
         x = operand(base, at, result.dtype)
         if isinstance(exponent, Array):
             return apply("pow", x, operand(exponent, at, result.dtype))
+        # PyTorch's own products are rounded one by one. For halves on the CPU it calls pow.
+        is_stepwise = result.dtype is not torch.float16 or not result.is_on_cpu
+        square = cast(apply("*", x, x), result.dtype) if is_stepwise and exponent in (3, -2) else apply("*", x, x)
         if is_multiplied:
-            return reduce(partial(apply, "*"), [x] * int(exponent)) if exponent else literal(1, result.dtype)
+            factors = [square] * (int(exponent) // 2) + [x] * (int(exponent) % 2)
+            return reduce(partial(apply, "*"), factors) if exponent else literal(1, result.dtype)
         if abs(exponent) == 0.5:
             return apply("sqrt" if exponent > 0 else "rsqrt", x)
         if exponent in (-1, -2):
-            return apply("/", 1, x if exponent == -1 else apply("*", x, x))
-        return apply("pow", x, exponent)
+            return apply("/", 1, x if exponent == -1 else square)
+        return apply("pow", x, literal(exponent, result.dtype))
 
     return element
 
@@ -154,11 +182,23 @@ def _is_infinite(result: Result, array: Array) -> Element:
 
 
 def _converted(result: Result, array: Array, *_: Any, **__: Any) -> Element:
-    return lambda at: cast(array.broadcast(at), result.dtype)
+    if array.dtype.is_floating_point and not result.dtype.is_floating_point and result.dtype is not torch.bool:
+        return lambda at: _truncated(result, array.broadcast(at))
+    return lambda at: operand(array, at, result.dtype)
+
+
+def _truncated(result: Result, x: Term) -> Term:
+    """The language's cast saturates. PyTorch's is the processor's, to 32 or 64 bits, which then wraps."""
+    is_x86 = result.is_on_cpu and platform.machine() == "x86_64"
+    # Bytes go through int64. Floats beyond int32 have a low byte of 0, so x86 gives the same through int32.
+    is_wide = result.dtype is torch.int64 or (result.dtype is torch.uint8 and (x.dtype is torch.float64 or not is_x86))
+    limits = torch.iinfo(wide := torch.int64 if is_wide else torch.int32)
+    whole = select(compare("<", x, -limits.min), cast(x, wide), limits.min) if is_x86 else cast(x, wide)
+    return cast(whole, result.dtype)
 
 
 def _filled(result: Result, value: float) -> Element:
-    return lambda at: cast(literal(value, result.dtype), result.dtype)
+    return lambda at: literal(value, result.dtype)
 
 
 def _arange(result: Result, *limits: float, **_: Any) -> Element:
@@ -182,7 +222,7 @@ POINTWISE: Rules = {
     aten.round.default: _elementwise(partial(_rounding, "round")),
     aten.add: partial(_scaled_sum, "+"),
     aten.sub: partial(_scaled_sum, "-"),
-    aten.mul: _elementwise(partial(apply, "*")),
+    aten.mul: _multiply,
     aten.div: _divide,
     aten.remainder: partial(_integer_division, "%"),
     aten.fmod: _fmod,
@@ -199,9 +239,9 @@ POINTWISE: Rules = {
     aten.isnan: lambda result, array: lambda at: is_nan(array.element(at)),
     aten.isinf: _is_infinite,
     aten._to_copy: _converted,
-    torch.ops.prims.convert_element_type: _converted,
+    prims.convert_element_type: _converted,
     aten.copy: lambda result, old, new, non_blocking=False: _converted(result, new),
-    aten.scalar_tensor: lambda result, value, **_: _filled(result, value),
+    **dict.fromkeys((aten.scalar_tensor, prims.scalar_tensor), lambda result, value, **_: _filled(result, value)),
     aten.full: lambda result, shape, value, **_: _filled(result, value),
     aten.full_like: lambda result, like, value, **_: _filled(result, value),
     **dict.fromkeys(_UNINITIALISED, lambda result, *_, **__: _filled(result, 0)),

@@ -11,13 +11,14 @@ from torch import fx
 from polyevo.torch._lowering.arrays import Array, Element, Fold, Requirement, Scatter, Shape
 from polyevo.torch._lowering.digits import Digits, number
 from polyevo.torch._lowering.operators import Sketch, array_for, define, memory_order, result_of
-from polyevo.torch._lowering.sharing import factors, stored_nodes
+from polyevo.torch._lowering.sharing import stored_nodes
 from polyevo.torch._lowering.subscripts import ZERO, At, Division, Index, Linear, unflattened
 from polyevo.torch._lowering.terms import (
     Position,
     Read,
     Tensor,
     Term,
+    accumulated,
     apply,
     as_stored,
     atoms_in,
@@ -58,11 +59,11 @@ class Program:
 
 
 def write_program(inputs: Sequence[fx.Node], sketches: Mapping[fx.Node, Sketch], outputs: Sequence[fx.Node]) -> Program:
-    stored, narrow, digits = stored_nodes(sketches, outputs), factors(sketches), Digits()
+    stored, digits = stored_nodes(sketches, outputs), Digits()
     for _ in range(_MOST_PASSES):
         writer = _Writer(digits)
         parameters = {node: writer.add_input(node) for node in inputs}
-        tensors = {node: writer.add(node, node in stored, node in outputs, node in narrow) for node in sketches}
+        tensors = {node: writer.add(node, node in stored, node in outputs) for node in sketches}
         if not digits.refine():
             break
     results = {node: tensor for node in outputs if (tensor := tensors[node])}
@@ -148,31 +149,34 @@ class _Writer:
         self.arrays[node] = array_for(node, element)
         return tensor
 
-    def add(self, node: fx.Node, is_stored: bool, is_output: bool, is_factor: bool) -> Tensor | None:
-        """Gives the tensor that holds the node, if one does."""
+    def add(self, node: fx.Node, is_stored: bool, is_output: bool) -> Tensor | None:
+        """Gives the tensor that holds the node, if one does. Readers get the value rounded to the node's type."""
         result, definition = define(node, self.arrays.__getitem__)
         for position, requirement in enumerate(result.requirements):
             self.require((node, "requirement", position), requirement)
-        dtype = result.dtype if is_output else computed(result.dtype)
+        dtype = result.dtype
         storage = None
         match definition:
-            case Scatter():
+            case Scatter() if is_output or accumulated(dtype) is dtype:
                 storage = self.scatter(node, self.storage(node, dtype), definition)
-            case Fold(finish=None) if is_output or not is_factor:
+            case Scatter():
+                total = self.scatter(node, self.storage(node, accumulated(dtype), "Total"), definition)
+                element: Element = total.element
+            case Fold(finish=None) if is_output or definition.dtype is dtype:
                 storage = self.fold(node, self.storage(node, dtype), definition)
             case Fold():
                 total = self.fold(node, self.storage(node, definition.dtype, "Total"), definition)
-                element: Element = partial(_finished, definition.finish, total) if definition.finish else total.element
+                element = partial(_finished, definition.finish, total) if definition.finish else total.element
             case _:
                 element = definition
         if storage is None and is_stored and 0 not in result.shape:
             storage = self.storage(node, dtype)
-            value = element(storage.everywhere)
+            value = cast(element(storage.everywhere), computed(dtype))
             if not is_output:  # a temporary has the type of its value
-                value = as_stored(cast(value, result.dtype) if is_factor else value)
+                value = as_stored(value, dtype)
                 storage = self.storage(node, value.dtype)
             self.write(storage.place(storage.everywhere), "=", value)
-        self.arrays[node] = array_for(node, storage.element if storage else element)
+        self.arrays[node] = array_for(node, storage.element if storage else lambda at: cast(element(at), dtype))
         return storage.tensor if storage else None
 
     def storage(self, node: fx.Node, dtype: torch.dtype, suffix: str = "") -> _Storage:
@@ -197,11 +201,12 @@ class _Writer:
         return storage
 
     def scatter(self, node: fx.Node, storage: _Storage, scatter: Scatter) -> _Storage:
-        self.write(storage.place(storage.everywhere), "=", scatter.base(storage.everywhere))
+        dtype = computed(storage.tensor.dtype)
+        self.write(storage.place(storage.everywhere), "=", cast(scatter.base(storage.everywhere), dtype))
         if 0 not in scatter.extents:
             at, indices = self.box(node, scatter.extents)
             place = scatter.place(at)
-            self.reduce(storage.place(place), "+=", scatter.term(at), indices)
+            self.reduce(storage.place(place), "+=", cast(scatter.term(at), dtype), indices)
         return storage
 
     def require(self, owner: Hashable, requirement: Requirement) -> None:

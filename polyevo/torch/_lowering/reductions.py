@@ -10,7 +10,7 @@ import torch
 
 from polyevo.torch._lowering.arrays import Array, Element, Fold, Requirement, Result, Rules, operand
 from polyevo.torch._lowering.subscripts import At
-from polyevo.torch._lowering.terms import Term, apply, cast, compare, computed
+from polyevo.torch._lowering.terms import Term, accumulated, apply, cast, compare, computed
 
 aten = torch.ops.aten
 Dimensions = Sequence[int] | int | None
@@ -34,7 +34,7 @@ def _reduced(op: str, result: Result, array: Array, dim: Dimensions = None, keep
 
 def wrapped(fold: Fold) -> Fold:
     """The language sums and multiplies narrow integers in int32, where PyTorch wraps the total."""
-    if fold.op not in ("+", "*") or fold.dtype.itemsize >= 4:
+    if fold.op not in ("+", "*") or accumulated(fold.dtype) is fold.dtype:
         return fold
 
     def finish(total: Term, at: At) -> Term:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-import torch
 from torch import fx
 
 from polyevo.torch._lowering.arrays import Kind
@@ -56,16 +55,6 @@ def stored_nodes(sketches: Mapping[fx.Node, Sketch], outputs: Collection[fx.Node
             if source in readers:
                 readers[source].update({node: points} if points else readers[node])
     return stored
-
-
-def factors(sketches: Mapping[fx.Node, Sketch]) -> set[fx.Node]:
-    """The 16-bit nodes that contractions multiply. Tensor cores take them only if they are stored as such."""
-    found: set[fx.Node] = set()
-    for node, sketch in reversed(list(sketches.items())):
-        is_passed_on = node in found and (sketch.kind is Kind.VIEW or node.target is torch.ops.aten.clone.default)
-        if (is_passed_on or sketch.kind is Kind.CONTRACTION) and result_of(node).dtype.itemsize == 2:
-            found.update(node.all_input_nodes)
-    return found
 
 
 def _inlined(node: fx.Node, sketch: Sketch, known: Mapping[str, _Inlined]) -> _Inlined:

@@ -61,20 +61,37 @@ class Apply:
 
 Term = Literal | Read | Position | Apply
 TRUE, FALSE = Literal(torch.bool, "1"), Literal(torch.bool, "0")
+_NEVER_ROUND = {"abs", "min", "max", "fmin", "fmax", "copysign", "floor", "ceil", "trunc", "round"}
 
 
 def computed(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
+def accumulated(dtype: torch.dtype) -> torch.dtype:
+    """What the language holds a temporary sum or product in. PyTorch then rounds or wraps the total."""
+    return torch.int32 if _is_narrow(computed(dtype)) else computed(dtype)
+
+
 def literal(number: float, dtype: torch.dtype) -> Literal:
-    dtype = computed(dtype)
+    """The value that a tensor of this type would hold."""
     if dtype is torch.bool:
         return TRUE if number else FALSE
-    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
     if not dtype.is_floating_point:
+        limits = torch.iinfo(dtype)
         return Literal(dtype, str((int(number) - limits.min) % 2**limits.bits + limits.min))
-    return Literal(dtype, repr(math.copysign(math.inf, number) if abs(number) > limits.max else float(number)))
+    held = _nearest(_nearest(float(number), computed(dtype)), dtype)
+    is_rounded_when_read = computed(dtype) is dtype and math.isfinite(held)  # so 0.1 stays legible
+    return Literal(computed(dtype), repr(float(number) if is_rounded_when_read else held))
+
+
+def _nearest(number: float, dtype: torch.dtype) -> float:
+    if not math.isfinite(number) or dtype is torch.float64:
+        return number
+    limits = torch.finfo(dtype)
+    step = max(math.ldexp(0.5, math.frexp(number)[1]), limits.smallest_normal) * limits.eps
+    size = round(abs(number) / step) * step
+    return math.copysign(math.inf if size > limits.max else size, number)
 
 
 def read(tensor: Tensor, at: At) -> Term:
@@ -91,10 +108,12 @@ def position(subscript: Linear) -> Term:
 
 def cast(term: Term, dtype: torch.dtype) -> Term:
     """The value that a tensor of this type would hold."""
-    if term.dtype is dtype:
+    if term.dtype is dtype or (term.dtype is computed(dtype) and _is_held_by(term, dtype)):
         return term
-    if isinstance(term, Literal) and computed(dtype) is dtype and not term.dtype.is_floating_point:
+    if isinstance(term, Literal) and not term.dtype.is_floating_point:
         return literal(int(term.text), dtype)
+    if isinstance(term, Literal) and computed(dtype) is not dtype:
+        return literal(float(term.text), dtype)
     if dtype is torch.bool:
         return compare("!=", term, 0)
     match term:
@@ -105,12 +124,28 @@ def cast(term: Term, dtype: torch.dtype) -> Term:
     return cast(Apply(dtype, TYPE_NAMES[dtype], (term,)), computed(dtype))
 
 
-def as_stored(term: Term) -> Term:
-    """A value that has just been widened from 16 bits, in those 16 bits."""
+def _is_held_by(term: Term, narrow: torch.dtype) -> bool:
+    """Whether a float32 is known to be a value of this 16-bit type."""
     match term:
-        case Apply(op="float", operands=(narrow,)) if computed(narrow.dtype) is not narrow.dtype:
+        case Literal():
+            return literal(float(term.text), narrow) == term
+        case Apply(op="float", operands=(source,)):
+            return source.dtype is narrow or source.dtype.itemsize == 1
+        case Apply(op="?", operands=(_, *operands)) | Apply(op="-", operands=(_,) as operands):
+            return all(_is_held_by(each, narrow) for each in operands)
+        case Apply(op=op, operands=operands) if op in _NEVER_ROUND:
+            return all(_is_held_by(each, narrow) for each in operands)
+    return False
+
+
+def as_stored(term: Term, dtype: torch.dtype) -> Term:
+    """A value of this type as it is in memory. A float32 that has just been widened from 16 bits stays in those."""
+    match term:
+        case Apply(op="float", operands=(narrow,)) if narrow.dtype is dtype or (
+            dtype is torch.float32 and computed(narrow.dtype) is not narrow.dtype
+        ):
             return narrow
-    return term
+    return term if term.dtype is dtype else Apply(dtype, TYPE_NAMES[dtype], (typed(term),))
 
 
 def typed(term: Term) -> Term:

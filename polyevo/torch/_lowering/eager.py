@@ -1,0 +1,48 @@
+"""Asks PyTorch's real kernels what tensors without data cannot tell."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
+
+
+def is_refused(node: fx.Node) -> bool:
+    """Whether its operator raises for such arguments: a type that it lacks, or a bound that the type cannot hold."""
+    try:
+        with unobserved():
+            arguments, keywords = real(fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta["val"]))
+            node.target(*arguments, **keywords)
+    except (RuntimeError, IndexError, TypeError, ValueError):
+        return True
+    return False
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Operators run for real, and no tracer records them."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.no_grad():
+        yield
+
+
+def real(tree: Any, fill: float = 0) -> Any:
+    """With a real tensor of the same shape, strides and type for each that has no data."""
+
+    def filled(like: torch.Tensor) -> torch.Tensor:
+        shape, strides = examples(like.shape), examples(like.stride())
+        span = 1 + sum(max(extent - 1, 0) * stride for extent, stride in zip(shape, strides, strict=True))
+        return torch.full((span,), fill, dtype=like.dtype, device=like.device).as_strided(shape, strides)
+
+    return tree_map_only(torch.Tensor, filled, tree_map_only(torch.SymInt, _example, tree))
+
+
+def examples(sizes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(_example, sizes))
+
+
+def _example(size: Any) -> int:
+    """What a symbolic size is in the call being traced. Asking adds no guard. One that depends on data counts as 0."""
+    return size if isinstance(size, int) else int(size.node.hint or 0)
