@@ -10,11 +10,13 @@ from polyevo.dsl.expr import Expr
 from polyevo.dsl.near_misses import suggestion
 from polyevo.dsl.program import Program, Variable, warning_at
 from polyevo.dsl.scope import Resolver, Scope
+from polyevo.dsl.traps import UnreadWrites
 
 
 def check(definition: syntax.Definition, source: str, budget: OperationBudget) -> Program:
     _check_signature(definition)
     scope = _scope_of(definition, budget)
+    unread = UnreadWrites()
     outputs = dict.fromkeys(output.name for output in definition.outputs)
     statements, warnings, carried_warnings = [], [], {}
     inputs = {parameter.name for parameter in definition.parameters}
@@ -30,14 +32,18 @@ def check(definition: syntax.Definition, source: str, budget: OperationBudget) -
                 warnings.append(_missing_reset(assignment, ""))
         statement, scope.defined[target] = check_statement(assignment, scope, budget)
         statements.append(statement)
+        scope.refuse(unread.wiped_by(statement, scope.defined[target].dtype))
     for output in definition.outputs:
         if output.name not in scope.defined:
             cure = suggestion(output.name, scope.assigned) or "Assign it, or remove it from the outputs."
             raise ProgramError(f"no statement assigns the output `{output.name}`", output.position, cure)
+    canonical = canonical_text(definition, scope.sizes)
+    # The canonical form has lost the brackets that tell `(a < b) < c` from `a < b < c`.
+    traps = scope.traps if source == canonical.rstrip() else scope.traps + scope.chains
     return Program(
         name=definition.name,
         source=source,
-        canonical=canonical_text(definition, scope.sizes),
+        canonical=canonical,
         parameters=tuple(scope.defined[parameter.name] for parameter in definition.parameters),
         outputs=tuple(scope.defined[name] for name in outputs),
         temporaries=tuple(v for name, v in scope.defined.items() if name not in inputs and name not in outputs),
@@ -46,6 +52,7 @@ def check(definition: syntax.Definition, source: str, budget: OperationBudget) -
         position=definition.position,
         warnings=tuple(warnings),
         carried_warnings=carried_warnings,
+        refusal=min(traps, key=lambda trap: (trap.line, trap.column), default=None),
     )
 
 
@@ -82,7 +89,9 @@ def _scope_of(definition: syntax.Definition, budget: OperationBudget) -> Scope:
         for dimension in parameter.dimensions
         if isinstance(dimension, syntax.Name) and dimension.name not in parameter_names
     )
-    scope = Scope(sizes, {}, {}, frozenset(statement.target for statement in definition.statements))
+    scope = Scope(sizes, {}, {}, {}, frozenset(output.name for output in definition.outputs))
+    for statement in definition.statements:
+        scope.assigned.setdefault(statement.target, set()).add(statement.reduction)
     in_addresses = _names_in_addresses(definition)
     # Scalars first: a dimension may name one that comes later.
     for parameter in sorted(definition.parameters, key=lambda parameter: bool(parameter.dimensions)):

@@ -7,12 +7,15 @@ from graphlib import CycleError, TopologicalSorter
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl import syntax
-from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
+from polyevo.dsl.expr import Apply, Expr, Index, Read, indices_of, is_scattering, walk
 from polyevo.dsl.limits import MAX_OPERATIONS
 from polyevo.dsl.program import Comprehension, Variable
-from polyevo.dsl.promotion import stored, subscript
+from polyevo.dsl.promotion import Value, first_value, is_narrow, later_value, stored, subscript
 from polyevo.dsl.scope import Resolver, Scope, check_rank, read_too_early
 from polyevo.dsl.sized import Range
+from polyevo.dsl.traps import idle_index, lossy_store
+
+_GROWING = frozenset({"add", "mul"})
 
 
 @dataclass
@@ -32,11 +35,6 @@ class OperationBudget:
                 position,
                 "Store values that are used many times in temporaries.",
             )
-
-
-def indices_of(*roots: Expr) -> tuple[str, ...]:
-    """By first use."""
-    return tuple(node.name for node in walk(*roots) if isinstance(node, Index))
 
 
 def check_statement(
@@ -64,10 +62,8 @@ def check_statement(
     if target:
         check_rank(target, len(subscripts), assignment.position)
     _check_left_side(assignment, subscripts, scope, has_shape=target is not None)
-    counts = value.dtype is DType.BOOL and assignment.reduction in ("add", "mul")
-    if target is None:
-        target = Variable(name, DType.INT32 if counts else value.dtype, len(subscripts), None, assignment.position)
-    elif counts and target.dtype is DType.BOOL:
+    target = later_value(target, value) if target else first_value(_undeclared(assignment, value, scope), value)
+    if target.dtype is value.dtype is DType.BOOL and assignment.reduction in _GROWING:
         message = f"`{name}` is bool, and cannot hold a sum or a product"
         raise ProgramError(message, assignment.position, "Use `max=` for any and `min=` for all, or cast to `int`.")
 
@@ -77,7 +73,7 @@ def check_statement(
         subscripts=subscripts,
         reduction=assignment.reduction,
         reset=assignment.reset,
-        value=stored(value, name, target.dtype),
+        value=stored(value, name, target.dtype, assignment.reduction),
         left_indices=left,
         reduction_indices=tuple(index for index in indices_of(value.expr) if index not in left),
         ranges=_in_dependence_order(ranges, resolver),
@@ -87,7 +83,19 @@ def check_statement(
     )
     _check_indices(statement, scope)
     _check_own_reads(statement)
+    scope.refuse(lossy_store(value, target, assignment.position) or idle_index(statement))
     return statement, target
+
+
+def _undeclared(assignment: syntax.Assignment, value: Value, scope: Scope) -> Variable:
+    """The tensor that a first statement defines. One that reductions write is wide enough to accumulate in."""
+    name, dtype, promoted_as = assignment.target, value.dtype, None
+    reductions = scope.assigned[name] - {None}
+    if (dtype is DType.BOOL and assignment.reduction in _GROWING) or (is_narrow(dtype) and reductions & _GROWING):
+        dtype = DType.INT32
+    elif dtype is not dtype.computed and reductions and name not in scope.outputs:
+        dtype, promoted_as = dtype.computed, dtype
+    return Variable(name, dtype, len(assignment.subscripts), None, assignment.position, promoted_as=promoted_as)
 
 
 def size_expression(node: syntax.Node, resolver: Resolver, budget: OperationBudget) -> Expr:
@@ -153,10 +161,6 @@ def _check_early_reads(assignment: syntax.Assignment, resolver: Resolver, roots:
         for name in suspects:
             if name not in true_indices:
                 raise read_too_early(name, resolver.indices[name])
-
-
-def is_scattering(subscript: Expr) -> bool:
-    return not isinstance(subscript, Index) and any(isinstance(node, Index | Read) for node in walk(subscript))
 
 
 def _check_left_side(assignment: syntax.Assignment, subscripts: Sequence[Expr], scope: Scope, has_shape: bool) -> None:

@@ -131,3 +131,12 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
         operands = tuple(rewritten[operand] for operand in node.operands)
         rewritten[node] = rule(node if operands == node.operands else node.with_operands(operands))
     return rewritten[root]
+
+
+def indices_of(*roots: Expr) -> tuple[str, ...]:
+    """By first use."""
+    return tuple(node.name for node in walk(*roots) if isinstance(node, Index))
+
+
+def is_scattering(subscript: Expr) -> bool:
+    return not isinstance(subscript, Index) and any(isinstance(node, Index | Read) for node in walk(subscript))

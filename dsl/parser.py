@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -180,6 +181,9 @@ class _TreeBuilder(Transformer[Token, Any]):
 
     def binary(self, left: Node, symbol: Token, right: Node) -> Node:
         return syntax.Operation(symbol.value.position, (left, right), max(left.nesting, right.nesting), str(symbol))
+
+    def bracketed(self, node: Any) -> Any:
+        return replace(node, is_bracketed=True) if syntax.is_comparison(node) else node
 
     def unary(self, symbol: Token, operand: Node) -> Node:
         return syntax.Operation(symbol.value.position, (operand,), _nesting(symbol.value, (operand,)), str(symbol))

@@ -46,7 +46,9 @@ def _pieces(node: Node, spell: Spelling) -> list[Node | str]:
             return [symbol, *_bracketed(operand, _PREFIX)]
         case syntax.Operation(symbol=symbol, operands=(left, right)):
             level = _PRECEDENCE[symbol]
-            return [*_bracketed(left, level), f" {symbol} ", *_bracketed(right, level + 1)]
+            # The canonical form, whose text is fixed by stored ids, has no brackets in `(a < b) < c`.
+            is_chain = spell is as_written and syntax.is_comparison(node)
+            return [*_bracketed(left, level + is_chain), f" {symbol} ", *_bracketed(right, level + 1)]
     condition, then, otherwise = node.operands
     return [*_bracketed(condition, 1), " ? ", then, " : ", otherwise]
 

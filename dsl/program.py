@@ -5,11 +5,11 @@ leaf that `specialize` turns into constants.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from polyevo._core.dtypes import DType
-from polyevo._core.errors import Position
+from polyevo._core.errors import Position, ProgramError
 from polyevo._core.records import kernel_id_of
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sized import Range, Reduction
@@ -35,11 +35,15 @@ class Variable:
     """A parameter, an output or a temporary."""
 
     name: str
-    dtype: DType
+    dtype: DType  # of its elements in memory
     rank: int
     dimensions: tuple[Expr, ...] | None  # None where the first statement fixes the shape
     position: Position
     is_constant: bool = False
+    promoted_as: DType | None = None  # the 16-bit type of a temporary that a reduction holds in float32
+    # Of an undeclared tensor: a `/` on integers whose result it holds, and whether no data gave it its type.
+    quotient: Position | None = field(default=None, compare=False)
+    is_from_literals: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Program:
     warnings: tuple[str, ...]
     # For each output whose first statement reduces without `!`: what to tell a caller that gives no `out=`.
     carried_warnings: Mapping[str, str]
+    refusal: ProgramError | None = None  # the first of `traps.py`; only a stored program is loaded with one
 
     @cached_property
     def kernel_id(self) -> str:

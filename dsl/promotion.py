@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import reduce
 
@@ -10,18 +10,22 @@ import numpy as np
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
-from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Read
 from polyevo.dsl.folding import INTEGER_OPERATORS, fits, fold_floats, to_integer
+from polyevo.dsl.program import Variable
+from polyevo.dsl.sized import Reduction, identity
 
 ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "neg"})
 KEEPS_INTEGERS = ARITHMETIC | {"min", "max", "abs"}
+_CAN_GROW = ARITHMETIC | {"abs"}
+_TESTS = COMPARISONS | {"isnan", "isinf"}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 
 
 class Kind(Enum):
     WEAK = "literals alone, held in int64 or float64 until they meet a type"
     EXACT = "arithmetic on indices, sizes and constants, held in int64"
-    DATA = "anything else, held in `dtype.computed`"
+    DATA = "anything else, held in `dtype.computed`, or in int32 after arithmetic on narrower integers"
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,29 @@ class Value:
     dtype: DType
     kind: Kind
     position: Position
+    quotient: Position | None = None  # of a `/` on integers that it comes from, with no cast since
+    in_double: Expr | None = None  # for data made of literals, sizes, indices and integer scalars alone
+    unfit: ProgramError | None = None  # why it has only that form: a literal in it is too large for float32
+
+    @property
+    def is_dataless(self) -> bool:
+        return self.kind is not Kind.DATA or self.in_double is not None
+
+
+def is_narrow(dtype: DType) -> bool:
+    return dtype.is_integer and dtype.itemsize < 4
+
+
+def element(read: Read, tensor: Variable, is_parameter: bool) -> Value:
+    is_count = is_parameter and not tensor.rank and tensor.dtype.is_integer
+    return Value(
+        cast(read, read.dtype.computed),
+        tensor.promoted_as or tensor.dtype,
+        Kind.DATA,
+        read.position,
+        tensor.quotient,
+        cast(read, DType.FLOAT64) if is_count else None,
+    )
 
 
 def literal(number: int | float, position: Position) -> Value:
@@ -50,6 +77,10 @@ def cast(expr: Expr, dtype: DType) -> Expr:
 
 def converted(value: Value, dtype: DType) -> Expr:
     """`value` as an operand of type `dtype`. Exact arithmetic passes through int32, which `specialize` checks."""
+    if value.in_double and dtype is DType.FLOAT64:
+        return value.in_double
+    if value.unfit:
+        raise value.unfit
     if value.kind is Kind.WEAK:
         return _settled(value.expr, dtype.computed, value.position)
     if value.kind is Kind.EXACT and value.dtype is DType.INT32 and dtype is not DType.INT64:
@@ -99,6 +130,12 @@ def common_type(values: Sequence[Value], position: Position, counts_bools: bool)
     return DType.INT32 if weak and not dtype.is_float and dtype.itemsize < 4 else dtype
 
 
+def computes_in_floats(op: str, values: Sequence[Value]) -> bool:
+    """`values` are the operands, without the condition of a `select`."""
+    needs_floats = op not in KEEPS_INTEGERS and op not in COMPARISONS and op != "select"
+    return needs_floats or any(value.dtype.is_float for value in values)
+
+
 def operate(op: str, values: Sequence[Value], position: Position, in_subscript: bool) -> Value:
     """An operator or a builtin on typed operands."""
     if op in ("and", "or", "not"):
@@ -107,8 +144,32 @@ def operate(op: str, values: Sequence[Value], position: Position, in_subscript: 
     leading: tuple[Expr, ...] = ()
     if op == "select":
         leading, values = (_condition(values[0]),), values[1:]
-    needs_floats = op not in KEEPS_INTEGERS and op not in COMPARISONS and op != "select"
-    is_float = needs_floats or any(value.dtype.is_float for value in values)
+    is_dataless = op not in _TESTS and all(value.is_dataless for value in values)
+    if is_dataless and computes_in_floats(op, values):
+        return _dataless_float(op, leading, values, position)
+    result = _applied(op, leading, values, position, in_subscript)
+    if not result.dtype.is_integer:
+        return result
+    quotient = position if op == "div" else next((value.quotient for value in values if value.quotient), None)
+    in_double = cast(result.expr, DType.FLOAT64) if is_dataless and result.kind is Kind.DATA else None
+    return replace(result, quotient=quotient, in_double=in_double)
+
+
+def _dataless_float(op: str, leading: tuple[Expr, ...], values: Sequence[Value], position: Position) -> Value:
+    """Such as `sqrt(N)`, which is float32, but is computed in double where it meets one."""
+    operands = (explicit_cast(value, DType.FLOAT64, position).expr for value in values)
+    in_double = Apply(DType.FLOAT64, op, (*leading, *operands))
+    try:
+        result = _applied(op, leading, values, position, in_subscript=False)
+    except ProgramError as error:
+        return Value(in_double, DType.FLOAT32, Kind.DATA, position, in_double=in_double, unfit=error)
+    return result if result.kind is Kind.WEAK else replace(result, in_double=in_double)
+
+
+def _applied(
+    op: str, leading: tuple[Expr, ...], values: Sequence[Value], position: Position, in_subscript: bool
+) -> Value:
+    is_float = computes_in_floats(op, values)
     kinds = {value.kind for value in values}
     numbers = [value.expr.value for value in values if isinstance(value.expr, Const)]
     if kinds == {Kind.WEAK} and len(numbers) == len(values) and op not in ("select", "nextafter"):
@@ -124,12 +185,15 @@ def operate(op: str, values: Sequence[Value], position: Position, in_subscript: 
         if is_float and not any(value.dtype.is_float for value in values):
             dtype = DType.FLOAT32
         else:
-            dtype = common_type(values, position, counts_bools=op in ARITHMETIC or op == "abs")
+            dtype = common_type(values, position, counts_bools=op in _CAN_GROW)
         if in_subscript and Kind.EXACT in kinds and dtype is DType.INT32:
             dtype = DType.INT64  # an address may need it
         kind, held = Kind.DATA, DType.INT32 if dtype is DType.BOOL and op != "select" else dtype.computed
+        # Choosing among narrow integers, or comparing them, needs no more bits than they have.
+        if is_narrow(dtype) and (op in _CAN_GROW or any(value.expr.dtype is DType.INT32 for value in values)):
+            held = DType.INT32
 
-    if op in COMPARISONS or op in ("isnan", "isinf"):
+    if op in _TESTS:
         operands = tuple(converted(value, held) for value in values)
         return Value(Apply(DType.BOOL, op, operands), DType.BOOL, Kind.DATA, position)
     expr = Apply(held, op, (*leading, *(converted(value, held) for value in values)))
@@ -145,7 +209,7 @@ def _condition(value: Value) -> Expr:
 
 def explicit_cast(value: Value, dtype: DType, position: Position) -> Value:
     expr = value.expr
-    if value.kind is Kind.WEAK and dtype.is_float:
+    if (value.kind is not Kind.EXACT and dtype.is_float) or value.unfit:
         expr = converted(value, dtype)
     elif value.kind is Kind.WEAK and isinstance(expr, Const):
         if isinstance(expr.value, int) and not fits(expr.value, DType.INT32):
@@ -158,7 +222,7 @@ def explicit_cast(value: Value, dtype: DType, position: Position) -> Value:
     return Value(expr, dtype, Kind.DATA, position)
 
 
-def stored(value: Value, target: str, dtype: DType) -> Expr:
+def stored(value: Value, target: str, dtype: DType, reduction: Reduction | None) -> Expr:
     """`value` as a statement hands it to a target of type `dtype`."""
     if (value.dtype.is_float and not dtype.is_float) or (dtype is DType.BOOL and value.dtype is not dtype):
         raise ProgramError(
@@ -167,9 +231,23 @@ def stored(value: Value, target: str, dtype: DType) -> Expr:
             f"Cast the value with `{dtype}(...)`, or give `{target}` another type: its declaration or its first "
             "statement fixes it (`= 0` is an int32, `= 0.0` a float32).",
         )
-    if value.kind is Kind.WEAK and dtype.is_integer and dtype.itemsize < 4:
+    if value.kind is Kind.WEAK and is_narrow(dtype):
         return cast(converted(value, DType.INT32), dtype)
+    if reduction in ("min", "max") and is_narrow(dtype) and is_narrow(value.dtype) and value.expr.dtype is DType.INT32:
+        # A term beyond the identity would wrap around and win, as a negative difference of bytes would under `max=`.
+        limit = Const(DType.INT32, identity(reduction, dtype))
+        return cast(Apply(DType.INT32, reduction, (value.expr, limit)), dtype)
     return converted(value, dtype)
+
+
+def first_value(target: Variable, value: Value) -> Variable:
+    """An undeclared target, with what the value of its first statement says of it."""
+    is_from_literals = value.kind is not Kind.DATA or (value.is_dataless and value.dtype.is_float)
+    return replace(target, quotient=value.quotient, is_from_literals=is_from_literals)
+
+
+def later_value(target: Variable, value: Value) -> Variable:
+    return replace(target, quotient=value.quotient) if value.quotient and target.dimensions is None else target
 
 
 def subscript(value: Value) -> Expr:

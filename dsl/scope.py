@@ -10,7 +10,9 @@ from polyevo.dsl.expr import Index, Read
 from polyevo.dsl.limits import MAX_INDICES
 from polyevo.dsl.near_misses import FOREIGN_WORDS, suggestion
 from polyevo.dsl.program import Extent, Size, Variable
-from polyevo.dsl.promotion import Kind, Value, cast, explicit_cast, literal, operate, subscript
+from polyevo.dsl.promotion import Kind, Value, element, explicit_cast, literal, operate, subscript
+from polyevo.dsl.sized import Reduction
+from polyevo.dsl.traps import chained_comparison, floored_operand
 
 NAMED_NUMBERS = ("inf", "nan")
 
@@ -22,7 +24,13 @@ class Scope:
     sizes: dict[str, None]  # an ordered set
     defined: dict[str, Variable]  # the parameters, and the tensors that earlier statements assign
     declared: dict[str, Variable]  # the outputs that have a declaration
-    assigned: frozenset[str]  # the targets of all statements
+    assigned: dict[str, set[Reduction | None]]  # the targets of all statements, and how those assign them
+    outputs: frozenset[str]
+    traps: list[ProgramError] = field(default_factory=list)
+    chains: list[ProgramError] = field(default_factory=list)  # the traps of the form `a < b < c`
+
+    def refuse(self, trap: ProgramError | None) -> None:
+        self.traps += [trap] if trap else []
 
     def __contains__(self, name: str) -> bool:
         return name in self.sizes or name in self.defined
@@ -77,9 +85,11 @@ class Resolver:
             case syntax.Number(value=number):
                 return literal(number, at)
             case syntax.Operation(symbol="?"):
-                return operate("select", operands, at, inside)
+                return self._operate("select", operands, at, inside)
             case syntax.Operation(symbol=symbol) if len(operands) == 2:
-                return operate(syntax.BINARY_OPERATORS[symbol], operands, at, inside)
+                if chain := chained_comparison(node, operands[1]):
+                    self.scope.chains.append(chain)
+                return self._operate(syntax.BINARY_OPERATORS[symbol], operands, at, inside)
             case syntax.Operation(symbol="+"):
                 return explicit_cast(operands[0], DType.INT32, at) if operands[0].dtype is DType.BOOL else operands[0]
             case syntax.Operation(symbol=symbol):
@@ -90,9 +100,14 @@ class Resolver:
                 return self._read(self.scope.defined[name], operands, at)
             case syntax.Call(name=name):
                 _check_arity(name, len(operands), at)
-                return operate(name, operands, at, inside)
+                return self._operate(name, operands, at, inside)
         assert isinstance(node, syntax.Dimension)
         return self._extent(node)
+
+    def _operate(self, op: str, operands: list[Value], at: Position, inside: bool) -> Value:
+        result = operate(op, operands, at, inside)
+        self.scope.refuse(floored_operand(op, operands))
+        return result
 
     def _name(self, name: str, at: Position, inside: bool) -> Value:
         if name in self.bindings:
@@ -114,7 +129,9 @@ class Resolver:
         if name in self.scope.sizes or name in self.local_names:
             raise ProgramError(f"`{name}` is not a tensor", call.position, f"To multiply, write `{name} * (...)`.")
         known = [*self.scope.defined, *BUILTINS, *syntax.TYPE_NAMES]
-        cure = FOREIGN_WORDS.get(name) or suggestion(name, known) or "Make it a parameter, or assign it first."
+        without_suffix = name.lstrip("_").removesuffix("f")  # of C's `expf` and CUDA's `__expf`
+        near = f"Did you mean `{without_suffix}`?" if without_suffix in BUILTINS else suggestion(name, known)
+        cure = FOREIGN_WORDS.get(name) or near or "Make it a parameter, or assign it first."
         raise ProgramError(f"there is no tensor or builtin `{name}`", call.position, cure)
 
     def _read(self, tensor: Variable, subscripts: list[Value], at: Position) -> Value:
@@ -122,7 +139,7 @@ class Resolver:
         if tensor.is_constant:
             return Value(Size(DType.INT64, tensor.name), tensor.dtype, Kind.EXACT, at)
         read = Read(tensor.dtype, tensor.name, tuple(map(subscript, subscripts)), at)
-        return Value(cast(read, tensor.dtype.computed), tensor.dtype, Kind.DATA, at)
+        return element(read, tensor, is_parameter=tensor.name not in self.scope.assigned)
 
     def _extent(self, node: syntax.Dimension) -> Value:
         name, at = node.tensor, node.position

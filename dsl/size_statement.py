@@ -7,25 +7,24 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
 from polyevo._core.records import Shape
-from polyevo.dsl.affine import TooManyDivisions
-from polyevo.dsl.check_statement import indices_of
+from polyevo.dsl.affine import Affine, TooManyDivisions
 from polyevo.dsl.exact import Sizes, Span, check_spans, spans
-from polyevo.dsl.expr import Cast, Const, Expr, Index, Read, rewrite
+from polyevo.dsl.expr import Cast, Const, Expr, Index, Read, indices_of, rewrite
 from polyevo.dsl.folding import fits
 from polyevo.dsl.inference import Access, Solution, infer_ranges
 from polyevo.dsl.limits import MAX_DIVISIONS, MAX_ITERATIONS
 from polyevo.dsl.near_misses import FOREIGN_WORDS, suggestion
-from polyevo.dsl.program import Comprehension, warning_at
+from polyevo.dsl.program import Comprehension
 from polyevo.dsl.sized import Range, Statement
 
 
-def size_statement(written: Comprehension, sizes: Sizes) -> tuple[Statement, Shape, list[str]]:
-    """The sized statement, the shape of its target, and warnings."""
+def size_statement(written: Comprehension, sizes: Sizes) -> tuple[Statement, Shape]:
+    """The sized statement, and the shape of its target."""
     statement = _substituted(written, sizes)
     try:
         solution = infer_ranges(statement, sizes.shapes)
         ranges = _ranges(statement, solution, sizes)
-        warnings = _skipped_parts(statement, solution)
+        _check_nothing_skipped(statement, solution)
     except TooManyDivisions:
         message = f"an expression of indices here has more than the limit of {MAX_DIVISIONS} divisions"
         raise ProgramError(message, statement.position, "Pass the subscripts in a tensor instead.") from None
@@ -40,7 +39,7 @@ def size_statement(written: Comprehension, sizes: Sizes) -> tuple[Statement, Sha
     sized = Statement(
         statement.target, statement.subscripts, statement.reduction, statement.reset, value, ranges, statement.position
     )
-    return sized, shape, warnings
+    return sized, shape
 
 
 def _substituted(statement: Comprehension, sizes: Sizes) -> Comprehension:
@@ -135,29 +134,47 @@ def _defined_shape(statement: Comprehension, solution: Solution) -> Shape:
     return tuple(shape)
 
 
-def _skipped_parts(statement: Comprehension, solution: Solution) -> list[str]:
-    """Warnings for tensors that the statement reduces over, and of which a shorter one makes it skip a part."""
+def _check_nothing_skipped(statement: Comprehension, solution: Solution) -> None:
+    """Refuse a reduction over a tensor of which a shorter one makes it skip a part."""
     inferred = solution.ranges.keys() - {clause.index for clause in statement.ranges}
     dimensions: dict[tuple[str, int], list[tuple[Read, Access]]] = {}
     for access in solution.accesses if statement.reduction_indices else ():
         if access.read and access.form.indices <= solution.ranges.keys():
             dimensions.setdefault((access.read.tensor, access.axis), []).append((access.read, access))
-    warnings = []
     for (tensor, axis), uses in dimensions.items():
         reduced = [use for use in uses if not set(indices_of(use[0])).isdisjoint(statement.reduction_indices)]
         read, access = next((use for use in reduced if use[1].form.indices & inferred), uses[0])
         indices = access.form.indices & inferred
-        if not reduced or not indices or access.is_guarded:
+        is_cropped = not (access.form.indices - inferred).isdisjoint(statement.left_indices)  # by a clause
+        if not reduced or not indices or is_cropped:
             continue
         covered = [solution.span(each.form) or (0, access.extent - 1) for _, each in uses]
         first, end = min(low for low, _ in covered), max(high for _, high in covered) + 1
         # A remainder shorter than a stride is no fault, and nor is an offset from a left-hand index, which starts at 0.
         stride = max(abs(factor) for _, factor in access.form.terms)
-        if access.extent - end >= stride or (first >= stride and indices.isdisjoint(statement.left_indices)):
-            message = (
-                f"the inferred range of `{min(indices)}` skips part of `{tensor}`: it reads {first}:{end} of the "
-                f"{access.extent} elements along dimension {axis}. If that is meant, say so with "
-                f"`where {min(indices)} in ...`; if not, give the dimensions that must agree one size name."
+        skips_start = first >= stride and indices.isdisjoint(statement.left_indices)
+        skips_end = access.extent - end >= stride
+        if access.is_guarded:
+            skips_start, skips_end = False, skips_end and first >= 0 and not _guard_stops(access, end, solution)
+        if skips_start or skips_end:
+            named = sorted(indices.intersection(statement.left_indices) or indices)
+            bounds = {index: [bound.constant for bound in solution.ranges[index]] for index in named}
+            clauses = ", ".join(f"{index} in {low}:{max(low, high)}" for index, (low, high) in bounds.items())
+            raise ProgramError(
+                f"the inferred range of `{named[0]}` skips part of `{tensor}`: it reads {first}:{end} of the "
+                f"{access.extent} elements along dimension {axis}",
+                read.position,
+                "Pass tensors whose sizes agree, and give those dimensions one size name. If the rest is meant to be "
+                f"left out, name the range, which here is `where {clauses}`.",
             )
-            warnings.append(warning_at(read.position, message))
-    return warnings
+
+
+def _guard_stops(access: Access, end: int, solution: Solution) -> bool:
+    """Whether the guard leaves out the elements from `end` on, however far the subscript's own indices run."""
+    given = [
+        limit
+        for index, (low, high) in solution.ranges.items()
+        if index not in access.form.indices
+        for limit in (Affine.of(index) - low, high - 1 - Affine.of(index))
+    ]
+    return access.guard.implies(-access.form + (end - 1), given)

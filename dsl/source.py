@@ -1,46 +1,35 @@
 """From a file as it was saved to text with plain line ends."""
 
-import codecs
 import re
+from json import detect_encoding
 
 from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl.limits import MAX_SOURCE_LENGTH
 
 UNREADABLE = "\ufffd"
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_MISREAD_MARK = codecs.BOM_UTF8.decode("latin-1")
-_LATIN_NO_BREAK_SPACE = "\udca0"
 
-
-def decode(source: str | bytes, filename: str | None) -> str:
-    """Bytes of a legacy encoding become U+FFFD: harmless in a comment, and an error elsewhere."""
-    if not isinstance(source, str):
-        source = _text_of(source[: 4 * MAX_SOURCE_LENGTH + 8])
-    if len(source) > MAX_SOURCE_LENGTH:
+def decode(source: str | bytes, filename: str | None, stored: bool = False) -> str:
+    """UTF-8, UTF-16 or UTF-32. Other bytes become U+FFFD: harmless in a comment, and an error elsewhere."""
+    text = source[: 4 * MAX_SOURCE_LENGTH + 8]
+    if isinstance(text, bytes):
+        text = text.decode(detect_encoding(text), "replace")
+    if stored:  # It was a program once, so whatever is unreadable in it is a blank or part of a comment.
+        text = re.sub(f"[\0{UNREADABLE}\udca0]|^ï»¿", " ", text)
+    if len(text) > MAX_SOURCE_LENGTH:
         raise ProgramError(
             f"the source is longer than the limit of {MAX_SOURCE_LENGTH:,} characters",
             Position(1, 1, "", filename),
             "Split it into several files.",
         )
-    text = source.removeprefix("\ufeff").removeprefix(_MISREAD_MARK).replace(_LATIN_NO_BREAK_SPACE, " ")
-    return re.sub("[\0\ud800-\udfff]", UNREADABLE, re.sub("\r\n?", "\n", text))
-
-
-def _text_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    # A program begins with an ASCII character, so a zero byte beside it means UTF-16 without a mark.
-    if data[:2].count(0) == 1:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    return data.decode("utf-8", "surrogateescape")
+    text = re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
+    if "\0" in text:
+        raise ProgramError(
+            "this line has zero bytes: the file is damaged, or is not text, or mixes UTF-16 with another encoding",
+            Position(text.count("\n", 0, text.index("\0")) + 1, 1, "", filename),
+            "Restore the file, or save it as plain text, in UTF-8.",
+        )
+    return re.sub("[\ud800-\udfff]", UNREADABLE, text)
 
 
 def displayed(line: str) -> str:

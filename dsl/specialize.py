@@ -25,6 +25,8 @@ def specialize(
     layouts: Sequence[Sequence[int]] = (),
 ) -> SizedProgram:
     """The arguments are a `Workload`'s. Raises `ArgumentError` where they disagree, and `ProgramError` for ranges."""
+    if program.refusal:
+        raise ProgramError(*program.refusal.args)
     bound = bind_sizes(program, shapes, constants)
     layout_of = _layouts(program, layouts)
     known = dict(bound.shapes) | {parameter.name: () for parameter in program.parameters if not parameter.rank}
@@ -37,18 +39,17 @@ def specialize(
     for variable in variables.values():
         _check_shape(variable, known.get(variable.name, ()))
 
-    statements, warnings = [], list(program.warnings)
+    statements = []
     carried: dict[str, Reduction | None] = {}
     for comprehension in program.statements:
         name = comprehension.target
-        statement, known[name], skipped = size_statement(comprehension, sizes)
+        statement, known[name] = size_statement(comprehension, sizes)
         _check_shape(variables[name], known[name])
         if name not in carried:
             carried[name] = statement.reduction if name in program.carried_warnings else None
             if statement.reduction and not carried[name]:
                 statement = replace(statement, reset=True)
         statements.append(statement)
-        warnings += skipped
     return SizedProgram(
         name=program.name,
         tensors={
@@ -58,7 +59,7 @@ def specialize(
         inputs=tuple(parameter.name for parameter in inputs),
         outputs=tuple(output.name for output in program.outputs),
         statements=tuple(statements),
-        warnings=tuple(warnings),
+        warnings=program.warnings,
     )
 
 

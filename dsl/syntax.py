@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position
+from polyevo.dsl.expr import COMPARISONS
 from polyevo.dsl.sized import Reduction
 
 TYPE_NAMES: dict[str, DType] = {dtype.value: dtype for dtype in DType} | {
@@ -63,6 +64,11 @@ class Operation(Node):
     """A prefix or binary operator, or `?` with three operands."""
 
     symbol: str
+    is_bracketed: bool = False  # noted only for a comparison
+
+
+def is_comparison(node: Node) -> bool:
+    return isinstance(node, Operation) and BINARY_OPERATORS.get(node.symbol) in COMPARISONS
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,21 @@ from polyevo._core.errors import InternalError, Position, ProgramError
 from polyevo.dsl import printer, syntax
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, walk
 from polyevo.dsl.program import Comprehension, Extent, Program, Size, Variable
-from polyevo.dsl.promotion import Kind, Value, cast, explicit_cast, literal, operate, stored, subscript
+from polyevo.dsl.promotion import (
+    Kind,
+    Value,
+    cast,
+    element,
+    explicit_cast,
+    first_value,
+    is_narrow,
+    later_value,
+    literal,
+    operate,
+    stored,
+    subscript,
+)
+from polyevo.dsl.traps import floored_operand, lossy_store
 
 _NOWHERE = Position(1, 1)
 _SYMBOLS = {op: symbol for symbol, op in syntax.BINARY_OPERATORS.items()} | {"neg": "-", "not": "!", "select": "?"}
@@ -27,14 +41,12 @@ def expr_text(expr: Expr) -> str:
 
 def program_text(program: Program) -> str:
     """Source for the program's typed tree, whatever its `source` says, with only the casts that it needs."""
-    speller = Speller({p.name: p.dtype for p in program.parameters if p.is_constant})
+    speller = Speller(program.parameters)
     variables = {variable.name: variable for variable in (*program.outputs, *program.temporaries)}
-    undefined = {name for name, variable in variables.items() if variable.dimensions is None}
     statements = []
     for statement in program.statements:
-        assignment = speller.assignment(statement, variables[statement.target].dtype, statement.target in undefined)
+        assignment = speller.assignment(statement, variables[statement.target])
         statements.append(printer.statement_text(assignment, statement.target))
-        undefined.discard(statement.target)
     parameters, outputs = (map(speller.declaration, group) for group in (program.parameters, program.outputs))
     return printer.definition_text(program.name, parameters, outputs, statements)
 
@@ -81,8 +93,9 @@ def _plainest(choices: Iterable[Sequence[_Spelling]], fits: Callable[..., bool])
 class Speller:
     """Each node gets its spellings, the plainest first: those that leave a conversion implicit, then the cast."""
 
-    def __init__(self, constant_types: dict[str, DType]) -> None:
-        self._constant_types = constant_types
+    def __init__(self, parameters: Iterable[Variable]) -> None:
+        self._parameters = {parameter.name: parameter for parameter in parameters}
+        self._assigned: dict[str, Variable] = {}  # as the checker would know them from the statements spelt so far
         self._spellings: dict[tuple[Expr, bool], list[_Spelling]] = {}
 
     def declaration(self, variable: Variable) -> str:
@@ -91,11 +104,20 @@ class Speller:
         declaration = syntax.Declaration(_NOWHERE, variable.name, variable.dtype, self._addresses(variable.dimensions))
         return printer.declaration_text(declaration, variable.name)
 
-    def assignment(self, statement: Comprehension, dtype: DType, fixes_type: bool) -> syntax.Assignment:
+    def assignment(self, statement: Comprehension, target: Variable) -> syntax.Assignment:
+        """Give it the statements in order."""
+        name, known = target.name, self._assigned.get(target.name)
+        fixes_type = not known and target.dimensions is None
+        dtype = (target.promoted_as if fixes_type else None) or target.dtype
+
+        def after(value: Value) -> Variable:
+            return first_value(target, value) if fixes_type else later_value(known or target, value)
+
         def fits(value: Value) -> bool:
             counts = value.dtype is DType.BOOL and statement.reduction in ("add", "mul")
             has_type = not fixes_type or (DType.INT32 if counts else value.dtype) is dtype
-            return has_type and stored(value, statement.target, dtype) is statement.value
+            is_same = has_type and stored(value, name, dtype, statement.reduction) is statement.value
+            return is_same and not lossy_store(value, after(value), _NOWHERE)
 
         spellings = self._spell(statement.value, False)
         (value,) = _plainest([[*spellings, spellings[-1].cast(dtype)]], fits)
@@ -104,6 +126,7 @@ class Speller:
             *(syntax.Exists(self._spell(read, False)[0].text) for read in statement.exists),
         ]
         left = self._addresses(statement.subscripts)
+        self._assigned[name] = after(value.value)
         return syntax.Assignment(
             _NOWHERE, statement.target, left, statement.reduction, statement.reset, value.text, tuple(clauses)
         )
@@ -131,22 +154,26 @@ class Speller:
                 number = int(number) if dtype is DType.BOOL else number
                 bare = _Spelling(_syntax_of(Const(DType.INT64, number), ()), literal(number, _NOWHERE))
                 return [bare, bare.cast(dtype)]
-            case Read(dtype):
-                value = Value(cast(node, dtype.computed), dtype, Kind.DATA, _NOWHERE)
+            case Read(tensor=name):
+                value = element(node, self._parameters.get(name) or self._assigned[name], name in self._parameters)
                 return [_Spelling(_syntax_of(node, self._addresses(node.subscripts)), value)]
             case Cast(dtype):
                 whole = cast(node, dtype.computed)
                 (inner,) = _plainest(operands, lambda value: explicit_cast(value, dtype, _NOWHERE).expr is whole)
                 return [*operands[0][-2:], inner.cast(dtype)] if dtype is dtype.computed else [inner.cast(dtype)]
             case Apply(dtype, op):
-                chosen = _plainest(operands, lambda *values: _is(operate(op, values, _NOWHERE, inside), node))
+                chosen = _plainest(operands, lambda *values: _gives(op, values, inside, node))
                 value = operate(op, [spelling.value for spelling in chosen], _NOWHERE, inside)
                 plain = _Spelling(_syntax_of(node, tuple(spelling.text for spelling in chosen)), value)
                 return [plain] if value.kind is Kind.EXACT else [plain, plain.cast(dtype)]
-        dtype = self._constant_types.get(node.name, DType.INT32) if isinstance(node, Size) else DType.INT32
+        constant = self._parameters.get(node.name) if isinstance(node, Size) else None
+        dtype = constant.dtype if constant else DType.INT32
         return [_Spelling(_syntax_of(node, ()), Value(node, dtype, Kind.EXACT, _NOWHERE))]
 
 
-def _is(value: Value, node: Expr) -> bool:
-    """The `min` of two bools is computed in int32, and comes with its cast."""
-    return value.expr is node or value.expr is Cast(DType.BOOL, node)
+def _gives(op: str, values: Sequence[Value], inside: bool, node: Expr) -> bool:
+    result = operate(op, values, _NOWHERE, inside)
+    if floored_operand(op, values) or (is_narrow(result.dtype) and result.dtype is not node.dtype):
+        return False
+    # The `min` of two bools is computed in int32, and comes with its cast.
+    return result.expr is node or result.expr is Cast(DType.BOOL, node)

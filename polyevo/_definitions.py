@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from polyevo._core.errors import ArgumentError
 from polyevo._kernel import Kernel
 from polyevo.dsl.limits import MAX_SOURCE_LENGTH
 from polyevo.dsl.load import load_programs
+from polyevo.dsl.near_misses import suggestion
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -28,17 +28,16 @@ class Definitions:
     It is no Mapping, since a def may be called `keys` or `get`.
     """
 
-    def __init__(self, source: str | bytes, filename: str | None) -> None:
+    def __init__(self, source: str | bytes, filename: str | None, stored: bool = False) -> None:
         self.__arguments = source, filename
         self.__kernels: Mapping[str, Kernel] = {
-            name: Kernel(program, self) for name, program in load_programs(source, filename).items()
+            name: Kernel(program, self) for name, program in load_programs(source, filename, stored).items()
         }
 
     def __getitem__(self, name: str) -> Kernel:
         if name in self.__kernels:
             return self.__kernels[name]
-        near = get_close_matches(str(name), self.__kernels, 1)
-        hint = f"Did you mean `{near[0]}`?" if near else f"The text defines: {', '.join(self) or 'nothing'}."
+        hint = suggestion(str(name), self.__kernels) or f"The text defines: {', '.join(self) or 'nothing'}."
         raise _UnknownKernel(f"There is no def named `{name}`. {hint}")
 
     def __getattr__(self, name: str) -> Kernel:
@@ -70,15 +69,18 @@ class Definitions:
         return define, self.__arguments
 
 
-def define(source: str | bytes, filename: str | None = None) -> Definitions:
+def define(source: str | bytes, *pickled_filename: str | None, filename: str | None = None) -> Definitions:
     """The kernels that `source` defines. Raises ProgramError for a fault of syntax, names, rank or type.
 
-    `filename` is only shown in messages.
+    `filename` is only shown in messages. Pickles give it by position, and must open even if a later rule refuses one
+    of their defs. So then such a def raises when it is used.
     """
     if not isinstance(source, str | bytes):
         hint = " To read a file, use polyevo.load()." if isinstance(source, os.PathLike) else ""
         raise ArgumentError(f"define() takes a program's text, but got a {type(source).__name__}.{hint}")
-    return Definitions(source, filename)
+    if len(pickled_filename) > 1:
+        raise ArgumentError("define() takes one text. Join several, or define each apart.")
+    return Definitions(source, next(iter(pickled_filename), filename), stored=bool(pickled_filename))
 
 
 def load(path: str | os.PathLike[str]) -> Definitions:

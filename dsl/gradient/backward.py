@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.check_statement import indices_of
-from polyevo.dsl.expr import Apply, Cast, Expr, Read, rewrite
+from polyevo.dsl.expr import Apply, Cast, Expr, Read, indices_of, rewrite
 from polyevo.dsl.gradient.body import Step, Tensor
 from polyevo.dsl.gradient.formula import formula, index
 from polyevo.dsl.gradient.forward import Definition, Forward

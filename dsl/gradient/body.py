@@ -9,7 +9,7 @@ from polyevo._core.errors import Position
 from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.expr import Expr, Index, Read
 from polyevo.dsl.gradient.formula import ZERO, Formula, Interval, Ranges, index
-from polyevo.dsl.gradient.substitution import number
+from polyevo.dsl.gradient.substitution import neutral
 from polyevo.dsl.promotion import cast
 from polyevo.dsl.scope import NAMED_NUMBERS
 from polyevo.dsl.sized import Reduction
@@ -91,13 +91,13 @@ class Body:
         self.steps.append(step)
         return step
 
-    def fill(self, target: Tensor) -> None:
-        self.assign(target, self.indices_for([None] * len(target.shape)), number(target.dtype.computed, 0))
+    def fill(self, target: Tensor, reduction: Reduction | None = None) -> None:
+        self.assign(target, self.indices_for([None] * len(target.shape)), neutral(reduction, target.dtype))
 
     def define(self, step: Step) -> Step:
         """Add a tensor's first step. One that does not cover it needs another before it, to fix the shape."""
         if not step.covers:
-            self.fill(step.target)
+            self.fill(step.target, step.reduction)
         self.steps.append(step)
         return step
 

@@ -7,9 +7,8 @@ from itertools import product
 from typing import NamedTuple
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.check_statement import indices_of
 from polyevo.dsl.exact import exact_nodes
-from polyevo.dsl.expr import Apply, Const, Expr, Index, Read, walk
+from polyevo.dsl.expr import Apply, Const, Expr, Index, Read, indices_of, walk
 from polyevo.dsl.folding import INTEGER_OPERATORS
 from polyevo.dsl.program import Size
 from polyevo.dsl.unparse import expr_text

@@ -10,13 +10,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.check_statement import is_scattering
-from polyevo.dsl.expr import Apply, Expr, Index, Read
+from polyevo.dsl.expr import Apply, Expr, Index, Read, is_scattering
 from polyevo.dsl.gradient.body import NOWHERE, RESERVED, Body, Step, Tensor
 from polyevo.dsl.gradient.formula import ZERO, Constant, Formula, Interval, Ranges, formula, index
 from polyevo.dsl.gradient.ranges import infer_ranges
 from polyevo.dsl.gradient.substitution import compare, guarded, neutral, normalized, undecided, within
 from polyevo.dsl.program import Comprehension, Extent, Program, Size, Variable
+from polyevo.dsl.promotion import cast, is_narrow
 from polyevo.dsl.sized import Range, Reduction
 
 
@@ -126,14 +126,17 @@ class Forward:
     def _add_reduction(
         self, target: Tensor, statement: Comprehension, ranges: Ranges, old: Tensor | None
     ) -> list[Step]:
-        wide = target.dtype.computed
+        accumulates = is_narrow(target.dtype) and statement.reduction in ("add", "mul")
+        wide = DType.INT32 if accumulates else target.dtype.computed
         is_final = not old and wide is target.dtype
         folded = target if is_final else self.body.tensor(f"{target.name}_{statement.reduction}", wide, target.shape)
-        step = self.body.define(Step(folded, statement.subscripts, statement.reduction, statement.value, ranges))
+        step = self.body.define(
+            Step(folded, statement.subscripts, statement.reduction, cast(statement.value, wide), ranges)
+        )
         if is_final:
             return [step]
         indices = self.body.indices_for(statement.subscripts)
-        value = folded.read(map(index, indices))
+        value = cast(folded.read(map(index, indices)), target.dtype.computed)
         value = _combined(statement.reduction, old.read(map(index, indices)), value) if old else value
         return [step, self.body.assign(target, indices, value)]
 
@@ -142,4 +145,5 @@ def _combined(reduction: Reduction | None, old: Expr, value: Expr) -> Expr:
     if reduction is None:
         return value
     op = {"min": "and", "max": "or"}[reduction] if value.dtype is DType.BOOL else reduction
-    return Apply(value.dtype, op, (old, value))
+    wide = DType.INT32 if is_narrow(value.dtype) and op in ("add", "mul") else value.dtype
+    return cast(Apply(wide, op, (cast(old, wide), cast(value, wide))), value.dtype)

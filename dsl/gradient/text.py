@@ -9,9 +9,8 @@ from itertools import accumulate
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl import printer, syntax
-from polyevo.dsl.check_statement import indices_of
 from polyevo.dsl.exact import exact_nodes
-from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, walk
+from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, walk
 from polyevo.dsl.gradient.body import NOWHERE, Body, Step, Tensor
 from polyevo.dsl.gradient.formula import ZERO, Interval, affine_formula, formula, index
 from polyevo.dsl.gradient.substitution import compare, guarded, neutral, total
@@ -27,7 +26,7 @@ def program_text(
     name: str, body: Body, parameters: Sequence[Tensor], outputs: Sequence[Tensor], constants: Sequence[Expr] = ()
 ) -> str:
     """Only what a range or a subscript names is a constant of the workload, so `constants` get a range of their own."""
-    speller = Speller({tensor.name: tensor.dtype for tensor in parameters})
+    speller = Speller(map(_variable, parameters))
     shaped = {tensor.name for tensor in outputs}
     steps, read = _needed(body.steps, shaped)
     statements = []
@@ -38,8 +37,11 @@ def program_text(
             unread = [t for t in parameters if t.name not in read and (t.shape or not t.dtype.is_integer)]
             idle = [Range(body.local_name("unused", step.ranges), ZERO.expr, total(constants))] if constants else []
             exists = tuple(tensor.read(ZERO.expr for _ in tensor.shape) for tensor in unread)
+            exists += tuple(index(each.index) for each in idle if step.reduction)  # which refuses an unused index
             statement = replace(statement, ranges=(*statement.ranges, *idle), exists=exists)
-        assignment = speller.assignment(statement, step.target.dtype, is_first)
+        target = _variable(step.target)
+        target = target if step.target in outputs else replace(target, dimensions=None)
+        assignment = speller.assignment(statement, target)
         statements.append(_statement_text(_with_bindings(assignment, step, body)))
         shaped.add(step.target.name)
     given, returned = ([speller.declaration(_variable(t)) for t in group] for group in (parameters, outputs))

@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from polyevo.dsl.check_statement import indices_of
-from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, walk
+from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, walk
 from polyevo.dsl.gradient.body import Body, Step, Tensor
 from polyevo.dsl.gradient.formula import (
     ONE,

@@ -35,12 +35,10 @@ def test_a_reduction_into_a_defined_tensor_needs_no_reset():
     ("signature", "statements", "value", "read"),
     [
         (VECTORS, ["Y(i) = A(i) + B(i)"], "i in 0:8", "0:8 of the 20 elements of `B`"),
-        (VECTORS, ["Y +=! A(k) * B(k)"], "k in 0:8", "0:8 of the 20 elements of `B`"),
         (VECTORS, ["Y(i) = A(i) + B(M - 1 - i)"], "i in 0:8", "12:20 of the 20 elements of `B`"),
         (VECTORS, ["Y(i) = A(i) + B(2 * i)"], "i in 0:8", "0:15 of the 20 elements of `B`"),
         (VECTORS, ["Y(i) = A(i) + B(i / 2)"], "i in 0:8", "0:4 of the 20 elements of `B`"),
         (VECTORS, ["T(i) = 2 * B(i)", "Y(i) = A(i) + T(i)"], "i in 0:8", "0:8 of the 20 elements of `T`"),
-        (VECTORS, ["S +=! B(i)", "Y +=! S * A(k) * B(k)"], "k in 0:8", "0:8 of the 20 elements of `B`"),
         ("(float(N) A, float(M) B) -> (float(N) Y)", ["Y(i) = B(i) + A(0)"], "i in 0:8", "to fit `Y`"),
     ],
 )
@@ -73,7 +71,7 @@ def test_offsets_strides_and_windows_narrow_nothing(statements):
 
 
 def test_a_range_that_is_narrowed_to_nothing():
-    (finding,) = found("narrowed-range", program(VECTORS, "Y +=! A(k) * B(k)"), N=0, M=20)
+    (finding,) = found("narrowed-range", program(VECTORS, "Y(k) = A(k) * B(k)"), N=0, M=20)
     assert finding.value == "k in 0:0" and "0:0 of the 20 elements of `B`" in finding.message
 
 
@@ -101,12 +99,12 @@ def test_what_lends_its_shape_is_used(source):
     assert not report(source).warnings
 
 
-def test_a_stray_reset_discards_a_value():
-    source = program("(float(R, C) X, float(R) Bias) -> (Y)", "Y(r) = Bias(r)", "Y(r) +=! X(r, c)")
+def test_an_assignment_discards_a_value():
+    source = program("(float(R, C) X, float(R) Bias) -> (Y)", "Y(r) = Bias(r)", "Y(r) = X(r, 0)")
     (finding,) = report(source).warnings
-    assert (finding.code, finding.line, finding.value) == ("overwritten-value", 3, "+=!")
+    assert (finding.code, finding.line, finding.value) == ("overwritten-value", 3, "=")
     assert "line 2" in finding.message
-    assert not report(source.replace("+=!", quoted(finding.advice)[0])).warnings
+    assert not report(source.replace("= X", f"{quoted(finding.advice)[0]} X")).warnings
 
 
 @pytest.mark.parametrize(
@@ -138,7 +136,7 @@ def test_an_exponential_summed_as_it_is(statements):
 
 
 def test_a_maximum_that_is_not_subtracted_protects_nothing():
-    pooled = program(MATRIX, "P(r, c) max=! X(r, 2 * c + k) where k in 0:2", "Y(r) +=! exp(P(r, c) + X(0, c))")
+    pooled = program(MATRIX, "P(r, c) max=! X(r, 2 * c + k) where k in 0:2", "Y(r) +=! exp(P(r, c) + X(0, 0))")
     assert [finding.line for finding in found("unshifted-exp", pooled)] == [3]
 
 

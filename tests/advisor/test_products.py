@@ -31,7 +31,7 @@ def test_the_cheapest_order_follows_the_sizes():
         (FLOATS, ["YPart(i) = X(i)", "Y(i) = YPart(i)", "Y(i) += A(i, j) * B(j, k) * X(k)"]),
         (FLOATS, ["Y(i, e) +=! A(i, d) * B(t, d) * C(t, e) where t in 0:i + 1"]),
         (FLOATS, ["Y(i) +=! A(i, j) * B(j, k) * X(k + 2) where k in 1:N - 2"]),
-        (FLOATS, ["Y(i) +=! A(i, j + 1) * B(j, k) * X(k)"]),
+        (FLOATS, ["Y(i) +=! A(i, j + 1) * B(j, k) * X(k) where j in 0:N - 1"]),
         (FLOATS, ["Y(i) +=! A(i, j) * (j >= 1 ? B(j - 1, k) : 0) * X(k)"]),
         (FLOATS, ["Y(i) +=! A(i, j) * B(int(X(j)), k) * X(k)"]),
         (FLOATS.replace("(Y)", "(float(3) Y)"), ["Y(int(X(i))) +=! A(i, j) * B(j, k) * X(k)"]),
@@ -39,9 +39,9 @@ def test_the_cheapest_order_follows_the_sizes():
         (SQUARES.format("half").replace("(Y)", "(float(N) Y)"), ["Y(i) +=! A(i, j) * B(j, k) * X(k)"]),
         (FLOATS.replace("(Y)", "(double(N) Y)"), ["Y(i) +=! A(i, j) * B(j, k) * X(k)"]),
         (SQUARES.format("int8"), ["Y(i) +=! 50 * A(i, j) * B(j, k) * X(k)"]),
+        (SQUARES.format("int8"), ["Y(i) +=! A(i, j) * B(j, k) * X(k)"]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*inferred range")
 def test_the_rewrite_gives_the_same_values_and_needs_no_other(signature, statements):
     source = program(signature, *statements)
     (finding,) = found("product-order", source, N=9)
@@ -63,7 +63,7 @@ def test_the_rewrite_gives_the_same_values_and_needs_no_other(signature, stateme
         (FLOATS, "Y(i) +=! A(i, j) * B(j, k) * X(k) / C(i, k)"),
         (FLOATS, "Y(i) max=! A(i, j) * B(j, k) * X(k)"),
         (FLOATS, "Y(i) +=! A(i, j) * B(j, k) * X(k) + 1"),
-        (SQUARES.format("int8").replace("(Y)", "(int(N) Y)"), "Y(i) +=! A(i, j) * B(j, k) * X(k)"),  # terms wrap
+        (SQUARES.format("int").replace("(Y)", "(int64(N) Y)"), "Y(i) +=! A(i, j) * B(j, k) * X(k)"),  # terms wrap
     ],
 )
 def test_no_order_is_cheaper(signature, statement):

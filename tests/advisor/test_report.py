@@ -32,7 +32,7 @@ FILES = [ROOT / "benchmarks/suite.tc", ROOT / "benchmarks/unseen.tc", *ROOT.glob
 WELL_WRITTEN = {
     f"{file.stem}.{name}": each for file in FILES for name, each in load_programs(file.read_bytes()).items()
 }
-FLAWED = program("(float(N) A, float(M) B, float(N) Spare) -> (Y)", "T += A(k) * B(k)", "Y = T")
+FLAWED = program("(float(N) A, float(M) B, float(N) Spare) -> (Y)", "T(k) += A(k) * B(k)", "Y(k) = T(k)")
 SIZES = {"N": 4, "M": 8}
 
 
@@ -107,7 +107,7 @@ def test_tuning_gives_each_warning_once_and_a_hard_check_stops_it(monkeypatch):
     with pytest.warns(UserWarning) as caught:
         kernel.tune(sizes=SIZES)
     assert sorted(str(each.message).split(": ")[0] for each in caught) == [
-        f"<source>:{at}" for at in ("1:40", "2:1", "2:13")
+        f"<source>:{at}" for at in ("1:40", "2:1", "2:16")
     ]
     assert {each.filename for each in caught} == {__file__}
     with warnings.catch_warnings(action="ignore"), pytest.raises(polyevo.ProgramError, match="Spare"):

@@ -170,3 +170,15 @@ def test_shapes_that_disagree(arguments, message):
 def test_sizes_that_do_not_fit(sizes, message):
     with pytest.raises(ArgumentError, match=message):
         shapes_from_sizes(program(SHAPED), sizes, {})
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"),
+    [("arctan", "atan"), ("expf", "exp"), ("sqtr", "sqrt"), ("Tanh", "tanh"), ("fp16", "float16"), ("long", "int64")]
+    + [(word, None) for word in ("detach", "int4", "float8", "Row", "gelu", "softmax", "rand", "sinc", "log3")],
+)
+def test_a_suggestion_helps_or_is_absent(word, meant):
+    for source in (f"def f(float(N) X) -> (O) {{ O(i) = {word}(X(i)) }}", f"def f({word}(N) X) -> (O) {{ O = 1 }}"):
+        cure = refusal(source).cure
+        assert "Did you mean" not in cure or f"Did you mean `{meant}`" in cure
+    assert not meant or f"`{meant}`" in refusal(f"def f(float(N) X) -> (O) {{ O(i) = {word}(X(i)) }}").cure

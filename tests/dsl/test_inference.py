@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ def source(body):
         ("O(i) = A(i) where i in -3:2", lambda n, m, w: 2),
         ("O(i) = A(i % 4) where exists B(i)", lambda n, m, w: m),
         ("O(i) = A(i * i) + B(i)", lambda n, m, w: m),
-        ("O(i) +=! A(i + j) * B(i + k) where k in 0:3, j in 0:k + 1", lambda n, m, w: min(n, m) - 2),
+        ("O(i) +=! A(i + j) * k where k in 0:3, j in 0:k + 1", lambda n, m, w: n - 2),
         # Guards: a guarded subscript yields, then loses what its guard implies, and only then counts in full.
         ("O(i) = B(i) + (i < N ? A(i) : 0)", lambda n, m, w: m),
         ("O(i) = B(i) + (i < N && B(i) > 0 ? A(i) : 0)", lambda n, m, w: m),
@@ -92,7 +93,8 @@ def test_an_inferred_range_is_the_one_that_counting_finds(factors, divisor, modu
     values = a * u + b * k + c * ((u + k) // divisor) + d * ((u - k) % modulus) + e
     below, above = u[values.min(1) < 0, 0], u[values.max(1) >= n, 0]
     low, high = (max(below) + 1, min(above)) if slope > 0 else (max(above) + 1, min(below))
-    assert ranges(body, N=n, M=1, W=w)["u"] == (low, max(low, high))
+    with mock.patch("polyevo.dsl.size_statement._check_nothing_skipped"):
+        assert ranges(body, N=n, M=1, W=w)["u"] == (low, max(low, high))
 
 
 @pytest.mark.parametrize(
@@ -100,12 +102,20 @@ def test_an_inferred_range_is_the_one_that_counting_finds(factors, divisor, modu
     [
         ("O +=! A(i) * B(i)", "A"),
         ("O(i) +=! A(i + k) * K(k) * B(i)", "A"),
+        ("O max=! A(i) - B(i)", "A"),
+        ("O +=! i % 2 == 0 ? A(i) * B(i) : 0", "A"),
+        ("O +=! i < M ? A(i) * B(i) : 0", None),
+        ("O(i) +=! j <= i ? A(j) * B(j) * B(i) : 0", None),
         ("O(i) = A(i) * B(i)", None),
+        ("O(i) +=! A(i + k) * K(k) where i in 0:2", None),
         ("O +=! A(i) * B(i) where i in 0:M", None),
         ("O +=! fabs(A(i + 1) - A(i))", None),
         ("O(i) +=! A(4 * i + k) * K(k)", None),
     ],
 )
-def test_skipping_part_of_a_reduced_tensor_is_warned_of(body, skipped):
-    warnings = sized(source(body), N=9, M=4, W=3).warnings
-    assert [f"skips part of `{skipped}`" in warning for warning in warnings] == ([True] if skipped else [])
+def test_skipping_part_of_a_reduced_tensor_is_refused_until_the_range_is_named(body, skipped):
+    if skipped:
+        error = refusal(source(body), N=9, M=4, W=3)
+        assert f"skips part of `{skipped}`" in error.message
+        body += " " + error.cure.split("`")[1]
+    assert sized(source(body), N=9, M=4, W=3).statements

@@ -16,12 +16,11 @@ PLAIN = "# Größe\ndef f(float(N) A) -> (O) {\n    O(i) = A(i) * 2  # twice\n}\
         *(PLAIN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")),
         codecs.BOM_UTF16_BE + PLAIN.encode("utf-16-be"),
         PLAIN.replace("Größe", "表示").encode("shift_jis"),
-        PLAIN.replace("Größe", "a\u2028b\x85c\fd\0e"),
+        PLAIN.replace("Größe", "a\u2028b\x85c\fd"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),
         PLAIN.replace(" ", "\t"),
         PLAIN.replace(" ", "\xa0"),
-        PLAIN.replace(" ", "\xa0").encode("latin-1"),
         PLAIN.replace("A(", "A\u200b("),
         "\ufeff" + PLAIN + "\x1a",
     ],
@@ -31,6 +30,21 @@ def test_every_way_of_saving_gives_the_same_kernel_and_lines(saved):
     assert loaded.kernel_id == program(PLAIN).kernel_id
     assert (loaded.statements[0].position.line, loaded.statements[0].position.column) == (3, 5)
     assert program(loaded.source.encode()).kernel_id == loaded.kernel_id
+
+
+UNREADABLE = {
+    "zeros in a comment, which may hide statements": (PLAIN.replace("twice", "tw\0\0"), 3, "zero bytes"),
+    "Latin-1 spaces": (PLAIN.replace(" ", "\xa0").encode("latin-1"), 2, "not UTF-8"),
+    "a misread mark": (PLAIN.encode("utf-8-sig").decode("latin-1"), 1, "byte-order mark"),
+}
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+def test_what_cannot_be_read_is_named_but_opens_where_it_was_stored(name):
+    saved, line, cause = UNREADABLE[name]
+    error = refusal(saved)
+    assert error.line == line and cause in error.message and "utf-8" in error.cure.lower()
+    assert load_programs(saved, stored=True)["f"].kernel_id == program(PLAIN).kernel_id
 
 
 def test_a_legacy_encoding_outside_comments_names_the_cure():

@@ -1,5 +1,6 @@
 """Random expressions that are well typed and in bounds by construction."""
 
+import re
 from dataclasses import dataclass, field
 
 from polyevo.dsl.builtins import BUILTINS
@@ -45,6 +46,7 @@ class Tensor:
     dtype: str | None = None  # of an input or a declared output
     values: tuple[int, int] | None = None  # the range of an input that holds subscripts
     is_read: bool = False
+    has_fixed_write: bool = False  # at a constant subscript, which a later read may miss
 
 
 @dataclass
@@ -58,6 +60,8 @@ class Expressions:
     may_stray: bool = False  # whether a gather may leave its tensor
     inferable: set[str] = field(default_factory=set)  # the indices that some unguarded read bounds exactly
     used: set[str] = field(default_factory=set)
+    skipping: set[str] = field(default_factory=set)  # those with a read that may leave out part of its tensor
+    windowed: set[str] = field(default_factory=set)
     clauses: list[str] = field(default_factory=list)
     guarded: int = 0
 
@@ -104,10 +108,13 @@ class Expressions:
             self.used.add(index)
             if form in ("window", "pad") and other != index and extent * reach:
                 self.used.add(other)
+                self.windowed |= {index, other}
                 stride = self.dice.pick([1, 1, step])
                 text, extent = f"{stride} * {index} + {other}", stride * (extent - 1) + reach
             else:
                 text = index
+            if form in ("shift", "stride", "cycle"):
+                self.skipping.add(index)
             if form == "pad":
                 extent = max(extent - self.dice.below(2 * shift + 1), 0)
                 guards.append(f"{text} >= {shift} && {text} < {extent + shift}")
@@ -144,6 +151,7 @@ class Expressions:
         if not extent:
             return None
         index = self.index()
+        self.skipping.add(index)
         own = self.extents.get(index, 2)
         forms = [str(self.dice.below(extent)), f"{index} % {extent}", f"min({index} + 1, {extent - 1})"]
         if own <= extent:
@@ -193,14 +201,19 @@ class Expressions:
 
     def _float(self, depth):
         dice = self.dice
-        match dice.weighted(arithmetic=10, divide=2, common=5, builtin=2, mixed=2, cast=2, negate=1):
+        match dice.weighted(arithmetic=10, divide=2, common=5, builtin=2, mixed=2, dataless=1, cast=2, negate=1):
             case "arithmetic":
                 return f"({self.value('float', depth)} {dice.pick('+*-*')} {self.operand('float', depth)})"
             case "divide":
                 return f"({self.value('float', depth)} {dice.pick('///%')} {self.operand('float', depth)})"
             case "mixed":
                 other = self.index() if dice.chance(40) else self.value(dice.pick(["int", "bool", "uint64"]), depth)
+                if re.search(r"/|\b[Tt]\d", other):  # a quotient of integers needs a cast to become a float
+                    other = f"{dice.pick(['int64', 'float32'])}({other})"
                 return f"({self.value('float', depth)} {dice.pick('+*')} {other})"
+            case "dataless":
+                form = dice.pick(["sqrt({} + 1)", "(1.0 / ({} + 3))", "exp(-0.1 * {})", "({} < 2 ? 0.1 * 3 : cos(7))"])
+                return f"({self.value('float', depth)} {dice.pick('+*/')} {form.format(self.index())})"
             case "cast":
                 return f"{dice.pick(TYPES['float'][3:])}({self.value(dice.pick(list(TYPES)), depth)})"
             case "negate":

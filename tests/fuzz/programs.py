@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -134,7 +135,8 @@ class _Writer:
         assign = "="
         if reduces:
             symbols = ["max=", "min="] if target.sort == "bool" else ["+="] * 6 + ["max=", "max=", "min=", "*="]
-            assign = dice.pick(symbols) + "!" * (not dice.chance(60 if kind == "update" else 10))
+            may_reset = kind != "update" or (target.is_read and not target.has_fixed_write)
+            assign = dice.pick(symbols) + "!" * (may_reset and not dice.chance(30 if kind == "update" else 10))
         value = self.right_side(target, writer, reduces)
         if kind == "update" and not reduces and dice.chance(75):
             value = (
@@ -142,7 +144,10 @@ class _Writer:
             )
         if assign.startswith("*=") and target.sort == "float":
             value = f"1 + tanh({value}) / 8"
+        writer.used &= set(re.findall(r"\w+", " ".join([*subscripts, value, *writer.clauses])))
         self.dependent_ranges(left, writer, ranges)
+        if reduces:  # which must name the range with which it skips part of a tensor
+            writer.inferable -= writer.skipping | (writer.windowed if ranges else set())
         for index in sorted(writer.used.union(left) - ranges.keys()):
             if index not in writer.inferable or dice.chance(10):
                 ranges[index] = f"0:{extents[index]}"
@@ -150,6 +155,7 @@ class _Writer:
         where = f" where {', '.join(clauses)}" if clauses else ""
         self.lines.append(f"{target.name}({', '.join(subscripts)}) {assign} {value}{where}")
         target.is_read = False
+        target.has_fixed_write |= any(map(str.isdigit, subscripts))
         self.written = [*others, target]
 
     def left_side(self, kind, target, left, writer):

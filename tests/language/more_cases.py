@@ -138,7 +138,7 @@ TYPES = [
     Case(
         "literals alone are weak",
         "def f(double(N) X) -> (Y, Whole, Alone) {"
-        " Y(i) = X(i) * sqrt(2) + (X(i) > 0 ? 0.1 : 0.2)  Whole(i) = X(i) * (7 / 2)  Alone = 1 / 3. }",
+        " Y(i) = X(i) * sqrt(2) + (X(i) > 0 ? 0.1 : 0.2)  Whole(i) = X(i) * int(7 / 2)  Alone = 1 / 3. }",
         (rng.standard_normal(9),),
         lambda x: (x * np.sqrt(2) + np.where(x > 0, 0.1, 0.2), x * 3, np.float32(1 / 3)),
     ),
@@ -208,15 +208,15 @@ RANGES = [
     ),
     Case(
         "a reset covers the whole target",
-        "def f(float(N) X) -> (Y) { Y(i) = X(i)  Y(i) max=! X(i) where i in 2:4  Y(N - 1) = 7 }",
+        "def f(float(N) X) -> (Y) { Y(i) = X(i)  T(i) = Y(i)  Y(i) max=! T(i) where i in 2:4  Y(N - 1) = 7 }",
         (f32(6),),
         lambda x: array(np.float32, -INF, -INF, x[2], x[3], -INF, 7),
     ),
     Case(
         "an index that only a clause names is not iterated",
-        "def f(float(N) X) -> (S) { S +=! X(i) where k in 0:3 }",
+        "def f(float(N) X) -> (S) { S +=! X(i) where k in 0:3, exists X(i + k) }",
         (f32(10),),
-        lambda x: x.sum(),
+        lambda x: x[:8].sum(),
     ),
     Case(
         "a window that moves with the index",

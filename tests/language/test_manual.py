@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from polyevo import ProgramError
 from polyevo.dsl import limits
 from polyevo.dsl.builtins import BUILTINS
 from tests.dsl.sizing import program, refusal, sized
@@ -42,6 +43,14 @@ def test_extents(statement, extent):
         else:
             expected = eval(extent.strip("`").replace("/", "//"), dict(sizes))
             assert sized(source, **sizes).tensors["O"].shape == (expected,)
+
+
+@pytest.mark.parametrize(("trap", "cure"), [row[1:] for row in table("Refused traps")])
+def test_traps_and_cures(trap, cure):
+    refused, cured = (f"def f(double(N) X, double(M) Y) -> (O) {{ {cell.split('`')[1]} }}" for cell in (trap, cure))
+    with pytest.raises(ProgramError):
+        sized(refused, N=5, M=3)
+    assert sized(cured, N=5, M=3).statements
 
 
 def test_builtins():

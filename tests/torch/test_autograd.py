@@ -77,7 +77,7 @@ def test_gradcheck_on_the_suite(kernel):
 
 
 @pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 15), marks=pytest.mark.slow)], ids=["few", "more"])
-@pytest.mark.filterwarnings("ignore:.*missing `!`", "ignore:.*skips part")
+@pytest.mark.filterwarnings("ignore:.*missing `!`")
 def test_gradcheck_on_generated_programs(seeds):
     checked = 0
     for program, arrays in generated_cases(map(random.Random, seeds), only_smooth=True):

@@ -29,5 +29,5 @@ def warn_of(report: Report, sized: SizedProgram) -> None:
     for finding in report.warnings:
         position = Position(finding.line, finding.column, filename=report.filename)
         is_given = any(message.startswith(warning_at(position, "")) for message in sized.warnings)
-        if not (is_given and finding.code in ("missing-reset", "narrowed-range")):
+        if not (is_given and finding.code == "missing-reset"):
             warn(warning_at(position, f"{finding.message} [{finding.code}]\n{finding.advice}"))

@@ -99,14 +99,18 @@ def _best_plan(written: Comprehension, statement: Statement, factors: Sequence[E
 def _rewritten(subject: Subject, number: int, plan: _Plan, factors: Sequence[Expr], divisor: Expr | None) -> str | None:
     """None where the language has no spelling for it."""
     program, written = subject.program, subject.program.statements[number]
-    stored = subject.sized.tensors[written.target].dtype
-    # 16-bit partial sums are the last resort, for a target that takes its type from this statement.
-    for dtype in dict.fromkeys((stored.computed, stored)):
+    target = next(each for each in (*program.outputs, *program.temporaries) if each.name == written.target)
+    dtype = target.dtype.computed
+    # Partial sums that count as 16-bit are for a target that takes its type from this statement.
+    for promoted_as in dict.fromkeys((None, target.promoted_as or target.dtype)):
         statements = _statements(subject, number, plan, factors, dtype)
         if divisor is not None:
-            quotient = Apply(stored.computed, "div", (statements[-1].value, cast(stored.computed, divisor)))
+            quotient = Apply(dtype, "div", (statements[-1].value, cast(dtype, divisor)))
             statements[-1] = replace(statements[-1], value=quotient)
-        partials = [Variable(each.target, dtype, len(each.subscripts), None, each.position) for each in statements[:-1]]
+        partials = [
+            Variable(each.target, dtype, len(each.subscripts), None, each.position, promoted_as=promoted_as)
+            for each in statements[:-1]
+        ]
         changed = replace(
             program,
             statements=(*program.statements[:number], *statements),
@@ -132,7 +136,7 @@ def _statements(
         partial = replace(written, target=name, subscripts=subscripts, reset=True, ranges=tuple(fixed))
         statements.append(_of_factors(partial, taken, spans, shapes))
         shapes[name] = tuple(spans[each][1] + 1 for each in kept)
-        read = cast(dtype.computed, Read(dtype, name, subscripts, written.position))
+        read = Read(dtype, name, subscripts, written.position)
         at, rest = factors.index(taken[0]), [factor for factor in factors if factor not in taken]
         factors = [*rest[:at], read, *rest[at:]]
     return [*statements, _of_factors(written, factors, spans, shapes)]

@@ -83,7 +83,7 @@ class Lowered:
         self.source = ""
         if program.statements:
             self.source = print_program(program, list(program.inputs.values()) or [_ANCHOR], name)
-            self.kernel = define(self.source, f"<traced {name}>")[name]
+            self.kernel = define(self.source, filename=f"<traced {name}>")[name]
 
     def __call__(self, *inputs: torch.Tensor) -> list[Any]:
         return self.outputs(self.kernel(*self.arguments(*inputs)) if self.kernel else (), inputs)

@@ -117,7 +117,7 @@ class _Survey:
             self._keep_kernel(row)
         except (ArgumentError, ProgramError, ValueError):
             if is_canonical:
-                (name,) = load_programs(row["program"])
+                (name,) = load_programs(row["program"], stored=True)
                 self._keep_kernel(row | {"name": name, "source": row["program"]})
             raise
         if not is_canonical:

@@ -64,7 +64,7 @@ class Reader:
         self._devices: dict[str, Device] = {}
 
     def kernel(self, record: KernelRecord) -> None:
-        program = _named(load_programs(record.source), record.name, "def in its source")
+        program = _named(load_programs(record.source, stored=True), record.name, "def in its source")
         if record.id != program.kernel_id:
             raise ArgumentError(f"its source is not that of the kernel {record.id}, so its results would not hold")
         self._programs[record.id] = program
