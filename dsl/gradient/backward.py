@@ -10,6 +10,7 @@ from polyevo.dsl.gradient.body import Step, Tensor
 from polyevo.dsl.gradient.formula import formula, index
 from polyevo.dsl.gradient.forward import Definition, Forward
 from polyevo.dsl.gradient.pullback import pull_back, varying_nodes
+from polyevo.dsl.gradient.reach import Reach, is_contraction, keeps_zero
 from polyevo.dsl.gradient.reductions import rectangular, value_gradient
 from polyevo.dsl.gradient.substitution import substituted, total
 from polyevo.dsl.gradient.transposition import Contribution, Stride, transpose
@@ -24,6 +25,7 @@ class Backward:
         self._assignments = {name: step.value for name, step in self._steps.items() if not step.reduction}
         self._contributions: dict[str, list[tuple[Contribution, Comprehension]]] = defaultdict(list)
         self._seeds: dict[str, Tensor] = {}
+        self._reach = Reach(self._body)
 
     def run(self, given: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:
         """Both map the name of a tensor to its gradient: a parameter for `given`, an output for `wanted`."""
@@ -41,12 +43,17 @@ class Backward:
 
     def _reverse(self, definition: Definition, varying: set[str]) -> None:
         step, path = rectangular(definition.step)
+        mask = None if step.target.name in self._seeds else self._reach.mask_of(step.target)
         gradient = self._gradient_of(step.target)
         incoming, path = value_gradient(step, path, gradient, self._body, self._assignments)
-        outer = indices_of(*step.subscripts)
+        outer, contracts = indices_of(*step.subscripts), is_contraction(step)
+        cleaned = self._reach.cleaned_factors(step, mask, path) if mask and mask.has_unread and contracts else {}
         for read, conditions, value in pull_back(step.value, incoming, path, varying, definition.statement.position):
-            tensor = self._body.tensors[read.tensor]
-            contribution = Contribution(tensor, read.subscripts, conditions, _reusing(step, value), step.ranges, outer)
+            self._reach.note(step, mask, read, conditions)
+            if mask and not contracts and not keeps_zero(value, gradient):
+                conditions = (*conditions, mask.condition(step.subscripts))
+            tensor, value = self._body.tensors[read.tensor], _reading(cleaned, _reusing(step, value))
+            contribution = Contribution(tensor, read.subscripts, conditions, value, step.ranges, outer)
             self._contributions[read.tensor].append((contribution, definition.statement))
 
     def _gradient_of(self, tensor: Tensor) -> Tensor:
@@ -107,6 +114,15 @@ def _reusing(step: Step, value: Expr) -> Expr:
     ):
         return value
     return rewrite(value, lambda node: step.target.read(step.subscripts) if node is result else node)
+
+
+def _reading(copies: Mapping[str, str], value: Expr) -> Expr:
+    def renamed(node: Expr) -> Expr:
+        if isinstance(node, Read) and node.tensor in copies:
+            return Read(node.dtype, copies[node.tensor], node.subscripts, node.position)
+        return node
+
+    return rewrite(value, renamed)
 
 
 def _merged(steps: Sequence[Step]) -> Step:

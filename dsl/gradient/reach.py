@@ -1,0 +1,138 @@
+"""Which elements the outputs depend on.
+
+Any other element has the gradient 0, but 0 times an infinite derivative, or times a NaN beside it, is NaN. So a tensor
+that may be needed only in part gets a mask, which counts the needed reads of each element. Masks flow backward as
+gradients do, and one that guards nothing is dropped with the other dead steps.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, indices_of, rewrite, walk
+from polyevo.dsl.gradient.body import NOWHERE, Body, Step, Tensor
+from polyevo.dsl.gradient.formula import index
+from polyevo.dsl.gradient.pullback import Condition, Path, pull_back
+from polyevo.dsl.gradient.substitution import guarded, undecided
+from polyevo.dsl.gradient.transposition import Contribution, transpose
+
+_ONE, _ZERO = Const(DType.FLOAT32, 1.0), Const(DType.FLOAT32, 0.0)
+
+
+@dataclass(frozen=True)
+class Mask:
+    counts: Tensor
+    has_unread: bool  # otherwise each element is read, and is left out only by losing a `min` or a `max`
+
+    def condition(self, subscripts: Sequence[Expr]) -> Condition:
+        return Condition(Apply(DType.BOOL, "gt", (self.counts.read(subscripts), _ZERO)), protects=False)
+
+
+@dataclass(frozen=True)
+class _Use:
+    iterations: Contribution
+    leaves_unread: bool
+
+
+class Reach:
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._uses: dict[str, list[_Use | None]] = defaultdict(list)  # None for one that needs every element
+
+    def note(self, step: Step, mask: Mask | None, read: Read, path: Path) -> None:
+        """`step`, whose target has this `mask`, needs `read` where the `path` holds."""
+        self._uses[read.tensor].append(self._use(step, mask, read, path))
+
+    def mask_of(self, tensor: Tensor) -> Mask | None:
+        """None if all of it is needed. Every reader must have been noted."""
+        return self._mask(tensor, self._uses.pop(tensor.name))
+
+    def cleaned_factors(self, step: Step, mask: Mask, path: Path) -> dict[str, str]:
+        """For each operand of a contraction, a copy with 0 in the elements that no needed result reads.
+
+        A guard on each term would do the same, but then the gradient would be no contraction, and slow.
+        """
+        uses: dict[str, list[_Use | None]] = defaultdict(list)
+        indexed = {name for name, tensor in self._body.tensors.items() if tensor.shape}
+        for read, conditions, _ in pull_back(step.value, step.value, path, indexed, NOWHERE):
+            uses[read.tensor].append(self._use(step, mask, read, conditions))
+        copies = {}
+        for name, own in uses.items():
+            tensor = self._body.tensors[name]
+            if needed := self._mask(tensor, own):
+                indices = self._body.indices_for([None] * len(tensor.shape))
+                element = tuple(map(index, indices))
+                copy = self._body.tensor(f"{name}_used", tensor.dtype, tensor.shape)
+                self._body.assign(copy, indices, guarded([needed.condition(element).test], tensor.read(element)))
+                copies[name] = copy.name
+        return copies
+
+    def _use(self, step: Step, mask: Mask | None, read: Read, path: Path) -> _Use | None:
+        tensor = self._body.tensors[read.tensor]
+        path = tuple(condition for condition in path if undecided([condition.test], step.ranges))
+        is_whole = Step(tensor, read.subscripts, None, read, step.ranges).covers
+        if is_whole and not path and not mask:
+            return None
+        leaves_unread = not is_whole or any(each.protects for each in path) or bool(mask and mask.has_unread)
+        if mask:
+            path = (*path, self._projected(step, mask, indices_of(*read.subscripts, *(each.test for each in path))))
+        named = indices_of(*read.subscripts, *(condition.test for condition in path))
+        ranges = {name: interval for name, interval in step.ranges.items() if name in named}
+        return _Use(
+            Contribution(tensor, read.subscripts, path, _ONE, ranges, indices_of(*step.subscripts)), leaves_unread
+        )
+
+    def _projected(self, step: Step, mask: Mask, named: Sequence[str]) -> Condition:
+        """Summed over the indices that make no difference to a read, so that no mask costs as much as a contraction."""
+        kept = [axis for axis, each in enumerate(step.subscripts) if isinstance(each, Index) and each.name in named]
+        if not step.covers or len(kept) == len(step.subscripts):
+            return mask.condition(step.subscripts)
+        counts, subscripts = mask.counts, tuple(step.subscripts[axis] for axis in kept)
+        sums = self._body.tensor(f"{counts.name}_sum", counts.dtype, (counts.shape[axis] for axis in kept))
+        value = guarded([mask.condition(step.subscripts).test], _ONE)
+        self._body.define(Step(sums, subscripts, "add", value, counts.whole(indices_of(*step.subscripts))))
+        return replace(mask, counts=sums).condition(subscripts)
+
+    def _mask(self, tensor: Tensor, uses: Sequence[_Use | None]) -> Mask | None:
+        partial = [use for use in uses if use]
+        if len(partial) < len(uses):
+            return None
+        counts = self._body.tensor(f"{tensor.name}_needed", DType.FLOAT32, tensor.shape)
+        first, *others = (transpose(use.iterations, counts, self._body)[0] for use in partial)
+        self._body.define(first)
+        self._body.steps += [replace(step, reduction="add", reset=False) for step in others]
+        return Mask(counts, all(use.leaves_unread for use in partial))
+
+
+def keeps_zero(value: Expr, gradient: Tensor) -> bool:
+    """Whether `value` is 0 wherever `gradient` is, since it only scales that by literals and sizes."""
+    rest = rewrite(value, lambda node: _ZERO if isinstance(node, Read) and node.tensor == gradient.name else node)
+    return not any(isinstance(node, Read | Index) for node in walk(rest))
+
+
+def is_contraction(step: Step) -> bool:
+    """A sum of products of reads, some of which serve several results."""
+    reads = [node for node in walk(step.value) if isinstance(node, Read) and node.dtype.is_float]
+    left = set(indices_of(*step.subscripts))
+    is_reused = any(read.subscripts and not left.issubset(indices_of(read)) for read in reads)
+    return step.reduction == "add" and is_reused and _is_product(step.value)
+
+
+def _is_product(value: Expr) -> bool:
+    stack = [value]
+    while stack:
+        match node := stack.pop():
+            case Read():
+                pass
+            case _ if not any(isinstance(each, Read) and each.subscripts for each in walk(node)):
+                pass
+            case Cast() | Apply(op="mul" | "neg"):
+                stack += node.operands
+            case Apply(op="select"):
+                stack += node.operands[1:]
+            case Apply(op="div", arguments=(dividend, divisor)) if not indices_of(divisor):
+                stack.append(dividend)
+            case _:
+                return False
+    return True
