@@ -7,24 +7,25 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
 from polyevo._core.records import Shape
-from polyevo.dsl.affine import Affine, TooManyDivisions
+from polyevo.dsl.affine import TooManyDivisions
 from polyevo.dsl.exact import Sizes, Span, check_spans, spans
-from polyevo.dsl.expr import Cast, Const, Expr, Index, Read, indices_of, rewrite
+from polyevo.dsl.expr import Cast, Const, Expr, Index, indices_of, rewrite
 from polyevo.dsl.folding import fits
-from polyevo.dsl.inference import Access, Solution, infer_ranges
+from polyevo.dsl.inference import Solution, infer_ranges
 from polyevo.dsl.limits import MAX_DIVISIONS, MAX_ITERATIONS
 from polyevo.dsl.near_misses import FOREIGN_WORDS, suggestion
 from polyevo.dsl.program import Comprehension
 from polyevo.dsl.sized import Range, Statement
+from polyevo.dsl.skipping import SkippedParts
 
 
-def size_statement(written: Comprehension, sizes: Sizes) -> tuple[Statement, Shape]:
+def size_statement(written: Comprehension, sizes: Sizes, skipped: SkippedParts) -> tuple[Statement, Shape]:
     """The sized statement, and the shape of its target."""
     statement = _substituted(written, sizes)
     try:
         solution = infer_ranges(statement, sizes.shapes)
         ranges = _ranges(statement, solution, sizes)
-        _check_nothing_skipped(statement, solution)
+        skipped.check(statement, solution)
     except TooManyDivisions:
         message = f"an expression of indices here has more than the limit of {MAX_DIVISIONS} divisions"
         raise ProgramError(message, statement.position, "Pass the subscripts in a tensor instead.") from None
@@ -132,49 +133,3 @@ def _defined_shape(statement: Comprehension, solution: Solution) -> Shape:
             )
         shape.append(end)
     return tuple(shape)
-
-
-def _check_nothing_skipped(statement: Comprehension, solution: Solution) -> None:
-    """Refuse a reduction over a tensor of which a shorter one makes it skip a part."""
-    inferred = solution.ranges.keys() - {clause.index for clause in statement.ranges}
-    dimensions: dict[tuple[str, int], list[tuple[Read, Access]]] = {}
-    for access in solution.accesses if statement.reduction_indices else ():
-        if access.read and access.form.indices <= solution.ranges.keys():
-            dimensions.setdefault((access.read.tensor, access.axis), []).append((access.read, access))
-    for (tensor, axis), uses in dimensions.items():
-        reduced = [use for use in uses if not set(indices_of(use[0])).isdisjoint(statement.reduction_indices)]
-        read, access = next((use for use in reduced if use[1].form.indices & inferred), uses[0])
-        indices = access.form.indices & inferred
-        is_cropped = not (access.form.indices - inferred).isdisjoint(statement.left_indices)  # by a clause
-        if not reduced or not indices or is_cropped:
-            continue
-        covered = [solution.span(each.form) or (0, access.extent - 1) for _, each in uses]
-        first, end = min(low for low, _ in covered), max(high for _, high in covered) + 1
-        # A remainder shorter than a stride is no fault, and nor is an offset from a left-hand index, which starts at 0.
-        stride = max(abs(factor) for _, factor in access.form.terms)
-        skips_start = first >= stride and indices.isdisjoint(statement.left_indices)
-        skips_end = access.extent - end >= stride
-        if access.is_guarded:
-            skips_start, skips_end = False, skips_end and first >= 0 and not _guard_stops(access, end, solution)
-        if skips_start or skips_end:
-            named = sorted(indices.intersection(statement.left_indices) or indices)
-            bounds = {index: [bound.constant for bound in solution.ranges[index]] for index in named}
-            clauses = ", ".join(f"{index} in {low}:{max(low, high)}" for index, (low, high) in bounds.items())
-            raise ProgramError(
-                f"the inferred range of `{named[0]}` skips part of `{tensor}`: it reads {first}:{end} of the "
-                f"{access.extent} elements along dimension {axis}",
-                read.position,
-                "Pass tensors whose sizes agree, and give those dimensions one size name. If the rest is meant to be "
-                f"left out, name the range, which here is `where {clauses}`.",
-            )
-
-
-def _guard_stops(access: Access, end: int, solution: Solution) -> bool:
-    """Whether the guard leaves out the elements from `end` on, however far the subscript's own indices run."""
-    given = [
-        limit
-        for index, (low, high) in solution.ranges.items()
-        if index not in access.form.indices
-        for limit in (Affine.of(index) - low, high - 1 - Affine.of(index))
-    ]
-    return access.guard.implies(-access.form + (end - 1), given)

@@ -14,6 +14,7 @@ from polyevo.dsl.program import Program, Variable
 from polyevo.dsl.shapes import bind_sizes, shapes_from_sizes
 from polyevo.dsl.size_statement import size_statement
 from polyevo.dsl.sized import Reduction, SizedProgram, Tensor
+from polyevo.dsl.skipping import SkippedParts
 
 __all__ = ["shapes_from_sizes", "specialize", "specialize_workload"]
 
@@ -39,11 +40,11 @@ def specialize(
     for variable in variables.values():
         _check_shape(variable, known.get(variable.name, ()))
 
-    statements = []
+    statements, skipped = [], SkippedParts()
     carried: dict[str, Reduction | None] = {}
     for comprehension in program.statements:
         name = comprehension.target
-        statement, known[name] = size_statement(comprehension, sizes)
+        statement, known[name] = size_statement(comprehension, sizes, skipped)
         _check_shape(variables[name], known[name])
         if name not in carried:
             carried[name] = statement.reduction if name in program.carried_warnings else None

@@ -22,7 +22,6 @@ class Backward:
         self.strides: list[tuple[Stride, Comprehension]] = []
         self._body, self._definitions = forward.body, forward.definitions
         self._steps = {each.step.target.name: each.step for each in forward.definitions}
-        self._assignments = {name: step.value for name, step in self._steps.items() if not step.reduction}
         self._contributions: dict[str, list[tuple[Contribution, Comprehension]]] = defaultdict(list)
         self._seeds: dict[str, Tensor] = {}
         self._reach = Reach(self._body)
@@ -45,7 +44,7 @@ class Backward:
         step, path = rectangular(definition.step)
         mask = None if step.target.name in self._seeds else self._reach.mask_of(step.target)
         gradient = self._gradient_of(step.target)
-        incoming, path = value_gradient(step, path, gradient, self._body, self._assignments)
+        incoming, path = value_gradient(step, path, gradient, self._body)
         outer, contracts = indices_of(*step.subscripts), is_contraction(step)
         cleaned = self._reach.cleaned_factors(step, mask, path) if mask and mask.has_unread and contracts else {}
         for read, conditions, value in pull_back(step.value, incoming, path, varying, definition.statement.position):

@@ -56,7 +56,9 @@ def logit_gradients({stored}(T, V) Logits, int64(T) Target, int(T) Place, {wide}
 def _kernels(dtype: torch.dtype) -> dict[str, Kernel]:
     wide = torch.promote_types(dtype, torch.float32)
     names = {"stored": str(dtype).removeprefix("torch."), "wide": str(wide).removeprefix("torch.")}
-    definitions = define(_SOURCE.format(**names, least=torch.finfo(wide).min), "<vocabulary-parallel cross entropy>")
+    definitions = define(
+        _SOURCE.format(**names, least=torch.finfo(wide).min), filename="<vocabulary-parallel cross entropy>"
+    )
     return {name: definitions[name] for name in definitions}
 
 

@@ -93,7 +93,7 @@ def test_an_inferred_range_is_the_one_that_counting_finds(factors, divisor, modu
     values = a * u + b * k + c * ((u + k) // divisor) + d * ((u - k) % modulus) + e
     below, above = u[values.min(1) < 0, 0], u[values.max(1) >= n, 0]
     low, high = (max(below) + 1, min(above)) if slope > 0 else (max(above) + 1, min(below))
-    with mock.patch("polyevo.dsl.size_statement._check_nothing_skipped"):
+    with mock.patch("polyevo.dsl.skipping.SkippedParts.check"):
         assert ranges(body, N=n, M=1, W=w)["u"] == (low, max(low, high))
 
 

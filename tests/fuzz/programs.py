@@ -5,6 +5,7 @@ import math
 import re
 from dataclasses import asdict, dataclass
 
+import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
 
@@ -46,6 +47,16 @@ EXTENTS = [
 ]
 MAX_ITERATIONS = 60_000
 ISAS = ["avx2", "avx512", "neon", "generic"]
+# The kinds of values, with their weights.
+DATA = {
+    "normal": 6,
+    "whole": 2,  # many ties and zeros
+    "extreme": 2,  # NaN, infinities, the ends of each type
+    "large": 2,
+    "tiny": 1,
+    "equal": 1,  # three values in each tensor, which round in any arithmetic
+    "constant": 1,  # one
+}
 
 
 @dataclass(frozen=True)
@@ -57,7 +68,7 @@ class Case:
     layouts: list
     output_shapes: list  # as the generator meant them, which checks inference
     ranges: dict  # of the values of the inputs that hold subscripts
-    data: str  # "normal", "whole" (many ties and zeros) or "extreme" (NaN, infinities, the ends of each type)
+    data: str  # a key of `DATA`
     seed: int  # of the data
     options: int | dict  # a seed for `Space.sample`, or the values themselves; {} is the default
     isa: str
@@ -79,20 +90,41 @@ class Case:
         shape, dtype = tensor.shape, tensor.dtype
         if tensor.name in self.ranges:
             values = rng.integers(*self.ranges[tensor.name], shape)
-        elif dtype.is_float:
-            values = rng.integers(-3, 4, shape) if self.data == "whole" else rng.standard_normal(shape)
-            if self.data == "extreme":
-                specials = rng.choice([np.nan, np.inf, -np.inf, -0.0, 1e-40, 3e38, -1e10, 70_000, 100.5], shape)
-                values = np.where(rng.random(shape) < 0.05, specials, values)
         else:
-            least, greatest = dtype.limits
-            values = rng.integers(max(least, -9), min(greatest, 9), shape, dtype.numpy, endpoint=True)
-            if self.data == "extreme":
-                wide = rng.integers(least, greatest, shape, dtype.numpy, endpoint=True)
-                ends = rng.choice(np.array([least, greatest], dtype.numpy), shape)
-                values = np.choose(rng.integers(3, size=shape), [values, wide, ends])
+            values = (_floats if dtype.is_float else _integers)(self.data, shape, dtype, rng)
+        if self.data in ("equal", "constant") and tensor.name not in self.ranges and np.size(values):
+            few = np.ravel(values)[: 1 if self.data == "constant" else 3]
+            values = rng.choice(few, shape)
         with np.errstate(all="ignore"):
             return np.asarray(values).astype(dtype.numpy)
+
+
+def _floats(kind, shape, dtype, rng):
+    values = rng.integers(-3, 4, shape) if kind == "whole" else rng.standard_normal(shape)
+    limits = ml_dtypes.finfo(dtype.numpy)
+    match kind:
+        case "extreme":
+            specials = rng.choice([np.nan, np.inf, -np.inf, -0.0, 1e-40, 3e38, -1e10, 70_000, 100.5], shape)
+            return np.where(rng.random(shape) < 0.05, specials, values)
+        case "large":  # a quarter of these tensors lie close together, far from 0
+            scale = float(limits.max) ** rng.choice([0.1, 0.25, 0.45, 0.8])
+            return values + min(scale, 1 / float(limits.eps)) if rng.random() < 0.25 else values * scale
+        case "tiny":  # down to products that are subnormal, and values that are
+            return values * float(limits.smallest_normal) ** rng.choice([0.1, 0.25, 0.5, 1])
+        case "equal" | "constant":
+            return values * rng.choice([1, 1, 1e4])
+    return values
+
+
+def _integers(kind, shape, dtype, rng):
+    least, greatest = dtype.limits
+    reach = {"large": greatest, "tiny": 1}.get(kind, 9)
+    values = rng.integers(max(least, -reach), min(greatest, reach), shape, dtype.numpy, endpoint=True)
+    if kind != "extreme":
+        return values
+    wide = rng.integers(least, greatest, shape, dtype.numpy, endpoint=True)
+    ends = rng.choice(np.array([least, greatest], dtype.numpy), shape)
+    return np.choose(rng.integers(3, size=shape), [values, wide, ends])
 
 
 class _Writer:
@@ -223,7 +255,7 @@ def random_case(draw):
     """`draw(n)` gives an integer from 0 to n - 1."""
     dice = Dice(draw)
     build = {
-        "data": dice.weighted(normal=6, whole=2, extreme=2),
+        "data": dice.weighted(**DATA),
         "seed": dice.below(1 << 16),
         "options": dice.below(1 << 30) if dice.chance(85) else {},
         "isa": dice.pick(ISAS + ISAS[:2]),

@@ -170,7 +170,7 @@ def gradient_at(text, *arguments):
     ("text", "x", "expected"),
     [
         ("Y max=! X(i)", [1, 3, 3, 2], [0, 0.5, 0.5, 0]),
-        ("Y max=! X(i) * 2 + 1", [1, 3, 3, 2], [0, 2, 0, 0]),
+        ("Y max=! X(i) * 2 + 1", [1, 3, 3, 2], [0, 1, 1, 0]),
         ("Y min=! X(i)", [np.inf, np.inf], [0.5, 0.5]),
         ("Y max=! X(i)", [1, np.nan], [np.nan, np.nan]),
         ("Y = max(X(0), X(1))", [2, 2], [0.5, 0.5]),

@@ -145,3 +145,17 @@ def test_the_advisor_does_not_blame_it_for_inputs_that_it_leaves_unread():
 def test_a_constant_that_the_gradient_does_not_use_is_still_one():
     gradient = gradient_of("def f(float(N) X, int s) -> (Y, Z) { Y +=! X(i)  Z = X(s) }", outputs=["Y"])
     assert gradient.reference(floats(2), 1, 3.0).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+def test_ties_of_a_value_that_rounds_share_equally_under_any_options(target):
+    source = "def f(float(R, N) X) -> (Y) { T(r, i) = X(r, i) * 0.7 + 0.1  Y(r) max=! exp(T(r, i)) * 0.3 + X(r, i) }"
+    gradient = polyevo.define(source).f.gradient()
+    x = np.random.default_rng(0).random((9, 37), np.float32)
+    x[:, 0] = x[:, -1] = x[:, 0] + 1  # one in a vector, and one in its tail
+    expected = np.zeros_like(x)
+    expected[:, 0] = expected[:, -1] = (np.exp(x[:, 0] * 0.7 + 0.1) * 0.21 + 1) / 2
+    arguments = x, np.ones(9, np.float32)
+    for options in {}, *map(gradient.space(*arguments, target=target).sample, range(2)):
+        result = gradient.compile(*arguments, options=options, target=target)(*arguments)
+        np.testing.assert_allclose(result, expected, rtol=1e-5)

@@ -127,4 +127,6 @@ TRAPS = [
     ("O = 0.0\nO max=! X(i)", "Drop the `!`"),
     ("O +=! X(i) * Y(i)", "where i in 0:3"),
     ("O max=! X(i) - Y(i)", "where i in 0:3"),
+    ("T(i) = X(i) * Y(i)  O +=! T(i)", "where i in 0:3"),
+    ("T(i) = X(i) - Y(i)  U(j, k) = T(k) * D(j)  O(j) max=! U(j, k)", "where i in 0:3"),
 ]

@@ -42,3 +42,16 @@ def test_a_quotient_is_followed_through_a_temporary():
 )
 def test_gradients_compute_as_their_programs_do(source, inputs, expected):
     np.testing.assert_allclose(polyevo.define(source).f.gradient()(*inputs).astype(float), expected, rtol=1e-14)
+
+
+def test_lengths_that_disagree_are_refused_unless_the_shape_shows_it():
+    x, y = filled(5, 1, np.float32), filled(3, 2, np.float32)
+
+    def call(outputs, rest=""):
+        return polyevo.define(f"def f(float(N) X, float(M) Y) -> ({outputs}) {{ T(i) = X(i) + Y(i) {rest} }}").f(x, y)
+
+    with pytest.raises(polyevo.ProgramError, match="skips part of `X`"):
+        call("float(N) T")
+    assert call("T").tolist() == call("float(M) T").tolist() == [3, 3, 3]
+    assert call("float(N) T", "where i in 0:M").tolist() == [3, 3, 3, 0, 0]
+    assert call("O", "where i in 0:M  O +=! T(i)") == 9

@@ -83,18 +83,16 @@ def overwritten_values(subject: Subject) -> Iterator[Finding]:
         unread[name] = number
         if earlier is None or earlier in subject.facts.parallelism or number not in subject.facts.parallelism:
             continue
-        if name in needed and subject.iterations[earlier] and reads_in(statements[earlier].value):
-            symbol = f"{REDUCTION_SYMBOLS[statement.reduction]}!" if statement.reduction else "="
-            if statement.reset or not statement.reduction:
-                kept = symbol[:-1] if statement.reset else "+="
-                yield finding(
-                    "overwritten-value",
-                    "warning",
-                    statement.position,
-                    symbol,
-                    f"`{symbol}` discards the value that line {subject.line(earlier)} gives `{name}`, unread",
-                    f"To build on that value, write `{kept}`. Otherwise remove the earlier statement.",
-                )
+        is_lost = name in needed and subject.iterations[earlier] and reads_in(statements[earlier].value)
+        if is_lost and not statement.reduction:
+            yield finding(
+                "overwritten-value",
+                "warning",
+                statement.position,
+                "=",
+                f"`=` discards the value that line {subject.line(earlier)} gives `{name}`, unread",
+                "To build on that value, write `+=`. Otherwise remove the earlier statement.",
+            )
 
 
 def _needed_tensors(program: Program) -> set[str]:
