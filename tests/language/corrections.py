@@ -79,12 +79,6 @@ CORRECTED = [
         lambda x, n: (x / np.sqrt(7), x / 7, x * 10000 ** (-2 * STEPS / 7), x * np.log(3), np.sqrt(STEPS)),
     ),
     Case(
-        "elsewhere they stay float32",
-        "def f(double(N) X) -> (Alone, Cast) { Alone = sqrt(N)  Cast(i) = X(i) * float(sqrt(N)) }",
-        (DOUBLES,),
-        lambda x: (np.sqrt(np.float32(7)), x * float(np.sqrt(np.float32(7)))),
-    ),
-    Case(
         "the cures of the refusals",
         "def f(double(N) X, double(M) Y) -> (Half, Floor, Total, Between, Bracketed, double(2) S, Dot) {"
         "  Half(i) = 1.0 / 2 * X(i)  Floor(i) = float(i / 2) * X(i)  Total = double(0.0)  Total += X(i) * 1e50"

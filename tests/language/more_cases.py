@@ -117,7 +117,7 @@ TYPES = [
     ),
     Case(
         "an integer reduction accumulates in its target's type",
-        "def f(byte(N) X) -> (Own, int64 Wide, Least) { Own +=! X(i)  Wide +=! X(i)  Least min=! X(i) }",
+        "def f(byte(N) X) -> (byte Own, int64 Wide, Least) { Own +=! X(i)  Wide +=! X(i)  Least min=! X(i) }",
         (np.full(101, 200, np.uint8),),
         lambda x: (np.uint8(20200 % 256), np.int64(20200), np.uint8(200)),
     ),

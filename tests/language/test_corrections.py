@@ -22,6 +22,15 @@ def test_a_trap_is_refused_with_its_line_and_its_cure(body, cure):
     assert cure in caught.value.cure
 
 
+def test_an_expression_of_sizes_stays_float32_unless_it_meets_a_double():
+    kernel = polyevo.define(
+        "def f(double(N) X) -> (Alone, Cast) { Alone = sqrt(N)  Cast(i) = X(i) * float(sqrt(N)) }"
+    ).f
+    alone, cast = kernel(DOUBLES)
+    np.testing.assert_array_equal(alone, np.sqrt(np.float32(7)), strict=True)
+    np.testing.assert_array_equal(cast, DOUBLES * float(alone), strict=True)
+
+
 def test_a_quotient_is_followed_through_a_temporary():
     with pytest.raises(polyevo.ProgramError, match="floors") as caught:
         polyevo.define(SIGNATURE + "S +=! I(i)\nMean = S / N\nO(i) = X(i) - Mean }")
