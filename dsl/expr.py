@@ -59,6 +59,15 @@ class Index(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class OpenSize(Expr):
+    """A size or an integer constant that the kernel takes as it runs; always int64."""
+
+    number: int  # its position among the program's open sizes
+    least: int
+    greatest: int
+
+
+@dataclass(frozen=True, eq=False)
 class Read(Expr):
     """An element of a tensor; a run-time scalar has no subscripts. Subscripts are int64."""
 

@@ -8,7 +8,7 @@ from typing import Literal
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position
 from polyevo._core.records import Shape
-from polyevo.dsl.expr import Expr
+from polyevo.dsl.expr import Expr, OpenSize
 
 Reduction = Literal["add", "mul", "min", "max"]
 
@@ -24,11 +24,13 @@ class Tensor:
     # Set for an output whose first statement reduces without `!`. It then starts as the caller's `out=`, and a caller
     # that has none fills it with this reduction's identity.
     carried: Reduction | None = None
+    # Where sizes are open: each extent as a formula of them, which is never less than 1. `shape` is then its greatest.
+    formulas: tuple[Expr, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Range:
-    """`index in low:high`. The bounds are constants, or for a reduction index affine in the indices before it."""
+    """`index in low:high`. Only a reduction's bounds may name indices: those before it, in affine terms."""
 
     index: str
     low: Expr
@@ -44,6 +46,7 @@ class Statement:
     value: Expr  # of the type `dtype.computed` of the target; the statement rounds once, as it ends
     ranges: tuple[Range, ...]  # the left-hand indices, then the reduction's, by first use where their bounds allow
     position: Position
+    is_recurrence: bool = False  # whether its reads of the target see what the statement itself gives those elements
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,7 @@ class SizedProgram:
     outputs: tuple[str, ...]
     statements: tuple[Statement, ...]
     warnings: tuple[str, ...] = ()
+    open_sizes: tuple[tuple[str, OpenSize], ...] = ()  # by name. Only the optimizer takes a program that has any
 
 
 def identity(reduction: Reduction, dtype: DType) -> int | float:

@@ -50,10 +50,11 @@ class Backend(Protocol[Plan]):
 
 def list_genes(stages: Stages, backend: Backend[Plan]) -> dict[str, Gene]:
     """docs/architecture.md and docs/cuda.md say what each does."""
+    as_written = sorted(stages, key=lambda stage: stage.statement)
     return {
         gene.locus.name: gene
-        for stage in stages
-        for gene in (*_structural(stage, is_first=stage is stages[0]), *backend.genes_of(stage))
+        for stage in as_written
+        for gene in (*_structural(stage, is_first=stage is stages[0] is as_written[0]), *backend.genes_of(stage))
         if sum(choice != AUTO for choice in gene.choices) > 1
     }
 

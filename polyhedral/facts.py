@@ -17,6 +17,7 @@ from polyevo.polyhedral.cuda.plan.traits import atomic_form
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.genes import Choices, Locus
 from polyevo.polyhedral.ir.from_program import make_stages
+from polyevo.polyhedral.ir.graph import path
 from polyevo.polyhedral.ir.linear import Intervals, expression, is_affine, linear
 from polyevo.polyhedral.ir.nodes import Buffer, Checked, Role, indices_of, loads_in
 from polyevo.polyhedral.ir.stages import Stage, Stages
@@ -28,7 +29,7 @@ from polyevo.polyhedral.schedule.fusion import fuse_stages
 _MOST_TEMPORARIES = 12  # the largest; each costs questions to isl's scheduler
 
 # "whole": each point of the reader needs all of it. "gathered" and "scattered": at subscripts that come from data.
-# "shifted": at other points than the reader's own. "between": the two could fuse, but not with the stages in between.
+# "shifted": at other points than the reader's own. "between": the two could fuse, but not with what runs in between.
 Obstacle = Literal["whole", "gathered", "scattered", "shifted", "between"]
 
 
@@ -78,11 +79,6 @@ def served_by_tensor_cores(program: SizedProgram, device: Device) -> set[int]:
         return {number for number, stage in stages.items() if usable_product(stage, Gpu.of(device))}
 
 
-def statement_of(name: str) -> int:
-    """The number of the statement that a stage or a gene belongs to."""
-    return _leading_number(name)
-
-
 def intervals_of(statement: Statement) -> Intervals:
     intervals = Intervals({})
     for each in statement.ranges:
@@ -120,9 +116,9 @@ def _unfused(program: SizedProgram, stages: Stages) -> Iterator[Unfused]:
     for buffer in sorted(uses, key=lambda buffer: -buffer.bytes)[:_MOST_TEMPORARIES]:
         for first, last in uses[buffer]:
             writer, reader = stages[first], stages[last]
-            if not _is_read_once(buffer, reader) and (obstacle := _obstacle(buffer, stages[first : last + 1])):
-                tensor = list(program.tensors)[_leading_number(buffer.name)]
-                yield Unfused(tensor, buffer.bytes, statement_of(writer.name), statement_of(reader.name), obstacle)
+            if not _is_read_once(buffer, reader) and (obstacle := _obstacle(buffer, path(stages[first : last + 1]))):
+                tensor = list(program.tensors)[_tensor_of(buffer)]
+                yield Unfused(tensor, buffer.bytes, writer.statement, reader.statement, obstacle)
                 break
 
 
@@ -136,8 +132,7 @@ def _obstacle(buffer: Buffer, run: Stages) -> Obstacle | None:
     """Why the first stage of a run cannot share a parallel loop with the last."""
     writer, reader = run[0], run[-1]
     if _can_fuse((writer, reader)):
-        # Stages that have nothing to do with one another part the run too, and moving those is the user's cure.
-        return None if all(_can_fuse(run[:end]) for end in range(2, len(run) + 1)) else "between"
+        return None if _can_fuse(run) else "between"
     if writer.is_scatter:
         return "scattered"
     subscripts = [subscript for load in reader.loads if load.buffer == buffer for subscript in load.subscripts]
@@ -156,7 +151,7 @@ def _can_fuse(run: Stages) -> bool:
 
 def _by_statement(stages: Stages) -> dict[int, Stage]:
     """The other stages fill or copy a buffer."""
-    return {statement_of(stage.name): stage for stage in stages if stage.name[1:].isdecimal()}
+    return {stage.statement: stage for stage in stages if stage.name[1:].isdecimal()}
 
 
 def _parallelism(stage: Stage, device: Device) -> Parallelism:
@@ -165,6 +160,6 @@ def _parallelism(stage: Stage, device: Device) -> Parallelism:
     return Parallelism(math.prod(axis.extent for axis in (atomic or stage).axes), possible_parts(stage)[-1])
 
 
-def _leading_number(name: str) -> int:
-    """Stages are named by their statement's position, as in `s2f0`, and buffers by their tensor's, as in `t4_1`."""
-    return int(re.findall(r"\d+", name)[0])
+def _tensor_of(buffer: Buffer) -> int:
+    """Buffers are named by their tensor's position, as in `t4_1`."""
+    return int(re.findall(r"\d+", buffer.name)[0])

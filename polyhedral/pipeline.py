@@ -21,6 +21,7 @@ from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.generated import Generated
 from polyevo.polyhedral.genes import Choices, Gene
 from polyevo.polyhedral.ir.from_program import make_stages
+from polyevo.polyhedral.ir.graph import in_dependence_order
 from polyevo.polyhedral.ir.stages import Stages
 from polyevo.polyhedral.passes import Dump, Passes
 from polyevo.polyhedral.rewrites.collapse import collapse_dimensions
@@ -66,6 +67,7 @@ def prepare(program: SizedProgram, device: Device) -> Prepared:
 def _prepare(program: SizedProgram, device: Device, passes: Passes) -> Prepared:
     prove_bounds(program)
     stages = passes.rewrite("stages", make_stages, program)
+    stages = passes.rewrite("order", in_dependence_order, stages)
     stages = passes.rewrite("share", share_expensive_values, stages)
     stages = passes.rewrite("collapse", collapse_dimensions, stages)
     backend = _backend_for(device)

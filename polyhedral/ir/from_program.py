@@ -12,8 +12,8 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Index, Read
 from polyevo.dsl.sized import Range, SizedProgram, Statement, Tensor, identity
 from polyevo.polyhedral.generated import Check
-from polyevo.polyhedral.ir.guards import Guards, positional
-from polyevo.polyhedral.ir.linear import Intervals, expression, index, integer, is_affine, linear
+from polyevo.polyhedral.ir.guards import Guards, positional, sizes_of
+from polyevo.polyhedral.ir.linear import Intervals, expression, index, integer, is_affine, is_size, linear
 from polyevo.polyhedral.ir.nodes import (
     FALSE,
     TRUE,
@@ -32,6 +32,7 @@ from polyevo.polyhedral.ir.nodes import (
     row_major,
     stride_along,
 )
+from polyevo.polyhedral.ir.sizes import formula, greatest, least, product, size_of
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store, without_dead_stores
 
 # Terms for one element of a scatter's target.
@@ -62,9 +63,9 @@ class _Staging:
         for name, tensor in program.tensors.items():
             argument = argument_name(self.positions[name])
             if name in program.inputs:
-                self.current[name] = Buffer(argument, tensor.dtype, (math.prod(tensor.shape),), Role.INPUT)
+                self.current[name] = Buffer(argument, tensor.dtype, (product(sizes_of(tensor)),), Role.INPUT)
             elif tensor.carried:
-                self.current[name] = Buffer(argument, tensor.dtype, tensor.shape, Role.OUTPUT)
+                self.current[name] = Buffer(argument, tensor.dtype, sizes_of(tensor), Role.OUTPUT)
 
     def finish(self) -> Stages:
         """Make the last buffer of each output the caller's."""
@@ -83,7 +84,7 @@ class _Staging:
 
     def temporary(self, tensor: Tensor, dtype: DType) -> Buffer:
         self.buffers += 1
-        return Buffer(f"t{self.positions[tensor.name]}_{self.buffers}", dtype, tensor.shape, Role.TEMPORARY)
+        return Buffer(f"t{self.positions[tensor.name]}_{self.buffers}", dtype, sizes_of(tensor), Role.TEMPORARY)
 
     def renew(self, tensor: Tensor) -> Buffer:
         """A buffer for a value that replaces the whole tensor."""
@@ -100,8 +101,8 @@ class _Staging:
         """Set a whole buffer to a number, or to another buffer."""
         if 0 in buffer.shape:
             return
-        axes = tuple(Axis(f"i{d}", extent) for d, extent in enumerate(buffer.shape) if extent > 1)
-        element = tuple(index(f"i{d}") if extent > 1 else integer(0) for d, extent in enumerate(buffer.shape))
+        axes = tuple(Axis(f"i{d}", size) for d, size in enumerate(buffer.sizes) if size != 1)
+        element = tuple(index(f"i{d}") if size != 1 else integer(0) for d, size in enumerate(buffer.sizes))
         value = load(source, element) if isinstance(source, Buffer) else constant(buffer.dtype.computed, source)
         store = Store(load(buffer, element), cast(buffer.dtype, value))
         self.stages.append(Stage(f"s{self.number}f{len(self.stages)}", axes, (store,)))
@@ -115,13 +116,15 @@ class _Staging:
             if start is not None:
                 self.assign(self.renew(tensor), start)
             return
+        if statement.is_recurrence:
+            self.present(tensor)  # its zeros are dropped below, if the statement covers it
         guards: Guards = Guards(self.program, statement, lambda read, guard: self.lower_read(read, guard, guards))
         value = guards.rebuild(statement.value)
         # The subscripts are lowered before the target's buffer is known.
         place = self.place(guards.target.with_operands(tuple(map(guards.rebuild, statement.subscripts))), TRUE, guards)
         axes, loops = _split_ranges(statement, place[0], guards.intervals)
         nest = Stage(f"s{number}", axes, (), _ordered(loops, value))
-        covers = nest.covers(load(Buffer("", tensor.dtype, tensor.shape, Role.TEMPORARY), *place))
+        covers = nest.covers(load(Buffer("", tensor.dtype, sizes_of(tensor), Role.TEMPORARY), *place))
         is_scatter = any(loop.name in indices_of(each) for loop in loops for each in place[0]) or bool(
             loops and guards.doubtful_dimensions(guards.target)
         )
@@ -130,6 +133,9 @@ class _Staging:
             start = None
         if is_scatter:
             self.add_scatter(nest, statement, tensor, place, value)
+            return
+        if statement.is_recurrence:
+            self.add_recurrence(nest, Store(load(self.present(tensor), *place), cast(tensor.dtype, value)), covers)
             return
         if statement.reduction:
             dtype = value.dtype
@@ -141,6 +147,12 @@ class _Staging:
                 value = Apply(dtype, statement.reduction, (old, value))
         target = load(self.renew(tensor) if covers else self.present(tensor), *place)
         self.stages.append(replace(nest, stores=(Store(target, cast(tensor.dtype, value)),)))
+
+    def add_recurrence(self, nest: Stage, store: Store, covers: bool) -> None:
+        """Its axes are not yet in an order in which it can run: `analysis/recurrences.py` finds one."""
+        if covers:
+            self.stages = [stage for stage in self.stages if store.target.buffer not in stage.writes]
+        self.stages.append(replace(nest, stores=(store,), is_recurrence=True))
 
     def add_scatter(
         self, nest: Stage, statement: Statement, tensor: Tensor, place: tuple[tuple[Expr, ...], Expr], value: Expr
@@ -162,14 +174,15 @@ class _Staging:
         buffer = self.present(tensor)
         subscripts, guard = self.place(read, guard, guards)
         if buffer.role is Role.INPUT:
-            strides = row_major(tuple(tensor.shape[d] for d in tensor.layout))
+            strides = row_major(tuple(sizes_of(tensor)[d] for d in tensor.layout))
             subscripts = (expression(offset_of(tuple(subscripts[d] for d in tensor.layout), strides)),)
         return load(buffer, subscripts, guard)
 
     def place(self, read: Expr, guard: Expr, guards: Guards) -> tuple[tuple[Expr, ...], Expr]:
         """The subscripts of an access with their checks, and the guard that it still needs."""
         assert isinstance(read, Read)
-        shape = self.program.tensors[read.tensor].shape
+        tensor = self.program.tensors[read.tensor]
+        shape, sizes = tensor.shape, sizes_of(tensor)
         subscripts = list(read.subscripts)
         needed: Expr = TRUE
         doubtful = guards.doubtful_dimensions(read)
@@ -178,14 +191,17 @@ class _Staging:
                 needed = guard if d in doubtful else needed
             elif d in doubtful or has_checks(subscript):
                 check = Check(self.number, self.positions[read.tensor], d, shape[d])
-                subscripts[d] = Checked(DType.INT64, subscript, guard, check)
+                subscripts[d] = Checked(DType.INT64, subscript, guard, check, formula(sizes[d]))
         return tuple(subscripts), FALSE if 0 in shape else needed
 
 
 def _is_long(scatter: Stage, target: Load) -> bool:
     """Whether an element may take so many terms that accumulating in a float64 copy of the target is worth its cost."""
-    usual = scatter.points // max(math.prod(target.buffer.shape), 1)
-    most = usual if all(map(is_affine, target.subscripts)) else scatter.points // scatter.outputs
+    points, outputs = (
+        greatest(product(each.size for each in part)) for part in (scatter.indices.values(), scatter.axes)
+    )
+    usual = points // max(least(product(target.buffer.sizes)), 1)
+    most = usual if all(map(is_affine, target.subscripts)) else points // outputs
     return most > _ALWAYS_LONG or (most > _LONG and usual >= _TERMS_THAT_PAY_FOR_A_COPY)
 
 
@@ -195,9 +211,10 @@ def _split_ranges(
     """The indices that select distinct elements of the target, in its order, and the others."""
 
     def axis(each: Range) -> Axis:
-        least, greatest = intervals.indices[each.index]
-        varies = linear(each.low).terms or linear(each.high).terms
-        return Axis(each.index, greatest - least + 1, (each.low, each.high) if varies else None)
+        if is_size(each.low) and is_size(each.high):
+            return Axis(each.index, size_of(each.high))
+        first, last = intervals.indices[each.index]
+        return Axis(each.index, last - first + 1, (each.low, each.high))
 
     ranges = {each.index: axis(each) for each in statement.ranges}
     parallel = dict.fromkeys(name for name in _lone_indices(subscripts) if not ranges[name].bounds)
@@ -206,8 +223,8 @@ def _split_ranges(
 
 def _lone_indices(subscripts: tuple[Expr, ...]) -> Iterator[str]:
     for subscript in subscripts:
-        match linear(subscript).terms:
-            case ((Index(name=name), _),):
+        match [atom for atom, _ in linear(subscript).terms if not is_size(atom)]:
+            case [Index(name=name)]:
                 yield name
 
 

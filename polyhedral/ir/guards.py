@@ -5,19 +5,24 @@ from dataclasses import replace
 
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.expr import Apply, Expr, Read, walk
-from polyevo.dsl.sized import SizedProgram, Statement
-from polyevo.polyhedral.ir.linear import Intervals, expression, index, integer, linear
+from polyevo.dsl.sized import SizedProgram, Statement, Tensor
+from polyevo.polyhedral.ir.linear import Intervals, expression, index, integer, is_size, linear
 from polyevo.polyhedral.ir.nodes import TRUE, both, negation, substitute
+from polyevo.polyhedral.ir.sizes import Size, formula, size_of
 
 MAX_GUARDED_COPIES = 20_000  # a shared value is visited once for each condition that it stands under
 
 Visit = Callable[[Read, Expr], Expr]
 
 
-def positional(statement: Statement) -> Statement | None:
-    """The statement with its indices named i0, i1, ..., and each constant range starting at 0. None if it is empty.
+def sizes_of(tensor: Tensor) -> tuple[Size, ...]:
+    return tensor.shape if tensor.formulas is None else tuple(map(size_of, tensor.formulas))
 
-    An index with a single value is replaced by that value.
+
+def positional(statement: Statement) -> Statement | None:
+    """The statement with its indices named i0, i1, ..., and each range of one length starting at 0.
+
+    An index with a single value is replaced by that value. An empty statement gives None.
     """
     values: dict[str, Expr] = {}
     ranges = []
@@ -25,9 +30,12 @@ def positional(statement: Statement) -> Statement | None:
         name = f"i{position}"
         low, high = linear(substitute(each.low, values)), linear(substitute(each.high, values))
         length = high - low
-        if length.terms:
+        if not is_size(expression(length)):
             values[each.index] = index(name)
             ranges.append(replace(each, index=name, low=expression(low), high=expression(high)))
+        elif length.terms:
+            values[each.index] = expression(linear(index(name)) + low)
+            ranges.append(replace(each, index=name, low=integer(0), high=formula(size_of(length))))
         elif length.constant <= 0:
             return None
         elif length.constant == 1:
@@ -61,8 +69,8 @@ class Guards:
 
     def doubtful_dimensions(self, read: Read) -> list[int]:
         """Those that the ranges alone do not keep inside the tensor."""
-        shape = self._program.tensors[read.tensor].shape
-        return [d for d, each in enumerate(read.subscripts) if not self.intervals.within(each, 0, shape[d] - 1)]
+        sizes = sizes_of(self._program.tensors[read.tensor])
+        return [d for d, each in enumerate(read.subscripts) if not self.intervals.is_inside(each, formula(sizes[d]))]
 
     def rebuild(self, node: Expr, guard: Expr = TRUE) -> Expr:
         if node not in self._needs_guard:

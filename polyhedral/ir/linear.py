@@ -6,11 +6,13 @@ from functools import wraps
 from typing import Generic, TypeVar, cast
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize
 
 Atom = TypeVar("Atom", bound=Hashable)
 Fact = TypeVar("Fact")
 Interval = tuple[int, int]  # both ends included
+
+_ON_SIZES = frozenset({"neg", "add", "sub", "mul", "div", "mod", "min", "max"})
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,20 @@ def linear(node: Expr) -> Linear[Expr]:
 
 
 @remembered
+def is_size(node: Expr) -> bool:
+    """Whether this is a formula of constants and open sizes, and so has one value throughout a call."""
+    if isinstance(node, Apply):
+        return node.op in _ON_SIZES and is_size(node.arguments[0]) and is_size(node.arguments[-1])
+    return isinstance(node, Const | OpenSize) and node.dtype is DType.INT64
+
+
+@remembered
 def is_affine(node: Expr) -> bool:
-    """Whether this is indices and constants under + and -, and under *, / and % by a constant."""
+    """Whether this is indices and sizes under + and -, and under *, / and % by a constant."""
     match node:
-        case Const(dtype=DType.INT64) | Index():
+        case Index():
+            return True
+        case _ if is_size(node):
             return True
         case Apply(dtype=DType.INT64, op="neg" | "add" | "sub" | "mul" | "div" | "mod" as op, arguments=arguments):
             if not (is_affine(arguments[0]) and is_affine(arguments[-1])):
@@ -99,6 +111,13 @@ def is_affine(node: Expr) -> bool:
             constants = [not linear(argument).terms for argument in arguments]
             return any(constants) if op == "mul" else constants[1] if op in ("div", "mod") else True
     return False
+
+
+def is_division(atom: Expr) -> bool:
+    """Whether this is a quotient or a remainder of something affine, by a constant."""
+    if not isinstance(atom, Apply) or atom.op not in ("div", "mod"):
+        return False
+    return is_affine(atom) and not linear(atom.arguments[1]).terms
 
 
 def expression(form: Linear[Expr]) -> Expr:
@@ -116,13 +135,29 @@ class Intervals:
 
     def __init__(self, indices: Mapping[str, Interval]) -> None:
         self.indices = dict(indices)
+        self._ends: dict[Expr, tuple[Linear[Expr], Linear[Expr]]] = {}  # of each index, in those before it
         self._known: dict[Expr, Interval] = {}
 
     def bind(self, name: str, low: Expr, high: Expr) -> None:
         """Add an index that runs from `low` to just below `high`."""
         least = self.of(low)[0]
         self.indices[name] = least, max(least, self.of(high)[1] - 1)
+        self._ends[index(name)] = linear(low), linear(high) + -1
         self._known.clear()
+
+    def is_inside(self, node: Expr, size: Expr) -> bool:
+        """Whether a subscript surely lies in `0:size`. An open size cancels against the same one in a range."""
+        if self.within(node, 0, self.of(size)[0] - 1):
+            return True
+        if isinstance(size, Const) or not is_affine(node):
+            return False
+        return all(self._least(form) >= 0 for form in (linear(node), linear(size) - linear(node) + -1))
+
+    def _least(self, form: Linear[Expr]) -> int:
+        for each, ends in reversed(self._ends.items()):
+            factor = dict(form.terms).get(each, 0)
+            form += (ends[factor < 0] - Linear.of(each)) * factor
+        return self.of(expression(form))[0]
 
     def within(self, node: Expr, least: int, greatest: int) -> bool:
         low, high = self.of(node)
@@ -142,6 +177,8 @@ class Intervals:
                 return int(value), int(value)
             case Index(name=name):
                 return self.indices[name]
+            case OpenSize(least=least, greatest=greatest):
+                return least, greatest
             case Cast(operand=operand) if operand.dtype.is_integer and node.dtype.is_integer:
                 return self.of(operand)
             case Apply(op="select", arguments=(_, then, otherwise)):

@@ -10,9 +10,12 @@ from polyevo._core.dtypes import DType
 from polyevo._core.records import Shape
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, walk
 from polyevo.polyhedral.generated import Check
-from polyevo.polyhedral.ir.linear import Linear, expression, index, is_affine, linear, remembered
+from polyevo.polyhedral.ir.linear import Linear, expression, index, is_affine, is_size, linear, remembered
+from polyevo.polyhedral.ir.sizes import Size, product, times, typical
 
 TRUE, FALSE = Const(DType.BOOL, True), Const(DType.BOOL, False)
+
+_NEAREST_OPEN_STRIDE = 3
 
 
 class Role(StrEnum):
@@ -28,20 +31,26 @@ class Buffer:
 
     name: str
     dtype: DType
-    shape: Shape
+    sizes: tuple[Size, ...]
     role: Role
 
     @cached_property
-    def strides(self) -> tuple[int, ...]:
-        return row_major(self.shape)
+    def shape(self) -> Shape:
+        """At typical sizes."""
+        return tuple(map(typical, self.sizes))
+
+    @cached_property
+    def strides(self) -> tuple[Size, ...]:
+        return row_major(self.sizes)
 
     @property
     def bytes(self) -> int:
+        """At typical sizes."""
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-def row_major(shape: Shape) -> tuple[int, ...]:
-    return tuple(math.prod(max(extent, 1) for extent in shape[d + 1 :]) for d in range(len(shape)))
+def row_major(sizes: tuple[Size, ...]) -> tuple[Size, ...]:
+    return tuple(product(size or 1 for size in sizes[d + 1 :]) for d in range(len(sizes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +80,14 @@ class Checked(Expr):
     subscript: Expr
     guard: Expr
     check: Check
+    size: Expr
 
     @property
     def operands(self) -> tuple[Expr, ...]:
         return self.subscript, self.guard
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
-        return Checked(self.dtype, operands[0], operands[1], self.check)
+        return Checked(self.dtype, operands[0], operands[1], self.check, self.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,13 +121,25 @@ def negation(condition: Expr) -> Expr:
     return Apply(DType.BOOL, "not", (condition,))
 
 
-def offset_of(subscripts: tuple[Expr, ...], strides: tuple[int, ...]) -> Linear[Expr]:
-    terms = (linear(subscript) * stride for subscript, stride in zip(subscripts, strides, strict=True))
+def offset_of(subscripts: tuple[Expr, ...], strides: tuple[Size, ...]) -> Linear[Expr]:
+    """A subscript times an open stride is an atom of the sum."""
+    terms = (
+        linear(subscript) * stride if isinstance(stride, int) else linear(times(subscript, stride))
+        for subscript, stride in zip(subscripts, strides, strict=True)
+    )
     return sum(terms, Linear[Expr]())
 
 
-def stride_along(offset: Linear[Expr], axis: str | None) -> int | None:
-    """How far one step of an axis moves an address, or None where that varies."""
+def scaled(atom: Expr) -> tuple[Expr, Expr] | None:
+    """Of a subscript times an open stride, those two."""
+    match atom:
+        case Apply(op="mul", arguments=(subscript, stride)) if is_size(stride) and not is_size(subscript):
+            return subscript, stride
+    return None
+
+
+def fixed_stride_along(offset: Linear[Expr], axis: str | None) -> int | None:
+    """How far one step of an axis moves an address, or None where that varies or is open."""
     stride = 0
     for atom, factor in offset.terms:
         if axis in indices_of(atom):
@@ -125,6 +147,21 @@ def stride_along(offset: Linear[Expr], axis: str | None) -> int | None:
                 return None
             stride = factor
     return stride
+
+
+def stride_along(offset: Linear[Expr], axis: str | None) -> int | None:
+    """The same at typical sizes. An open stride is never one of those that vectors can load: 0, 1, -1 and 2."""
+    stride, is_open = 0, False
+    for atom, factor in offset.terms:
+        if axis not in indices_of(atom):
+            continue
+        if isinstance(atom, Index):
+            stride += factor
+        elif (parts := scaled(atom)) and (step := fixed_stride_along(linear(parts[0]), axis)) is not None:
+            stride, is_open = stride + factor * step * typical(parts[1]), True
+        else:
+            return None
+    return _NEAREST_OPEN_STRIDE if is_open and abs(stride) < _NEAREST_OPEN_STRIDE else stride
 
 
 @remembered

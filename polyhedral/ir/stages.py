@@ -1,6 +1,6 @@
 """Stages: the loop nests that the optimizer works on.
 
-for each point of `axes`, in any order:
+for each point of `axes`, in any order but along the sequential ones:
     result[f] = fold f's initial value
     for each point of `loops`:
         result[f] = f.op(result[f], f.term)
@@ -9,6 +9,7 @@ for each point of `axes`, in any order:
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,22 +18,46 @@ from polyevo.dsl.expr import Apply, Expr, Index, rewrite, walk
 from polyevo.dsl.sized import Reduction
 from polyevo.polyhedral.ir.linear import Intervals, integer
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, has_checks, indices_of, loads_in, replace_nodes, substitute
+from polyevo.polyhedral.ir.sizes import Size, formula, typical
 from polyevo.polyhedral.ir.work import value_nodes
 
 LARGEST_STAGE = 600  # nodes, up to which passes may grow one; a chain of stencils would grow exponentially
 
 
 @dataclass(frozen=True)
+class Halo:
+    """How far a stage computes past each end of its consumers' tile."""
+
+    before: int = 0
+    after: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.before + self.after
+
+
+@dataclass(frozen=True)
 class Axis:
-    """An index that runs from 0 to `extent`; or a loop between `bounds` that vary, and at most that long."""
+    """An index that runs from 0 to `size`; or a loop between `bounds` that vary, and at most that long."""
 
     name: str
-    extent: int
+    size: Size
     bounds: tuple[Expr, Expr] | None = None
+    is_sequential: bool = False  # whether its points must run in rising order, as those of a recurrence
+    halo: Halo | None = None  # where each task computes its own copy of all that it reads of the stage
+
+    @cached_property
+    def extent(self) -> int:
+        """At typical sizes."""
+        return typical(self.size)
+
+    @property
+    def is_open(self) -> bool:
+        return not isinstance(self.size, int)
 
     @property
     def range(self) -> tuple[Expr, Expr]:
-        return self.bounds or (integer(0), integer(self.extent))
+        return self.bounds or (integer(0), formula(self.size))
 
 
 @dataclass(frozen=True)
@@ -72,13 +97,30 @@ class Stage:
     stores: tuple[Store, ...]
     loops: tuple[Axis, ...] = ()
     folds: tuple[Fold, ...] = ()
-    updates: tuple[
-        Store, ...
-    ] = ()  # a scatter's, whose accumulators are in memory; or values stored as they are folded
+    updates: tuple[Store, ...] = ()  # a scatter's, whose accumulators are in memory; or values stored as they fold
+    is_recurrence: bool = False  # whether it reads elements that it has itself written
+
+    @property
+    def statement(self) -> int:
+        """The position of the statement that it comes from."""
+        return statement_of(self.name)
+
+    @cached_property
+    def indices(self) -> Mapping[str, Axis]:
+        return {axis.name: axis for axis in self.axes + self.loops}
 
     @cached_property
     def extents(self) -> Mapping[str, int]:
+        """At typical sizes, like `points` and `outputs`."""
         return {axis.name: axis.extent for axis in self.axes + self.loops}
+
+    @property
+    def parallel_axes(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if not axis.is_sequential)
+
+    @property
+    def has_halo(self) -> bool:
+        return any(axis.halo for axis in self.axes)
 
     @property
     def points(self) -> int:
@@ -101,6 +143,13 @@ class Stage:
     @property
     def is_scatter(self) -> bool:
         return bool(self.updates) and not self.folds
+
+    @property
+    def is_recomputable(self) -> bool:
+        """Whether any of its points may be computed twice, or never: it only fills whole temporaries."""
+        if self.updates or self.has_checks or self.reads & self.writes:
+            return False
+        return all(target.buffer.role is Role.TEMPORARY and self.covers(target) for target in self.targets)
 
     def is_loop(self, name: str | None) -> bool:
         return any(loop.name == name for loop in self.loops)
@@ -156,8 +205,8 @@ class Stage:
     def covers(self, target: Load) -> bool:
         """Whether the points of the axes are exactly the elements of the target's buffer."""
         names = [each.name for each in target.subscripts if isinstance(each, Index)]
-        extents = [self.extents[each.name] if isinstance(each, Index) else 1 for each in target.subscripts]
-        return sorted(names) == sorted(axis.name for axis in self.axes) and tuple(extents) == target.buffer.shape
+        sizes = [self.indices[each.name].size if isinstance(each, Index) else 1 for each in target.subscripts]
+        return sorted(names) == sorted(axis.name for axis in self.axes) and tuple(sizes) == target.buffer.sizes
 
     def map(self, change: Callable[[Expr], Expr], change_target: Callable[[Expr], Expr] | None = None) -> "Stage":
         """Change each root expression."""
@@ -195,6 +244,11 @@ class Stage:
 
 
 Stages = tuple[Stage, ...]
+
+
+def statement_of(name: str) -> int:
+    """The position of the statement that a stage such as `s2f0`, or one of its genes, belongs to."""
+    return int(re.findall(r"\d+", name)[0])
 
 
 def stable_buffers(stages: Stages) -> set[Buffer]:

@@ -12,7 +12,8 @@ from itertools import pairwise
 
 from polyevo.dsl.expr import Expr, Index
 from polyevo.polyhedral.ir.linear import index, integer
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load, stride_along
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, fixed_stride_along, indices_of, load
+from polyevo.polyhedral.ir.sizes import product
 from polyevo.polyhedral.ir.stages import Axis, Stage, Stages
 from polyevo.polyhedral.ir.work import value_nodes
 
@@ -84,7 +85,10 @@ def _dimensions_indexed_by(stage: Stage, pair: Pair) -> list[tuple[Buffer, int]]
     """Where the pair stands in the stage's own buffers; None if anything in the stage tells the two apart."""
     outer, inner = pair
     kinds = ({axis.name for axis in axes if not axis.bounds} for axes in (stage.axes, stage.loops))
-    if outer == inner or not any(set(pair) <= names for names in kinds):
+    if outer == inner or stage.is_recurrence or not any(set(pair) <= names for names in kinds):
+        return None
+    sizes = stage.indices[outer].size, stage.indices[inner].size
+    if not isinstance(sizes[1], int):  # an input's strides would be products of formulas, which nothing compares
         return None
     roots = [part for fold in stage.folds for part in (fold.initial, fold.term)]
     roots += [store.value for store in stage.stores + stage.updates]
@@ -97,12 +101,12 @@ def _dimensions_indexed_by(stage: Stage, pair: Pair) -> list[tuple[Buffer, int]]
         if not indices_of(access.guard).isdisjoint(pair):
             return None
         if mentions and access.buffer.role is Role.INPUT:
-            outer_stride, inner_stride = stride_along(access.offset, outer), stride_along(access.offset, inner)
-            if inner_stride is None or outer_stride != inner_stride * stage.extents[inner]:
+            outer_stride, inner_stride = (fixed_stride_along(access.offset, name) for name in pair)
+            if inner_stride is None or outer_stride != inner_stride * sizes[1]:
                 return None
         elif mentions:
             d = mentions[0]
-            whole = access.buffer.shape[d : d + 2] == (stage.extents[outer], stage.extents[inner])
+            whole = access.buffer.sizes[d : d + 2] == sizes
             if mentions != [d, d + 1] or _pair_at(access, d) != pair or not whole:
                 return None
             found.append((access.buffer, d))
@@ -113,14 +117,14 @@ def _collapsed(stage: Stage, pair: Pair, dimensions: dict[Buffer, int]) -> Stage
     outer, inner = pair
 
     def merged(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
-        long = Axis(inner, stage.extents[outer] * stage.extents[inner])
+        long = Axis(inner, product(stage.indices[name].size for name in pair))
         return tuple(long if axis.name == inner else axis for axis in axes if axis.name != outer)
 
     def reshape(node: Expr) -> Expr:
         if not isinstance(node, Load) or node.buffer not in dimensions:
             return node
-        d, shape = dimensions[node.buffer], node.buffer.shape
-        buffer = replace(node.buffer, shape=(*shape[:d], shape[d] * shape[d + 1], *shape[d + 2 :]))
+        d, sizes = dimensions[node.buffer], node.buffer.sizes
+        buffer = replace(node.buffer, sizes=(*sizes[:d], product(sizes[d : d + 2]), *sizes[d + 2 :]))
         return load(buffer, node.subscripts[:d] + node.subscripts[d + 1 :], node.guard)
 
     stage_after = stage.rewritten(reshape).substituted({outer: integer(0)})

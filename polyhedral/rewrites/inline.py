@@ -9,7 +9,8 @@ from collections import Counter, defaultdict
 
 from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.polyhedral.genes import Choices, Kind
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
+from polyevo.polyhedral.ir.graph import meetings
+from polyevo.polyhedral.ir.nodes import Buffer, Load, both, has_checks, indices_of, load
 from polyevo.polyhedral.ir.stages import LARGEST_STAGE, Stage, Stages, stable_buffers
 from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.rewrites.merge import joined_stage
@@ -20,9 +21,7 @@ _AS_CHEAP_AS_A_STORE = 3  # additions
 
 
 def may_inline(stage: Stage) -> bool:
-    if stage.loops or len(stage.stores) != 1 or stage.has_checks:
-        return False
-    return stage.targets[0].buffer.role is Role.TEMPORARY and stage.covers(stage.targets[0])
+    return not stage.loops and len(stage.stores) == 1 and stage.is_recomputable
 
 
 def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
@@ -34,7 +33,7 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
             readers[buffer].append(position)
     current = dict(enumerate(stages))
     for position in range(len(stages)):
-        producer, kept = current[position], current.get(position - 1)
+        producer = current[position]
         if not may_inline(producer) or writers[producer.targets[0].buffer] > 1 or not producer.reads <= stable:
             continue
         buffer = producer.targets[0].buffer
@@ -45,8 +44,10 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
             continue
         evaluations = sum(_evaluations(current[reader], use) for reader, loads in uses.items() for use in loads)
         repeated_work = (evaluations / producer.points - 1) * arithmetic(producer.stores[0].value)
-        # As an epilogue of the reduction before it, the value is computed once and costs no store of its own.
-        is_epilogue = kept is not None and bool(kept.folds) and joined_stage(kept, producer) is not None
+        # As the epilogue of a reduction, the value is computed once and costs no store of its own.
+        earlier = [stage for at, stage in current.items() if at < position]
+        reductions = (each.partner for each in meetings(earlier, producer) if each.partner.folds)
+        is_epilogue = any(joined_stage(reduction, producer) for reduction in reductions)
         if choices.flag(INLINE.of(producer), repeated_work <= _AS_CHEAP_AS_A_STORE and not is_epilogue):
             del current[position]
             for reader in uses:

@@ -1,4 +1,4 @@
-"""Merges a stage with the one before it, where both can share their registers.
+"""Merges a stage with an earlier one, where both can share their registers.
 
 An epilogue is applied to the accumulators before their only store:
 
@@ -13,11 +13,13 @@ A reduction of what was just computed takes each value as it is stored:
 Siblings that read the same elements run in one loop, and read them once.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
 from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.polyhedral.genes import Choices, Kind
+from polyevo.polyhedral.ir.graph import meetings
 from polyevo.polyhedral.ir.linear import index
 from polyevo.polyhedral.ir.nodes import Load, Result, has_checks, indices_of
 from polyevo.polyhedral.ir.stages import LARGEST_STAGE, Axis, Stage, Stages, without_dead_stores
@@ -30,9 +32,11 @@ _MOST_FOLDS = 4
 def merge_stages(stages: Stages, choices: Choices, pays: Callable[[Stage, Stage], bool]) -> Stages:
     merged: list[Stage] = []
     for stage in stages:
-        joined = joined_stage(merged[-1], stage) if merged else None
-        if joined and choices.flag(MERGE.of(stage), pays(merged[-1], stage)):
-            merged[-1] = joined
+        for meeting in meetings(merged, stage):
+            joined = joined_stage(meeting.partner, stage)
+            if joined and choices.flag(MERGE.of(stage), pays(meeting.partner, stage)):
+                merged = meeting.around(joined)
+                break
         else:
             merged.append(stage)
     return without_dead_stores(tuple(merged))
@@ -41,7 +45,7 @@ def merge_stages(stages: Stages, choices: Choices, pays: Callable[[Stage, Stage]
 def joined_stage(first: Stage, second: Stage) -> Stage | None:
     if first.is_scatter or second.is_scatter or second.writes & (first.reads | first.writes):
         return None
-    if first.size + second.size > LARGEST_STAGE:
+    if first.is_recurrence or second.is_recurrence or first.size + second.size > LARGEST_STAGE:
         return None
     if not second.loops:
         return _with_epilogue(first, second) or _with_sibling(first, second)
@@ -56,8 +60,8 @@ def _same_points(producer: Stage, consumer: Stage, axes: tuple[Axis, ...]) -> di
         return None
     pairs = zip(uses[0].subscripts, targets[uses[0].buffer].subscripts, strict=True)
     names = {read.name: own.name for read, own in pairs if isinstance(read, Index) and isinstance(own, Index)}
-    renamed = sorted((names.get(axis.name, ""), axis.extent) for axis in axes)
-    return names if renamed == sorted((axis.name, axis.extent) for axis in producer.axes) else None
+    renamed = Counter((names.get(axis.name), axis.size) for axis in axes)
+    return names if renamed == Counter((axis.name, axis.size) for axis in producer.axes) else None
 
 
 def _forwarded(producer: Stage, consumer: Stage) -> Stage | None:
@@ -97,7 +101,8 @@ def _with_reduction(first: Stage, second: Stage) -> Stage | None:
 
 
 def _with_sibling(first: Stage, second: Stage) -> Stage | None:
-    alike = len(first.axes) == len(second.axes) and list(first.extents.values()) == list(second.extents.values())
+    sizes = [[axis.size for axis in stage.indices.values()] for stage in (first, second)]
+    alike = len(first.axes) == len(second.axes) and sizes[0] == sizes[1]
     if not alike or not first.is_rectangular or not second.is_rectangular:
         return None
     if second.reads & first.writes or len(first.folds + second.folds) > _MOST_FOLDS:

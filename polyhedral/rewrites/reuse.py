@@ -48,7 +48,7 @@ def reuse_outputs(stages: Stages, choices: Choices) -> Stages:
 
 def _may_overwrite(stage: Stage, source: Load, target: Load) -> bool:
     temporary, output = source.buffer, target.buffer
-    if temporary.role is not Role.TEMPORARY or (temporary.dtype, temporary.shape) != (output.dtype, output.shape):
+    if temporary.role is not Role.TEMPORARY or (temporary.dtype, temporary.sizes) != (output.dtype, output.sizes):
         return False
     if stage.loops or not stage.covers(target) or output in stage.reads or temporary in stage.writes:
         return False

@@ -32,7 +32,7 @@ def share_expensive_values(stages: Stages) -> Stages:
         if len(nodes) > 1:
             first = min(nodes)
             name = f"{stages[first].name}e{len(producers[first])}"
-            buffer = Buffer(f"t_{name}", value.dtype, tuple(axis.extent for axis in axes), Role.TEMPORARY)
+            buffer = Buffer(f"t_{name}", value.dtype, tuple(axis.size for axis in axes), Role.TEMPORARY)
             producers[first].append(
                 Stage(name, axes, (Store(load(buffer, tuple(index(a.name) for a in axes)), value),))
             )
@@ -49,7 +49,7 @@ def _candidates(stage: Stage, stable: set[Buffer]) -> Iterator[tuple[Key, Expr]]
     if not stage.is_rectangular or not stage.extents:
         return
     names = {name: f"i{position}" for position, name in enumerate(stage.extents)}
-    axes = tuple(Axis(names[name], extent) for name, extent in stage.extents.items())
+    axes = tuple(Axis(names[name], axis.size) for name, axis in stage.indices.items())
     written = list(stage.targets)
     taken: list[Expr] = []
     inside: set[Expr] = set()

@@ -18,8 +18,9 @@ def simplify(stages: Stages) -> Stages:
 
 
 def _simplified(stage: Stage) -> Stage:
+    """A recurrence keeps its indices wide, since isl reads its guards to check its order."""
     intervals = stage.intervals()
-    stage = stage.rewritten(lambda node: _narrowed(_reduced(node), intervals))
+    stage = stage.rewritten(_reduced if stage.is_recurrence else lambda node: _narrowed(_reduced(node), intervals))
     return replace(stage, folds=tuple(map(_without_division, stage.folds)))
 
 

@@ -3,7 +3,8 @@
     S = sum over k in 0..K of X[k]      =>      Partial[part] = sum over k in 0..L of X[part * L + k]
                                                 S = sum over part of Partial[part]
 
-The number of parts is a gene, so the result does not depend on how many threads run.
+The number of parts is a gene, so the result does not depend on how many threads run. An open loop has parts of the
+length that the gene gives its typical size, and as many as a call needs.
 """
 
 import math
@@ -16,6 +17,7 @@ from polyevo.dsl.sized import identity
 from polyevo.polyhedral.genes import Choices, Kind, nearest
 from polyevo.polyhedral.ir.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.nodes import Buffer, Result, Role, constant, load, substitute
+from polyevo.polyhedral.ir.sizes import formula, tiles_in
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store
 
 SPLIT = Kind("split", is_ordered=True, is_structural=True)
@@ -56,14 +58,14 @@ def _part_length(extent: int, parts: int) -> int:
 def _split(stage: Stage, parts: int) -> Stages:
     lead = stage.loops[0]
     length = _part_length(lead.extent, parts)
-    part = Axis(PART, math.ceil(lead.extent / length))
+    part = Axis(PART, tiles_in(lead.size, length))
     start = linear(index(part.name)) * length
     inner = Axis(lead.name, length)
-    if lead.extent % length:
-        end = Apply(DType.INT64, "min", (integer(length), expression(start * -1 + lead.extent)))
+    if lead.is_open or lead.extent % length:
+        end = Apply(DType.INT64, "min", (integer(length), expression(start * -1 + linear(formula(lead.size)))))
         inner = replace(inner, bounds=(integer(0), end))
     axes = (part, *stage.axes)
-    shape, element = tuple(axis.extent for axis in axes), tuple(index(axis.name) for axis in axes)
+    shape, element = tuple(axis.size for axis in axes), tuple(index(axis.name) for axis in axes)
     moved = {lead.name: expression(start + linear(index(lead.name)))}
     partial_folds, stores, final_folds = [], [], []
     for number, fold in enumerate(stage.folds):

@@ -8,13 +8,14 @@ for t: Mean[t] = ... Z ...    =>        for d: Z[t, d] = ...
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import islpy as isl
 
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.model import build_model, dimensions
 from polyevo.polyhedral.genes import Choices, Kind
+from polyevo.polyhedral.ir.graph import meetings
 from polyevo.polyhedral.ir.nodes import Buffer, indices_of
 from polyevo.polyhedral.ir.stages import Stage, Stages
 
@@ -30,6 +31,18 @@ SharedLoop = tuple[str, ...]  # the axis that each stage of the group runs along
 class Group:
     stages: Stages
     shared: tuple[SharedLoop, ...]
+
+    @staticmethod
+    def of(stage: Stage) -> "Group":
+        return Group((stage,), tuple((axis.name,) for axis in stage.parallel_axes))
+
+    @cached_property
+    def reads(self) -> frozenset[Buffer]:
+        return frozenset().union(*(stage.reads for stage in self.stages))
+
+    @cached_property
+    def writes(self) -> frozenset[Buffer]:
+        return frozenset().union(*(stage.writes for stage in self.stages))
 
     @property
     def iterations(self) -> int:
@@ -53,22 +66,33 @@ class Group:
         return sum(buffer.bytes for buffer in reread)
 
 
-def fuse_stages(stages: Stages, choices: Choices, pays: Callable[[Group], bool]) -> tuple[Group, ...]:
+Pays = Callable[[Group], bool]
+
+
+def fuse_stages(stages: Stages, choices: Choices, pays: Pays) -> tuple[Group, ...]:
+    """A stage's gene says whether it joins the nearest group that it can. `pays` decides on its other producers."""
     groups: list[Group] = []
     for stage in stages:
-        joined = _joined(groups[-1], stage) if groups else None
-        if joined and choices.flag(FUSE.of(stage), pays(joined)):
-            groups[-1] = joined
-        else:
-            groups.append(Group((stage,), tuple((axis.name,) for axis in stage.axes)))
+        groups = _placed(
+            Group.of(stage), groups, lambda joined: choices.flag(FUSE.of(joined.stages[-1]), pays(joined)), pays
+        )
     return tuple(groups)
 
 
-def _joined(group: Group, stage: Stage) -> Group | None:
-    is_connected = any(each.writes & (stage.reads | stage.writes) for each in group.stages)
-    if not is_connected or not group.shared or not stage.axes or len(group.stages) == _LARGEST_GROUP:
+def _placed(group: Group, earlier: list[Group], is_wanted: Pays, pays: Pays) -> list[Group]:
+    for meeting in meetings(earlier, group):
+        if joined := _joined(meeting.partner, group):
+            if is_wanted(joined):
+                return [*_placed(joined, list(meeting.before), pays, pays), *meeting.after]
+            break
+    return [*earlier, group]
+
+
+def _joined(first: Group, second: Group) -> Group | None:
+    stages = first.stages + second.stages
+    is_connected = first.writes & (second.reads | second.writes)
+    if not is_connected or not first.shared or not second.shared or len(stages) > _LARGEST_GROUP:
         return None
-    stages = (*group.stages, stage)
     if any(len(dimensions(each)) > _MOST_DIMENSIONS for each in stages):
         return None
     shared = shared_loops(stages)
@@ -121,4 +145,4 @@ def _plain_axes(member: isl.UnionPwAff, stages: Stages) -> SharedLoop | None:
         ):
             return None
         axes.append(used[0])
-    return tuple(axis.name for axis in axes) if len({axis.extent for axis in axes}) == 1 else None
+    return tuple(axis.name for axis in axes) if len({axis.size for axis in axes}) == 1 else None

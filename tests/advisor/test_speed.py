@@ -97,7 +97,7 @@ def test_a_long_scatter_is_serial_until_it_has_parts():
         (["T(k) +=! A(i, k)", "Y(i) +=! B(i, k) * T(k)"], "needs all of it"),
         (["T +=! A(i, k)", "Y(i, k) = A(i, k) / T"], "needs all of it"),
         (["T(i) = A(i, 0); T(Ids(i)) += B(i, 0)", "Y(i) +=! T(i) * A(i, k)"], "scatter"),
-        (["T(i) +=! A(i, k); U(k) max=! B(k, j)", "Y(i, k) = T(i) * A(i, k); Y(0, k) += U(k)"], "between"),
+        (["T(i) +=! A(i, k); U(k) max=! B(k, j) * T(k)", "Y(i, k) = T(i) * A(i, k) + U(k)"], "between"),
     ],
 )
 def test_why_a_temporary_is_stored(statements, reason):

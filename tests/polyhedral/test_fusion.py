@@ -1,9 +1,12 @@
 """Stages share the loops that no dependence crosses, and what stays inside a task shrinks to it."""
 
+import re
+
 import pytest
 
 from polyevo.polyhedral.pipeline import generate
 from tests.dsl.sizing import sized
+from tests.polyhedral.gpu_harness import GPU
 from tests.polyhedral.harness import DEVICE, forced, groups_of, outline, verify
 
 
@@ -88,4 +91,28 @@ def test_a_strided_scatter_does_not_stall_the_scheduler():
     program = sized(source)
     genes = fused(program)
     assert [len(group.shared) for group in groups_of(program, genes)] == [1]
+    verify(program, genes)
+
+
+INDEPENDENT = "Z(i, j) +=! X(i, k) * X(j, k)", "V(k) max=! X(i, k)", "Y(i, j) = fmax(Z(i, j), 0)"
+
+
+def without_names(source):
+    """Stages and temporaries are named by their position in the text."""
+    names = {}
+    return re.sub(r"\b(s\d+|t\d+_\d+)", lambda match: f"name{names.setdefault(match[0], len(names))}", source)
+
+
+@pytest.mark.parametrize("device", [DEVICE, GPU])
+def test_the_order_of_independent_statements_changes_no_code(device):
+    orders = (0, 1, 2), (0, 2, 1), (1, 0, 2)
+    programs = [program_of("; ".join(INDEPENDENT[at] for at in order), "Y, V") for order in orders]
+    assert len({without_names(generate(program, device, {}).source) for program in programs}) == 1
+    assert outline(programs[0], {}) == "s0 | s1"
+
+
+def test_a_stage_shares_its_loops_with_each_of_its_producers():
+    program = program_of("T(i) max=! X(i, j); U(i) +=! X(i, j); Y(i, j) = X(i, j) - T(i) + U(i)")
+    genes = fused(program, tile=4)
+    assert outline(program, genes) == "s0 s1 s2"
     verify(program, genes)

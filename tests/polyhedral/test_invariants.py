@@ -24,7 +24,7 @@ def copy(target, source, subscripts=AT):
     [
         (copy(Y, replace(T, name="other")), "nothing has written"),
         (copy(X, T), "writes an input"),
-        (copy(Y, replace(X, shape=(5,))), "another shape"),
+        (copy(Y, replace(X, sizes=(5,))), "another shape"),
         (copy(Y, T, AT * 2), "too many or too few"),
         (copy(Y, T, (index("k"),)), "outside its loop"),
         (copy(Y, T, (Result(DType.INT64, 0),)), "result in an address"),

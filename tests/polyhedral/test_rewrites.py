@@ -71,7 +71,7 @@ def test_inline_stops_before_a_chain_of_stencils_explodes():
         ("T(i, k) +=! Q(i, l) * X(l, k); Y(i, k) = fmax(T(i, k) + X(i, k), 0)", "Y", "s0"),
         ("T(i, k) +=! Q(i, l) * X(l, k); Y(k, i) = T(i, k) + 1", "T, Y", "s0"),
         ("T(i) +=! X(i, j); Y(i) +=! X(i, j) * X(i, j)", "T, Y", "s0"),
-        ("T(i) max=! X(i, j); U(i) min=! X(i, j); Y(i) = T(i) - X(i, 0)", "U, Y", "s0"),
+        ("T(i) max=! X(i, j); U(i) min=! X(i, j); Y(i) = T(i) - X(i, 0)", "Y, U", "s0"),
         ("T(i, j) = exp(X(i, j)); Y(j) +=! T(i, j)", "T, Y", "s1"),
         ("T(i) += X(i, 0); Y(i) = T(i) * 2", "float(N) T, Y", "s0"),
         # Refused: other elements; both an element and its mirror; more points; a sibling that needs the first.

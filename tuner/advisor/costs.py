@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from polyevo.dsl.expr import Read
 from polyevo.dsl.unparse import expr_text
-from polyevo.polyhedral.facts import Obstacle, statement_of
+from polyevo.polyhedral.facts import Obstacle
 from polyevo.polyhedral.ir.linear import is_affine
+from polyevo.polyhedral.ir.stages import statement_of
 from polyevo.tuner.advisor.report import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 from polyevo.tuner.advisor.work import format_bytes
@@ -32,8 +33,8 @@ _OBSTACLES: dict[Obstacle, tuple[str, str]] = {
         "If it is cheap, recompute it: put its statement's value in place of each read.",
     ),
     "between": (
-        "the statements between the two share no parallel loop with them, or are too many",
-        "Move the two statements next to each other, if those between do not depend on the first.",
+        "the statements that must run between the two share no parallel loop with them, or are too many",
+        "If it is cheap, recompute it: put its statement's value in place of each read.",
     ),
 }
 
