@@ -29,7 +29,7 @@ SIZES = {"M": 24, "K": 40, "N": 32}
 def test_calls_on_numpy_arrays_and_tensors():
     np.testing.assert_array_equal(polyevo.define(MATMUL).matmul(A, B), A @ B)
     narrow = polyevo.define("def f(bfloat16(N) X) -> (Y) { Y(i) = erf(X(i)) }").f
-    x = A[0].astype(ml_dtypes.bfloat16) / 8
+    x = (A[0] / 8).astype(ml_dtypes.bfloat16)
     np.testing.assert_allclose(narrow(x).astype("f4"), narrow.reference(x).astype("f4"), rtol=0.01)
     assert_like_eager(polyevo.define(MATMUL).matmul, torch.matmul, leaf(5, 7), leaf(7, 3))
 
