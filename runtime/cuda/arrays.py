@@ -60,7 +60,7 @@ class GpuFamily(Family, ABC):
 
     def borrow(self, size: int, stream: int) -> tuple[int, Any]:
         """An address for work on this stream, or in the graph that it is capturing, and a token for `give_back`."""
-        address = driver.result_of("cuMemAllocFromPoolAsync", size, open_gpu(self.gpu).pool, stream)
+        address = int(driver.call("cuMemAllocFromPoolAsync", size, open_gpu(self.gpu).pool, stream))
         return address, address
 
     def give_back(self, token: Any, stream: int) -> None:

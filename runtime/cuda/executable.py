@@ -112,12 +112,11 @@ class GpuExecutable(Executable):
         sized, context, size = self.sized, self.gpu.context, self.generated.workspace_bytes
         scalars = [(position, sized.tensors[sized.inputs[position]].dtype.itemsize) for position in on_host]
         zeros = [0] * (len(sized.inputs) + len(sized.outputs))
-        launch, stream_of, get_context = self._launcher(), family.stream, driver.library().cuCtxGetCurrent
+        launch, stream_of, get_context = self._launcher(), family.stream, driver.api().cuCtxGetCurrent
 
         def call(addresses: list[int]) -> None:
-            current = ctypes.c_void_p()
-            get_context(ctypes.byref(current))
-            if current.value != context:
+            status, current = get_context()
+            if status or int(current) != context:
                 with self.gpu.current():
                     return call(addresses)
             values = zeros.copy() if scalars else zeros

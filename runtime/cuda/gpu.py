@@ -20,7 +20,7 @@ Kept = TypeVar("Kept")
 @cache
 def pycuda() -> Any:
     """`pycuda.driver`, initialised. Raises ToolchainError, which says what is missing."""
-    driver.library()
+    driver.api()
     try:
         import pycuda.driver as cuda
     except ImportError as error:
@@ -59,7 +59,7 @@ class Gpu:
             return int(self._context.handle)
 
     @cached_property
-    def pool(self) -> int:
+    def pool(self) -> Any:
         with self.current():
             return driver.create_pool(self.ordinal)
 
@@ -68,19 +68,19 @@ class Gpu:
         """Gives `pycuda.driver`, working on this GPU. A graph capture that is under way lets it allocate and load."""
         cuda, handle = pycuda(), self.context
         with _translated(), ExitStack() as stack:
-            stack.callback(_make_current, driver.result_of("cuCtxGetCurrent"))  # pycuda knows only its own contexts
+            stack.callback(_make_current, driver.current_context())  # pycuda knows only its own contexts
             # pycuda ties each resource to the context object on its own stack. The user's is best for their arrays.
             if (theirs := cuda.Context.get_current()) is None or theirs.handle != handle:
                 self._context.push()
                 stack.callback(cuda.Context.pop)  # or else the process aborts as it exits
             _make_current(handle)
-            mode = driver.exchange_capture_mode(driver.CU_STREAM_CAPTURE_MODE_RELAXED)
-            stack.callback(driver.exchange_capture_mode, mode)
+            mode = driver.call("cuThreadExchangeStreamCaptureMode", driver.relaxed_capture())
+            stack.callback(driver.call, "cuThreadExchangeStreamCaptureMode", mode)
             yield cuda
 
 
 def _make_current(context: int) -> None:
-    if driver.result_of("cuCtxGetCurrent") != context:
+    if driver.current_context() != context:
         driver.call("cuCtxSetCurrent", context)
 
 
@@ -100,11 +100,10 @@ def _found() -> tuple[Gpu, ...]:
     cuda, gpus = pycuda(), []
     with _translated():
         for ordinal in range(cuda.Device.count()):
-            found, identifier = cuda.Device(ordinal), ctypes.create_string_buffer(16)
-            driver.call("cuDeviceGetUuid_v2", identifier, ordinal)
+            found = cuda.Device(ordinal)
             isa = "sm_{}{}".format(*found.compute_capability())
             device = Device("cuda", found.name(), isa, found.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT))
-            gpus.append(Gpu(ordinal, device, f"GPU-{uuid.UUID(bytes=identifier.raw)}"))
+            gpus.append(Gpu(ordinal, device, f"GPU-{uuid.UUID(bytes=driver.uuid_of(ordinal))}"))
     return tuple(gpus)
 
 
@@ -132,7 +131,7 @@ def usable_gpus() -> list[Gpu]:
 def current_ordinal() -> int:
     """Of the GPU that this thread has chosen, through any library; or else of the first."""
     pycuda()
-    return driver.result_of("cuCtxGetDevice") if driver.result_of("cuCtxGetCurrent") else all_gpus()[0].ordinal
+    return int(driver.call("cuCtxGetDevice")) if driver.current_context() else all_gpus()[0].ordinal
 
 
 def _is_supported(gpu: Gpu) -> bool:

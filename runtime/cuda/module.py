@@ -50,42 +50,36 @@ class Module:
     @cached_property
     def launch_on(self) -> Callable[[Sequence[int], int], None]:
         """Takes the words and any stream's handle, with the GPU's context current. Every warm call pays for this."""
-        functions, launch_kernel = self._handles(), driver.library().cuLaunchKernel
+        functions, launch_kernel = self._handles(), driver.api().cuLaunchKernel
         # The driver copies a kernel's parameters before it returns, so all calls share one place for them, in turns.
         cells, lock = (ctypes.c_uint64 * self.parameters.count)(), threading.Lock()
         pack_into = struct.Struct(f"{len(cells)}Q").pack_into
         prepared = [
             (
-                (ctypes.c_void_p(functions[launch.kernel]), *launch.grid, *launch.block, launch.shared_bytes),
+                (functions[launch.kernel], *launch.grid, *launch.block, launch.shared_bytes),
                 (ctypes.c_void_p * len(slots))(*(ctypes.addressof(cells) + 8 * slot for slot in slots)),
             )
             for launch, slots in zip(self._launches, self.parameters.slots, strict=True)
         ]
 
         def launch_all(words: Sequence[int], stream: int) -> None:
-            handle = ctypes.c_void_p(stream)
             with lock:
                 pack_into(cells, 0, *words)
                 for configuration, pointers in prepared:
-                    if status := launch_kernel(*configuration, handle, pointers, None):
+                    (status,) = launch_kernel(*configuration, stream, ctypes.addressof(pointers), 0)
+                    if status:
                         raise driver.failure("cuLaunchKernel", status)
 
         return launch_all
 
-    def _handles(self) -> dict[str, int]:
+    def _handles(self) -> dict[str, Any]:
+        attribute = driver.api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         with self._gpu.current():
-            module = driver.result_of("cuModuleLoadData", self._image)
-            handles = {
-                name: driver.result_of("cuModuleGetFunction", module, name.encode()) for name in self._shared_bytes
-            }
+            module = driver.call("cuModuleLoadData", self._image)
+            handles = {name: driver.call("cuModuleGetFunction", module, name.encode()) for name in self._shared_bytes}
             for name, size in self._shared_bytes.items():
                 if size > DEFAULT_SHARED_BYTES:
-                    driver.call(
-                        "cuFuncSetAttribute",
-                        handles[name],
-                        driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                        size,
-                    )
+                    driver.call("cuFuncSetAttribute", handles[name], attribute, size)
         return handles
 
 

@@ -19,7 +19,7 @@ from polyevo.runtime.cuda.gpu import current_ordinal, open_gpu
 class _PyCuda(GpuFamily):
     def view(self, value: Any, subject: str) -> Array:
         address = self.address_of(value)
-        if _context_of(address) not in (0, open_gpu(self.gpu).context):
+        if address and driver.context_of(address) not in (0, open_gpu(self.gpu).context):
             raise ArgumentError(
                 f"{subject} belongs to a CUDA context other than the GPU's primary one: import pycuda.autoprimaryctx "
                 "in place of pycuda.autoinit"
@@ -43,7 +43,7 @@ class _PyCuda(GpuFamily):
 
 def family_of_gpuarray(array: Any) -> GpuFamily:
     if address := _PyCuda.address_of(array):
-        return _family(driver.result_of("cuPointerGetAttribute", driver.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+        return _family(driver.gpu_of(address))
     return _family(current_ordinal())
 
 
@@ -52,13 +52,9 @@ def _family(ordinal: int) -> GpuFamily:
     return _PyCuda("pycuda", ordinal)
 
 
-def _context_of(address: int) -> int:
-    """0 for none, as with memory from a stream-ordered pool."""
-    return address and driver.result_of("cuPointerGetAttribute", driver.CU_POINTER_ATTRIBUTE_CONTEXT, address)
-
-
 def _probe(array: Any) -> tuple[int, Hashable]:
-    if not (context := _context_of(address := _PyCuda.address_of(array))):
+    address = _PyCuda.address_of(array)
+    if not (context := address and driver.context_of(address)):
         raise LookupError("only the full checks can tell its GPU")
     return address, ("pycuda", context, array.dtype, array.shape, array.strides, address % ALIGNMENT)
 

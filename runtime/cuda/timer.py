@@ -1,6 +1,5 @@
 """Timing on a GPU, between events. Many kernels end sooner than Python can launch them, so a graph replays them."""
 
-import ctypes
 import math
 import weakref
 from collections.abc import Callable
@@ -49,19 +48,19 @@ class GpuTimer:
         weakref.finalize(read, _destroy, graph, keep).atexit = False
         return read
 
-    def _captured(self, work: Work, calls: int) -> int:
-        handle, graph = self._stream.handle, ctypes.c_void_p()
-        driver.call("cuStreamBeginCapture_v2", handle, driver.CU_STREAM_CAPTURE_MODE_RELAXED)
+    def _captured(self, work: Work, calls: int) -> Any:
+        handle = self._stream.handle
+        driver.call("cuStreamBeginCapture", handle, driver.relaxed_capture())
         try:
             for _ in range(calls):
                 work(self._stream)
         finally:
-            driver.call("cuStreamEndCapture", handle, ctypes.byref(graph))
+            graph = driver.call("cuStreamEndCapture", handle)
         try:
-            return driver.result_of("cuGraphInstantiateWithFlags", graph, 0)
+            return driver.call("cuGraphInstantiate", graph, 0)
         finally:
             driver.call("cuGraphDestroy", graph)
 
 
-def _destroy(graph: int, kept: object) -> None:
-    driver.library().cuGraphExecDestroy(ctypes.c_void_p(graph))  # after a fault, this fails like all else
+def _destroy(graph: Any, kept: object) -> None:
+    driver.api().cuGraphExecDestroy(graph)  # after a fault, this fails like all else

@@ -1,17 +1,15 @@
-"""What each target does where there is no GPU, and what we assume of the driver's API against NVIDIA's header."""
+"""What each target does where there is no GPU."""
 
 import os
 import pickle
-import re
 import subprocess
 import sys
-from ctypes import c_char_p, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 
 import numpy as np
 import pytest
 
 import polyevo
-from polyevo.runtime.cuda import driver, nvrtc
+from polyevo.runtime.cuda import nvrtc
 from polyevo.runtime.cuda.gpu import usable_gpus
 from tests.cuda import stand_in
 
@@ -79,21 +77,3 @@ def test_a_driver_older_than_nvrtc_is_refused():
     nvrtc.require_driver(99_000)
     with pytest.raises(polyevo.Error, match=r"driver is for CUDA 11, .* Update it"):
         nvrtc.require_driver(11_080)
-
-
-_HANDLES = ("CUcontext", "CUmodule", "CUfunction", "CUstream", "CUgraph", "CUgraphExec", "CUmemoryPool")
-_SCALARS = {"unsigned int": c_uint, "size_t": c_size_t, "CUdeviceptr": c_ulonglong, "unsigned long long": c_ulonglong}
-
-
-def test_our_declarations_agree_with_cuda_h():
-    header = nvrtc.include_folder() / "cuda.h"
-    text = subprocess.check_output(["gcc", "-E", "-P", "-x", "c", header], text=True)
-    for name, ours in driver.SIGNATURES.items():
-        parameters = re.search(rf"CUresult {name}\((.*?)\);", text, re.DOTALL)[1].split(",")
-        kinds = [" ".join(each.split()[:-1]) if "*" not in each else "CUcontext" for each in parameters]
-        theirs = [c_void_p if kind in _HANDLES else _SCALARS.get(kind, c_int) for kind in kinds]
-        assert [c_void_p if kind is c_char_p else kind for kind in ours] == theirs, name
-    facts = [f"{name} == {value}" for name, value in vars(driver).items() if name.startswith(("CU_", "CUDA_"))]
-    facts += ["sizeof(CUmemPoolProps) == 88", "__builtin_offsetof(CUmemPoolProps, location.id) == 12"]
-    assertions = "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
-    subprocess.run(["gcc", "-fsyntax-only", "-include", header, "-x", "c", "-"], input=assertions.encode(), check=True)

@@ -133,9 +133,9 @@ def test_each_gpu_runs_its_own_arrays_and_the_current_one_stays(ops, library):
         pytest.skip("there is one GPU")
     for gpu in 0, 1, 0, 1:
         x = library.put(X + gpu, gpu)
-        before = driver.result_of("cuCtxGetCurrent")
+        before = driver.current_context()
         results = ops.shares(x)
-        assert driver.result_of("cuCtxGetCurrent") == before
+        assert driver.current_context() == before
         assert_equal(library, results, ops.shares(X + gpu))
 
 

@@ -1,5 +1,5 @@
-"""A stand-in for NVIDIA's driver, under the real pycuda. It shows that we call the driver as we mean to, by our own
-reading of its rules; not that NVIDIA's answers alike. Its times mean nothing.
+"""A stand-in for NVIDIA's driver, under the real pycuda and cuda.bindings. It shows that we call the driver as we mean
+to, by our own reading of its rules; not that NVIDIA's answers alike. Its times mean nothing.
 
 Only processes with `environment` see it. Its functions are in driver.py, to which a library in C passes every call.
 """
@@ -10,11 +10,10 @@ import re
 import subprocess
 from pathlib import Path
 
-from polyevo.runtime.cuda.driver import SIGNATURES
-
 ROOT = Path(__file__).parents[3]
 
 _FORWARDER = """
+#include <dlfcn.h>
 typedef unsigned long long W;
 int PyGILState_Ensure(void);
 void PyGILState_Release(int), *PyImport_ImportModule(const char *), PyErr_Print(void), abort(void);
@@ -31,6 +30,12 @@ static int forward(const char *name, W *arguments) {
   PyErr_Restore(pending[0], pending[1], pending[2]);
   PyGILState_Release(lock);
   return status;
+}
+
+/* cuda.bindings finds every function through this one. */
+int cuGetProcAddress_v2(const char *name, void **function) {
+  *function = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
+  return 0;
 }
 #define FUNCTION(name) \\
   int name(W a, W b, W c, W d, W e, W f, W g, W h, W i, W j, W k) { \\
@@ -51,7 +56,8 @@ def environment(folder):
     """The variables that give a process two stand-in GPUs. `folder` must last as long."""
     extension = importlib.util.find_spec("pycuda._driver").origin
     imported = re.findall(r" U (cu[A-Z]\w+)", subprocess.check_output(["nm", "-Du", extension], text=True))
-    text = _FORWARDER + "".join(f"FUNCTION({name})\n" for name in sorted({*imported, *SIGNATURES}))
+    written = re.findall(r"\bcu[A-Z]\w+", Path(__file__).with_name("driver.py").read_text())
+    text = _FORWARDER + "".join(f"FUNCTION({name})\n" for name in sorted({*imported, *written}))
     command = ["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-x", "c", "-", "-o", f"{folder}/libcuda.so.1"]
     subprocess.run(command, input=text, text=True, check=True)
 

@@ -44,12 +44,12 @@ class _Library:
 
     def capture(self, work):
         with self.side_stream():
-            api.call("cuStreamBeginCapture_v2", self.handle, 0)
+            api.call("cuStreamBeginCapture", self.handle, api.api().CUstreamCaptureMode(0))
             try:
                 result = work()
             finally:
-                api.call("cuStreamEndCapture", self.handle, ctypes.byref(graph := ctypes.c_void_p()))
-        return result, lambda: [self._stream(driver.primary(0)).put(each) for each in driver._objects[graph.value]]
+                graph = api.call("cuStreamEndCapture", self.handle)
+        return result, lambda: [self._stream(driver.primary(0)).put(each) for each in driver._objects[int(graph)]]
 
     def _stream(self, context):
         return driver.stream_of(self.handle) if self.handle else context.default_stream
