@@ -7,6 +7,7 @@ from the syntax alone, which keeps it independent of how the checker represents 
 from collections.abc import Iterable, Mapping
 
 from polyevo.dsl import syntax
+from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.printer import Role, Spelling, declaration_text, definition_text, statement_text
 from polyevo.dsl.scope import NAMED_NUMBERS
 
@@ -36,7 +37,7 @@ def _spelling(visible: Mapping[str, str], targets: Mapping[str, str], local_name
     def spell(name: str, role: Role) -> str:
         if role == "call":
             is_tensor = name in visible and not visible[name].startswith("N")
-            return visible[name] if is_tensor else name
+            return visible[name] if is_tensor else name if name in BUILTINS else targets[name]
         if name in visible:
             return visible[name]
         if role == "extent":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from polyevo._core.errors import ProgramError
 from polyevo.dsl import syntax
+from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.canonical import canonical_text
 from polyevo.dsl.check_statement import OperationBudget, check_statement, size_expression
 from polyevo.dsl.expr import Expr
@@ -128,6 +129,8 @@ def _names_in_addresses(definition: syntax.Definition) -> set[str]:
     tensors = {parameter.name for parameter in definition.parameters}
     names = _addressing([(node, True) for declaration in declarations for node in declaration.dimensions], tensors)
     for statement in definition.statements:
+        if statement.target not in BUILTINS:  # a recurrence reads it already
+            tensors.add(statement.target)
         roots = [(statement.value, False), *((node, True) for node in statement.subscripts)]
         for clause in statement.clauses:
             if isinstance(clause, syntax.Interval):

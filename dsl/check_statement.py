@@ -1,16 +1,19 @@
 """The rules that a statement must keep at any size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl import syntax
+from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.exact import exact_nodes
 from polyevo.dsl.expr import Apply, Expr, Index, Read, indices_of, is_scattering, walk
 from polyevo.dsl.limits import MAX_OPERATIONS
 from polyevo.dsl.program import Comprehension, Variable
-from polyevo.dsl.promotion import Value, first_value, is_narrow, later_value, stored, subscript
+from polyevo.dsl.promotion import Kind, Value, element, first_value, is_narrow, later_value, stored, subscript
 from polyevo.dsl.scope import Resolver, Scope, check_rank, read_too_early
 from polyevo.dsl.sized import Range
 from polyevo.dsl.traps import idle_index, lossy_store
@@ -41,7 +44,10 @@ def check_statement(
     assignment: syntax.Assignment, scope: Scope, budget: OperationBudget
 ) -> tuple[Comprehension, Variable]:
     """The checked statement, and its target."""
+    recurrent = _recurrent_target(assignment, scope)
     resolver = Resolver(scope, assignment.local_names)
+    if recurrent:
+        resolver.recurrent = recurrent, lambda read: element(read, recurrent, is_parameter=False)
     _bind_clauses(assignment, resolver)
     subscripts = tuple(subscript(resolver.value(node, in_subscript=True)) for node in assignment.subscripts)
     value = resolver.value(assignment.value)
@@ -62,6 +68,7 @@ def check_statement(
     if target:
         check_rank(target, len(subscripts), assignment.position)
     _check_left_side(assignment, subscripts, scope, has_shape=target is not None)
+    target = target or recurrent
     target = later_value(target, value) if target else first_value(_undeclared(assignment, value, scope), value)
     if target.dtype is value.dtype is DType.BOOL and assignment.reduction in _GROWING:
         message = f"`{name}` is bool, and cannot hold a sum or a product"
@@ -80,11 +87,74 @@ def check_statement(
         exists=exists,
         position=assignment.position,
         index_positions=resolver.indices,
+        is_recurrence=recurrent is not None,
     )
     _check_indices(statement, scope)
-    _check_own_reads(statement)
+    (_check_recurrence if recurrent else _check_own_reads)(statement)
     scope.refuse(lossy_store(value, target, assignment.position) or idle_index(statement))
     return statement, target
+
+
+def _recurrent_target(assignment: syntax.Assignment, scope: Scope) -> Variable | None:
+    """The target of a recurrence. Without a declaration, its type comes from the rest of the right side."""
+    name, at = assignment.target, assignment.position
+    if name in scope.defined or name in BUILTINS or assignment.reduction or not _calls_target(assignment):
+        return None
+    if name in scope.declared:
+        return scope.declared[name]
+
+    def typed_with(dtype: DType, kind: Kind) -> Variable:
+        trial = Resolver(replace(scope, traps=[], chains=[]), assignment.local_names)
+        stand_in = Variable(name, dtype, len(assignment.subscripts), None, at)
+        trial.recurrent = stand_in, lambda read: Value(read, DType.INT32 if kind is Kind.WEAK else dtype, kind, at)
+        _bind_clauses(assignment, trial)
+        value = trial.value(assignment.value)
+        return replace(first_value(_undeclared(assignment, value, scope), value), quotient=None)
+
+    try:
+        return typed_with(DType.INT64, Kind.WEAK)
+    except ProgramError as error:
+        with suppress(ProgramError):
+            return typed_with(DType.BOOL, Kind.DATA)
+        raise error from None
+
+
+def _calls_target(assignment: syntax.Assignment) -> bool:
+    stack = [assignment.value, *(clause.value for clause in assignment.clauses if isinstance(clause, syntax.Binding))]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, syntax.Call) and node.name == assignment.target:
+            return True
+        stack += node.operands
+    return False
+
+
+def _check_recurrence(statement: Comprehension) -> None:
+    """Whether its elements can be put in order depends on the sizes, and is left to whoever runs it."""
+    name = statement.target
+    reads = [node for node in walk(statement.value) if isinstance(node, Read) and node.tensor == name]
+    if not reads:
+        raise read_too_early(name, statement.position)
+    for read in reads:
+        if read.subscripts == statement.subscripts:
+            raise read_too_early(name, read.position)
+        if not all(_is_affine(subscript) for subscript in read.subscripts):
+            raise ProgramError(
+                f"a recurrence reads its own target `{name}` only at affine subscripts",
+                read.position,
+                "Use indices and sizes under `+` and `-`, and under `*`, `/` and `%` by a constant.",
+            )
+
+
+def _is_affine(root: Expr) -> bool:
+    exact, varying = exact_nodes([root]), set[Expr]()
+    for node in walk(root):
+        flags = [operand in varying for operand in node.operands]
+        if isinstance(node, Read) or (any(flags) and not (node in exact and _keeps_affine(node, flags))):
+            return False
+        if any(flags) or isinstance(node, Index):
+            varying.add(node)
+    return True
 
 
 def _undeclared(assignment: syntax.Assignment, value: Value, scope: Scope) -> Variable:
@@ -147,7 +217,7 @@ def _bind_clauses(assignment: syntax.Assignment, resolver: Resolver) -> None:
 
 def _check_equivalent(assignment: syntax.Assignment, resolver: Resolver) -> None:
     # A resolver of their own, so that the arguments add no index to the statement.
-    apart = Resolver(resolver.scope, resolver.local_names, {}, resolver.bindings)
+    apart = Resolver(resolver.scope, resolver.local_names, {}, resolver.bindings, resolver.recurrent)
     for argument in assignment.equivalent:
         apart.value(argument)
 
@@ -230,4 +300,5 @@ def _check_own_reads(statement: Comprehension) -> None:
         else:
             continue
         message = f"this statement reads its own target `{name}`, {reason}"
-        raise ProgramError(message, node.position, "Write the result to a tensor of another name.")
+        cure = "Write the result to a tensor of another name. Only a tensor's first statement can be a recurrence."
+        raise ProgramError(message, node.position, cure)

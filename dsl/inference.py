@@ -101,7 +101,9 @@ def _accesses(
     statement: Comprehension, roots: Sequence[Expr], forms: Mapping[Expr, Affine], shapes: Mapping[str, Shape]
 ) -> list[Access]:
     uses: list[tuple[Read | None, str, Sequence[Expr], Guard]] = [
-        (read, read.tensor, read.subscripts, guard) for read, guard in guarded_reads(roots, forms)
+        (read, read.tensor, read.subscripts, guard)
+        for read, guard in guarded_reads(roots, forms)
+        if not (statement.is_recurrence and read.tensor == statement.target)
     ]
     if statement.target in shapes:
         uses.append((None, statement.target, statement.subscripts, Guard()))

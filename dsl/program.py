@@ -61,6 +61,7 @@ class Comprehension:
     exists: tuple[Expr, ...]
     position: Position
     index_positions: Mapping[str, Position]  # the first mention of each index, iterated or not
+    is_recurrence: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Names in expressions: from syntax to typed values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from polyevo._core.dtypes import DType
@@ -48,6 +49,8 @@ class Resolver:
     indices: dict[str, Position] = field(default_factory=dict)
     # A value may be typed differently inside a subscript, so each binding has two: outside, and inside.
     bindings: dict[str, tuple[Value, Value]] = field(default_factory=dict)
+    # In a statement that may be a recurrence: its target, and what a read of it gives.
+    recurrent: tuple[Variable, Callable[[Read], Value]] | None = None
 
     def bind(self, binding: syntax.Binding) -> None:
         outside = self.value(binding.value)
@@ -96,6 +99,10 @@ class Resolver:
                 return operate("neg" if symbol == "-" else "not", operands, at, inside)
             case syntax.Conversion(dtype=dtype):
                 return explicit_cast(operands[0], dtype, at)
+            case syntax.Call(name=name) if self.recurrent and name == self.recurrent[0].name:
+                target, value_of = self.recurrent
+                check_rank(target, len(operands), at)
+                return value_of(Read(target.dtype, name, tuple(map(subscript, operands)), at))
             case syntax.Call(name=name) if self._is_read(node):
                 return self._read(self.scope.defined[name], operands, at)
             case syntax.Call(name=name):
@@ -124,6 +131,8 @@ class Resolver:
         name = call.name
         if name in self.scope.defined or name in BUILTINS:
             return name in self.scope.defined
+        if self.recurrent and name == self.recurrent[0].name:
+            return True
         if name in self.scope.assigned:
             raise read_too_early(name, call.position)
         if name in self.scope.sizes or name in self.local_names:

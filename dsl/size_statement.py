@@ -38,7 +38,14 @@ def size_statement(written: Comprehension, sizes: Sizes, skipped: SkippedParts) 
     if shape is None:
         shape = _defined_shape(statement, solution)
     sized = Statement(
-        statement.target, statement.subscripts, statement.reduction, statement.reset, value, ranges, statement.position
+        statement.target,
+        statement.subscripts,
+        statement.reduction,
+        statement.reset,
+        value,
+        ranges,
+        statement.position,
+        statement.is_recurrence,
     )
     return sized, shape
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -119,8 +120,13 @@ class Speller:
             is_same = has_type and stored(value, name, dtype, statement.reduction) is statement.value
             return is_same and not lossy_store(value, after(value), _NOWHERE)
 
+        if statement.is_recurrence:
+            self._assigned[name] = replace(target, quotient=None)
         spellings = self._spell(statement.value, False)
-        (value,) = _plainest([[*spellings, spellings[-1].cast(dtype)]], fits)
+        choices = [*spellings, spellings[-1].cast(dtype)]
+        if statement.is_recurrence and fixes_type and dtype is dtype.computed:
+            choices = [each.cast(dtype) for each in spellings]  # its own reads say nothing of its type
+        (value,) = _plainest([choices], fits)
         clauses: list[syntax.Clause] = [
             *(syntax.Interval(_NOWHERE, r.index, *self._addresses([r.low, r.high])) for r in statement.ranges),
             *(syntax.Exists(self._spell(read, False)[0].text) for read in statement.exists),

@@ -77,6 +77,10 @@ def derive(program: Program, inputs: Sequence[int] | None = None, outputs: Seque
     """`inputs` and `outputs` are positions of floats, and default to all of those."""
     varied = _floats(program, program.parameters, inputs, "input", "Only floats have gradients.")
     given = _floats(program, program.outputs, outputs, "output", "An integer or a bool does not vary smoothly.")
+    for statement in program.statements:
+        if statement.is_recurrence:
+            message = f"`{statement.target}` is a recurrence, and gradients of recurrences are not supported"
+            raise ProgramError(message, statement.position, "Write the backward recurrence as a def of its own.")
     forward = Forward(program)
     body, parameters = forward.body, [forward.current[parameter.name] for parameter in program.parameters]
     wanted = {t.name: body.tensor(f"d{t.name}", t.dtype, t.shape) for t in (forward.current[v.name] for v in varied)}

@@ -71,7 +71,8 @@ class Forward:
                 case Index(name=name):
                     return index(self._renamed.get(name, name))
                 case Read(dtype, tensor, subscripts):
-                    return Read(dtype, self.current[tensor].name, subscripts, NOWHERE)
+                    # A recurrence reads a tensor that has no value yet.
+                    return Read(dtype, self.current[tensor].name if tensor in self.current else "", subscripts, NOWHERE)
             return node
 
         return normalized(root, rename)
@@ -81,7 +82,7 @@ class Forward:
         renamed = {old: self._renamed.get(old, old) for old in written.index_positions}
         statement = replace(
             written,
-            target="",  # which no read names
+            target="",  # which only the reads of a recurrence name
             subscripts=tuple(map(own, written.subscripts)),
             value=own(written.value),
             exists=tuple(map(own, written.exists)),

@@ -87,7 +87,11 @@ def infer_ranges(statement: Comprehension, shapes: Mapping[str, Sequence[Formula
 def _accesses(statement: Comprehension, shapes: Mapping[str, Sequence[Formula]], unknowns: _Unknowns) -> list[_Access]:
     roots = [*statement.subscripts, statement.value, *statement.exists]
     forms = {node: unknowns.affine(each) for node, each in formulas_in(*roots).items() if each.is_affine}
-    uses = [(read.tensor, read.subscripts, guard) for read, guard in guarded_reads(roots, forms)]
+    uses = [
+        (read.tensor, read.subscripts, guard)
+        for read, guard in guarded_reads(roots, forms)
+        if read.tensor != statement.target
+    ]
     if statement.target in shapes:
         uses.append((statement.target, statement.subscripts, Guard()))
     accesses = (

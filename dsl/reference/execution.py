@@ -10,6 +10,7 @@ from polyevo.dsl.reference.error_bounds import rounded_estimate
 from polyevo.dsl.reference.expressions import Block, Schedule, first_fault
 from polyevo.dsl.reference.grid import Box, Grid, box_shape, is_constant
 from polyevo.dsl.reference.products import Product
+from polyevo.dsl.reference.recurrences import wavefronts
 from polyevo.dsl.reference.reductions import Terms, start_fold
 from polyevo.dsl.reference.stored import Region, Stored
 from polyevo.dsl.reference.values import Array, Estimate, held, overflowed
@@ -43,6 +44,9 @@ class Execution:
             self._fold = start_fold(statement.reduction, target.dtype.computed, start, length, chain)
 
     def cover(self, grid: Grid, tensors: Mapping[str, Stored]) -> None:
+        if self._statement.is_recurrence:
+            self._recur(grid, {**tensors, self._target.name: self._result})
+            return
         product = Product.of(self._statement, grid)
         for piece in product.blocks(grid) if product else [grid]:
             if not (product and self._multiply(product, piece, tensors)):
@@ -60,6 +64,19 @@ class Execution:
         else:
             final = rounded_estimate(final, dtype)
         return Stored(self._target.shape, self._result.box, final.value, final.error)
+
+    def _recur(self, grid: Grid, tensors: Mapping[str, Stored]) -> None:
+        dtype = self._target.dtype
+        for indices in wavefronts(self._statement, self._target.shape, grid):
+            block = Block(indices, tensors, self._with_errors)
+            *subscripts, terms = block.evaluate(self._schedule)
+            if region := self._region(block, subscripts, self._schedule.roots, None):
+                self._write(region, terms if dtype is dtype.computed else rounded_estimate(terms, dtype))
+
+    def _write(self, region: Region, terms: Estimate) -> None:
+        region.write(self._result.value, terms.value)
+        if self._result.error is not None:
+            region.write(self._result.error, 0.0 if terms.error is None else terms.error)
 
     def _multiply(self, product: Product, grid: Grid, tensors: Mapping[str, Stored]) -> bool:
         """Whether the block could be summed as a product of matrices."""
@@ -80,9 +97,7 @@ class Execution:
         self._lands_anywhere |= any(s.error is not None and bool(s.error.any()) for s in subscripts)
         value, error = terms.value, terms.error
         if self._fold is None:
-            region.write(self._result.value, value)
-            if self._result.error is not None:
-                region.write(self._result.error, 0.0 if error is None else error)
+            self._write(region, terms)
             return
         if active is not None and self._statement.reduction:
             neutral = np.asarray(identity(self._statement.reduction, self._target.dtype), value.dtype)

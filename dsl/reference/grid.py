@@ -9,7 +9,7 @@ import numpy as np
 
 from polyevo._core.records import Shape
 from polyevo.dsl.exact import Span, spans
-from polyevo.dsl.expr import Const, Index
+from polyevo.dsl.expr import Const, Index, Read, indices_of, walk
 from polyevo.dsl.reference.values import Array
 from polyevo.dsl.sized import Range, Statement
 
@@ -42,11 +42,28 @@ def box_shape(box: Box, shape: Shape) -> Shape:
 
 def writable_box(statement: Statement, box: Box) -> Box:
     """The least box around `box` that can be computed alone: a scatter may land anywhere along its dimension."""
-    subscripts = statement.subscripts
+    free = independent_indices(statement)
     return tuple(
-        positions if isinstance(subscript, Index) and subscripts.count(subscript) == 1 else None
-        for positions, subscript in zip(box, subscripts, strict=True)
+        positions if isinstance(subscript, Index) and subscript.name in free else None
+        for positions, subscript in zip(box, statement.subscripts, strict=True)
     )
+
+
+def own_reads(statement: Statement) -> list[Read]:
+    """Those by which a recurrence reads its target."""
+    nodes = walk(statement.value) if statement.is_recurrence else ()
+    return [node for node in nodes if isinstance(node, Read) and node.tensor == statement.target]
+
+
+def independent_indices(statement: Statement) -> set[str]:
+    """Those that each have a dimension of the target to themselves, along which no element needs another."""
+    left = statement.subscripts
+    free = {each.name for each in left if isinstance(each, Index) and left.count(each) == 1}
+    for read in own_reads(statement):
+        for written, wanted in zip(left, read.subscripts, strict=True):
+            if wanted is not written:
+                free.difference_update(indices_of(written, wanted))
+    return free
 
 
 @dataclass(frozen=True)

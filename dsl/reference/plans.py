@@ -9,7 +9,7 @@ from polyevo.dsl.exact import spans
 from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
 from polyevo.dsl.promotion import ARITHMETIC
 from polyevo.dsl.reference.expressions import Block, Schedule, indices_of
-from polyevo.dsl.reference.grid import Box, Grid, as_array, box_shape, distinct, writable_box
+from polyevo.dsl.reference.grid import Box, Grid, as_array, box_shape, distinct, independent_indices, writable_box
 from polyevo.dsl.reference.products import Product
 from polyevo.dsl.reference.values import Array
 from polyevo.dsl.sized import SizedProgram, Statement
@@ -22,6 +22,7 @@ _MAX_IMAGE_POINTS = 1 << 20
 _BUILTIN_WORK = 6
 _READ_WORK = 2
 _STORE_WORK = 6
+_CALL_WORK = 2000  # of one operation on however few elements
 _BLAS_SPEEDUP = 24
 
 
@@ -72,6 +73,11 @@ def work_of(sized: SizedProgram, plan: Plan) -> int:
         grid = Grid.of(statement, box)
         varies_with = indices_of(statement.value)
         total += _STORE_WORK * elements_of(sized, number, box)
+        if statement.is_recurrence:
+            free = independent_indices(statement)
+            steps = sum(len(values) for index, values in grid.axes.items() if index not in free)
+            total += _CALL_WORK * steps * len(varies_with)
+            varies_with = dict.fromkeys(varies_with, frozenset(grid.axes))
         if Product.of(statement, grid):
             total += grid.points // _BLAS_SPEEDUP
             del varies_with[statement.value]

@@ -13,7 +13,7 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.affine import affine_forms
 from polyevo.dsl.expr import Const, Index, Read, walk
 from polyevo.dsl.reference.execution import Execution
-from polyevo.dsl.reference.grid import Box, Grid
+from polyevo.dsl.reference.grid import Box, Grid, independent_indices
 from polyevo.dsl.reference.piecewise import Piecewise
 from polyevo.dsl.reference.plans import Plan, elements_of, plan_before, reads_of, whole_plan, work_of
 from polyevo.dsl.reference.stored import Stored
@@ -125,9 +125,10 @@ class _Run:
             return work_of(self._sized, plan), largest
 
         steps = {index: max(len(values), 1) for index, values in grid.axes.items()}
+        divisible = [i for i in steps if not statement.is_recurrence or i in independent_indices(statement)]
         work, largest = cost(steps)
         while largest > SLAB:
-            halves = [steps | {index: math.ceil(step / 2)} for index, step in steps.items() if step > 1]
+            halves = [steps | {index: math.ceil(steps[index] / 2)} for index in divisible if steps[index] > 1]
             smaller = [(each, half) for half in halves if (each := cost(half))[1] < largest]
             if not smaller:
                 break
