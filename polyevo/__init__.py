@@ -8,8 +8,8 @@ s = ops.dot(x, y)
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from polyevo._core.errors import ArgumentError, BoundsError, Error, ProgramError
-from polyevo._definitions import define, load
 from polyevo._kernel import Kernel
+from polyevo._kernel.definitions import define, load
 from polyevo.tuner.pins import AUTOTUNE
 
 __all__ = ["AUTOTUNE", "ArgumentError", "BoundsError", "Error", "Kernel", "ProgramError", "define", "load"]

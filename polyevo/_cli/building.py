@@ -10,12 +10,12 @@ from typing import Annotated, Any
 import typer
 
 from polyevo._cli import flags, output
-from polyevo._compiled import Compiled, describe
 from polyevo._core.errors import ArgumentError
 from polyevo._core.files import write_whole
 from polyevo._core.settings import settings
 from polyevo._kernel import Kernel
-from polyevo._lookup import look_up
+from polyevo._kernel.compiled import Compiled, describe
+from polyevo._lookup import source_for
 
 _EVERY_PASS = "all"
 _ORIGINS = {
@@ -112,7 +112,8 @@ def _passes(kernel: Kernel, request: flags.Request, wanted: Sequence[str]) -> di
     from polyevo.polyhedral.space import Space
 
     workload, target = kernel._request((), **request)
-    sized, choice = kernel._specialize(workload), look_up(workload, target.device, settings())
+    sized, config = kernel._specialize(workload), settings()
+    choice = source_for(config).look_up(workload, target.device, config)
     space, passes = Space(sized, target.device), dict[str, str]()
     values = space.borrow(choice.values) if choice.origin == "nearest" else space.adapt(choice.values)[0]
     generate(sized, target.device, values, passes.__setitem__)

@@ -8,8 +8,8 @@ import typer
 
 from polyevo._cli import flags, output
 from polyevo._core.errors import ArgumentError
-from polyevo._definitions import load
 from polyevo._kernel import Kernel
+from polyevo._kernel.definitions import load
 from polyevo.dsl.sized import Tensor
 from polyevo.dsl.specialize import specialize
 from polyevo.runtime.targets import find_target

@@ -40,22 +40,24 @@ _DAMAGE_CURE = (
 
 
 @dataclass(frozen=True)
-class Result:
+class Diagnosis:
     name: str
     status: Literal["ok", "absent", "fault"]  # only what is optional can be absent
     detail: str
     cure: str | None = None
 
 
-def examine() -> Iterator[Result]:
+def examine() -> Iterator[Diagnosis]:
     yield _libraries()
     try:
         config = settings()
     except ArgumentError as error:
-        yield Result("settings", "fault", f"{error}.", "Correct or unset it. The other checks depend on the settings.")
+        yield Diagnosis(
+            "settings", "fault", f"{error}.", "Correct or unset it. The other checks depend on the settings."
+        )
         return
     device = host_device()
-    yield Result("CPU", "ok", f"{device.model}, {device.isa}, {device.threads} threads ({device.id})")
+    yield Diagnosis("CPU", "ok", f"{device.model}, {device.isa}, {device.threads} threads ({device.id})")
     yield _tried("C compiler", _c_compiler, "Install GCC, or set CC to a compiler that has OpenMP.")
     yield from _cuda()
     yield _tried("cache", lambda: _cache(config.cache_dir), _HOME_CURE)
@@ -63,7 +65,7 @@ def examine() -> Iterator[Result]:
     if config.server:
         yield _tried("server", lambda: _server(config), "Check POLYEVO_SERVER, POLYEVO_TOKEN and POLYEVO_READ_TOKEN.")
     else:
-        yield Result("server", "absent", "POLYEVO_SERVER is not set, so tuning and lookups use the database here")
+        yield Diagnosis("server", "absent", "POLYEVO_SERVER is not set, so tuning and lookups use the database here")
     if url := config.broker_url:
         yield _tried("broker", lambda: _broker(url), "Start Redis, or correct POLYEVO_BROKER_URL.")
 
@@ -76,23 +78,23 @@ class _Fault(Exception):
         self.cure = cure
 
 
-def _tried(name: str, probe: Callable[[], str], cure: str) -> Result:
+def _tried(name: str, probe: Callable[[], str], cure: str) -> Diagnosis:
     try:
-        return Result(name, "ok", probe())
+        return Diagnosis(name, "ok", probe())
     except _Fault as fault:
-        return Result(name, "fault", str(fault), fault.cure)
+        return Diagnosis(name, "fault", str(fault), fault.cure)
     except (Error, OSError) as error:
-        return Result(name, "fault", str(error), cure)
+        return Diagnosis(name, "fault", str(error), cure)
 
 
-def _libraries() -> Result:
+def _libraries() -> Diagnosis:
     for module in ("polyhedral.pipeline", "tuner.search.loop", "tuner.search.cost_model"):
         try:
             importlib.import_module(f"polyevo.{module}")
         except (ImportError, OSError) as error:
             cure = "Reinstall it: `pip install --force-reinstall polyevo`. LightGBM also needs the system's libgomp."
-            return Result("polyevo", "fault", f"A library cannot be loaded: {error}", cure)
-    return Result("polyevo", "ok", f"{polyevo.__version__}, on Python {platform.python_version()}")
+            return Diagnosis("polyevo", "fault", f"A library cannot be loaded: {error}", cure)
+    return Diagnosis("polyevo", "ok", f"{polyevo.__version__}, on Python {platform.python_version()}")
 
 
 def _c_compiler() -> str:
@@ -108,7 +110,7 @@ def _c_compiler() -> str:
     return f"{toolchain.version}, with OpenMP"
 
 
-def _cuda() -> Iterator[Result]:
+def _cuda() -> Iterator[Diagnosis]:
     from polyevo.runtime.cuda.gpu import all_gpus
     from polyevo.runtime.cuda.nvrtc import compile_cubin, nvrtc_version
 
@@ -116,25 +118,25 @@ def _cuda() -> Iterator[Result]:
         gpus = list(all_gpus())
     except GpuError as error:
         gpus = []
-        yield Result("GPU", "fault", str(error), "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES.")
+        yield Diagnosis("GPU", "fault", str(error), "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES.")
     except Error as error:
         gpus = []
-        yield Result("GPU", "absent", str(error), "Only the target 'cuda' needs one, with NVIDIA's driver.")
+        yield Diagnosis("GPU", "absent", str(error), "Only the target 'cuda' needs one, with NVIDIA's driver.")
     for gpu in gpus:
         device = gpu.device
-        yield Result("GPU", "ok", f"{device.model}, {device.isa}, {device.threads} multiprocessors ({device.id})")
+        yield Diagnosis("GPU", "ok", f"{device.model}, {device.isa}, {device.threads} multiprocessors ({device.id})")
     try:
         for isa in {gpu.device.isa for gpu in gpus} or {_CUDA_PROBE_ISA}:
             compile_cubin(_CUDA_PROBE, isa)
-        yield Result("CUDA compiler", "ok", nvrtc_version())
+        yield Diagnosis("CUDA compiler", "ok", nvrtc_version())
     except Error as error:
-        yield Result(
+        yield Diagnosis(
             "CUDA compiler", "fault" if gpus else "absent", str(error), "The CUDA targets need a recent NVRTC."
         )
     if nvcc := shutil.which("nvcc"):
-        yield Result("nvcc", "ok", nvcc)
+        yield Diagnosis("nvcc", "ok", nvcc)
     else:
-        yield Result(
+        yield Diagnosis(
             "nvcc", "absent", "It is not on the PATH.", "Only exported CUDA needs it: install the CUDA toolkit."
         )
 
@@ -184,15 +186,14 @@ def _database_cure(url: str) -> str:
 
 
 def _server(config: Settings) -> str:
-    from polyevo._client import Client
-    from polyevo._remote_lookup import find_best, server_at
-    from polyevo.service.documents import Health
+    from polyevo._lookup.client import Client
+    from polyevo._lookup.endpoint import Endpoint
+    from polyevo._lookup.remote import find_best
 
     assert config.server
     for token in {config.token, config.read_token} - {None} or {None}:
         find_best(config.server, token, Workload("", ()), host_device(), timeout=_PATIENCE)
-    with Client(config.server) as client:
-        return f"{server_at(config.server)}, polyevo {client._request(Health, 'GET', '/healthz').version}"
+    return f"{Endpoint(config.server)}, polyevo {Client(config.server).health().version}"
 
 
 def _broker(url: str) -> str:

@@ -8,8 +8,8 @@ import typer
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import GeneValue
-from polyevo._definitions import load
 from polyevo._kernel import Kernel
+from polyevo._kernel.definitions import load
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A file of defs.", show_default=False)]
 Entry = Annotated[str | None, typer.Option(metavar="NAME", help="Which def, if the file has several.")]

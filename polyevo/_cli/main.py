@@ -53,6 +53,6 @@ def main() -> None:
     output.show_warnings_once()
     try:
         app(prog_name="polyevo")
-    except (Error, output.Refused, MemoryError) as error:
+    except (Error, output.CommandRefused, MemoryError) as error:
         output.show_error(error, as_json="--json" in sys.argv)
         sys.exit(1)

@@ -43,10 +43,10 @@ def advise(report: Report, hard_check: bool) -> None:
         place = warning_at(Position(finding.line, finding.column, filename=report.filename), "")
         warnings.filterwarnings("ignore", re.escape(place))
     if hard_check and (error := refusal(report)):
-        raise Refused(error)
+        raise CommandRefused(error)
 
 
-class Refused(Exception):
+class CommandRefused(Exception):
     """By --hard-check, for warnings that have been shown."""
 
     def __init__(self, error: ProgramError) -> None:
@@ -58,7 +58,7 @@ def show_error(error: BaseException, as_json: bool) -> None:
     message = str(error) or "out of memory"
     note(f"error: {message}")
     if as_json:
-        cause = error.error if isinstance(error, Refused) else error
+        cause = error.error if isinstance(error, CommandRefused) else error
         document: dict[str, Any] = {"message": message}
         if isinstance(cause, ProgramError):
             document = {"message": cause.message, "line": cause.line, "column": cause.column, "cure": cause.cure}

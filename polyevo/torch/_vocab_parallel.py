@@ -7,8 +7,8 @@ import torch
 import torch.distributed as dist
 
 from polyevo._core.errors import ArgumentError, BoundsError, Error
-from polyevo._definitions import define
 from polyevo._kernel import Kernel
+from polyevo._kernel.definitions import define
 
 _MOST_CLASSES = 1 << 24  # on one rank: its count travels as a float
 _TARGET_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)

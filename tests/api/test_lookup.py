@@ -12,9 +12,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import polyevo
-from polyevo import _lookup, _remote_lookup, _revalidation
+from polyevo import _lookup
 from polyevo._core.errors import InternalError
 from polyevo._core.settings import settings
+from polyevo._lookup import remote, revalidation
 from polyevo.polyhedral import pipeline
 from polyevo.service.store import jobs
 from polyevo.service.store.database import Database
@@ -22,7 +23,7 @@ from tests.api.programs import MATMUL, RENAMED_MATMUL, floats, run_script
 from tests.service.samples import contents, eventually, store_result
 
 A = floats(24, 24)
-FIND_BEST = _remote_lookup.find_best
+FIND_BEST = remote.find_best
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -95,10 +96,13 @@ def server(home, monkeypatch):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("POLYEVO_SERVER", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("POLYEVO_REFRESH_SECONDS", "0")
-    monkeypatch.setattr(_lookup, "_failed", {})
+    monkeypatch.setattr(_lookup, "_sources", {})
     # A busy machine can take more than the usual second over a server that is well.
-    monkeypatch.setattr(_remote_lookup, "find_best", partial(FIND_BEST, timeout=60))
+    monkeypatch.setattr(remote, "find_best", partial(FIND_BEST, timeout=60))
     yield server
+    for source in _lookup._sources.values():
+        with source._revalidator._changed:
+            source._revalidator._watches.clear()
     server.stop()
 
 
@@ -106,8 +110,7 @@ def server(home, monkeypatch):
 def running(server, monkeypatch):
     """A kernel in a process that revalidates often."""
     monkeypatch.setenv("POLYEVO_REFRESH_SECONDS", "0.01")
-    monkeypatch.setattr(_revalidation, "_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr(_revalidation, "_watches", {})
+    monkeypatch.setattr(revalidation, "_PAUSE_SECONDS", 0.01)
     return polyevo.define(MATMUL).matmul
 
 
@@ -163,15 +166,15 @@ def test_the_disk_cache_outlives_the_servers_knowledge_and_the_server(server):
 def test_a_silent_server_is_waited_for_once_and_used_again_when_it_returns(server, monkeypatch):
     server.offer(sample(2))
     server.is_responsive.clear()
-    monkeypatch.setattr(_lookup, "RETRY_SECONDS", 10_000)
+    monkeypatch.setattr("polyevo._lookup.source.RETRY_SECONDS", 10_000)
     with pytest.warns(UserWarning, match="no answer|timed out"), monkeypatch.context() as patch:
-        patch.setattr(_remote_lookup, "find_best", FIND_BEST)
+        patch.setattr(remote, "find_best", FIND_BEST)
         assert looked_up().origin == "default"
     assert looked_up(A[:5]).origin == "default"
     assert eventually(lambda: server.requests) == 1
 
     server.is_responsive.set()
-    _lookup._failed.update(dict.fromkeys(_lookup._failed, 0.0))  # the time for a retry has come
+    _lookup.source_for(settings())._retry_at = 0.0  # the time for a retry has come
     eventually(lambda: looked_up().origin == "tuned")
 
 
@@ -261,9 +264,10 @@ def test_a_new_result_that_does_not_build_is_tried_once_and_changes_nothing(serv
 def test_a_kernel_that_is_dropped_is_no_longer_asked_about(running):
     kernel = polyevo.define(MATMUL).matmul
     kernel(A, A)
-    assert len(_revalidation._watches) == 1
+    watches = _lookup.source_for(settings())._revalidator._watches
+    assert len(watches) == 1
     del kernel
-    eventually(lambda: gc.collect() >= 0 and not _revalidation._watches)
+    eventually(lambda: gc.collect() >= 0 and not watches)
 
 
 def test_a_forked_child_takes_better_results_too(server):

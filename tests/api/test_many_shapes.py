@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import polyevo
-from polyevo import _slots
+from polyevo._kernel import slots
 from tests.api.programs import ADD, floats, run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they read /proc")
@@ -26,7 +26,7 @@ def check(add, size):
 
 @pytest.fixture
 def _few(monkeypatch):
-    monkeypatch.setattr(_slots, "MAX_WORKLOADS", 4)
+    monkeypatch.setattr(slots, "MAX_WORKLOADS", 4)
 
 
 @pytest.mark.usefixtures("_few")

@@ -13,7 +13,7 @@ import pytest
 
 from polyevo._cli import examination
 from polyevo._core.settings import settings
-from polyevo._lookup import look_up
+from polyevo._lookup import source_for
 from polyevo.runtime.device import host_device
 from polyevo.service.store.database import Database
 from polyevo.service.store.transfer import export_format, importing
@@ -52,7 +52,7 @@ def salvaged(polyevo_command):
         importing.checked_rows(saved)
         assert all(each.options == {"s0.unroll": 900 + each.shapes[0][0]} for each in saved.results)
         with warnings.catch_warnings(action="ignore"):
-            look_up(workload(M=130), host_device(), settings())
+            source_for(settings()).look_up(workload(M=130), host_device(), settings())
         return {each.shapes[0][0] for each in saved.results}
 
     return salvage

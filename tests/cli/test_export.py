@@ -77,14 +77,14 @@ def test_two_exports_link_into_one_program(export, build):
 
 
 def test_the_export_has_the_options_that_a_call_would_use(polyevo_command, monkeypatch):
-    from polyevo import _kernel
-    from polyevo._generation import Choice
+    from polyevo._lookup.choice import Choice
+    from polyevo._lookup.source import Source
 
     assert "not tuned" in polyevo_command(f"export {MATMUL_SIZES}")[2]
     default = Path("matmul.c").read_text()
     kernel, sizes = polyevo.define(MATMUL).matmul, {"M": 40, "K": 30, "N": 50}
     tuned = kernel.compile(sizes=sizes, options={"s0.vector": "none"})
-    monkeypatch.setattr(_kernel, "look_up", lambda *_: Choice("tuned", tuned.options))
+    monkeypatch.setattr(Source, "look_up", lambda *_: Choice("tuned", tuned.options))
     status, output, errors = polyevo_command(f"export {MATMUL_SIZES}")
     assert (status, output) == (0, "matmul.h\nmatmul.c\n") and "not tuned" not in errors
     groups = tuned.source.partition("int polyevo_kernel")[0]

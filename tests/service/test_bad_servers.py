@@ -9,9 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from polyevo._client import Client
 from polyevo._core.records import Options
-from polyevo._remote_lookup import ServerError, find_best
+from polyevo._lookup.client import Client
+from polyevo._lookup.errors import ServerError
+from polyevo._lookup.remote import find_best
 from polyevo.service.results import Best
 from tests.service.samples import DEVICE, PROGRAM, eventually, task, workload
 
@@ -76,11 +77,18 @@ def test_fields_of_a_later_release_are_ignored():
     ids=lambda answer: str(len(answer)),
 )
 def test_nonsense_is_a_server_error(answer):
-    with answering(answer) as url, Client(url) as client:
+    with answering(answer) as url:
+        client = Client(url)
         with pytest.raises(ServerError, match=url):
             find_best(url, None, workload(), DEVICE, timeout=30)
         with pytest.raises(ServerError, match=url):
             client.tune(PROGRAM, task())
+
+
+def test_an_answer_that_is_cut_off_counts_as_a_server_that_has_gone():
+    cut_off = b'HTTP/1.0 200 OK\r\nContent-Length: 100\r\n\r\n{"id":'
+    with answering(cut_off) as url, pytest.raises(ServerError, match="goes on when the server is back"):
+        Client(url, patience=0.1).follow("job")
 
 
 def test_an_answer_that_trickles_is_given_up():
@@ -93,9 +101,10 @@ def test_an_answer_that_trickles_is_given_up():
 
 
 def test_a_busy_server_is_waited_for_and_then_named(monkeypatch):
-    monkeypatch.setattr("polyevo._client._BUSY_SECONDS", 0.01)
+    monkeypatch.setattr("polyevo._lookup.client._BUSY_SECONDS", 0.01)
     busy = reply({"title": "Too Many Requests", "status": 429, "detail": "the queue is full"}, 429)
-    with answering(busy) as url, Client(url, patience=0.5) as client:
+    with answering(busy) as url:
+        client = Client(url, patience=0.5)
         started = time.monotonic()
         with pytest.raises(ServerError, match="429: the queue is full"):
             client.submit(PROGRAM, task())
@@ -103,8 +112,8 @@ def test_a_busy_server_is_waited_for_and_then_named(monkeypatch):
 
 
 def test_pages_that_never_end_are_given_up():
-    with answering(reply({"items": [], "next": "5"})) as url, Client(url) as client, pytest.raises(ServerError):
-        client.trials("job")
+    with answering(reply({"items": [], "next": "5"})) as url, pytest.raises(ServerError):
+        Client(url).trials("job")
 
 
 def test_a_dead_server_is_named_with_the_cure():
@@ -113,7 +122,8 @@ def test_a_dead_server_is_named_with_the_cure():
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
         with pytest.raises(ServerError, match="unset POLYEVO_SERVER"):
             find_best(url, None, workload(), DEVICE)
-        with Client(url, patience=0.1) as client, pytest.raises(ServerError, match="goes on when the server is back"):
+        client = Client(url, patience=0.1)
+        with pytest.raises(ServerError, match="goes on when the server is back"):
             client.follow("job")
 
 
@@ -121,5 +131,5 @@ def test_a_dead_server_is_named_with_the_cure():
 def test_a_malformed_address_is_a_server_error(url):
     with pytest.raises(ServerError):
         find_best(url, None, workload(), DEVICE)
-    with pytest.raises(ServerError), Client(url) as client:
-        client.job("job")
+    with pytest.raises(ServerError):
+        Client(url).job("job")

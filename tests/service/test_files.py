@@ -8,7 +8,7 @@ import pytest
 
 from polyevo._core.files import PRIVATE_FILE, make_private_folder, write_whole
 from polyevo._core.settings import settings
-from polyevo._lookup import look_up
+from polyevo._lookup import source_for
 from polyevo.service.store.database import Database
 from tests.service.samples import DEVICE, store_result, task, workload
 
@@ -66,7 +66,7 @@ def test_what_was_left_open_is_closed_and_the_users_own_is_not(home, use, users_
         if use == "open":
             Database.open(settings().database_url).close()
         else:
-            assert look_up(workload(), DEVICE, settings()).origin == "tuned"
+            assert source_for(settings()).look_up(workload(), DEVICE, settings()).origin == "tuned"
         left = {name for name in readable_by_all(home) if not name.startswith("cache/") or "thumbnails" in name}
         assert (left, mode(home)) == (set(users_own), 0o755)
         assert "cache/0a/entry" not in readable_by_all(home)
@@ -80,7 +80,7 @@ def test_the_standard_folders_are_closed_themselves(tmp_path, monkeypatch):
     config = settings()
     make(config.data_dir, "polyevo.db")
     make(config.cache_dir, "0a/entry")
-    look_up(workload(), DEVICE, config)
+    source_for(settings()).look_up(workload(), DEVICE, config)
     assert (mode(config.data_dir), mode(config.cache_dir), mode(config.cache_dir.parent)) == (0o700, 0o700, 0o755)
 
 

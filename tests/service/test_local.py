@@ -75,7 +75,7 @@ def test_a_lookup_loads_no_heavy_library(database):
     script = f"""
 import sys
 from polyevo._core.records import Device, Workload
-from polyevo import _remote_lookup
+from polyevo._lookup import remote
 from polyevo.service import local
 print(local.find_best({workload()!r}, {DEVICE!r}).origin, *{{"sqlalchemy", "pydantic", "httpx"}} & set(sys.modules))
 """

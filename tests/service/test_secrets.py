@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import polyevo
-from polyevo._client import Client
 from polyevo._core.settings import settings
-from polyevo._remote_lookup import find_best
+from polyevo._lookup.client import Client
+from polyevo._lookup.remote import find_best
 from polyevo.service.store.database import Database
 from tests.servers import Redis
 from tests.service.samples import DEVICE, workload
@@ -61,15 +61,13 @@ def assert_fails_in_silence(action, *arguments):
 @pytest.mark.parametrize("password", PASSWORDS)
 def test_the_servers(place, password, monkeypatch):
     def follow(url):
-        with Client(url) as client:
-            client.job("x")
+        Client(url).job("x")
 
     for url in (*urls("http", place, "/", password), f"me:{password}@{place}", f"{place}/#/?token={password}"):
         monkeypatch.setenv("POLYEVO_SERVER", url)
         assert "hunter" not in repr(settings())
         assert_fails_in_silence(find_best, settings().server, None, workload(), DEVICE)
-        if url.startswith("me:"):  # each client takes long to read the system's certificates
-            assert_fails_in_silence(follow, settings().server)
+        assert_fails_in_silence(follow, settings().server)
 
 
 @pytest.mark.parametrize("password", PASSWORDS)
@@ -118,8 +116,8 @@ def test_a_password_in_the_servers_url_goes_to_its_proxy():
         url = f"http://me:hunter%2Fgatherer@127.0.0.1:{proxy.server_port}"
         try:
             assert_fails_in_silence(find_best, url, None, workload(), DEVICE, None, 30)
-            with Client(url) as client:
-                assert_fails_in_silence(client.job, "x")
+            client = Client(url)
+            assert_fails_in_silence(client.job, "x")
         finally:
             proxy.shutdown()
     assert seen == [f"Basic {base64.b64encode(b'me:hunter/gatherer').decode()}"] * 2

@@ -13,11 +13,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from polyevo import _remote_lookup
-from polyevo._client import Client
 from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.records import Workload
-from polyevo._remote_lookup import ServerError
+from polyevo._lookup import remote
+from polyevo._lookup.client import Client
+from polyevo._lookup.errors import ServerError
 from polyevo.dsl.load import load_programs
 from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.device import host_device
@@ -89,8 +89,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def client(server):
-    with Client(server.url, "writer") as client:
-        yield client
+    return Client(server.url, "writer")
 
 
 @pytest.fixture
@@ -117,10 +116,10 @@ def test_a_job_is_tuned_and_its_result_served(server, client):
     assert [(each.number, each.status) for each in tuning.trials] == [(0, "ok"), (1, "ok"), (2, "ok")]
     assert (tuning.stop, tuning.keep, bool(seen)) == ("trials", True, True)
     assert tuning.best.seconds <= tuning.default.seconds
-    best = _remote_lookup.find_best(server.url, "reader", wanted.workload, HOST, timeout=30)
+    best = remote.find_best(server.url, "reader", wanted.workload, HOST, timeout=30)
     assert (best.origin, best.options.values, best.seconds) == ("tuned", tuning.best.options, tuning.best.seconds)
-    assert _remote_lookup.find_best(server.url, "reader", workload(M=99), HOST, timeout=30).origin == "nearest"
-    assert _remote_lookup.find_best(server.url, "reader", workload(), replace(HOST, isa="other"), timeout=30) is None
+    assert remote.find_best(server.url, "reader", workload(M=99), HOST, timeout=30).origin == "nearest"
+    assert remote.find_best(server.url, "reader", workload(), replace(HOST, isa="other"), timeout=30) is None
     again = client.tune(PROGRAM, replace(wanted, seed=1))
     assert (again.best, again.trials) == (tuning.best, tuning.trials)
     listed = httpx.get(f"{server.url}/workers", headers={"Authorization": "Bearer reader"}, trust_env=False).json()
@@ -141,7 +140,7 @@ def test_equal_requests_at_once_make_one_job_and_cancel_keeps_its_best(server, c
     client.cancel(job_id)
     tuning = client.follow(job_id)
     assert (client.job(job_id).state, tuning.stop) == ("cancelled", "cancelled")
-    best = _remote_lookup.find_best(server.url, "reader", workload(M=40), HOST, timeout=30)
+    best = remote.find_best(server.url, "reader", workload(M=40), HOST, timeout=30)
     assert (best.origin, best.options.values) == ("tuned", tuning.best.options)
 
 
@@ -173,10 +172,11 @@ def test_refusals_become_polyevos_errors(server, client):
     with pytest.raises(ProgramError, match=r"A\(i \+ 1\) where") as caught:
         client.submit(program, Task(Workload(program.canonical, ((4,),)), HOST))
     assert caught.value.line == 2
-    with Client(server.url, "reader") as reader, pytest.raises(ServerError, match="403"):
+    reader = Client(server.url, "reader")
+    with pytest.raises(ServerError, match="403"):
         reader.submit(PROGRAM, task(HOST))
     with pytest.raises(ServerError, match="POLYEVO_TOKEN"):
-        _remote_lookup.find_best(server.url, None, workload(), HOST, timeout=30)
+        remote.find_best(server.url, None, workload(), HOST, timeout=30)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,8 @@ def test_refusals_become_polyevos_errors(server, client):
     ],
 )
 def test_a_stopped_server_leaves_no_process_and_its_job_resumes(home, gate, number, exit_status):
-    with ThreadPoolExecutor() as pool, Server(home) as first, Client(first.url) as client:
+    with ThreadPoolExecutor() as pool, Server(home) as first:
+        client = Client(first.url)
         job_id = client.submit(PROGRAM, task(HOST, trials=12)).job_id
         following = pool.submit(client.follow, job_id)
         before = first_trials(client, job_id)
@@ -204,7 +205,8 @@ def test_a_stopped_server_leaves_no_process_and_its_job_resumes(home, gate, numb
 
 @pytest.mark.slow
 def test_the_job_of_a_killed_worker_ends_once_among_two_servers(home, gate):
-    with Server(home) as first, Client(first.url) as client:
+    with Server(home) as first:
+        client = Client(first.url)
         job_id = client.submit(PROGRAM, task(HOST, trials=12)).job_id
         before = first_trials(client, job_id)
         (worker,) = [pid for pid in first.family() if b"service.job_runner" in command_of(pid)]
@@ -237,7 +239,8 @@ def test_a_server_on_one_core_has_no_device_of_two_threads(home):
         server = Server(home, POLYEVO_THREADS="2")
     finally:
         os.sched_setaffinity(0, allowed)
-    with server, Client(server.url) as client:
+    with server:
+        client = Client(server.url)
         devices = httpx.get(f"{server.url}/devices", timeout=60, trust_env=False).json()["items"]
         assert [device["threads"] for device in devices if device["kind"] == "cpu"] == [1]
         with pytest.raises(ArgumentError, match="knows no device"):

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import polyevo
-from polyevo import _remote_lookup, _revalidation
+from polyevo._lookup import remote
 from polyevo.runtime.device import host_device
 from tests.api.programs import floats
 from tests.service.samples import PROGRAM, SHAPES, SOURCE, eventually, store_result, task
@@ -39,14 +39,13 @@ def test_a_miss_is_tuned_and_taken_while_no_other_request_fails(database, home, 
     with (
         Server(home) as server,
         httpx.Client(
-            base_url=server.url, headers=_remote_lookup.authorization(TOKEN), timeout=120, trust_env=False
+            base_url=server.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=120, trust_env=False
         ) as http,
         ThreadPoolExecutor(CLIENTS) as pool,
     ):
         monkeypatch.setenv("POLYEVO_SERVER", server.url)
         monkeypatch.setenv("POLYEVO_TUNE_ON_MISS", "1")
         monkeypatch.setenv("POLYEVO_REFRESH_SECONDS", "1")
-        monkeypatch.setattr(_revalidation, "_watches", {})
         kernel = polyevo.define(SOURCE).tmm
         assert_array_equal(kernel(a, b), a @ b.T)
         assert kernel.compile(a, b).origin != "tuned"
@@ -61,9 +60,9 @@ def test_a_miss_is_tuned_and_taken_while_no_other_request_fails(database, home, 
         assert_array_equal(kernel(a, b), a @ b.T)
 
         workload = kernel.compile(a, b)._workload
-        best = _remote_lookup.find_best(server.url, TOKEN, workload, host_device(), timeout=60)
-        assert _remote_lookup.find_best(server.url, TOKEN, workload, host_device(), best, timeout=60) is best
-        assert http.get("/jobs", headers=_remote_lookup.authorization(f"not-{TOKEN}")).status_code == 401
+        best = remote.find_best(server.url, TOKEN, workload, host_device(), timeout=60)
+        assert remote.find_best(server.url, TOKEN, workload, host_device(), best, timeout=60) is best
+        assert http.get("/jobs", headers={"Authorization": f"Bearer not-{TOKEN}"}).status_code == 401
     log = capfd.readouterr().err
     assert job["id"] in log
     assert TOKEN not in log

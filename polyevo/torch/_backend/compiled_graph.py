@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import fx
 
-from polyevo._compiled import compiler_lock
+from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
 from polyevo.torch._backend.decomposition import plain_tracing
 from polyevo.torch._backend.kernels import built_kernel_for

@@ -10,8 +10,8 @@ import torch
 from torch import fx
 
 from polyevo._core.errors import ArgumentError, Error, ProgramError
-from polyevo._definitions import define
 from polyevo._kernel import Kernel
+from polyevo._kernel.definitions import define
 from polyevo.torch._lowering.arrays import Kind, Shape, Unsupported
 from polyevo.torch._lowering.operators import check_tensor, is_dense, sketch
 from polyevo.torch._lowering.program import Program, write_program

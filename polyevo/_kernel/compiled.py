@@ -1,17 +1,17 @@
 """A kernel built for one workload."""
 
 import copy
-import os
-import threading
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.forks import no_fork
+from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Workload
 from polyevo._core.settings import settings
-from polyevo._generation import Choice, Origin, text_for
+from polyevo._kernel.generation import text_for
+from polyevo._lookup.choice import Choice, Origin
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.runtime.building.cache import DiskCache
@@ -20,33 +20,27 @@ from polyevo.runtime.executable import Executable
 from polyevo.runtime.loading import load_executable
 from polyevo.runtime.targets import Target
 
-if TYPE_CHECKING:
-    from polyevo._kernel import Kernel
-
 _SHOWN_REPAIRS = 5
 
-_lock = threading.RLock()
 
+class Owner(Protocol):
+    """What a Compiled needs of its kernel."""
 
-def compiler_lock() -> threading.RLock:
-    """Held while a kernel is looked up and built, so that racing threads build it once. Warm calls never wait."""
-    return _lock
+    _program: Program
 
+    def _rebuild(self, *state: Any, **named: Any) -> object: ...
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()  # the thread that held the old one at the fork does not exist in the child
+    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Owner": ...
 
+    def _on_target(self, target: str) -> Dispatcher: ...
 
-os.register_at_fork(after_in_child=_renew_lock)
+    def _forget_launchers(self) -> None: ...
 
 
 class Compiled(Dispatcher):
     """Callable like its kernel, for the shapes and constants that it was compiled for."""
 
-    def __init__(
-        self, kernel: "Kernel", sized: SizedProgram, workload: Workload, target: Target, choice: Choice
-    ) -> None:
+    def __init__(self, kernel: Owner, sized: SizedProgram, workload: Workload, target: Target, choice: Choice) -> None:
         super().__init__(kernel._program)
         disk = DiskCache(settings().cache_dir)
         with compiler_lock():
@@ -90,9 +84,8 @@ class Compiled(Dispatcher):
         return self._kernel._rebuild, state
 
     def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
-        from polyevo._gradient import on_target
-
-        return on_target(self._kernel._gradient_for(inputs, outputs), self._target.name)
+        """The backward pass of a call that was compiled for a target runs there too."""
+        return self._kernel._gradient_for(inputs, outputs)._on_target(self._target.name)
 
     def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
         if gpu not in (None, self._target.gpu):
@@ -114,7 +107,7 @@ class Compiled(Dispatcher):
 
 
 @dataclass(frozen=True, eq=False)
-class Refused:
+class RefusedCompiled:
     """A pickled Compiled whose program is refused by now. The rest of its pickle opens, and its use raises."""
 
     _error: ProgramError

@@ -6,22 +6,20 @@ call on another thread. A later call takes it from the disk cache.
 
 import itertools
 import weakref
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from polyevo._compiled import Compiled, compiler_lock
+from polyevo._core.locks import compiler_lock
 from polyevo._core.records import Device, Workload
-from polyevo._generation import Choice
+from polyevo._kernel.compiled import Compiled, Owner
+from polyevo._lookup.choice import Choice
 from polyevo.dsl.program import Program
-
-if TYPE_CHECKING:
-    from polyevo._kernel import Kernel
 
 MAX_WORKLOADS = 1024  # each takes five of a process's 65,530 mappings
 
 SlotKey = tuple[Workload, str, int | None]  # with its target and GPU
 
 _clock = itertools.count()
-_kernels: "weakref.WeakSet[Kernel]" = weakref.WeakSet()  # guarded by the compiler's lock
+_kernels: "weakref.WeakSet[SlotOwner]" = weakref.WeakSet()  # guarded by the compiler's lock
 
 
 class Slot:
@@ -43,7 +41,11 @@ class Slot:
         old._kernel._forget_launchers()
 
 
-def admit(kernel: "Kernel", key: SlotKey, slot: Slot) -> None:
+class SlotOwner(Owner, Protocol):
+    _slots: dict[SlotKey, Slot]
+
+
+def admit(kernel: SlotOwner, key: SlotKey, slot: Slot) -> None:
     """Within the compiler's lock."""
     if sum(len(each._slots) for each in _kernels) >= MAX_WORKLOADS:
         _evict()

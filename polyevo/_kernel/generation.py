@@ -3,26 +3,16 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from polyevo import _core, dsl, polyhedral
 from polyevo._core.records import Device, GeneValue, Workload
+from polyevo._lookup.choice import Choice
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
 from polyevo.runtime.building.cache import DiskCache, cache_key
-
-Origin = Literal["tuned", "nearest", "default", "given"]
-
-
-@dataclass(frozen=True)
-class Choice:
-    """Options as they were found or given. They may belong to another shape, device or release."""
-
-    origin: Origin
-    values: Mapping[str, GeneValue] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,19 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from polyevo._compiled import Compiled, Refused, compiler_lock, describe
 from polyevo._core.errors import ArgumentError, InternalError, ProgramError, ToolchainError
 from polyevo._core.forks import no_fork
+from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Shape, Workload
 from polyevo._core.settings import settings
-from polyevo._generation import Choice, Origin
-from polyevo._lookup import Adopt, look_up, note_answer, remember
-from polyevo._slots import Slot, SlotKey, admit, forget_program
-from polyevo._space import SearchSpace, gene_values, plain
+from polyevo._kernel.compiled import Compiled, RefusedCompiled, describe
+from polyevo._kernel.gradient_names import chosen_positions
+from polyevo._kernel.slots import Slot, SlotKey, admit, forget_program
+from polyevo._kernel.space import SearchSpace, gene_values, plain
+from polyevo._lookup import source_for
+from polyevo._lookup.choice import Choice, Origin, remember
+from polyevo._lookup.source import Adopt
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.specialize import shapes_from_sizes, specialize
@@ -32,8 +35,6 @@ from polyevo.tuner.trials import Budget, Strategy, Task, Tuning
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from polyevo._definitions import Definitions
-
 Sizes = Mapping[str, int]
 
 
@@ -45,11 +46,13 @@ class Kernel(Dispatcher):
     runs the CUDA text on the CPU). None follows the arguments.
     """
 
-    def __init__(self, program: Program, definitions: "Definitions") -> None:
+    def __init__(self, program: Program, definitions: object) -> None:
+        """`definitions` holds it by name, and is what a pickle stores."""
         super().__init__(program)
         self._definitions = definitions
         self._slots: dict[SlotKey, Slot] = {}
         self._gradients: dict[tuple[tuple[int, ...], tuple[int, ...]], Kernel] = {}
+        self._on_targets: dict[str, Dispatcher] = {}
 
     @property
     def source(self) -> str:
@@ -114,8 +117,6 @@ class Kernel(Dispatcher):
 
         `inputs` and `outputs` name fewer. Raises ProgramError for what cannot be differentiated.
         """
-        from polyevo._gradient import chosen_positions
-
         return self._gradient_for(*chosen_positions(self._program, inputs, outputs))
 
     def tune(
@@ -149,16 +150,7 @@ class Kernel(Dispatcher):
         task, config = Task(workload, place.device, budget, plain(seed), strategy, checked_pin), settings()
         advisor.warn_of(advisor.analyze(self._program, sized, place.device, checked_pin, hard_check), sized)
         with preferring(place.gpu), show_progress(describe(self._program, workload), budget) as observer:
-            if config.server:
-                from polyevo._client import Client
-
-                with Client(config.server, config.token or config.read_token) as client:
-                    tuning = client.tune(self._program, task, retune=retune, observer=observer)
-            else:
-                from polyevo.service import local
-
-                tuning = local.tune(self._program, task, retune=retune, observer=observer)
-        note_answer(config)
+            tuning = source_for(config).tune(self._program, task, retune, observer)
         if not tuning.best and (tuning.stop != "interrupted" or tuning.trials):
             warn(f"Tuning {self._program.name} gave no result. {tuning.reason}")
         if tuning.keep and tuning.best:
@@ -175,14 +167,14 @@ class Kernel(Dispatcher):
         return f"<kernel {program.name}({inputs}) -> ({outputs})>"
 
     def __rich__(self) -> "Text":
-        from polyevo._display import kernel_text
+        from polyevo._kernel.display import kernel_text
 
-        return kernel_text(self)
+        return kernel_text(self.source, self._compiled.values())
 
     def _repr_html_(self) -> str:
-        from polyevo._display import kernel_html
+        from polyevo._kernel.display import kernel_html
 
-        return kernel_html(self)
+        return kernel_html(self.source, self._compiled.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self._definitions, self._program.name)
@@ -195,7 +187,7 @@ class Kernel(Dispatcher):
         origin: Origin,
         options: Mapping[str, GeneValue],
         target: str,
-    ) -> Compiled | Refused:
+    ) -> Compiled | RefusedCompiled:
         """Unpickle a Compiled. Users' pickles name this method, so it must keep its name and parameters."""
         workload = Workload(self._program.canonical, shapes, constants, layouts)
         try:
@@ -204,7 +196,7 @@ class Kernel(Dispatcher):
             )
         except ProgramError as error:
             state = shapes, constants, layouts, origin, options, target
-            return Refused(error.with_traceback(None), dict(options), origin, (self._rebuild, state))
+            return RefusedCompiled(error.with_traceback(None), dict(options), origin, (self._rebuild, state))
         compiled._choice = Choice(origin, compiled.options)
         return compiled
 
@@ -213,11 +205,19 @@ class Kernel(Dispatcher):
         return {key: slot.compiled for key, slot in list(self._slots.items())}
 
     def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Kernel":
-        from polyevo._gradient import Gradient
-
         if (inputs, outputs) not in self._gradients:
             self._gradients.setdefault((inputs, outputs), Gradient(self, inputs, outputs))
         return self._gradients[inputs, outputs]
+
+    def _on_target(self, target: str) -> Dispatcher:
+        """This kernel, running there wherever its tensors are."""
+        if target == "cpu":
+            return self
+        return self._on_targets.get(target) or self._on_targets.setdefault(target, _OnTarget(self, target))
+
+    def _forget_launchers(self) -> None:
+        super()._forget_launchers()
+        self._on_targets = {}
 
     def _request(
         self, arguments: Sequence[Any], target: str | None, sizes: Sizes | None, constants: Sizes | None
@@ -250,17 +250,49 @@ class Kernel(Dispatcher):
 
     def _build(self, workload: Workload, target: Target, adopt: Adopt) -> Compiled:
         with no_fork():
-            sized = self._specialize(workload)
+            sized, config = self._specialize(workload), settings()
             if target.mode in ("cpu", "gpu"):
-                choice = look_up(workload, target.device, settings(), self._program, adopt)
+                choice = source_for(config).look_up(workload, target.device, config, self._program, adopt)
             else:
-                choice = look_up(workload, target.device, settings())
+                choice = source_for(config).look_up(workload, target.device, config)
         if choice.origin != "default":
             try:
                 return Compiled(self, sized, workload, target, choice)
             except (InternalError, CompileTimeout) as error:
                 warn(f"{sized.name} uses the default options, since the {choice.origin} ones do not build: {error}")
         return Compiled(self, sized, workload, target, Choice("default"))
+
+
+class Gradient(Kernel):
+    """A kernel like any other, which also makes sure that its derivation holds at each new size."""
+
+    def __init__(self, forward: Kernel, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> None:
+        from polyevo.dsl.gradient import derive
+
+        self._derivation = derive(forward._program, inputs, outputs)
+        self._origin = forward, inputs, outputs
+        super().__init__(self._derivation.backward, forward._definitions)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Users' pickles name this method, so it must keep its name and parameters.
+        forward, inputs, outputs = self._origin
+        return forward._gradient_for, (inputs, outputs)
+
+    def _specialize(self, workload: Workload) -> SizedProgram:
+        self._derivation.check(workload.shapes, workload.constants)
+        return super()._specialize(workload)
+
+
+class _OnTarget(Dispatcher):
+    def __init__(self, kernel: Kernel, target: str) -> None:
+        super().__init__(kernel._program)
+        self._kernel, self._target = kernel, target
+
+    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
+        return self._kernel._gradient_for(inputs, outputs)._on_target(self._target)
+
+    def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
+        return self._kernel._compiled_for(workload, self._target, gpu)._executable
 
 
 def _named(values: Sizes | None, subject: str) -> dict[str, int]:

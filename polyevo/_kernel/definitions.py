@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from polyevo._core.errors import ArgumentError
-from polyevo._kernel import Kernel
+from polyevo._kernel.kernel import Kernel
 from polyevo.dsl.limits import MAX_SOURCE_LENGTH
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.near_misses import suggestion

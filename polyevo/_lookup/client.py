@@ -1,35 +1,31 @@
-"""The client of a server's jobs. The lookup that a call makes is in `_remote_lookup`."""
+"""The client of a server's jobs. The lookup that a call makes is in `remote`."""
 
-import ssl
 import time
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self, TypeVar
-from urllib.parse import quote
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
 
-import httpx
 from pydantic import BaseModel, ValidationError
 
 from polyevo._core.errors import ArgumentError, Error, Position, ProgramError
-from polyevo._remote_lookup import ServerError, authorization, nonsense, refusal, server_at, submission, unreachable
+from polyevo._lookup.bodies import submission
+from polyevo._lookup.endpoint import Endpoint
+from polyevo._lookup.errors import ServerError, ServerUnavailable
 from polyevo.dsl.program import Program
 from polyevo.service import documents
-from polyevo.service.documents import Job, Page, Problem, Receipt, as_stored
+from polyevo.service.documents import Health, Job, Page, Problem, Receipt, as_stored
 from polyevo.tuner.trials import Observer, Task, Trial, Tuning
 
-_TIMEOUT = httpx.Timeout(90, connect=5)  # a submission may wait for the analysis of others
+_TIMEOUT = 90.0  # a submission may wait for the analysis of others
 _POLL_SECONDS = 0.2
 _BUSY_SECONDS = 1.0
 _PAGE_SIZE = 1000
+_MOST_BYTES = 2**28
 
 _Document = TypeVar("_Document", bound=BaseModel)
 
 
-class _Unavailable(ServerError):
-    """A failure that a restart of the server would explain."""
-
-
-class _Busy(_Unavailable):
+class _Busy(ServerUnavailable):
     """The server has too many requests or jobs just now."""
 
 
@@ -38,30 +34,13 @@ class Client:
 
     def __init__(self, url: str, token: str | None = None, patience: float = 60) -> None:
         """`patience` is how many seconds to wait for a server that is busy, or that has gone during a job."""
-        self._server, self._patience = server_at(url), patience
-        try:
-            # No proxy and the system's certificates, as for lookups.
-            self._http = httpx.Client(
-                base_url=str(self._server),
-                headers=authorization(self._server, token),
-                timeout=_TIMEOUT,
-                trust_env=False,
-                verify=ssl.create_default_context(),
-            )
-        except httpx.InvalidURL as error:
-            raise unreachable(self._server, error) from None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._http.close()
+        self._server, self._patience = Endpoint(url, token), patience
 
     def tune(self, program: Program, task: Task, *, retune: bool = False, observer: Observer | None = None) -> Tuning:
         """Submit the task and follow its job. Ctrl-C cancels a job that this call started, and keeps its best."""
         receipt = self.submit(program, task, retune=retune)
         if receipt.job_id is None:
-            raise nonsense(self._server, 200)
+            raise self._server.nonsense(200)
         try:
             tuning = self.follow(receipt.job_id, observer)
         except KeyboardInterrupt:
@@ -93,7 +72,7 @@ class Client:
                     raise Error(f"The tuning job failed on the server: {job.error}")
                 if job.has_ended:
                     return job.tuning(self.trials(job_id))
-            except _Unavailable as error:
+            except ServerUnavailable as error:
                 if time.monotonic() - last_seen > self._patience:
                     raise ServerError(f"{error} Job {job_id} goes on when the server is back.") from None
             else:
@@ -101,6 +80,9 @@ class Client:
                 if observer:
                     observer(job.progress())
             time.sleep(_POLL_SECONDS)
+
+    def health(self) -> Health:
+        return self._request(Health, "GET", "/healthz")
 
     def job(self, job_id: str) -> Job:
         return self._request(Job, "GET", _job_path(job_id))
@@ -112,37 +94,28 @@ class Client:
         found: list[Trial] = []
         cursors = [""]
         while True:
-            query = {"after": cursors[-1], "limit": _PAGE_SIZE}
-            page = self._request(Page[documents.Trial], "GET", f"{_job_path(job_id)}/trials", query=query)
+            query = urlencode({"after": cursors[-1], "limit": _PAGE_SIZE})
+            page = self._request(Page[documents.Trial], "GET", f"{_job_path(job_id)}/trials?{query}")
             found += [
                 Trial(**{name: value for name, value in trial if name in Trial.__annotations__}) for trial in page.items
             ]
             if page.next is None:
                 return found
             if page.next in cursors or not page.items:
-                raise nonsense(self._server, 200)
+                raise self._server.nonsense(200)
             cursors.append(page.next)
 
-    def _request(
-        self, kind: type[_Document], method: str, path: str, query: Mapping[str, Any] | None = None, body: Any = None
-    ) -> _Document:
+    def _request(self, kind: type[_Document], method: str, target: str, body: Any = None) -> _Document:
+        response = self._server.request(method, target, _TIMEOUT, body=body, most_bytes=_MOST_BYTES)
         try:
-            request = self._http.build_request(method, path, params=query, json=body)
-        except (TypeError, ValueError) as error:
-            raise ArgumentError(f"The request cannot be written as JSON: {error}") from None
-        try:
-            response = self._http.send(request)
-        except httpx.HTTPError as error:
-            raise _Unavailable(*unreachable(self._server, error).args) from None
-        try:
-            if response.is_success:
-                return kind.model_validate_json(response.content)
-            failure = self._error(Problem.model_validate_json(response.content), body)
+            if 200 <= response.status < 300:
+                return kind.model_validate_json(response.body)
+            failure = self._error(Problem.model_validate_json(response.body), body)
         except ValidationError:
-            failure = nonsense(self._server, response.status_code)
-        if response.status_code == 429:
+            failure = self._server.nonsense(response.status)
+        if response.status == 429:
             raise _Busy(*failure.args)
-        raise _Unavailable(*failure.args) if response.status_code in (502, 503, 504) else failure
+        raise ServerUnavailable(*failure.args) if response.status in (502, 503, 504) else failure
 
     def _error(self, problem: Problem, body: Any) -> Error:
         if body and problem.line and problem.column:
@@ -151,7 +124,7 @@ class Client:
             return ProgramError(message, Position(problem.line, min(problem.column, len(text) + 1), text), problem.cure)
         if problem.status in (413, 422):
             return ArgumentError(f"The server at {self._server} refused the request: {problem.detail}")
-        return refusal(self._server, problem.status, problem.detail)
+        return self._server.refusal(problem.status, problem.detail)
 
 
 def _job_path(job_id: str) -> str:

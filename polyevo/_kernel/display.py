@@ -1,17 +1,13 @@
 """Kernels for a terminal, and for a notebook."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from polyevo._compiled import describe
+from polyevo._kernel.compiled import Compiled, describe
 from polyevo.dsl.scanner import KEYWORDS, scan
 from polyevo.tuner.markup import preformatted_html, table_html
-
-if TYPE_CHECKING:
-    from polyevo._kernel import Kernel
 
 # For each role of a token: a terminal's style, and a colour that is legible on light and on dark.
 _STYLES = {
@@ -23,27 +19,25 @@ _STYLES = {
 _ROLES = {**dict.fromkeys((*KEYWORDS, "REDUCE"), "keyword"), "TYPE": "type", "NUMBER": "number"}
 
 
-def kernel_text(kernel: "Kernel") -> Text:
-    source = Text.assemble(*((text, _STYLES[role][0]) if role else text for text, role in _pieces(kernel.source)))
-    built = [Text(f"{workload} for {target}: {origin} options", "dim") for workload, target, origin in _built(kernel)]
+def kernel_text(program: str, builds: Iterable[Compiled]) -> Text:
+    source = Text.assemble(*((text, _STYLES[role][0]) if role else text for text, role in _pieces(program)))
+    built = [Text(f"{workload} for {target}: {origin} options", "dim") for workload, target, origin in _rows(builds)]
     return Text("\n").join([source, *built])
 
 
-def kernel_html(kernel: "Kernel") -> str:
+def kernel_html(program: str, builds: Iterable[Compiled]) -> str:
     source = "".join(
         f'<span style="color:{_STYLES[role][1]}">{escape(text)}</span>' if role else escape(text)
-        for text, role in _pieces(kernel.source)
+        for text, role in _pieces(program)
     )
-    rows = [list(map(escape, row)) for row in _built(kernel)]
+    rows = [list(map(escape, row)) for row in _rows(builds)]
     return (
         f"<div>{preformatted_html(source)}{table_html(('Built for', 'Target', 'Options'), rows) if rows else ''}</div>"
     )
 
 
-def _built(kernel: "Kernel") -> list[tuple[str, str, str]]:
-    """What this process has compiled."""
-    built = list(kernel._compiled.values())
-    return [(describe(kernel._program, each._workload), each._target.name, each.origin) for each in built]
+def _rows(builds: Iterable[Compiled]) -> list[tuple[str, str, str]]:
+    return [(describe(each._program, each._workload), each._target.name, each.origin) for each in builds]
 
 
 def _pieces(source: str) -> Iterator[tuple[str, str | None]]:

@@ -1,0 +1,186 @@
+"""Which options a workload's first call in this process uses.
+
+The source is asked first, so that a result tuned since is found. The disk cache holds its last answer, for when it has
+none or cannot be reached. Where there is a server, the process then keeps asking in the background, and takes what is
+tuned later.
+"""
+
+import math
+import threading
+import time
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from polyevo._core.background import unbroken
+from polyevo._core.locks import compiler_lock
+from polyevo._core.notices import warn
+from polyevo._core.privacy import close_folders
+from polyevo._core.records import Device, Workload
+from polyevo._core.settings import Settings
+from polyevo._lookup.choice import Choice, choose, remember
+from polyevo._lookup.misses import MissQueue
+from polyevo._lookup.revalidation import Revalidator
+from polyevo.dsl.program import Program
+from polyevo.runtime.building.cache import DiskCache
+from polyevo.tuner.trials import Observer, Task, Tuning
+
+if TYPE_CHECKING:
+    from polyevo.service.results import Best
+
+Adopt = Callable[[Workload, Device, Choice], None]
+
+RETRY_SECONDS = 30.0
+_SLOW_SECONDS = 0.25
+
+
+class Source(ABC):
+    """A server or a database, with all that this process remembers of it."""
+
+    noun: str  # for warnings, which must not show its URL
+
+    def __init__(self) -> None:
+        self._has_failed = False  # and not answered since
+        # After a slow failure, the time of the next retry, which runs in the background. A source that fails at once
+        # costs so little that every lookup asks it.
+        self._retry_at: float | None = None
+        self._misses = MissQueue(self._queue_in_background)
+        self._revalidator = Revalidator()
+
+    @abstractmethod
+    def _find(self, workload: Workload, device: Device, known: "Best | None" = None) -> "Best | None":
+        """What is tuned for the workload, or else the nearest result. `known` is an earlier answer."""
+
+    @abstractmethod
+    def _queue(self, program: Program, task: Task) -> None:
+        """Leave a job, without following it."""
+
+    @abstractmethod
+    def _tune(self, program: Program, task: Task, retune: bool, observer: Observer) -> Tuning:
+        """Have a job run, and wait for its end."""
+
+    def _in_background(self) -> AbstractContextManager[object]:
+        """What a background thread holds while it uses this source."""
+        return nullcontext()
+
+    def look_up(
+        self,
+        workload: Workload,
+        device: Device,
+        config: Settings,
+        program: Program | None = None,
+        adopt: Adopt | None = None,
+    ) -> Choice:
+        """Never fails: the last resort is the default.
+
+        With `program` and `adopt`, a bound method, a miss may queue a job and later results are handed to `adopt`.
+        """
+        close_folders(config)
+        best = self._ask(workload, device)
+        choice = choose(best, workload, device, DiskCache(config.cache_dir))
+        if program and adopt and (config.server or config.tune_on_miss):
+            follower = _Follower(self, program, workload, device, config, weakref.WeakMethod(adopt), best, choice)
+            if not self._has_failed:
+                follower.report_miss()
+            if config.refresh_seconds:
+                self._revalidator.watch(follower.revalidate, config.refresh_seconds)
+        return choice
+
+    def tune(self, program: Program, task: Task, retune: bool, observer: Observer) -> Tuning:
+        tuning = self._tune(program, task, retune, observer)
+        self._note_answer()
+        return tuning
+
+    def restart_after_fork(self) -> None:
+        """A child has none of its parent's threads."""
+        if self._retry_at == math.inf:
+            self._retry_at = 0.0
+        self._misses.leave_to_parent()
+        self._revalidator.restart()
+
+    def _ask(self, workload: Workload, device: Device) -> "Best | None":
+        started = time.monotonic()
+        if (retry_at := self._retry_at) is not None:
+            if started >= retry_at:
+                self._retry_at = math.inf
+                threading.Thread(target=self._retry, args=(workload, device), name="polyevo-retry", daemon=True).start()
+            return None
+        try:
+            best = self._find(workload, device)
+        except Exception as error:  # whatever is wrong with the source, the call must go on
+            is_news, self._has_failed, ended = not self._has_failed, True, time.monotonic()
+            self._retry_at = ended + RETRY_SECONDS if ended - started > _SLOW_SECONDS else None
+            if is_news:
+                warn(
+                    f"polyevo cannot get tuned options from its {self.noun}, and goes on with cached or default ones: "
+                    f"{error}"
+                )
+            return None
+        self._note_answer()
+        return best
+
+    def _retry(self, workload: Workload, device: Device) -> None:
+        try:
+            self._find_in_background(workload, device)
+        except Exception:
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+
+    def _find_in_background(self, workload: Workload, device: Device, known: "Best | None" = None) -> "Best | None":
+        with self._in_background():
+            best = self._find(workload, device, known)
+        self._note_answer()
+        return best
+
+    def _queue_in_background(self, program: Program, task: Task) -> None:
+        with self._in_background():
+            self._queue(program, task)
+
+    def _note_answer(self) -> None:
+        self._has_failed, self._retry_at = False, None
+
+
+@dataclass
+class _Follower:
+    """Keeps one kernel's workload up to date with the source."""
+
+    source: Source
+    program: Program
+    workload: Workload
+    device: Device
+    config: Settings
+    adopt: "weakref.WeakMethod[Adopt]"  # so that a kernel which is dropped is no longer asked about
+    known: "Best | None"
+    choice: Choice
+
+    def revalidate(self) -> bool:
+        """False once the workload is no longer in use."""
+        if self.adopt() is None:
+            return False
+        self.known = self.source._find_in_background(self.workload, self.device, self.known)
+        # A nearer neighbour is not known to be faster, and is not worth a compilation in every process.
+        if self.known and self.known.origin == "tuned":
+            self._take(Choice("tuned", self.known.options.values))
+        self.report_miss()
+        return True
+
+    def report_miss(self) -> None:
+        if self.config.tune_on_miss and self.choice.origin != "tuned":
+            self.source._misses.add(self.program, Task(self.workload, self.device))
+
+    def _take(self, choice: Choice) -> None:
+        if choice == self.choice:
+            return
+        with unbroken(), compiler_lock():
+            if (adopt := self.adopt()) is None:  # dropped meanwhile, perhaps for a newer result than this
+                return
+            try:
+                adopt(self.workload, self.device, choice)
+            except Exception as error:
+                warn(f"{self.program.name} keeps its options, since the newly tuned ones do not build: {error}")
+            else:
+                remember(self.workload, self.device, choice, DiskCache(self.config.cache_dir))
+            finally:
+                self.choice = choice  # even if it does not build, which is not tried twice
