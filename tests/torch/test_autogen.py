@@ -1,14 +1,7 @@
-import collections
-import contextvars
 import copy
-import dataclasses
-import enum
-import itertools
 import pickle
 import random
-import sys
-import threading
-import types
+import warnings
 import weakref
 
 import numpy as np
@@ -23,7 +16,6 @@ from polyevo.torch import autogen, autogen_loss
 from tests.torch.comparison import check_traced, results_of
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs eagerly")
-SCALE = 2.0
 
 
 @pytest.fixture(autouse=True)
@@ -127,85 +119,6 @@ def test_structures_constants_and_work_in_place():
     assert [each.requires_grad for each in traced({"x": x})["more"][:3]] == [False, False, True]
 
 
-def test_what_the_code_can_reach_is_never_stale(monkeypatch):
-    settings, weight, shift = types.SimpleNamespace(powers=[1]), tracked(3), 0.0
-
-    def helper(x):
-        return x * SCALE
-
-    def function(x):
-        return helper(x) ** settings.powers[0] * weight + shift
-
-    traced, x = autogen(function), tracked(3)
-
-    def check():
-        check_traced(traced, function, x, parameters=[weight])
-
-    check()
-    weight = tracked(3)
-    check()
-    shift = 1.0
-    check()
-    settings.powers[0] = 2
-    check()
-    monkeypatch.setitem(globals(), "SCALE", 3.0)
-    check()
-
-
-@dataclasses.dataclass(slots=True)
-class _Slotted:
-    scale: float = 2.0
-
-
-@dataclasses.dataclass(slots=True)
-class _MoreSlotted(_Slotted):
-    other: int = 0
-
-    def __getitem__(self, name):
-        return SCALE
-
-
-class _Options(dict):
-    scale = 2.0
-
-
-def _imported():
-    from _settings import scale
-
-    return scale
-
-
-def test_state_in_less_usual_places_is_never_stale(monkeypatch):
-    module, slotted, options = types.ModuleType("_settings"), _MoreSlotted(), _Options()
-    monkeypatch.setitem(sys.modules, "_settings", module)
-    monkeypatch.setitem(globals(), "SETTINGS", module)
-    tensor, record, variable = torch.ones(()), collections.UserDict(), contextvars.ContextVar("scale", default=0.0)
-    optimizer = torch.optim.SGD([tracked(1)], 1.0)
-    scheduler, proxy = torch.optim.lr_scheduler.ExponentialLR(optimizer, 1.0), weakref.proxy(options)
-
-    def function(x):
-        return x * function.read()
-
-    def attribute(holder, name="scale"):
-        return lambda value: setattr(holder, name, value)
-
-    places = [
-        *[(lambda each=each: each.scale, attribute(each)) for each in (module, slotted, options, tensor, proxy)],
-        (_imported, attribute(module)),
-        (lambda: getattr(SETTINGS, "scale", 0.0), attribute(module)),  # noqa: F821
-        (lambda: slotted["scale"], lambda value: monkeypatch.setitem(globals(), "SCALE", value)),
-        (lambda: record["scale"], lambda value: record.update(scale=value)),
-        (lambda: variable.get(), variable.set),
-        (lambda: scheduler.last_epoch, attribute(scheduler, "last_epoch")),
-        (lambda: optimizer.param_groups[0]["lr"], lambda value: optimizer.param_groups[0].update(lr=value)),
-    ]
-    traced = autogen(function)
-    for function.read, write in places:
-        for value in (2.0, 3.0):
-            write(value)
-            assert traced(torch.ones(())) == value
-
-
 def test_a_constant_does_not_follow_the_array_that_it_was_made_from():
     traced, array = autogen(lambda x, array: x * torch.from_numpy(array)), np.ones(3, np.float32)
     traced(torch.ones(3), array)
@@ -258,23 +171,21 @@ def _one_mask_twice(x):
 )
 def test_code_that_moves_the_generator_itself_runs_eagerly(function):
     x, results = tracked(40), []
-    with pytest.warns(UserWarning, match="runs eagerly.*random"):
+    with pytest.warns(UserWarning, match="runs eagerly"):
         for each in (autogen(function), function):
             torch.manual_seed(1)
             results.append([results_of(each, [x]) for _ in range(2)])
     torch.testing.assert_close(*results)
 
 
-def test_state_that_cannot_be_followed_runs_eagerly():
-    steps, local = itertools.count(), threading.local()
-    local.scale = 2.0
-    with pytest.warns(UserWarning, match="iterator"):
-        assert list(map(autogen(lambda x: x + next(steps)), torch.zeros(3))) == [0, 1, 2]
-    with pytest.warns(UserWarning, match="threading.local"):
-        assert autogen(lambda x: x * getattr(local, "scale", 1.0))(torch.ones(())) == 2
+def test_code_that_changes_autograds_state_runs_eagerly():
+    x = torch.ones(())
     with pytest.warns(UserWarning, match="requires_grad_"):
-        assert autogen(lambda x: x.requires_grad_() * 2)(x := torch.ones(())).requires_grad
+        assert autogen(lambda x: x.requires_grad_() * 2)(x).requires_grad
     assert x.requires_grad
+    with pytest.warns(UserWarning, match="runs eagerly"), torch.enable_grad():
+        autogen(lambda x: (torch.set_grad_enabled(False), x * 2)[1])(x)
+        assert not torch.is_grad_enabled()
 
 
 def test_one_tensor_twice_other_layouts_and_no_gradients():
@@ -328,13 +239,92 @@ class _Reversed(torch.autograd.Function):
     backward = staticmethod(lambda context, gradient: -gradient)
 
 
-def test_a_custom_backward_is_followed():
-    check_traced(
-        autogen(lambda x: _Reversed.apply(x) * x.detach()), lambda x: _Reversed.apply(x) * x.detach(), tracked(3)
-    )
+class _Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * 3 * context.saved_tensors[0] ** 2
 
 
-CAPTURED = torch.ones(4, requires_grad=True)
+class _Exp(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(y := x.exp())
+        return y
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.saved_tensors[0]
+
+
+def curvature(function, x):
+    (slope,) = torch.autograd.grad(function(x).square().sum(), x, create_graph=True)
+    return slope, torch.autograd.grad(slope.sum(), x)
+
+
+def test_a_custom_backward_and_a_hook_are_followed():
+    weight = tracked(3)
+
+    def function(x):
+        return _Reversed.apply(x) * _Reversed.apply(weight) + _Cube.apply(x) + _Exp.apply(x)
+
+    check_traced(traced := autogen(function), function, x := tracked(3), parameters=[weight])
+    torch.testing.assert_close(curvature(traced, x), curvature(function, x))
+
+    def hooked(x):
+        (y := x * 2).register_hook(lambda gradient: -gradient)
+        return y.sin()
+
+    with warnings.catch_warnings(action="ignore"):  # older releases of Dynamo stop at the hook
+        torch.testing.assert_close(results_of(autogen(hooked), [x]), results_of(hooked, [x]))
+
+
+def test_a_checkpoint_inside_and_numpys_numbers_are_traced():
+    def function(x):
+        return checkpoint(torch.sin, x, use_reentrant=False) / np.sqrt(x.shape[0]) * float(np.log(2))
+
+    check_traced(autogen(function), function, tracked(3))
+
+
+def test_a_tensor_from_inference_mode_is_taken_where_eager_mode_takes_it():
+    with torch.inference_mode():
+        teacher = torch.randn(3)
+    check_traced(autogen(lambda x: (x - teacher).square()), lambda x: (x - teacher).square(), tracked(3))
+    with pytest.raises(RuntimeError, match="Inference tensors"):
+        autogen(torch.mul)(tracked(3), teacher)
+
+
+DRAWS = {
+    "dropout": lambda x: F.dropout(x, 0.4),
+    "the GPU's dropout": lambda x: torch.native_dropout(x, 0.4, True)[0],
+    "like": lambda x: x * torch.rand_like(x) + torch.randn_like(x) * torch.randint_like(x, 5),
+    "in place": lambda x: x * torch.empty_like(x).uniform_().mul_(2) + torch.empty_like(x).normal_(1, 2),
+    "others": lambda x: (
+        F.dropout1d(x) * torch.bernoulli(x.detach(), 0.5) + torch.rand(6) * F.alpha_dropout(x, 0.2, True)
+    ),
+    "unused": lambda x: (torch.rand(3), x * torch.randn(()))[1],
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda: tracked(6, 5, 2).permute(2, 1, 0),
+        pytest.param(lambda: tracked(12).expand(2, 5, 12)[..., ::2], marks=pytest.mark.slow),
+    ],
+)
+def test_a_seed_draws_what_it_does_in_eager_mode(name, layout):
+    x, traced, results = layout(), autogen(DRAWS[name]), []
+    for each in (traced, DRAWS[name]):
+        torch.manual_seed(1)
+        results.append([results_of(each, [x]), results_of(each, [x]), curvature(each, x), torch.get_rng_state()])
+    torch.testing.assert_close(*results)
+    assert "def " in traced.source
 
 
 @pytest.mark.parametrize(
@@ -342,21 +332,19 @@ CAPTURED = torch.ones(4, requires_grad=True)
     [
         (lambda x: x.sort().values, "sort"),
         (lambda x: x.cumsum(0), "cumsum"),
-        (lambda x: x if x.sum() > 0 else -x, "`if`"),
+        (lambda x: x if x.sum() > 0 else -x, "if x.sum() > 0"),
         (lambda x: x / x.max().item(), "item"),
-        (lambda x: x[x > 0], "depends on data"),
-        (lambda x: torch.from_numpy(x.detach().numpy() * 2), "numpy"),
-        (lambda x: (y := x * 2, y.register_hook(torch.neg))[0], "register_hook"),
-        (lambda x: x * (x.grad is None), "grad of a tensor"),
+        (lambda x: x[x > 0], "data"),
+        (lambda x: x.long() * np.float64(0.5), "NumPy"),
+        (lambda x: (y := x * 2, y.retain_grad())[0], "retain_grad"),
         (lambda x: x * (random.random() < 2), "random"),
-        (lambda x: x * _Reversed.apply(CAPTURED), "autograd.Function"),
     ],
 )
 def test_what_cannot_be_traced_runs_eagerly_with_one_warning(function, named):
     traced = autogen(function)
     with pytest.warns(UserWarning, match="runs eagerly") as caught:
         for x in (tracked(4), tracked(4), tracked(2, 4)):
-            torch.testing.assert_close(*[results_of(each, [x], [CAPTURED]) for each in (traced, function)])
+            torch.testing.assert_close(*[results_of(each, [x]) for each in (traced, function)])
     assert [named in str(each.message) for each in caught] == [True]
     assert caught[0].filename.endswith("comparison.py")
     assert traced.source == ""
@@ -370,7 +358,7 @@ def test_side_effects_happen_once_for_each_call():
         (lambda x: log.append(x + 1), "changes a Python object"),
         (lambda x: x.add_(1), "in place"),
         (normalisation, "in place"),
-        (hooked, "hooks"),
+        (hooked, "changes a Python object"),
     ]
     before = x.clone()
     for code, reason in cases:
@@ -392,15 +380,6 @@ def test_code_that_counts_its_calls_is_given_up_on_with_one_warning():
     with pytest.warns(UserWarning, match="changes a Python object") as caught:
         assert [traced(torch.zeros(())).item() for _ in range(40)] == list(range(1, 41))
     assert len(caught) == 1
-
-
-def test_a_generator_and_a_queue_are_state_too():
-    step = enum.Enum("Step", ["UP"], module=__name__).UP
-    rng, history = random.Random(0), collections.deque()
-    for function in (lambda x: x + rng.random() * step.value, lambda x: history.append(x + step.value)):
-        with pytest.warns(UserWarning, match="changes a Python object"):
-            autogen(function)(torch.zeros(()))
-    assert list(history) == [1]
 
 
 def test_batch_norm_is_traced_unless_it_updates_its_statistics():

@@ -8,18 +8,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress
-from typing import Any
 
 import torch
 from torch import fx
 
 from polyevo.torch._autogen.capture import Capture
 from polyevo.torch._lowering import Kind, Lowered, Unsupported, kind_of, lower
-from polyevo.torch._lowering.lowered import allocator
 
 aten = torch.ops.aten
-# These depend on no data, so PyTorch draws them before the kernel runs.
-_DRAWS = (aten.bernoulli.p, aten.rand.default, aten.randn.default, aten.rand_like.default, aten.randn_like.default)
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,6 @@ class Passes:
 
     forward: Lowered
     backward_for: Callable[[tuple[bool, ...]], Lowered]  # given which of the tangents there are
-    draws: list[Callable[[], torch.Tensor]]
     tangent_strides: list[tuple[int, ...]]
 
 
@@ -39,27 +34,25 @@ def split_passes(captured: Capture, names: Sequence[str], title: str) -> Passes:
     """`names` has one for each of the call's tensors."""
     graph = captured.graph
     placeholders = graph.find_nodes(op="placeholder")
-    count = len(names) + len(captured.constants)
+    count = len(names) + len(captured.constants) + len(captured.draws)
     given, tangents = placeholders[:count], placeholders[count:]
     results = graph.find_nodes(op="output")[0].args[0]
     outputs, gradients = results[: len(captured.is_differentiable)], results[len(captured.is_differentiable) :]
-    _name(given, [*names, *["constant"] * len(captured.constants)])
+    _name(given, [*names, *["constant"] * len(captured.constants), *["drawn"] * len(captured.draws)])
     _name(tangents, ["grad_output"] * len(tangents))
     _name(outputs, ["output"] * len(outputs))
     _name(gradients, [f"grad_{name}" for name in names])
 
-    draws = [node for node in graph.nodes if node.target in _DRAWS]
-    given += draws
-    effects = [node for node in graph.nodes if node.op == "call_function" and _has_effect(node) and node not in draws]
+    effects = [node for node in graph.nodes if node.op == "call_function" and _has_effect(node)]
     if any(node.target is aten.copy_.default and node.args[0] in given for node in effects):
         raise Unsupported("copy_: it changes an argument, parameter or buffer in place")
+    if random := [node for node in effects if _is_random(node)]:
+        raise Unsupported(f"{random[0].target}: its random numbers depend on data, or are drawn in the backward pass")
     early = [node for node in effects if _ancestors([node], ()).isdisjoint(tangents)]
     computed = _ancestors([*outputs, *early], given)
     costly = {node for node in computed.difference(given) if (kind_of(node) or Kind.VIEW) >= Kind.REDUCTION}
     needed = _ancestors(gradients, {*given, *costly})
     saved = [node for node in graph.nodes if node in costly and node in needed]
-    if any(node in needed and node not in computed for node in draws):
-        raise Unsupported("random: its backward pass draws numbers, as that of dropout in a checkpoint does")
     forward = lower(_subgraph(graph, given, [*outputs, *saved], early), title)
 
     @cache
@@ -71,7 +64,7 @@ def split_passes(captured: Capture, names: Sequence[str], title: str) -> Passes:
         wanted = [None if node in absent else node for node in gradients]
         return lower(_subgraph(graph, [*given, *saved, *present], wanted, late, absent), f"{title}_backward")
 
-    return Passes(forward, backward_for, list(map(_drawer, draws)), [node.meta["val"].stride() for node in tangents])
+    return Passes(forward, backward_for, [node.meta["val"].stride() for node in tangents])
 
 
 def _name(nodes: Sequence[fx.Node | None], names: Sequence[str]) -> None:
@@ -85,8 +78,11 @@ def _name(nodes: Sequence[fx.Node | None], names: Sequence[str]) -> None:
 def _has_effect(node: fx.Node) -> bool:
     """An operator that gives nothing is there for its effect, as an assertion is."""
     schema = getattr(node.target, "_schema", None)
-    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return schema is not None and (schema.is_mutable or not schema.returns or is_random)
+    return schema is not None and (schema.is_mutable or not schema.returns or _is_random(node))
+
+
+def _is_random(node: fx.Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _ancestors(roots: Iterable[fx.Node | None], frontier: Collection[fx.Node]) -> set[fx.Node]:
@@ -127,9 +123,3 @@ def _subgraph(
             copies[node] = part.node_copy(node, copies.__getitem__)
     part.output([node and copies[node] for node in outputs])
     return part
-
-
-def _drawer(node: fx.Node) -> Callable[[], torch.Tensor]:
-    operator, keywords = node.target, dict(node.kwargs)
-    arguments: list[Any] = list(fx.node.map_arg(node.args, lambda like: allocator(like.meta["val"])))
-    return lambda: operator(*[each() if callable(each) else each for each in arguments], **keywords)

@@ -1,132 +1,170 @@
 """Finds or makes the trace for each call of a function, and runs the function itself where there can be none."""
 
-import contextlib
+import inspect
+import os
 import re
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextvars import ContextVar, copy_context
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
+from torch import fx, nn
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from torch.utils import _pytree as pytree
 
 from polyevo._core.errors import BoundsError
 from polyevo._core.notices import warn
-from polyevo.torch._autogen.capture import Call, autocasting
-from polyevo.torch._autogen.survey import Survey, TooLarge
+from polyevo.torch._autogen.dynamo import MISS, Call, Frame
 from polyevo.torch._autogen.trace import Trace
+from polyevo.torch._autogen.vetting import is_vetting, vet
 from polyevo.torch._lowering import Refused, Unsupported
 
-_MOST_TRACES = 512
-_MOST_FAILURES = 8  # code that counts its calls, for one, looks new each time
-_MOST_VALUES = 64  # of Python numbers and the like, in calls that are otherwise alike
-_is_vetting = ContextVar("is_vetting", default=False)
+_MOST_KINDS = 512
+_MOST_VALUES = 64  # of Python numbers and the like, in calls of one kind
+_MOST_FAILURES = 3  # code that fills a cache on its first call can be traced on its second
+_tracing = threading.RLock()
+os.register_at_fork(before=_tracing.acquire, after_in_parent=_tracing.release, after_in_child=_tracing.release)
 
 
 def is_traced_by_others() -> bool:
     """Such a tracer must see PyTorch's own operators. It may be this one, for a function that calls this function."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _is_vetting.get():
+    if torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or is_vetting.get():
         return True
-    return any(mode.is_infra_mode() for mode in _get_current_dispatch_mode_stack())
+    return bool(torch._C._len_torch_dispatch_stack())
 
 
 @dataclass
 class Caller:
     """What is known of one traced function or module."""
 
-    latest: Trace | None = None
+    frame: Frame | None = None  # of the latest call, if that ran kernels
     warned: set[str] = field(default_factory=set)
-    failures: int = 0  # to trace it, in a row
-    given_up: str | None = None  # and why
+
+    @property
+    def latest(self) -> Trace | None:
+        return self.frame.compute if self.frame and isinstance(self.frame.compute, Trace) else None
+
+
+@dataclass
+class _Kind:
+    """The calls that look alike from outside. The guards tell them apart."""
+
+    frames: list[Frame] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # the reasons of those in a row that left no guards
 
 
 class Tracer:
-    """With `is_method`, the first argument is a module that runs its own hooks around the function."""
-
-    def __init__(self, function: Callable[..., Any], name: str, is_method: bool = False) -> None:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.__wrapped__ = function
         self._name = name
-        self._is_method = is_method
-        self._traces: dict[Hashable, Trace | str] = {}  # or the reason why there is none
-        self._values: Counter[int] = Counter()
+        self._kinds: dict[Hashable, _Kind] = {}
 
     def run(self, caller: Caller, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        call = Call(self.__wrapped__, arguments, keywords)
+        call, kind = Call(self.__wrapped__, arguments, keywords), None
         try:
-            trace, tensors = self._find(caller, call)
+            if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+                raise Unsupported("torch.func or forward-mode differentiation: kernels cannot be transformed")
+            if (latest := caller.frame) and (result := latest.run(call)) is not MISS:
+                return result
+            kind = self._kind_of(call)
+            return self._run_another(caller, call, kind, latest)
+        except (BoundsError, Refused):
+            reason = None  # the eager call raises PyTorch's own error
         except Unsupported as error:
-            caller.latest, reason = None, str(error)
-        else:
-            caller.latest, caller.failures = trace, 0
-            with contextlib.suppress(BoundsError, Refused):
-                return trace.run(call, tensors)
-            return call.run()  # for PyTorch's own error
-        failures, caller.failures = caller.failures, 0
-        result = call.run()  # if PyTorch refuses the call, that is no fault of the tracing
-        caller.failures = failures
-        if failures >= _MOST_FAILURES:
-            caller.given_up = reason
-        if reason not in caller.warned:
+            caller.frame, reason = None, str(error)
+        try:
+            result = call.run()
+        except Exception:
+            if kind and len(kind.failures) < _MOST_FAILURES:
+                kind.failures.clear()  # a call that PyTorch refuses says nothing of the next
+            raise
+        if reason and reason not in caller.warned:
             caller.warned.add(reason)
             warn(f"{self._name} runs eagerly, without generated kernels. {reason}")
         return result
 
-    def _find(self, caller: Caller, call: Call) -> tuple[Trace, list[torch.Tensor]]:
-        if caller.given_up:
-            raise Unsupported(caller.given_up)
-        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-            raise Unsupported("torch.func or forward-mode differentiation: kernels cannot be transformed")
-        try:
-            survey = Survey(call.function, call.arguments, call.keywords)
-        except (TooLarge, RecursionError):
-            caller.failures = _MOST_FAILURES
-            raise Unsupported("It can reach too many Python objects to check them for each call") from None
-        key = survey.facts, torch.is_grad_enabled(), torch.get_default_dtype(), autocasting(), survey.values
-        if (trace := self._traces.get(key)) is None:
-            if self._values[hash(key[:-1])] >= _MOST_VALUES:
-                raise Unsupported("A Python value keeps changing, and each is compiled in. Make it a tensor")
-            if len(self._traces) >= _MOST_TRACES:
-                self._traces.clear()
-                self._values.clear()
-            trace = self._traces[key] = self._trace(call, survey)
-            self._values[hash(key[:-1])] += isinstance(trace, Trace)
-            caller.failures += 1
-        if isinstance(trace, str):
-            raise Unsupported(trace)
-        return trace, survey.tensors
+    def _kind_of(self, call: Call) -> _Kind:
+        key = torch.is_grad_enabled(), *call.keywords, *_outline((*call.arguments, *call.keywords.values()))
+        if key not in self._kinds and len(self._kinds) >= _MOST_KINDS:
+            self._kinds.clear()
+        return self._kinds.get(key) or self._kinds.setdefault(key, _Kind())
 
-    def _trace(self, call: Call, survey: Survey) -> Trace | str:
-        if hooked := [each for each in survey.hooked if not self._is_method or each is not call.arguments[0]]:
-            return f"{type(hooked[0]).__name__}: its hooks would not run"
-        if odd := [each for each in survey.tensors if type(each) not in (torch.Tensor, torch.nn.Parameter)]:
-            return f"{type(odd[0]).__name__}: kernels take only plain tensors"
+    def _run_another(self, caller: Caller, call: Call, kind: _Kind, tried: Frame | None) -> Any:
+        def attempt(frames: Sequence[Frame]) -> Any:
+            for frame in frames:
+                if (result := frame.run(call)) is not MISS:
+                    caller.frame = frame
+                    return result
+            return MISS
+
+        if (result := attempt([each for each in kind.frames if each is not tried])) is not MISS:
+            return result
+        if len(kind.failures) >= _MOST_FAILURES:
+            raise Unsupported(kind.failures[-1])
+        with _tracing:
+            # Another thread may have been tracing this call, and guards fail while FX has `nn.Module` patched.
+            kind.frames = [each for each in kind.frames if not each.is_forgotten]
+            frame = next((each for each in kind.frames if each.serves(call)), None) or self._trace(call, kind)
+        while (result := attempt([frame])) is MISS:
+            with _tracing:
+                if not frame.serves(call):
+                    raise Unsupported("What it reads changes while it runs")
+        return result
+
+    def _trace(self, call: Call, kind: _Kind) -> Frame:
+        if len(kind.frames) >= _MOST_VALUES:
+            raise Unsupported("A Python value keeps changing, and each is compiled in. Make it a tensor")
+        frame = Frame()
         try:
-            trace = Trace(call, "traced_" + re.sub(r"\W+", "", self._name, flags=re.ASCII))
+            inputs = frame.capture(call)
         except Unsupported as error:
-            return str(error)
-        vet = partial(_vet, call)
-        if not trace.passes.draws:
-            vet()
-        elif _generator_after(vet, survey.tensors) != _generator_after(trace.draw, survey.tensors):
-            return "random: it seeds or restores PyTorch's generator"
-        return trace
+            kind.failures.append(str(error))
+            raise
+        try:
+            title = "traced_" + re.sub(r"\W+", "", self._name, flags=re.ASCII)
+            trace = Trace(frame.graph.forward, inputs, _names(call), title)
+            vet(call, frame, trace, inputs)
+            frame.compute = trace
+        except Unsupported as error:
+            frame.compute = partial(_refuse, str(error))
+        kind.frames, kind.failures = [frame, *kind.frames], []
+        return frame
 
 
-def _generator_after(action: Callable[[], Any], tensors: Sequence[torch.Tensor]) -> list[int]:
-    """The state that the CPU's generator would be left in."""
-    with torch.random.fork_rng({each.device for each in tensors if each.is_cuda}):
-        torch.rand((), device="cpu")  # so that seeding it always shows
-        action()
-        return list(torch.get_rng_state().tolist())
+def _refuse(reason: str, *_: Any) -> NoReturn:
+    raise Unsupported(reason)
 
 
-def _vet(call: Call) -> None:
-    """Tensors without data pass checks that real ones fail, so PyTorch has the last word on types and shapes."""
-    context = copy_context()
-    context.run(_is_vetting.set, True)
-    # A checkpoint around the call must not count what this run saves.
-    with torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved):
-        context.run(call.run)
+def _outline(values: Sequence[Any]) -> Iterator[Hashable]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            if value.layout is not torch.strided or value.is_nested or nn.parameter.is_lazy(value):
+                raise Unsupported("A sparse, nested or uninitialised tensor: kernels take only dense ones")
+            yield value.shape, value.stride(), value.dtype, value.device, value.requires_grad
+        elif isinstance(value, nn.Module):
+            yield type(value), *(each for each in vars(value).values() if type(each) in (bool, str))
+            yield from _outline([*value._parameters.values(), *value._buffers.values(), *value._modules.values()])
+        elif type(value) in (tuple, list, dict):
+            yield len(value)
+            yield from _outline(list(value.values()) if type(value) is dict else value)
+        elif isinstance(value, fx.Proxy):
+            raise Unsupported("torch.fx: it must record PyTorch's own operators")
+        else:
+            yield value if type(value) is bool else getattr(value, "__code__", type(value))
+
+
+def _names(call: Call) -> dict[int, str]:
+    try:
+        named = inspect.signature(call.function).bind(*call.arguments, **call.keywords).arguments
+    except (TypeError, ValueError):  # a builtin has no signature
+        named = {}
+    by_id, names = {id(value): name for name, value in named.items()}, {}
+    for value in pytree.tree_leaves((call.arguments, call.keywords)):
+        for prefix, part in value.named_modules() if isinstance(value, nn.Module) else ():
+            own = *part.named_parameters(prefix, recurse=False), *part.named_buffers(prefix, recurse=False)
+            for name, tensor in own:
+                names.setdefault(id(tensor), name)
+        names.setdefault(id(value), by_id.get(id(value), "input"))
+    return names

@@ -95,7 +95,7 @@ def _tune(traced: Any, /, *arguments: Any, seconds: float | None = 60, **options
 
 
 def _make_traced(kind: type[nn.Module]) -> type[nn.Module]:
-    tracer, initialise, find = Tracer(kind.forward, kind.__name__, is_method=True), kind.__init__, kind.__getattr__
+    tracer, initialise, find = Tracer(kind.forward, kind.__name__), kind.__init__, kind.__getattr__
 
     @wraps(initialise)
     def __init__(self: nn.Module, *arguments: Any, use_autogen: bool | None = None, **keywords: Any) -> None:
