@@ -13,7 +13,7 @@ from benchmarks import report
 from benchmarks.gpu import timing
 from benchmarks.gpu.workloads import GPU_SUITE, small_inputs
 from benchmarks.harness import fresh_home
-from examples.demo import running_server
+from examples.demo import TOKEN, running_server
 
 _WORKLOAD = next(workload for workload in GPU_SUITE if workload.name == "tbmm")
 _SOURCE = "def tbmm(float(B, N, M) X, float(B, K, M) Y) -> (Z) { Z(b, n, k) +=! X(b, n, m) * Y(b, k, m) }"
@@ -45,7 +45,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, running_server(Path(folder)) as http, fresh_home():
         job = tune_on(http, {"source": _SOURCE, "sizes": sizes, "device": "cuda", "budget": budget})
         print(f"The server tuned `tbmm` for {job['device']} in {job['trials']} trials.")
-        os.environ["POLYEVO_SERVER"] = str(http.base_url)
+        os.environ.update(POLYEVO_SERVER=str(http.base_url), POLYEVO_TOKEN=TOKEN)
         kernel = _WORKLOAD.kernel()
         compiled = kernel.compile(*inputs, target="cuda")
         if compiled.origin != "tuned":
