@@ -131,7 +131,9 @@ def _writes_identity(statement: Comprehension, reduction: Reduction, dtype: DTyp
 def _wiping(statement: Comprehension, reduction: Reduction, lost: Comprehension, dtype: DType) -> ProgramError:
     name, line, symbol = statement.target, lost.position.line, syntax.REDUCTION_SYMBOLS[reduction]
     start = identity(reduction, dtype)
-    if _number_of(lost.value) is not None:
+    if lost.reset and lost.reduction != reduction:
+        other = f"That starts from what `{name}` holds, so to start from {start}, reduce into a temporary instead."
+    elif _number_of(lost.value) is not None:
         other = f"If line {line} only gives `{name}` its shape, let it write {start}, where `{symbol}!` starts."
     else:
         other = "If they are not needed, delete the earlier statement."

@@ -1,11 +1,11 @@
 """Genes that the user has fixed."""
 
-import difflib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Final
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import GeneValue
+from polyevo.dsl.near_misses import suggestion
 from polyevo.tuner.trials import Values
 
 if TYPE_CHECKING:
@@ -20,8 +20,7 @@ def checked_pin(space: "Space", pin: Mapping[str, GeneValue]) -> Values:
     fixed: Values = {}
     for name, value in pin.items():
         if name not in space.genes:
-            near = difflib.get_close_matches(str(name), space.genes, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else f"The genes are: {', '.join(space.genes) or 'none'}."
+            hint = suggestion(str(name), space.genes) or f"The genes are: {', '.join(space.genes) or 'none'}."
             raise ArgumentError(f"pin names the unknown gene {name!r}. {hint}")
         if value == AUTOTUNE:
             continue

@@ -7,12 +7,12 @@ from dataclasses import replace
 from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.expr import Apply, Cast, Expr, Read, indices_of, rewrite
 from polyevo.dsl.gradient.body import Step, Tensor
-from polyevo.dsl.gradient.formula import formula, index
+from polyevo.dsl.gradient.formula import index
 from polyevo.dsl.gradient.forward import Definition, Forward
 from polyevo.dsl.gradient.pullback import pull_back, varying_nodes
 from polyevo.dsl.gradient.reach import Reach, is_contraction, keeps_zero
 from polyevo.dsl.gradient.reductions import rectangular, value_gradient
-from polyevo.dsl.gradient.substitution import substituted, total
+from polyevo.dsl.gradient.summation import summed
 from polyevo.dsl.gradient.transposition import Contribution, Stride, transpose
 from polyevo.dsl.program import Comprehension
 
@@ -78,7 +78,6 @@ class Backward:
         self._body.assign(output, indices, wide.read(map(index, indices)))
 
     def _terms(self, target: Tensor, name: str) -> list[Step]:
-        """The sums, then one assignment for all that needs no sum, then the scatters."""
         steps = []
         if seed := self._seeds.get(name):
             indices = self._body.indices_for(self._steps[name].subscripts)
@@ -88,10 +87,7 @@ class Backward:
             step, strides = transpose(contribution, target, self._body)
             steps.append(step)
             self.strides += [(stride, statement) for stride in strides]
-        groups: dict[object, list[Step]] = defaultdict(list)
-        for step in steps:
-            groups[step.reduction and (step.subscripts, frozenset(step.ranges.items()))].append(step)
-        return sorted(map(_merged, groups.values()), key=lambda step: (not step.covers, not step.reduction))
+        return summed(steps)
 
     def _add(self, target: Tensor, steps: Sequence[Step], is_declared: bool) -> None:
         if not steps:
@@ -122,15 +118,3 @@ def _reading(copies: Mapping[str, str], value: Expr) -> Expr:
         return node
 
     return rewrite(value, renamed)
-
-
-def _merged(steps: Sequence[Step]) -> Step:
-    """One step for several with the same iterations. Assignments may name their indices differently."""
-    first, values, labels = steps[0], list[Expr](), dict[Expr, str]()
-    for step in steps:
-        names = {
-            own: formula(new) for own, new in zip(step.subscripts, first.subscripts, strict=True) if own is not new
-        }
-        values.append(substituted(step.value, names))
-        labels |= {substituted(part, names): label for part, label in step.labels.items()}
-    return replace(first, value=total(values), labels=labels)

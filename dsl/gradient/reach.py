@@ -15,6 +15,7 @@ from polyevo.dsl.gradient.body import NOWHERE, Body, Step, Tensor
 from polyevo.dsl.gradient.formula import index
 from polyevo.dsl.gradient.pullback import Condition, Path, pull_back
 from polyevo.dsl.gradient.substitution import guarded, undecided
+from polyevo.dsl.gradient.summation import summed
 from polyevo.dsl.gradient.transposition import Contribution, transpose
 
 _ONE, _ZERO = Const(DType.FLOAT32, 1.0), Const(DType.FLOAT32, 0.0)
@@ -99,16 +100,24 @@ class Reach:
         if len(partial) < len(uses):
             return None
         counts = self._body.tensor(f"{tensor.name}_needed", DType.FLOAT32, tensor.shape)
-        first, *others = (transpose(use.iterations, counts, self._body)[0] for use in partial)
+        first, *others = summed(transpose(use.iterations, counts, self._body)[0] for use in partial)
         self._body.define(first)
         self._body.steps += [replace(step, reduction="add", reset=False) for step in others]
         return Mask(counts, all(use.leaves_unread for use in partial))
 
 
 def keeps_zero(value: Expr, gradient: Tensor) -> bool:
-    """Whether `value` is 0 wherever `gradient` is, since it only scales that by literals and sizes."""
-    rest = rewrite(value, lambda node: _ZERO if isinstance(node, Read) and node.tensor == gradient.name else node)
-    return not any(isinstance(node, Read | Index) for node in walk(rest))
+    """Whether `value` is 0 wherever `gradient` is, since each of its arms only scales that by literals and sizes."""
+
+    def others(node: Expr) -> Expr:
+        match node:
+            case Read(tensor=gradient.name):
+                return _ZERO
+            case Apply(dtype, "select", (_, *arms)):  # whichever is chosen
+                return Apply(dtype, "add", tuple(arms))
+        return node
+
+    return not any(isinstance(node, Read | Index) for node in walk(rewrite(value, others)))
 
 
 def is_contraction(step: Step) -> bool:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Workload
+from polyevo.dsl.near_misses import suggestion
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.runtime.arrays.families import NUMPY, Family, type_name
@@ -33,8 +33,8 @@ def in_order(program: Program, positional: Sequence[Any], named: Mapping[str, An
         raise ArgumentError(f"{usage} takes {_count(len(names), 'argument')}, but got {len(positional)}")
     for name in named:
         if name not in names:
-            near = get_close_matches(name, names, 1) or [other for other in names if other.lower() == name.lower()]
-            raise ArgumentError(f"{usage} has no parameter `{name}`" + (f". Did you mean `{near[0]}`?" if near else ""))
+            near = suggestion(name, names)
+            raise ArgumentError(f"{usage} has no parameter `{name}`" + (f". {near}" if near else ""))
         if name in names[: len(positional)]:
             raise ArgumentError(f"{usage} got `{name}` twice, by position and by name")
     remaining = names[len(positional) :]

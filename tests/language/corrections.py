@@ -118,6 +118,7 @@ TRAPS = [
     ("O(i) = 0.0 where i in 0:2\nO(0) +=! X(i)\nO(1) +=! Y(i)", "Drop the `!`"),
     ("O(i) = X(i)\nO(i) +=! X(i) * Y(k)", "Drop the `!`"),
     ("O +=! X(i)\nO +=! Y(i)", "Drop the `!`"),
+    ("O(i) = 0.0 where i in 0:2  O(0) +=! X(i)\nO(1) max=! X(i)", "to start from -inf"),
     ("O = 0.0\nO max=! X(i)", "Drop the `!`"),
     ("O +=! X(i) * Y(i)", "where i in 0:3"),
     ("O max=! X(i) - Y(i)", "where i in 0:3"),

@@ -64,3 +64,20 @@ def test_lengths_that_disagree_are_refused_unless_the_shape_shows_it():
     assert call("T").tolist() == call("float(M) T").tolist() == [3, 3, 3]
     assert call("float(N) T", "where i in 0:M").tolist() == [3, 3, 3, 0, 0]
     assert call("O", "where i in 0:M  O +=! T(i)") == 9
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("O(k) +=! A(r, c) where k in 0:1", (1,)),
+        ("T(r, c) +=! A(r, c + k) * K(k)  O(r, c) +=! T(r, c) + B(r)", (4, 7)),
+        ("O(r, c) +=! A(r, 2 * c + k) / (1 * 2) where k in 0:2", (4, 4)),
+        ("O(r) = 0.0 where exists B(r)  O(r) +=! A(r, c)", (4,)),
+        ("O(r) = B(r)  O(r) += A(r, c)  O(r) = O(r) / (R * C)  O(r) *= 1 / (1 + exp(-B(r)))", (4,)),
+        ("O(r, c) +=! c - K.0 >= 0 ? A(r, c - K.0) * K(k) : float(0) where c in 0:C", (4, 9)),
+        ("O(r, c) = A(r / 2, int32((c + 0.5) / 2)) where c in 0:2 * C", (8, 18)),
+    ],
+)
+def test_the_idioms_of_tensor_comprehensions_are_no_traps(body, shape):
+    kernel = polyevo.define(f"def f(float(R, C) A, float(R) B, float(W) K) -> (O) {{ {body} }}").f
+    assert kernel.reference(*(filled(each, 1, np.float32) for each in [(4, 9), 4, 3])).shape == shape

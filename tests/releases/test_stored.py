@@ -2,11 +2,13 @@
 
 import json
 import pickle
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -104,3 +106,19 @@ def test_results_are_served_and_exported_whole(stored, home, tmp_path):
     program = polyevo.load(FOLDER / "programs.tc").linear_relu._program
     best = local.find_best(Workload(program.canonical, (X.shape, W.shape, BIAS.shape)), device)
     assert (best.origin, best.options.values) == ("tuned", SAVED["linear_relu"]["tuned"])
+
+
+def test_a_models_choices_are_read(home):
+    torch = pytest.importorskip("torch")
+    from polyevo.runtime.targets import find_target
+    from polyevo.torch._backend.verdicts import Verdict, recorded_verdict
+
+    (stored,) = (FOLDER / "choices" / "v1").iterdir()
+    shutil.copytree(stored, home / "choices" / "v1" / find_target("cpu").device.id)
+    verdicts = {
+        recorded_verdict(SimpleNamespace(device=torch.device("cpu"), key=path.stem)) for path in stored.iterdir()
+    }
+    assert verdicts == {
+        Verdict(8.044379310847254e-06, 1.848378260744895e-05),
+        Verdict(8.970907407080665e-06, 3.498794117884994e-05),
+    }

@@ -198,7 +198,7 @@ def test_a_pinned_result_slower_than_the_default_is_not_kept(space):
 
 def test_bad_pins_are_named(space):
     name = next(iter(space.genes))
-    with pytest.raises(ArgumentError, match=f"Did you mean '{name}'"):
+    with pytest.raises(ArgumentError, match=f"Did you mean `{name}`"):
         tune(pin={name + "x": 1})
     with pytest.raises(ArgumentError, match="its choices are"):
         tune(pin={name: 12345})
