@@ -150,10 +150,10 @@ def test_options_of_another_release_are_repaired_with_a_warning():
         assert_array_equal(compiled(A, B), A @ B)
 
 
-def test_a_skipped_range_warns():
+def test_a_skipped_range_is_refused():
     kernel = polyevo.define("def f(float(N) X, float(M) Y) -> (S) { S +=! X(i) * Y(i) }").f
-    with pytest.warns(UserWarning, match="Y"):
-        assert kernel(A[0], B[0]) == A[0] @ B[0, :5]
+    with pytest.raises(polyevo.ProgramError, match="skips part of `Y`"):
+        kernel(A[0], B[0])
 
 
 def test_an_access_out_of_bounds_is_refused_everywhere():

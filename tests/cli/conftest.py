@@ -17,7 +17,7 @@ def polyevo_command(tmp_path, home, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     Path("ops.tc").write_text(f"{MATMUL}\n{STRIDED}\n")
-    Path("flawed.tc").write_text("def f(float(N) A, float(M) B) -> (Y) {\n  T += A(k) * B(k)\n  Y = T\n}")
+    Path("flawed.tc").write_text("def f(float(N) A, float(M) B) -> (Y) {\n  T(k) += A(k) * B(k)\n  Y(k) = T(k)\n}")
     Path("wrong.tc").write_text("def f(float(N) X) -> (Y) {\n Y(i) = X(i + 1) where i in 0:N }")
 
     def command(line):

@@ -34,8 +34,8 @@ def test_check(polyevo_command, monkeypatch):
 def test_check_shows_warnings_and_fails_only_a_hard_check(polyevo_command):
     status, output, errors = polyevo_command(f"check {FLAWED}")
     assert (status, errors) == (0, "")
-    assert re.findall(r"^flawed.tc:(\d+:\d+): warning", output, re.MULTILINE) == ["2:3", "2:15"]
-    assert output.endswith("f: 2 warnings -> float32 Y\n")
+    assert re.findall(r"^flawed.tc:(\d+:\d+): warning", output, re.MULTILINE) == ["2:3", "2:18"]
+    assert output.endswith("f: 2 warnings -> float32(4) Y\n")
     assert polyevo_command(f"check {FLAWED} --hard-check")[:2] == (1, output)
 
 
