@@ -306,7 +306,7 @@ DRAWS = {
     "others": lambda x: (
         F.dropout1d(x) * torch.bernoulli(x.detach(), 0.5) + torch.rand(6) * F.alpha_dropout(x, 0.2, True)
     ),
-    "unused": lambda x: (torch.rand(3), x * torch.randn(()))[1],
+    "unused": lambda x: (torch.rand(3), x * torch.randn(()) + torch.normal(1, 2, (6,)))[1],
 }
 
 

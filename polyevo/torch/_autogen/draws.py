@@ -28,7 +28,7 @@ class Drawing(TorchDispatchMode):  # type: ignore[misc]
         family, keywords = operator.overloadpacket, keywords or {}
         if any(isinstance(each, torch.Tensor | torch.Generator) for each in (*arguments[1:], *keywords.values())):
             return operator(*arguments, **keywords)
-        if family in _FROM_NOTHING:
+        if family in _FROM_NOTHING or operator is aten.normal.float_float:
             return self.supply(partial(operator, *arguments, **keywords))
         if family not in _FROM_A_LAYOUT and family not in _IN_PLACE and operator is not aten.bernoulli.p:
             return operator(*arguments, **keywords)

@@ -33,6 +33,7 @@ _SETTINGS = {
     "ignore_logging_functions": set(),
     "inline_inbuilt_nn_modules": True,
     "optimize_ddp": False,
+    "record_runtime_overhead": False,  # marks for the profiler, which slow every call
     "reorderable_logging_functions": set(),
     "skip_guards_on_constant_func_defaults": False,
     "skip_nnmodule_hook_guards": False,

@@ -53,9 +53,11 @@ class Trace:
             for position in self._untracked:
                 given[position] = _untracked(given[position])
             outputs = _Step.apply(self, *given)
-        else:
+        elif self.modes.has_gradients:
             with torch.no_grad():
                 outputs = self.passes.forward(*given)
+        else:
+            outputs = self.passes.forward(*given)
         return outputs if self._gives_only_tensors else self._results(outputs)
 
     def _results(self, outputs: Sequence[torch.Tensor]) -> list[Any]:
