@@ -1,13 +1,13 @@
 """Breeding, with DEAP: the fittest trials are selected, crossed and mutated."""
 
 import contextlib
-import importlib.util
 import random
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
-from deap import base
+from deap import algorithms, base
+from deap.tools import crossover, selection
 
 from polyevo._core.errors import InternalError
 from polyevo._core.records import GeneValue
@@ -21,6 +21,29 @@ _LARGEST_TOURNAMENT = 200
 _CROSSOVER = 0.25  # of the children; the others are mutants
 _WITHIN_STATEMENTS = 0.3  # of the crossovers, where there are several statements
 _FURTHER_STEP = 0.4  # the chance that a mutation goes on
+
+
+class _ThreadRandom(threading.local):
+    """Stands in for the `random` module, from which DEAP's operators draw: they take no generator.
+
+    A search draws from its own, so it neither disturbs other threads' numbers, nor is disturbed by them.
+    """
+
+    _generator: Any = random
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._generator, name)
+
+    @contextlib.contextmanager
+    def drawing_from(self, rng: random.Random) -> Iterator[None]:
+        self._generator = rng
+        try:
+            yield
+        finally:
+            self._generator = random
+
+
+_deap_random = algorithms.random = crossover.random = selection.random = _ThreadRandom()
 
 
 class _Fitness(base.Fitness):  # type: ignore[misc]
@@ -37,9 +60,6 @@ class Evolution:
     def __init__(self, space: Space, rng: random.Random) -> None:
         self._space = space
         self._rng = rng
-        self._selection, self._crossover, self._algorithms = (
-            _drawing_from(rng, name) for name in ("deap.tools.selection", "deap.tools.crossover", "deap.algorithms")
-        )
         self._toolbox = base.Toolbox()
         self._toolbox.register("clone", _Individual)
         self._toolbox.register("mate", self._mate)
@@ -48,12 +68,13 @@ class Evolution:
     def children(self, trials: Sequence[Trial]) -> Iterator[Values]:
         """Endless, and not yet repaired. All right trials so far compete to be parents, so the best are never lost."""
         population = [_Individual(trial.options, trial.seconds) for trial in trials if trial.seconds]
-        elites = self._selection.selBest(population, _ELITES)
+        elites = selection.selBest(population, _ELITES)
         # Tournaments grow with the population, so that their winners stay among the best dozen or so.
         entrants = max(3, min(len(population) // 5, _LARGEST_TOURNAMENT))
         while population:
-            parents = elites * _ELITE_PLACES + self._selection.selTournament(population, _TOURNAMENTS, entrants)
-            (child,) = self._algorithms.varOr(parents, self._toolbox, 1, _CROSSOVER, 1 - _CROSSOVER)
+            with _deap_random.drawing_from(self._rng):
+                parents = elites * _ELITE_PLACES + selection.selTournament(population, _TOURNAMENTS, entrants)
+                (child,) = algorithms.varOr(parents, self._toolbox, 1, _CROSSOVER, 1 - _CROSSOVER)
             yield dict(child)
 
     def _mate(self, mother: _Individual, father: _Individual) -> tuple[_Individual, _Individual]:
@@ -70,7 +91,7 @@ class Evolution:
         ]
         first, second = (
             _Individual({name: value for piece in strand for name, value in piece.items()})
-            for strand in self._crossover.cxUniform(*strands, indpb=0.5)
+            for strand in crossover.cxUniform(*strands, indpb=0.5)
         )
         # Near relatives often give back one of themselves.
         return (self._mutate(first)[0] if first in (mother, father) else first), second
@@ -82,16 +103,3 @@ class Evolution:
             while self._rng.random() < _FURTHER_STEP:
                 values = self._space.mutate(values, self._rng)
         return (_Individual(values),)
-
-
-def _drawing_from(rng: random.Random, name: str) -> ModuleType:
-    """A private instance of one of DEAP's modules, which uses `rng` where the shared one uses the `random` module.
-
-    So a search neither disturbs other threads' random numbers, nor is disturbed by them.
-    """
-    spec = importlib.util.find_spec(name)
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    cast(Any, module).random = rng
-    return module
