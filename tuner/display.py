@@ -1,21 +1,22 @@
 """A search's result for a terminal, and for a notebook."""
 
 import math
+from collections.abc import Mapping, Sequence
 from html import escape
 
 from rich.text import Text
 
 from polyevo.tuner.markup import table_html
-from polyevo.tuner.progress import format_seconds, summary
-from polyevo.tuner.trials import Tuning
+from polyevo.tuner.phrases import format_seconds
+
+Change = tuple[str, str, str]  # a gene, its default value, and its best
 
 _WIDTH, _HEIGHT, _LEFT, _EDGE = 480, 150, 64, 16  # of the chart, and its margins
 _MOST_DOTS = 1000
 
 
-def tuning_text(tuning: Tuning) -> Text:
-    text = Text(summary(tuning), "bold")
-    changes = _changes(tuning)
+def tuning_text(summary: str, changes: Sequence[Change]) -> Text:
+    text = Text(summary, "bold")
     width = max((len(gene) for gene, _, _ in changes), default=0)
     rows = [
         Text.assemble(f"    {gene:<{width}}  ", (f"{old} -> ", "dim"), (new, "green")) for gene, old, new in changes
@@ -23,31 +24,20 @@ def tuning_text(tuning: Tuning) -> Text:
     return Text("\n").join([text, *rows])
 
 
-def tuning_html(tuning: Tuning) -> str:
-    rows = [[f"<code>{escape(cell)}</code>" for cell in change] for change in _changes(tuning)]
+def tuning_html(summary: str, changes: Sequence[Change], times: Mapping[int, float | None]) -> str:
+    """`times` has each trial's, by its number."""
+    rows = [[f"<code>{escape(cell)}</code>" for cell in change] for change in changes]
     table = table_html(("Gene", "Default", "Best"), rows) if rows else ""
-    return f"<div><b>{escape(summary(tuning))}</b>{_chart(tuning)}{table}</div>"
+    return f"<div><b>{escape(summary)}</b>{_chart(times)}{table}</div>"
 
 
-def _changes(tuning: Tuning) -> list[tuple[str, str, str]]:
-    """Each gene in which the best options differ from the default, with both values."""
-    if not (tuning.best and tuning.default):
-        return []
-    default = tuning.default.options
-    return [
-        (gene, str(default.get(gene)), str(new))
-        for gene, new in tuning.best.options.items()
-        if new != default.get(gene)
-    ]
-
-
-def _chart(tuning: Tuning) -> str:
+def _chart(times: Mapping[int, float | None]) -> str:
     """Each trial's time on a log scale, and the best so far."""
-    timed = [(trial.number, trial.seconds) for trial in tuning.trials if trial.seconds]
+    timed = [(number, seconds) for number, seconds in times.items() if seconds]
     if len(timed) < 2:
         return ""
     least, greatest = min(seconds for _, seconds in timed), max(seconds for _, seconds in timed)
-    last, bottom = max(trial.number for trial in tuning.trials), _HEIGHT - 2 * _EDGE
+    last, bottom = max(times), _HEIGHT - 2 * _EDGE
 
     def x(number: int) -> str:
         return f"{_LEFT + (_WIDTH - _LEFT - _EDGE) * number / max(last, 1):.1f}"

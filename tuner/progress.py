@@ -1,6 +1,5 @@
 """A search's progress on the standard error: a live line on a terminal, and a few plain ones elsewhere."""
 
-import collections
 import contextlib
 import time
 from collections.abc import Iterator
@@ -8,7 +7,8 @@ from collections.abc import Iterator
 from rich import progress as bars
 from rich.console import Console
 
-from polyevo.tuner.trials import Budget, Observer, Progress, Tuning
+from polyevo.tuner.phrases import format_best, format_count
+from polyevo.tuner.trials import Budget, Observer, Progress
 
 _PLAIN_INTERVAL = 5.0
 _REFRESHES_PER_SECOND = 2  # drawing takes a core from the timing
@@ -19,32 +19,16 @@ _PHASES = {
 }
 
 
-def format_seconds(seconds: float) -> str:
-    for unit, scale in (("ns", 1e9), ("us", 1e6), ("ms", 1e3)):
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:.3g} {unit}"
-    return f"{seconds:.3g} s"
-
-
 def describe(progress: Progress) -> str:
     if progress.phase in _PHASES:
         return _PHASES[progress.phase]
-    parts = ["finals" if progress.phase == "finals" else f"generation {progress.generation}", _count(progress.trials)]
+    parts = [
+        "finals" if progress.phase == "finals" else f"generation {progress.generation}",
+        format_count(progress.trials),
+    ]
     if progress.best_seconds:
-        parts.append(_best(progress.best_seconds, progress.default_seconds))
+        parts.append(format_best(progress.best_seconds, progress.default_seconds))
     return ", ".join(parts)
-
-
-def summary(tuning: Tuning) -> str:
-    if tuning.best is None or tuning.best.seconds is None:
-        return tuning.reason
-    result = _best(tuning.best.seconds, tuning.default.seconds if tuning.default else None)
-    failures = collections.Counter(trial.status for trial in tuning.trials if trial.status != "ok")
-    if tuning.trials:
-        result += f", from {_count(len(tuning.trials))}"
-    if failures:
-        result += f" ({', '.join(f'{count} {status}' for status, count in failures.items())})"
-    return f"{result}. {tuning.reason}".rstrip()
 
 
 @contextlib.contextmanager
@@ -96,12 +80,3 @@ def _plain(title: str, console: Console) -> Observer:
             console.out(f"{title}: {describe(progress)}", highlight=False)
 
     return observe
-
-
-def _count(trials: int) -> str:
-    return f"{trials} trial{'s' * (trials != 1)}"
-
-
-def _best(seconds: float, default_seconds: float | None) -> str:
-    gain = f" ({default_seconds / seconds:.2f}x the default)" if default_seconds else ""
-    return f"best {format_seconds(seconds)}{gain}"

@@ -1,12 +1,14 @@
 """What a search is asked for, what it reports as it goes, and what it finds."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol, get_args
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device, GeneValue, Options, Workload
+from polyevo.tuner.phrases import format_best, format_count
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -104,12 +106,12 @@ class Tuning:
     def __rich__(self) -> "Text":
         from polyevo.tuner.display import tuning_text
 
-        return tuning_text(self)
+        return tuning_text(summary(self), _changes(self))
 
     def _repr_html_(self) -> str:
         from polyevo.tuner.display import tuning_html
 
-        return tuning_html(self)
+        return tuning_html(summary(self), _changes(self), {trial.number: trial.seconds for trial in self.trials})
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,30 @@ class History(Protocol):
 
     def record(self, trial: Trial) -> None:
         """Keep a trial that has just ended. Trials come in the order of their numbers, each once."""
+
+
+def summary(tuning: Tuning) -> str:
+    if tuning.best is None or tuning.best.seconds is None:
+        return tuning.reason
+    result = format_best(tuning.best.seconds, tuning.default.seconds if tuning.default else None)
+    failures = Counter(trial.status for trial in tuning.trials if trial.status != "ok")
+    if tuning.trials:
+        result += f", from {format_count(len(tuning.trials))}"
+    if failures:
+        result += f" ({', '.join(f'{count} {status}' for status, count in failures.items())})"
+    return f"{result}. {tuning.reason}".rstrip()
+
+
+def _changes(tuning: Tuning) -> list[tuple[str, str, str]]:
+    """Each gene in which the best options differ from the default, with both values."""
+    if not (tuning.best and tuning.default):
+        return []
+    default = tuning.default.options
+    return [
+        (gene, str(default.get(gene)), str(new))
+        for gene, new in tuning.best.options.items()
+        if new != default.get(gene)
+    ]
 
 
 def _is_number(value: object, *types: type) -> bool:

@@ -13,7 +13,8 @@ from polyevo._kernel.definitions import load
 from polyevo.dsl.sized import Tensor
 from polyevo.dsl.specialize import specialize
 from polyevo.runtime.targets import find_target
-from polyevo.tuner.advisor.report import Finding, Report
+from polyevo.tuner.advisor.finding import Finding
+from polyevo.tuner.advisor.report import Report
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.facts import Obstacle
 from polyevo.polyhedral.ir.linear import is_affine
 from polyevo.polyhedral.ir.stages import statement_of
-from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 from polyevo.tuner.advisor.work import format_bytes
 

@@ -1,19 +1,20 @@
 """A report for a terminal, and for a notebook."""
 
+from collections.abc import Sequence
 from html import escape
 
 from rich.text import Text
 
-from polyevo.tuner.advisor.report import Finding, Report
+from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.markup import inline_html, preformatted_html, table_html
 
 _STYLES = {"warning": "bold yellow", "info": "bold cyan"}
 _COLOURS = {"warning": "#c77700", "info": "#2b88c9"}  # legible on light and on dark
 
 
-def report_text(report: Report) -> Text:
-    findings = [finding_text(finding, report.filename) for finding in report.findings]
-    return Text("\n").join([*findings, Text(_tally(report), "bold")])
+def report_text(name: str, findings: Sequence[Finding], filename: str | None) -> Text:
+    texts = [finding_text(finding, filename) for finding in findings]
+    return Text("\n").join([*texts, Text(_tally(name, findings), "bold")])
 
 
 def finding_text(finding: Finding, filename: str | None) -> Text:
@@ -33,16 +34,16 @@ def finding_text(finding: Finding, filename: str | None) -> Text:
     return text
 
 
-def report_html(report: Report) -> str:
+def report_html(name: str, findings: Sequence[Finding]) -> str:
     rows = [
         (
             str(finding.line),
             f'<b style="color:{_COLOURS[finding.severity]}">{finding.severity}</b><br>{escape(finding.code)}',
             f"{inline_html(finding.message)}<br>{_advice_html(finding.advice)}",
         )
-        for finding in report.findings
+        for finding in findings
     ]
-    return f"<div><b>{escape(_tally(report))}</b>{table_html(('Line', 'Kind', 'Finding'), rows)}</div>"
+    return f"<div><b>{escape(_tally(name, findings))}</b>{table_html(('Line', 'Kind', 'Finding'), rows)}</div>"
 
 
 def _advice_html(advice: str) -> str:
@@ -51,6 +52,6 @@ def _advice_html(advice: str) -> str:
     return f"<i>{inline_html(sentence)}</i>{code}"
 
 
-def _tally(report: Report) -> str:
-    count = len(report.warnings)
-    return f"{report.name}: {count or 'no'} warning{'s' * (count != 1)}"
+def _tally(name: str, findings: Sequence[Finding]) -> str:
+    count = sum(finding.severity == "warning" for finding in findings)
+    return f"{name}: {count or 'no'} warning{'s' * (count != 1)}"

@@ -8,7 +8,7 @@ from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, rewrite, wal
 from polyevo.dsl.sized import Statement
 from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.ir.nodes import indices_of
-from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 
 _EXPONENTIALS = ("exp", "exp2", "exp10")

@@ -9,7 +9,7 @@ from polyevo.dsl.sized import Statement, Tensor
 from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.ir.linear import is_affine
 from polyevo.polyhedral.ir.nodes import indices_of, offset_of, row_major, stride_along
-from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, extents_of, finding, reads_in, uncast
 
 _FEWEST_ITERATIONS = 256

@@ -19,7 +19,7 @@ from polyevo.dsl.unparse import program_text
 from polyevo.polyhedral.facts import intervals_of
 from polyevo.polyhedral.ir.linear import index, integer
 from polyevo.polyhedral.ir.nodes import cast, indices_of
-from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, over_a_common_divisor, reads_in
 
 _LEAST_GAIN = 2

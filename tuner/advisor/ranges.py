@@ -10,7 +10,7 @@ from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.facts import intervals_of
 from polyevo.polyhedral.ir.linear import is_affine, linear
 from polyevo.polyhedral.ir.nodes import indices_of
-from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 
 

@@ -2,28 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from polyevo._core.errors import Position, ProgramError
+from polyevo.tuner.advisor.finding import Finding
 
 if TYPE_CHECKING:
     from rich.text import Text
-
-# A "warning" is for what the user can fix, and "info" for a cost that comes with the operation.
-Severity = Literal["warning", "info"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    code: str  # docs/advisor.md lists them; one never changes its meaning
-    severity: Severity
-    line: int
-    column: int
-    value: str  # the present value of what `advice` would change
-    message: str
-    advice: str
-    rewrite: str | None = None  # statements that give the same values as the one found; `advice` shows them too
-    text: str = ""  # the program's line
 
 
 @dataclass(frozen=True)
@@ -56,12 +41,12 @@ class Report:
     def __rich__(self) -> "Text":
         from polyevo.tuner.advisor.display import report_text
 
-        return report_text(self)
+        return report_text(self.name, self.findings, self.filename)
 
     def _repr_html_(self) -> str:
         from polyevo.tuner.advisor.display import report_html
 
-        return report_html(self)
+        return report_html(self.name, self.findings)
 
 
 def refusal(report: Report) -> ProgramError | None:

@@ -9,7 +9,8 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.facts import facts_of
 from polyevo.tuner.advisor import costs, exponentials, layouts, products, ranges, slips, tensor_cores, work
-from polyevo.tuner.advisor.report import Finding, Report
+from polyevo.tuner.advisor.finding import Finding
+from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.advisor.subject import Rule, Subject
 
 MOST_FINDINGS = 20  # of each rule

@@ -8,7 +8,7 @@ from polyevo.dsl.parser import parse
 from polyevo.dsl.printer import statement_text
 from polyevo.dsl.program import Comprehension, Extent, Program, Size
 from polyevo.dsl.syntax import REDUCTION_SYMBOLS
-from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 
 

@@ -12,7 +12,7 @@ from polyevo.dsl.program import Comprehension, Program
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.polyhedral.facts import Facts, intervals_of, iterations
 from polyevo.polyhedral.ir.nodes import constant, indices_of
-from polyevo.tuner.advisor.report import Finding, Severity
+from polyevo.tuner.advisor.finding import Finding, Severity
 
 _HOT_SHARE = 0.05  # of the iterations of the longest statement
 _SHOWN_COLUMNS = 400  # a generated program may be one huge line

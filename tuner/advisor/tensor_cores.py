@@ -10,7 +10,7 @@ from polyevo.dsl.sized import Statement
 from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.facts import served_by_tensor_cores
 from polyevo.polyhedral.ir.nodes import cast, indices_of
-from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import (
     Subject,
     extents_of,

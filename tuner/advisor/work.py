@@ -9,7 +9,7 @@ from polyevo.dsl.expr import Apply, Expr, Read, walk
 from polyevo.polyhedral.ir.linear import is_affine
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.ir.work import own_cost
-from polyevo.tuner.advisor.report import Finding
+from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, extents_of, finding, reads_in
 from polyevo.tuner.advisor.tensor_cores import accelerated_statements
 

@@ -1,0 +1,17 @@
+"""Times and counts, as a search's progress and its result word them."""
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, scale in (("ns", 1e9), ("us", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def format_count(trials: int) -> str:
+    return f"{trials} trial{'s' * (trials != 1)}"
+
+
+def format_best(seconds: float, default_seconds: float | None) -> str:
+    gain = f" ({default_seconds / seconds:.2f}x the default)" if default_seconds else ""
+    return f"best {format_seconds(seconds)}{gain}"
