@@ -19,25 +19,24 @@ from polyevo.service.dashboard.questions import (
     Analysis,
     Code,
     Outline,
-    Question,
     Signature,
     Statement,
+    Subject,
 )
 from polyevo.service.documents import Problem
-from polyevo.service.intake.checks import serve
 from polyevo.tuner.advisor import analyze
 from polyevo.tuner.measure.builder import digest_of
 
 _KERNEL_START = re.compile(r"^.*(?:void group0\(|__global__)", re.MULTILINE)
 
 
-def explain(question: Question) -> Outline | Analysis | Code:
-    match question.subject:
+def explain(subject: Subject) -> Outline | Analysis | Code:
+    match subject:
         case AboutText(source=source):
             return _outline(source)
-        case AboutWorkload() as subject:
+        case AboutWorkload():
             return _analysis(subject)
-        case AboutTrial() as subject:
+        case AboutTrial():
             return _code(subject)
 
 
@@ -92,7 +91,3 @@ def _code(subject: AboutTrial) -> Code:
         support_lines=source.count("\n", 0, start.start()) if start else 0,
         is_as_measured=subject.digest in ("", digest_of(generated)),
     )
-
-
-if __name__ == "__main__":
-    serve(Question, explain)

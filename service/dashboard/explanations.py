@@ -3,9 +3,10 @@
 from collections import OrderedDict
 
 from anyio import CapacityLimiter, to_thread
+from pydantic import BaseModel
 
 from polyevo.service.api import problems
-from polyevo.service.dashboard.questions import Answer, Question, Subject
+from polyevo.service.dashboard.questions import Subject
 from polyevo.service.documents import Problem
 from polyevo.service.intake.inspector import Inspector
 
@@ -17,7 +18,7 @@ class Explanations:
     """Use it from the event loop only."""
 
     def __init__(self, room: int = KEPT_CHARACTERS) -> None:
-        self.inspector = Inspector(module="polyevo.service.dashboard.explainer")
+        self.inspector = Inspector(answerer="polyevo.service.dashboard.explainer:explain")
         self._turn = CapacityLimiter(1)
         self._kept: OrderedDict[str, str] = OrderedDict()
         self._room = room
@@ -36,7 +37,7 @@ class Explanations:
         return self._kept[key]
 
     def _ask(self, subject: Subject) -> str | Problem:
-        answer = self.inspector.ask(Question(subject=subject, seconds=self.inspector.seconds), Answer)
+        answer: BaseModel = self.inspector.ask(subject)
         return answer if isinstance(answer, Problem) else answer.model_dump_json()
 
     def _keep(self, key: str, answer: str) -> str:

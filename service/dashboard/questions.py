@@ -1,13 +1,12 @@
 """What the page asks of `explainer`, and what that answers."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, Field, RootModel
+from pydantic import BaseModel
 
 from polyevo._core.records import Device, Workload
 from polyevo.service.dashboard.highlighting import Lines
 from polyevo.service.documents import Genes, Problem
-from polyevo.service.intake.inspector import Timed
 from polyevo.tuner.advisor.report import Report
 
 
@@ -37,10 +36,6 @@ class AboutTrial(BaseModel):
 
 
 Subject = AboutText | AboutWorkload | AboutTrial
-
-
-class Question(Timed):
-    subject: Annotated[Subject, Field(discriminator="kind")]
 
 
 class Signature(BaseModel):
@@ -78,7 +73,3 @@ class Code(BaseModel):
     language: Literal["c", "cuda"]
     support_lines: int  # that come before the kernel proper
     is_as_measured: bool  # false where this release generates other text than the trial had
-
-
-class Answer(RootModel[Outline | Analysis | Code | Problem]):
-    pass

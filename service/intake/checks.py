@@ -1,18 +1,9 @@
-"""Checking a submission, as a child process of the server does it: one line of JSON in, one out.
+"""Checking a submission. The server does it in a child, through an `Inspector`."""
 
-The time that isl takes on a program has no bound, and a thread cannot be stopped. See `inspector`.
-"""
-
-import logging
 import math
 import signal
-import sys
-from collections.abc import Callable
-from typing import TypeVar
 
-from pydantic import BaseModel
-
-from polyevo._core.errors import ArgumentError, Error, InternalError, Position, ProgramError, ToolchainError
+from polyevo._core.errors import ArgumentError, Position, ProgramError
 from polyevo._core.records import Device, Workload
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Program
@@ -22,22 +13,16 @@ from polyevo.polyhedral.facts import iterations
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.building.scratch import scratch_folder
-from polyevo.runtime.building.toolchain import CompileTimeout, find_toolchain
+from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.cuda.nvrtc import compile_cubin
-from polyevo.service import logs
-from polyevo.service.documents import Output, Problem
-from polyevo.service.intake.inspector import Inspected, Question, Timed
+from polyevo.service.documents import Output
+from polyevo.service.intake.inspector import Inspected
 from polyevo.service.intake.submission import MAX_TENSOR_BYTES, MAX_WORK, Submission
 from polyevo.tuner.advisor import analyze
 from polyevo.tuner.pins import checked_pin
 
-Asked = TypeVar("Asked", bound=Timed)
 
-_log = logging.getLogger("polyevo.inspection")
-
-
-def inspect(question: Question) -> Inspected:
-    submission, device = question.submission, question.device
+def inspect(submission: Submission, device: Device) -> Inspected:
     program = _entry(submission)
     shapes, constants = shapes_from_sizes(program, submission.sizes, submission.constants)
     layouts = _layouts(program, submission)
@@ -118,36 +103,3 @@ def _build(source: str, device: Device) -> None:
     seconds_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
     with scratch_folder() as folder:
         find_toolchain().compile(source, folder / "kernel.so", timeout=math.ceil(seconds_left))
-
-
-def _answer(question: Asked, answer: Callable[[Asked], BaseModel]) -> BaseModel:
-    try:
-        return answer(question)
-    except ProgramError as error:
-        detail = f"line {error.line}, column {error.column}: {error.message}"
-        return Problem.of(422, detail, line=error.line, column=error.column, cure=error.cure)
-    except Exception as error:
-        if isinstance(error, Error) and not isinstance(error, InternalError):
-            is_ours = isinstance(error, ToolchainError) and not isinstance(error, CompileTimeout)
-            return Problem.of(503 if is_ours else 422, str(error))
-        _log.exception("A submission met a fault in polyevo.")
-        return Problem.of(422, f"polyevo cannot process this program, through a fault of its own: {error!r}")
-
-
-def serve(kind: type[Asked], answer: Callable[[Asked], BaseModel]) -> None:
-    """Be an `Inspector`'s child. What `answer` raises becomes a Problem."""
-    logs.to_stderr()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding stops the C compiler and removes its files
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    for line in sys.stdin.buffer:
-        question = kind.model_validate_json(line)
-        # The signal has no handler, so it ends this process even inside isl, and even if the server has gone.
-        signal.setitimer(signal.ITIMER_REAL, question.seconds)
-        result = _answer(question, answer)
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        answers.write(result.model_dump_json().encode() + b"\n")
-        answers.flush()
-
-
-if __name__ == "__main__":
-    serve(Question, inspect)

@@ -1,36 +1,21 @@
 """The server's side of `checks`: a child process that checks submissions, one at a time and within a limit."""
 
 import signal
-import subprocess
 import threading
-from contextlib import suppress
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any
 
-from pydantic import BaseModel, RootModel
-
+from polyevo._core.children import Child, ChildEnded
 from polyevo._core.records import Device, Workload
-from polyevo.service import children
 from polyevo.service.documents import Genes, Output, Problem
 from polyevo.service.intake.submission import Submission
 from polyevo.tuner.advisor.report import Report
 
 INSPECTION_SECONDS = 30.0
 
-Result = TypeVar("Result")
 
-
-class Timed(BaseModel):
-    """Any question to a child, which ends if it has no answer in time."""
-
-    seconds: float
-
-
-class Question(Timed):
-    submission: Submission
-    device: Device
-
-
-class Inspected(BaseModel):
+@dataclass(frozen=True)
+class Inspected:
     name: str
     text: str  # the def as it was written
     workload: Workload
@@ -42,45 +27,39 @@ class Inspected(BaseModel):
     source: str | None
 
 
-class Answer(RootModel[Inspected | Problem]):
-    pass
-
-
 class Inspector:
-    def __init__(self, seconds: float = INSPECTION_SECONDS, module: str = "polyevo.service.intake.checks") -> None:
-        """`module` is the child's, and answers through `checks.serve`."""
-        self.seconds = seconds
-        self._module = module
+    def __init__(
+        self, seconds: float = INSPECTION_SECONDS, answerer: str = "polyevo.service.intake.checks:inspect"
+    ) -> None:
+        """`answerer` names the function that the child calls for each question."""
+        self._seconds, self._answerer = seconds, answerer
         self._turn = threading.Lock()
-        self._child: children.Child | None = None
+        self._child: Child | None = None
 
-    def start(self) -> children.Child:
+    def start(self) -> Child:
         """Have the child ready. The first inspection does this too, and so does the one after a child's death."""
-        if self._child is None or self._child.poll() is not None:
+        if self._child is None or self._child.status is not None:
             self.close()
-            self._child = children.start(self._module, stdout=subprocess.PIPE)
+            self._child = Child("polyevo.service.intake.answering:serve", self._answerer, self._seconds)
         return self._child
 
     def inspect(self, submission: Submission, device: Device) -> Inspected | Problem:
-        return self.ask(Question(submission=submission, device=device, seconds=self.seconds), Answer)
+        answer: Inspected | Problem = self.ask(submission, device)
+        return answer
 
-    def ask(self, question: Timed, answer: type[RootModel[Result]]) -> Result | Problem:
+    def ask(self, *question: object) -> Any:
+        """What the answerer gives for these arguments, or else a Problem."""
         with self._turn:
             child = self.start()
-            assert child.stdin and child.stdout
-            with suppress(BrokenPipeError):
-                child.stdin.write(question.model_dump_json().encode() + b"\n")
-                child.stdin.flush()
-            if (line := child.stdout.readline()).endswith(b"\n"):
-                return answer.model_validate_json(line).root
-            status = child.wait()
+            child.send(question)
+            try:
+                return child.receive()
+            except ChildEnded:
+                status = child.reap()
         if status == -signal.SIGALRM:
-            return Problem.of(422, f"the program takes more than {self.seconds:g} s to analyse; split it into parts")
+            return Problem.of(422, f"the program takes more than {self._seconds:g} s to analyse; split it into parts")
         return Problem.of(422, f"polyevo cannot process this program: its analysis ended with status {status}")
 
     def close(self) -> None:
-        if child := self._child:
-            child.terminate()  # it holds nothing that could be lost
-            children.stop(child, grace=1)
-            assert child.stdout
-            child.stdout.close()
+        if self._child:
+            self._child.stop(grace=1)

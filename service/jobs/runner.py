@@ -5,12 +5,11 @@ In a process of its own, a search neither slows the server's answers nor takes t
 
 import logging
 import math
-import os
 import signal
-import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from multiprocessing import connection as pipes
 from time import monotonic
 
 from sqlalchemy import Connection
@@ -39,7 +38,11 @@ _log = logging.getLogger("polyevo.jobs")
 
 
 class JobRunner:
-    def __init__(self, database: Database, workforce: Workforce, shutdown: threading.Event) -> None:
+    def __init__(
+        self, database: Database, workforce: Workforce, shutdown: threading.Event, report: Callable[..., None]
+    ) -> None:
+        """`report` is given the ids of each job and its device as it begins, and none when it has ended."""
+        self._report = report
         self._database, self._workforce, self._shutdown = database, workforce, shutdown
         self._peaks_after: dict[str, float] = {}  # by device, where measuring them has failed
 
@@ -75,7 +78,7 @@ class JobRunner:
     def _drive(self, lease: Lease) -> None:
         workload, device = lease.task.workload, lease.task.device
         _log.info("Job %s: tuning %s at %s on %s.", lease.job_id, workload.kernel_id, workload.shapes, device.id)
-        _tell_server(lease.job_id, device.id)
+        self._report(lease.job_id, device.id)
         try:
             tuning = drive(self._database, lease, self._workforce, lambda progress: None, self._shutdown)
         except StoreError:
@@ -86,7 +89,7 @@ class JobRunner:
             ending = f"ended after {len(tuning.trials)} trials. {tuning.reason}" if tuning else "will be resumed."
             _log.info("Job %s %s", lease.job_id, ending)
         finally:
-            _tell_server()
+            self._report()
 
     def _measure_peaks(self, device_ids: list[str]) -> None:
         """The roofs that the dashboard draws, in time that no job wants."""
@@ -147,26 +150,22 @@ def next_job(connection: Connection, openings: Mapping[str, Opening]) -> str | N
     return next(filter(None, (leases.undriven(connection, names) for names in levels)), None)
 
 
-def _tell_server(*words: str) -> None:
-    with suppress(BrokenPipeError):
-        os.write(sys.stdout.fileno(), f"{' '.join(words)}\n".encode())
-
-
-def _main(name: str) -> None:
+def serve(server: pipes.Connection, name: str) -> None:
+    """Be a child of the server's."""
     logs.to_stderr()
     chosen, shutdown = settings(), threading.Event()
 
     def watch_server() -> None:
-        os.read(sys.stdin.fileno(), 1)  # returns when the server closes the pipe, or dies
+        server.poll(None)  # it sends nothing, so this returns when it has died
         shutdown.set()
+
+    def report(*ids: str) -> None:
+        with suppress(ConnectionError):
+            server.send(ids)
 
     threading.Thread(target=watch_server, daemon=True).start()
     # From a thread, since the handler may interrupt code that holds the event's own lock.
     signal.signal(signal.SIGTERM, lambda number, frame: threading.Thread(target=shutdown.set).start())
     workforce = fleet.workforce(chosen.broker_url, shutdown) if chosen.broker_url else BuiltInWorker(name)
     with Database(chosen.database_url) as database:  # the server has seen to the schema
-        JobRunner(database, workforce, shutdown).run()
-
-
-if __name__ == "__main__":
-    _main(sys.argv[1])
+        JobRunner(database, workforce, shutdown, report).run()

@@ -1,14 +1,13 @@
 """Keeps the server's runners: one always, and more while jobs wait and all are busy."""
 
 import logging
-import subprocess
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from time import monotonic
 
-from polyevo.service import children
+from polyevo._core.children import Child, ChildEnded
 from polyevo.service.results import StoreError
 from polyevo.service.store import leases
 from polyevo.service.store.database import Database
@@ -21,20 +20,18 @@ _GRACE_SECONDS = 6.0  # container engines allow ten, of which the last requests 
 _log = logging.getLogger("polyevo.server")
 
 
-class _Runner:
-    """A child that prints the ids of each job and its device as it begins, and an empty line when it has done."""
+class _Runner(Child):
+    """It sends the ids of each job and its device as it begins, and none when it has done."""
 
     def __init__(self, name: str) -> None:
-        self.process = children.start("polyevo.service.jobs.runner", name, stdout=subprocess.PIPE)
-        self.job: list[str] = []
+        super().__init__("polyevo.service.jobs.runner:serve", name)
+        self.job: tuple[str, ...] = ()
         self.since = monotonic()
-        threading.Thread(target=self._listen, daemon=True).start()
 
-    def _listen(self) -> None:
-        assert self.process.stdout
-        with self.process.stdout as lines:
-            for line in lines:
-                self.since, self.job = monotonic(), line.decode().split()
+    def listen(self) -> None:
+        with suppress(ChildEnded):
+            while self.has_news():
+                self.since, self.job = monotonic(), self.receive()
 
 
 class Supervisor:
@@ -48,7 +45,7 @@ class Supervisor:
         return self._ended.is_set()
 
     def job_on(self, device_id: str) -> str | None:
-        return next((job[0] for runner in self._runners if (job := runner.job)[1:] == [device_id]), None)
+        return next((job[0] for runner in self._runners if (job := runner.job)[1:] == (device_id,)), None)
 
     @contextmanager
     def running(self, database: Database) -> Iterator[None]:
@@ -72,17 +69,19 @@ class Supervisor:
             self._ended.wait(_POLL_SECONDS)
         with ThreadPoolExecutor(self._most) as pool:
             for runner in self._runners:
-                pool.submit(children.stop, runner.process, _GRACE_SECONDS)
+                pool.submit(runner.stop, _GRACE_SECONDS)
+        self._runners = ()
 
     def _retire(self) -> None:
         for runner in self._runners:
-            has_died = runner.process.poll() is not None
+            runner.listen()
+            has_died = runner.status is not None
             is_surplus = len(self._runners) > 1 and not runner.job and monotonic() > runner.since + _SURPLUS_SECONDS
             if has_died or is_surplus:
                 self._runners = tuple(other for other in self._runners if other is not runner)
-                children.stop(runner.process, _GRACE_SECONDS)
+                runner.stop(_GRACE_SECONDS)
             if has_died:
-                _log.error("A process that runs jobs ended with status %s.", runner.process.returncode)
+                _log.error("A process that runs jobs ended with status %s.", runner.status)
                 self._ended.wait(_RETRY_SECONDS)
 
     def _needs_another(self, database: Database) -> bool:

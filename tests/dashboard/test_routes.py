@@ -178,8 +178,8 @@ def test_answers_are_kept_within_their_room(monkeypatch):
     asked = []
     explanations = Explanations(room=2500)
 
-    def ask(question, answer):
-        asked.append(question.subject.source[0])
+    def ask(subject):
+        asked.append(subject.source[0])
         return Outline(lines=[], defs=[], fault=None)
 
     async def explain(letters):

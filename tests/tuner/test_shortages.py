@@ -5,6 +5,7 @@ import os
 import resource
 import threading
 import time
+from multiprocessing.connection import Pipe
 
 import pytest
 
@@ -103,7 +104,7 @@ def test_a_compiler_that_has_never_worked_is_an_error_at_once(compiler):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_fork_on_another_thread_does_not_hide_a_crash(monkeypatch):
     """The fork is asked for at the worst moment, and its child outlives the test."""
-    children, pipe = [], sandbox.Pipe
+    children, pipe = [], Pipe
 
     def fork():
         if not (child := os.fork()):
@@ -118,7 +119,7 @@ def test_a_fork_on_another_thread_does_not_hide_a_crash(monkeypatch):
         return ends
 
     thread = threading.Thread(target=fork)
-    monkeypatch.setattr(sandbox, "Pipe", pipe_beside_a_fork)
+    monkeypatch.setattr("polyevo._core.children.Pipe", pipe_beside_a_fork)
     try:
         with pytest.raises(sandbox.Lost, match="Abort"):
             sandbox.Sandbox(os.abort, dict(os.environ)).call("any", limit=30)

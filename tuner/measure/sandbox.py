@@ -1,7 +1,4 @@
-"""An object that lives in a process of its own, where a crash or a hang costs one call.
-
-The child is a plain subprocess: `multiprocessing` would run the user's script again, and is refused to daemons.
-"""
+"""An object that lives in a process of its own, where a crash or a hang costs one call."""
 
 import contextlib
 import ctypes
@@ -10,25 +7,22 @@ import math
 import os
 import resource
 import signal
-import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection, Pipe, wait
+from collections.abc import Callable, Collection, Sequence
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from polyevo._core.children import Child, ChildEnded
 from polyevo._core.cores import allowed_processors
 from polyevo._core.errors import Error
-from polyevo._core.forks import no_fork
 from polyevo.runtime.building.scratch import NO_ROOM, OutOfSpace
 from polyevo.tuner.measure.contention import is_watched, seconds_run
 from polyevo.tuner.measure.measurer import Obstacle
 
-# The child sees the parent's import path, and nothing of the folder that it happens to start in.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from polyevo.tuner.measure.sandbox import serve; serve()"
 _PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.1
 _SHORTAGES = (*NO_ROOM, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE)
@@ -74,7 +68,7 @@ class Sandbox:
     def __init__(self, factory: Callable[[], object], environment: dict[str, str]) -> None:
         self._factory = factory
         self._environment = environment
-        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._child: Child | None = None
         self._limit = self._deadline = math.inf
         self._ran = 0.0  # by the child, before the present call
         self._processors = allowed_processors()
@@ -91,27 +85,24 @@ class Sandbox:
         """Start a call that may take `limit` seconds. Raises Lost where no process can be started."""
         if self.is_busy:
             self.stop()  # nobody wants the earlier answer any more
-        process, connection = self.start()
-        self._limit, self._deadline, self._ran = limit, time.monotonic() + limit, seconds_run(process.pid)
-        with contextlib.suppress(ConnectionError):  # `receive` tells how it died
-            connection.send((method, arguments))
+        child = self.start()
+        self._limit, self._deadline, self._ran = limit, time.monotonic() + limit, seconds_run(child.pid)
+        child.send((method, arguments))
 
     def receive(self) -> Any:
         """The answer, once `finished` has named this sandbox. Raises Lost, or the call's own polyevo.Error."""
         assert self._child is not None
-        process, connection = self._child
-        if not connection.poll():
+        if not self._child.has_news():
             self.stop()
             raise Lost("timeout", f"it took more than {self._limit:.3g} s")
         try:
-            is_error, answer = connection.recv()
-        except (EOFError, ConnectionError):
+            is_error, answer = self._child.receive()
+        except ChildEnded:
             length = time.monotonic() - (self._deadline - self._limit)
-            was_starved = is_watched() and seconds_run(process.pid) - self._ran < length / 2
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(1)
+            was_starved = is_watched() and seconds_run(self._child.pid) - self._ran < length / 2
+            status = self._child.reap()
             self.stop()
-            raise _cause_of_death(process.returncode, was_starved) from None
+            raise _cause_of_death(status, was_starved) from None
         self._deadline = math.inf
         if is_error:
             self.stop()
@@ -126,44 +117,25 @@ class Sandbox:
     def stop(self) -> None:
         """End the process, and any that it started."""
         if self._child is not None:
-            process, connection = self._child
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            connection.close()
+            self._child.stop()
         self._child, self._deadline = None, math.inf
 
-    def start(self) -> tuple["subprocess.Popen[bytes]", Connection]:
+    def start(self) -> Child:
         """Start the process, unless it is running. `send` does so too."""
         if self._child is None:
             try:
-                with no_fork():  # a fork's child would hold the pipes open, and we would wait for it to exit
-                    _, ours = self._child = self._spawn()
+                self._child = Child(f"{__name__}:serve", os.getpid(), self._processors, environment=self._environment)
             except OSError as error:
                 if error.errno in _SHORTAGES:
                     raise shortage(f"no process could be started ({error.strerror})") from None
                 raise
-            with contextlib.suppress(ConnectionError):
-                ours.send((self._processors, self._factory))
+            self._child.send(self._factory)
         return self._child
-
-    def _spawn(self) -> tuple["subprocess.Popen[bytes]", Connection]:
-        ours, theirs = Pipe()
-        with theirs:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP, str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                env=self._environment,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the parent to handle
-            )
-        return process, ours
 
 
 def finished(busy: Sequence[Sandbox], cancel: threading.Event | None, until: float = math.inf) -> list[Sandbox]:
     """Wait for some of these to answer, die or run out of time. Gives none once the monotonic clock passes `until`."""
-    connections = {sandbox._child[1]: sandbox for sandbox in busy if sandbox._child}
+    connections = {sandbox._child.connection: sandbox for sandbox in busy if sandbox._child}
     while not (cancel and cancel.is_set()):
         ready = wait(list(connections), _POLL_SECONDS)
         now = time.monotonic()
@@ -190,23 +162,21 @@ def _cause_of_death(status: int, was_starved: bool) -> Lost:
     return Lost("crashed", f"it died: {signal.strsignal(-status)}")
 
 
-def serve() -> None:
+def serve(connection: Connection, parent: int, processors: Collection[int]) -> None:
     """The child's main loop."""
-    connection, parent = Connection(int(sys.argv[1])), int(sys.argv[2])
     _detach_from(parent)
-    with contextlib.suppress(EOFError, ConnectionError):
-        target, (processors, factory) = None, connection.recv()
-        if sys.platform == "linux":  # the thread that started this process may have been bound to one of them
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(0, processors)
-        while True:
-            method, arguments = connection.recv()
-            try:
-                target = target or factory()
-                answer = False, getattr(target, method)(*arguments)
-            except Exception as error:
-                answer = True, _for_parent(error)
-            connection.send(answer)
+    if sys.platform == "linux":  # the thread that started this process may have been bound to one of them
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, processors)
+    target, factory = None, connection.recv()
+    while True:
+        method, arguments = connection.recv()
+        try:
+            target = target or factory()
+            answer = False, getattr(target, method)(*arguments)
+        except Exception as error:
+            answer = True, _for_parent(error)
+        connection.send(answer)
 
 
 def _for_parent(error: Exception) -> Exception:
@@ -223,9 +193,6 @@ def _for_parent(error: Exception) -> Exception:
 
 def _detach_from(parent: int) -> None:
     """Die with the parent, and before it where memory runs out; leave no core file."""
-    for number in (signal.SIGTERM, signal.SIGALRM):
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
