@@ -17,7 +17,7 @@ from polyevo.runtime import threads
 from polyevo.runtime.arrays.families import Family
 from polyevo.runtime.arrays.strides import Array, as_dense, is_dense
 from polyevo.runtime.building.library import Fault, FaultRecord, Library, fault_of
-from polyevo.runtime.undo import Block, Undo, undo_for
+from polyevo.runtime.undo import ArgumentMemory, Undo, undo_for
 
 Caller = Callable[[list[int]], None]  # takes the addresses of the inputs and the outputs, and checks nothing
 
@@ -89,7 +89,7 @@ class CpuExecutable(Executable):
         return undo_for(self.sized, self.generated.checks, _LOOK_BYTES, _LOOK_FACTOR)
 
     def _run_or_undo(self, addresses: list[int]) -> Fault | None:
-        def elements(block: Block) -> Array:
+        def elements(block: ArgumentMemory) -> Array:
             memory = _Memory.from_address(addresses[block.position])
             return np.frombuffer(memory, block.dtype.numpy, block.count)
 

@@ -18,7 +18,7 @@ from polyevo.runtime.arrays.strides import Array
 
 
 @dataclass(frozen=True)
-class Block:
+class ArgumentMemory:
     """The memory of one of a call's arguments, which is dense."""
 
     position: int  # among the inputs and the outputs
@@ -32,10 +32,12 @@ class Block:
 
 @dataclass(frozen=True)
 class Undo:
-    carried: tuple[Block, ...]
-    subscripts: dict[Block, int] | None  # with the extent that each must stay below; None where saving is the way
+    carried: tuple[ArgumentMemory, ...]
+    subscripts: (
+        dict[ArgumentMemory, int] | None
+    )  # with the extent that each must stay below; None where saving is the way
 
-    def is_needed(self, read: Callable[[Block], Array]) -> bool:
+    def is_needed(self, read: Callable[[ArgumentMemory], Array]) -> bool:
         """Whether a check may fail. `read` gives an input's elements, on the host."""
         return self.subscripts is None or not all(
             _is_within(read(block), extent) for block, extent in self.subscripts.items() if block.count
@@ -59,8 +61,8 @@ def undo_for(sized: SizedProgram, checks: Sequence[Check], look_bytes: int, look
     return Undo(carried, subscripts if is_cheaper else None)
 
 
-def _block(position: int, tensor: Tensor) -> Block:
-    return Block(position, math.prod(tensor.shape), tensor.dtype)
+def _block(position: int, tensor: Tensor) -> ArgumentMemory:
+    return ArgumentMemory(position, math.prod(tensor.shape), tensor.dtype)
 
 
 def _plain_subscripts(sized: SizedProgram, checks: Sequence[Check]) -> dict[str, int] | None:

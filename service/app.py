@@ -12,7 +12,7 @@ from polyevo._core.settings import settings
 from polyevo.service import documents
 from polyevo.service.api import best, jobs, kernels, metrics, problems, workers
 from polyevo.service.api.context import Service, TheService
-from polyevo.service.api.guard import Guard, Tokens
+from polyevo.service.api.guard import RequestGuard, Tokens
 from polyevo.service.dashboard import routes as dashboard
 from polyevo.service.dashboard.files import is_public
 from polyevo.service.store import catalog
@@ -31,10 +31,10 @@ router = APIRouter(tags=["server"])
 
 
 @router.get("/devices")
-def list_devices(service: TheService) -> documents.Page[documents.Device]:
+def list_devices(service: TheService) -> documents.Page[documents.DeviceDocument]:
     """All that have or had a worker, a job or a result. There is only one page."""
     with service.database.read() as connection:
-        items = [documents.Device.model_validate(device) for device in catalog.list_devices(connection)]
+        items = [documents.DeviceDocument.model_validate(device) for device in catalog.list_devices(connection)]
     return documents.Page(items=items, next=None)
 
 
@@ -69,7 +69,7 @@ def create_app(database: Database, host: Device, tokens: Tokens, account: int | 
         app.include_router(routes)
     dashboard.install(app)
     app.add_middleware(GZipMiddleware, minimum_size=_WORTH_COMPRESSING, compresslevel=1)
-    app.add_middleware(Guard, tokens=tokens, account=account, is_public=is_public)
+    app.add_middleware(RequestGuard, tokens=tokens, account=account, is_public=is_public)
     metrics.install(app, database)  # after the guard, so that it counts what that refuses
     problems.install(app)
     _complete_openapi(app)

@@ -57,7 +57,7 @@ class Health(Document):
     version: str = Field(examples=["0.1.0"])
 
 
-class Device(Document):
+class DeviceDocument(Document):
     id: DeviceId
     kind: str = Field(examples=["cpu"])
     model: str = Field(examples=["AMD Ryzen 7 5800X 8-Core Processor (25/33)"])
@@ -65,7 +65,7 @@ class Device(Document):
     threads: int = Field(examples=[8])
 
 
-class Sizes(Document):
+class WorkloadSizes(Document):
     shapes: list[list[int]] = Field(examples=[[[500, 26, 72], [500, 26, 72]]])
     """Of the inputs of rank 1 and more, in parameter order."""
     constants: list[int] = Field(examples=[[]])
@@ -73,7 +73,7 @@ class Sizes(Document):
     """Each shape's dimensions in memory, outermost first. Empty where all are row-major."""
 
 
-class Best(Document):
+class BestDocument(Document):
     origin: Literal["tuned", "nearest"]
     options: Genes
     space_version: StrictInt = Field(examples=[1])
@@ -88,13 +88,13 @@ class Best(Document):
         return cls.model_validate(vars(best) | best.options.to_json())
 
 
-class Tuned(Sizes, Best):
+class Tuned(WorkloadSizes, BestDocument):
     job_id: JobId
     compiler_version: str = Field(examples=["0.1.0"])
     toolchain_version: str = Field(examples=["gcc (Debian 12.2.0-14) 12.2.0"])
 
 
-class Kernel(Document):
+class KernelDocument(Document):
     id: KernelId
     name: str = Field(examples=["tbmm"])
     source: str
@@ -102,7 +102,7 @@ class Kernel(Document):
     created: Instant
 
 
-class KernelDetail(Kernel):
+class KernelDetail(KernelDocument):
     tuned: list[Tuned]
     """Smallest first, and 1,000 at most."""
 
@@ -113,7 +113,7 @@ class Output(Document):
     shape: list[int] = Field(examples=[[500, 26, 26]])
 
 
-class Finding(Document):
+class FindingDocument(Document):
     code: str
     severity: Literal["warning", "info"]
     line: int
@@ -126,11 +126,11 @@ class Finding(Document):
     text: str
 
 
-class Report(Document):
+class ReportDocument(Document):
     """What the advisor finds in a program at given sizes."""
 
     name: str = Field(examples=["tbmm"])
-    findings: list[Finding]
+    findings: list[FindingDocument]
     operations: int
     bytes: int
 
@@ -143,10 +143,10 @@ class Receipt(Document):
     """The job that tunes the workload, or that did. Null for the modes that store nothing."""
     outputs: list[Output]
     warnings: list[str] = Field(examples=[[]])
-    report: Report
+    report: ReportDocument
     joined: bool = False
     """Whether an equal job was queued or running already."""
-    best: Best | None = None
+    best: BestDocument | None = None
     """Where the workload is tuned already."""
     options: Genes | None = None
     """For "compile_only": the default options, with the pins."""
@@ -154,12 +154,12 @@ class Receipt(Document):
     """For "compile_only": the generated C or CUDA."""
 
 
-class Budget(Document):
+class BudgetDocument(Document):
     seconds: float | None = Field(examples=[60])
     trials: int | None = Field(examples=[None])
 
 
-class Trial(Document):
+class TrialDocument(Document):
     number: int
     """From 0, which is the default options."""
     generation: int
@@ -175,11 +175,11 @@ class Trial(Document):
     """The id of the worker that measured it. Empty where `kernel.tune` did, with no server."""
 
 
-class Job(Sizes):
+class Job(WorkloadSizes):
     id: JobId
     kernel_id: KernelId
     device: DeviceId
-    budget: Budget
+    budget: BudgetDocument
     seed: int
     strategy: search.Strategy
     pin: Genes

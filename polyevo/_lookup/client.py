@@ -95,7 +95,7 @@ class Client:
         cursors = [""]
         while True:
             query = urlencode({"after": cursors[-1], "limit": _PAGE_SIZE})
-            page = self._request(Page[documents.Trial], "GET", f"{_job_path(job_id)}/trials?{query}")
+            page = self._request(Page[documents.TrialDocument], "GET", f"{_job_path(job_id)}/trials?{query}")
             found += [
                 Trial(**{name: value for name, value in trial if name in Trial.__annotations__}) for trial in page.items
             ]

@@ -8,7 +8,7 @@ from polyevo._core.settings import settings
 from polyevo.polyhedral.generated import Generated, Launch, Parameter
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.building.cache import DiskCache
-from polyevo.runtime.cuda.gpu import Gpu
+from polyevo.runtime.cuda.gpu import LocalGpu
 from polyevo.runtime.cuda.module import Module, load_module
 from polyevo.runtime.cuda.nvrtc import load_cubin
 
@@ -25,7 +25,7 @@ copy(char *to, const char *from, unsigned long long value) {{
 _STEP = "  at = rest % {0}ull, rest /= {0}ull, written += at * {1}ll, read += at * {2}ll;\n"
 
 
-def copy_on_gpu(gpu: Gpu, to: Array, source: Array | int, stream: int) -> None:
+def copy_on_gpu(gpu: LocalGpu, to: Array, source: Array | int, stream: int) -> None:
     """`source` is a view of the same shape, or the bits of a value for every element of an aligned `to`."""
     if to.size == 0:
         return
@@ -42,7 +42,7 @@ def copy_on_gpu(gpu: Gpu, to: Array, source: Array | int, stream: int) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _module(gpu: Gpu, axes: tuple[Shape, ...], word: int) -> Module:
+def _module(gpu: LocalGpu, axes: tuple[Shape, ...], word: int) -> Module:
     count = math.prod(axis[0] for axis in axes)
     steps = "".join(_STEP.format(*axis) for axis in axes)
     source = _TEXT.format(threads=_THREADS, count=count, steps=steps, word=_WORDS[word])

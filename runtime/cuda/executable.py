@@ -20,12 +20,12 @@ from polyevo.runtime.cuda import driver
 from polyevo.runtime.cuda.arrays import GpuFamily, GpuView, gpu_view
 from polyevo.runtime.cuda.copies import copy_on_gpu
 from polyevo.runtime.cuda.faults import Record, borrow_record, return_record
-from polyevo.runtime.cuda.gpu import Gpu, open_gpu
+from polyevo.runtime.cuda.gpu import LocalGpu, open_gpu
 from polyevo.runtime.cuda.module import Module, load_module
 from polyevo.runtime.cuda.nvrtc import Cubin
 from polyevo.runtime.cuda.parameters import bits_of
 from polyevo.runtime.executable import Caller, Executable
-from polyevo.runtime.undo import Block, Undo, undo_for
+from polyevo.runtime.undo import ArgumentMemory, Undo, undo_for
 
 _REPLAYED = "in a replay of a captured graph, "
 _LOOK_BYTES, _LOOK_FACTOR = 1 << 24, 64  # a look at the subscripts waits for the stream, and brings them to the host
@@ -39,7 +39,7 @@ def load_on_gpu(sized: SizedProgram, generated: Generated, cubin: Cubin, ordinal
 
 @dataclass(frozen=True)
 class GpuExecutable(Executable):
-    gpu: Gpu
+    gpu: LocalGpu
     module: Module
     replay_records: list[Record] = field(default_factory=list)  # one, once a call with checks has been captured
 
@@ -139,7 +139,7 @@ class GpuExecutable(Executable):
         return undo_for(self.sized, self.generated.checks, _LOOK_BYTES, _LOOK_FACTOR)
 
     def _call_or_undo(self, call: Caller, family: GpuFamily, undo: Undo, addresses: list[int]) -> None:
-        def elements(block: Block, address: int | None = None) -> Array:
+        def elements(block: ArgumentMemory, address: int | None = None) -> Array:
             return gpu_view(None, address or addresses[block.position], (block.count,), None, block.dtype.numpy)
 
         stream, saved = family.stream(), []

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.building.library import Fault
-from polyevo.runtime.cuda.gpu import Gpu, kept_for_ever
+from polyevo.runtime.cuda.gpu import LocalGpu, kept_for_ever
 from polyevo.runtime.cuda.parameters import fault_in
 
 _RECORDS_PER_PAGE = 256
@@ -25,7 +25,7 @@ class Record:
         return fault
 
 
-def borrow_record(gpu: Gpu) -> Record:
+def borrow_record(gpu: LocalGpu) -> Record:
     spare = _spare(gpu)
     while True:
         try:
@@ -38,7 +38,7 @@ def borrow_record(gpu: Gpu) -> Record:
             spare.extend(Record(words, start + place * words.nbytes) for place, words in enumerate(page))
 
 
-def return_record(gpu: Gpu, record: Record) -> Fault | None:
+def return_record(gpu: LocalGpu, record: Record) -> Fault | None:
     """Only when no kernel can still write to it. Gives what it held."""
     fault = record.take_fault()
     _spare(gpu).append(record)
@@ -46,5 +46,5 @@ def return_record(gpu: Gpu, record: Record) -> Fault | None:
 
 
 @cache
-def _spare(gpu: Gpu) -> list[Record]:
+def _spare(gpu: LocalGpu) -> list[Record]:
     return []

@@ -43,7 +43,7 @@ def kept_for_ever(resource: Kept) -> Kept:
 
 
 @dataclass(frozen=True)
-class Gpu:
+class LocalGpu:
     ordinal: int
     device: Device
     uuid: str  # the same in every process, whatever CUDA_VISIBLE_DEVICES says
@@ -96,18 +96,18 @@ def _translated() -> Iterator[None]:
 
 
 @cache
-def _found() -> tuple[Gpu, ...]:
+def _found() -> tuple[LocalGpu, ...]:
     cuda, gpus = pycuda(), []
     with _translated():
         for ordinal in range(cuda.Device.count()):
             found = cuda.Device(ordinal)
             isa = "sm_{}{}".format(*found.compute_capability())
             device = Device("cuda", found.name(), isa, found.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT))
-            gpus.append(Gpu(ordinal, device, f"GPU-{uuid.UUID(bytes=driver.uuid_of(ordinal))}"))
+            gpus.append(LocalGpu(ordinal, device, f"GPU-{uuid.UUID(bytes=driver.uuid_of(ordinal))}"))
     return tuple(gpus)
 
 
-def open_gpu(ordinal: int) -> Gpu:
+def open_gpu(ordinal: int) -> LocalGpu:
     if ordinal >= len(_found()):
         raise ArgumentError(f"There is no GPU {ordinal}: this process sees {len(_found())}")
     gpu = _found()[ordinal]
@@ -116,12 +116,12 @@ def open_gpu(ordinal: int) -> Gpu:
     return gpu
 
 
-def all_gpus() -> list[Gpu]:
+def all_gpus() -> list[LocalGpu]:
     """At least one; or else ToolchainError, which says why there is none."""
     return [gpu for gpu in _found() if _is_supported(gpu)] or [open_gpu(0)]
 
 
-def usable_gpus() -> list[Gpu]:
+def usable_gpus() -> list[LocalGpu]:
     try:
         return all_gpus()
     except (ArgumentError, GpuError, ToolchainError):
@@ -134,5 +134,5 @@ def current_ordinal() -> int:
     return int(driver.call("cuCtxGetDevice")) if driver.current_context() else all_gpus()[0].ordinal
 
 
-def _is_supported(gpu: Gpu) -> bool:
+def _is_supported(gpu: LocalGpu) -> bool:
     return divmod(int(gpu.device.isa.removeprefix("sm_")), 10) >= _OLDEST

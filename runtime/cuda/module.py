@@ -9,7 +9,7 @@ from typing import Any
 
 from polyevo.polyhedral.generated import Generated
 from polyevo.runtime.cuda import driver
-from polyevo.runtime.cuda.gpu import Gpu, kept_for_ever, pycuda
+from polyevo.runtime.cuda.gpu import LocalGpu, kept_for_ever, pycuda
 from polyevo.runtime.cuda.limits import DEFAULT_SHARED_BYTES
 from polyevo.runtime.cuda.nvrtc import require_driver
 from polyevo.runtime.cuda.parameters import Parameters
@@ -18,7 +18,7 @@ from polyevo.runtime.cuda.parameters import Parameters
 class Module:
     """It is never unloaded, since a captured graph may outlive everything that we know of."""
 
-    def __init__(self, gpu: Gpu, generated: Generated, image: bytes, arguments: int) -> None:
+    def __init__(self, gpu: LocalGpu, generated: Generated, image: bytes, arguments: int) -> None:
         self.parameters = Parameters(generated.launches, arguments)
         self._gpu = gpu
         self._launches = generated.launches
@@ -28,7 +28,7 @@ class Module:
             self._shared_bytes[launch.kernel] = max(launch.shared_bytes, self._shared_bytes.get(launch.kernel, 0))
 
     def launch(self, words: Sequence[int], stream: Any = None) -> None:
-        """Through pycuda, on one of its streams, within `Gpu.current`."""
+        """Through pycuda, on one of its streams, within `LocalGpu.current`."""
         for launch, slots in zip(self._launches, self.parameters.slots, strict=True):
             self.functions[launch.kernel].prepared_async_call(
                 launch.grid, launch.block, stream, *[words[slot] for slot in slots], shared_size=launch.shared_bytes
@@ -84,7 +84,7 @@ class Module:
 
 
 @cache
-def load_module(gpu: Gpu, generated: Generated, image: bytes, arguments: int) -> Module:
+def load_module(gpu: LocalGpu, generated: Generated, image: bytes, arguments: int) -> Module:
     """The same for the same, as none is ever unloaded."""
     require_driver(pycuda().get_driver_version())
     return Module(gpu, generated, image, arguments)

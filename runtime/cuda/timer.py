@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from polyevo.runtime.cuda import driver
-from polyevo.runtime.cuda.gpu import Gpu
+from polyevo.runtime.cuda.gpu import LocalGpu
 
 Work = Callable[[Any], object]  # queues one call on a pycuda stream
 
@@ -17,9 +17,9 @@ _RESOLUTION_SECONDS = 0.5e-6
 
 
 class GpuTimer:
-    """Make it and use it within `Gpu.current`."""
+    """Make it and use it within `LocalGpu.current`."""
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: LocalGpu) -> None:
         with gpu.current() as cuda:
             self._stream, self._start, self._end = cuda.Stream(), cuda.Event(), cuda.Event()
 

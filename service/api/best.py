@@ -12,7 +12,7 @@ from polyevo._core.records import Device, Workload
 from polyevo.service.api import problems
 from polyevo.service.api.context import TheService, architecture, unknown_device
 from polyevo.service.api.kernels import known_kernel
-from polyevo.service.documents import Best
+from polyevo.service.documents import BestDocument
 from polyevo.service.results import as_query, layouts_fit
 from polyevo.service.store import bests, jobs, lookup
 
@@ -41,7 +41,7 @@ class BestQuery(BaseModel):
 
 @router.get(
     "/{kernel_id}/best",
-    response_model=Best,
+    response_model=BestDocument,
     responses={
         304: {"description": "The ETag in If-None-Match still holds."},
         **problems.documented({404: "Nothing is tuned for this or near it; `detail` says why."}),
@@ -66,7 +66,7 @@ def get_best(
         best = lookup.exact_or_nearest(bests.query_of(connection), workload, device)
         if best is None:
             raise HTTPException(404, _why_untuned(connection, workload, device, query))
-    body = Best.of(best).model_dump_json().encode()
+    body = BestDocument.of(best).model_dump_json().encode()
     headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()[:32]}"', "Cache-Control": "no-cache"}
     if {tag.strip().removeprefix("W/") for tag in if_none_match.split(",")} & {headers["ETag"], "*"}:
         return Response(status_code=304, headers=headers)

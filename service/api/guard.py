@@ -34,7 +34,7 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-class Guard:
+class RequestGuard:
     def __init__(self, app: ASGIApp, tokens: Tokens, account: int | None, is_public: Callable[[str], bool]) -> None:
         """`is_public` says which paths anyone may read."""
         self._app = app

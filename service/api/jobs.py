@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from polyevo.service.api import problems
 from polyevo.service.api.context import PAGE_SIZE, After, Limit, TheService, page
-from polyevo.service.documents import Job, Page, State, Trial
+from polyevo.service.documents import Job, Page, State, TrialDocument
 from polyevo.service.store import jobs
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -35,11 +35,11 @@ def get_job(job_id: str, service: TheService) -> Job:
 
 
 @router.get("/{job_id}/trials", responses=_UNKNOWN)
-def list_trials(job_id: str, service: TheService, after: After = None, limit: Limit = PAGE_SIZE) -> Page[Trial]:
+def list_trials(job_id: str, service: TheService, after: After = None, limit: Limit = PAGE_SIZE) -> Page[TrialDocument]:
     """Oldest first. A trial's cursor is its number, so `after` also fetches only what is new."""
     with service.database.read() as connection:
         found = jobs.list_trials(connection, _known_job(connection, job_id).id, after, limit + 1)
-    return page([(trial.number, Trial.model_validate(trial)) for trial in found], limit)
+    return page([(trial.number, TrialDocument.model_validate(trial)) for trial in found], limit)
 
 
 @router.post("/{job_id}/cancel", responses=_UNKNOWN)

@@ -17,7 +17,16 @@ from polyevo.service.api.context import (
     page,
     unknown_device,
 )
-from polyevo.service.documents import Best, Kernel, KernelDetail, Page, Problem, Receipt, Report, Tuned
+from polyevo.service.documents import (
+    BestDocument,
+    KernelDetail,
+    KernelDocument,
+    Page,
+    Problem,
+    Receipt,
+    ReportDocument,
+    Tuned,
+)
 from polyevo.service.intake.inspector import Inspected
 from polyevo.service.intake.submission import Submission
 from polyevo.service.jobs.driver import versions_for
@@ -57,7 +66,7 @@ async def submit_kernel(submission: Submission, service: TheService, response: R
         job_id=None,
         outputs=inspected.outputs,
         warnings=inspected.warnings,
-        report=Report.model_validate(inspected.report),
+        report=ReportDocument.model_validate(inspected.report),
     )
     response.status_code = 200
     if submission.mode == "validate_only":
@@ -65,19 +74,19 @@ async def submit_kernel(submission: Submission, service: TheService, response: R
     if submission.mode == "compile_only":
         return receipt.model_copy(update={"options": inspected.options, "source": inspected.source})
     outcome = await to_thread.run_sync(_queue, service, submission, inspected, device, limiter=service.writers)
-    if isinstance(outcome, lookup.Result):
-        return receipt.model_copy(update={"job_id": outcome.job_id, "best": Best.of(outcome.as_best("tuned"))})
+    if isinstance(outcome, lookup.StoredResult):
+        return receipt.model_copy(update={"job_id": outcome.job_id, "best": BestDocument.of(outcome.as_best("tuned"))})
     response.status_code = 202
     response.headers["Location"] = f"/jobs/{outcome.job_id}"
     return receipt.model_copy(update={"job_id": outcome.job_id, "joined": outcome.joined})
 
 
 @router.get("")
-def list_kernels(service: TheService, after: After = None, limit: Limit = PAGE_SIZE) -> Page[Kernel]:
+def list_kernels(service: TheService, after: After = None, limit: Limit = PAGE_SIZE) -> Page[KernelDocument]:
     """Newest first."""
     with service.database.read() as connection:
         found = catalog.list_kernels(connection, after, limit + 1)
-    return page([(kernel.number, Kernel.model_validate(kernel)) for kernel in found], limit)
+    return page([(kernel.number, KernelDocument.model_validate(kernel)) for kernel in found], limit)
 
 
 @router.get("/{kernel_id}", responses=problems.documented({404: "There is no such kernel."}))
@@ -86,10 +95,10 @@ def get_kernel(kernel_id: str, service: TheService) -> KernelDetail:
     with service.database.read() as connection:
         kernel = known_kernel(connection, kernel_id)
         results = lookup.of_kernel(bests.query_of(connection), kernel.id, kernel.program, MAX_PAGE_SIZE)
-    return KernelDetail(**dict(Kernel.model_validate(kernel)), tuned=[_tuned(result) for result in results])
+    return KernelDetail(**dict(KernelDocument.model_validate(kernel)), tuned=[_tuned(result) for result in results])
 
 
-def known_kernel(connection: Connection, kernel_id: str) -> catalog.Kernel:
+def known_kernel(connection: Connection, kernel_id: str) -> catalog.StoredKernel:
     kernel = catalog.find_kernel(connection, kernel_id)
     if kernel is None:
         raise HTTPException(404, f"there is no kernel {kernel_id!r}; submit its source to POST /kernels")
@@ -111,7 +120,7 @@ def _device(service: Service, submission: Submission) -> Device:
 
 def _queue(
     service: Service, submission: Submission, inspected: Inspected, device: Device
-) -> jobs.Queued | lookup.Result:
+) -> jobs.Queued | lookup.StoredResult:
     budget = submission.budget.as_budget()
     task = Task(inspected.workload, device, budget, submission.seed, submission.strategy, inspected.pin)
     with service.database.read() as connection:  # apart, since it may have to ask a compiler
@@ -125,10 +134,10 @@ def _queue(
             raise problems.too_many(str(error)) from None
 
 
-def _tuned(result: lookup.Result) -> Tuned:
+def _tuned(result: lookup.StoredResult) -> Tuned:
     origin = {
         "job_id": result.job_id,
         "compiler_version": result.versions.compiler,
         "toolchain_version": result.versions.toolchain,
     }
-    return Tuned.model_validate(dict(Best.of(result.as_best("tuned"))) | result.workload.to_json() | origin)
+    return Tuned.model_validate(dict(BestDocument.of(result.as_best("tuned"))) | result.workload.to_json() | origin)

@@ -20,7 +20,7 @@ from polyevo.service.dashboard.questions import (
     Code,
     Outline,
     Signature,
-    Statement,
+    StatementNames,
     Subject,
 )
 from polyevo.service.documents import Problem
@@ -66,7 +66,7 @@ def _analysis(subject: AboutWorkload) -> Analysis:
         sizes=sizes,
         constants=constants,
         statements=[
-            Statement(line=each.position.line, target=each.target, indices=[loop.index for loop in each.ranges])
+            StatementNames(line=each.position.line, target=each.target, indices=[loop.index for loop in each.ranges])
             for each in sized.statements
         ],
         report=analyze(program, sized, subject.device, pin),

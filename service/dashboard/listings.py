@@ -18,13 +18,13 @@ _SIGNATURE_LENGTH = 240
 _SPEEDUP = bests.c.default_seconds / func.nullif(bests.c.seconds, 0)
 
 
-class Job(documents.Job):
+class ListedJob(documents.Job):
     name: str
     spent_seconds: float  # of the budget, as the last trial ended
     last_trial_finished: float | None
 
 
-class Kernel(documents.Document):
+class ListedKernel(documents.Document):
     id: str
     name: str
     signature: str
@@ -34,12 +34,12 @@ class Kernel(documents.Document):
     updated: float
 
 
-class Device(documents.Device):
+class ListedDevice(documents.DeviceDocument):
     peaks: Peaks | None
 
 
 class Counted(documents.Document):
-    items: list[Job] | list[Kernel]
+    items: list[ListedJob] | list[ListedKernel]
     total: int
 
 
@@ -49,7 +49,7 @@ class Overview(documents.Document):
     kernels: int
     tuned: int
     trials: int
-    devices: list[Device]
+    devices: list[ListedDevice]
     revision: str  # changes with the list of kernels, and with that of the jobs that have ended
 
 
@@ -70,10 +70,11 @@ def overview(connection: Connection) -> Overview:
     )
 
 
-def list_devices(connection: Connection) -> list[Device]:
+def list_devices(connection: Connection) -> list[ListedDevice]:
     measured = peaks.by_device(connection)
     return [
-        Device(id=each.id, peaks=measured.get(each.id), **each.to_json()) for each in catalog.list_devices(connection)
+        ListedDevice(id=each.id, peaks=measured.get(each.id), **each.to_json())
+        for each in catalog.list_devices(connection)
     ]
 
 
@@ -84,10 +85,10 @@ def list_jobs(connection: Connection, kernel_id: str | None, offset: int, limit:
     return _jobs(connection, of_kernel if kernel_id else job.state.not_in(_OPEN), job.number.desc(), offset, limit)
 
 
-def described(connection: Connection, job: documents.Job) -> Job:
+def described(connection: Connection, job: documents.Job) -> ListedJob:
     name = connection.scalar(select(kernels.c.name).where(kernels.c.id == job.kernel_id))
     spent, last = (0.0, None) if job.has_ended else _spent(connection, job.id)
-    return Job.model_validate(dict(job) | {"name": name, "spent_seconds": spent, "last_trial_finished": last})
+    return ListedJob.model_validate(dict(job) | {"name": name, "spent_seconds": spent, "last_trial_finished": last})
 
 
 def list_kernels(connection: Connection, search: str, order: Order, offset: int, limit: int) -> Counted:
@@ -116,7 +117,7 @@ def list_kernels(connection: Connection, search: str, order: Order, offset: int,
     rows = connection.execute(
         query.where(true(), *matches).order_by(*orders[order], kernels.c.number.desc()).offset(offset).limit(limit)
     )
-    items = [Kernel.model_validate(row._asdict() | {"signature": _signature(row.signature)}) for row in rows]
+    items = [ListedKernel.model_validate(row._asdict() | {"signature": _signature(row.signature)}) for row in rows]
     total = connection.scalar(select(func.count()).select_from(kernels).where(true(), *matches))
     return Counted(items=items, total=total or 0)
 

@@ -50,7 +50,7 @@ class Outline(BaseModel):
     fault: Problem | None
 
 
-class Statement(BaseModel):
+class StatementNames(BaseModel):
     """What a gene's `s0` and `i1` stand for."""
 
     line: int
@@ -61,7 +61,7 @@ class Statement(BaseModel):
 class Analysis(BaseModel):
     sizes: dict[str, int]
     constants: dict[str, int]
-    statements: list[Statement]
+    statements: list[StatementNames]
     report: Report
     python: Lines
     curl: Lines

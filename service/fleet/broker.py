@@ -51,7 +51,7 @@ _OPEN = ""  # a member that keeps a search's set from being empty, and so from v
 _HEARTBEAT = TypeAdapter(tuple[Presence, float])
 
 
-class Refused(Unavailable):
+class PasswordRefused(Unavailable):
     """The broker does not take the password."""
 
 
@@ -236,7 +236,7 @@ class Broker:
         try:
             yield self._client
         except redis.AuthenticationError:
-            raise Refused(f"The broker {self} refuses us. Check the password in POLYEVO_BROKER_URL.") from None
+            raise PasswordRefused(f"The broker {self} refuses us. Check the password in POLYEVO_BROKER_URL.") from None
         except (redis.RedisError, OSError) as error:
             raise self._unreachable(error) from None
 

@@ -49,7 +49,7 @@ class Attempt:
     ending: Literal["done", "left", "lost"] | None = None
 
 
-class Dispatcher:
+class OrderDispatcher:
     """A context manager, inside which the search is open. Raises Unavailable without workers or without the broker."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Dispatcher:
         self._patrolled = time.monotonic()
         self._closed = threading.Event()
         self._keeper = threading.Thread(target=self._keep_open, name="polyevo-search-keeper", daemon=True)
-        self.crew: Sequence[Presence] = self._muster()
+        self.crew: Sequence[Presence] = self._usable_workers()
         self.toolchain = self.crew[0].toolchain_version  # that of the last worker to finish an order
 
     def __enter__(self) -> Self:
@@ -126,14 +126,14 @@ class Dispatcher:
             if reply.ending == "error":
                 _log.warning("Job %s goes on without worker %s. %s", self._job_id, reply.worker, reply.error)
                 self._errors[reply.worker] = reply.error
-                self.crew = self._muster()
+                self.crew = self._usable_workers()
 
     def _patrol(self) -> None:
         unended = [attempt for attempt in self._attempts.values() if not attempt.ending]
         workers = self._broker.claimants(self._search, [attempt.order.id for attempt in unended]) if unended else []
         if workers is None:
             return
-        self._patrolled, self.crew = time.monotonic(), self._muster()
+        self._patrolled, self.crew = time.monotonic(), self._usable_workers()
         for attempt, worker in zip(unended, workers, strict=True):
             if worker:
                 attempt.worker = worker
@@ -144,7 +144,7 @@ class Dispatcher:
                 attempt.sent, attempt.patience = time.monotonic(), min(2 * attempt.patience, _RESEND_SECONDS[1])
                 self._broker.send(attempt.order)
 
-    def _muster(self) -> list[Presence]:
+    def _usable_workers(self) -> list[Presence]:
         serving = [each for each in living(self._broker) if self._device in served_devices(each.device, each.cores)]
         crew = [presence for presence in serving if presence.id not in self._errors]
         if (serving and not crew) or (len(self._errors) >= _MOST_SHUNNED and not self._has_outcome):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from polyevo._core.errors import Error
-from polyevo.service.fleet.dispatch import Attempt, Dispatcher, width_of
+from polyevo.service.fleet.dispatch import Attempt, OrderDispatcher, width_of
 from polyevo.service.workers.workforce import Unavailable
 from polyevo.tuner.measure.measurer import Batch, Control, Outcome
 from polyevo.tuner.trials import Values
@@ -23,7 +23,7 @@ _CANCELLED_SECONDS = 20.0  # for which a cancelled job waits for a worker to tak
 
 
 class FleetMeasurer:
-    def __init__(self, dispatcher: Dispatcher, stop: threading.Event) -> None:
+    def __init__(self, dispatcher: OrderDispatcher, stop: threading.Event) -> None:
         self._dispatcher, self._stop = dispatcher, stop
 
     @property
@@ -41,7 +41,7 @@ class FleetMeasurer:
         # All workers must time on one scale, so candidates go singly until one is right and can be the control.
         while rest.control is None and rest.candidates:
             values, *others = rest.candidates
-            alone = _Spread(self._dispatcher, replace(rest, candidates=[values]), math.inf if is_first else end)
+            alone = _BatchInFlight(self._dispatcher, replace(rest, candidates=[values]), math.inf if is_first else end)
             if not (outcomes := list(alone.outcomes(cancel))):
                 return
             (outcome,), is_first = outcomes, False
@@ -52,7 +52,7 @@ class FleetMeasurer:
             control = Control(values, outcome.seconds) if outcome.seconds else None
             known = rest.known | ({outcome.digest} - {""})
             rest = replace(rest, candidates=others, known=known, control=control, best_seconds=outcome.seconds)
-        yield from _Spread(self._dispatcher, rest, end).outcomes(cancel)
+        yield from _BatchInFlight(self._dispatcher, rest, end).outcomes(cancel)
 
     def compare(self, candidates: Sequence[Values], seconds: float) -> list[Outcome]:
         losses = 0
@@ -76,10 +76,10 @@ class _Share:
     losses: int = 0
 
 
-class _Spread:
+class _BatchInFlight:
     """One batch on its way. It has no more orders out than there are workers, so jobs take turns in the queue."""
 
-    def __init__(self, dispatcher: Dispatcher, batch: Batch, end: float) -> None:
+    def __init__(self, dispatcher: OrderDispatcher, batch: Batch, end: float) -> None:
         self._dispatcher, self._batch, self._end = dispatcher, batch, end
         self._unsent = deque(self._shares())
         self._out: dict[Attempt, _Share] = {}

@@ -15,7 +15,7 @@ from celery.worker.consumer import Consumer
 
 from polyevo._core.errors import Error
 from polyevo.service import logs
-from polyevo.service.fleet.broker import TASK, Broker, Refused, queue_of
+from polyevo.service.fleet.broker import TASK, Broker, PasswordRefused, queue_of
 from polyevo.service.fleet.handler import OrderHandler
 from polyevo.service.fleet.measurer_cache import OpenMeasurer
 from polyevo.service.fleet.messages import Order
@@ -34,7 +34,7 @@ def work(broker: Broker, presence: Presence, open_measurer: OpenMeasurer, heartb
     shutdown = _stopped_by_signals()
     try:
         broker.clock_offset()
-    except Refused:
+    except PasswordRefused:
         raise
     except Unavailable:
         pass  # the heartbeat says so

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from polyevo._core.records import Device
 from polyevo.service.fleet.broker import Broker
-from polyevo.service.fleet.dispatch import Dispatcher, living, width_of
+from polyevo.service.fleet.dispatch import OrderDispatcher, living, width_of
 from polyevo.service.fleet.measurer import FleetMeasurer
 from polyevo.service.fleet.measurer_cache import KEPT_WORKLOADS
 from polyevo.service.presence import Presence, served_devices
@@ -34,7 +34,7 @@ class Fleet:
     def tune(
         self, job_id: str | None, task: Task, history: History | None, observer: Observer, stop: threading.Event
     ) -> Tuning:
-        with Dispatcher(self._broker, job_id, task.workload, task.device, self._shutdown) as dispatcher:
+        with OrderDispatcher(self._broker, job_id, task.workload, task.device, self._shutdown) as dispatcher:
             return loop.tune(task, history, observer, stop, FleetMeasurer(dispatcher, stop))
 
     def name_for(self, device: Device) -> str:

@@ -97,7 +97,7 @@ class _StoredHistory:
     database: Database
     lease: Lease
     worker: str
-    defended: lookup.Result | None = None  # what `best` last gave
+    defended: lookup.StoredResult | None = None  # what `best` last gave
 
     def best(self) -> Options | None:
         with self.database.read() as connection:

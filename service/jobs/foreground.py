@@ -13,7 +13,7 @@ from polyevo.service.jobs.driver import current_versions, drive
 from polyevo.service.results import Versions
 from polyevo.service.store import jobs, leases
 from polyevo.service.store.database import Database
-from polyevo.service.store.lookup import Result
+from polyevo.service.store.lookup import StoredResult
 from polyevo.service.workers.built_in import BuiltInWorker
 from polyevo.tuner.pins import checked_pin
 from polyevo.tuner.trials import Observer, Task, Tuning
@@ -27,7 +27,7 @@ def tune_here(program: Program, task: Task, retune: bool, observer: Observer) ->
         # Submitted and claimed together, so that a server's worker does not take it from under its owner.
         with database.write() as connection:
             outcome = jobs.submit(connection, task, program.name, program.source, versions, retune)
-            if isinstance(outcome, Result):
+            if isinstance(outcome, StoredResult):
                 return as_stored(jobs.tuning_of(connection, outcome.job_id))
             lease = leases.claim(connection, outcome.job_id, versions)
         tuning = drive(database, lease, BuiltInWorker(), observer) if lease else None

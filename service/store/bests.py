@@ -8,7 +8,7 @@ from polyevo._core.records import Device, Workload
 from polyevo.service.results import Versions
 from polyevo.service.store import lookup
 from polyevo.service.store.database import now
-from polyevo.service.store.lookup import Query, Result
+from polyevo.service.store.lookup import Query, StoredResult
 from polyevo.service.store.tables import bests
 
 
@@ -16,11 +16,11 @@ def query_of(connection: Connection) -> Query:
     return lambda statement, parameters: connection.execute(text(statement), parameters).mappings()
 
 
-def find(connection: Connection, workload: Workload, device: Device) -> Result | None:
+def find(connection: Connection, workload: Workload, device: Device) -> StoredResult | None:
     return lookup.exact(query_of(connection), workload, device)
 
 
-def offer(connection: Connection, result: Result, defended: Result | None) -> bool:
+def offer(connection: Connection, result: StoredResult, defended: StoredResult | None) -> bool:
     """Store a verified result, unless a better one is there. Returns whether it was stored.
 
     `defended` is the stored result that was timed again beside this one. Its old time says nothing any more, so it is
@@ -34,7 +34,7 @@ def offer(connection: Connection, result: Result, defended: Result | None) -> bo
     return True
 
 
-def row_of(result: Result, updated: float) -> dict[str, Any]:
+def row_of(result: StoredResult, updated: float) -> dict[str, Any]:
     return {
         "workload_key": result.workload.key,
         "device_id": result.device.id,

@@ -12,7 +12,7 @@ from polyevo.service.store.tables import devices, kernels, workloads
 
 
 @dataclass(frozen=True)
-class Kernel:
+class StoredKernel:
     number: int
     id: str
     name: str
@@ -37,17 +37,17 @@ def add_device(connection: Connection, device: Device) -> None:
     _add(connection, devices, "id", device.id, device.to_json())
 
 
-def find_kernel(connection: Connection, kernel_id: str) -> Kernel | None:
+def find_kernel(connection: Connection, kernel_id: str) -> StoredKernel | None:
     row = connection.execute(select(kernels).where(kernels.c.id == kernel_id)).first()
-    return Kernel(*row) if row else None
+    return StoredKernel(*row) if row else None
 
 
-def list_kernels(connection: Connection, after: int | None, limit: int) -> list[Kernel]:
+def list_kernels(connection: Connection, after: int | None, limit: int) -> list[StoredKernel]:
     """Newest first, from the one after the number `after`."""
     query = select(kernels).order_by(kernels.c.number.desc()).limit(limit)
     if after is not None:
         query = query.where(kernels.c.number < after)
-    return [Kernel(*row) for row in connection.execute(query)]
+    return [StoredKernel(*row) for row in connection.execute(query)]
 
 
 def list_devices(connection: Connection) -> list[Device]:

@@ -15,7 +15,7 @@ from polyevo.service.documents import Job, State
 from polyevo.service.results import Versions
 from polyevo.service.store import bests, catalog, tables, workers
 from polyevo.service.store.database import now
-from polyevo.service.store.lookup import Result
+from polyevo.service.store.lookup import StoredResult
 from polyevo.service.store.tables import devices, jobs, kernels, trials, workloads
 from polyevo.tuner.trials import Budget, Task, Trial, Tuning
 
@@ -45,7 +45,7 @@ class Queued:
 
 def submit(
     connection: Connection, task: Task, name: str, source: str, versions: Versions, retune: bool, waits: bool = False
-) -> Queued | Result:
+) -> Queued | StoredResult:
     """The job that does the task, or the stored result where no search is needed."""
     stored = bests.find(connection, task.workload, task.device)
     if stored and not retune and stored.answers(task.pin, versions):

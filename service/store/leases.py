@@ -18,7 +18,7 @@ from polyevo.service.documents import Phase
 from polyevo.service.results import Versions
 from polyevo.service.store import bests, jobs, tables
 from polyevo.service.store.database import now
-from polyevo.service.store.lookup import Result
+from polyevo.service.store.lookup import StoredResult
 from polyevo.tuner.trials import Task, Trial, Tuning
 
 LEASE_SECONDS = 10.0
@@ -119,7 +119,7 @@ def record(connection: Connection, lease: Lease, trial: Trial) -> None:
     jobs.change(connection, lease.job_id, **standing)
 
 
-def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: Result | None) -> bool:
+def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: StoredResult | None) -> bool:
     """End the job and store its best, together. Returns whether the best was stored."""
     _held(connection, lease)
     task, best, kept = lease.task, tuning.best, False
@@ -128,7 +128,7 @@ def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: Resul
     versions = replace(lease.versions, toolchain=tuning.toolchain or lease.versions.toolchain)
     if tuning.keep and best and best.seconds is not None:
         times = best.seconds, default_seconds
-        result = Result(task.workload, task.device, best.options, *times, versions, lease.job_id)
+        result = StoredResult(task.workload, task.device, best.options, *times, versions, lease.job_id)
         kept = bests.offer(connection, result, defended)
     jobs.end(
         connection,

@@ -35,7 +35,7 @@ _SIDES = "bests.scale >= :scale ORDER BY bests.scale", "bests.scale < :scale ORD
 
 
 @dataclass(frozen=True)
-class Result:
+class StoredResult:
     """The best verified options of a workload on a device."""
 
     workload: Workload
@@ -66,12 +66,12 @@ def exact_or_nearest(query: Query, workload: Workload, device: Device) -> Best |
     return next((result.as_best("nearest") for result in nearest(query, workload, device, 1)), None)
 
 
-def exact(query: Query, workload: Workload, device: Device) -> Result | None:
+def exact(query: Query, workload: Workload, device: Device) -> StoredResult | None:
     found = _results(query, workload.program, _EXACT, {"key": workload.key, "device": device.id})
     return found[0] if found else None
 
 
-def nearest(query: Query, workload: Workload, device: Device, limit: int) -> list[Result]:
+def nearest(query: Query, workload: Workload, device: Device, limit: int) -> list[StoredResult]:
     """Results of the same program at other shapes, or on other devices of the same ISA, nearest first."""
     parameters = {"key": workload.key, "kernel": workload.kernel_id, "scale": scale(workload)}
     parameters |= {"device": device.id, "isa": device.isa}
@@ -85,7 +85,7 @@ def nearest(query: Query, workload: Workload, device: Device, limit: int) -> lis
     return [_result(row, workload.program) for *_, row in sorted(ranked, key=lambda entry: entry[:3])[:limit]]
 
 
-def of_kernel(query: Query, kernel_id: str, program: str, limit: int) -> list[Result]:
+def of_kernel(query: Query, kernel_id: str, program: str, limit: int) -> list[StoredResult]:
     """The kernel's results, smallest workload first."""
     condition = "workloads.kernel_id = :kernel ORDER BY workloads.scale LIMIT :limit"
     return _results(query, program, condition, {"kernel": kernel_id, "limit": limit})
@@ -96,13 +96,13 @@ def scale(workload: Workload) -> float:
     return sum(_coordinates(workload.shapes, workload.constants))
 
 
-def _results(query: Query, program: str, condition: str, parameters: Mapping[str, object]) -> list[Result]:
+def _results(query: Query, program: str, condition: str, parameters: Mapping[str, object]) -> list[StoredResult]:
     return [_result(row, program) for row in query(f"{_RESULTS} WHERE {condition}", parameters)]
 
 
-def _result(row: Mapping[str, Any], program: str) -> Result:
+def _result(row: Mapping[str, Any], program: str) -> StoredResult:
     sizes = {field: json.loads(row[field]) for field in ("shapes", "constants", "layouts")}
-    return Result(
+    return StoredResult(
         Workload.from_json({"program": program, **sizes}),
         Device.from_json(row),
         dict(json.loads(row["options"])),

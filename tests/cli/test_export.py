@@ -167,7 +167,7 @@ needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc") or sys.platform != "lin
 def test_the_cuda_launcher_computes_the_kernel(export, tmp_path):
     pytest.importorskip("cuda.bindings")
     from polyevo.polyhedral.generated import Launch
-    from polyevo.runtime.cuda.simulator.machine import Memory, run_launch
+    from polyevo.runtime.cuda.simulator.machine import Allocation, run_launch
 
     export(f"{SELECT_SIZES} --target cuda:sm_90")
     sizes = {"sizes": {"V": 5, "D": 3, "B": 2}, "constants": {"shift": 1}}
@@ -181,7 +181,7 @@ def test_the_cuda_launcher_computes_the_kernel(export, tmp_path):
     memories = []
 
     def on_device(array):
-        memories.append(memory := Memory("memory", array.nbytes, 16, is_writable=True, is_watched=False))
+        memories.append(memory := Allocation("memory", array.nbytes, 16, is_writable=True, is_watched=False))
         memory.bytes[:] = np.frombuffer(array.tobytes(), np.uint8)
         return memory
 

@@ -12,8 +12,8 @@ from redis import Redis
 
 from polyevo._core.errors import ArgumentError, Error
 from polyevo.service.fleet import dispatch
-from polyevo.service.fleet.broker import Broker, Refused, queue_of
-from polyevo.service.fleet.dispatch import Dispatcher
+from polyevo.service.fleet.broker import Broker, PasswordRefused, queue_of
+from polyevo.service.fleet.dispatch import OrderDispatcher
 from polyevo.service.fleet.measurer import MOST_LOSSES, FleetMeasurer
 from polyevo.service.fleet.messages import Order, Reply
 from polyevo.service.fleet.workforce import Fleet
@@ -37,7 +37,7 @@ class Stage:
         self.broker, self.redis, self.stop, self._pool = Broker(url), Redis.from_url(url), threading.Event(), pool
         for name in "ab":
             self.broker.announce(presence(name))
-        self.dispatcher = Dispatcher(self.broker, "job", workload(), DEVICE, self.stop)
+        self.dispatcher = OrderDispatcher(self.broker, "job", workload(), DEVICE, self.stop)
         self.measurer = FleetMeasurer(self.dispatcher, self.stop)
 
     def measure(self, count):
@@ -183,7 +183,7 @@ def test_the_connection_that_waits_for_orders_soon_notices_a_broker_that_has_van
 
 def test_a_wrong_password_is_named_but_not_shown(redis):
     Redis.from_url(redis.url).config_set("requirepass", "right")
-    with pytest.raises(Refused, match="POLYEVO_BROKER_URL") as caught:
+    with pytest.raises(PasswordRefused, match="POLYEVO_BROKER_URL") as caught:
         Broker(redis.url.replace("//", "//:mistaken@")).roster()
     assert "mistaken" not in str(caught.value)
 

@@ -11,7 +11,7 @@ import polyevo
 from polyevo._cli.db import app
 from polyevo.service.results import StoreError
 from polyevo.service.store import jobs, tables
-from polyevo.service.store.lookup import REVISION, Result
+from polyevo.service.store.lookup import REVISION, StoredResult
 from polyevo.service.store.transfer import merging
 from tests.service.samples import SOURCE, VERSIONS, contents, result_of, store_result, submit, task
 from tests.service.seed import FOLDER, seed
@@ -64,7 +64,7 @@ def test_an_export_restores_every_result_and_repeats(database, tmp_path):
     assert db("export") == file.read_text()
 
     stored = submit(database, task())
-    assert isinstance(stored, Result)
+    assert isinstance(stored, StoredResult)
     with database.read() as connection:
         tuning = jobs.tuning_of(connection, stored.job_id)
     assert (tuning.best.options, tuning.speedup) == (stored.values, 2)

@@ -8,7 +8,7 @@ import pytest
 
 from polyevo.service.store import jobs, leases
 from polyevo.service.store.leases import LeaseLost
-from polyevo.service.store.lookup import Result
+from polyevo.service.store.lookup import StoredResult
 from polyevo.tuner.trials import Budget, Tuning
 from tests.service.samples import DEVICE, VERSIONS, job_of, result_of, start, store_result, submit, task, trial
 
@@ -43,7 +43,7 @@ def test_each_difference_makes_another_job_but_the_spelling_of_a_number_does_not
 def test_a_tuned_workload_needs_no_job_unless_retuned_or_pinned_otherwise(database):
     job_id = store_result(database, task(), tile=8)
     assert submit(database, task(seed=9)).job_id == job_id
-    assert isinstance(submit(database, task(pin={"tile": 8})), Result)
+    assert isinstance(submit(database, task(pin={"tile": 8})), StoredResult)
     assert isinstance(submit(database, task(pin={"tile": 4})), jobs.Queued)
     assert isinstance(submit(database, task(), retune=True), jobs.Queued)
 

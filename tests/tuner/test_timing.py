@@ -44,29 +44,29 @@ def test_the_first_call_only_warms_up(monkeypatch):
 
 def test_a_slowdown_that_lasts_leaves_ratios_alone(monkeypatch):
     machine = Machine(monkeypatch, lambda now: 1 if now < 0.2 else 1.8)
-    pacer = timing.Pacer(machine.reader(1e-3))
-    ratios = [pacer.ratio(machine.reader(8e-4), best_ratio=0.8) for _ in range(20)]
+    timer = timing.PairedTimer(machine.reader(1e-3))
+    ratios = [timer.ratio(machine.reader(8e-4), best_ratio=0.8) for _ in range(20)]
     assert ratios == pytest.approx([0.8] * 20, rel=0.01)
 
 
 def test_bursts_of_other_work_leave_ratios_alone(monkeypatch):
     machine = Machine(monkeypatch, bursts(0))
-    pacer = timing.Pacer(machine.reader(3e-4))
-    ratios = [pacer.ratio(machine.reader(3e-4), best_ratio=1) for _ in range(100)]
+    timer = timing.PairedTimer(machine.reader(3e-4))
+    ratios = [timer.ratio(machine.reader(3e-4), best_ratio=1) for _ in range(100)]
     assert min(ratios) > 0.99  # none is flattered
     assert sum(ratio > 1.01 for ratio in ratios) <= 3
 
 
 def test_a_lucky_record_does_not_stand():
     lucky = iter([0.7e-3] * 9)
-    assert timing.Pacer(lambda: 1e-3).ratio(lambda: next(lucky, 1e-3), best_ratio=0.9) == pytest.approx(1)
-    assert timing.Pacer(lambda: 1e-3).ratio(lambda: 0.7e-3, best_ratio=0.9) == pytest.approx(0.7)
+    assert timing.PairedTimer(lambda: 1e-3).ratio(lambda: next(lucky, 1e-3), best_ratio=0.9) == pytest.approx(1)
+    assert timing.PairedTimer(lambda: 1e-3).ratio(lambda: 0.7e-3, best_ratio=0.9) == pytest.approx(0.7)
 
 
 def test_slow_candidates_are_read_less_often():
     def readings(seconds):
         taken = []
-        timing.Pacer(lambda: 1e-3).ratio(lambda: taken.append(seconds) or seconds, best_ratio=1)
+        timing.PairedTimer(lambda: 1e-3).ratio(lambda: taken.append(seconds) or seconds, best_ratio=1)
         return len(taken)
 
     assert readings(1e-3) > readings(1.5e-3) > readings(5e-3) > readings(0.5) == 1

@@ -20,7 +20,7 @@ _WORTH_A_COPY = 8  # uses of each element, from which the optimizer's packs and 
 
 
 @dataclass(frozen=True)
-class _Access:
+class _StridedRead:
     tensor: Tensor
     read: Read
 
@@ -61,25 +61,27 @@ def strided_accesses(subject: Subject) -> Iterator[Finding]:
             yield _strided(subject, statement, best, far[best], bool(curable))
 
 
-def _streamed(subject: Subject, statement: Statement) -> list[_Access]:
+def _streamed(subject: Subject, statement: Statement) -> list[_StridedRead]:
     """The accesses that reach a new element at most iterations."""
     tensors, extents = subject.sized.tensors, extents_of(statement)
     target = Read(tensors[statement.target].dtype, statement.target, statement.subscripts, statement.position)
     reads = {(read.tensor, read.subscripts): read for read in reads_in(statement.value, target)}
     return [
-        _Access(tensors[name], read)
+        _StridedRead(tensors[name], read)
         for (name, _), read in reads.items()
         if _WORTH_A_COPY * min(math.prod(tensors[name].shape), math.prod(extents[each] for each in indices_of(read)))
         > math.prod(extents.values())
     ]
 
 
-def _is_curable(index: str, far: Sequence[_Access], accesses: Sequence[_Access]) -> bool:
+def _is_curable(index: str, far: Sequence[_StridedRead], accesses: Sequence[_StridedRead]) -> bool:
     turned = {access.tensor.name: access.turned(index) for access in far}
     return all(replace(each, tensor=turned.get(each.tensor.name, each.tensor)).is_near(index) for each in accesses)
 
 
-def _strided(subject: Subject, statement: Statement, index: str, far: Sequence[_Access], is_curable: bool) -> Finding:
+def _strided(
+    subject: Subject, statement: Statement, index: str, far: Sequence[_StridedRead], is_curable: bool
+) -> Finding:
     strides = ", ".join(f"`{expr_text(access.read)}` by {access.stride(index):,} elements" for access in far[:_SHOWN])
     layouts = {access.tensor.name: access.tensor.layout for access in far}
     effect = "a warp's accesses do not coalesce" if subject.is_gpu else "vectors must be gathered or transposed"
@@ -99,7 +101,7 @@ def _strided(subject: Subject, statement: Statement, index: str, far: Sequence[_
     )
 
 
-def _change(subject: Subject, access: _Access, index: str) -> str:
+def _change(subject: Subject, access: _StridedRead, index: str) -> str:
     name, layout = access.tensor.name, access.turned(index).layout
     transposed = expr_text(access.read.with_operands(tuple(access.read.subscripts[d] for d in layout)))
     if name in subject.sized.inputs:

@@ -30,7 +30,7 @@ Scope = frozenset[str]  # the indices that a factor varies with
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _ContractionOrder:
     steps: tuple[Scope, ...]  # the indices that each temporary sums over
     operations: int
 
@@ -63,7 +63,7 @@ def cheaper_orders(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _best_plan(written: Comprehension, statement: Statement, factors: Sequence[Expr]) -> _Plan:
+def _best_plan(written: Comprehension, statement: Statement, factors: Sequence[Expr]) -> _ContractionOrder:
     """Sums out one index at a time, from the factors that vary with it, where that leaves out some other index."""
     extents, spans = extents_of(statement), intervals_of(statement).indices
     varying = {each.index for each in statement.ranges if indices_of(each.low) | indices_of(each.high)}
@@ -78,9 +78,9 @@ def _best_plan(written: Comprehension, statement: Statement, factors: Sequence[E
         return math.prod(extents[name] for name in scope)
 
     @cache
-    def best(scopes: tuple[Scope, ...]) -> _Plan:
+    def best(scopes: tuple[Scope, ...]) -> _ContractionOrder:
         everything = to_the_end.union(*scopes)
-        plans, options = [_Plan((), points(everything) * len(scopes))], []
+        plans, options = [_ContractionOrder((), points(everything) * len(scopes))], []
         for name in sorted(everything - to_the_end):
             taken, rest = [each for each in scopes if name in each], [each for each in scopes if name not in each]
             spanned = frozenset().union(*taken)
@@ -90,13 +90,15 @@ def _best_plan(written: Comprehension, statement: Statement, factors: Sequence[E
         options.sort(key=lambda option: option[0])
         for cost, summed, remaining in options if len(everything - to_the_end) <= _MOST_SEARCHED else options[:1]:
             after = best(tuple(sorted(remaining, key=sorted)))
-            plans.append(_Plan((summed, *after.steps), cost + after.operations))
+            plans.append(_ContractionOrder((summed, *after.steps), cost + after.operations))
         return min(plans, key=lambda plan: plan.operations)
 
     return best(tuple(map(indices_of, factors)))
 
 
-def _rewritten(subject: Subject, number: int, plan: _Plan, factors: Sequence[Expr], divisor: Expr | None) -> str | None:
+def _rewritten(
+    subject: Subject, number: int, plan: _ContractionOrder, factors: Sequence[Expr], divisor: Expr | None
+) -> str | None:
     """None where the language has no spelling for it."""
     program, written = subject.program, subject.program.statements[number]
     target = next(each for each in (*program.outputs, *program.temporaries) if each.name == written.target)
@@ -122,7 +124,7 @@ def _rewritten(subject: Subject, number: int, plan: _Plan, factors: Sequence[Exp
 
 
 def _statements(
-    subject: Subject, number: int, plan: _Plan, factors: Sequence[Expr], dtype: DType
+    subject: Subject, number: int, plan: _ContractionOrder, factors: Sequence[Expr], dtype: DType
 ) -> list[Comprehension]:
     written, statement = subject.program.statements[number], subject.sized.statements[number]
     spans, names = intervals_of(statement).indices, subject.new_names(f"{written.target}Part")

@@ -15,7 +15,7 @@ from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 
 
 @dataclass(frozen=True)
-class _Use:
+class _IndexUse:
     """One subscript of a read, and the elements `first:end` that it reaches, whatever guards it."""
 
     statement: int
@@ -30,7 +30,7 @@ def narrowed_ranges(subject: Subject) -> Iterator[Finding]:
     sized, seen = subject.sized, set()
     for (name, dimension), uses in _uses(subject).items():
         extent, by_all = sized.tensors[name].shape[dimension], _hull(uses)
-        by_statement: dict[int, list[_Use]] = defaultdict(list)
+        by_statement: dict[int, list[_IndexUse]] = defaultdict(list)
         for use in uses:
             if is_affine(use.subscript):
                 by_statement[use.statement].append(use)
@@ -46,7 +46,7 @@ def narrowed_ranges(subject: Subject) -> Iterator[Finding]:
                     yield _narrowing(subject, use, index, dimension, (first, end))
 
 
-def _uses(subject: Subject) -> dict[tuple[str, int], list[_Use]]:
+def _uses(subject: Subject) -> dict[tuple[str, int], list[_IndexUse]]:
     uses = defaultdict(list)
     for number, statement in enumerate(subject.sized.statements):
         intervals = intervals_of(statement)
@@ -54,11 +54,11 @@ def _uses(subject: Subject) -> dict[tuple[str, int], list[_Use]]:
         for read in reads_in(*statement.subscripts, statement.value):
             for dimension, subscript in enumerate(read.subscripts):
                 low, high = (0, -1) if indices_of(subscript) & empty else intervals.of(subscript)
-                uses[read.tensor, dimension].append(_Use(number, read, subscript, low, high + 1))
+                uses[read.tensor, dimension].append(_IndexUse(number, read, subscript, low, high + 1))
     return uses
 
 
-def _hull(uses: list[_Use]) -> tuple[int, int]:
+def _hull(uses: list[_IndexUse]) -> tuple[int, int]:
     return min(use.first for use in uses), max(use.end for use in uses)
 
 
@@ -78,7 +78,7 @@ def _narrowed_index(subscript: Expr, written: Comprehension, reached: tuple[int,
     return None
 
 
-def _narrowing(subject: Subject, use: _Use, index: str, dimension: int, reached: tuple[int, int]) -> Finding:
+def _narrowing(subject: Subject, use: _IndexUse, index: str, dimension: int, reached: tuple[int, int]) -> Finding:
     statement, tensors, name = subject.sized.statements[use.statement], subject.sized.tensors, use.read.tensor
     intervals = intervals_of(statement)
     (span,) = (f"{expr_text(each.low)}:{expr_text(each.high)}" for each in statement.ranges if each.index == index)

@@ -22,13 +22,13 @@ _TENSOR_CORE_GAIN = 8
 
 
 @dataclass(frozen=True)
-class Totals:
+class WorkTotals:
     operations: int
     bytes: int
     additions: float  # the operations' cost, in float32 additions
 
 
-def totals_of(subject: Subject) -> Totals:
+def totals_of(subject: Subject) -> WorkTotals:
     sized = subject.sized
     accelerated = accelerated_statements(subject)
     operations, additions, reached = 0, 0.0, Counter[str]()
@@ -42,10 +42,12 @@ def totals_of(subject: Subject) -> Totals:
             reached[read.tensor] += _distinct(read, extents, iterations)
     elements = {name: math.prod(sized.tensors[name].shape) for name in (*sized.inputs, *sized.outputs)}
     elements |= {name: min(elements[name], reached[name]) for name in sized.inputs}
-    return Totals(operations, sum(n * sized.tensors[name].dtype.itemsize for name, n in elements.items()), additions)
+    return WorkTotals(
+        operations, sum(n * sized.tensors[name].dtype.itemsize for name, n in elements.items()), additions
+    )
 
 
-def limit_on_speed(subject: Subject, totals: Totals) -> Finding:
+def limit_on_speed(subject: Subject, totals: WorkTotals) -> Finding:
     balance = _GPU_BALANCE if subject.is_gpu else _CPU_BALANCE.get(subject.device.isa, _NARROW_CPU_BALANCE)
     is_arithmetic = totals.additions > balance * totals.bytes
     intensity = f"{totals.operations / max(totals.bytes, 1):,.2f}".rstrip("0").rstrip(".")

@@ -39,7 +39,7 @@ def digest_of(generated: Generated) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-class Builder:
+class CandidateBuilder:
     def __init__(self, workload: Workload, device: Device, folder: Path, generator: Generator) -> None:
         limit_growth(_MEMORY_LIMIT)
         self._sized = specialize_workload(workload)

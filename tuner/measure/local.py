@@ -22,7 +22,7 @@ from polyevo.polyhedral.pipeline import generate
 from polyevo.runtime.building.scratch import scratch_folder
 from polyevo.runtime.targets import ordinal_of, toolchain_version
 from polyevo.tuner.measure.build_pool import Build, BuildPool
-from polyevo.tuner.measure.builder import Builder, Generator
+from polyevo.tuner.measure.builder import CandidateBuilder, Generator
 from polyevo.tuner.measure.gpu_runner import GpuRunner
 from polyevo.tuner.measure.measurer import Batch, Control, Outcome
 from polyevo.tuner.measure.runner import CpuRunner
@@ -66,7 +66,7 @@ class LocalMeasurer:
         self._scratch = contextlib.ExitStack()
         folder = self._scratch.enter_context(scratch_folder(_scratch_parent()))
         environment = _environment(folder)
-        builder = functools.partial(Builder, workload, device, folder, generator)
+        builder = functools.partial(CandidateBuilder, workload, device, folder, generator)
         count = max(1, min(cores, _MOST_BUILDERS, spare // _BUILDER_BYTES))
         self._builders = [Sandbox(builder, environment) for _ in range(count)]
         self._pool = BuildPool(self._builders, folder)

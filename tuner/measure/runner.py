@@ -46,7 +46,7 @@ class Runner(ABC):
                 write_whole({saved: pickle.dumps(self._verifier.answers)})
         self._folder = folder
         self._sentry = Sentry(spinning=True)
-        self._pacers: dict[str, timing.Pacer] = {}
+        self._paired_timers: dict[str, timing.PairedTimer] = {}
 
     def prepare(self) -> None:  # noqa: B027
         """Returns once the inputs and the reference's values are there."""
@@ -54,16 +54,18 @@ class Runner(ABC):
     def measure(
         self, digest: str, control: tuple[str, float] | None, best_seconds: float | None, limit: float
     ) -> Outcome:
-        if control and control[0] not in self._pacers:
+        if control and control[0] not in self._paired_timers:
             self._check(control[0], limit)  # after a restart, this gives the verifier its baseline again
         checked = self._check(digest, limit)
         if checked.seconds is None or (best_seconds and timing.is_hopeless(checked.seconds, best_seconds)):
             return checked
         try:
             if control is None:
-                return Outcome("ok", self._pacer(digest, limit).usual())
+                return Outcome("ok", self._paired_timer(digest, limit).usual())
             scale = control[1]
-            ratio = self._pacer(control[0], limit).ratio(self._reader(digest, limit), (best_seconds or scale) / scale)
+            ratio = self._paired_timer(control[0], limit).ratio(
+                self._reader(digest, limit), (best_seconds or scale) / scale
+            )
             return Outcome("ok", ratio * scale)
         except Busy as busy:
             return Outcome("busy", message=str(busy))
@@ -92,10 +94,10 @@ class Runner(ABC):
             complaint = str(error)
         return Outcome("wrong", message=complaint) if complaint else Outcome("ok", min(durations))
 
-    def _pacer(self, digest: str, limit: float) -> timing.Pacer:
-        if digest not in self._pacers:
-            self._pacers[digest] = timing.Pacer(self._reader(digest, limit))
-        return self._pacers[digest]
+    def _paired_timer(self, digest: str, limit: float) -> timing.PairedTimer:
+        if digest not in self._paired_timers:
+            self._paired_timers[digest] = timing.PairedTimer(self._reader(digest, limit))
+        return self._paired_timers[digest]
 
     @abstractmethod
     def _checked_call(self, digest: str, limit: float) -> Callable[[], float]:

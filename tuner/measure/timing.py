@@ -45,7 +45,7 @@ def is_hopeless(first_call_seconds: float, best_seconds: float) -> bool:
     return first_call_seconds > 2 * _HOPELESS * best_seconds + 5 * _LONG_CALL_SECONDS
 
 
-class Pacer:
+class PairedTimer:
     """Times candidates against one control, and learns from it when the machine is disturbed."""
 
     def __init__(self, control: Reader) -> None:

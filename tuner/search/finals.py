@@ -25,13 +25,13 @@ class Blocked(Exception):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Standings:
     best: Trial | None
     default: Trial | None
     keep: bool
 
 
-def hold_finals(measurer: Measurer, trials: Sequence[Trial], rivals: Sequence[Values], seconds: float) -> Verdict:
+def hold_finals(measurer: Measurer, trials: Sequence[Trial], rivals: Sequence[Values], seconds: float) -> Standings:
     """Only these can give a result to store. Raises Blocked.
 
     `rivals` are what calls would use without this search: the stored best, and under pins the unpinned default.
@@ -48,7 +48,7 @@ def hold_finals(measurer: Measurer, trials: Sequence[Trial], rivals: Sequence[Va
     defenders = [trial for trial in leaders if trial is trials[0] or trial.options in rivals]
     finalists = list({trial.number: trial for trial in (*defenders, *(heat or reserves)[:_FINAL])}.values())
     verdict = _final(measurer, finalists, trials[0], rivals, seconds)
-    if _gain(verdict) > _SURPRISING * _gain(Verdict(leaders[0], trials[0], keep=False)):
+    if _gain(verdict) > _SURPRISING * _gain(Standings(leaders[0], trials[0], keep=False)):
         # Not all that slows a machine shows in its accounts: a neighbour on the same physical core does not.
         return min(verdict, _final(measurer, finalists, trials[0], rivals, seconds / 2), key=_gain)
     return verdict
@@ -56,7 +56,7 @@ def hold_finals(measurer: Measurer, trials: Sequence[Trial], rivals: Sequence[Va
 
 def _final(
     measurer: Measurer, finalists: Sequence[Trial], first: Trial, rivals: Sequence[Values], seconds: float
-) -> Verdict:
+) -> Standings:
     outcomes = _compare(measurer, [*(trial.options for trial in finalists), *rivals], seconds)
     results = _retimed(finalists, outcomes[: len(finalists)])
     default = next((trial for trial in results if trial.number == first.number), first)
@@ -66,14 +66,14 @@ def _final(
     best = _winner(results, default, _MARGIN)
     others = zip(rivals, outcomes[len(finalists) :], strict=True)
     standing = [each.seconds for rival, each in others if each.seconds and not (best and best.options == rival)]
-    return Verdict(best, default, best is not None and all(_seconds(best) <= each for each in standing))
+    return Standings(best, default, best is not None and all(_seconds(best) <= each for each in standing))
 
 
-def unconfirmed(trials: Sequence[Trial]) -> Verdict:
+def unconfirmed(trials: Sequence[Trial]) -> Standings:
     """Without finals, a clear leader is named, and nothing is stored."""
     if not trials:
-        return Verdict(None, None, keep=False)
-    return Verdict(_winner(trials, trials[0], _UNCONFIRMED_MARGIN), trials[0], keep=False)
+        return Standings(None, None, keep=False)
+    return Standings(_winner(trials, trials[0], _UNCONFIRMED_MARGIN), trials[0], keep=False)
 
 
 def _compare(measurer: Measurer, candidates: Sequence[Values], seconds: float) -> list[Outcome]:
@@ -83,7 +83,7 @@ def _compare(measurer: Measurer, candidates: Sequence[Values], seconds: float) -
     return outcomes
 
 
-def _gain(verdict: Verdict) -> float:
+def _gain(verdict: Standings) -> float:
     best, default = verdict.best, verdict.default
     return default.seconds / best.seconds if best and best.seconds and default and default.seconds else 1
 

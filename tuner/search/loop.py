@@ -13,7 +13,7 @@ from polyevo.polyhedral.space import Space
 from polyevo.tuner.measure.local import LocalMeasurer
 from polyevo.tuner.measure.measurer import Batch, Control, Measurer, Outcome
 from polyevo.tuner.pins import checked_pin
-from polyevo.tuner.search.finals import Blocked, Verdict, hold_finals, unconfirmed
+from polyevo.tuner.search.finals import Blocked, Standings, hold_finals, unconfirmed
 from polyevo.tuner.search.patience import Patience
 from polyevo.tuner.search.proposals import Proposal, Proposer
 from polyevo.tuner.trials import History, Observer, Phase, Progress, Stop, Task, Trial, Tuning, Values
@@ -102,7 +102,7 @@ class _Search:
         trials = tuple(self._trials)
         return Tuning(verdict.best, verdict.default, trials, stop, reason, verdict.keep, self._measurer.toolchain)
 
-    def _conclude(self, stop: Stop) -> tuple[Stop, Verdict, str]:
+    def _conclude(self, stop: Stop) -> tuple[Stop, Standings, str]:
         is_hurried, obstacle = stop in ("cancelled", "interrupted"), self._patience.cause
         if stop == "seconds" and self._patience.waited > (time.monotonic() - self._started) / 2:
             stop = "blocked"
@@ -117,10 +117,10 @@ class _Search:
             if verdict.best and verdict.best.number:
                 return stop, verdict, _reason(f"{_ENDINGS[stop]} {obstacle}", self._trials, verdict)
         stop = stop if is_hurried else "cancelled" if self._cancel.is_set() else "blocked"
-        verdict = Verdict(None, next(iter(self._trials), None), keep=False)
+        verdict = Standings(None, next(iter(self._trials), None), keep=False)
         return stop, verdict, f"{_ENDINGS[stop]} {obstacle} Nothing is stored: tune again when the machine is free."
 
-    def _finals(self, is_hurried: bool) -> Verdict:
+    def _finals(self, is_hurried: bool) -> Standings:
         """Raises Blocked where the machine allows none in the time that is left."""
         rivals = [*self._stored, *([self._space.default()] if self._task.pin else [])]
         seconds = _finals_seconds(time.monotonic() - self._started)
@@ -292,7 +292,7 @@ def _has_stalled(trials: Sequence[Trial]) -> bool:
     return len(trials) - gained_at > max(_STALL_TRIALS, gained_at)
 
 
-def _reason(ending: str, trials: Sequence[Trial], verdict: Verdict) -> str:
+def _reason(ending: str, trials: Sequence[Trial], verdict: Standings) -> str:
     if verdict.best:
         return ending if verdict.keep else f"{ending} Its best is not stored: what calls use now was not beaten."
     if not trials:

@@ -20,7 +20,7 @@ _CANARY = 0xFE  # repeated, a huge negative float: reading it spoils a result to
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Buffer:
+class GuardedBuffer:
     """[fence: no access] [canaries] [the tensor] [fewer than 64 canaries] [fence: no access]"""
 
     def __init__(self, tensor: Tensor) -> None:

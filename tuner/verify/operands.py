@@ -11,7 +11,7 @@ from polyevo.dsl.expectation import Expected, expect
 from polyevo.dsl.reference.run import Given
 from polyevo.dsl.sized import SizedProgram
 from polyevo.tuner.memory import available_bytes
-from polyevo.tuner.verify.buffers import Buffer
+from polyevo.tuner.verify.buffers import GuardedBuffer
 from polyevo.tuner.verify.inputs import Recipe, fill
 from polyevo.tuner.verify.palette import Palette
 from polyevo.tuner.verify.usage import Usage, usage_of
@@ -27,7 +27,7 @@ class Operands:
 
     def __init__(self, sized: SizedProgram) -> None:
         self.sized = sized
-        self.inputs = [Buffer(sized.tensors[name]) for name in sized.inputs]
+        self.inputs = [GuardedBuffer(sized.tensors[name]) for name in sized.inputs]
         outputs = (sized.tensors[name] for name in sized.outputs)
         self.carried = {out.name: np.empty(out.shape, out.dtype.numpy) for out in outputs if out.carried}
         self.usage = usage_of(sized) | {name: Usage() for name in self.carried}

@@ -13,7 +13,7 @@ import numpy as np
 from polyevo.dsl.expectation import DEFAULT_WORK, Expected
 from polyevo.dsl.sized import SizedProgram
 from polyevo.tuner.verify.baseline import Baseline
-from polyevo.tuner.verify.buffers import Buffer
+from polyevo.tuner.verify.buffers import GuardedBuffer
 from polyevo.tuner.verify.operands import Operands
 from polyevo.tuner.verify.probes import Probe, extra_probes, main_probe
 
@@ -33,7 +33,7 @@ class Verifier:
     def __init__(self, sized: SizedProgram, answers: Answers | None = None, work: int = DEFAULT_WORK) -> None:
         self._operands = Operands(sized)
         self.inputs = self._operands.inputs
-        self._outputs = {name: Buffer(sized.tensors[name]) for name in sized.outputs}
+        self._outputs = {name: GuardedBuffer(sized.tensors[name]) for name in sized.outputs}
         self._carried = self._operands.carried
         main = answers or main_probe(self._operands, work)
         self.answers = answers or Answers(

@@ -15,7 +15,7 @@ _HISTORY_BYTES = 16
 _lock = threading.Lock()  # the machine's state is global
 
 
-class Region(ctypes.Structure):
+class MemoryRegion(ctypes.Structure):
     """Memory that kernels may use. All else is out of bounds."""
 
     _fields_ = (
@@ -27,14 +27,14 @@ class Region(ctypes.Structure):
     )
 
 
-class _Run(ctypes.Structure):
+class _LaunchRecord(ctypes.Structure):
     _fields_ = (
         ("kernel", ctypes.c_void_p),
         ("parameters", ctypes.c_char_p),
         ("grid", ctypes.c_uint * 3),
         ("block", ctypes.c_uint * 3),
         ("shared_bytes", ctypes.c_size_t),
-        ("regions", ctypes.POINTER(Region)),
+        ("regions", ctypes.POINTER(MemoryRegion)),
         ("region_count", ctypes.c_size_t),
         ("is_reversed", ctypes.c_bool),
         ("poison", ctypes.c_ubyte),
@@ -44,7 +44,7 @@ class _Run(ctypes.Structure):
     )
 
 
-class Memory:
+class Allocation:
     """A region between margins, so that an overrun lands in no other. It has the alignment asked for, and no more."""
 
     _MARGIN = 1 << 16
@@ -56,7 +56,7 @@ class Memory:
         self.bytes = whole[start : start + size]
         self._history = np.zeros((size + 3) * _HISTORY_BYTES, np.uint8) if is_watched else None
         history = None if self._history is None else self._history.ctypes.data
-        self.region = Region(name.encode(), self.address, size, history, is_writable)
+        self.region = MemoryRegion(name.encode(), self.address, size, history, is_writable)
 
 
 def run_launch(
@@ -64,7 +64,7 @@ def run_launch(
     twin: Twin,
     launch: Launch,
     parameters: bytes,
-    regions: Sequence[Region],
+    regions: Sequence[MemoryRegion],
     is_reversed: bool,
     poison: int,
 ) -> bool:
@@ -73,8 +73,8 @@ def run_launch(
     wanted = ctypes.c_size_t.from_address(kernel + ctypes.sizeof(ctypes.c_void_p)).value
     if wanted != len(parameters):
         raise SimulationError(f"`{launch.kernel}` takes {wanted} bytes of parameters, but is given {len(parameters)}")
-    table = (Region * len(regions))(*regions)
-    run = _Run(
+    table = (MemoryRegion * len(regions))(*regions)
+    run = _LaunchRecord(
         kernel, parameters, launch.grid, launch.block, launch.shared_bytes, table, len(regions), is_reversed, poison
     )
     with _lock:

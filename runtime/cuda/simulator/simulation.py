@@ -16,7 +16,7 @@ from polyevo.runtime.building.library import Fault
 from polyevo.runtime.cuda.limits import launch_objection
 from polyevo.runtime.cuda.parameters import Parameters, bits_of, fault_in
 from polyevo.runtime.cuda.simulator.build import Twin, build_machine, build_twin
-from polyevo.runtime.cuda.simulator.machine import Memory, run_launch
+from polyevo.runtime.cuda.simulator.machine import Allocation, run_launch
 from polyevo.runtime.executable import Executable
 
 # What memory holds before it is written, in each order. The first makes a NaN of every float type, which `fmax` would
@@ -70,9 +70,9 @@ class Simulation(Executable):
             for tensor, array in zip(self._tensors(self.sized.outputs), outputs, strict=True)
         ]
         size = self.generated.workspace_bytes
-        workspace = Memory("the workspace", size, CUDA_ALIGNMENT, is_writable=True, is_watched=True)
+        workspace = Allocation("the workspace", size, CUDA_ALIGNMENT, is_writable=True, is_watched=True)
         workspace.bytes.fill(poison)
-        record = Memory("the fault record", 16, CUDA_ALIGNMENT, is_writable=True, is_watched=False)
+        record = Allocation("the fault record", 16, CUDA_ALIGNMENT, is_writable=True, is_watched=False)
         record.bytes.fill(0)
 
         addresses = [memory.address for memory in (*sources, *results)]
@@ -91,9 +91,9 @@ class Simulation(Executable):
         return _Pass(bits, fault_in(record.bytes.view(np.int64)), has_atomics)
 
 
-def _filled(tensor: Tensor, array: Array, poison: int | None, is_output: bool) -> Memory:
+def _filled(tensor: Tensor, array: Array, poison: int | None, is_output: bool) -> Allocation:
     alignment = CUDA_ALIGNMENT if array.ndim else array.itemsize
-    memory = Memory(f"`{tensor.name}`", array.nbytes, alignment, is_writable=is_output, is_watched=is_output)
+    memory = Allocation(f"`{tensor.name}`", array.nbytes, alignment, is_writable=is_output, is_watched=is_output)
     memory.bytes[:] = bytes_of(array, tensor.layout) if poison is None else poison
     return memory
 

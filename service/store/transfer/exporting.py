@@ -50,16 +50,16 @@ def export(connection: Connection, history: bool = False) -> Export:
 
 def salvage(connection: Connection, history: bool = False) -> Salvage:
     """Of the export, all that is whole."""
-    return _Survey(connection, history, is_thorough=False).run()
+    return _Exporter(connection, history, is_thorough=False).run()
 
 
 def damage_in(connection: Connection) -> list[str]:
     """Also in what no export holds."""
-    damage = _Survey(connection, history=False, is_thorough=True).run().damage
+    damage = _Exporter(connection, history=False, is_thorough=True).run().damage
     return damage or [f"the file: {fault}" for fault in [structural_fault(connection)] if fault]
 
 
-class _Survey:
+class _Exporter:
     def __init__(self, connection: Connection, history: bool, is_thorough: bool) -> None:
         self._connection, self._history, self._is_thorough = connection, history, is_thorough
         self._reader = Reader()

@@ -11,7 +11,7 @@ from polyevo.dsl.program import Program
 from polyevo.dsl.shapes import bind_sizes
 from polyevo.service.results import Versions, layouts_fit
 from polyevo.service.store import bests, catalog
-from polyevo.service.store.lookup import Result
+from polyevo.service.store.lookup import StoredResult
 from polyevo.service.store.transfer.export_format import (
     DeviceRecord,
     Export,
@@ -100,7 +100,9 @@ class Reader:
         if winner["options"] != record.options:
             raise ArgumentError(f"its options are not those that the job {record.job_id} verified")
         versions = Versions(record.space_version, record.compiler_version, record.toolchain_version)
-        result = Result(workload, device, record.options, record.seconds, record.default_seconds, versions, job["id"])
+        result = StoredResult(
+            workload, device, record.options, record.seconds, record.default_seconds, versions, job["id"]
+        )
         self.rows.bests.append(bests.row_of(result, record.updated))
 
     def _workload_and_device(self, record: Placed) -> tuple[Workload, Device]:

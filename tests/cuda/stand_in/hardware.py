@@ -11,7 +11,7 @@ from polyevo._core.errors import SimulationError
 from polyevo._core.settings import settings
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.simulator.build import build_machine
-from polyevo.runtime.cuda.simulator.machine import Region, run_launch
+from polyevo.runtime.cuda.simulator.machine import MemoryRegion, run_launch
 
 MEMORY_BYTES = 1 << 30
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, INVALID_CONTEXT, INVALID_HANDLE = 1, 2, 3, 201, 400
@@ -68,7 +68,7 @@ class Context:
 
     def run(self, twin, launch, words):
         regions = [
-            Region(b"an allocation", start, size, None, True)
+            MemoryRegion(b"an allocation", start, size, None, True)
             for start, size in self.allocations.items()
             if any(start <= word <= start + size for word in words)
         ]
