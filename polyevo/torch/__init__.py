@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from polyevo.torch import losses
     from polyevo.torch._autogen.wrappers import autogen, autogen_loss
-    from polyevo.torch._backend.tasks import extract_tasks
-    from polyevo.torch._backend.tuning import tune_model
+    from polyevo.torch._model_tuning.tasks import extract_tasks
+    from polyevo.torch._model_tuning.tuning import tune_model
     from polyevo.torch._vocab_parallel import fused_vocab_parallel_cross_entropy
 
 __all__ = ["autogen", "autogen_loss", "extract_tasks", "fused_vocab_parallel_cross_entropy", "losses", "tune_model"]
@@ -16,9 +16,9 @@ __all__ = ["autogen", "autogen_loss", "extract_tasks", "fused_vocab_parallel_cro
 _HOMES = {
     "autogen": "_autogen.wrappers",
     "autogen_loss": "_autogen.wrappers",
-    "extract_tasks": "_backend.tasks",
+    "extract_tasks": "_model_tuning.tasks",
     "fused_vocab_parallel_cross_entropy": "_vocab_parallel",
-    "tune_model": "_backend.tuning",
+    "tune_model": "_model_tuning.tuning",
 }
 
 

@@ -7,7 +7,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
-from polyevo.torch._lowering import decompositions, lower
+from polyevo.torch._lowering import lower
+from polyevo.torch._lowering.decomposing import decompositions
 
 
 def graph_of(function, *inputs):

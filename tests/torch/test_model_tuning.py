@@ -18,9 +18,9 @@ from torch import nn
 
 import polyevo
 from polyevo.torch import extract_tasks, tune_model
-from polyevo.torch._backend import comparison, judging, tuning
-from polyevo.torch._backend.comparison import Comparison
 from polyevo.torch._backend.kernels import RegionKernel
+from polyevo.torch._model_tuning import comparison, judging, tuning
+from polyevo.torch._model_tuning.comparison import Comparison
 from polyevo.tuner.measure.contention import Busy
 from polyevo.tuner.trials import Tuning
 from tests.torch.models import blocks, compiled, kernel_calls

@@ -18,8 +18,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from polyevo.torch._autogen.draws import Draw, Drawing
-from polyevo.torch._lowering import Unsupported, decompositions
-from polyevo.torch._lowering.loss_decompositions import require
+from polyevo.torch._lowering import Unsupported
+from polyevo.torch._lowering.decomposing import decompositions
+from polyevo.torch._lowering.decomposing.losses import require
 from polyevo.torch._lowering.lowered import allocator
 from polyevo.torch._lowering.operators import check_tensor
 

@@ -20,7 +20,7 @@ from torch._dynamo.variables.builder import VariableBuilder
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from polyevo.torch._autogen.capture import validation_in
-from polyevo.torch._lowering.loss_decompositions import LOSSES
+from polyevo.torch._lowering.decomposing.losses import LOSSES
 
 SCOPE = "___globals"  # starts the name under which Dynamo's guards find a `_Scope`
 # By default Dynamo trades some guards for speed. A release that lacks one of these settings goes without it.

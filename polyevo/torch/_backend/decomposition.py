@@ -16,8 +16,9 @@ from polyevo.torch._backend.attention import attention_decompositions
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import Region, is_pick, region_of
 from polyevo.torch._backend.static_graph import is_symbolic
-from polyevo.torch._lowering import Kind, Unsupported, decompositions, kind_of
-from polyevo.torch._lowering.eager import is_refused
+from polyevo.torch._lowering import Kind, Unsupported, kind_of
+from polyevo.torch._lowering.decomposing import decompositions
+from polyevo.torch._lowering.decomposing.eager import is_refused
 from polyevo.torch._lowering.operators import is_dense
 
 aten = torch.ops.aten

@@ -5,8 +5,8 @@ Only outputs, reductions and values that are worth sharing get a statement.
 """
 
 from polyevo.torch._lowering.arrays import Kind, Unsupported
-from polyevo.torch._lowering.decompositions import decompositions
-from polyevo.torch._lowering.layouts import layout_corrections
+from polyevo.torch._lowering.decomposing.decompositions import decompositions
+from polyevo.torch._lowering.decomposing.layouts import layout_corrections
 from polyevo.torch._lowering.lowered import Lowered, Refused, lower
 from polyevo.torch._lowering.operators import kind_of
 

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
 from polyevo.torch._backend.decomposition import plain_tracing
-from polyevo.torch._backend.judging import Judge
 from polyevo.torch._backend.kernels import built_kernel_for
-from polyevo.torch._backend.recording import record
 from polyevo.torch._backend.regions import Region
-from polyevo.torch._backend.report import ModelTuning, RegionChoice
 from polyevo.torch._backend.selection import chosen_regions
-from polyevo.torch._backend.tasks import ModelTask, tasks_of
 from polyevo.torch._backend.verdicts import Verdict
+from polyevo.torch._model_tuning.dry_run import record
+from polyevo.torch._model_tuning.judging import Judge
+from polyevo.torch._model_tuning.report import ModelTuning, RegionChoice
+from polyevo.torch._model_tuning.tasks import ModelTask, tasks_of
 from polyevo.tuner.measure.contention import Busy
 from polyevo.tuner.trials import Tuning
 

@@ -4,7 +4,7 @@ import math
 import textwrap
 from dataclasses import dataclass, field
 
-from polyevo.torch._backend.tasks import ModelTask
+from polyevo.torch._model_tuning.tasks import ModelTask
 from polyevo.tuner.trials import Tuning
 
 _OPERATORS_WIDTH = 48

@@ -9,8 +9,9 @@ from polyevo._kernel import Kernel
 from polyevo.torch._backend.decomposition import plain_tracing
 from polyevo.torch._backend.kernels import kernel_for
 from polyevo.torch._backend.partition import POLICIES
-from polyevo.torch._backend.recording import Recording, record
+from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import Region
+from polyevo.torch._model_tuning.dry_run import record
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterable, Mapping
 
-from polyevo.torch._backend.comparison import Comparison, agrees, compare
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import Region
 from polyevo.torch._backend.selection import chosen_regions
 from polyevo.torch._backend.verdicts import Verdict, record_verdict
+from polyevo.torch._model_tuning.comparison import Comparison, agrees, compare
 from polyevo.tuner.measure.contention import Busy
 
 _PAUSE_SECONDS = 0.25

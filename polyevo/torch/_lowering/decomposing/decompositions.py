@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from polyevo.torch._lowering.activations import ACTIVATIONS
-from polyevo.torch._lowering.eager import real, unobserved
-from polyevo.torch._lowering.layouts import layout_corrections, with_eager_layout
-from polyevo.torch._lowering.loss_decompositions import LOSSES
+from polyevo.torch._lowering.decomposing.activations import ACTIVATIONS
+from polyevo.torch._lowering.decomposing.eager import real, unobserved
+from polyevo.torch._lowering.decomposing.layouts import layout_corrections, with_eager_layout
+from polyevo.torch._lowering.decomposing.losses import LOSSES
+from polyevo.torch._lowering.decomposing.statistics import STATISTICS
 from polyevo.torch._lowering.operators import has_rule
-from polyevo.torch._lowering.statistics import STATISTICS
 
 aten = torch.ops.aten
 

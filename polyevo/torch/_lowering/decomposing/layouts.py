@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from polyevo.torch._lowering.eager import examples, real, unobserved
+from polyevo.torch._lowering.decomposing.eager import examples, real, unobserved
 
 aten = torch.ops.aten
 

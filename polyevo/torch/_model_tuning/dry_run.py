@@ -1,0 +1,80 @@
+"""One run of a model through the backend, which leaves the model as it was."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from polyevo._core.errors import ArgumentError
+from polyevo._core.notices import warn
+from polyevo.torch._backend.entry import backend
+from polyevo.torch._backend.recording import Recording, recording_graphs
+
+_RECOMPILE_LIMIT = 256
+
+
+def record(model: Callable[..., Any], inputs: tuple[Any, ...]) -> Recording:
+    """Run the model once, backward too if it is being trained, and leave it as it was.
+
+    It goes through the backend that users name, so that `torch.compile` later finds the very same graphs in its cache.
+    """
+    if not callable(model):
+        raise ArgumentError(f"model must be a torch.nn.Module or a function, but it is a {type(model).__name__}")
+    if not isinstance(inputs, tuple):
+        raise ArgumentError(f"inputs must be a tuple of arguments, such as (x,), but it is a {type(inputs).__name__}")
+    model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
+    tensors = [value for value in tree_leaves(inputs) if isinstance(value, torch.Tensor)]
+    is_evaluating = isinstance(model, torch.nn.Module) and not model.training
+    is_training = torch.is_grad_enabled() and (not is_evaluating or any(value.requires_grad for value in tensors))
+    with (
+        recording_graphs() as recording,
+        _restoring(model, tensors),
+        torch.set_grad_enabled(is_training),
+        torch.autograd.set_multithreading_enabled(False),  # a GPU's backward pass would run in another context
+        torch._dynamo.config.patch(cache_size_limit=_RECOMPILE_LIMIT),
+    ):
+        _run_backward(torch.compile(model, backend=backend)(*tree_map_only(torch.Tensor, _cut_off, inputs)))
+    if not recording.graphs:
+        warn("torch.compile found no graph in the model that polyevo can work on. TORCH_LOGS=graph_breaks may say why.")
+    return recording
+
+
+def _cut_off(tensor: torch.Tensor) -> torch.Tensor:
+    """The backward pass must not reach, and use up, the graph that an input came from."""
+    return tensor if tensor.is_leaf else tensor.detach().requires_grad_()
+
+
+@contextlib.contextmanager
+def _restoring(model: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Iterator[None]:
+    """Undoes changes to the inputs, the model's buffers and the random generators."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    buffers = [(module, *named) for module in modules for named in module.named_buffers(recurse=False)]
+    state = [*inputs, *(buffer for _, _, buffer in buffers)]
+    copies = [(tensor.data, tensor.detach().clone()) for tensor in state if tensor.layout is torch.strided]
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    try:
+        with torch.random.fork_rng(gpus):
+            yield
+    finally:
+        for module, name, buffer in buffers:
+            setattr(module, name, buffer)
+        with torch.inference_mode():  # which may write to any tensor
+            for tensor, copy in copies:
+                if not torch.isclose(tensor, copy, rtol=0, atol=0, equal_nan=True).all():
+                    tensor.copy_(copy)
+
+
+def _run_backward(result: Any) -> None:
+    """From a scalar among the results, which is the loss, or else from them all. No `.grad` changes."""
+    outputs = [value for value in tree_leaves(result) if isinstance(value, torch.Tensor) and value.grad_fn]
+    outputs = [value for value in outputs if value.ndim == 0] or outputs
+    leaves, pending, seen = [], [value.grad_fn for value in outputs], set()
+    while pending:
+        if (step := pending.pop()) is not None and step not in seen:
+            seen.add(step)
+            pending += [earlier for earlier, _ in step.next_functions]
+            leaves += [step.variable] if hasattr(step, "variable") else []
+    if leaves:
+        torch.autograd.grad(outputs, leaves, [torch.randn_like(value) for value in outputs], allow_unused=True)
