@@ -1,11 +1,11 @@
 """From a file's content to its checked programs."""
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.check import check
-from polyevo.dsl.check_statement import OperationBudget
-from polyevo.dsl.parser import parse
+from polyevo.dsl.check.definition import check
+from polyevo.dsl.check.statement import OperationBudget
 from polyevo.dsl.program import Program
-from polyevo.dsl.source import decode
+from polyevo.dsl.syntax.parser import parse
+from polyevo.dsl.syntax.source import decode
 
 
 def load_programs(source: str | bytes, filename: str | None = None, stored: bool = False) -> dict[str, Program]:

@@ -1,17 +1,13 @@
 """From typed expressions back to source text: for messages, and for programs that are derived from programs."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
 from polyevo._core.dtypes import DType
-from polyevo._core.errors import InternalError, Position, ProgramError
-from polyevo.dsl import printer, syntax
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, walk
-from polyevo.dsl.program import Comprehension, Extent, Program, Size, Variable
-from polyevo.dsl.promotion import (
+from polyevo._core.errors import InternalError, ProgramError
+from polyevo.dsl.check.promotion import (
     Kind,
     Value,
     cast,
@@ -25,19 +21,11 @@ from polyevo.dsl.promotion import (
     stored,
     subscript,
 )
-from polyevo.dsl.traps import floored_operand, lossy_store
-
-_NOWHERE = Position(1, 1)
-_SYMBOLS = {op: symbol for symbol, op in syntax.BINARY_OPERATORS.items()} | {"neg": "-", "not": "!", "select": "?"}
-
-
-def expr_text(expr: Expr) -> str:
-    """An expression as a message shows it: without its casts."""
-    nodes: dict[Expr, syntax.Node] = {}
-    for node in walk(expr):
-        operands = tuple(nodes[operand] for operand in node.operands)
-        nodes[node] = operands[0] if isinstance(node, Cast) else _syntax_of(node, operands)
-    return printer.expression_text(nodes[expr])
+from polyevo.dsl.check.traps import floored_operand, lossy_store
+from polyevo.dsl.display import NOWHERE, syntax_of
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read
+from polyevo.dsl.program import Comprehension, Program, Size, Variable
+from polyevo.dsl.syntax import printer, tree
 
 
 def program_text(program: Program) -> str:
@@ -52,32 +40,14 @@ def program_text(program: Program) -> str:
     return printer.definition_text(program.name, parameters, outputs, statements)
 
 
-def _syntax_of(node: Expr, operands: tuple[syntax.Node, ...]) -> syntax.Node:
-    match node:
-        case Const(value=value):
-            size = syntax.Number(_NOWHERE, (), 0, abs(value))
-            return syntax.Operation(_NOWHERE, (size,), 0, "-") if math.copysign(1, value) < 0 else size
-        case Index(name=name) | Size(name=name):
-            return syntax.Name(_NOWHERE, (), 0, name)
-        case Extent(tensor=tensor, axis=axis):
-            return syntax.Dimension(_NOWHERE, (), 0, tensor, axis)
-        case Apply(op=op) if op in _SYMBOLS:
-            return syntax.Operation(_NOWHERE, operands, 0, _SYMBOLS[op])
-        case Read(tensor=name) | Apply(op=name):
-            return syntax.Call(_NOWHERE, operands, 0, name)
-    return syntax.Conversion(_NOWHERE, operands, 0, node.dtype)
-
-
 class _Spelling(NamedTuple):
     """A way to write an expression, and what the checker would make of it."""
 
-    text: syntax.Node
+    text: tree.Node
     value: Value
 
     def cast(self, dtype: DType) -> "_Spelling":
-        return _Spelling(
-            syntax.Conversion(_NOWHERE, (self.text,), 0, dtype), explicit_cast(self.value, dtype, _NOWHERE)
-        )
+        return _Spelling(tree.Conversion(NOWHERE, (self.text,), 0, dtype), explicit_cast(self.value, dtype, NOWHERE))
 
 
 def _plainest(choices: Iterable[Sequence[_Spelling]], fits: Callable[..., bool]) -> tuple[_Spelling, ...]:
@@ -102,10 +72,10 @@ class Speller:
     def declaration(self, variable: Variable) -> str:
         if variable.dimensions is None:
             return variable.name
-        declaration = syntax.Declaration(_NOWHERE, variable.name, variable.dtype, self._addresses(variable.dimensions))
+        declaration = tree.Declaration(NOWHERE, variable.name, variable.dtype, self._addresses(variable.dimensions))
         return printer.declaration_text(declaration, variable.name)
 
-    def assignment(self, statement: Comprehension, target: Variable) -> syntax.Assignment:
+    def assignment(self, statement: Comprehension, target: Variable) -> tree.Assignment:
         """Give it the statements in order."""
         name, known = target.name, self._assigned.get(target.name)
         fixes_type = not known and target.dimensions is None
@@ -118,7 +88,7 @@ class Speller:
             counts = value.dtype is DType.BOOL and statement.reduction in ("add", "mul")
             has_type = not fixes_type or (DType.INT32 if counts else value.dtype) is dtype
             is_same = has_type and stored(value, name, dtype, statement.reduction) is statement.value
-            return is_same and not lossy_store(value, after(value), _NOWHERE)
+            return is_same and not lossy_store(value, after(value), NOWHERE)
 
         if statement.is_recurrence:
             self._assigned[name] = replace(target, quotient=None)
@@ -127,20 +97,20 @@ class Speller:
         if statement.is_recurrence and fixes_type and dtype is dtype.computed:
             choices = [each.cast(dtype) for each in spellings]  # its own reads say nothing of its type
         (value,) = _plainest([choices], fits)
-        clauses: list[syntax.Clause] = [
-            *(syntax.Interval(_NOWHERE, r.index, *self._addresses([r.low, r.high])) for r in statement.ranges),
-            *(syntax.Exists(self._spell(read, False)[0].text) for read in statement.exists),
+        clauses: list[tree.Clause] = [
+            *(tree.Interval(NOWHERE, r.index, *self._addresses([r.low, r.high])) for r in statement.ranges),
+            *(tree.Exists(self._spell(read, False)[0].text) for read in statement.exists),
         ]
         left = self._addresses(statement.subscripts)
         self._assigned[name] = after(value.value)
-        return syntax.Assignment(
-            _NOWHERE, statement.target, left, statement.reduction, statement.reset, value.text, tuple(clauses)
+        return tree.Assignment(
+            NOWHERE, statement.target, left, statement.reduction, statement.reset, value.text, tuple(clauses)
         )
 
-    def _addresses(self, roots: Sequence[Expr]) -> tuple[syntax.Node, ...]:
+    def _addresses(self, roots: Sequence[Expr]) -> tuple[tree.Node, ...]:
         return tuple(map(self._address, roots))
 
-    def _address(self, root: Expr) -> syntax.Node:
+    def _address(self, root: Expr) -> tree.Node:
         return _plainest([self._spell(root, True)], lambda value: subscript(value) is root)[0].text
 
     def _spell(self, root: Expr, inside: bool) -> list[_Spelling]:
@@ -158,27 +128,27 @@ class Speller:
         match node:
             case Const(dtype, number):
                 number = int(number) if dtype is DType.BOOL else number
-                bare = _Spelling(_syntax_of(Const(DType.INT64, number), ()), literal(number, _NOWHERE))
+                bare = _Spelling(syntax_of(Const(DType.INT64, number), ()), literal(number, NOWHERE))
                 return [bare, bare.cast(dtype)]
             case Read(tensor=name):
                 value = element(node, self._parameters.get(name) or self._assigned[name], name in self._parameters)
-                return [_Spelling(_syntax_of(node, self._addresses(node.subscripts)), value)]
+                return [_Spelling(syntax_of(node, self._addresses(node.subscripts)), value)]
             case Cast(dtype):
                 whole = cast(node, dtype.computed)
-                (inner,) = _plainest(operands, lambda value: explicit_cast(value, dtype, _NOWHERE).expr is whole)
+                (inner,) = _plainest(operands, lambda value: explicit_cast(value, dtype, NOWHERE).expr is whole)
                 return [*operands[0][-2:], inner.cast(dtype)] if dtype is dtype.computed else [inner.cast(dtype)]
             case Apply(dtype, op):
                 chosen = _plainest(operands, lambda *values: _gives(op, values, inside, node))
-                value = operate(op, [spelling.value for spelling in chosen], _NOWHERE, inside)
-                plain = _Spelling(_syntax_of(node, tuple(spelling.text for spelling in chosen)), value)
+                value = operate(op, [spelling.value for spelling in chosen], NOWHERE, inside)
+                plain = _Spelling(syntax_of(node, tuple(spelling.text for spelling in chosen)), value)
                 return [plain] if value.kind is Kind.EXACT else [plain, plain.cast(dtype)]
         constant = self._parameters.get(node.name) if isinstance(node, Size) else None
         dtype = constant.dtype if constant else DType.INT32
-        return [_Spelling(_syntax_of(node, ()), Value(node, dtype, Kind.EXACT, _NOWHERE))]
+        return [_Spelling(syntax_of(node, ()), Value(node, dtype, Kind.EXACT, NOWHERE))]
 
 
 def _gives(op: str, values: Sequence[Value], inside: bool, node: Expr) -> bool:
-    result = operate(op, values, _NOWHERE, inside)
+    result = operate(op, values, NOWHERE, inside)
     if floored_operand(op, values) or (is_narrow(result.dtype) and result.dtype is not node.dtype):
         return False
     # The `min` of two bools is computed in int32, and comes with its cast.

@@ -9,6 +9,7 @@ from typing import Literal
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Index, walk
 from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.dsl.sizes.linear import Intervals, expression, is_affine, linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.cuda.machine import Gpu
@@ -18,7 +19,6 @@ from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.genes import Choices, Locus
 from polyevo.polyhedral.ir.from_program import make_stages
 from polyevo.polyhedral.ir.graph import path
-from polyevo.polyhedral.ir.linear import Intervals, expression, is_affine, linear
 from polyevo.polyhedral.ir.nodes import Buffer, Checked, Role, indices_of, loads_in
 from polyevo.polyhedral.ir.stages import Stage, Stages
 from polyevo.polyhedral.rewrites.inline import inline_temporaries

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import GeneValue
-from polyevo.dsl.near_misses import suggestion
+from polyevo.dsl.syntax.near_misses import suggestion
 from polyevo.tuner.trials import Values
 
 if TYPE_CHECKING:

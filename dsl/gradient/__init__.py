@@ -2,8 +2,7 @@
 
 | File | Job |
 |---|---|
-| `formula.py`, `substitution.py` | Integer arithmetic in which sizes stay names |
-| `ranges.py` | Range inference in that arithmetic |
+| `substitution.py` | Editing expressions in which sizes stay names |
 | `forward.py` | The program as steps that each define a new tensor (`body.py`) |
 | `rules.py`, `pullback.py`, `reductions.py` | What one step's gradient gives to each of its reads |
 | `transposition.py` | From "add this at these subscripts" to "this element gets this" |

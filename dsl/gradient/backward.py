@@ -7,7 +7,6 @@ from dataclasses import replace
 from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.expr import Apply, Cast, Expr, Read, indices_of, rewrite
 from polyevo.dsl.gradient.body import Step, Tensor
-from polyevo.dsl.gradient.formula import index
 from polyevo.dsl.gradient.forward import Definition, Forward
 from polyevo.dsl.gradient.pullback import pull_back, varying_nodes
 from polyevo.dsl.gradient.reach import Reach, is_contraction, keeps_zero
@@ -15,6 +14,7 @@ from polyevo.dsl.gradient.reductions import rectangular, value_gradient
 from polyevo.dsl.gradient.summation import summed
 from polyevo.dsl.gradient.transposition import Contribution, Stride, transpose
 from polyevo.dsl.program import Comprehension
+from polyevo.dsl.sizes.linear import index
 
 
 class Backward:

@@ -7,13 +7,14 @@ from itertools import count
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position
 from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.check.promotion import cast
 from polyevo.dsl.expr import Expr, Index, Read
-from polyevo.dsl.gradient.formula import ZERO, Formula, Interval, Ranges, index
 from polyevo.dsl.gradient.substitution import neutral
-from polyevo.dsl.promotion import cast
-from polyevo.dsl.scope import NAMED_NUMBERS
 from polyevo.dsl.sized import Reduction
-from polyevo.dsl.syntax import TYPE_NAMES
+from polyevo.dsl.sizes.bounding import Bounds, Ranges
+from polyevo.dsl.sizes.formula import ZERO, Formula
+from polyevo.dsl.sizes.linear import index
+from polyevo.dsl.syntax.tree import NAMED_NUMBERS, TYPE_NAMES
 
 NOWHERE = Position(1, 1)  # of every read, so that equal reads are one node
 RESERVED = frozenset({*BUILTINS, *NAMED_NUMBERS, *TYPE_NAMES, "def", "where", "in", "exists"})
@@ -29,8 +30,8 @@ class Tensor:
         """An element, in the type that arithmetic runs in."""
         return cast(Read(self.dtype, self.name, tuple(subscripts), NOWHERE), self.dtype.computed)
 
-    def whole(self, indices: Iterable[str]) -> dict[str, Interval]:
-        return {name: Interval(ZERO, extent) for name, extent in zip(indices, self.shape, strict=True)}
+    def whole(self, indices: Iterable[str]) -> dict[str, Bounds]:
+        return {name: Bounds(ZERO, extent) for name, extent in zip(indices, self.shape, strict=True)}
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 from polyevo._core.errors import ProgramError
 from polyevo._core.records import Shape
-from polyevo.dsl.exact import Sizes
 from polyevo.dsl.expr import Const, Expr
 from polyevo.dsl.gradient.backward import Backward
-from polyevo.dsl.gradient.formula import Formula, Ranges
 from polyevo.dsl.gradient.forward import Forward
 from polyevo.dsl.gradient.text import program_text
 from polyevo.dsl.gradient.transposition import Stride
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Comprehension, Program, Size, Variable
-from polyevo.dsl.shapes import bind_sizes
 from polyevo.dsl.sized import Statement
+from polyevo.dsl.sizes.bounding import Ranges
+from polyevo.dsl.sizes.exact import Substitution
+from polyevo.dsl.sizes.formula import Formula
+from polyevo.dsl.sizes.shapes import bind_sizes
 from polyevo.dsl.specialize import specialize
 
 
@@ -34,8 +35,8 @@ class Derivation:
         values = [next(given) if parameter.is_constant else 0 for parameter in self.backward.parameters]
         own = [value for value, parameter in zip(values, forward.parameters, strict=False) if parameter.is_constant]
         shapes = shapes[: sum(bool(parameter.rank) for parameter in forward.parameters)]
-        bound = bind_sizes(forward, shapes, own).values
-        sizes = Sizes({self.size_names[name]: value for name, value in bound.items()}, {})
+        bound = bind_sizes(forward, shapes, own)[0]
+        sizes = Substitution({self.size_names[name]: value for name, value in bound.items()}, {})
         sized = specialize(forward, shapes, own)
         for written, statement, ranges in zip(forward.statements, sized.statements, self.ranges, strict=True):
             _check_ranges(written, statement, ranges, sizes)
@@ -48,11 +49,11 @@ class Derivation:
                 raise ProgramError(message, written.position, "Write the value as a literal, or pass another.")
 
 
-def _value(value: Formula, sizes: Sizes, statement: Comprehension) -> int:
+def _value(value: Formula, sizes: Substitution, statement: Comprehension) -> int:
     return sizes.evaluate([value.expr], statement.position)[0]
 
 
-def _check_ranges(written: Comprehension, real: Statement, presumed: Ranges, sizes: Sizes) -> None:
+def _check_ranges(written: Comprehension, real: Statement, presumed: Ranges, sizes: Substitution) -> None:
     for each in real.ranges:
         low, high = presumed[each.index]
         if not isinstance(each.low, Const) or not isinstance(each.high, Const) or low.indices or high.indices:

@@ -7,17 +7,21 @@ Only two kinds are left: an assignment to a whole tensor, and a reduction from t
 """
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
+from polyevo._core.errors import ProgramError
+from polyevo.dsl.check.promotion import cast, is_narrow
 from polyevo.dsl.expr import Apply, Expr, Index, Read, is_scattering
 from polyevo.dsl.gradient.body import NOWHERE, RESERVED, Body, Step, Tensor
-from polyevo.dsl.gradient.formula import ZERO, Constant, Formula, Interval, Ranges, formula, index
-from polyevo.dsl.gradient.ranges import infer_ranges
 from polyevo.dsl.gradient.substitution import compare, guarded, neutral, normalized, undecided, within
 from polyevo.dsl.program import Comprehension, Extent, Program, Size, Variable
-from polyevo.dsl.promotion import cast, is_narrow
 from polyevo.dsl.sized import Range, Reduction
+from polyevo.dsl.sizes.bounding import Bounds, Ranges
+from polyevo.dsl.sizes.formula import ZERO, Constant, Formula, formula
+from polyevo.dsl.sizes.inference import infer_ranges, limited_divisions
+from polyevo.dsl.sizes.linear import index
 
 
 @dataclass(frozen=True)
@@ -92,9 +96,9 @@ class Forward:
             index_positions={renamed[each]: at for each, at in written.index_positions.items()},
         )
         shapes = {tensor.name: tensor.shape for tensor in self.body.tensors.values()}
-        ranges = infer_ranges(statement, shapes | ({"": self._shapes[name]} if name in self._shapes else {}))
+        ranges = _ranges(statement, shapes | ({"": self._shapes[name]} if name in self._shapes else {}))
         if name not in self._shapes:
-            ranges |= {each: Interval(ZERO, ranges[each].high) for each in statement.left_indices}
+            ranges |= {each: Bounds(ZERO, ranges[each].high) for each in statement.left_indices}
             self._shapes[name] = tuple(ranges[each].high for each in statement.left_indices)
         self.ranges.append({old: ranges[new] for old, new in renamed.items() if new in ranges})
         old = None if statement.reset else self.current.get(name)
@@ -140,6 +144,21 @@ class Forward:
         value = cast(folded.read(map(index, indices)), target.dtype.computed)
         value = _combined(statement.reduction, old.read(map(index, indices)), value) if old else value
         return [step, self.body.assign(target, indices, value)]
+
+
+def _ranges(statement: Comprehension, shapes: Mapping[str, Sequence[Formula]]) -> dict[str, Bounds]:
+    """Of the indices that it iterates. `Derivation.check` compares them with the inference at each call's sizes."""
+    with limited_divisions(statement):
+        solved = infer_ranges(statement, shapes).ranges
+    iterated = [*statement.left_indices, *statement.reduction_indices]
+    if unsolved := [name for name in iterated if name not in solved]:
+        name = min(unsolved, key=lambda name: any(clause.index == name for clause in statement.ranges))
+        raise ProgramError(
+            f"the range of `{name}` cannot be inferred for all sizes at once, as a gradient needs",
+            statement.index_positions[name],
+            f"Add a clause: `where {name} in 0:...`.",
+        )
+    return {name: bounds for name, bounds in solved.items() if name in iterated}
 
 
 def _combined(reduction: Reduction | None, old: Expr, value: Expr) -> Expr:

@@ -4,10 +4,10 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from polyevo._core.errors import Position, ProgramError
+from polyevo.dsl.check.promotion import cast
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read, walk
 from polyevo.dsl.gradient.rules import has_derivative, is_flat_in, operand_gradient
 from polyevo.dsl.gradient.substitution import negation, total
-from polyevo.dsl.promotion import cast
 
 
 class Condition(NamedTuple):

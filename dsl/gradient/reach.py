@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, indices_of, rewrite, walk
 from polyevo.dsl.gradient.body import NOWHERE, Body, Step, Tensor
-from polyevo.dsl.gradient.formula import index
 from polyevo.dsl.gradient.pullback import Condition, Path, pull_back
 from polyevo.dsl.gradient.substitution import guarded, undecided
 from polyevo.dsl.gradient.summation import summed
 from polyevo.dsl.gradient.transposition import Contribution, transpose
+from polyevo.dsl.sizes.linear import index
 
 _ONE, _ZERO = Const(DType.FLOAT32, 1.0), Const(DType.FLOAT32, 0.0)
 

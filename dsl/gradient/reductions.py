@@ -4,28 +4,30 @@ from dataclasses import replace
 
 from polyevo.dsl.expr import Expr, Read
 from polyevo.dsl.gradient.body import Body, Step, Tensor
-from polyevo.dsl.gradient.formula import ZERO, Formula, Interval, formula, greatest, index, least
 from polyevo.dsl.gradient.pullback import Condition, Path
 from polyevo.dsl.gradient.rules import expression
 from polyevo.dsl.gradient.substitution import guarded, neutral, substituted, undecided, within
 from polyevo.dsl.sized import Reduction
+from polyevo.dsl.sizes.bounding import Bounds, greatest, least
+from polyevo.dsl.sizes.formula import ZERO, Formula, formula
+from polyevo.dsl.sizes.linear import index
 
 
 def rectangular(step: Step) -> tuple[Step, Path]:
     """The same iterations with bounds that name no index, and the conditions that pick them out."""
-    ranges: dict[str, Interval] = {}
+    ranges: dict[str, Bounds] = {}
     value, tests = step.value, list[Expr]()
     pending = dict(step.ranges)
     for name in step.ranges:
         low, high = pending.pop(name)
         if (high - low).indices:
-            tests += within(formula(index(name)), Interval(low, high))
+            tests += within(formula(index(name)), Bounds(low, high))
             low, high = least(low, ranges), greatest(high, ranges)
         elif low.indices:  # a moving window
             shift: dict[Expr, Formula] = {index(name): formula(index(name)) + low}
             value, low, high = substituted(value, shift), ZERO, high - low
-            pending = {n: Interval(*(formula(substituted(x.expr, shift)) for x in r)) for n, r in pending.items()}
-        ranges[name] = Interval(low, high)
+            pending = {n: Bounds(*(formula(substituted(x.expr, shift)) for x in r)) for n, r in pending.items()}
+        ranges[name] = Bounds(low, high)
     path = tuple(Condition(test, protects=True) for test in undecided(tests, ranges))
     return replace(step, value=value, ranges=ranges), path
 

@@ -18,7 +18,7 @@ def output_shapes(
     constants: Sequence[int],
     extremes: Mapping[str, Callable[..., Any]],
 ) -> list[list[Any]] | None:
-    """None where no formula gives them. They rest on the presumptions of `ranges.py`, so compare with an example."""
+    """None where no formula gives them. They rest on the presumptions of inference, so compare with an example."""
     try:
         forward = Forward(program)
         forward.run()

@@ -7,8 +7,9 @@ from functools import reduce
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, rewrite
 from polyevo.dsl.folding import INTEGER_OPERATORS, to_integer
-from polyevo.dsl.gradient.formula import Formula, Interval, Ranges, affine_formula, formulas_in, least
 from polyevo.dsl.sized import Reduction, identity
+from polyevo.dsl.sizes.bounding import Bounds, Ranges, least
+from polyevo.dsl.sizes.formula import Formula, affine_formula, formulas_in
 
 TRUE = Const(DType.BOOL, True)
 _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
@@ -46,7 +47,7 @@ def compare(op: str, left: Formula, right: Formula) -> Expr:
     return _folded(Apply(DType.BOOL, op, (left.expr, right.expr)))
 
 
-def within(value: Formula, interval: Interval) -> list[Expr]:
+def within(value: Formula, interval: Bounds) -> list[Expr]:
     return [compare("ge", value, interval.low), compare("lt", value, interval.high)]
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.gradient.body import Step
-from polyevo.dsl.gradient.formula import formula
 from polyevo.dsl.gradient.substitution import substituted, total
+from polyevo.dsl.sizes.formula import formula
 
 
 def summed(steps: Iterable[Step]) -> list[Step]:

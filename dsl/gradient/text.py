@@ -8,16 +8,18 @@ from dataclasses import replace
 from itertools import accumulate
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl import printer, syntax
-from polyevo.dsl.exact import exact_nodes
+from polyevo.dsl.check.promotion import cast
+from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, walk
 from polyevo.dsl.gradient.body import NOWHERE, Body, Step, Tensor
-from polyevo.dsl.gradient.formula import ZERO, Interval, affine_formula, formula, index
 from polyevo.dsl.gradient.substitution import compare, guarded, neutral, total
 from polyevo.dsl.program import Comprehension, Variable
-from polyevo.dsl.promotion import cast
 from polyevo.dsl.sized import Range
-from polyevo.dsl.unparse import Speller, expr_text
+from polyevo.dsl.sizes.bounding import Bounds
+from polyevo.dsl.sizes.formula import ZERO, affine_formula, formula
+from polyevo.dsl.sizes.linear import exact_nodes, index
+from polyevo.dsl.syntax import printer, tree
+from polyevo.dsl.unparse import Speller
 
 _WIDTH = 112
 
@@ -90,7 +92,7 @@ def _plainly_inferred(step: Step, tensors: Mapping[str, Tensor], has_shape: bool
     bounded, irregular = set[str](), set[str]()
     for name, subscripts, tested in uses:
         for subscript, extent in zip(subscripts, tensors[name].shape, strict=True):
-            if isinstance(subscript, Index) and step.ranges[subscript.name] == Interval(ZERO, extent):
+            if isinstance(subscript, Index) and step.ranges[subscript.name] == Bounds(ZERO, extent):
                 bounded.update({subscript.name} - tested)
             elif affine_formula(subscript) or subscript in exact_nodes([subscript]):
                 irregular.update(indices_of(subscript))
@@ -114,20 +116,20 @@ def _reads(step: Step) -> Iterator[tuple[str, tuple[Expr, ...], frozenset[str]]]
         stack += fresh
 
 
-def _with_bindings(assignment: syntax.Assignment, step: Step, body: Body) -> syntax.Assignment:
+def _with_bindings(assignment: tree.Assignment, step: Step, body: Body) -> tree.Assignment:
     """Each value that is written out more than once moves to a `where` clause."""
     order = _distinct([*assignment.subscripts, assignment.value])
     uses = Counter(order[operand] for node in set(order.values()) for operand in node.operands)
     labels = {expr_text(part): label for part, label in step.labels.items()}
     taken, bindings = set(step.ranges), []
-    written: dict[syntax.Node, syntax.Node] = {}
+    written: dict[tree.Node, tree.Node] = {}
     for node in dict.fromkeys(order.values()):
         new = replace(node, operands=tuple(written[order[operand]] for operand in node.operands))
         if uses[node] > 1 and not _is_short(new):
             name = body.local_name(labels.get(printer.expression_text(new), "t"), taken)
             taken.add(name)
-            bindings.append(syntax.Binding(NOWHERE, name, new))
-            new = syntax.Name(NOWHERE, (), 0, name)
+            bindings.append(tree.Binding(NOWHERE, name, new))
+            new = tree.Name(NOWHERE, (), 0, name)
         written[node] = new
     return replace(
         assignment,
@@ -137,10 +139,10 @@ def _with_bindings(assignment: syntax.Assignment, step: Step, body: Body) -> syn
     )
 
 
-def _distinct(roots: Sequence[syntax.Node]) -> dict[syntax.Node, syntax.Node]:
+def _distinct(roots: Sequence[tree.Node]) -> dict[tree.Node, tree.Node]:
     """For each node, operands first, the first node with the same text."""
-    first: dict[object, syntax.Node] = {}
-    found: dict[syntax.Node, syntax.Node] = {}
+    first: dict[object, tree.Node] = {}
+    found: dict[tree.Node, tree.Node] = {}
     stack = list(reversed(roots))
     while stack:
         node = stack[-1]
@@ -152,13 +154,13 @@ def _distinct(roots: Sequence[syntax.Node]) -> dict[syntax.Node, syntax.Node]:
     return found
 
 
-def _is_short(node: syntax.Node) -> bool:
+def _is_short(node: tree.Node) -> bool:
     """A name, a number, or one call or prefix on those."""
-    is_infix = isinstance(node, syntax.Operation) and len(node.operands) > 1
+    is_infix = isinstance(node, tree.Operation) and len(node.operands) > 1
     return not is_infix and not any(operand.operands for operand in node.operands)
 
 
-def _statement_text(assignment: syntax.Assignment) -> str:
+def _statement_text(assignment: tree.Assignment) -> str:
     text = printer.statement_text(assignment, assignment.target)
     if len(text) <= _WIDTH:
         return text

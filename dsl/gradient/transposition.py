@@ -16,22 +16,11 @@ from functools import reduce
 
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, walk
 from polyevo.dsl.gradient.body import Body, Step, Tensor
-from polyevo.dsl.gradient.formula import (
-    ONE,
-    ZERO,
-    Formula,
-    Interval,
-    Ranges,
-    affine_formula,
-    formula,
-    formulas_in,
-    greatest,
-    index,
-    least,
-    maximum,
-)
 from polyevo.dsl.gradient.pullback import Path
 from polyevo.dsl.gradient.substitution import compare, guarded, normalized, substituted, undecided, within
+from polyevo.dsl.sizes.bounding import Bounds, Ranges, greatest, least
+from polyevo.dsl.sizes.formula import ONE, ZERO, Formula, affine_formula, formula, formulas_in, maximum
+from polyevo.dsl.sizes.linear import index
 
 
 @dataclass(frozen=True)
@@ -73,19 +62,19 @@ def _scatter(contribution: Contribution, target: Tensor) -> Step:
         for subscript, extent in zip(contribution.subscripts, target.shape, strict=True)
     )
     for name in indices_of(*subscripts):  # only a reduction index may have a negative extent
-        ranges[name] = Interval(ranges[name].low, maximum(reversed(ranges[name])))
+        ranges[name] = Bounds(ranges[name].low, maximum(reversed(ranges[name])))
     value = guarded(undecided([condition.test for condition in path], ranges), contribution.value)
     if subscripts != contribution.subscripts and ranges:  # an empty tensor has no such element
         redirected = zip(target.shape, subscripts, contribution.subscripts, strict=True)
         needs = undecided((compare("gt", extent, ZERO) for extent, new, old in redirected if new is not old), {})
         name, (low, high) = ranges.popitem()
-        ranges[name] = Interval(low, formula(guarded(needs, high.expr, low.expr)))
+        ranges[name] = Bounds(low, formula(guarded(needs, high.expr, low.expr)))
     return Step(target, subscripts, "add", value, ranges)
 
 
 def _is_inside(subscript: Expr, extent: Formula, ranges: Ranges) -> bool:
     found = affine_formula(subscript)
-    return found is not None and not undecided(within(found, Interval(ZERO, extent)), ranges)
+    return found is not None and not undecided(within(found, Bounds(ZERO, extent)), ranges)
 
 
 class _Gather:
@@ -95,7 +84,7 @@ class _Gather:
         self.strides: list[Stride] = []
         self._contribution, self._body = contribution, body
         self._free = dict(contribution.ranges)
-        self._kept: dict[str, Interval] = {}  # the indices on the left of the sum
+        self._kept: dict[str, Bounds] = {}  # the indices on the left of the sum
         self._element = [""] * len(contribution.subscripts)
         self._lookup: dict[Expr, Formula] = {}  # each kept index, from the element's
         self._axes: dict[str, int] = {}  # of the element, that each kept index stands for
@@ -116,7 +105,7 @@ class _Gather:
 
     def _keep(self, name: str, extent: Formula, axis: int, lookup: Formula) -> Formula:
         self._axes[name] = axis
-        self._kept[name], self._lookup[index(name)] = Interval(ZERO, extent), lookup
+        self._kept[name], self._lookup[index(name)] = Bounds(ZERO, extent), lookup
         return formula(index(name))
 
     def _eliminate(self, name: str, value: Formula, *tests: Expr) -> None:
@@ -180,12 +169,12 @@ class _Gather:
         name = self._fresh("r" if atom.op == "div" else "q")
         other = formula(index(name))
         if atom.op == "div":
-            self._free[name] = Interval(ZERO, divisor)
+            self._free[name] = Bounds(ZERO, divisor)
             quotient, remainder = goal, other
         else:
             ranges = self._kept | self._free
-            self._free[name] = Interval(least(numerator, ranges) // divisor, greatest(numerator, ranges) // divisor + 1)
-            self._tests[self._fresh("r")] = within(goal, Interval(ZERO, divisor))
+            self._free[name] = Bounds(least(numerator, ranges) // divisor, greatest(numerator, ranges) // divisor + 1)
+            self._tests[self._fresh("r")] = within(goal, Bounds(ZERO, divisor))
             quotient, remainder = other, goal
         self._solutions.append({(numerator // divisor).expr: quotient, (numerator % divisor).expr: remainder})
         return self._solve(numerator - divisor * quotient - remainder, ZERO, extent)
@@ -203,12 +192,12 @@ class _Gather:
         phase = self._keep(self._fresh(f"{major}_phase"), stride, axis, element % stride)
         block = self._keep(self._fresh(f"{major}_block"), (extent + stride - 1) // stride, axis, element // stride)
         back = ZERO
-        if Interval(low + rest, high + rest) != Interval(ZERO, stride):
+        if Bounds(low + rest, high + rest) != Bounds(ZERO, stride):
             back = formula(index(extra := self._fresh(f"{major}_back")))
-            self._free[extra] = Interval((low + rest) // stride, (high - 1 + rest) // stride + 1)
+            self._free[extra] = Bounds((low + rest) // stride, (high - 1 + rest) // stride + 1)
         self._eliminate(major, block - back)
         self._eliminate(minor, stride * back + phase - rest)
-        self._needless += within(stride * block + phase, Interval(ZERO, extent))
+        self._needless += within(stride * block + phase, Bounds(ZERO, extent))
         self._multiples[(stride * (element // stride)).expr] = element - element % stride
         return True
 
@@ -239,7 +228,7 @@ class _Gather:
         def restore(node: Expr) -> Expr:
             found = formulas_in(node).get(node)
             for multiple, numerator in self._multiples.items():
-                if found and formula(multiple).terms.items() <= found.terms.items():
+                if found and _holds_terms_of(found, formula(multiple)):
                     return (found - formula(multiple) + numerator).expr
             return node
 
@@ -273,6 +262,10 @@ class _Gather:
     def _is_always_inside(self, read: Read) -> bool:
         shape = self._body.tensors[read.tensor].shape
         return all(_is_inside(*pair, self._contribution.ranges) for pair in zip(read.subscripts, shape, strict=True))
+
+
+def _holds_terms_of(whole: Formula, part: Formula) -> bool:
+    return set(part.terms) <= set(whole.terms) and part.constant in (0, whole.constant)
 
 
 def _factors(value: Expr) -> list[Expr]:

@@ -8,10 +8,10 @@ from functools import reduce
 import numpy as np
 
 from polyevo._core.records import Shape
-from polyevo.dsl.exact import Span, spans
 from polyevo.dsl.expr import Const, Index, Read, indices_of, walk
 from polyevo.dsl.reference.values import Array
 from polyevo.dsl.sized import Range, Statement
+from polyevo.dsl.sizes.linear import Interval, spans
 
 # A part of a tensor: for each dimension its chosen positions in order, or None for all of them.
 Box = tuple[Array | None, ...]
@@ -142,7 +142,7 @@ def as_array(values: range | Array) -> Array:
 def _within(ranges: Sequence[Range], chosen: Mapping[str, range | Array]) -> dict[str, range | Array]:
     """The values of each index that its range allows, out of those chosen for it, if any are."""
     axes = dict(chosen)
-    known: dict[str, Span] = {}
+    known: dict[str, Interval] = {}
     for each in ranges:
         bounds = dict(spans([each.low, each.high], known))
         low, high = bounds[each.low][0], bounds[each.high][1]

@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from polyevo.dsl.exact import spans
+from polyevo.dsl.check.promotion import ARITHMETIC
 from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
-from polyevo.dsl.promotion import ARITHMETIC
 from polyevo.dsl.reference.expressions import Block, Schedule, indices_of
 from polyevo.dsl.reference.grid import Box, Grid, as_array, box_shape, distinct, independent_indices, writable_box
 from polyevo.dsl.reference.products import Product
 from polyevo.dsl.reference.values import Array
 from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.dsl.sizes.linear import spans
 
 # For each statement to be run, by number and in order: the writable box of its target that is wanted.
 Plan = Mapping[int, Box]

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.affine import affine_forms
 from polyevo.dsl.expr import Const, Index, Read, walk
 from polyevo.dsl.reference.execution import Execution
 from polyevo.dsl.reference.grid import Box, Grid, independent_indices
@@ -19,6 +18,7 @@ from polyevo.dsl.reference.plans import Plan, elements_of, plan_before, reads_of
 from polyevo.dsl.reference.stored import Stored
 from polyevo.dsl.reference.values import Array
 from polyevo.dsl.sized import Range, SizedProgram, Statement, Tensor
+from polyevo.dsl.sizes.formula import affine_forms
 
 Given = Array | Piecewise
 

@@ -9,7 +9,7 @@ from polyevo._core.errors import ArgumentError
 from polyevo._kernel.kernel import Kernel
 from polyevo.dsl.limits import MAX_SOURCE_LENGTH
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.near_misses import suggestion
+from polyevo.dsl.syntax.near_misses import suggestion
 
 if TYPE_CHECKING:
     from rich.text import Text

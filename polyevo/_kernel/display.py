@@ -6,7 +6,7 @@ from html import escape
 from rich.text import Text
 
 from polyevo._kernel.compiled import Compiled, describe
-from polyevo.dsl.scanner import KEYWORDS, scan
+from polyevo.dsl.syntax.scanner import KEYWORDS, scan
 from polyevo.tuner.markup import preformatted_html, table_html
 
 # For each role of a token: a terminal's style, and a colour that is legible on light and on dark.

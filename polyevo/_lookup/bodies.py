@@ -6,7 +6,7 @@ from typing import Any
 
 from polyevo._core.records import Options
 from polyevo.dsl.program import Program
-from polyevo.dsl.shapes import bind_sizes
+from polyevo.dsl.sizes.shapes import bind_sizes
 from polyevo.service.results import Best, storable
 from polyevo.tuner.trials import Task
 

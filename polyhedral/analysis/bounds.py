@@ -8,9 +8,9 @@ import islpy as isl
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.expr import Apply, Const, Expr, Read
 from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.dsl.sizes.linear import index, is_affine
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.ir.guards import Guards
-from polyevo.polyhedral.ir.linear import index, is_affine
 from polyevo.polyhedral.ir.nodes import indices_of, substitute
 
 _RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=", "ne": "!="}

@@ -9,8 +9,8 @@ from functools import lru_cache
 import islpy as isl
 
 from polyevo.dsl.expr import Expr, Index
+from polyevo.dsl.sizes.linear import linear
 from polyevo.polyhedral.analysis import sets
-from polyevo.polyhedral.ir.linear import linear
 from polyevo.polyhedral.ir.nodes import Load, Role
 from polyevo.polyhedral.ir.stages import Axis, Stage, Stages
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import islpy as isl
 
 from polyevo.dsl.expr import Apply, Expr, Index
-from polyevo.polyhedral.ir.linear import linear
+from polyevo.dsl.sizes.linear import linear
 
 MAX_OPERATIONS = 3_000_000  # for one question to isl; about a second
 _RECURSION_LIMIT = 200_000  # a long flat sum is a deep tree, and Python's own frames need no C stack

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.emit.loops import (
     INDEX,
     Branch,
@@ -19,7 +20,6 @@ from polyevo.polyhedral.emit.loops import (
     Variable,
     variables_in,
 )
-from polyevo.polyhedral.ir.linear import Linear
 
 _Key = tuple[str, Type, tuple[Operand, ...]]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal as OneOf
 
 from polyevo._core.dtypes import DType
-from polyevo.polyhedral.ir.linear import Linear
+from polyevo.dsl.sizes.linear import Linear
 
 
 @dataclass(frozen=True)

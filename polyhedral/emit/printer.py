@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from polyevo._core.dtypes import DType
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.emit.loops import (
     Assign,
     Branch,
@@ -23,7 +24,6 @@ from polyevo.polyhedral.emit.loops import (
     operands_of,
     variables_in,
 )
-from polyevo.polyhedral.ir.linear import Linear
 
 COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _LONGEST_INLINED = 80  # characters

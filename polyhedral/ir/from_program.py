@@ -11,9 +11,10 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Index, Read
 from polyevo.dsl.sized import Range, SizedProgram, Statement, Tensor, identity
+from polyevo.dsl.sizes.extents import formula, greatest, least, product, size_of
+from polyevo.dsl.sizes.linear import Intervals, expression, index, integer, is_affine, is_size, linear
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.ir.guards import Guards, positional, sizes_of
-from polyevo.polyhedral.ir.linear import Intervals, expression, index, integer, is_affine, is_size, linear
 from polyevo.polyhedral.ir.nodes import (
     FALSE,
     TRUE,
@@ -32,7 +33,6 @@ from polyevo.polyhedral.ir.nodes import (
     row_major,
     stride_along,
 )
-from polyevo.polyhedral.ir.sizes import formula, greatest, least, product, size_of
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store, without_dead_stores
 
 # Terms for one element of a scatter's target.

@@ -6,9 +6,9 @@ from dataclasses import replace
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.expr import Apply, Expr, Read, walk
 from polyevo.dsl.sized import SizedProgram, Statement, Tensor
-from polyevo.polyhedral.ir.linear import Intervals, expression, index, integer, is_size, linear
+from polyevo.dsl.sizes.extents import Size, formula, size_of
+from polyevo.dsl.sizes.linear import Intervals, expression, index, integer, is_size, linear
 from polyevo.polyhedral.ir.nodes import TRUE, both, negation, substitute
-from polyevo.polyhedral.ir.sizes import Size, formula, size_of
 
 MAX_GUARDED_COPIES = 20_000  # a shared value is visited once for each condition that it stands under
 

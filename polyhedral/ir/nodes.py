@@ -9,9 +9,9 @@ from functools import cached_property
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Shape
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, walk
+from polyevo.dsl.sizes.extents import Size, product, times, typical
+from polyevo.dsl.sizes.linear import Linear, expression, index, is_affine, is_size, linear, remembered
 from polyevo.polyhedral.generated import Check
-from polyevo.polyhedral.ir.linear import Linear, expression, index, is_affine, is_size, linear, remembered
-from polyevo.polyhedral.ir.sizes import Size, product, times, typical
 
 TRUE, FALSE = Const(DType.BOOL, True), Const(DType.BOOL, False)
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, walk
-from polyevo.polyhedral.ir.linear import Linear
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.ir.nodes import Load, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.stages import Stage
 

@@ -16,9 +16,9 @@ from functools import cached_property
 
 from polyevo.dsl.expr import Apply, Expr, Index, rewrite, walk
 from polyevo.dsl.sized import Reduction
-from polyevo.polyhedral.ir.linear import Intervals, integer
+from polyevo.dsl.sizes.extents import Size, formula, typical
+from polyevo.dsl.sizes.linear import Intervals, integer
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, has_checks, indices_of, loads_in, replace_nodes, substitute
-from polyevo.polyhedral.ir.sizes import Size, formula, typical
 from polyevo.polyhedral.ir.work import value_nodes
 
 LARGEST_STAGE = 600  # nodes, up to which passes may grow one; a chain of stencils would grow exponentially

@@ -11,9 +11,9 @@ from dataclasses import replace
 from itertools import pairwise
 
 from polyevo.dsl.expr import Expr, Index
-from polyevo.polyhedral.ir.linear import index, integer
+from polyevo.dsl.sizes.extents import product
+from polyevo.dsl.sizes.linear import index, integer
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, fixed_stride_along, indices_of, load
-from polyevo.polyhedral.ir.sizes import product
 from polyevo.polyhedral.ir.stages import Axis, Stage, Stages
 from polyevo.polyhedral.ir.work import value_nodes
 

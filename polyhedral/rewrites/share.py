@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from polyevo.dsl.expr import Expr
-from polyevo.polyhedral.ir.linear import index
+from polyevo.dsl.sizes.linear import index
 from polyevo.polyhedral.ir.nodes import TRUE, Buffer, Role, has_checks, indices_of, load, loads_in, substitute
 from polyevo.polyhedral.ir.stages import Axis, Stage, Stages, Store, stable_buffers
 from polyevo.polyhedral.ir.work import EXPENSIVE, own_cost, value_nodes

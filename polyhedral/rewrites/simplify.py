@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr
-from polyevo.polyhedral.ir.linear import Intervals, integer, is_affine
+from polyevo.dsl.sizes.linear import Intervals, integer, is_affine
 from polyevo.polyhedral.ir.nodes import cast, constant
 from polyevo.polyhedral.ir.stages import Fold, Stage, Stages
 

@@ -14,10 +14,10 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply
 from polyevo.dsl.sized import identity
+from polyevo.dsl.sizes.extents import formula, tiles_in
+from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.genes import Choices, Kind, nearest
-from polyevo.polyhedral.ir.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.nodes import Buffer, Result, Role, constant, load, substitute
-from polyevo.polyhedral.ir.sizes import formula, tiles_in
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store
 
 SPLIT = Kind("split", is_ordered=True, is_structural=True)

@@ -6,8 +6,8 @@ import islpy as isl
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr
+from polyevo.dsl.sizes.linear import index, integer
 from polyevo.polyhedral.analysis import sets
-from polyevo.polyhedral.ir.linear import index, integer
 
 _OP = isl.ast_expr_op_type
 _INTEGER_OPS = {

@@ -10,9 +10,9 @@ import numpy as np
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Workload
-from polyevo.dsl.near_misses import suggestion
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.syntax.near_misses import suggestion
 from polyevo.runtime.arrays.families import NUMPY, Family, type_name
 from polyevo.runtime.arrays.strides import Array, layout_of, overlap, overlaps_itself
 from polyevo.runtime.call.detection import family_of

@@ -6,7 +6,7 @@ from typing import Literal
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Program
-from polyevo.dsl.shapes import bind_sizes
+from polyevo.dsl.sizes.shapes import bind_sizes
 from polyevo.dsl.specialize import specialize, specialize_workload
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space

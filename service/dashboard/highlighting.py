@@ -9,8 +9,8 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, Operator, String, Text, _TokenType
 
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.scanner import KEYWORDS
-from polyevo.dsl.syntax import TYPE_NAMES
+from polyevo.dsl.syntax.scanner import KEYWORDS
+from polyevo.dsl.syntax.tree import TYPE_NAMES
 
 Language = Literal["polyevo", "schedule", "c", "cuda", "python", "bash"]
 Lines = list[list[tuple[str, str]]]  # each piece's class, or "", and its text

@@ -13,36 +13,36 @@ def source(body):
     return f"def f(float(N) A, float(M) B, float(W) K) -> (O) {{ {body} }}"
 
 
-@pytest.mark.parametrize(
-    ("body", "extent"),
-    [
-        ("O(i) = A(i) + B(i)", lambda n, m, w: min(n, m)),
-        ("O(i) +=! A(3 * i + k) * K(k)", lambda n, m, w: (n - w) // 3 + 1),
-        ("O(i) = A(2 * i)", lambda n, m, w: (n + 1) // 2),
-        ("O(i) max=! A(2 * i + k) where k in 0:2", lambda n, m, w: n // 2),
-        ("O(i) = A(i / 2)", lambda n, m, w: 2 * n),
-        ("O(i) = A(i / 1000000)", lambda n, m, w: 1000000 * n),
-        ("O(i) = A(i + 5)", lambda n, m, w: n - 5),
-        ("O(i) = A(N - 1 - i)", lambda n, m, w: n),
-        ("O(i) = A(N - 1 + i / -2)", lambda n, m, w: 2 * n - 1),
-        ("O(i) = A(4 * (i / 4) + i % 4)", lambda n, m, w: n),
-        ("O(i) = A(i) where i in -3:2", lambda n, m, w: 2),
-        ("O(i) = A(i % 4) where exists B(i)", lambda n, m, w: m),
-        ("O(i) = A(i * i) + B(i)", lambda n, m, w: m),
-        ("O(i) +=! A(i + j) * k where k in 0:3, j in 0:k + 1", lambda n, m, w: n - 2),
-        # Guards: a guarded subscript yields, then loses what its guard implies, and only then counts in full.
-        ("O(i) = B(i) + (i < N ? A(i) : 0)", lambda n, m, w: m),
-        ("O(i) = B(i) + (i < N && B(i) > 0 ? A(i) : 0)", lambda n, m, w: m),
-        ("O(i) = B(i) + (i >= N || A(i) > 0)", lambda n, m, w: m),
-        ("O(i) = B(i) + (B(i) > 0 ? A(i) : 0)", lambda n, m, w: min(n, m)),
-        ("O(i) = i >= 2 ? A(i - 2) : 0", lambda n, m, w: n + 2),
-        ("O(i) = i == 0 ? 0 : A(i - 1)", lambda n, m, w: n + 1),
-        ("O(i) = i / 2 >= 1 ? A(i - 2) : 0", lambda n, m, w: n + 2),
-        ("O(i) = i < N ? A(i) : B(i - N)", lambda n, m, w: n + m),
-        ("O(i) = i < N ? A(i) : 0", lambda n, m, w: n),
-        ("O(i) = i % 2 == 0 ? A(i / 2) : B(i / 2)", lambda n, m, w: 2 * min(n, m)),
-    ],
-)
+EXTENTS = [
+    ("O(i) = A(i) + B(i)", lambda n, m, w: min(n, m)),
+    ("O(i) +=! A(3 * i + k) * K(k)", lambda n, m, w: (n - w) // 3 + 1),
+    ("O(i) = A(2 * i)", lambda n, m, w: (n + 1) // 2),
+    ("O(i) max=! A(2 * i + k) where k in 0:2", lambda n, m, w: n // 2),
+    ("O(i) = A(i / 2)", lambda n, m, w: 2 * n),
+    ("O(i) = A(i / 1000000)", lambda n, m, w: 1000000 * n),
+    ("O(i) = A(i + 5)", lambda n, m, w: n - 5),
+    ("O(i) = A(N - 1 - i)", lambda n, m, w: n),
+    ("O(i) = A(N - 1 + i / -2)", lambda n, m, w: 2 * n - 1),
+    ("O(i) = A(4 * (i / 4) + i % 4)", lambda n, m, w: n),
+    ("O(i) = A(i) where i in -3:2", lambda n, m, w: 2),
+    ("O(i) = A(i % 4) where exists B(i)", lambda n, m, w: m),
+    ("O(i) = A(i * i) + B(i)", lambda n, m, w: m),
+    ("O(i) +=! A(i + j) * k where k in 0:3, j in 0:k + 1", lambda n, m, w: n - 2),
+    # Guards: a guarded subscript yields, then loses what its guard implies, and only then counts in full.
+    ("O(i) = B(i) + (i < N ? A(i) : 0)", lambda n, m, w: m),
+    ("O(i) = B(i) + (i < N && B(i) > 0 ? A(i) : 0)", lambda n, m, w: m),
+    ("O(i) = B(i) + (i >= N || A(i) > 0)", lambda n, m, w: m),
+    ("O(i) = B(i) + (B(i) > 0 ? A(i) : 0)", lambda n, m, w: min(n, m)),
+    ("O(i) = i >= 2 ? A(i - 2) : 0", lambda n, m, w: n + 2),
+    ("O(i) = i == 0 ? 0 : A(i - 1)", lambda n, m, w: n + 1),
+    ("O(i) = i / 2 >= 1 ? A(i - 2) : 0", lambda n, m, w: n + 2),
+    ("O(i) = i < N ? A(i) : B(i - N)", lambda n, m, w: n + m),
+    ("O(i) = i < N ? A(i) : 0", lambda n, m, w: n),
+    ("O(i) = i % 2 == 0 ? A(i / 2) : B(i / 2)", lambda n, m, w: 2 * min(n, m)),
+]
+
+
+@pytest.mark.parametrize(("body", "extent"), EXTENTS)
 def test_extent(body, extent):
     for n, m, w in itertools.product([5, 6, 13], [4, 20], [0, 1, 3]):
         assert sized(source(body), N=n, M=m, W=w).tensors["O"].shape == (extent(n, m, w),), (n, m, w)
@@ -93,7 +93,7 @@ def test_an_inferred_range_is_the_one_that_counting_finds(factors, divisor, modu
     values = a * u + b * k + c * ((u + k) // divisor) + d * ((u - k) % modulus) + e
     below, above = u[values.min(1) < 0, 0], u[values.max(1) >= n, 0]
     low, high = (max(below) + 1, min(above)) if slope > 0 else (max(above) + 1, min(below))
-    with mock.patch("polyevo.dsl.skipping.SkippedParts.check"):
+    with mock.patch("polyevo.dsl.sizes.skipping.SkippedParts.check"):
         assert ranges(body, N=n, M=1, W=w)["u"] == (low, max(low, high))
 
 

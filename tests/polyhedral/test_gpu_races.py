@@ -5,10 +5,10 @@ from itertools import count
 
 import pytest
 
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.cuda.proof.races import RaceError, prove_no_races
 from polyevo.polyhedral.emit.loops import Branch, Define, Effect, Loop, all_instructions
-from polyevo.polyhedral.ir.linear import Linear
 from tests.dsl.sizing import sized
 from tests.polyhedral.gpu_harness import kernels_of, program_named
 from tests.polyhedral.test_gpu_mapping import TILED

@@ -6,8 +6,8 @@ import pytest
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError
+from polyevo.dsl.sizes.linear import index
 from polyevo.polyhedral.ir.invariants import check_stages
-from polyevo.polyhedral.ir.linear import index
 from polyevo.polyhedral.ir.nodes import Buffer, Result, Role, load
 from polyevo.polyhedral.ir.stages import Axis, Stage, Store
 

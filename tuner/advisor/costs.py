@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Read
-from polyevo.dsl.unparse import expr_text
+from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.facts import Obstacle
-from polyevo.polyhedral.ir.linear import is_affine
 from polyevo.polyhedral.ir.stages import statement_of
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
+from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, rewrite, walk
 from polyevo.dsl.sized import Statement
-from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in

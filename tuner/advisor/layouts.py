@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Read
 from polyevo.dsl.sized import Statement, Tensor
-from polyevo.dsl.unparse import expr_text
-from polyevo.polyhedral.ir.linear import is_affine
+from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.ir.nodes import indices_of, offset_of, row_major, stride_along
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, extents_of, finding, reads_in, uncast

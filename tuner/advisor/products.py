@@ -15,9 +15,9 @@ from polyevo._core.errors import InternalError
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, walk
 from polyevo.dsl.program import Comprehension, Variable
 from polyevo.dsl.sized import Range, Statement
+from polyevo.dsl.sizes.linear import index, integer
 from polyevo.dsl.unparse import program_text
 from polyevo.polyhedral.facts import intervals_of
-from polyevo.polyhedral.ir.linear import index, integer
 from polyevo.polyhedral.ir.nodes import cast, indices_of
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, over_a_common_divisor, reads_in

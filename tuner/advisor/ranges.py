@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Apply, Expr, Read
 from polyevo.dsl.program import Comprehension
-from polyevo.dsl.unparse import expr_text
+from polyevo.dsl.sizes.linear import is_affine, linear
 from polyevo.polyhedral.facts import intervals_of
-from polyevo.polyhedral.ir.linear import is_affine, linear
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from polyevo.dsl.expr import Expr, Read, walk
-from polyevo.dsl.parser import parse
-from polyevo.dsl.printer import statement_text
 from polyevo.dsl.program import Comprehension, Extent, Program, Size
-from polyevo.dsl.syntax import REDUCTION_SYMBOLS
+from polyevo.dsl.syntax.parser import parse
+from polyevo.dsl.syntax.printer import statement_text
+from polyevo.dsl.syntax.tree import REDUCTION_SYMBOLS
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
+from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read
 from polyevo.dsl.sized import Statement
-from polyevo.dsl.unparse import expr_text
 from polyevo.polyhedral.facts import served_by_tensor_cores
 from polyevo.polyhedral.ir.nodes import cast, indices_of
 from polyevo.tuner.advisor.finding import Finding

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Read, walk
-from polyevo.polyhedral.ir.linear import is_affine
+from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.ir.work import own_cost
 from polyevo.tuner.advisor.finding import Finding

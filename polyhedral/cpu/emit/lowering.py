@@ -9,6 +9,7 @@ import islpy as isl
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
+from polyevo.dsl.sizes.linear import Intervals, Linear, linear
 from polyevo.polyhedral.cpu.emit.operations import Operations
 from polyevo.polyhedral.cpu.emit.points import Point
 from polyevo.polyhedral.cpu.emit.register_tile import emit_register_tile
@@ -20,7 +21,6 @@ from polyevo.polyhedral.cpu.schedule import CacheTile, Leaf, Tasks, Tree
 from polyevo.polyhedral.emit.builder import Builder
 from polyevo.polyhedral.emit.loops import INDEX, Assign, Comment, Instruction, Offset, Variable, literal
 from polyevo.polyhedral.generated import Check
-from polyevo.polyhedral.ir.linear import Intervals, Linear, linear
 from polyevo.polyhedral.ir.nodes import Buffer
 from polyevo.polyhedral.schedule.isl_ast import arguments_of, loop_range, translate
 

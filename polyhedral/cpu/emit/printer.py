@@ -3,6 +3,7 @@
 import math
 
 from polyevo._core.dtypes import DType
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.emit.loops import (
     Define,
     Forget,
@@ -17,7 +18,6 @@ from polyevo.polyhedral.emit.loops import (
     Write,
 )
 from polyevo.polyhedral.emit.printer import COMPARISONS, Printer, type_name, wrapped
-from polyevo.polyhedral.ir.linear import Linear
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "quotient": "/"}
 

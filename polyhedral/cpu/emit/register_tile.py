@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.sized import identity
+from polyevo.dsl.sizes.linear import Linear, linear
 from polyevo.polyhedral.cpu.emit.points import Point, Row
 from polyevo.polyhedral.cpu.emit.storage import waiting_results
 from polyevo.polyhedral.cpu.emit.values import Evaluator
@@ -23,7 +24,6 @@ from polyevo.polyhedral.cpu.plan.nests import Nest
 from polyevo.polyhedral.cpu.plan.packing import panel_number, tile_start
 from polyevo.polyhedral.emit.loops import INDEX, Assign, Offset, Value, Variable, literal
 from polyevo.polyhedral.ir.cascades import settling_values
-from polyevo.polyhedral.ir.linear import Linear, linear
 from polyevo.polyhedral.ir.nodes import Result, constant
 from polyevo.polyhedral.ir.stages import Axis, Fold
 

@@ -10,12 +10,12 @@ import islpy as isl
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Shape
 from polyevo.dsl.expr import Expr
+from polyevo.dsl.sizes.linear import Linear, index
 from polyevo.polyhedral.cpu.machine import LINE_BYTES
 from polyevo.polyhedral.cpu.plan.nests import Nest
 from polyevo.polyhedral.cpu.plan.registers import mask_type
 from polyevo.polyhedral.cpu.schedule import Tree
 from polyevo.polyhedral.emit.arena import first_gap
-from polyevo.polyhedral.ir.linear import Linear, index
 from polyevo.polyhedral.ir.nodes import Buffer, Role, row_major
 
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index
+from polyevo.dsl.sizes.linear import Linear, is_affine, linear
 from polyevo.polyhedral.cpu.emit.memory import Memory
 from polyevo.polyhedral.cpu.emit.operations import Operations
 from polyevo.polyhedral.cpu.emit.points import Point
 from polyevo.polyhedral.cpu.emit.storage import Placement
 from polyevo.polyhedral.emit.loops import INDEX, Literal, Offset, Type, Value, Variable, literal, stored_type
 from polyevo.polyhedral.generated import Check, number_of
-from polyevo.polyhedral.ir.linear import Linear, is_affine, linear
 from polyevo.polyhedral.ir.nodes import Buffer, Checked, Load, Role, indices_of, offset_of
 
 FAULT = Variable("fault", Type(DType.INT64, kind="pointer"), 0)

@@ -10,8 +10,8 @@ import math
 from dataclasses import dataclass, replace
 
 from polyevo.dsl.expr import Expr
+from polyevo.dsl.sizes.linear import expression, index, linear
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
-from polyevo.polyhedral.ir.linear import expression, index, linear
 from polyevo.polyhedral.ir.nodes import Buffer, Role, indices_of, load, loads_in, stride_along
 from polyevo.polyhedral.ir.stages import Axis, Stage, Store
 

@@ -8,11 +8,11 @@ which the processor's own prefetcher stops.
 from dataclasses import replace
 from functools import partial
 
+from polyevo.dsl.sizes.linear import expression, linear
 from polyevo.polyhedral.cpu.machine import L2_BYTES
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
 from polyevo.polyhedral.genes import NONE, Choices, Kind
-from polyevo.polyhedral.ir.linear import expression, linear
 from polyevo.polyhedral.ir.nodes import Load, Role, has_checks, indices_of, load, loads_in, stride_along
 
 PREFETCH = Kind("prefetch", follows=TILE_AXES)

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.emit.builder import Builder
 from polyevo.polyhedral.emit.loops import INDEX, Offset, Operand, Type, Variable
-from polyevo.polyhedral.ir.linear import Linear
 
 TRUTH = Type(DType.BOOL)
 ZERO: Offset = Linear()

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO
 from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES
 from polyevo.polyhedral.emit.loops import Element, Offset, Operand, Type, Value, Variable, variables_in
-from polyevo.polyhedral.ir.linear import Linear
 from polyevo.polyhedral.ir.nodes import row_major
 
 

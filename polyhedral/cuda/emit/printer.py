@@ -3,6 +3,7 @@
 import math
 
 from polyevo._core.dtypes import DType
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cuda.emit.integers import WHOLLY, range_of
 from polyevo.polyhedral.cuda.emit.lowering import Kernel
 from polyevo.polyhedral.cuda.emit.memory import flat_offset
@@ -21,7 +22,6 @@ from polyevo.polyhedral.emit.loops import (
     Variable,
 )
 from polyevo.polyhedral.emit.printer import COMPARISONS, Printer, type_name
-from polyevo.polyhedral.ir.linear import Linear
 
 _NARROW = 1 << 30  # an index below this stays an int, with room for a loop's last step
 _INFIX = {**COMPARISONS, "below": "<", "and": "&&", "or": "||"}

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index
+from polyevo.dsl.sizes.linear import is_affine, linear
 from polyevo.polyhedral.cuda.emit import memory
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO, Range, number
 from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.emit.loops import ON_TRUTH_VALUES, Element, Offset, Type, Value, Variable, literal, stored_type
 from polyevo.polyhedral.generated import number_of
-from polyevo.polyhedral.ir.linear import is_affine, linear
 from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Checked, Load
 
 

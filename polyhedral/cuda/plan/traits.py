@@ -9,8 +9,8 @@ from typing import cast
 
 from polyevo.dsl.expr import Apply, Cast, Expr
 from polyevo.dsl.sized import Reduction, identity
+from polyevo.dsl.sizes.linear import integer, linear
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
-from polyevo.polyhedral.ir.linear import integer, linear
 from polyevo.polyhedral.ir.nodes import Load, Result, constant, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.operands import footprint, operands
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Store

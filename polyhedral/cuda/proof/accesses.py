@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cuda.emit.integers import ZERO, Range
 from polyevo.polyhedral.cuda.emit.lowering import Kernel
 from polyevo.polyhedral.emit.loops import (
@@ -17,7 +18,6 @@ from polyevo.polyhedral.emit.loops import (
     Variable,
     all_instructions,
 )
-from polyevo.polyhedral.ir.linear import Linear
 
 _WRITES = ("store", "copy", "store_fragment", "atomic")  # to their first operand
 _FOR_ALL_THREADS = ("barrier", "commit", "wait", "shuffle")

@@ -16,13 +16,13 @@ from itertools import combinations_with_replacement
 import islpy as isl
 
 from polyevo._core.errors import InternalError
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.cuda.emit.integers import range_of
 from polyevo.polyhedral.cuda.emit.lowering import Kernel
 from polyevo.polyhedral.cuda.emit.storage import array_bytes
 from polyevo.polyhedral.cuda.proof.accesses import Access, Trace, trace
 from polyevo.polyhedral.emit.loops import Array, Define, Loop, Offset, Variable, variables_in
-from polyevo.polyhedral.ir.linear import Linear
 
 
 class RaceError(InternalError):

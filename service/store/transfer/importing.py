@@ -8,7 +8,7 @@ from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.records import Device, Workload
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Program
-from polyevo.dsl.shapes import bind_sizes
+from polyevo.dsl.sizes.shapes import bind_sizes
 from polyevo.service.results import Versions, layouts_fit
 from polyevo.service.store import bests, catalog
 from polyevo.service.store.lookup import StoredResult

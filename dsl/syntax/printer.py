@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from polyevo.dsl import syntax
-from polyevo.dsl.syntax import Node
+from polyevo.dsl.syntax import tree
+from polyevo.dsl.syntax.tree import Node
 
 _LEVELS = ("?", "||", "&&", "< <= > >= == !=", "+ -", "* / %")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
@@ -20,7 +20,7 @@ def as_written(name: str, role: Role) -> str:
 
 
 def _precedence(node: Node) -> int:
-    return _PRECEDENCE[node.symbol] if isinstance(node, syntax.Operation) and len(node.operands) > 1 else _PREFIX
+    return _PRECEDENCE[node.symbol] if isinstance(node, tree.Operation) and len(node.operands) > 1 else _PREFIX
 
 
 def _bracketed(node: Node, least: int) -> list[Node | str]:
@@ -29,25 +29,25 @@ def _bracketed(node: Node, least: int) -> list[Node | str]:
 
 def _pieces(node: Node, spell: Spelling) -> list[Node | str]:
     match node:
-        case syntax.Number(value=value):
+        case tree.Number(value=value):
             return [repr(value)]
-        case syntax.Name(name=name):
+        case tree.Name(name=name):
             return [spell(name, "bare")]
-        case syntax.Dimension(tensor=tensor, axis=axis):
+        case tree.Dimension(tensor=tensor, axis=axis):
             return [f"{spell(tensor, 'extent')}.{axis}"]
-        case syntax.Conversion(dtype=dtype, operands=(operand,)):
+        case tree.Conversion(dtype=dtype, operands=(operand,)):
             return [f"{dtype}(", operand, ")"]
-        case syntax.Call(name=name, operands=()):
+        case tree.Call(name=name, operands=()):
             return [spell(name, "call")]
-        case syntax.Call(name=name, operands=(first, *rest)):
+        case tree.Call(name=name, operands=(first, *rest)):
             separated: list[Node | str] = [piece for operand in rest for piece in (", ", operand)]
             return [f"{spell(name, 'call')}(", first, *separated, ")"]
-        case syntax.Operation(symbol=symbol, operands=(operand,)):
+        case tree.Operation(symbol=symbol, operands=(operand,)):
             return [symbol, *_bracketed(operand, _PREFIX)]
-        case syntax.Operation(symbol=symbol, operands=(left, right)):
+        case tree.Operation(symbol=symbol, operands=(left, right)):
             level = _PRECEDENCE[symbol]
             # The canonical form, whose text is fixed by stored ids, has no brackets in `(a < b) < c`.
-            is_chain = spell is as_written and syntax.is_comparison(node)
+            is_chain = spell is as_written and tree.is_comparison(node)
             return [*_bracketed(left, level + is_chain), f" {symbol} ", *_bracketed(right, level + 1)]
     condition, then, otherwise = node.operands
     return [*_bracketed(condition, 1), " ? ", then, " : ", otherwise]
@@ -70,25 +70,25 @@ def _arguments(nodes: Iterable[Node], spell: Spelling) -> str:
     return f"({text})" if text else ""
 
 
-def _clause_text(clause: syntax.Clause, spell: Spelling) -> str:
+def _clause_text(clause: tree.Clause, spell: Spelling) -> str:
     match clause:
-        case syntax.Interval(_, name, low, high):
+        case tree.Interval(_, name, low, high):
             return f"{spell(name, 'bare')} in {expression_text(low, spell)}:{expression_text(high, spell)}"
-        case syntax.Binding(_, name, value):
+        case tree.Binding(_, name, value):
             return f"{spell(name, 'bare')} = {expression_text(value, spell)}"
-        case syntax.Exists(value):
+        case tree.Exists(value):
             return f"exists {expression_text(value, spell)}"
 
 
-def statement_text(statement: syntax.Assignment, target: str, spell: Spelling = as_written) -> str:
+def statement_text(statement: tree.Assignment, target: str, spell: Spelling = as_written) -> str:
     """`target` is spelt apart, since a first statement may call the builtin whose name its target takes."""
-    assign = syntax.REDUCTION_SYMBOLS[statement.reduction] + "!" * statement.reset if statement.reduction else "="
+    assign = tree.REDUCTION_SYMBOLS[statement.reduction] + "!" * statement.reset if statement.reduction else "="
     text = f"{target}{_arguments(statement.subscripts, spell)} {assign} {expression_text(statement.value, spell)}"
     clauses = ", ".join(_clause_text(clause, spell) for clause in statement.clauses)
     return f"{text} where {clauses}" if clauses else text
 
 
-def declaration_text(declaration: syntax.Declaration, name: str, spell: Spelling = as_written) -> str:
+def declaration_text(declaration: tree.Declaration, name: str, spell: Spelling = as_written) -> str:
     return f"{declaration.dtype}{_arguments(declaration.dimensions, spell)} {name}" if declaration.dtype else name
 
 

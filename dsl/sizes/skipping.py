@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.affine import Affine
 from polyevo.dsl.expr import Read, indices_of
-from polyevo.dsl.inference import Access, Solution
 from polyevo.dsl.program import Comprehension
+from polyevo.dsl.sizes.formula import Formula, formula
+from polyevo.dsl.sizes.inference import Access, Solution
+from polyevo.dsl.sizes.linear import index as index_named
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,12 @@ class SkippedParts:
         self._cut_short: dict[tuple[str, int], ProgramError] = {}  # by tensor and axis
 
     def check(self, statement: Comprehension, solution: Solution) -> None:
-        """Give it each statement in turn."""
+        """Give it each statement in turn, with numbers for its sizes."""
         inferred = solution.ranges.keys() - {clause.index for clause in statement.ranges}
         short: dict[str, ProgramError] = {}
         for access in solution.accesses:
             if access.read and (refusal := self._cut_short.get((access.read.tensor, access.axis))):
-                short |= dict.fromkeys(access.form.indices & inferred, refusal)
+                short |= dict.fromkeys(access.indices & inferred, refusal)
         for skip in _skips(statement, solution, inferred):
             if skip.is_reduced or (statement.target not in self._written and _leaves_a_gap(skip, solution)):
                 raise skip.refusal
@@ -46,35 +47,37 @@ class SkippedParts:
 
 def _skips(statement: Comprehension, solution: Solution, inferred: Set[str]) -> Iterator[_Skip]:
     dimensions: dict[tuple[str, int], list[tuple[Read, Access]]] = {}
-    shortest: dict[Affine, int] = {}
-    bare = set(map(Affine.of, inferred.intersection(statement.left_indices)))
+    shortest: dict[Formula, int] = {}
+    bare = {formula(index_named(index)) for index in inferred.intersection(statement.left_indices)}
     for access in solution.accesses:
-        if access.read and access.form.indices <= solution.ranges.keys():
+        if access.read and access.indices <= solution.ranges.keys():
             dimensions.setdefault((access.read.tensor, access.axis), []).append((access.read, access))
-            if access.form in bare and not access.is_guarded:
-                shortest[access.form] = min(access.extent, shortest.get(access.form, access.extent))
+            if access.floored in bare and not access.is_guarded:
+                shortest[access.floored] = min(
+                    access.extent.constant, shortest.get(access.floored, access.extent.constant)
+                )
     for uses in dimensions.values():
         reduced = [use for use in uses if not set(indices_of(use[0])).isdisjoint(statement.reduction_indices)]
-        longer = [use for use in uses if use[1].extent > shortest.get(use[1].form, use[1].extent)]
-        for read, access in [use for use in reduced + longer if use[1].form.indices & inferred][:1]:
+        longer = [use for use in uses if use[1].extent.constant > shortest.get(use[1].floored, use[1].extent.constant)]
+        for read, access in [use for use in reduced + longer if use[1].indices & inferred][:1]:
             if refusal := _refusal(statement, solution, read, access, [each for _, each in uses]):
-                yield _Skip(access.form.indices & inferred, bool(reduced), refusal)
+                yield _Skip(access.indices & inferred, bool(reduced), refusal)
 
 
 def _refusal(
     statement: Comprehension, solution: Solution, read: Read, access: Access, alike: Sequence[Access]
 ) -> ProgramError | None:
     """`alike` are all the statement's subscripts in the same dimension of the same tensor."""
-    given = {clause.index for clause in statement.ranges} & access.form.indices
+    given = {clause.index for clause in statement.ranges} & access.indices
     if not given.isdisjoint(statement.left_indices):  # a clause crops the result
         return None
-    indices = access.form.indices - given
-    covered = [solution.span(each.form) or (0, access.extent - 1) for each in alike]
+    indices = access.indices - given
+    covered = [solution.span(each.floored) or (0, access.extent.constant - 1) for each in alike]
     first, end = min(low for low, _ in covered), max(high for _, high in covered) + 1
     # A remainder shorter than a stride is no fault, and nor is an offset from a left-hand index, which starts at 0.
-    stride = max(abs(factor) for _, factor in access.form.terms)
+    stride = max(abs(factor) for _, factor in access.floored.terms)
     skips_start = first >= stride and indices.isdisjoint(statement.left_indices)
-    skips_end = access.extent - end >= stride
+    skips_end = access.extent.constant - end >= stride
     if access.is_guarded:
         skips_start, skips_end = False, skips_end and first >= 0 and not _guard_stops(access, end, solution)
     if not skips_start and not skips_end:
@@ -84,7 +87,7 @@ def _refusal(
     clauses = ", ".join(f"{index} in {low}:{max(low, high)}" for index, (low, high) in bounds.items())
     return ProgramError(
         f"the inferred range of `{named[0]}` skips part of `{read.tensor}`: it reads {first}:{end} of the "
-        f"{access.extent} elements along dimension {access.axis}",
+        f"{access.extent.constant} elements along dimension {access.axis}",
         read.position,
         "Pass tensors whose sizes agree, and give those dimensions one size name. If the rest is meant to be "
         f"left out, name the range, which here is `where {clauses}`.",
@@ -96,16 +99,18 @@ def _guard_stops(access: Access, end: int, solution: Solution) -> bool:
     given = [
         limit
         for index, (low, high) in solution.ranges.items()
-        if index not in access.form.indices
-        for limit in (Affine.of(index) - low, high - 1 - Affine.of(index))
+        if index not in access.indices
+        for limit in (formula(index_named(index)) - low, high - 1 - formula(index_named(index)))
     ]
-    return access.guard.implies(-access.form + (end - 1), given)
+    return access.guard.implies(-access.floored + (end - 1), given)
 
 
 def _leaves_a_gap(skip: _Skip, solution: Solution) -> bool:
     """Whether a declared target is longer than the range, so that its end would hold zeros."""
     return any(
-        not access.read and access.form == Affine.of(index) and access.extent > solution.ranges[index][1].constant
+        not access.read
+        and access.floored == formula(index_named(index))
+        and access.extent.constant > solution.ranges[index][1].constant
         for access in solution.accesses
         for index in skip.indices
     )

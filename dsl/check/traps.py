@@ -10,11 +10,11 @@ import numpy as np
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
-from polyevo.dsl import syntax
+from polyevo.dsl.check.promotion import Value, computes_in_floats
 from polyevo.dsl.expr import Cast, Const, Expr, Read, indices_of, is_scattering, walk
 from polyevo.dsl.program import Comprehension, Variable
-from polyevo.dsl.promotion import Value, computes_in_floats
 from polyevo.dsl.sized import Reduction, identity
+from polyevo.dsl.syntax import tree
 
 
 def floored_operand(op: str, operands: Sequence[Value]) -> ProgramError | None:
@@ -51,11 +51,11 @@ def _narrows(source: DType, target: DType) -> bool:
     return source.is_integer and not np.can_cast(source.numpy, target.numpy)
 
 
-def chained_comparison(node: syntax.Operation, right: Value) -> ProgramError | None:
+def chained_comparison(node: tree.Operation, right: Value) -> ProgramError | None:
     left = node.operands[0]
-    if not syntax.is_comparison(node) or not syntax.is_comparison(left) or right.dtype is DType.BOOL:
+    if not tree.is_comparison(node) or not tree.is_comparison(left) or right.dtype is DType.BOOL:
         return None
-    assert isinstance(left, syntax.Operation)
+    assert isinstance(left, tree.Operation)
     if left.is_bracketed:
         return None
     return ProgramError(
@@ -129,7 +129,7 @@ def _writes_identity(statement: Comprehension, reduction: Reduction, dtype: DTyp
 
 
 def _wiping(statement: Comprehension, reduction: Reduction, lost: Comprehension, dtype: DType) -> ProgramError:
-    name, line, symbol = statement.target, lost.position.line, syntax.REDUCTION_SYMBOLS[reduction]
+    name, line, symbol = statement.target, lost.position.line, tree.REDUCTION_SYMBOLS[reduction]
     start = identity(reduction, dtype)
     if lost.reset and lost.reduction != reduction:
         other = f"That starts from what `{name}` holds, so to start from {start}, reduce into a temporary instead."

@@ -6,13 +6,13 @@ from the syntax alone, which keeps it independent of how the checker represents 
 
 from collections.abc import Iterable, Mapping
 
-from polyevo.dsl import syntax
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.printer import Role, Spelling, declaration_text, definition_text, statement_text
-from polyevo.dsl.scope import NAMED_NUMBERS
+from polyevo.dsl.syntax import tree
+from polyevo.dsl.syntax.printer import Role, Spelling, declaration_text, definition_text, statement_text
+from polyevo.dsl.syntax.tree import NAMED_NUMBERS
 
 
-def canonical_text(definition: syntax.Definition, sizes: Iterable[str]) -> str:
+def canonical_text(definition: tree.Definition, sizes: Iterable[str]) -> str:
     """Sizes become N0.., parameters X0.., outputs Y0.., temporaries T0.., and a statement's own names i0..."""
     visible = {name: f"N{count}" for count, name in enumerate(sizes)}
     visible |= {parameter.name: f"X{count}" for count, parameter in enumerate(definition.parameters)}

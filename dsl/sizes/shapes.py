@@ -5,15 +5,17 @@ from numbers import Integral
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Shape
-from polyevo.dsl.exact import Sizes
+from polyevo.dsl.display import expr_text
 from polyevo.dsl.folding import fits
-from polyevo.dsl.near_misses import suggestion
 from polyevo.dsl.program import Program, Size, Variable
-from polyevo.dsl.unparse import expr_text
+from polyevo.dsl.sizes.exact import Substitution
+from polyevo.dsl.syntax.near_misses import suggestion
 
 
-def bind_sizes(program: Program, shapes: Sequence[Sequence[int]], constants: Sequence[int]) -> Sizes:
-    """Raises `ArgumentError` where the shapes do not fit the declarations."""
+def bind_sizes(
+    program: Program, shapes: Sequence[Sequence[int]], constants: Sequence[int]
+) -> tuple[dict[str, int], dict[str, Shape]]:
+    """The values of the sizes and constants, and the shapes, by name. Raises `ArgumentError` for a misfit."""
     tensors = [parameter for parameter in program.parameters if parameter.rank]
     scalars = [parameter for parameter in program.parameters if parameter.is_constant]
     for what, parameters, given in (("shape", tensors, shapes), ("constant", scalars, constants)):
@@ -34,7 +36,7 @@ def bind_sizes(program: Program, shapes: Sequence[Sequence[int]], constants: Seq
             if isinstance(dimension, Size) and dimension.name not in values:
                 values[dimension.name] = known[tensor.name][axis]
                 origins[dimension.name] = f"from dimension {axis} of {tensor.name}"
-    sizes = Sizes(values, known)
+    sizes = Substitution(values, known)
     for tensor in tensors:
         dimensions, shape = tensor.dimensions or (), known[tensor.name]
         for axis, expected in enumerate(sizes.evaluate(dimensions, tensor.position)):
@@ -46,13 +48,24 @@ def bind_sizes(program: Program, shapes: Sequence[Sequence[int]], constants: Seq
                     f"dimension {axis} of {tensor.name} must be {wanted}{origin}, but is {shape[axis]}: "
                     f"`{_declared(tensor)}` got the shape {shape}"
                 )
-    return sizes
+    return values, known
 
 
 def shapes_from_sizes(
     program: Program, sizes: Mapping[str, int], constants: Mapping[str, int]
 ) -> tuple[tuple[Shape, ...], tuple[int, ...]]:
     """The shapes and constants of a `Workload`. A constant may also be given among the sizes."""
+    values = size_values(program, sizes, constants)
+    shapes: dict[str, Shape] = {}
+    for tensor in program.parameters:
+        if tensor.dimensions:
+            shape = Substitution(values, shapes).evaluate(tensor.dimensions, tensor.position)
+            shapes[tensor.name] = tuple(_extent(f"each extent of `{_declared(tensor)}`", extent) for extent in shape)
+    return tuple(shapes.values()), tuple(values[each.name] for each in program.parameters if each.is_constant)
+
+
+def size_values(program: Program, sizes: Mapping[str, int], constants: Mapping[str, int]) -> dict[str, int]:
+    """Of each size name, and then of each constant. Raises `ArgumentError` for one missing, unknown or unfit."""
     scalars = [parameter for parameter in program.parameters if parameter.is_constant]
     constant_names = [scalar.name for scalar in scalars]
     needed = [*program.size_names, *constant_names]
@@ -71,13 +84,7 @@ def shapes_from_sizes(
     if missing := [f"the {'constant' if n in constant_names else 'size'} {n}" for n in needed if n not in given]:
         raise ArgumentError(f"{program.name} needs a value for {', '.join(missing)}")
     values = {name: _extent(f"the size {name}", given[name]) for name in program.size_names}
-    values |= {scalar.name: _constant(scalar, given[scalar.name]) for scalar in scalars}
-    shapes: dict[str, Shape] = {}
-    for tensor in program.parameters:
-        if tensor.dimensions:
-            shape = Sizes(values, shapes).evaluate(tensor.dimensions, tensor.position)
-            shapes[tensor.name] = tuple(_extent(f"each extent of `{_declared(tensor)}`", extent) for extent in shape)
-    return tuple(shapes.values()), tuple(values[name] for name in constant_names)
+    return values | {scalar.name: _constant(scalar, given[scalar.name]) for scalar in scalars}
 
 
 def _declared(tensor: Variable) -> str:

@@ -5,17 +5,15 @@ from dataclasses import dataclass, field
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
-from polyevo.dsl import syntax
 from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.check.promotion import Kind, Value, element, explicit_cast, literal, operate, subscript
+from polyevo.dsl.check.traps import chained_comparison, floored_operand
 from polyevo.dsl.expr import Index, Read
 from polyevo.dsl.limits import MAX_INDICES
-from polyevo.dsl.near_misses import FOREIGN_WORDS, suggestion
 from polyevo.dsl.program import Extent, Size, Variable
-from polyevo.dsl.promotion import Kind, Value, element, explicit_cast, literal, operate, subscript
 from polyevo.dsl.sized import Reduction
-from polyevo.dsl.traps import chained_comparison, floored_operand
-
-NAMED_NUMBERS = ("inf", "nan")
+from polyevo.dsl.syntax import tree
+from polyevo.dsl.syntax.near_misses import FOREIGN_WORDS, suggestion
 
 
 @dataclass
@@ -52,21 +50,21 @@ class Resolver:
     # In a statement that may be a recurrence: its target, and what a read of it gives.
     recurrent: tuple[Variable, Callable[[Read], Value]] | None = None
 
-    def bind(self, binding: syntax.Binding) -> None:
+    def bind(self, binding: tree.Binding) -> None:
         outside = self.value(binding.value)
         if binding.name in self.indices:
             message = f"`{binding.name}` is used before `where` gives it a value"
             raise ProgramError(message, self.indices[binding.name], "A `where` value sees only the earlier ones.")
         self.bindings[binding.name] = (outside, self.value(binding.value, in_subscript=True))
 
-    def value(self, root: syntax.Node, in_subscript: bool = False) -> Value:
+    def value(self, root: tree.Node, in_subscript: bool = False) -> Value:
         values: list[Value] = []
         stack = [(root, in_subscript, False)]
         while stack:
             node, inside, expanded = stack.pop()
             if node.operands and not expanded:
                 stack.append((node, inside, True))
-                inside = inside or (isinstance(node, syntax.Call) and self._is_read(node))
+                inside = inside or (isinstance(node, tree.Call) and self._is_read(node))
                 stack.extend((operand, inside, False) for operand in reversed(node.operands))
             else:
                 first = len(values) - len(node.operands)
@@ -80,35 +78,35 @@ class Resolver:
             raise ProgramError(message, position, "Split it, with a temporary.")
         return Value(Index(DType.INT64, name), DType.INT32, Kind.EXACT, position)
 
-    def _combine(self, node: syntax.Node, operands: list[Value], inside: bool) -> Value:
+    def _combine(self, node: tree.Node, operands: list[Value], inside: bool) -> Value:
         at = node.position
         match node:
-            case syntax.Name(name=name):
+            case tree.Name(name=name):
                 return self._name(name, at, inside)
-            case syntax.Number(value=number):
+            case tree.Number(value=number):
                 return literal(number, at)
-            case syntax.Operation(symbol="?"):
+            case tree.Operation(symbol="?"):
                 return self._operate("select", operands, at, inside)
-            case syntax.Operation(symbol=symbol) if len(operands) == 2:
+            case tree.Operation(symbol=symbol) if len(operands) == 2:
                 if chain := chained_comparison(node, operands[1]):
                     self.scope.chains.append(chain)
-                return self._operate(syntax.BINARY_OPERATORS[symbol], operands, at, inside)
-            case syntax.Operation(symbol="+"):
+                return self._operate(tree.BINARY_OPERATORS[symbol], operands, at, inside)
+            case tree.Operation(symbol="+"):
                 return explicit_cast(operands[0], DType.INT32, at) if operands[0].dtype is DType.BOOL else operands[0]
-            case syntax.Operation(symbol=symbol):
+            case tree.Operation(symbol=symbol):
                 return operate("neg" if symbol == "-" else "not", operands, at, inside)
-            case syntax.Conversion(dtype=dtype):
+            case tree.Conversion(dtype=dtype):
                 return explicit_cast(operands[0], dtype, at)
-            case syntax.Call(name=name) if self.recurrent and name == self.recurrent[0].name:
+            case tree.Call(name=name) if self.recurrent and name == self.recurrent[0].name:
                 target, value_of = self.recurrent
                 check_rank(target, len(operands), at)
                 return value_of(Read(target.dtype, name, tuple(map(subscript, operands)), at))
-            case syntax.Call(name=name) if self._is_read(node):
+            case tree.Call(name=name) if self._is_read(node):
                 return self._read(self.scope.defined[name], operands, at)
-            case syntax.Call(name=name):
+            case tree.Call(name=name):
                 _check_arity(name, len(operands), at)
                 return self._operate(name, operands, at, inside)
-        assert isinstance(node, syntax.Dimension)
+        assert isinstance(node, tree.Dimension)
         return self._extent(node)
 
     def _operate(self, op: str, operands: list[Value], at: Position, inside: bool) -> Value:
@@ -123,11 +121,11 @@ class Resolver:
             return self._read(self.scope.defined[name], [], at)
         if name in self.scope.sizes:
             return Value(Size(DType.INT64, name), DType.INT32, Kind.EXACT, at)
-        if name in NAMED_NUMBERS and name not in self.local_names:
+        if name in tree.NAMED_NUMBERS and name not in self.local_names:
             return literal(float(name), at)
         return self.index(name, at)
 
-    def _is_read(self, call: syntax.Call) -> bool:
+    def _is_read(self, call: tree.Call) -> bool:
         name = call.name
         if name in self.scope.defined or name in BUILTINS:
             return name in self.scope.defined
@@ -137,7 +135,7 @@ class Resolver:
             raise read_too_early(name, call.position)
         if name in self.scope.sizes or name in self.local_names:
             raise ProgramError(f"`{name}` is not a tensor", call.position, f"To multiply, write `{name} * (...)`.")
-        known = [*self.scope.defined, *BUILTINS, *syntax.TYPE_NAMES]
+        known = [*self.scope.defined, *BUILTINS, *tree.TYPE_NAMES]
         without_suffix = name.lstrip("_").removesuffix("f")  # of C's `expf` and CUDA's `__expf`
         near = f"Did you mean `{without_suffix}`?" if without_suffix in BUILTINS else suggestion(name, known)
         cure = FOREIGN_WORDS.get(name) or near or "Make it a parameter, or assign it first."
@@ -150,7 +148,7 @@ class Resolver:
         read = Read(tensor.dtype, tensor.name, tuple(map(subscript, subscripts)), at)
         return element(read, tensor, is_parameter=tensor.name not in self.scope.assigned)
 
-    def _extent(self, node: syntax.Dimension) -> Value:
+    def _extent(self, node: tree.Dimension) -> Value:
         name, at = node.tensor, node.position
         tensor = self.scope.defined.get(name) or self.scope.declared.get(name)
         if tensor is None:

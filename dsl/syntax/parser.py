@@ -13,16 +13,16 @@ from lark.lexer import Lexer
 from lark.parsers.lalr_interactive_parser import InteractiveParser
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl import syntax
 from polyevo.dsl.limits import MAX_NESTING, MAX_RANK, MAX_STATEMENTS
-from polyevo.dsl.scanner import Word, number_of, scan, too_deep
-from polyevo.dsl.syntax import Node
-from polyevo.dsl.syntax_errors import unexpected
+from polyevo.dsl.syntax import tree
+from polyevo.dsl.syntax.errors import unexpected
+from polyevo.dsl.syntax.scanner import Word, number_of, scan, too_deep
+from polyevo.dsl.syntax.tree import Node
 
 Nodes = tuple[Node, ...]
 
 
-def parse(text: str, filename: str | None) -> tuple[syntax.Definition, ...]:
+def parse(text: str, filename: str | None) -> tuple[tree.Definition, ...]:
     """`text` comes from `source.decode`."""
     lark, terminals = _grammar()
     parser = lark.parse_interactive("")
@@ -98,7 +98,7 @@ class _NoLexer(Lexer):
 @cache
 def _grammar() -> tuple[Lark, dict[str, str]]:
     """The parser, and Lark's name for each keyword and symbol."""
-    grammar = files("polyevo.dsl").joinpath("grammar.lark").read_text(encoding="utf-8")
+    grammar = files("polyevo.dsl.syntax").joinpath("grammar.lark").read_text(encoding="utf-8")
     lark = Lark(grammar, parser="lalr", lexer=_NoLexer, transformer=_TreeBuilder())
     return lark, {terminal.pattern.value: terminal.name for terminal in lark.terminals} | {"END": "$END"}
 
@@ -133,9 +133,9 @@ class _TreeBuilder(Transformer[Token, Any]):
 
     def definition(
         self, keyword: Token, name: Token, parameters: Any, outputs: Any, statements: Any, close: Token
-    ) -> syntax.Definition:
+    ) -> tree.Definition:
         span = (keyword.value.offset, close.value.offset + 1)
-        return syntax.Definition(name.value.position, str(name), parameters, outputs, tuple(statements), span)
+        return tree.Definition(name.value.position, str(name), parameters, outputs, tuple(statements), span)
 
     def statements(self, earlier: list[Any] | None = None, statement: Any = None) -> list[Any]:
         if earlier is None:
@@ -146,62 +146,60 @@ class _TreeBuilder(Transformer[Token, Any]):
         earlier.append(statement)
         return earlier
 
-    def parameter(self, dtype: Token, dimensions: Nodes | None, name: Token) -> syntax.Declaration:
-        return syntax.Declaration(
-            name.value.position, str(name), syntax.TYPE_NAMES[dtype], _ranked(name.value, dimensions)
-        )
+    def parameter(self, dtype: Token, dimensions: Nodes | None, name: Token) -> tree.Declaration:
+        return tree.Declaration(name.value.position, str(name), tree.TYPE_NAMES[dtype], _ranked(name.value, dimensions))
 
-    def bare(self, name: Token) -> syntax.Declaration:
-        return syntax.Declaration(name.value.position, str(name))
+    def bare(self, name: Token) -> tree.Declaration:
+        return tree.Declaration(name.value.position, str(name))
 
     def statement(
         self, name: Token, subscripts: Nodes | None, assign: Token, value: Node, equivalent: Any, clauses: Any
-    ) -> syntax.Assignment:
-        reduction, reset = syntax.REDUCTIONS.get(assign.removesuffix("!")), assign.endswith("!")
+    ) -> tree.Assignment:
+        reduction, reset = tree.REDUCTIONS.get(assign.removesuffix("!")), assign.endswith("!")
         subscripts = _ranked(name.value, subscripts)
-        return syntax.Assignment(
+        return tree.Assignment(
             name.value.position, str(name), subscripts, reduction, reset, value, clauses or (), equivalent or ()
         )
 
     def equivalent(self, name: Token, arguments: Nodes) -> Nodes:
         return arguments
 
-    def interval(self, name: Token, low: Node, high: Node) -> syntax.Interval:
-        return syntax.Interval(name.value.position, str(name), low, high)
+    def interval(self, name: Token, low: Node, high: Node) -> tree.Interval:
+        return tree.Interval(name.value.position, str(name), low, high)
 
-    def binding(self, name: Token, value: Node) -> syntax.Binding:
-        return syntax.Binding(name.value.position, str(name), value)
+    def binding(self, name: Token, value: Node) -> tree.Binding:
+        return tree.Binding(name.value.position, str(name), value)
 
-    def exists(self, value: Node) -> syntax.Exists:
-        return syntax.Exists(value)
+    def exists(self, value: Node) -> tree.Exists:
+        return tree.Exists(value)
 
     def choice(self, condition: Node, mark: Token, then: Node, colon: Token, otherwise: Node) -> Node:
         operands = (condition, then, otherwise)
-        return syntax.Operation(mark.value.position, operands, _nesting(mark.value, operands), "?")
+        return tree.Operation(mark.value.position, operands, _nesting(mark.value, operands), "?")
 
     def binary(self, left: Node, symbol: Token, right: Node) -> Node:
-        return syntax.Operation(symbol.value.position, (left, right), max(left.nesting, right.nesting), str(symbol))
+        return tree.Operation(symbol.value.position, (left, right), max(left.nesting, right.nesting), str(symbol))
 
     def bracketed(self, node: Any) -> Any:
-        return replace(node, is_bracketed=True) if syntax.is_comparison(node) else node
+        return replace(node, is_bracketed=True) if tree.is_comparison(node) else node
 
     def unary(self, symbol: Token, operand: Node) -> Node:
-        return syntax.Operation(symbol.value.position, (operand,), _nesting(symbol.value, (operand,)), str(symbol))
+        return tree.Operation(symbol.value.position, (operand,), _nesting(symbol.value, (operand,)), str(symbol))
 
     def number(self, number: Token) -> Node:
-        return syntax.Number(number.value.position, (), 0, number_of(number.value))
+        return tree.Number(number.value.position, (), 0, number_of(number.value))
 
     def name(self, name: Token) -> Node:
-        return syntax.Name(name.value.position, (), 0, str(name))
+        return tree.Name(name.value.position, (), 0, str(name))
 
     def dimension(self, name: Token, axis: Token) -> Node:
         if not re.fullmatch("[0-9]{1,9}", axis):
             raise ProgramError(f"`{axis}` is not a dimension", axis.value.position, f"The first is `{name}.0`.")
-        return syntax.Dimension(name.value.position, (), 0, str(name), int(axis))
+        return tree.Dimension(name.value.position, (), 0, str(name), int(axis))
 
     def call(self, name: Token, arguments: Nodes) -> Node:
-        return syntax.Call(name.value.position, arguments, _nesting(name.value, arguments), str(name))
+        return tree.Call(name.value.position, arguments, _nesting(name.value, arguments), str(name))
 
     def conversion(self, dtype: Token, operand: Node) -> Node:
         nesting = _nesting(dtype.value, (operand,))
-        return syntax.Conversion(dtype.value.position, (operand,), nesting, syntax.TYPE_NAMES[dtype])
+        return tree.Conversion(dtype.value.position, (operand,), nesting, tree.TYPE_NAMES[dtype])

@@ -1,31 +1,17 @@
 """Arithmetic on indices, sizes and constants: substituting it, folding it, and showing that it never wraps."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
 from polyevo._core.records import Shape
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, walk
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, walk
 from polyevo.dsl.folding import INTEGER_OPERATORS, fits, to_integer
 from polyevo.dsl.program import Extent, Size
-
-Span = tuple[int, int]  # the least and the greatest value
-
-
-def exact_nodes(roots: Iterable[Expr]) -> set[Expr]:
-    exact: set[Expr] = set()
-    for node in walk(*roots):
-        if node.dtype is DType.INT64 and _is_exact(node, exact):
-            exact.add(node)
-    return exact
-
-
-def _is_exact(node: Expr, exact: set[Expr]) -> bool:
-    if isinstance(node, Apply):
-        return all(operand in exact for operand in node.operands[node.op == "select" :])
-    return isinstance(node, Const | Index | Size | Extent)
+from polyevo.dsl.sizes import extents
+from polyevo.dsl.sizes.linear import Interval, exact_nodes, is_exact, is_size, spans
+from polyevo.dsl.sizes.opening import Opening, decided, settled
 
 
 def _overflow(value: int, dtype: DType, position: Position) -> ProgramError:
@@ -37,21 +23,25 @@ def _overflow(value: int, dtype: DType, position: Position) -> ProgramError:
 
 
 @dataclass(frozen=True)
-class Sizes:
+class Substitution:
     """The values of a workload's size names and constants, and the shapes that are known so far."""
 
-    values: Mapping[str, int]
-    shapes: Mapping[str, Shape]
+    values: Mapping[str, extents.Size]
+    shapes: Mapping[str, tuple[extents.Size, ...]]
+    opening: Opening | None = None  # where some values are open sizes
 
     def substitute(self, roots: Sequence[Expr], position: Position) -> tuple[Expr, ...]:
-        """The roots with numbers for their sizes, and with integer operations on constants folded."""
+        """The roots with values for their sizes, and with integer operations on constants folded."""
         exact = exact_nodes(roots)
         looks_exact: set[Expr] = set()
         new: dict[Expr, Expr] = {}
         for node in walk(*roots):
             operands = tuple(new[operand] for operand in node.operands)
             result = self._folded(node, operands, exact, position)
-            if result.dtype is DType.INT64 and _is_exact(result, looks_exact):
+            if self.opening and (size := _on_open_sizes(result)):
+                result = size
+                looks_exact.update([size] if is_size(size) else [])
+            elif result.dtype is DType.INT64 and is_exact(result, looks_exact):
                 if node in exact or isinstance(result, Const):
                     looks_exact.add(result)
                 else:
@@ -60,7 +50,14 @@ class Sizes:
             new[node] = result
         return tuple(new[root] for root in roots)
 
+    def dimensions(self, roots: Sequence[Expr], position: Position) -> tuple[extents.Size, ...]:
+        found = self.substitute(roots, position)
+        if self.opening and (others := [root for root in found if not is_size(root)]):
+            raise self.opening.refusal(others, "a dimension takes it through a condition or a cast", position)
+        return tuple(int(root.value) if isinstance(root, Const) else root for root in found)
+
     def evaluate(self, roots: Sequence[Expr], position: Position) -> Shape:
+        """Where no size is open."""
         return tuple(int(root.value) for root in self.substitute(roots, position) if isinstance(root, Const))
 
     def _folded(self, node: Expr, operands: tuple[Expr, ...], exact: set[Expr], position: Position) -> Expr:
@@ -81,43 +78,29 @@ class Sizes:
                 value = value if node in exact else to_integer(value, dtype)
             case _:
                 return node if operands == node.operands else node.with_operands(operands)
+        if isinstance(value, Expr):
+            return value
         if node in exact and not fits(value, DType.INT64):
             raise _overflow(value, DType.INT64, position)
         return Const(node.dtype, bool(value) if node.dtype is DType.BOOL else value)
 
 
-def spans(roots: Sequence[Expr], indices: Mapping[str, Span]) -> Iterator[tuple[Expr, Span]]:
-    """Each exact node of a sized expression, operands first, with an interval that holds all its values."""
-    known: dict[Expr, Span] = {}
-    for node in walk(*roots):
-        match node:
-            case Const(DType.INT64, int(value)):
-                known[node] = (value, value)
-            case Index(name=name):
-                known[node] = indices[name]
-            case Apply(DType.INT64, op) if all(o in known for o in node.operands[op == "select" :]):
-                known[node] = _span_of(op, [known[operand] for operand in node.operands[op == "select" :]])
-            case _:
-                continue
-        yield node, known[node]
+def _on_open_sizes(node: Expr) -> Expr | None:
+    """What folding would make of an operation on numbers, if its operands are formulas of open sizes instead."""
+    match node:
+        case Apply(op=op, arguments=(left, right)) if op in COMPARISONS and is_size(left) and is_size(right):
+            outcome = decided(op, left, right)
+            return None if outcome is None else Const(DType.BOOL, outcome)
+        case Apply(op="select", arguments=(Const(value=holds), left, right)) if is_size(left) and is_size(right):
+            return left if holds else right
+        case Apply(op="abs", arguments=(size,)) if is_size(size):
+            node = Apply(DType.INT64, "max", (size, Apply(DType.INT64, "neg", (size,))))
+        case Cast(DType.INT64, size) if is_size(size):
+            return size
+    return extents.formula(settled(node)) if is_size(node) else None
 
 
-def _span_of(op: str, operands: Sequence[Span]) -> Span:
-    (low, high), (other_low, other_high) = operands[0], operands[-1]
-    if op == "select":
-        return min(low, other_low), max(high, other_high)
-    if op == "abs":
-        return max(low, -high, 0), max(-low, high)
-    if op == "mod":
-        greatest = max(other_high - 1, 0)
-        return min(other_low + 1, 0), min(greatest, high) if low >= 0 else greatest
-    if op == "div" and other_low <= 0 <= other_high:
-        return -max(-low, high), max(-low, high)
-    corners = [INTEGER_OPERATORS[op](*corner) for corner in product(*operands)]
-    return min(corners), max(corners)
-
-
-def check_spans(roots: Sequence[Expr], indices: Mapping[str, Span], position: Position) -> None:
+def check_spans(roots: Sequence[Expr], indices: Mapping[str, Interval], position: Position) -> None:
     """Refuse exact arithmetic that can leave int64, or that can leave int32 where it becomes a value."""
     narrowed = {node.operand for node in walk(*roots) if isinstance(node, Cast) and node.dtype is DType.INT32}
     for node, span in spans(roots, indices):

@@ -1,12 +1,15 @@
 """Integer expressions as sums of terms, and the intervals that they lie in."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from typing import Generic, TypeVar, cast
+from itertools import product
+from typing import Generic, Self, TypeVar, cast
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize, walk
+from polyevo.dsl.folding import INTEGER_OPERATORS
+from polyevo.dsl.program import Extent, Size
 
 Atom = TypeVar("Atom", bound=Hashable)
 Fact = TypeVar("Fact")
@@ -20,29 +23,32 @@ class Linear(Generic[Atom]):
     terms: tuple[tuple[Atom, int], ...] = ()
     constant: int = 0
 
-    @staticmethod
-    def of(atom: Atom) -> "Linear[Atom]":
-        return Linear(((atom, 1),))
+    @classmethod
+    def of(cls, atom: Atom) -> Self:
+        return cls(((atom, 1),))
 
-    def __add__(self, other: "Linear[Atom] | int") -> "Linear[Atom]":
+    def __add__(self, other: "Linear[Atom] | int") -> Self:
         if isinstance(other, int):
-            return Linear(self.terms, self.constant + other)
+            return type(self)(self.terms, self.constant + other)
         terms = dict(self.terms)
         for atom, factor in other.terms:
             terms[atom] = terms.get(atom, 0) + factor
-        return Linear(tuple(term for term in terms.items() if term[1]), self.constant + other.constant)
+        return type(self)(tuple(term for term in terms.items() if term[1]), self.constant + other.constant)
 
-    def __sub__(self, other: "Linear[Atom]") -> "Linear[Atom]":
+    def __neg__(self) -> Self:
+        return self * -1
+
+    def __sub__(self, other: "Linear[Atom] | int") -> Self:
         return self + other * -1
 
-    def __mul__(self, scale: int) -> "Linear[Atom]":
-        return Linear(tuple((atom, factor * scale) for atom, factor in self.terms if scale), self.constant * scale)
+    def __mul__(self, scale: int) -> Self:
+        return type(self)(tuple((atom, factor * scale) for atom, factor in self.terms if scale), self.constant * scale)
 
-    def divided(self, divisor: int) -> "Linear[Atom] | None":
+    def divided(self, divisor: int) -> Self | None:
         """The floor of the quotient, where that is linear again."""
         if any(factor % divisor for _, factor in self.terms):
             return None
-        return Linear(tuple((atom, factor // divisor) for atom, factor in self.terms), self.constant // divisor)
+        return type(self)(tuple((atom, factor // divisor) for atom, factor in self.terms), self.constant // divisor)
 
 
 def remembered(analysis: Callable[[Expr], Fact]) -> Callable[[Expr], Fact]:
@@ -62,7 +68,7 @@ def integer(value: int) -> Expr:
     return Const(DType.INT64, value)
 
 
-def index(name: str) -> Expr:
+def index(name: str) -> Index:
     return Index(DType.INT64, name)
 
 
@@ -110,6 +116,33 @@ def is_affine(node: Expr) -> bool:
                 return False
             constants = [not linear(argument).terms for argument in arguments]
             return any(constants) if op == "mul" else constants[1] if op in ("div", "mod") else True
+    return False
+
+
+def exact_nodes(roots: Iterable[Expr]) -> set[Expr]:
+    """Those that are arithmetic on indices, sizes and constants, which never wraps."""
+    exact: set[Expr] = set()
+    for node in walk(*roots):
+        if node.dtype is DType.INT64 and is_exact(node, exact):
+            exact.add(node)
+    return exact
+
+
+def is_exact(node: Expr, exact: set[Expr]) -> bool:
+    if isinstance(node, Apply):
+        return all(operand in exact for operand in node.operands[node.op == "select" :])
+    return isinstance(node, Const | Index | OpenSize | Size | Extent)
+
+
+def keeps_affine(node: Expr, varying: Sequence[bool]) -> bool:
+    """Whether an operation on affine operands is affine, given which of them name indices."""
+    match node:
+        case Apply(op="add" | "sub" | "neg"):
+            return True
+        case Apply(op="mul"):
+            return not all(varying)
+        case Apply(op="div" | "mod"):
+            return not varying[1]
     return False
 
 
@@ -181,33 +214,39 @@ class Intervals:
                 return least, greatest
             case Cast(operand=operand) if operand.dtype.is_integer and node.dtype.is_integer:
                 return self.of(operand)
-            case Apply(op="select", arguments=(_, then, otherwise)):
-                ends = self.of(then) + self.of(otherwise)
-                return min(ends), max(ends)
-            case Apply(op=op, arguments=(left, right)) if node.dtype.is_integer:
-                return _combined(op, self.of(left), self.of(right)) or node.dtype.limits
-            case Apply(op="neg", arguments=(operand,)):
-                low, high = self.of(operand)
-                return -high, -low
+            case Apply(op=op, arguments=arguments) if op == "select" or (op in _ON_SIZES and node.dtype.is_integer):
+                return _span_of(op, [self.of(each) for each in arguments[op == "select" :]])
         return node.dtype.limits
 
 
-def _combined(op: str, left: Interval, right: Interval) -> Interval | None:
-    match op:
-        case "add":
-            return left[0] + right[0], left[1] + right[1]
-        case "sub":
-            return left[0] - right[1], left[1] - right[0]
-        case "min":
-            return min(left[0], right[0]), min(left[1], right[1])
-        case "max":
-            return max(left[0], right[0]), max(left[1], right[1])
-        case "mod" if right[0] > 0:
-            return 0, min(right[1] - 1, left[1]) if left[0] >= 0 else right[1] - 1
-        case "mul":
-            corners = [a * b for a in left for b in right]
-            return min(corners), max(corners)
-        case "div" if right[0] > 0:
-            corners = [a // b for a in left for b in right]
-            return min(corners), max(corners)
-    return None
+def spans(roots: Sequence[Expr], indices: Mapping[str, Interval]) -> Iterator[tuple[Expr, Interval]]:
+    """Each exact node of a sized expression, operands first, with an interval that holds all its values."""
+    known: dict[Expr, Interval] = {}
+    for node in walk(*roots):
+        match node:
+            case Const(DType.INT64, int(value)):
+                known[node] = (value, value)
+            case OpenSize(least=least, greatest=greatest):
+                known[node] = (least, greatest)
+            case Index(name=name):
+                known[node] = indices[name]
+            case Apply(DType.INT64, op) if all(o in known for o in node.operands[op == "select" :]):
+                known[node] = _span_of(op, [known[operand] for operand in node.operands[op == "select" :]])
+            case _:
+                continue
+        yield node, known[node]
+
+
+def _span_of(op: str, operands: Sequence[Interval]) -> Interval:
+    (low, high), (other_low, other_high) = operands[0], operands[-1]
+    if op == "select":
+        return min(low, other_low), max(high, other_high)
+    if op == "abs":
+        return max(low, -high, 0), max(-low, high)
+    if op == "mod":
+        greatest = max(other_high - 1, 0)
+        return min(other_low + 1, 0), min(greatest, high) if low >= 0 else greatest
+    if op == "div" and other_low <= 0 <= other_high:
+        return -max(-low, high), max(-low, high)
+    corners = [INTEGER_OPERATORS[op](*corner) for corner in product(*operands)]
+    return min(corners), max(corners)

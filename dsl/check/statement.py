@@ -7,16 +7,16 @@ from graphlib import CycleError, TopologicalSorter
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
-from polyevo.dsl import syntax
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.exact import exact_nodes
-from polyevo.dsl.expr import Apply, Expr, Index, Read, indices_of, is_scattering, walk
+from polyevo.dsl.check.promotion import Kind, Value, element, first_value, is_narrow, later_value, stored, subscript
+from polyevo.dsl.check.scope import Resolver, Scope, check_rank, read_too_early
+from polyevo.dsl.check.traps import idle_index, lossy_store
+from polyevo.dsl.expr import Expr, Index, Read, indices_of, is_scattering, walk
 from polyevo.dsl.limits import MAX_OPERATIONS
 from polyevo.dsl.program import Comprehension, Variable
-from polyevo.dsl.promotion import Kind, Value, element, first_value, is_narrow, later_value, stored, subscript
-from polyevo.dsl.scope import Resolver, Scope, check_rank, read_too_early
 from polyevo.dsl.sized import Range
-from polyevo.dsl.traps import idle_index, lossy_store
+from polyevo.dsl.sizes.linear import exact_nodes, keeps_affine
+from polyevo.dsl.syntax import tree
 
 _GROWING = frozenset({"add", "mul"})
 
@@ -41,7 +41,7 @@ class OperationBudget:
 
 
 def check_statement(
-    assignment: syntax.Assignment, scope: Scope, budget: OperationBudget
+    assignment: tree.Assignment, scope: Scope, budget: OperationBudget
 ) -> tuple[Comprehension, Variable]:
     """The checked statement, and its target."""
     recurrent = _recurrent_target(assignment, scope)
@@ -51,14 +51,14 @@ def check_statement(
     _bind_clauses(assignment, resolver)
     subscripts = tuple(subscript(resolver.value(node, in_subscript=True)) for node in assignment.subscripts)
     value = resolver.value(assignment.value)
-    intervals = [clause for clause in assignment.clauses if isinstance(clause, syntax.Interval)]
+    intervals = [clause for clause in assignment.clauses if isinstance(clause, tree.Interval)]
     for clause in intervals:
         resolver.index(clause.name, clause.position)
     ranges = [
         Range(clause.name, *(size_expression(bound, resolver, budget) for bound in (clause.low, clause.high)))
         for clause in intervals
     ]
-    exists = tuple(resolver.value(c.value).expr for c in assignment.clauses if isinstance(c, syntax.Exists))
+    exists = tuple(resolver.value(c.value).expr for c in assignment.clauses if isinstance(c, tree.Exists))
     budget.spend([*subscripts, value.expr, *exists], assignment.position)
     _check_equivalent(assignment, resolver)
     _check_early_reads(assignment, resolver, [*subscripts, value.expr, *exists])
@@ -95,7 +95,7 @@ def check_statement(
     return statement, target
 
 
-def _recurrent_target(assignment: syntax.Assignment, scope: Scope) -> Variable | None:
+def _recurrent_target(assignment: tree.Assignment, scope: Scope) -> Variable | None:
     """The target of a recurrence. Without a declaration, its type comes from the rest of the right side."""
     name, at = assignment.target, assignment.position
     if name in scope.defined or name in BUILTINS or assignment.reduction or not _calls_target(assignment):
@@ -119,11 +119,11 @@ def _recurrent_target(assignment: syntax.Assignment, scope: Scope) -> Variable |
         raise error from None
 
 
-def _calls_target(assignment: syntax.Assignment) -> bool:
-    stack = [assignment.value, *(clause.value for clause in assignment.clauses if isinstance(clause, syntax.Binding))]
+def _calls_target(assignment: tree.Assignment) -> bool:
+    stack = [assignment.value, *(clause.value for clause in assignment.clauses if isinstance(clause, tree.Binding))]
     while stack:
         node = stack.pop()
-        if isinstance(node, syntax.Call) and node.name == assignment.target:
+        if isinstance(node, tree.Call) and node.name == assignment.target:
             return True
         stack += node.operands
     return False
@@ -150,14 +150,14 @@ def _is_affine(root: Expr) -> bool:
     exact, varying = exact_nodes([root]), set[Expr]()
     for node in walk(root):
         flags = [operand in varying for operand in node.operands]
-        if isinstance(node, Read) or (any(flags) and not (node in exact and _keeps_affine(node, flags))):
+        if isinstance(node, Read) or (any(flags) and not (node in exact and keeps_affine(node, flags))):
             return False
         if any(flags) or isinstance(node, Index):
             varying.add(node)
     return True
 
 
-def _undeclared(assignment: syntax.Assignment, value: Value, scope: Scope) -> Variable:
+def _undeclared(assignment: tree.Assignment, value: Value, scope: Scope) -> Variable:
     """The tensor that a first statement defines. One that reductions write is wide enough to accumulate in."""
     name, dtype, promoted_as = assignment.target, value.dtype, None
     reductions = scope.assigned[name] - {None}
@@ -168,7 +168,7 @@ def _undeclared(assignment: syntax.Assignment, value: Value, scope: Scope) -> Va
     return Variable(name, dtype, len(assignment.subscripts), None, assignment.position, promoted_as=promoted_as)
 
 
-def size_expression(node: syntax.Node, resolver: Resolver, budget: OperationBudget) -> Expr:
+def size_expression(node: tree.Node, resolver: Resolver, budget: OperationBudget) -> Expr:
     """A dimension or a bound: integers that need no data, and affine in any index that they name."""
     root = subscript(resolver.value(node, in_subscript=True))
     budget.spend([root], node.position)
@@ -181,7 +181,7 @@ def size_expression(node: syntax.Node, resolver: Resolver, budget: OperationBudg
                 "For a range that depends on data, guard the value instead: `j < Length(i) ? A(i, j) : 0`.",
             )
         flags = [operand in varying for operand in part.operands]
-        if any(flags) and not _keeps_affine(part, flags):
+        if any(flags) and not keeps_affine(part, flags):
             unknown = indices_of(part)[0]
             cure = "Give the widest range, and guard the value: `j < i * i ? A(j) : 0`."
             message = f"this is not affine in `{unknown}`, which is not a size or an integer scalar"
@@ -191,38 +191,27 @@ def size_expression(node: syntax.Node, resolver: Resolver, budget: OperationBudg
     return root
 
 
-def _keeps_affine(node: Expr, varying: Sequence[bool]) -> bool:
-    match node:
-        case Apply(op="add" | "sub" | "neg"):
-            return True
-        case Apply(op="mul"):
-            return not all(varying)
-        case Apply(op="div" | "mod"):
-            return not varying[1]
-    return False
-
-
-def _bind_clauses(assignment: syntax.Assignment, resolver: Resolver) -> None:
+def _bind_clauses(assignment: tree.Assignment, resolver: Resolver) -> None:
     named = set()
     for clause in assignment.clauses:
-        if isinstance(clause, syntax.Exists):
+        if isinstance(clause, tree.Exists):
             continue
         if clause.name in resolver.scope or clause.name in named:
             role = "has a clause" if clause.name in named else "names a tensor, a scalar or a size"
             raise ProgramError(f"`{clause.name}` already {role}", clause.position, "Choose another name.")
         named.add(clause.name)
-        if isinstance(clause, syntax.Binding):
+        if isinstance(clause, tree.Binding):
             resolver.bind(clause)
 
 
-def _check_equivalent(assignment: syntax.Assignment, resolver: Resolver) -> None:
+def _check_equivalent(assignment: tree.Assignment, resolver: Resolver) -> None:
     # A resolver of their own, so that the arguments add no index to the statement.
     apart = Resolver(resolver.scope, resolver.local_names, {}, resolver.bindings, resolver.recurrent)
     for argument in assignment.equivalent:
         apart.value(argument)
 
 
-def _check_early_reads(assignment: syntax.Assignment, resolver: Resolver, roots: Sequence[Expr]) -> None:
+def _check_early_reads(assignment: tree.Assignment, resolver: Resolver, roots: Sequence[Expr]) -> None:
     """The bare name of a rank-0 tensor that is not assigned yet would pass for an index."""
     suspects = [name for name in resolver.indices if name in resolver.scope.assigned]
     if suspects:
@@ -233,7 +222,7 @@ def _check_early_reads(assignment: syntax.Assignment, resolver: Resolver, roots:
                 raise read_too_early(name, resolver.indices[name])
 
 
-def _check_left_side(assignment: syntax.Assignment, subscripts: Sequence[Expr], scope: Scope, has_shape: bool) -> None:
+def _check_left_side(assignment: tree.Assignment, subscripts: Sequence[Expr], scope: Scope, has_shape: bool) -> None:
     name = assignment.target
     declare = f"Declare it as an output with its shape, as in `-> (float({', '.join('N' * len(subscripts))}) {name})`"
     for axis, (node, expr) in enumerate(zip(assignment.subscripts, subscripts, strict=True)):
@@ -247,7 +236,7 @@ def _check_left_side(assignment: syntax.Assignment, subscripts: Sequence[Expr], 
         elif not has_shape and (not isinstance(expr, Index) or expr in subscripts[:axis]):
             sort = "repeated" if isinstance(expr, Index) else "constant"
             cure = f"{declare}, or define it in an earlier statement."
-            if isinstance(node, syntax.Name) and node.name in scope:
+            if isinstance(node, tree.Name) and node.name in scope:
                 cure = f"`{node.name}` is a size or a scalar, so an index needs another name."
             raise ProgramError(f"a {sort} subscript cannot give `{name}` its shape", node.position, cure)
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from polyevo._core.errors import Position, ProgramError
-from polyevo.dsl.source import UNREADABLE
+from polyevo.dsl.syntax.source import UNREADABLE
 
 _POWER = "For a power, write `pow(x, y)` or `x * x`."
 _SUBSCRIPTS = "Subscripts and sizes go in round brackets: `A(i, j)`, `float(M, N) A`."

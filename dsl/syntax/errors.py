@@ -3,9 +3,9 @@
 from collections.abc import Sequence, Set
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.near_misses import FOREIGN_SYMBOLS, FOREIGN_WORDS, stray_character, suggestion
-from polyevo.dsl.scanner import KEYWORDS, Word
-from polyevo.dsl.syntax import TYPE_NAMES
+from polyevo.dsl.syntax.near_misses import FOREIGN_SYMBOLS, FOREIGN_WORDS, stray_character, suggestion
+from polyevo.dsl.syntax.scanner import KEYWORDS, Word
+from polyevo.dsl.syntax.tree import TYPE_NAMES
 
 _FORM = "A def looks like `def f(float(N) A) -> (O) { O(i) = A(i) }`."
 _ASSIGNMENTS = "A statement assigns with `=`, or reduces with `+=`, `*=`, `min=` or `max=` and an optional `!`."

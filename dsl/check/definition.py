@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl import syntax
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.canonical import canonical_text
-from polyevo.dsl.check_statement import OperationBudget, check_statement, size_expression
+from polyevo.dsl.check.scope import Resolver, Scope
+from polyevo.dsl.check.statement import OperationBudget, check_statement, size_expression
+from polyevo.dsl.check.traps import UnreadWrites
 from polyevo.dsl.expr import Expr
-from polyevo.dsl.near_misses import suggestion
 from polyevo.dsl.program import Program, Variable, warning_at
-from polyevo.dsl.scope import Resolver, Scope
-from polyevo.dsl.traps import UnreadWrites
+from polyevo.dsl.syntax import tree
+from polyevo.dsl.syntax.canonical import canonical_text
+from polyevo.dsl.syntax.near_misses import suggestion
 
 
-def check(definition: syntax.Definition, source: str, budget: OperationBudget) -> Program:
+def check(definition: tree.Definition, source: str, budget: OperationBudget) -> Program:
     _check_signature(definition)
     scope = _scope_of(definition, budget)
     unread = UnreadWrites()
@@ -57,9 +57,9 @@ def check(definition: syntax.Definition, source: str, budget: OperationBudget) -
     )
 
 
-def _missing_reset(assignment: syntax.Assignment, besides: str) -> str:
+def _missing_reset(assignment: tree.Assignment, besides: str) -> str:
     assert assignment.reduction
-    symbol = syntax.REDUCTION_SYMBOLS[assignment.reduction]
+    symbol = tree.REDUCTION_SYMBOLS[assignment.reduction]
     return warning_at(
         assignment.position,
         f"nothing has defined `{assignment.target}`{besides}, so `{symbol}` starts from the identity. "
@@ -67,7 +67,7 @@ def _missing_reset(assignment: syntax.Assignment, besides: str) -> str:
     )
 
 
-def _check_signature(definition: syntax.Definition) -> None:
+def _check_signature(definition: tree.Definition) -> None:
     if not definition.outputs:
         raise ProgramError(f"`{definition.name}` has no output", definition.position, "Name one after `->`.")
     seen = set()
@@ -82,13 +82,13 @@ def _check_signature(definition: syntax.Definition) -> None:
             raise ProgramError(f"the parameter `{parameter.name}` needs a type", parameter.position, cure)
 
 
-def _scope_of(definition: syntax.Definition, budget: OperationBudget) -> Scope:
+def _scope_of(definition: tree.Definition, budget: OperationBudget) -> Scope:
     parameter_names = {parameter.name for parameter in definition.parameters}
     sizes = dict.fromkeys(
         dimension.name
         for parameter in definition.parameters
         for dimension in parameter.dimensions
-        if isinstance(dimension, syntax.Name) and dimension.name not in parameter_names
+        if isinstance(dimension, tree.Name) and dimension.name not in parameter_names
     )
     scope = Scope(sizes, {}, {}, {}, frozenset(output.name for output in definition.outputs))
     for statement in definition.statements:
@@ -114,7 +114,7 @@ def _scope_of(definition: syntax.Definition, budget: OperationBudget) -> Scope:
     return scope
 
 
-def _dimensions(nodes: Sequence[syntax.Node], scope: Scope, budget: OperationBudget) -> tuple[Expr, ...]:
+def _dimensions(nodes: Sequence[tree.Node], scope: Scope, budget: OperationBudget) -> tuple[Expr, ...]:
     resolver = Resolver(scope)
     dimensions = tuple(size_expression(node, resolver, budget) for node in nodes)
     for name, position in resolver.indices.items():
@@ -123,7 +123,7 @@ def _dimensions(nodes: Sequence[syntax.Node], scope: Scope, budget: OperationBud
     return dimensions
 
 
-def _names_in_addresses(definition: syntax.Definition) -> set[str]:
+def _names_in_addresses(definition: tree.Definition) -> set[str]:
     """The names that dimensions, ranges and subscripts use, also through `where` values."""
     declarations = (*definition.parameters, *definition.outputs)
     tensors = {parameter.name for parameter in definition.parameters}
@@ -133,26 +133,26 @@ def _names_in_addresses(definition: syntax.Definition) -> set[str]:
             tensors.add(statement.target)
         roots = [(statement.value, False), *((node, True) for node in statement.subscripts)]
         for clause in statement.clauses:
-            if isinstance(clause, syntax.Interval):
+            if isinstance(clause, tree.Interval):
                 roots += [(clause.low, True), (clause.high, True)]
-            elif isinstance(clause, syntax.Exists):
+            elif isinstance(clause, tree.Exists):
                 roots.append((clause.value, False))
         found = _addressing(roots, tensors)
         for clause in reversed(statement.clauses):
-            if isinstance(clause, syntax.Binding):
+            if isinstance(clause, tree.Binding):
                 found |= _addressing([(clause.value, clause.name in found)], tensors)
         names |= found
         tensors.add(statement.target)
     return names
 
 
-def _addressing(stack: list[tuple[syntax.Node, bool]], tensors: set[str]) -> set[str]:
+def _addressing(stack: list[tuple[tree.Node, bool]], tensors: set[str]) -> set[str]:
     """The names inside subscripts. Each node comes with whether it lies in one already."""
     names = set()
     while stack:
         node, inside = stack.pop()
-        if inside and isinstance(node, syntax.Name | syntax.Call):
+        if inside and isinstance(node, tree.Name | tree.Call):
             names.add(node.name)
-        inside = inside or (isinstance(node, syntax.Call) and node.name in tensors)
+        inside = inside or (isinstance(node, tree.Call) and node.name in tensors)
         stack.extend((operand, inside) for operand in node.operands)
     return names

@@ -9,7 +9,7 @@ from functools import reduce
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Const, Expr, OpenSize, rewrite
-from polyevo.polyhedral.ir.linear import Intervals, Linear, expression, integer, linear, remembered
+from polyevo.dsl.sizes.linear import Intervals, Linear, expression, integer, linear, remembered
 
 Size = int | Expr  # a formula is in normal form, and has an open size in it
 

@@ -14,6 +14,7 @@ TYPE_NAMES: dict[str, DType] = {dtype.value: dtype for dtype in DType} | {
     "int": DType.INT32,
     "byte": DType.UINT8,
 }
+NAMED_NUMBERS = ("inf", "nan")
 REDUCTIONS: dict[str, Reduction] = {"+=": "add", "*=": "mul", "min=": "min", "max=": "max"}
 REDUCTION_SYMBOLS = {reduction: symbol for symbol, reduction in REDUCTIONS.items()}
 BINARY_OPERATORS = {

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl.limits import MAX_NESTING, MAX_TOKENS
-from polyevo.dsl.near_misses import FOREIGN_SYMBOLS, stray_character
-from polyevo.dsl.source import displayed
-from polyevo.dsl.syntax import TYPE_NAMES
+from polyevo.dsl.syntax.near_misses import FOREIGN_SYMBOLS, stray_character
+from polyevo.dsl.syntax.source import displayed
+from polyevo.dsl.syntax.tree import TYPE_NAMES
 
 KEYWORDS = frozenset({"def", "where", "in", "exists"})
 _SYMBOLS = "<=> -> <= >= == != && || ( ) { } , ; : ? . = < > + - * / % !"

@@ -1,0 +1,158 @@
+"""Range inference: the values that each index of a statement takes.
+
+Sizes may be numbers, open sizes or names. Numbers are the authority, since what the rounds do can depend on them: a
+stride may be negative, and a guard may imply a limit at some sizes only. With names, constants are presumed positive,
+and a limit counts as implied only if it always is. So such formulas are compared with each call's numbers.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from polyevo._core.errors import ProgramError
+from polyevo.dsl.expr import Expr, Index, Read
+from polyevo.dsl.limits import MAX_DIVISIONS
+from polyevo.dsl.program import Comprehension
+from polyevo.dsl.sizes.bounding import MAX_POINTS, Bounds, HalfLine, half_line, minimum_over
+from polyevo.dsl.sizes.formula import ZERO, Formula, TooManyDivisions, affine_forms, formula, maximum, minimum
+from polyevo.dsl.sizes.guards import Guard, guarded_reads
+from polyevo.dsl.sizes.linear import index
+
+Shapes = Mapping[str, Sequence[Formula | Expr | int]]
+
+
+@dataclass(frozen=True)
+class Access:
+    """An affine subscript, which must lie in `0:extent`."""
+
+    read: Read | None  # None for the target
+    axis: int
+    form: Formula
+    extent: Formula
+    guard: Guard
+
+    @property
+    def floored(self) -> Formula:
+        return self.form.floored
+
+    @property
+    def indices(self) -> frozenset[str]:
+        return frozenset(self.floored.indices)
+
+    @property
+    def is_guarded(self) -> bool:
+        return not self.indices.isdisjoint(self.guard.indices)
+
+    @property
+    def inequalities(self) -> tuple[Formula, Formula]:
+        return self.form, self.extent - 1 - self.form
+
+
+@dataclass
+class Solution:
+    accesses: list[Access]
+    ranges: dict[str, Bounds] = field(default_factory=dict)  # in the order of solving
+    approximate: set[str] = field(default_factory=set)  # the indices for which numbers may give another range
+
+    def span(self, form: Formula) -> tuple[int, int] | None:
+        """The least and the greatest value of an expression in solved indices, where the sizes are numbers."""
+        lows, highs = (minimum_over(each, self.ranges).candidates for each in (form, -form))
+        if not lows or not highs:
+            return None
+        return min(low.constant for low in lows), -min(high.constant for high in highs)
+
+    def half_lines(self, name: str, inequalities: Iterable[Formula]) -> Iterator[HalfLine]:
+        """In which the inequalities hold for every value of the solved indices."""
+        for inequality in inequalities:
+            candidates, is_exact = minimum_over(inequality, self.ranges)
+            lines = [half_line(each, name, MAX_POINTS // len(candidates)) for each in candidates]
+            if not is_exact or not all(line.is_exact for line in lines):
+                self.approximate.add(name)
+            yield from lines
+
+
+def infer_ranges(statement: Comprehension, shapes: Shapes) -> Solution:
+    """An index that no rule solves is missing from the result. Call it under `limited_divisions`."""
+    roots = [*statement.subscripts, statement.value, *statement.exists]
+    forms = affine_forms([*roots, *(bound for clause in statement.ranges for bound in (clause.low, clause.high))])
+    solution = Solution(_accesses(statement, roots, forms, shapes))
+    clauses = {clause.index: Bounds(forms[clause.low], forms[clause.high]) for clause in statement.ranges}
+    bare = [subscript.name for subscript in statement.subscripts if isinstance(subscript, Index)]
+    iterated = {*statement.left_indices, *statement.reduction_indices}
+    while True:
+        for name, (low, high) in clauses.items():
+            if name not in solution.ranges and {*low.indices, *high.indices} <= solution.ranges.keys():
+                solution.ranges[name] = Bounds(maximum([low, ZERO]) if name in bare else low, high)
+        if iterated <= solution.ranges.keys() or not _solve_round(solution, clauses.keys(), bare):
+            return solution
+
+
+@contextmanager
+def limited_divisions(statement: Comprehension) -> Iterator[None]:
+    try:
+        yield
+    except TooManyDivisions:
+        message = f"an expression of indices here has more than the limit of {MAX_DIVISIONS} divisions"
+        raise ProgramError(message, statement.position, "Pass the subscripts in a tensor instead.") from None
+
+
+def _accesses(
+    statement: Comprehension, roots: Sequence[Expr], forms: Mapping[Expr, Formula], shapes: Shapes
+) -> list[Access]:
+    uses: list[tuple[Read | None, str, Sequence[Expr], Guard]] = [
+        (read, read.tensor, read.subscripts, guard)
+        for read, guard in guarded_reads(roots, forms)
+        if not (statement.is_recurrence and read.tensor == statement.target)
+    ]
+    if statement.target in shapes:
+        uses.append((None, statement.target, statement.subscripts, Guard()))
+    accesses: dict[object, Access] = {}
+    for read, tensor, subscripts, guard in uses:
+        for axis, (subscript, extent) in enumerate(zip(subscripts, shapes[tensor], strict=True)):
+            if subscript in forms:
+                key = (read is None, tensor, subscripts, axis, guard)
+                accesses.setdefault(key, Access(read, axis, forms[subscript], formula(extent), guard))
+    return list(accesses.values())
+
+
+def _solve_round(solution: Solution, with_clause: Iterable[str], bare: Sequence[str]) -> bool:
+    candidates: dict[str, list[Access]] = {}
+    for access in solution.accesses:
+        unsolved = access.indices - solution.ranges.keys()
+        if len(unsolved) == 1 and unsolved.isdisjoint(with_clause):
+            candidates.setdefault(min(unsolved), []).append(access)
+    given = [formula(index(name)) for name in bare]
+    for name, (first, end) in solution.ranges.items():
+        if first.terms or end.terms or first.constant < end.constant:
+            given += [formula(index(name)) - first.floored, end.floored - 1 - formula(index(name))]
+
+    def usable(access: Access, attempt: str) -> Iterable[Formula]:
+        if not access.is_guarded or attempt == "all":
+            return access.inequalities
+        if attempt == "unguarded":
+            return ()
+        return [limit for limit in access.inequalities if not access.guard.implies(limit, given)]
+
+    def depends_on_sizes(accesses: Sequence[Access]) -> bool:
+        """Whether a limit may be implied at some sizes only. A lone one then comes back in the last attempt."""
+        return len({access.inequalities for access in accesses}) > 1 and not all(
+            access.guard.never_implies(limit, given)
+            for access in accesses
+            if access.is_guarded
+            for limit in usable(access, "not implied")
+        )
+
+    for attempt in ("unguarded", "not implied", "all"):
+        solved = {}
+        for name, accesses in candidates.items():
+            limits = dict.fromkeys(limit for access in accesses for limit in usable(access, attempt))
+            lines = [HalfLine(low=ZERO if name in bare else None), *solution.half_lines(name, limits)]
+            lows, highs = [line.low for line in lines if line.low], [line.high for line in lines if line.high]
+            if lows and highs:
+                solved[name] = Bounds(maximum(lows), minimum(highs))
+                if attempt == "not implied" and depends_on_sizes(accesses):
+                    solution.approximate.add(name)
+        if solved:
+            solution.ranges |= solved
+            return True
+    return False
