@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from polyevo.dsl.expr import Expr, Index, walk
-from polyevo.dsl.reference.error_bounds import rounded_estimate
+from polyevo.dsl.reference.error_bounds import LARGEST, rounded_estimate
 from polyevo.dsl.reference.expressions import Block, Schedule, first_fault
 from polyevo.dsl.reference.grid import Box, Grid, box_shape, is_constant
 from polyevo.dsl.reference.products import Product
 from polyevo.dsl.reference.recurrences import wavefronts
 from polyevo.dsl.reference.reductions import Terms, start_fold
+from polyevo.dsl.reference.scans import Scan, scan_of
 from polyevo.dsl.reference.stored import Region, Stored
 from polyevo.dsl.reference.values import Array, Estimate, held, overflowed
 from polyevo.dsl.sized import Statement, Tensor, identity
+
+_MOST_STEPS = 1024
 
 
 class Execution:
@@ -66,6 +70,33 @@ class Execution:
         return Stored(self._target.shape, self._result.box, final.value, final.error)
 
     def _recur(self, grid: Grid, tensors: Mapping[str, Stored]) -> None:
+        scan = scan_of(self._statement, self._target.dtype) if grid.points and self._result.value.size else None
+        # A bound may give up on what follows an infinity, where the steps are too many to take one by one.
+        is_final = scan is not None and self._with_errors and len(grid.axes[scan.index]) > _MOST_STEPS
+        if not scan or not all(self._scan(scan, indices, tensors, is_final) for indices in scan.pieces(grid)):
+            self._step_by_step(grid, tensors)
+
+    def _scan(self, scan: Scan, indices: dict[str, Array], tensors: Mapping[str, Stored], is_final: bool) -> bool:
+        """Whether composing the steps gave the block's values. An infinity or a NaN may need them one by one."""
+        dtype, shape = self._target.dtype, np.broadcast_shapes(*(each.shape for each in indices.values()))
+        tensors = {**tensors, self._target.name: replace(self._result, error=None)}
+        block, roots = Block(indices, tensors, self._with_errors), self._schedule.roots
+        region = self._region(block, block.evaluate(Schedule.of(*roots[:-1])), (), None)
+        assert region
+        self._write(region, Estimate(np.asarray(identity(scan.reduction, dtype), held(dtype))))
+        *subscripts, rest, gain = block.evaluate(Schedule.of(*roots, scan.gain))
+        self._region(block, subscripts, roots, None)
+        rest = Estimate(np.array(np.broadcast_to(rest.value, shape)), rest.error)
+        values = scan.values(gain.value, rest.value)
+        self._write(region, Estimate(values))
+        is_sound = not dtype.is_float or scan.reduction != "add" or bool((np.abs(values) < LARGEST[dtype] / 4).all())
+        if self._with_errors and (is_sound or is_final):
+            (step,) = Block(indices, tensors, True).evaluate(Schedule.of(roots[-1]))
+            errors = scan.errors(gain, rest, step)
+            self._write(region, Estimate(values, np.where(np.isnan(errors), np.inf, errors)))
+        return is_sound or is_final
+
+    def _step_by_step(self, grid: Grid, tensors: Mapping[str, Stored]) -> None:
         dtype = self._target.dtype
         for indices in wavefronts(self._statement, self._target.shape, grid):
             block = Block(indices, tensors, self._with_errors)

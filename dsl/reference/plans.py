@@ -10,6 +10,7 @@ from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
 from polyevo.dsl.reference.expressions import Block, Schedule, indices_of
 from polyevo.dsl.reference.grid import Box, Grid, as_array, box_shape, distinct, independent_indices, writable_box
 from polyevo.dsl.reference.products import Product
+from polyevo.dsl.reference.scans import scan_of
 from polyevo.dsl.reference.values import Array
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.linear import spans
@@ -23,6 +24,7 @@ _BUILTIN_WORK = 6
 _READ_WORK = 2
 _STORE_WORK = 6
 _CALL_WORK = 2000  # of one operation on however few elements
+_DOUBLING_WORK = 2
 _BLAS_SPEEDUP = 24
 
 
@@ -73,7 +75,9 @@ def work_of(sized: SizedProgram, plan: Plan) -> int:
         grid = Grid.of(statement, box)
         varies_with = indices_of(statement.value)
         total += _STORE_WORK * elements_of(sized, number, box)
-        if statement.is_recurrence:
+        if scan := scan_of(statement, sized.tensors[statement.target].dtype):
+            total += grid.points * (_DOUBLING_WORK * len(grid.axes[scan.index]).bit_length() + 2 * len(varies_with))
+        elif statement.is_recurrence:
             free = independent_indices(statement)
             steps = sum(len(values) for index, values in grid.axes.items() if index not in free)
             total += _CALL_WORK * steps * len(varies_with)

@@ -1,16 +1,29 @@
 """Recurrences in the checker and in the reference evaluator."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import polyevo
+from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.expectation import expect
+from polyevo.dsl.expectation import DEFAULT_WORK, expect, unavoidable_work
 from polyevo.dsl.reference import evaluate
+from polyevo.dsl.reference.scans import scan_of
 from polyevo.dsl.unparse import program_text
 from tests.dsl.sizing import program, refusal, sized
 from tests.language.cases import f32
-from tests.language.recurrences import EMA, RECURRENCES, SELECTIVE_SCAN, WARPING, ema, selective_scan, warping
+from tests.language.recurrences import (
+    EMA,
+    RECURRENCES,
+    RUNNING_SUM,
+    SELECTIVE_SCAN,
+    WARPING,
+    ema,
+    selective_scan,
+    warping,
+)
 from tests.language.test_cases import assert_right
 
 
@@ -102,3 +115,53 @@ def test_bounds_pass_loops_in_float32_and_catch_a_small_fault(source, sizes, inp
     assert (expected.elements is None) == (work is None)
     assert expected.informative == 1 and expected.mismatch(right) is None
     assert expected.mismatch(np.asarray(right * np.float32(1.0002)))
+
+
+SCANS = [
+    "X(b,t) + (t > 0 ? Y(b,t-1) : 0)",
+    "t < 3 ? X(b,t) : Y(b,t-3) + (X(b,t) - Y(b,t-3)) * G(b,t)",
+    "t == T - 1 || X(b,t) > 1 ? X(b,t) : X(b,t) - G(b,t) * Y(b,t+1) / 2",
+    "t == 0 ? 1 : fma(Y(b,t-1), G(b,t), fma(X(b,t), 2, -Y(b,t-1)))",
+    "t == 0 ? 1 : Y(b,t-1) * (1 + X(b,t) / 8)",
+    "t == 0 || G(b,t) > 0.9 ? X(b,t) : min(X(b,t) * G(b,t), Y(b,t-1))",
+]
+
+
+@pytest.mark.parametrize("value", SCANS)
+@pytest.mark.parametrize("special", [None, np.nan, np.inf, 3e38])
+def test_composed_steps_give_what_single_steps_do(value, special):
+    scan = sized(f"def f(float(B,T) X, float(B,T) G) -> (Y) {{ Y(b,t) = {value} where t in 0:T }}", B=3, T=70)
+    assert scan_of(scan.statements[0], DType.FLOAT32)
+    inputs = f32(3, 70), np.abs(np.tanh(f32(3, 70)))
+    inputs[0][1, 30:32] = special or 0
+    with mock.patch("polyevo.dsl.reference.execution.scan_of", return_value=None):
+        (single,) = evaluate(scan, inputs)
+    np.testing.assert_allclose(evaluate(scan, inputs)[0], single, rtol=1e-9, atol=1e-12)
+    (expected,) = expect(scan, inputs)
+    assert expected.mismatch(single) is None and expected.mismatch(single * 1.001)
+
+
+def test_a_scan_that_starts_beside_zeros_reads_them():
+    scan = sized("def f(int(T) X) -> (int(T) Y) { Y(t) = max(X(t), Y(t-1)) where t in 1:T }", T=4)
+    assert evaluate(scan, [np.int32([5, -3, 2, 1])])[0].tolist() == [0, 0, 2, 2]
+
+
+def in_blocks(x, length):
+    blocks = np.cumsum(x.reshape(-1, length), axis=1)
+    return (np.r_[np.float32(0), np.cumsum(blocks[:-1, -1])][:, None] + blocks).reshape(x.shape)
+
+
+def test_a_bound_allows_a_scan_in_blocks():
+    x = np.ones((1, 1024), np.float32)
+    x[0, 511:513] = 2e8, -2e8  # the second block loses all its ones
+    x[0, :511] = 0
+    (expected,) = expect(sized(RUNNING_SUM, B=1, T=1024), [x])
+    assert in_blocks(x, 512)[0, -1] == 0 and expected.value[-1] == 511
+    assert expected.mismatch(in_blocks(x, 512)) is None and expected.mismatch(np.cumsum(x, axis=1)) is None
+
+
+def test_one_long_sequence_is_checked_exactly_on_whole_numbers():
+    x, scan = np.rint(f32(1, 1 << 18)), sized(RUNNING_SUM, B=1, T=1 << 18)
+    assert unavoidable_work(scan, {}) < DEFAULT_WORK
+    (expected,) = expect(scan, [x])
+    assert not expected.bound.any() and expected.mismatch(in_blocks(x, 64)) is None

@@ -48,7 +48,10 @@ def scarce_parallelism(subject: Subject) -> Iterator[Finding]:
         if found.points >= wanted:
             continue
         is_serial = found.parts == 1 and subject.iterations[number] >= max(_WORTH_A_REWRITE, 64 * wanted)
-        if is_serial:
+        if statement.is_recurrence:
+            remedy = ", since each element of a recurrence waits for those that it reads"
+            advice = "If there are several sequences, batch them: add an index along which no element reads another."
+        elif is_serial:
             remedy = ", and a scatter or a varying range cannot be split automatically"
             advice = (
                 "Reduce in two steps: into a temporary with one more left-hand index, which numbers parts of the "

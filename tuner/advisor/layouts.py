@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Read
+from polyevo.dsl.reference.grid import independent_indices
 from polyevo.dsl.sized import Statement, Tensor
 from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.ir.nodes import indices_of, offset_of, row_major, stride_along
@@ -48,6 +49,8 @@ def strided_accesses(subject: Subject) -> Iterator[Finding]:
             continue
         accesses = _streamed(subject, statement)
         indices = [index for index, extent in extents_of(statement).items() if extent >= _SHORTEST_AXIS]
+        if statement.is_recurrence:  # whose lanes cannot wait for each other
+            indices = [index for index in indices if index in independent_indices(statement)]
         far = {index: [access for access in accesses if not access.is_near(index)] for index in reversed(indices)}
         if not far or not all(far.values()):
             continue

@@ -52,6 +52,8 @@ def _uses(subject: Subject) -> dict[tuple[str, int], list[_IndexUse]]:
         intervals = intervals_of(statement)
         empty = {each.index for each in statement.ranges if each.low is each.high}
         for read in reads_in(*statement.subscripts, statement.value):
+            if statement.is_recurrence and read.tensor == statement.target:
+                continue  # it takes no part in inference
             for dimension, subscript in enumerate(read.subscripts):
                 low, high = (0, -1) if indices_of(subscript) & empty else intervals.of(subscript)
                 uses[read.tensor, dimension].append(_IndexUse(number, read, subscript, low, high + 1))
