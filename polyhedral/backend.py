@@ -14,13 +14,17 @@ from polyevo.polyhedral.rewrites.inline import INLINE, may_inline
 from polyevo.polyhedral.rewrites.merge import MERGE
 from polyevo.polyhedral.rewrites.reuse import IN_PLACE, may_work_in_place
 from polyevo.polyhedral.rewrites.split import SPLIT, possible_parts
-from polyevo.polyhedral.schedule.fusion import FUSE, Group
+from polyevo.polyhedral.schedule.fusion import FUSE
+from polyevo.polyhedral.schedule.groups import Group
+from polyevo.polyhedral.schedule.halos import OVERLAP
+from polyevo.polyhedral.schedule.isl_ast import Code
+from polyevo.polyhedral.schedule.tree import Layout, Scheduled
 
 Plan = TypeVar("Plan")  # every decision about one group, before any loop is built
 Settings = Mapping[Locus, GeneValue]
 
 
-class Backend(Protocol[Plan]):
+class Backend(Protocol[Plan, Layout]):
     def genes_of(self, stage: Stage) -> Iterator[Gene]: ...
 
     def merging_pays(self, first: Stage, second: Stage) -> bool:
@@ -34,7 +38,11 @@ class Backend(Protocol[Plan]):
 
     def plan(self, group: Group, choices: Choices) -> Plan: ...
 
-    def emit(self, program: SizedProgram, plans: Sequence[Plan], passes: Passes) -> Generated: ...
+    def schedule(self, plans: Sequence[Plan]) -> list[Scheduled[Layout]]: ...
+
+    def emit(
+        self, program: SizedProgram, layouts: Sequence[Layout], loops: Sequence[Code], passes: Passes
+    ) -> Generated: ...
 
     def describe(self, result: object) -> str | None:
         """The result of one of its own passes, as text."""
@@ -48,20 +56,23 @@ class Backend(Protocol[Plan]):
     def features(self, plans: Sequence[Plan]) -> list[float]: ...
 
 
-def list_genes(stages: Stages, backend: Backend[Plan]) -> dict[str, Gene]:
+def list_genes(stages: Stages, backend: Backend[Plan, Layout]) -> dict[str, Gene]:
     """docs/architecture.md and docs/cuda.md say what each does."""
     as_written = sorted(stages, key=lambda stage: stage.statement)
+    may_overlap = any(stage.is_stencil for stage in stages)
     return {
         gene.locus.name: gene
         for stage in as_written
-        for gene in (*_structural(stage, is_first=stage is stages[0] is as_written[0]), *backend.genes_of(stage))
+        for gene in (*_structural(stage, stage is stages[0] is as_written[0], may_overlap), *backend.genes_of(stage))
         if sum(choice != AUTO for choice in gene.choices) > 1
     }
 
 
-def _structural(stage: Stage, *, is_first: bool) -> Iterator[Gene]:
+def _structural(stage: Stage, is_first: bool, may_overlap: bool) -> Iterator[Gene]:
     if may_inline(stage):
         yield INLINE.of(stage).offering(FLAG)
+    if may_overlap and stage.is_recomputable:
+        yield OVERLAP.of(stage).offering(FLAG)
     if not is_first:
         yield MERGE.of(stage).offering(FLAG)
         yield FUSE.of(stage).offering(FLAG)

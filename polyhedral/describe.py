@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator
 
 import islpy as isl
 
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize
+from polyevo.dsl.sizes.extents import Size, formula
 from polyevo.polyhedral.ir.nodes import TRUE, Checked, Load, Result
 from polyevo.polyhedral.ir.stages import Axis, Stage
-from polyevo.polyhedral.schedule.fusion import Group
+from polyevo.polyhedral.schedule.groups import Group
+from polyevo.polyhedral.schedule.isl_ast import CallNode, Code, ForNode, IfNode, MarkNode, TasksNode
+from polyevo.polyhedral.schedule.tree import Scheduled
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "and": "&&", "or": "||"}
 _SYMBOLS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
@@ -29,8 +32,10 @@ def describe(result: object, for_target: Callable[[object], str | None]) -> str:
         case Group(stages=stages, shared=shared):
             loops = ", ".join("=".join(loop) for loop in shared) or "nothing"
             return "\n".join([f"group sharing {loops}", *map(_stage, stages)])
-        case isl.AstNode():
-            return str(result.to_C_str())
+        case Scheduled(tree=tree):
+            return "\n".join(outline(tree.schedule.get_root()))
+        case ForNode() | TasksNode() | IfNode() | MarkNode() | CallNode():
+            return "\n".join(_code((result,)))
     return str(result)
 
 
@@ -45,6 +50,29 @@ def _stage(stage: Stage) -> str:
     lines += [f"  for {ranges(stage.loops)}: {as_text(each.target)} = {as_text(each.value)}" for each in stage.updates]
     lines += [f"  {as_text(each.target)} = {as_text(each.value)}" for each in stage.stores]
     return "\n".join(lines)
+
+
+def _code(code: Code) -> Iterator[str]:
+    for node in code:
+        if isinstance(node, CallNode):
+            yield f"{node.leaf.name}({', '.join(map(as_text, node.counters.values()))})"
+            continue
+        match node:
+            case ForNode():
+                yield f"for {_loop(node)}:"
+            case TasksNode():
+                yield f"for tasks {', '.join(map(_loop, node.loops))}:"
+            case IfNode():
+                yield f"if {as_text(node.condition)}:"
+            case MarkNode():
+                yield f"{node.note}:"
+        yield from (f"  {line}" for line in _code(node.body))
+        if isinstance(node, IfNode) and node.otherwise:
+            yield from ("else:", *(f"  {line}" for line in _code(node.otherwise)))
+
+
+def _loop(loop: ForNode) -> str:
+    return f"{loop.iterator} in {as_text(loop.start)}:{as_text(loop.stop)}{f':{loop.step}' * (loop.step > 1)}"
 
 
 def outline(node: isl.ScheduleNode, lead: str = "", indent: str = "") -> Iterator[str]:
@@ -70,6 +98,10 @@ def _content(node: isl.ScheduleNode, kind: str) -> str:
     return " and then ".join(re.findall(r"\{ (.*?) \}", str(relation)))
 
 
+def size_text(size: Size) -> str:
+    return as_text(formula(size))
+
+
 def as_text(node: Expr, depth: int = 0) -> str:
     if depth == _DEEPEST:
         return "..."
@@ -79,6 +111,8 @@ def as_text(node: Expr, depth: int = 0) -> str:
             return str(value)
         case Index(name=name):
             return name
+        case OpenSize(number=number):
+            return f"n{number}"
         case Result(fold=fold):
             return f"result{fold}"
         case Load(buffer=buffer, guard=guard):

@@ -12,6 +12,7 @@ from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.linear import Intervals, expression, is_affine, linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.bounds import prove_bounds
+from polyevo.polyhedral.analysis.recurrences import order_recurrences
 from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.cuda.plan.products import usable_product
 from polyevo.polyhedral.cuda.plan.traits import atomic_form
@@ -24,7 +25,8 @@ from polyevo.polyhedral.ir.stages import Stage, Stages
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
 from polyevo.polyhedral.rewrites.merge import merge_stages
 from polyevo.polyhedral.rewrites.split import possible_parts
-from polyevo.polyhedral.schedule.fusion import fuse_stages
+from polyevo.polyhedral.schedule.fusion import fuse_groups
+from polyevo.polyhedral.schedule.halos import overlap_stages
 
 _MOST_TEMPORARIES = 12  # the largest; each costs questions to isl's scheduler
 
@@ -61,7 +63,7 @@ def facts_of(program: SizedProgram, device: Device) -> Facts:
     """Raises ProgramError where a subscript leaves its tensor."""
     with sets.compiling():
         prove_bounds(program)
-        stages = make_stages(program)
+        stages = order_recurrences(make_stages(program), program)
         parallelism = {number: _parallelism(stage, device) for number, stage in _by_statement(stages).items()}
         checks = {
             node.check: math.prod(stage.extents[name] for name in indices_of(node.subscript))
@@ -146,7 +148,7 @@ def _obstacle(buffer: Buffer, run: Stages) -> Obstacle | None:
 
 
 def _can_fuse(run: Stages) -> bool:
-    return len(fuse_stages(run, _Eager(), lambda _: True)) == 1
+    return len(fuse_groups(overlap_stages(run, _Eager()), _Eager(), lambda _: True)) == 1
 
 
 def _by_statement(stages: Stages) -> dict[int, Stage]:
@@ -157,7 +159,7 @@ def _by_statement(stages: Stages) -> dict[int, Stage]:
 def _parallelism(stage: Stage, device: Device) -> Parallelism:
     """A GPU runs the terms of most scatters side by side, with atomics."""
     atomic = atomic_form(stage) if device.kind == "cuda" else None
-    return Parallelism(math.prod(axis.extent for axis in (atomic or stage).axes), possible_parts(stage)[-1])
+    return Parallelism(math.prod(axis.extent for axis in (atomic or stage).parallel_axes), possible_parts(stage)[-1])
 
 
 def _tensor_of(buffer: Buffer) -> int:

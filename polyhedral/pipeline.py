@@ -3,7 +3,7 @@
 Those here serve every target. `cpu/backend.py` and `cuda/backend.py` list the rest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,6 +15,7 @@ from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.bounds import prove_bounds
+from polyevo.polyhedral.analysis.recurrences import order_recurrences
 from polyevo.polyhedral.backend import Backend, list_genes
 from polyevo.polyhedral.cpu.backend import CpuBackend
 from polyevo.polyhedral.cpu.machine import Machine
@@ -31,7 +32,12 @@ from polyevo.polyhedral.rewrites.reuse import reuse_outputs
 from polyevo.polyhedral.rewrites.share import share_expensive_values
 from polyevo.polyhedral.rewrites.simplify import simplify
 from polyevo.polyhedral.rewrites.split import split_reductions
-from polyevo.polyhedral.schedule.fusion import Group, fuse_stages
+from polyevo.polyhedral.schedule.fusion import fuse_groups
+from polyevo.polyhedral.schedule.groups import Group
+from polyevo.polyhedral.schedule.halos import overlap_stages
+from polyevo.polyhedral.schedule.isl_ast import generate_loops
+from polyevo.polyhedral.schedule.legality import check_tree
+from polyevo.polyhedral.schedule.tree import Scheduled
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +45,7 @@ class Prepared:
     """What no gene changes."""
 
     stages: Stages
-    backend: Backend[Any]
+    backend: Backend[Any, Any]
     genes: Mapping[str, Gene]
 
 
@@ -54,9 +60,18 @@ def generate(
             choices = Choices(prepared.genes, values)
             groups = restructure(prepared, choices, passes)
             plans = passes.run("plan", lambda: [prepared.backend.plan(group, choices) for group in groups])
-            return prepared.backend.emit(program, plans, passes)
+            trees = passes.run("schedule", prepared.backend.schedule, plans)
+            return lower(program, prepared.backend, trees, passes)
         except isl.Error as error:
             raise InternalError(f"isl failed on {program.name}: {error}") from None
+
+
+def lower(
+    program: SizedProgram, backend: Backend[Any, Any], trees: Sequence[Scheduled[Any]], passes: Passes
+) -> Generated:
+    passes.run("check", lambda: [check_tree(each.tree) for each in trees])
+    loops = passes.run("ast", lambda: [generate_loops(each.tree) for each in trees])
+    return backend.emit(program, [each.layout for each in trees], loops, passes)
 
 
 @lru_cache(maxsize=16)
@@ -67,6 +82,7 @@ def prepare(program: SizedProgram, device: Device) -> Prepared:
 def _prepare(program: SizedProgram, device: Device, passes: Passes) -> Prepared:
     prove_bounds(program)
     stages = passes.rewrite("stages", make_stages, program)
+    stages = passes.rewrite("recurrences", order_recurrences, stages, program)
     stages = passes.rewrite("order", in_dependence_order, stages)
     stages = passes.rewrite("share", share_expensive_values, stages)
     stages = passes.rewrite("collapse", collapse_dimensions, stages)
@@ -74,7 +90,7 @@ def _prepare(program: SizedProgram, device: Device, passes: Passes) -> Prepared:
     return Prepared(stages, backend, list_genes(stages, backend))
 
 
-def _backend_for(device: Device) -> Backend[Any]:
+def _backend_for(device: Device) -> Backend[Any, Any]:
     if device.kind == "cuda":
         from polyevo.polyhedral.cuda.backend import CudaBackend  # most processes never need it
         from polyevo.polyhedral.cuda.machine import Gpu
@@ -90,4 +106,5 @@ def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[G
     stages = passes.rewrite("reuse", reuse_outputs, stages, choices)
     stages = passes.rewrite("split", split_reductions, stages, choices, backend.wanted_parts)
     stages = passes.rewrite("simplify", simplify, stages)
-    return passes.run("fuse", fuse_stages, stages, choices, backend.fusion_pays)
+    groups = passes.run("overlap", overlap_stages, stages, choices)
+    return passes.run("fuse", fuse_groups, groups, choices, backend.fusion_pays)

@@ -14,7 +14,7 @@ from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.genes import AUTO, Choices, nearest
 from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.pipeline import prepare, restructure
-from polyevo.polyhedral.schedule.fusion import Group
+from polyevo.polyhedral.schedule.groups import Group
 
 Values = Mapping[str, GeneValue]
 _Items = tuple[tuple[str, GeneValue], ...]

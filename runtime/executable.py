@@ -88,6 +88,15 @@ class CpuExecutable(Executable):
     def _undo(self) -> Undo | None:
         return undo_for(self.sized, self.generated.checks, _LOOK_BYTES, _LOOK_FACTOR)
 
+    @cached_property
+    def _sizes(self) -> Array:
+        return np.array(self.generated.sizes, np.int64)
+
+    @cached_property
+    def _sizes_argument(self) -> list[int]:
+        """The last address of a call, where sizes are open."""
+        return [self._sizes.ctypes.data] if self.generated.sizes else []
+
     def _run_or_undo(self, addresses: list[int]) -> Fault | None:
         def elements(block: ArgumentMemory) -> Array:
             memory = _Memory.from_address(addresses[block.position])
@@ -95,7 +104,7 @@ class CpuExecutable(Executable):
 
         undo = self._undo
         saved = [(block, elements(block).copy()) for block in undo.carried] if undo and undo.is_needed(elements) else []
-        if fault := self.library.run(addresses, 1 if threads.is_forked else self.threads):
+        if fault := self.library.run(addresses + self._sizes_argument, 1 if threads.is_forked else self.threads):
             for block, copy in saved:
                 elements(block)[:] = copy
         return fault
@@ -121,4 +130,10 @@ class CpuExecutable(Executable):
             if status := entry(pack(*addresses), 1 if threads.is_forked else count, reference):
                 raise self.bounds_error(fault_of(status, unread))
 
-        return call_or_undo if self._undo else call if self.generated.checks else call_without_checks
+        return (
+            call_or_undo
+            if self._undo or self.generated.sizes
+            else call
+            if self.generated.checks
+            else call_without_checks
+        )

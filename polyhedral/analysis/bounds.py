@@ -6,30 +6,52 @@ from functools import cached_property
 import islpy as isl
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.expr import Apply, Const, Expr, Read
+from polyevo.dsl.expr import Apply, Const, Expr, Index, Read
 from polyevo.dsl.sized import SizedProgram, Statement
-from polyevo.dsl.sizes.linear import index, is_affine
+from polyevo.dsl.sizes.extents import formula, greatest, least
+from polyevo.dsl.sizes.linear import index, is_affine, is_division, linear
 from polyevo.polyhedral.analysis import sets
-from polyevo.polyhedral.ir.guards import Guards
+from polyevo.polyhedral.analysis.notation import OPPOSITES, RELATIONS, Notation
+from polyevo.polyhedral.analysis.recurrences import order_of
+from polyevo.polyhedral.ir.guards import Guards, sizes_of
 from polyevo.polyhedral.ir.nodes import indices_of, substitute
-
-_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=", "ne": "!="}
-_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 
 
 def prove_bounds(program: SizedProgram) -> None:
-    """Raise a `ProgramError`, which gives an offending index, unless the proof succeeds."""
+    """Raise a `ProgramError` with an offending index, unless the proof succeeds and each recurrence has an order."""
     with sets.compiling():
         for statement in program.statements:
             try:
                 with sets.limited():
                     _Proof(program, statement).run()
+                    if statement.is_recurrence:
+                        order_of(program, statement)
             except isl.Error:
                 raise ProgramError(
                     f"proving this statement's bounds takes more than {sets.MAX_OPERATIONS:,} operations of isl",
                     statement.position,
                     "Simplify its subscripts and conditions, or spread them over several statements.",
                 ) from None
+
+
+class _QuotientNotation(Notation):
+    """Each quotient is a variable like the indices: on a few `floor`s isl can spend minutes, and count little of it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.definitions: dict[str, str] = {}  # of the variables that were written, by name
+
+    def atom(self, atom: Expr) -> str:
+        if isinstance(atom, Index):
+            return atom.name
+        name = self.parameters.setdefault(atom, f"q{len(self.parameters)}")
+        if not isinstance(atom, Apply) or not is_division(atom):
+            self.definitions[name] = f"{least(atom)} <= {name} <= {greatest(atom)}"
+            return name
+        divisor = linear(atom.arguments[1]).constant
+        remainder = f"{self.text(atom.arguments[0])} + {-divisor} * {name}"
+        self.definitions[name] = f"0 <= {remainder} < {divisor}" if divisor > 0 else f"{divisor} < {remainder} <= 0"
+        return name if atom.op == "div" else f"({remainder})"
 
 
 class _Proof:
@@ -47,7 +69,7 @@ class _Proof:
             ),
         )
         self.guards = Guards(program, self.statement, self.prove_read)
-        self.quotients: dict[Expr, str] = {}
+        self.notation = _QuotientNotation()
         self.possible: dict[tuple[Expr, bool], isl.Set] = {}
 
     def run(self) -> None:
@@ -62,23 +84,18 @@ class _Proof:
         return domain
 
     def points(self, constraint: str, *affine: Expr) -> isl.Set:
-        """Where a constraint holds, with the expressions in its `{}`.
-
-        Each quotient is a variable like the indices: on a few `floor`s isl can spend minutes, and count little of it.
-        """
-        divisions = sets.divisions(*affine)
-        names = [self.quotients.setdefault(each, f"q{len(self.quotients)}") for each in divisions]
-        constraints = [sets.quotient_text(each, self.quotients) for each in divisions]
-        constraints.append(constraint.format(*(sets.affine_text(each, self.quotients) for each in affine)))
-        variables = ", ".join([*self.user_names, "subscript", *names])
+        """Where a constraint holds, with the expressions in its `{}`."""
+        self.notation.definitions.clear()
+        constraints = [constraint.format(*map(self.notation.text, affine)), *self.notation.definitions.values()]
+        variables = ", ".join([*self.user_names, "subscript", "extent", *self.notation.definitions])
         return isl.Set.read_from_str(sets.context, f"[{variables}] -> {{ [] : {sets.conjunction(constraints)} }}")
 
     def prove_read(self, read: Read, guard: Expr) -> Expr:
-        shape = self.program.tensors[read.tensor].shape
+        sizes = sizes_of(self.program.tensors[read.tensor])
         for dimension in self.guards.doubtful_dimensions(read):
-            if is_affine(read.subscripts[dimension]):
-                outside = f"subscript = {{}} and (subscript < 0 or subscript >= {shape[dimension]})"
-                offending = self.points(outside, read.subscripts[dimension]).intersect(self.domain)
+            if is_affine(subscript := read.subscripts[dimension]):
+                outside = "subscript = {} and extent = {} and (subscript < 0 or subscript >= extent)"
+                offending = self.points(outside, subscript, formula(sizes[dimension])).intersect(self.domain)
                 offending = offending.intersect(self.where_possible(guard, True))
                 if not offending.is_empty():
                     raise self.refusal(read, dimension, offending)
@@ -103,14 +120,14 @@ class _Proof:
             case Apply(op="select", arguments=(test, then, otherwise)):
                 chosen = possible(test, True).intersect(possible(then, outcome))
                 return chosen.union(possible(test, False).intersect(possible(otherwise, outcome)))
-            case Apply(op=op, arguments=(left, right)) if op in _RELATIONS and is_affine(left) and is_affine(right):
-                relation = _RELATIONS[op if outcome else _OPPOSITES[op]]
+            case Apply(op=op, arguments=(left, right)) if op in RELATIONS and is_affine(left) and is_affine(right):
+                relation = RELATIONS[op if outcome else OPPOSITES[op]]
                 return self.points(f"{{}} {relation} {{}}", left, right)
         return self.points("true")
 
     def refusal(self, read: Read, dimension: int, offending: isl.Set) -> ProgramError:
-        subscript, extent = read.subscripts[dimension], self.program.tensors[read.tensor].shape[dimension]
-        *indices, value = _first_point(offending, len(self.user_names) + 1)
+        subscript = read.subscripts[dimension]
+        *indices, value, extent = _first_point(offending, len(self.user_names) + 2)
         pairs = zip(self.user_names.items(), indices, strict=True)
         where = ", ".join(f"{user_name} = {at}" for (name, user_name), at in pairs if name in indices_of(subscript))
         return ProgramError(

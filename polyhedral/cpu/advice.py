@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from polyevo.dsl.sizes.extents import product, typical
 from polyevo.polyhedral.backend import Settings, flipped, of_kinds, taking_turns
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan.caches import THREADING
@@ -27,6 +28,7 @@ from polyevo.polyhedral.rewrites.inline import INLINE
 from polyevo.polyhedral.rewrites.reuse import IN_PLACE
 from polyevo.polyhedral.rewrites.split import SPLIT
 from polyevo.polyhedral.schedule.fusion import FUSE
+from polyevo.polyhedral.schedule.halos import OVERLAP
 
 Plans = Sequence[tuple[GroupPlan, Estimate]]
 
@@ -42,7 +44,7 @@ def alternatives(plans: Plans, default: Settings, machine: Machine) -> Iterator[
     kinds = [
         *(_other_axes(nest, machine) for nest in nests),
         *(_other_shapes(nest, machine) for nest in nests),
-        flipped(of_kinds(default, FUSE, INLINE, IN_PLACE)),
+        flipped(of_kinds(default, OVERLAP, FUSE, INLINE, IN_PLACE)),
         flipped({locus: value for locus, value in flags.items() if locus.detail in (None, 0, 1)}),  # two packs at most
         _other_numbers(default),
     ]
@@ -107,13 +109,13 @@ def _nest_features(nest: Nest, plan: GroupPlan, machine: Machine) -> list[float]
         nest.unroll,
         nest.rows_innermost,
         len(nest.packs),
-        nest.panels(registers.vector_axis) if registers.vector_axis else 0,
-        nest.panels(registers.row_axis) if registers.row_axis else 0,
-        nest.tile_count(stage.loops[0].name) if stage.loops else 0,
-        math.prod(map(nest.tile, stage.extents)),
+        typical(nest.panels(registers.vector_axis)) if registers.vector_axis else 0,
+        typical(nest.panels(registers.row_axis)) if registers.row_axis else 0,
+        nest.most_tiles(stage.loops[0].name) if stage.loops else 0,
+        typical(product(map(nest.length, stage.extents))),
         bool(nest.prefetches),
         nest.reloads,
-        plan.tasks / machine.threads,
+        plan.tasks.count / machine.threads,
         plan.threading == "dynamic",
         plan.threading == "serial",
     ]

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.sizes.extents import greatest, product, total
 from polyevo.polyhedral.backend import Settings
 from polyevo.polyhedral.cpu import advice, catalog
 from polyevo.polyhedral.cpu.describe import describe_result
 from polyevo.polyhedral.cpu.emit.lowering import lower_group
-from polyevo.polyhedral.cpu.emit.storage import place_buffers
+from polyevo.polyhedral.cpu.emit.storage import lay_out_workspace
 from polyevo.polyhedral.cpu.emit.translation_unit import print_translation_unit
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan.caches import choose_tiles
@@ -17,15 +18,16 @@ from polyevo.polyhedral.cpu.plan.nests import GroupPlan
 from polyevo.polyhedral.cpu.plan.prefetching import choose_prefetches
 from polyevo.polyhedral.cpu.plan.registers import choose_registers
 from polyevo.polyhedral.cpu.plan.traffic_cost import Estimate
-from polyevo.polyhedral.cpu.schedule import tile_group
-from polyevo.polyhedral.generated import Check, Generated
+from polyevo.polyhedral.cpu.schedule import GroupLayout, schedule_groups
+from polyevo.polyhedral.emit.formulas import formulas_of
+from polyevo.polyhedral.generated import Check, Generated, formula_key
 from polyevo.polyhedral.genes import Choices, Gene
-from polyevo.polyhedral.ir.from_program import argument_name
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.passes import Passes
-from polyevo.polyhedral.schedule.fusion import Group
-from polyevo.polyhedral.schedule.isl_ast import build_ast
+from polyevo.polyhedral.schedule.groups import Group
+from polyevo.polyhedral.schedule.isl_ast import Code
+from polyevo.polyhedral.schedule.tree import Scheduled
 
 Plan = tuple[GroupPlan, Estimate]
 
@@ -59,16 +61,20 @@ class CpuBackend:
         plan, estimate = choose_tiles(group, nests, self.machine, choices)
         return choose_prefetches(plan, choices), estimate
 
-    def emit(self, program: SizedProgram, plans: Sequence[Plan], passes: Passes) -> Generated:
-        checks: list[Check] = []
-        arguments = {argument_name(position): position for position in range(len(program.inputs + program.outputs))}
+    def schedule(self, plans: Sequence[Plan]) -> list[Scheduled[GroupLayout]]:
+        return schedule_groups([plan for plan, _ in plans])
 
-        trees = passes.run("schedule", lambda: [tile_group(plan) for plan, _ in plans])
-        storage = passes.run("storage", place_buffers, trees)
-        asts = passes.run("ast", lambda: {tree: build_ast(tree.schedule) for tree in trees})
-        functions = passes.run("loops", lambda: [lower_group(tree, asts[tree], storage, checks) for tree in trees])
-        source = passes.run("c", print_translation_unit, functions, storage, arguments)
-        return Generated(source, tuple(checks), storage.shared_bytes + self.machine.threads * storage.private_bytes)
+    def emit(
+        self, program: SizedProgram, layouts: Sequence[GroupLayout], loops: Sequence[Code], passes: Passes
+    ) -> Generated:
+        checks: list[Check] = []
+        workspace = passes.run("storage", lay_out_workspace, layouts)
+        groups = list(zip(layouts, loops, strict=True))
+        functions = passes.run("loops", lambda: [lower_group(layout, code, checks) for layout, code in groups])
+        source = passes.run("c", print_translation_unit, program, functions, workspace)
+        size = total([workspace.shared_bytes, product([self.machine.threads, workspace.private_bytes])])
+        formulas = formulas_of(program, checks, {formula_key("workspace"): size})
+        return Generated(source, tuple(checks), greatest(size), formulas=formulas)
 
     def describe(self, result: object) -> str | None:
         return describe_result(result)

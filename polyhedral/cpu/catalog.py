@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from polyevo.dsl.sizes.extents import greatest
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan import caches, prefetching, registers
 from polyevo.polyhedral.genes import FLAG, NONE, Gene
@@ -24,8 +25,8 @@ def genes_of(stage: Stage, machine: Machine) -> Iterator[Gene]:
         yield registers.RELOAD.of(stage).offering(FLAG)
     for number in range(len(operands(stage))):
         yield registers.PACK.of(stage, number).offering(FLAG)
-    for axis in stage.axes + (stage.loops[:1] if stage.folds and stage.is_rectangular else ()):
-        yield caches.TILE.of(stage, axis.name).offering(caches.tile_sizes(axis.extent))
+    for axis in stage.parallel_axes + (stage.loops[:1] if stage.folds and stage.is_rectangular else ()):
+        yield caches.TILE.of(stage, axis.name).offering(caches.tile_sizes(greatest(axis.size)))
     if vectors:
         yield prefetching.PREFETCH.of(stage).offering(prefetching.PREFETCHES)
     if machine.threads > 1 and (stage.axes or len(possible_parts(stage)) > 1):

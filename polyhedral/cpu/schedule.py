@@ -1,188 +1,209 @@
-"""Builds a group's schedule tree, one checked edit at a time.
+"""Builds a group's schedule tree for the CPU.
 
-    band: tiles of the shared loops (parallel)
-      sequence: one branch for each stage
-        band: the stage's own cache tiles, and the blocks of its reduction
-          extension: the packs, each tiled like a stage
-          for each axis:  sequence: full register tiles, then the shorter ones
-                            band: register tiles
-            leaf: one register tile, of constant extents
-
-A leaf keeps only the first instance of its register tile. The loop IR expands that into vectors: isl is slow at
-unrolling, and knows nothing of lanes.
+tasks: tiles of the shared loops, which store the group's own temporaries
+  one branch for each stage:
+    band: the stage's own cache tiles
+      band: the blocks of its reduction
+        the packs' copies, each tiled like a stage; and then the stage:
+          for each axis, one branch for each length that its register tiles have:
+            band: register tiles
+              leaf
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
-import islpy as isl
-
-from polyevo.polyhedral.analysis import sets
-from polyevo.polyhedral.analysis.model import Model, build_model, dimensions, instance
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Expr
+from polyevo.dsl.sizes.linear import Linear, expression, index, linear
+from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
-from polyevo.polyhedral.cpu.plan.packing import Packed, apply_packs
-from polyevo.polyhedral.schedule.legality import check_band, check_lanes, check_sequence
+from polyevo.polyhedral.cpu.plan.packing import apply_packs, panel_counter
+from polyevo.polyhedral.cpu.plan.registers import mask_type
+from polyevo.polyhedral.ir.nodes import TRUE, Buffer, Role, both, negation
+from polyevo.polyhedral.ir.stages import Halo
+from polyevo.polyhedral.schedule.tasks import local_boxes
+from polyevo.polyhedral.schedule.tree import (
+    Band,
+    Box,
+    Branches,
+    Filter,
+    Leaf,
+    Mark,
+    Node,
+    Scheduled,
+    Site,
+    Stored,
+    build_tree,
+    compared,
+    nested,
+    stored,
+)
 
-
-@dataclass(frozen=True)
-class Tasks:
-    """Marks the shared tile loops."""
-
-    loops: int
-
-
-@dataclass(frozen=True)
-class CacheTile:
-    """Marks the code of one cache tile."""
-
-    nest: Nest
-    tile_loops: tuple[str, ...]  # the axis of each enclosing loop, outermost first
-    is_copy: bool
-
-
-@dataclass(frozen=True)
-class Leaf:
-    extents: Mapping[str, int]
-
-
-Mark = Tasks | CacheTile | Leaf
+_MOST_SHORT_LENGTHS = 2  # that get code of their own along one axis; beyond that, ragged tiles serve them all
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
+class Compute:
+    """A leaf's work: one register tile of a nest."""
+
+    nest: Nest
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A leaf's work: to note whether the thread's pack is that of another tile. A thread may keep it across tasks."""
+
+    pack: Buffer
+    tile: Expr  # its number, in the counters that move it
+
+
+@dataclass(frozen=True)
+class Visit:
+    """Marks a nest's code for one cache tile."""
+
+    name: str
+    claimed: Buffer | None = None  # a pack, whose copy runs only if the last `Claim` found another tile in it
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Length:
+    """Marks the register tiles that have this many points along an axis. Ragged ones have at most that many."""
+
+    axis: str
+    points: int
+    is_ragged: bool = False
+
+    def __str__(self) -> str:
+        return f"{'up to ' * self.is_ragged}{self.points} of {self.axis}"
+
+
+@dataclass(frozen=True, eq=False)
+class GroupLayout:
     plan: GroupPlan
-    schedule: isl.Schedule
-    marks: Mapping[str, Mark]
-    packed: tuple[Packed, ...]
-    task_accesses: isl.UnionMap  # [shared tile] -> element
+    buffers: tuple[Buffer, ...]  # all that its code touches
+    boxes: Mapping[Buffer, Box]  # of those that each thread has its own copy of
 
 
-def tile_group(plan: GroupPlan) -> Tree:
-    return _Tiling(plan, build_model(tuple(nest.stage for nest in plan.nests))).build()
+def waiting_results(nest: Nest, fold: int) -> list[Buffer]:
+    """Hold a blocked reduction between its blocks: whole vectors, for each register tile.
+
+    The first has its results so far. A compensated sum has a second, for what their rounding lost.
+    """
+    stage, registers = nest.stage, nest.registers
+    shape = (*map(nest.panels, nest.register_order), registers.rows, registers.vectors * registers.lanes)
+    dtype = mask_type(stage) if stage.folds[fold].term.dtype is DType.BOOL else stage.folds[fold].term.dtype
+    is_compensated = nest.cascade and nest.cascade.is_compensated and stage.folds[fold].is_float_sum
+    names = ("waiting", "lost") if is_compensated else ("waiting",)
+    return [Buffer(f"{stage.name}_{name}{fold}", dtype, shape, Role.PACK) for name in names]
 
 
-class _Tiling:
-    def __init__(self, plan: GroupPlan, model: Model) -> None:
-        self.plan = plan
-        self.model = model
-        self.marks: dict[str, Mark] = {}
-        self.packed = tuple(map(apply_packs, plan.nests))
-
-    def build(self) -> Tree:
-        nests, dependences = self.plan.nests, self.model.dependences
-        node = isl.Schedule.from_domain(self.model.domain).get_root().child(0)
-        if shared := [loop for loop in self.plan.shared if nests[0].tile_count(loop[0]) > 1]:
-            members = [[_value(nest, axis) for nest, axis in zip(nests, loop, strict=True)] for loop in shared]
-            node = _insert_tiles(node, members, [nests[0].tile(loop[0]) for loop in shared])
-            dependences = check_band(node, dependences, parallel=True)
-            node = self.mark(node, "tasks", Tasks(len(shared))).grandchild(0, 0)
-        task_accesses = self.model.accesses.apply_domain(node.get_prefix_schedule_union_map())
-        node = node.insert_sequence(sets.set_list(sets.union_set([instance(nest.stage)]) for nest in nests))
-        for position, inside in enumerate(check_sequence(node, dependences)):
-            node = self.tile_stage(node.grandchild(position, 0), position, inside).grandparent()
-        return Tree(self.plan, node.get_schedule(), self.marks, self.packed, task_accesses)
-
-    def mark(self, node: isl.ScheduleNode, label: str, mark: Mark) -> isl.ScheduleNode:
-        self.marks[label] = mark
-        return node.insert_mark(isl.Id(label, context=sets.context))
-
-    def tile_stage(self, node: isl.ScheduleNode, position: int, dependences: isl.UnionMap) -> isl.ScheduleNode:
-        """Like the others below, this returns the node that now stands where `node` did."""
-        nest, tile_loops, depth = self.packed[position].nest, self.plan.tile_order(position), node.get_tree_depth()
-        if own := tile_loops[node.get_schedule_depth() :]:
-            node = _insert_tiles(node, [[_value(nest, axis)] for axis in own], [nest.tile(axis) for axis in own])
-            dependences = check_band(node, dependences)
-            node = node.child(0)
-        node = self.tile_registers(node, CacheTile(nest, tuple(tile_loops), False), dependences)
-        for copy in self.packed[position].copies:
-            graft = isl.ScheduleNode.from_extension(_footprint(copy, tile_loops)).child(0)
-            graft = self.tile_registers(graft, CacheTile(copy, tuple(tile_loops), True), sets.union_map([]))
-            node = node.graft_before(graft.parent())
-        return node.ancestor(node.get_tree_depth() - depth)
-
-    def tile_registers(self, node: isl.ScheduleNode, tile: CacheTile, dependences: isl.UnionMap) -> isl.ScheduleNode:
-        nest = tile.nest
-        node = self.isolate(node, nest, nest.register_order, {}, dependences)
-        firsts = [f"({_local(nest, axis.name)}) mod {nest.registers.extent(axis.name)} = 0" for axis in nest.stage.axes]
-        if lead := nest.stage.leading_loop:
-            firsts.append(f"{_local(nest, lead.name)} = 0")
-        node = node.insert_filter(sets.union_set([f"{instance(nest.stage)} : {sets.conjunction(firsts)}"]))
-        return self.mark(node, nest.stage.name, tile)
-
-    def isolate(
-        self, node: isl.ScheduleNode, nest: Nest, axes: Sequence[str], extents: dict[str, int], open_: isl.UnionMap
-    ) -> isl.ScheduleNode:
-        """Give each extent that a register tile can have along the first axis a branch of its own."""
-        if not axes:
-            if nest.stage.axes:
-                check_lanes(sets.partial_schedule([_value(nest, axis.name)] for axis in nest.stage.axes), open_)
-            label = f"{nest.stage.name} {' x '.join(str(extents[axis.name]) for axis in nest.stage.axes)}."
-            return self.mark(node, label, Leaf(extents))
-        axis, classes = axes[0], _extent_classes(nest, axes[0])
-
-        def branch(node: isl.ScheduleNode, extent: int, open_: isl.UnionMap) -> isl.ScheduleNode:
-            if extent < nest.registers.extent(axis) or nest.panels(axis) == 1:
-                return self.isolate(node, nest, axes[1:], {**extents, axis: extent}, open_)
-            node = _insert_tiles(node, [[_value(nest, _local(nest, axis))]], [extent])
-            open_ = check_band(node, open_)
-            return self.isolate(node.child(0), nest, axes[1:], {**extents, axis: extent}, open_).parent()
-
-        if len(classes) == 1:
-            return branch(node, next(iter(classes)), open_)
-        filters = (sets.union_set([f"{instance(nest.stage)} : {points}"]) for points in classes.values())
-        node = node.insert_sequence(sets.set_list(filters))
-        for position, (extent, inside) in enumerate(zip(classes, check_sequence(node, open_), strict=True)):
-            node = branch(node.grandchild(position, 0), extent, inside).grandparent()
-        return node
+def schedule_groups(plans: Sequence[GroupPlan]) -> list[Scheduled[GroupLayout]]:
+    scheduled = []
+    for plan, boxes in zip(plans, local_boxes([plan.tasks for plan in plans]), strict=True):
+        parts = [_stage(plan, position) for position in range(len(plan.nests))]
+        tree = build_tree(plan.tasks.around(parts, boxes if plan.tasks.tiles else ()))
+        local = {box.buffer: box for note in tree.notes.values() if isinstance(note, Stored) for box in note.boxes}
+        accessed = (access.buffer for leaf in tree.leaves.values() for access in leaf.reads + leaf.writes)
+        scheduled.append(Scheduled(tree, GroupLayout(plan, tuple(dict.fromkeys([*accessed, *local])), local)))
+    return scheduled
 
 
-def _value(nest: Nest, value: str) -> str:
-    return f"{instance(nest.stage)} -> [({value})]"
+def _stage(plan: GroupPlan, position: int) -> Node:
+    nest, tasks = plan.nests[position], plan.tasks
+    spans = tasks.spans(position)
+    counters = {loop[position]: counter for loop, counter in tasks.counters.items()}
+    task = tile = block = tasks.site_of(position)
+    for name in [name for name in nest.stage.indices if name in nest.tiles and name not in counters]:
+        counters[name] = f"{name}_tile"
+        block, spans[name] = _cut(block, spans[name], counters[name], nest.tiles[name])
+        tile = tile if nest.stage.is_loop(name) else block
+
+    packed = apply_packs(nest, spans)
+    parts = [part for copy in packed.copies for part in _copy(plan, copy, block, spans, counters)]
+    parts.append(Mark(Visit(nest.stage.name), _register_tiles(packed.nest, block.at(1), spans)))
+    packs = tuple(Box.whole(copy.stage.targets[0].buffer) for copy in packed.copies)
+    folds = range(len(nest.stage.folds) if nest.is_blocked else 0)
+    waiting = tuple(Box.whole(buffer) for fold in folds for buffer in waiting_results(nest, fold))
+    return nested(task, tile, stored(tile, waiting, nested(tile, block, stored(block, packs, Branches(tuple(parts))))))
 
 
-def _local(nest: Nest, axis: str) -> str:
-    """The position in the cache tile."""
-    return axis if nest.tile_count(axis) == 1 else f"{axis} mod {nest.tile(axis)}"
+def _cut(site: Site, span: Span, counter: str, length: int) -> tuple[Site, Span]:
+    tile = span.cut(counter, length)
+    return site.inside(counter, *(compared("lt", tile.start, limit) for limit in span.limits)), tile
 
 
-def _insert_tiles(node: isl.ScheduleNode, members: list[list[str]], sizes: list[int]) -> isl.ScheduleNode:
-    """Insert a band and tile it. Its point loops are dropped, for the nodes below to replace."""
-    node = node.insert_partial_schedule(sets.partial_schedule(members))
-    tile = isl.MultiVal.zero(node.band_get_space())
-    for member, size in enumerate(sizes):
-        tile = tile.set_val(member, isl.Val(str(size), context=sets.context))
-    node = node.band_tile(tile).child(0).delete().parent()
-    for member in range(len(sizes)):
-        node = node.band_member_set_ast_loop_type(member, isl.ast_loop_type.atomic)
+def _copy(
+    plan: GroupPlan, copy: Nest, site: Site, spans: Mapping[str, Span], counters: Mapping[str, str]
+) -> Iterator[Node]:
+    stage, pack = copy.stage, copy.stage.targets[0].buffer
+    tiles = _register_tiles(copy, site.at(0), {name: spans[name] for name in stage.indices})
+    if any(nest.stage.writes & stage.reads for nest in plan.nests):
+        yield Mark(Visit(stage.name), tiles)
+        return
+    number = Linear[Expr]()
+    for name in (name for name in counters if name in stage.indices):
+        number = number * copy.most_tiles(name) + linear(index(counters[name]))
+    yield Leaf(f"{stage.name}_claim", site.at(0), Claim(pack, expression(number)))
+    yield Mark(Visit(stage.name, pack), tiles)
+
+
+def _register_tiles(nest: Nest, site: Site, cache_tile: Mapping[str, Span]) -> Node:
+    stage, spans, sites = nest.stage, dict(cache_tile), {}
+    for name in nest.register_order:
+        if nest.panels(name) != 1:
+            site, spans[name] = _cut(site, spans[name], panel_counter(name), nest.registers.extent(name))
+            sites[name] = site
+    vectors = (nest.registers.vector_axis,) if nest.registers.vector_axis else ()
+    lanes = vectors if stage.is_recurrence else None
+    node: Node = Leaf(stage.name, site, Compute(nest), spans, stage.loads, stage.targets, lanes=lanes)
+    for name in reversed(nest.register_order):
+        branches = []
+        for length, condition in _lengths(nest, name, spans[name].start, cache_tile[name]):
+            is_full = length == Length(name, nest.registers.extent(name))
+            body = Band((panel_counter(name),), node, sites[name]) if is_full and name in sites else node
+            branches.append(Filter(condition, body if is_full else Mark(length, body)))
+        node = Branches(tuple(branches)) if len(branches) > 1 else branches[0].body
     return node
 
 
-def _extent_classes(nest: Nest, axis: str) -> dict[int, str]:
-    """For each extent that register tiles have along an axis, the points that lie in such tiles."""
-    extent, tile, size = nest.stage.extents[axis], nest.tile(axis), nest.registers.extent(axis)
-    last_tile = extent % tile
-    last_start, end_of_full = extent - last_tile, extent - last_tile % size
-    if tile % size == 0:
-        parts = [(size, f"{axis} < {end_of_full}", end_of_full)]
-    else:
-        local, limit = _local(nest, axis), tile - tile % size
-        parts = [
-            (size, f"{local} < {limit} and {axis} < {end_of_full}", limit),
-            (tile % size, f"{local} >= {limit} and {axis} < {last_start}", 1),
-        ]
-    parts.append((last_tile % size, f"{axis} >= {end_of_full}", last_tile % size))
-    classes: dict[int, str] = {}
-    for length, points, exists in parts:
-        if exists:
-            classes[length] = f"{classes[length]} or ({points})" if length in classes else f"({points})"
-    return classes
+def _lengths(nest: Nest, name: str, start: Expr, cache_tile: Span) -> Iterator[tuple[Length, Expr]]:
+    """Each length that register tiles have along an axis, with the condition for one that begins at `start`."""
+    full = nest.registers.extent(name)
+
+    def has_room(points: int) -> Expr:
+        end = expression(linear(start) + points)
+        return reduce(both, (compared("le", end, limit) for limit in cache_tile.limits), TRUE)
+
+    spans = _cache_tile_lengths(nest, name)
+    if full == 1 or spans is None or max(spans) >= full:
+        yield Length(name, full), has_room(full)
+    short = sorted({span % full for span in spans or ()} - {0}, reverse=True)
+    if spans is not None and len(short) <= _MOST_SHORT_LENGTHS:
+        for points in short:
+            yield Length(name, points), both(has_room(points), negation(has_room(points + 1)))
+    elif full > 1:
+        # Past its edge a ragged tile computes in vain, so a half-length one takes the shorter rests.
+        unit = nest.registers.lanes if name == nest.registers.vector_axis else 1
+        half = -(-full // unit // 2) * unit if nest.stage.folds and full >= 2 * max(unit, 2) else full
+        if half < full:
+            yield Length(name, full, is_ragged=True), both(has_room(half + 1), negation(has_room(full)))
+        yield Length(name, half, is_ragged=True), negation(has_room(min(half + 1, full)))
 
 
-def _footprint(copy: Nest, tile_loops: list[str]) -> isl.UnionMap:
-    """[tile] -> the instances of the copy that this tile needs"""
-    constraints = [f"0 <= {axis.name} < {axis.extent}" for axis in dimensions(copy.stage)]
-    for depth, axis in enumerate(tile_loops):
-        if axis in copy.stage.extents:
-            constraints.append(f"0 <= {axis} - {copy.tile(axis)} * c{depth} < {copy.tile(axis)}")
-    tile = ", ".join(f"c{depth}" for depth in range(len(tile_loops)))
-    return sets.union_map([f"[{tile}] -> {instance(copy.stage)} : {sets.conjunction(constraints)}"])
+def _cache_tile_lengths(nest: Nest, name: str) -> set[int] | None:
+    """All that cache tiles may have along an axis, or None if a call's sizes decide."""
+    axis, tile = nest.stage.indices[name], nest.tiles.get(name)
+    if not isinstance(axis.size, int):
+        return None
+    if tile is None:
+        return {axis.size}
+    halo, count = axis.halo or Halo(), nest.most_tiles(name)
+    edge = (abs(halo.before) + abs(halo.after)) // tile + 2  # the tiles at each end that the axis may cut short
+    numbers = {*range(min(edge, count)), *range(max(count - edge, 0), count)}
+    ends = ((max(n * tile - halo.before, 0), min((n + 1) * tile + halo.after, axis.size)) for n in numbers)
+    return {stop - start for start, stop in ends if start < stop} or {1}

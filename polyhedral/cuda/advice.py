@@ -12,6 +12,7 @@ from polyevo.polyhedral.cuda.plan.threads import BUFFERS, DETERMINISTIC, REGISTE
 from polyevo.polyhedral.rewrites.inline import INLINE
 from polyevo.polyhedral.rewrites.split import SPLIT
 from polyevo.polyhedral.schedule.fusion import FUSE
+from polyevo.polyhedral.schedule.halos import OVERLAP
 
 _DESCRIBED_STAGES = 3
 _STAGE_FEATURES = 16
@@ -22,7 +23,7 @@ def alternatives(plans: Sequence[KernelPlan], default: Settings) -> Iterator[Set
     timed = [pair for plan in plans for pair in zip(plan.cycles, plan.mappings, strict=True)]
     slowest = [mapping.stage.name for _, mapping in sorted(timed, key=lambda pair: -pair[0])[:2]]
     kinds = [
-        flipped(of_kinds(default, FUSE, INLINE, DETERMINISTIC, TENSOR_CORES)),
+        flipped(of_kinds(default, OVERLAP, FUSE, INLINE, DETERMINISTIC, TENSOR_CORES)),
         *(_rescaled(default, name) for name in slowest),
         _other_promotions(default),
     ]

@@ -4,21 +4,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.sizes.extents import Size, greatest, product
 from polyevo.polyhedral.backend import Settings
 from polyevo.polyhedral.cuda import advice, catalog
 from polyevo.polyhedral.cuda.describe import describe_result
 from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
-from polyevo.polyhedral.cuda.emit.storage import place_buffers
 from polyevo.polyhedral.cuda.emit.translation_unit import launch_of, print_translation_unit
-from polyevo.polyhedral.cuda.machine import Gpu
+from polyevo.polyhedral.cuda.machine import LINE_BYTES, Gpu
 from polyevo.polyhedral.cuda.plan import planning
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan
 from polyevo.polyhedral.cuda.proof.races import prove_no_races
-from polyevo.polyhedral.generated import Check, Generated
+from polyevo.polyhedral.cuda.schedule import KernelLayout, schedule_kernels
+from polyevo.polyhedral.emit.arena import lay_out
+from polyevo.polyhedral.emit.formulas import formulas_of
+from polyevo.polyhedral.generated import Check, Generated, formula_key
 from polyevo.polyhedral.genes import Choices, Gene
+from polyevo.polyhedral.ir.nodes import Buffer, Role
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.passes import Passes
-from polyevo.polyhedral.schedule.fusion import Group
+from polyevo.polyhedral.schedule.groups import Group
+from polyevo.polyhedral.schedule.isl_ast import Code
+from polyevo.polyhedral.schedule.tree import Scheduled
 
 
 @dataclass(frozen=True)
@@ -40,15 +46,24 @@ class CudaBackend:
     def plan(self, group: Group, choices: Choices) -> KernelPlan:
         return planning.plan_kernel(group, self.gpu, choices)
 
-    def emit(self, program: SizedProgram, plans: Sequence[KernelPlan], passes: Passes) -> Generated:
+    def schedule(self, plans: Sequence[KernelPlan]) -> list[Scheduled[KernelLayout]]:
+        return schedule_kernels(plans, self.gpu)
+
+    def emit(
+        self, program: SizedProgram, layouts: Sequence[KernelLayout], loops: Sequence[Code], passes: Passes
+    ) -> Generated:
         checks: list[Check] = []
-        passes.run("schedule", lambda: plans)  # on a GPU, the plan is the whole tree
-        storage = passes.run("storage", place_buffers, plans, self.gpu)
-        kernels = passes.run("loops", lambda: [lower_kernel(plan, storage, checks) for plan in plans])
+        passes.run("storage", lambda: layouts)
+        placed, size = lay_out([_workspace_needs(layout) for layout in layouts], LINE_BYTES)
+        starts = {buffer.name: greatest(start) for buffer, start in placed.items()}
+        pairs = list(zip(layouts, loops, strict=True))
+        kernels = passes.run("loops", lambda: [lower_kernel(layout, code, checks) for layout, code in pairs])
         passes.run("races", lambda: [prove_no_races(kernel) for kernel in kernels])
-        source = passes.run("cuda", print_translation_unit, program, kernels, storage)
-        launches = tuple(launch_of(program, number, kernel, storage) for number, kernel in enumerate(kernels))
-        return Generated(source, tuple(checks), storage.workspace_bytes, launches)
+        source = passes.run("cuda", print_translation_unit, program, kernels, starts)
+        launches = tuple(launch_of(program, number, kernel, starts) for number, kernel in enumerate(kernels))
+        sizes = {formula_key("workspace"): size} | {formula_key("start", greatest(at)): at for at in placed.values()}
+        sizes |= {formula_key("blocks", number): product(kernel.grid) for number, kernel in enumerate(kernels)}
+        return Generated(source, tuple(checks), greatest(size), launches, formulas_of(program, checks, sizes))
 
     def describe(self, result: object) -> str | None:
         return describe_result(result)
@@ -61,3 +76,11 @@ class CudaBackend:
 
     def features(self, plans: Sequence[KernelPlan]) -> list[float]:
         return advice.features_of(plans, self.gpu)
+
+
+def _workspace_needs(layout: KernelLayout) -> dict[Buffer, Size]:
+    return {
+        buffer: product([*home.sizes, buffer.dtype.itemsize])
+        for buffer, home in layout.homes.items()
+        if buffer.role is Role.TEMPORARY and home.array.space == "global"
+    }

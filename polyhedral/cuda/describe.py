@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from polyevo.polyhedral.cuda.emit.lowering import Kernel
+from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.emit.printer import dimensions, print_body
-from polyevo.polyhedral.cuda.emit.storage import Storage
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping
+from polyevo.polyhedral.cuda.schedule import KernelLayout
 from polyevo.polyhedral.describe import as_text
 
 
@@ -13,18 +13,19 @@ def describe_result(result: object) -> str | None:
     match result:
         case KernelPlan():
             return "\n".join(_kernel(result))
-        case Storage(placements=placements):
-            places = [f"{each.array.name}{dimensions(each.array)}: {each.array.space}" for each in placements.values()]
-            return "\n".join([f"{result.workspace_bytes} bytes of workspace", *places])
-        case Kernel():
+        case KernelLayout(homes=homes):
+            return "\n".join(
+                f"{each.array.name}{dimensions(each.array)}: {each.array.space}" for each in homes.values()
+            )
+        case KernelCode():
             return "\n".join(print_body(result))
     return None
 
 
 def _kernel(plan: KernelPlan) -> Iterator[str]:
     yield f"kernel: {plan.blocks} blocks of {plan.threads} threads"
-    for loop, count, tile in zip(plan.shared, plan.grid, plan.block_tiles, strict=True):
-        yield f"  blocks along {'='.join(loop)}: {count} tiles of {tile}"
+    for loop, tile in plan.tasks.tiles.items():
+        yield f"  blocks along {'='.join(loop)}: tiles of {tile}"
     for mapping in plan.mappings:
         yield f"  {mapping.stage.name}{', with atomics' if mapping.is_atomic else ''}:"
         yield from (f"    {line}" for line in _stage(mapping))

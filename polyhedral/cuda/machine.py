@@ -14,7 +14,6 @@ MOST_REGISTERS = 255  # for a thread
 VECTOR_BYTES = 16
 SECTOR_BYTES = 32
 LINE_BYTES = 128
-FRAGMENT = 16  # the side of a tensor core's matrices
 
 _SHARED_KILOBYTES = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}  # for a block; the others have 99
 

@@ -61,6 +61,7 @@ class Element:
     array: Array
     subscripts: tuple[Offset, ...]
     box: tuple[int, ...] = ()
+    flat: Offset | None = None  # from the array's start, where its strides are open
 
 
 Operand = Value | Offset | Element | int
@@ -84,7 +85,7 @@ class Write:
     pointer: Variable
     offset: int
     value: Value
-    lanes: int  # the leading ones, which are written
+    lanes: int | Value  # the leading ones, which are written; a value may be any number
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,9 @@ def literal(dtype: DType, value: float) -> Literal:
 
 def variables_in(operand: Operand) -> list[Variable]:
     if isinstance(operand, Element):
-        return [variable for subscript in operand.subscripts for variable, _ in subscript.terms]
+        return [
+            variable for subscript in (*operand.subscripts, operand.flat or Linear()) for variable, _ in subscript.terms
+        ]
     if isinstance(operand, Linear):
         return [variable for variable, _ in operand.terms]
     return [operand] if isinstance(operand, Variable) else []
@@ -151,7 +154,7 @@ def operands_of(instruction: Instruction) -> tuple[Operand, ...]:
         case Assign():
             return (instruction.value,)
         case Write():
-            return instruction.pointer, instruction.value
+            return instruction.pointer, instruction.value, instruction.lanes
         case Prefetch():
             return (instruction.pointer,)
         case Loop():

@@ -116,8 +116,6 @@ class _Staging:
             if start is not None:
                 self.assign(self.renew(tensor), start)
             return
-        if statement.is_recurrence:
-            self.present(tensor)  # its zeros are dropped below, if the statement covers it
         guards: Guards = Guards(self.program, statement, lambda read, guard: self.lower_read(read, guard, guards))
         value = guards.rebuild(statement.value)
         # The subscripts are lowered before the target's buffer is known.
@@ -184,7 +182,7 @@ class _Staging:
         tensor = self.program.tensors[read.tensor]
         shape, sizes = tensor.shape, sizes_of(tensor)
         subscripts = list(read.subscripts)
-        needed: Expr = TRUE
+        needed = guard if guards.is_recurrent(read) else TRUE
         doubtful = guards.doubtful_dimensions(read)
         for d, subscript in enumerate(read.subscripts):
             if is_affine(subscript):

@@ -61,11 +61,15 @@ class Guards:
         self.target = Read(dtype, statement.target, statement.subscripts, statement.position)
         self._needs_guard: set[Expr] = set()
         for node in walk(self.target, statement.value):
-            is_doubtful = isinstance(node, Read) and self.doubtful_dimensions(node)
+            is_doubtful = isinstance(node, Read) and (self.is_recurrent(node) or self.doubtful_dimensions(node))
             if is_doubtful or not self._needs_guard.isdisjoint(node.operands):
                 self._needs_guard.add(node)
         self._rebuilt: dict[tuple[Expr, Expr], Expr] = {}
         self._copies_left = MAX_GUARDED_COPIES + len(self._needs_guard)
+
+    def is_recurrent(self, read: Read) -> bool:
+        """Such a read keeps its guard even inside its tensor, since the order of the points depends on it."""
+        return self._statement.is_recurrence and read.tensor == self._statement.target
 
     def doubtful_dimensions(self, read: Read) -> list[int]:
         """Those that the ranges alone do not keep inside the tensor."""

@@ -17,7 +17,7 @@ from functools import cached_property
 from polyevo.dsl.expr import Apply, Expr, Index, rewrite, walk
 from polyevo.dsl.sized import Reduction
 from polyevo.dsl.sizes.extents import Size, formula, typical
-from polyevo.dsl.sizes.linear import Intervals, integer
+from polyevo.dsl.sizes.linear import Intervals, integer, is_affine
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, has_checks, indices_of, loads_in, replace_nodes, substitute
 from polyevo.polyhedral.ir.work import value_nodes
 
@@ -150,6 +150,12 @@ class Stage:
         if self.updates or self.has_checks or self.reads & self.writes:
             return False
         return all(target.buffer.role is Role.TEMPORARY and self.covers(target) for target in self.targets)
+
+    @cached_property
+    def is_stencil(self) -> bool:
+        """Whether it reads a temporary at shifted points."""
+        subscripts = (each for read in self.loads if read.buffer.role is Role.TEMPORARY for each in read.subscripts)
+        return any(is_affine(each) and indices_of(each) and not isinstance(each, Index) for each in subscripts)
 
     def is_loop(self, name: str | None) -> bool:
         return any(loop.name == name for loop in self.loops)

@@ -35,7 +35,8 @@ def reuse_outputs(stages: Stages, choices: Choices) -> Stages:
             for source in stage.loads
             if last_use[source.buffer] == position and _may_overwrite(stage, source, target)
         ]
-        if pairs and choices.flag(IN_PLACE.of(stage), True):
+        # A stencil that wrote an output could no longer be computed with its producers at a later stage's tile.
+        if pairs and choices.flag(IN_PLACE.of(stage), not stages[first_use[pairs[0][0]]].is_stencil):
             homes.update(pairs[:1])
 
     def moved(node: Expr) -> Expr:

@@ -19,7 +19,7 @@ class Module:
     """It is never unloaded, since a captured graph may outlive everything that we know of."""
 
     def __init__(self, gpu: LocalGpu, generated: Generated, image: bytes, arguments: int) -> None:
-        self.parameters = Parameters(generated.launches, arguments)
+        self.parameters = Parameters(generated, arguments)
         self._gpu = gpu
         self._launches = generated.launches
         self._image = image

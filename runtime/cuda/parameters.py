@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from polyevo.polyhedral.generated import Launch
+from polyevo.polyhedral.generated import Generated, Launch
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.building.library import Fault
 
@@ -10,18 +10,20 @@ from polyevo.runtime.building.library import Fault
 class Parameters:
     """A call is one list of 64-bit words, from which each launch takes some.
 
-    They are each argument's address, each argument's value, the fault record's address, and addresses in the workspace.
+    They are each argument's address, each argument's value, the fault record's address, addresses in the workspace,
+    and the open sizes.
     """
 
-    def __init__(self, launches: Sequence[Launch], arguments: int) -> None:
+    def __init__(self, generated: Generated, arguments: int) -> None:
+        launches, self._sizes = generated.launches, [size % 2**64 for size in generated.sizes]
         self._offsets = sorted({p.at for launch in launches for p in launch.parameters if p.kind == "workspace"})
         self._arguments = arguments
-        self.count = 2 * arguments + 1 + len(self._offsets)
+        self.count = 2 * arguments + 1 + len(self._offsets) + len(self._sizes)
         self.slots = [self._slots_of(launch) for launch in launches]
 
     def words(self, addresses: Sequence[int], values: Sequence[int], workspace: int, fault: int) -> list[int]:
         """A value counts only where its argument is a scalar whose address is 0."""
-        return [*addresses, *values, fault, *[workspace + offset for offset in self._offsets]]
+        return [*addresses, *values, fault, *[workspace + offset for offset in self._offsets], *self._sizes]
 
     def _slots_of(self, launch: Launch) -> list[int]:
         slots, fault = [], 2 * self._arguments
@@ -35,6 +37,8 @@ class Parameters:
                     slots.append(fault)
                 case "workspace":
                     slots.append(fault + 1 + self._offsets.index(parameter.at))
+                case "size":
+                    slots.append(fault + 1 + len(self._offsets) + parameter.at)
         return slots
 
 

@@ -92,7 +92,7 @@ def test_a_long_scatter_is_serial_until_it_has_parts():
 @pytest.mark.parametrize(
     ("statements", "reason"),
     [
-        (["T(i) +=! A(i, k)", "Y(i) = T(i) + T(i + 1)"], "neighbours"),
+        (["T(i) +=! A(i, k)", "Y(i) = T(2 * i) + T(2 * i + 1)"], "other elements"),
         (["T(i) +=! A(i, k)", "Y(i) = T(Ids(i))"], "not affine"),
         (["T(k) +=! A(i, k)", "Y(i) +=! B(i, k) * T(k)"], "needs all of it"),
         (["T +=! A(i, k)", "Y(i, k) = A(i, k) / T"], "needs all of it"),

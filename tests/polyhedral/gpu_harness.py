@@ -7,15 +7,13 @@ from polyevo._core.settings import settings
 from polyevo.dsl.expectation import expect
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
-from polyevo.polyhedral.cuda.emit.storage import place_buffers
-from polyevo.polyhedral.genes import Choices
-from polyevo.polyhedral.passes import Passes
-from polyevo.polyhedral.pipeline import generate, prepare, restructure
+from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.schedule.isl_ast import generate_loops
 from polyevo.runtime.arrays import families
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.simulator.simulation import simulate
 from tests.dsl.sizing import sized
-from tests.polyhedral.harness import arrays_for
+from tests.polyhedral.harness import arrays_for, trees_of
 
 GPU = Device("cuda", "test", "sm_90", 132)
 
@@ -132,17 +130,18 @@ def program_named(name, *, ragged=False):
 def kernels_of(program, genes):
     """Each kernel's loop IR, and where the buffers are."""
     with sets.compiling():
-        prepared = prepare(program, GPU)
-        assert set(genes) <= set(prepared.genes), f"{set(genes) - set(prepared.genes)} are not genes"
-        choices = Choices(prepared.genes, genes)
-        plans = [prepared.backend.plan(group, choices) for group in restructure(prepared, choices, Passes())]
-        storage = place_buffers(plans, prepared.backend.gpu)
-        return [lower_kernel(plan, storage, []) for plan in plans], storage
+        trees = trees_of(program, genes, GPU)
+        kernels = [lower_kernel(each.layout, generate_loops(each.tree), []) for each in trees]
+        return kernels, {buffer: home for each in trees for buffer, home in each.layout.homes.items()}
 
 
 def verify(program, genes):
     """Assert that the simulated CUDA agrees with the reference, and return it."""
-    generated, arrays = generate(program, GPU, genes), arrays_for(program)
+    return verify_generated(program, generate(program, GPU, genes))
+
+
+def verify_generated(program, generated):
+    arrays = arrays_for(program)
     inputs = [arrays[name] for name in program.inputs]
     outputs = {
         name: np.empty(program.tensors[name].shape, program.tensors[name].dtype.numpy) for name in program.outputs

@@ -19,9 +19,9 @@ _MARGIN = 64  # bytes on either side of an output, which the kernel must leave a
 _POISON = 0x7B
 
 
-def groups_of(program, genes):
+def groups_of(program, genes, device=DEVICE):
     with sets.compiling():
-        prepared = prepare(program, DEVICE)
+        prepared = prepare(program, device)
         assert set(genes) <= set(prepared.genes), f"{set(genes) - set(prepared.genes)} are not genes"
         return restructure(prepared, Choices(prepared.genes, genes), Passes())
 
@@ -39,6 +39,14 @@ def plans_of(program, genes):
     prepared = prepare(program, DEVICE)
     choices = Choices(prepared.genes, genes)
     return [prepared.backend.plan(group, choices)[0] for group in groups_of(program, genes)]
+
+
+def trees_of(program, genes, device=DEVICE):
+    with sets.compiling():
+        prepared = prepare(program, device)
+        choices = Choices(prepared.genes, genes)
+        plans = [prepared.backend.plan(group, choices) for group in groups_of(program, genes, device)]
+        return prepared.backend.schedule(plans)
 
 
 def forced(program, **kinds):
@@ -76,7 +84,8 @@ def run(program, generated, arrays, threads=2):
         path = Path(folder) / "kernel.so"
         find_toolchain().compile(generated.source, path, extra_flags=("-O0",))
         addresses = [array.ctypes.data for array in (*(arrays[name] for name in program.inputs), *outputs)]
-        fault = Library(path).run(addresses, threads)
+        sizes = np.array(generated.sizes, np.int64)
+        fault = Library(path).run([*addresses, sizes.ctypes.data], threads)
     for block in blocks:
         assert (block[:_MARGIN] == _POISON).all() and (block[-_MARGIN:] == _POISON).all(), "wrote outside an output"
     return fault, outputs
@@ -84,7 +93,11 @@ def run(program, generated, arrays, threads=2):
 
 def verify(program, genes, **given):
     """Assert that the generated code agrees with the reference, and return it."""
-    generated, arrays = generate(program, DEVICE, genes), arrays_for(program, **given)
+    return verify_generated(program, generate(program, DEVICE, genes), **given)
+
+
+def verify_generated(program, generated, **given):
+    arrays = arrays_for(program, **given)
     fault, outputs = run(program, generated, arrays)
     assert fault is None
     carried = {name: array for name, array in arrays.items() if name not in program.inputs}

@@ -120,11 +120,9 @@ def test_few_results_are_split_over_blocks():
 def test_a_temporary_stays_as_near_as_its_gene_allows(home, space):
     program = program_named("softmax", ragged=True)
     genes = {"s1.inline": False, "s0.home": home, "s2.home": home, "s2.threads.i1": 64, "s2.registers.i1": 4}
-    kernels, storage = kernels_of(program, genes)
+    kernels, homes = kernels_of(program, genes)
     assert len(kernels) == 1
-    assert [each.array.space for buffer, each in storage.placements.items() if buffer.role == "temporary"] == [
-        space
-    ] * 2
+    assert [each.array.space for buffer, each in homes.items() if buffer.role == "temporary"] == [space] * 2
     verify(program, genes)
 
 

@@ -57,7 +57,7 @@ def test_a_pack_of_a_fused_temporary_is_never_stale():
     genes = forced(program, inline=False, fuse=True, split=1, pack0=True, pack1=True, rows=2, tile=4)
     genes |= {"s1.vector": "i1", "s1.row_axis": "i0"}
     (plan,) = plans_of(program, genes)
-    assert plan.tasks > 1 and len(plan.nests[1].packs) == 2
+    assert plan.tasks.count > 1 and len(plan.nests[1].packs) == 2
     verify(program, genes)
 
 

@@ -29,7 +29,7 @@ _OBSTACLES: dict[Obstacle, tuple[str, str]] = {
         "If the reader is linear in it, apply the reader to each term before the scatter.",
     ),
     "shifted": (
-        "each point there reads other elements than its own, such as its neighbours",
+        "each point there reads other elements than its own or its near neighbours",
         "If it is cheap, recompute it: put its statement's value in place of each read.",
     ),
     "between": (

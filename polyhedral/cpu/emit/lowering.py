@@ -1,148 +1,119 @@
-"""Lowers isl's AST for a group to loop IR."""
+"""Lowers the loops of a group's schedule tree to loop IR."""
 
-import math
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-
-import islpy as isl
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
+from polyevo.dsl.sizes.extents import formula, product
 from polyevo.dsl.sizes.linear import Intervals, Linear, linear
+from polyevo.polyhedral.cpu.emit.frame import GroupFrame
 from polyevo.polyhedral.cpu.emit.operations import Operations
-from polyevo.polyhedral.cpu.emit.points import Point
+from polyevo.polyhedral.cpu.emit.points import VectorPoint
 from polyevo.polyhedral.cpu.emit.register_tile import emit_register_tile
-from polyevo.polyhedral.cpu.emit.storage import Storage, buffers_of
-from polyevo.polyhedral.cpu.emit.values import Evaluator, Frame
-from polyevo.polyhedral.cpu.plan.packing import panel_number, panel_start, tile_start
+from polyevo.polyhedral.cpu.emit.values import VectorEvaluator
+from polyevo.polyhedral.cpu.plan.nests import GroupPlan
 from polyevo.polyhedral.cpu.plan.registers import mask_type
-from polyevo.polyhedral.cpu.schedule import CacheTile, Leaf, Tasks, Tree
+from polyevo.polyhedral.cpu.schedule import Claim, Compute, GroupLayout, Length, Visit
 from polyevo.polyhedral.emit.builder import Builder
 from polyevo.polyhedral.emit.loops import INDEX, Assign, Comment, Instruction, Offset, Variable, literal
+from polyevo.polyhedral.emit.walker import Walker
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.ir.nodes import Buffer
-from polyevo.polyhedral.schedule.isl_ast import arguments_of, loop_range, translate
-
-_NODE = isl.ast_node_type
+from polyevo.polyhedral.schedule.isl_ast import CallNode, Code, ForNode, TasksNode
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """One group's code. If it is parallel, every thread calls it."""
+    """One group's code. Unless its plan is serial, every thread calls it."""
 
+    plan: GroupPlan
     parameters: Mapping[Buffer, Variable]
+    sizes: tuple[Variable, ...]  # the open ones that it needs
     body: list[Instruction]
-    is_parallel: bool
 
 
-def lower_group(tree: Tree, ast: isl.AstNode, storage: Storage, checks: list[Check]) -> Function:
+def lower_group(layout: GroupLayout, code: Code, checks: list[Check]) -> Function:
     """Adds the group's run-time checks to `checks`."""
-    lowering = _Lowering(tree, Frame(buffers_of(tree), storage.placements, checks))
-    lowering.lower(ast)
-    return Function(lowering.frame.pointers, lowering.builder.body, tree.plan.threading != "serial")
+    frame = GroupFrame(layout, checks)
+    lowering = _GroupLowering(layout.plan, frame)
+    lowering.walk(code)
+    return Function(layout.plan, frame.pointers, tuple(frame.sizes.values()), lowering.builder.body)
 
 
-class _Lowering:
-    tile: CacheTile
-    leaf: Leaf
-
-    def __init__(self, tree: Tree, frame: Frame) -> None:
-        self.tree = tree
-        self.frame = frame
-        self.builder = Builder()
-        self.scalars = Evaluator(Operations(self.builder), frame)
+class _GroupLowering(Walker):
+    def __init__(self, plan: GroupPlan, frame: GroupFrame) -> None:
+        self.plan, self.frame, self.builder = plan, frame, Builder()
+        self.scalars = VectorEvaluator(Operations(self.builder), frame)
         self.intervals = Intervals({})
+        self.lengths: dict[str, Length] = {}  # of the register tiles here, where they are not full
+        self.held: dict[Buffer, Variable] = {}  # for each pack that was claimed, the number of the tile in it
+        self.is_stale: dict[Buffer, Variable] = {}  # and whether the last claim changed that
 
     def offset(self, node: Expr) -> Offset:
-        return self.scalars.offset(linear(node), Point({}))
+        return self.scalars.offset(linear(node), VectorPoint({}))
 
-    def lower(self, node: isl.AstNode) -> None:
-        match node.get_type():
-            case _NODE.block:
-                children = node.block_get_children()
-                for position in range(children.n_ast_node()):
-                    self.lower(children.get_at(position))
-            case _NODE.for_:
-                self.lower_loop(node)
-            case _NODE.if_:
-                with self.builder.when(self.scalars.value(translate(node.if_get_cond()), Point({}))):
-                    self.lower(node.if_get_then_node())
-                if node.if_has_else_node():
-                    with self.builder.otherwise():
-                        self.lower(node.if_get_else_node())
-            case _NODE.mark:
-                self.lower_mark(node)
-            case _NODE.user:
-                self.lower_register_tile(arguments_of(node.user_get_expr(), first=1))
+    @contextmanager
+    def tasks(self, node: TasksNode) -> Iterator[None]:
+        """The shared tile loops become one, so that there are enough iterations for the threads."""
+        count = self.offset(formula(product(loop.count for loop in node.loops)))
+        with self.builder.loop("task", Linear(), count, 1, self.plan.threading) as rest:
+            for loop in reversed(node.loops):
+                digit = rest
+                if loop is not node.loops[0]:
+                    radix = self.offset(formula(loop.count))
+                    rest = Linear.of(self.builder.define("quotient", INDEX, rest, radix))
+                    digit = Linear.of(self.builder.index(digit - self.scalars.times(rest, radix)))
+                self.frame.counters[loop.iterator] = self.offset(loop.start) + digit * loop.step
+                self.intervals.bind(loop.iterator, loop.start, loop.stop)
+            yield
 
-    def lower_loop(self, node: isl.AstNode) -> None:
-        name, low, high, step = loop_range(node)
-        start, stop = self.offset(low), self.offset(high)
+    @contextmanager
+    def loop(self, node: ForNode) -> Iterator[None]:
+        start, stop = self.offset(node.start), self.offset(node.stop)
         with ExitStack() as scopes:
-            if self.intervals.of(low)[1] >= self.intervals.of(high)[0]:
+            if self.intervals.of(node.start)[1] >= self.intervals.of(node.stop)[0]:
                 runs = self.scalars.ops.apply("lt", DType.INT64, self.builder.index(start), self.builder.index(stop))
                 scopes.enter_context(self.builder.when(runs))
-            self.intervals.bind(name, low, high)
-            self.frame.tile_loops[name] = scopes.enter_context(self.builder.loop(name, start, stop, step))
-            self.lower(node.for_get_body())
+            self.intervals.bind(node.iterator, node.start, node.stop)
+            counter = scopes.enter_context(self.builder.loop(node.stem, start, stop, node.step))
+            self.frame.counters[node.iterator] = counter
+            yield
 
-    def lower_mark(self, node: isl.AstNode) -> None:
-        match self.tree.marks[node.mark_get_id().get_name()]:
-            case Tasks(loops=loops):
-                self.lower_tasks(node.mark_get_node(), loops)
-            case CacheTile() as tile:
-                self.tile = tile
-                with ExitStack() as scopes:
-                    self.builder.emit(Comment(tile.nest.stage.name))
-                    if tile.is_copy and not self.source_changes(tile):
-                        self.skip_if_copied(tile, scopes)
-                    scopes.enter_context(self.builder.fence())
-                    self.lower(node.mark_get_node())
-            case Leaf() as leaf:
-                self.leaf = leaf
-                self.lower(node.mark_get_node())
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with self.builder.when(self.scalars.value(condition, VectorPoint({}))):
+            yield
 
-    def lower_tasks(self, node: isl.AstNode, loops: int) -> None:
-        """The shared tile loops become one, so that there are enough iterations for the threads."""
-        counts: dict[str, int] = {}
-        for _ in range(loops):
-            name, low, high, _ = loop_range(node)
-            counts[name] = linear(high).constant
-            self.intervals.bind(name, low, high)
-            node = node.for_get_body()
-        tasks: Offset = Linear((), math.prod(counts.values()))
-        with self.builder.loop("task", Linear(), tasks, 1, self.tree.plan.threading) as rest:
-            for name, count in reversed(list(counts.items())[1:]):
-                quotient = Linear.of(self.builder.define("quotient", INDEX, rest, count))
-                self.frame.tile_loops[name] = Linear.of(self.builder.index(rest - quotient * count))
-                rest = quotient
-            self.frame.tile_loops["c0"] = rest
-            self.lower(node)
+    @contextmanager
+    def mark(self, note: object) -> Iterator[None]:
+        with ExitStack() as scopes:
+            if isinstance(note, Length):
+                self.lengths[note.axis] = note
+                scopes.callback(self.lengths.pop, note.axis)
+            elif isinstance(note, Visit):
+                self.builder.emit(Comment(note.name))
+                if note.claimed:
+                    scopes.enter_context(self.builder.when(self.is_stale[note.claimed]))
+                scopes.enter_context(self.builder.fence())
+            yield
 
-    def source_changes(self, copy: CacheTile) -> bool:
-        return any(nest.stage.writes & copy.nest.stage.reads for nest in self.tree.plan.nests)
+    def call(self, node: CallNode) -> None:
+        self.frame.counters |= {name: self.offset(value) for name, value in node.counters.items()}
+        match node.leaf.work:
+            case Claim(pack=pack, tile=tile):
+                self.claim(pack, self.builder.index(self.offset(tile)))
+            case Compute(nest=nest):
+                ops = Operations(self.builder, mask_type(nest.stage))
+                emit_register_tile(
+                    VectorEvaluator(ops, self.frame, nest.stage.writes), nest, node.leaf.spans, self.lengths
+                )
 
-    def skip_if_copied(self, copy: CacheTile, scopes: ExitStack) -> None:
-        """A thread keeps a pack for as long as its tiles need the same one: hoisting that works across tasks too."""
-        wanted: Offset = Linear()
-        for depth, axis in enumerate(copy.tile_loops):
-            if axis in copy.nest.stage.extents:
-                wanted = wanted * copy.nest.tile_count(axis) + self.frame.tile_loops[f"c{depth}"]
-        held, key = self.builder.mutable("held", literal(DType.INT64, -1), outermost=True), self.builder.index(wanted)
-        scopes.enter_context(self.builder.when(self.scalars.ops.apply("ne", DType.INT64, held, key)))
-        self.builder.emit(Assign(held, key))
-
-    def lower_register_tile(self, first_instance: tuple[Expr, ...]) -> None:
-        nest, stage = self.tile.nest, self.tile.nest.stage
-        origin: dict[str, Offset] = {tile_start(name): Linear() for name in stage.extents}
-        for depth, name in enumerate(self.tile.tile_loops):
-            if name in stage.extents:
-                origin[tile_start(name)] = self.frame.tile_loops[f"c{depth}"] * nest.tile(name)
-        for axis, first in zip(stage.axes, first_instance, strict=False):
-            origin[axis.name] = origin[panel_start(axis.name)] = self.offset(first)
-            local, size = origin[axis.name] - origin[tile_start(axis.name)], nest.registers.extent(axis.name)
-            number = local.divided(size) or Linear.of(self.builder.define("quotient", INDEX, local, size))
-            origin[panel_number(axis.name)] = number
-        ops = Operations(self.builder, mask_type(stage))
-        emit_register_tile(Evaluator(ops, self.frame, stage.writes), nest, origin, self.leaf.extents)
+    def claim(self, pack: Buffer, tile: Variable) -> None:
+        ops = self.scalars.ops
+        if pack not in self.held:
+            self.held[pack] = self.builder.mutable("held", literal(DType.INT64, -1), outermost=True)
+            self.is_stale[pack] = self.builder.mutable("stale", ops.constant(DType.BOOL, True), outermost=True)
+        self.builder.emit(Assign(self.is_stale[pack], ops.apply("ne", DType.INT64, self.held[pack], tile)))
+        self.builder.emit(Assign(self.held[pack], tile))

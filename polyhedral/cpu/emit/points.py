@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
@@ -13,24 +14,24 @@ class Row:
     axis: str
     position: int
     count: int
+    is_ragged: bool = False  # whether rows past a run-time edge repeat the last one inside
 
 
 @dataclass(eq=False)
-class Point:
+class VectorPoint:
     indices: Mapping[str, Offset]  # of the first lane
     axis: str | None = None  # the one that the lanes run along
     lanes: int = 1
     active: int = 1  # the leading lanes that lie inside the axis; the others may hold anything
     row: Row | None = None
+    last: Offset | None = None  # where a run-time edge may cut through the lanes: the last index inside it
     known: dict[Expr, Value] = field(default_factory=dict)
-    _scalars: dict[int, "Point"] = field(default_factory=dict)
+    scalars: dict[int, "VectorPoint"] = field(default_factory=dict)  # the points of single lanes
 
-    def lane(self, lane: int) -> "Point":
-        if self.axis is None:
-            return self
-        if lane not in self._scalars:
-            self._scalars[lane] = Point({**self.indices, self.axis: self.indices[self.axis] + lane})
-        return self._scalars[lane]
+    @cached_property
+    def first(self) -> "VectorPoint":
+        """The first lane, even past a run-time edge."""
+        return VectorPoint(self.indices) if self.axis else self
 
 
 def block_size(dtype: DType) -> int:

@@ -23,10 +23,10 @@ _INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "quotient":
 
 
 def print_body(body: list[Instruction]) -> list[str]:
-    return _Printer(body).block(body)
+    return _CPrinter(body).block(body)
 
 
-class _Printer(Printer):
+class _CPrinter(Printer):
     def declaration(self, variable: Variable) -> str:
         declared = type_name(variable.type)
         return f"{declared}{'' if declared.endswith('*') else ' '}{variable.name}"
@@ -45,7 +45,8 @@ class _Printer(Printer):
                 arguments = f"{self.address(pointer, offset)}, {self.text(value)}"
                 if lanes == value.type.lanes:
                     return [f"store_{type_name(value.type)}({arguments});"]
-                return [f"store_first_{type_name(value.type)}({arguments}, {lanes});"]
+                name = "store_first" if isinstance(lanes, int) else "store_up_to"
+                return [f"{name}_{type_name(value.type)}({arguments}, {self.text(lanes)});"]
             case Loop(variable=Variable(name=name), start=start, stop=stop, step=step, body=body, threading=threading):
                 pragma = [] if threading == "serial" else [f"#pragma omp for schedule({threading}) nowait"]
                 head = f"for (i64 {name} = {self.text(start)}; {name} < {self.text(stop)}; {name} += {step}) {{"

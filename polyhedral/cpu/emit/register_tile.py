@@ -12,19 +12,23 @@ settles into a total now and then, as `cascades.py` describes.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Expr
 from polyevo.dsl.sized import identity
-from polyevo.dsl.sizes.linear import Linear, linear
-from polyevo.polyhedral.cpu.emit.points import Point, Row
-from polyevo.polyhedral.cpu.emit.storage import waiting_results
-from polyevo.polyhedral.cpu.emit.values import Evaluator
+from polyevo.dsl.sizes.extents import Size, formula, greatest
+from polyevo.dsl.sizes.linear import Linear, integer, linear
+from polyevo.polyhedral.analysis.footprints import Span
+from polyevo.polyhedral.cpu.emit.points import Row, VectorPoint
+from polyevo.polyhedral.cpu.emit.values import VectorEvaluator
+from polyevo.polyhedral.cpu.plan.carrying import carried_rows
 from polyevo.polyhedral.cpu.plan.nests import Nest
-from polyevo.polyhedral.cpu.plan.packing import panel_number, tile_start
+from polyevo.polyhedral.cpu.plan.packing import panel_number
+from polyevo.polyhedral.cpu.schedule import Length, waiting_results
 from polyevo.polyhedral.emit.loops import INDEX, Assign, Offset, Value, Variable, literal
 from polyevo.polyhedral.ir.cascades import settling_values
-from polyevo.polyhedral.ir.nodes import Result, constant
+from polyevo.polyhedral.ir.nodes import Load, Result, constant, offset_of
 from polyevo.polyhedral.ir.stages import Axis, Fold
 
 Indices = Mapping[str, Offset]
@@ -42,19 +46,27 @@ class _Accumulator:
     total: Variable  # the same variable, unless the sum is a cascade
 
 
-def emit_register_tile(evaluator: Evaluator, nest: Nest, origin: Indices, extents: Mapping[str, int]) -> None:
-    _Emitter(evaluator, nest, origin, extents).emit()
+def emit_register_tile(
+    evaluator: VectorEvaluator, nest: Nest, spans: Mapping[str, Span], lengths: Mapping[str, Length]
+) -> None:
+    """`lengths` has the axes along which the tile is not full."""
+    _Emitter(evaluator, nest, spans, lengths).emit()
 
 
 class _Emitter:
-    def __init__(self, evaluator: Evaluator, nest: Nest, origin: Indices, extents: Mapping[str, int]) -> None:
+    def __init__(
+        self, evaluator: VectorEvaluator, nest: Nest, spans: Mapping[str, Span], lengths: Mapping[str, Length]
+    ) -> None:
         self.evaluator, self.ops, self.builder = evaluator, evaluator.ops, evaluator.ops.builder
-        self.nest, self.stage, self.registers, self.origin = nest, nest.stage, nest.registers, origin
+        self.nest, self.stage, self.registers, self.spans = nest, nest.stage, nest.registers, spans
+        self.origin = {axis.name: self.offset(spans[axis.name].start, {}) for axis in self.stage.axes}
         vector_axis, row_axis = self.registers.vector_axis, self.registers.row_axis
         self.lanes = self.registers.lanes
-        self.rows = extents[row_axis] if row_axis else 1
-        self.width = extents.get(vector_axis or "", self.registers.width)
-        self.reduces_lanes = vector_axis is not None and vector_axis not in extents
+        self.rows = lengths[row_axis].points if row_axis in lengths else self.registers.rows
+        self.width = lengths[vector_axis].points if vector_axis in lengths else self.registers.width
+        # For each ragged axis, the last index inside the edge.
+        self.lasts = {name: self.stop(name, {}) + -1 for name, length in lengths.items() if length.is_ragged}
+        self.reduces_lanes = self.stage.is_loop(vector_axis)
         self.accumulators: dict[_Cell, list[_Accumulator]] = {}
         self.settling_loop, self.chain = self.chains()
         self.is_settled = False  # whether no term has been taken since the last settlement
@@ -68,6 +80,12 @@ class _Emitter:
         if self.stage.loops:
             self.emit_loops(self.ordered_loops(), self.origin, self.width)
         self.emit_stores()
+
+    def offset(self, node: Expr, indices: Indices) -> Offset:
+        return self.evaluator.offset(linear(node), VectorPoint(indices))
+
+    def stop(self, name: str, indices: Indices) -> Offset:
+        return self.evaluator.least(*(self.offset(limit, indices) for limit in self.spans[name].limits))
 
     def accumulator(self, fold: Fold, cell: _Cell) -> _Accumulator:
         total = self.builder.mutable("sum", self.start(fold, cell))
@@ -88,7 +106,7 @@ class _Emitter:
         assert self.nest.cascade
         for each in (each for cell in self.accumulators.values() for each in cell if each.running is not each.total):
             dtype = each.total.type.dtype
-            point = Point({}, known=dict(zip(settling_values(dtype), (each.total, each.running), strict=True)))
+            point = VectorPoint({}, known=dict(zip(settling_values(dtype), (each.total, each.running), strict=True)))
             total, running = (self.evaluator.value(node, point) for node in self.nest.cascade.settled(dtype))
             self.builder.emit(Assign(each.running, self.ops.splat(running, self.lanes)))
             self.builder.emit(Assign(each.total, total))
@@ -100,17 +118,19 @@ class _Emitter:
         cells = [_Cell(row, vector) for row in range(self.rows) for vector in range(vectors)]
         return cells if vectors <= self.rows else sorted(cells, key=lambda cell: cell.vector)
 
-    def point(self, cell: _Cell, indices: Indices, width: int, *, is_scalar: bool = False) -> Point:
+    def point(self, cell: _Cell, indices: Indices, width: int, *, is_scalar: bool = False) -> VectorPoint:
         vector_axis, row_axis = None if is_scalar else self.registers.vector_axis, self.registers.row_axis
         moved = dict(indices)
-        if row_axis:
-            moved[row_axis] += cell.row
-        if vector_axis:
-            moved[vector_axis] += cell.vector * self.lanes
+        for name, step in (row_axis, cell.row), (vector_axis, cell.vector * self.lanes):
+            if name and step:
+                moved[name] += step
+                if name in self.lasts and (name == row_axis or self.lanes == 1):
+                    moved[name] = self.evaluator.least(moved[name], self.lasts[name])
         if not vector_axis or self.lanes == 1:  # a scalar stage's pack has a width, but no vectors
-            return Point(moved)
+            return VectorPoint(moved)
         active = min(self.lanes, width - cell.vector * self.lanes)
-        return Point(moved, vector_axis, self.lanes, active, Row(row_axis, cell.row, self.rows) if row_axis else None)
+        row = Row(row_axis, cell.row, self.rows, row_axis in self.lasts) if row_axis else None
+        return VectorPoint(moved, vector_axis, self.lanes, active, row, self.lasts.get(vector_axis))
 
     def identity(self, fold: Fold) -> Value:
         return self.ops.constant(fold.term.dtype, identity(fold.op, fold.term.dtype))
@@ -129,8 +149,8 @@ class _Emitter:
     def emit_block(self) -> None:
         """One block of the reduction. The accumulators wait in memory between the blocks."""
         lead, memory = self.stage.loops[0], self.evaluator.memory
-        block = self.nest.tile(lead.name)
-        start = self.builder.index(self.origin[tile_start(lead.name)])
+        start = self.builder.index(self.offset(self.spans[lead.name].start, {}))
+        last_start = self.builder.index(self.offset(formula(lead.size), {}) + -self.nest.tiles[lead.name])
         waiting = [
             (variable, buffer, self.waiting_offset(buffer.strides, cell))
             for cell, accumulators in self.accumulators.items()
@@ -145,17 +165,16 @@ class _Emitter:
             for variable, buffer, offset in waiting:
                 self.builder.emit(Assign(variable, memory.load(buffer, offset, self.lanes, self.lanes)))
         self.emit_loops(self.ordered_loops(), self.origin, self.width)
-        with self.builder.when(self.ops.apply("ge", DType.INT64, start, literal(DType.INT64, lead.extent - block))):
+        with self.builder.when(self.ops.apply("ge", DType.INT64, start, last_start)):
             self.emit_stores()
         with self.builder.otherwise():
             for variable, buffer, offset in waiting:
                 memory.store(buffer, offset, variable, self.lanes)
 
-    def waiting_offset(self, strides: Sequence[int], cell: _Cell) -> Offset:
-        offset: Offset = Linear((), cell.row * strides[-2] + cell.vector * self.lanes)
-        for axis, stride in zip(self.nest.register_order, strides, strict=False):
-            offset += self.origin[panel_number(axis)] * stride
-        return offset
+    def waiting_offset(self, strides: tuple[Size, ...], cell: _Cell) -> Offset:
+        panels = (panel_number(self.nest, axis) for axis in self.nest.register_order)
+        element = (*panels, integer(cell.row), integer(cell.vector * self.lanes))
+        return self.evaluator.offset(offset_of(element, strides), VectorPoint({}))
 
     def emit_loops(self, loops: Sequence[Axis], indices: Indices, width: int) -> None:
         if not loops:
@@ -175,24 +194,23 @@ class _Emitter:
 
     def unrolling(self, loop: Axis, inner: Sequence[Axis]) -> int:
         """The innermost loops spend the budget first."""
-        budget = self.nest.unroll
+        budget = 1 if self.lasts else self.nest.unroll  # ragged tiles are few, and would only cost time to compile
         for each in inner:
-            budget = 0 if each.bounds or self.reduces_lanes else budget // each.extent
-        return max(1, min(budget, self.nest.tile(loop.name)))
+            budget = 0 if each.bounds or self.reduces_lanes else budget // greatest(each.size)
+        return max(1, min(budget, greatest(self.nest.length(loop.name))))
 
     def runs(self, loop: Axis, indices: Indices, steps: list[int]) -> Iterator[tuple[Offset, int]]:
         """Cover a loop's range with runs of the first length, and the rest with shorter ones.
 
         Yields the first index and the length of each run, from inside whatever loop repeats it.
         """
-        start, stop = (self.evaluator.offset(linear(bound), Point(indices)) for bound in loop.range)
-        if self.nest.tile_count(loop.name) > 1:
-            block = self.nest.tile(loop.name)
-            start = indices[tile_start(loop.name)]
+        start, block = self.offset(self.spans[loop.name].start, indices), self.nest.tiles.get(loop.name)
+        if block and not loop.is_open and loop.extent % block == 0:
             stop = start + block
-            if loop.extent % block:
-                stop = self.integer("min", stop, Linear((), loop.extent))
-                steps = steps if block % steps[0] or loop.extent % steps[0] else steps[:1]
+        else:
+            stop = self.stop(loop.name, indices)
+            if block and not loop.is_open and block % steps[0] == loop.extent % steps[0] == 0:
+                steps = steps[:1]
         length = stop - start
         if length.terms:
             yield from self.varying_runs(loop, start, stop, steps)
@@ -219,7 +237,7 @@ class _Emitter:
     def repeated(self, loop: Axis, start: Offset, stop: Offset, step: int, longest_step: int) -> Iterator[Offset]:
         """A loop over runs. The longest runs of the settling loop go in chains, with a settlement after each."""
         length = stop - start
-        span = self.nest.tile(loop.name) if length.terms else length.constant
+        span = greatest(self.nest.length(loop.name)) if length.terms else length.constant
         chain = max(self.chain * self.registers.extent(loop.name) // step, 1) * step
         if loop is not self.settling_loop or step != longest_step or span <= chain:
             with self.builder.loop(loop.name, start, stop, step) as first:
@@ -234,7 +252,7 @@ class _Emitter:
     def integer(self, op: str, left: Offset, right: Offset) -> Offset:
         return Linear.of(self.builder.define(op, INDEX, left, right))
 
-    def prefetch(self, point: Point) -> None:
+    def prefetch(self, point: VectorPoint) -> None:
         for access in self.nest.prefetches:
             self.evaluator.memory.prefetch(access, point)
 
@@ -247,9 +265,20 @@ class _Emitter:
                 self.builder.emit(Assign(accumulator.running, self.folded(fold, accumulator.running, point)))
             point.row = None  # an update is written at once, not with its block of rows
             for update in self.stage.updates:
-                self.evaluator.memory.write(update.target, point, [self.evaluator.value(update.value, point)])
+                self.write(update.target, cell, point, [self.evaluator.value(update.value, point)])
 
-    def folded(self, fold: Fold, accumulator: Variable, point: Point) -> Value:
+    def write(self, target: Load, cell: _Cell, point: VectorPoint, column: Sequence[Value]) -> None:
+        """A ragged tile's rows past the edge repeat the last one, and write nothing."""
+        row_axis = self.registers.row_axis
+        if row_axis not in self.lasts or not cell.row:
+            self.evaluator.memory.write(target, point, column)
+            return
+        later_rows = self.builder.index(self.lasts[row_axis] - self.origin[row_axis])
+        with self.builder.when(self.ops.apply("ge", DType.INT64, later_rows, literal(DType.INT64, cell.row))):
+            # A copy of the point, so that nothing later uses what is computed under the condition.
+            self.evaluator.memory.write(target, replace(point, known=dict(point.known), scalars={}), column)
+
+    def folded(self, fold: Fold, accumulator: Variable, point: VectorPoint) -> Value:
         if fold.factors:
             factors = [self.evaluator.value(factor, point) for factor in fold.factors]
             value = self.ops.apply("accumulate", fold.term.dtype, *factors, accumulator)
@@ -261,18 +290,22 @@ class _Emitter:
 
     def emit_stores(self) -> None:
         columns: dict[tuple[int, int], list[Value]] = {}
+        along = carried_rows(self.stage)
+        carried = along.distances if along and along.axis == self.registers.row_axis else {}
         for cell in sorted(self.cells(1 if self.reduces_lanes else self.width), key=self.store_order):
             point = self.point(cell, self.origin, self.width, is_scalar=self.reduces_lanes)
             if not self.stage.loops:
                 self.prefetch(point)
             for number, fold in enumerate(self.stage.folds):
                 point.known[Result(fold.term.dtype, number)] = self.result(number, cell, point)
+            earlier = columns.get((0, cell.vector), [])
+            point.known |= {read: earlier[-rows] for read, rows in carried.items() if rows <= len(earlier)}
             # A stage may read the element that it writes, so all its values come before its first store.
             values = [self.evaluator.value(store.value, point) for store in self.stage.stores]
             for number, (store, value) in enumerate(zip(self.stage.stores, values, strict=True)):
                 column = columns.setdefault((number, cell.vector), [])
                 column.append(value)
-                self.evaluator.memory.write(store.target, point, column)
+                self.write(store.target, cell, point, column)
 
     def store_order(self, cell: _Cell) -> tuple[int, int]:
         """Along the rows in memory, unless blocks of rows are transposed together."""
@@ -281,7 +314,7 @@ class _Emitter:
         is_transposed = any(self.evaluator.memory.is_transposed(access, point) for access in accesses)
         return (cell.vector, cell.row) if is_transposed else (cell.row, cell.vector)
 
-    def result(self, number: int, cell: _Cell, point: Point) -> Value:
+    def result(self, number: int, cell: _Cell, point: VectorPoint) -> Value:
         if not self.reduces_lanes:
             return self.accumulators[cell][number].total
         fold = self.stage.folds[number]

@@ -1,47 +1,56 @@
 """Assembles the C file: the support code that it uses, a function for each group, and the entry."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from polyevo.dsl.expr import Apply, Expr, OpenSize
+from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.sizes.extents import Size, formula, total
+from polyevo.dsl.sizes.linear import linear
 from polyevo.polyhedral.cpu.emit.lowering import Function
 from polyevo.polyhedral.cpu.emit.printer import print_body
-from polyevo.polyhedral.cpu.emit.storage import Storage
+from polyevo.polyhedral.cpu.emit.storage import Workspace
 from polyevo.polyhedral.cpu.emit.support import support_for
 from polyevo.polyhedral.cpu.machine import LINE_BYTES
 from polyevo.polyhedral.emit.printer import type_name
+from polyevo.polyhedral.ir.from_program import argument_name
 from polyevo.polyhedral.ir.nodes import Buffer
 
 
-def print_translation_unit(functions: Sequence[Function], storage: Storage, arguments: Mapping[str, int]) -> str:
-    """`arguments` gives the position of each buffer that the caller provides."""
+def print_translation_unit(program: SizedProgram, functions: Sequence[Function], workspace: Workspace) -> str:
     parts = [_definition(number, function) for number, function in enumerate(functions)]
-    code = "\n\n".join("\n".join(lines) for lines in (*parts, _entry(functions, storage, arguments)))
+    code = "\n\n".join("\n".join(lines) for lines in (*parts, _entry(program, functions, workspace)))
     return f"{support_for(code)}\n\n{code}\n"
 
 
 def _definition(number: int, function: Function) -> list[str]:
     parameters = [f"{type_name(each.type)}restrict {each.name}" for each in function.parameters.values()]
+    parameters += [f"i64 {each.name}" for each in function.sizes]
     head = f"static __attribute__((noinline)) void group{number}({', '.join([*parameters, 'i64 *fault'])}) {{"
     return [head, *(f"  {line}" for line in print_body(function.body)), "}"]
 
 
-def _entry(functions: Sequence[Function], storage: Storage, arguments: Mapping[str, int]) -> list[str]:
+def _entry(program: SizedProgram, functions: Sequence[Function], workspace: Workspace) -> list[str]:
+    arguments = {argument_name(position): position for position in range(len(program.inputs + program.outputs))}
+    shared_bytes, private_bytes = workspace.shared_bytes, _size(workspace.private_bytes)
+
     def pointer(buffer: Buffer, thread: str) -> str:
-        placement = storage.placements.get(buffer)
-        if placement is None:
-            return f"arguments[{arguments[buffer.name]}]"
-        if placement.is_private:
-            return f"(void *)(workspace + {storage.shared_bytes + placement.start}{thread})"
-        return f"(void *)(workspace + {placement.start})"
+        if buffer in workspace.private:
+            return f"(void *)(workspace + {_size(total([shared_bytes, workspace.private[buffer]]))}{thread})"
+        if buffer in workspace.shared:
+            return f"(void *)(workspace + {_size(workspace.shared[buffer])})"
+        return f"arguments[{arguments[buffer.name]}]"
 
     calls = []
     for number, function in enumerate(functions):
-        thread = f" + (i64){storage.private_bytes} * THREAD" if function.is_parallel else ""
-        if function.is_parallel:
-            calls.append("#pragma omp parallel num_threads(threads)")
-        pointers = [pointer(buffer, thread) for buffer in function.parameters]
-        calls.append(f"group{number}({', '.join([*pointers, 'fault'])});")
-    if storage.placements:
-        size = f"{storage.shared_bytes + LINE_BYTES} + (u64){storage.private_bytes} * threads"
+        plan, thread = function.plan, ""
+        if plan.threading != "serial":
+            thread = f" + (i64){private_bytes} * THREAD"
+            only_if = f" if({_size(plan.worth_threads[0])} >= {plan.worth_threads[1]})" if plan.worth_threads else ""
+            calls.append(f"#pragma omp parallel num_threads(threads){only_if}")
+        values = [*(pointer(buffer, thread) for buffer in function.parameters), *(each.name for each in function.sizes)]
+        calls.append(f"group{number}({', '.join([*values, 'fault'])});")
+    if workspace.shared or workspace.private:
+        size = f"{_size(total([shared_bytes, LINE_BYTES]))} + (u64){private_bytes} * threads"
         calls = [
             f"char *block = __builtin_malloc({size});",
             "if (!block) return 2;",
@@ -49,9 +58,23 @@ def _entry(functions: Sequence[Function], storage: Storage, arguments: Mapping[s
             *calls,
             "__builtin_free(block);",
         ]
-    body = ["fault[0] = -1;", *calls, "return fault[0] >= 0;"]
+    sizes = [f"i64 n{n} = ((const i64 *)arguments[{len(arguments)}])[{n}];" for n in range(len(program.open_sizes))]
+    body = [*sizes, "fault[0] = -1;", *calls, "return fault[0] >= 0;"]
     return [
         "int polyevo_kernel(void *const *arguments, int threads, i64 *fault) {",
         *(f"  {line}" for line in body),
         "}",
     ]
+
+
+def _size(size: Size) -> str:
+    def atom(node: Expr) -> str:
+        if isinstance(node, OpenSize):
+            return f"n{node.number}"
+        assert isinstance(node, Apply)
+        left, right = map(_size, node.arguments)
+        return f"{left} * {right}" if node.op == "mul" else f"{node.op}_i64({left}, {right})"
+
+    form = linear(formula(size))
+    terms = [atom(node) if factor == 1 else f"{factor} * {atom(node)}" for node, factor in form.terms]
+    return f"({' + '.join(terms + [str(form.constant)] * bool(form.constant))})" if terms else str(form.constant)

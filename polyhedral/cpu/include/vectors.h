@@ -10,7 +10,7 @@ INLINE void store_$T($S *p, $T a) { ((struct __attribute__((packed, may_alias)) 
 INLINE void store_first_$T($S *p, $T a, int lanes) { if (lanes) p[0] = a[0]; }
 
 //@ store_first .*x.*
-/* For a constant number of lanes, fewer than all. Before AVX-512, masked stores are slow on some processors. */
+/* For fewer lanes than all. Before AVX-512, masked stores are slow on some processors. */
 INLINE void store_first_$T($S *p, $T a, int lanes) {
 #if X86_BYTES == 64 && 16 <= $B && $B <= 64
   typedef char bytes __attribute__((vector_size($B)));
@@ -23,6 +23,13 @@ INLINE void store_first_$T($S *p, $T a, int lanes) {
   }
   store_first_$H(p, rest, lanes);
 #endif
+}
+
+//@ store_up_to .*x.*
+/* Not inlined, since a tile at a run-time edge has one for each of its vectors. */
+static __attribute__((noinline, unused)) void store_up_to_$T($S *p, $T a, i64 lanes) {
+  if (lanes >= $L) store_$T(p, a);
+  else if (lanes > 0) store_first_$T(p, a, lanes);
 }
 
 //@ load_masked .(32x16|64x8)

@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from polyevo._core.records import GeneValue
+from polyevo.dsl.expr import OpenSize
+from polyevo.dsl.sizes.extents import greatest, middle, product
+from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
-from polyevo.polyhedral.cpu.plan.traffic_cost import LARGEST_PRIVATE_BYTES, Estimate, TrafficCost
+from polyevo.polyhedral.cpu.plan.traffic_cost import LARGEST_PRIVATE_BYTES, THREADS_OVERHEAD, Estimate, TrafficCost
 from polyevo.polyhedral.genes import ALL, Choices, Kind, Locus
 from polyevo.polyhedral.ir.nodes import indices_of
-from polyevo.polyhedral.schedule.fusion import Group, SharedLoop
+from polyevo.polyhedral.schedule.groups import Group
 
 TILE = Kind("tile", is_ordered=True, follows_sizes=True, follows_structure=True, follows=TILE_AXES)  # for each axis
 THREADING = Kind("threading", follows_sizes=True, follows_structure=True, follows=TILE_AXES)
@@ -20,6 +23,14 @@ THREADING = Kind("threading", follows_sizes=True, follows_structure=True, follow
 THREADINGS = ("static", "dynamic", "serial")
 
 _WORTH_A_STEP = 0.999  # of the cycles so far
+
+
+def _scaled(factor: float) -> Callable[[OpenSize], int]:
+    return lambda size: max(size.least, min(round(factor * middle(size)), size.greatest))
+
+
+# Tiles for open sizes must suit all of these: the typical first, the largest last, and between them awkward ones.
+_SAMPLES = [_scaled(factor) for factor in (1, 0.13, 0.31, 0.53, 1.6, 2.3, 4.1, 16)]
 
 
 @lru_cache(maxsize=1024)
@@ -36,40 +47,46 @@ class _Knob:
 
     locus: Locus
     axes: tuple[tuple[int, str], ...]  # each nest that it applies to, and its axis there
-    sizes: Mapping[GeneValue, int]  # for the gene's values, rounded up to whole register tiles
+    sizes: Mapping[GeneValue, int | None]  # for the gene's values, rounded up to whole register tiles; None for all
 
     @staticmethod
     def of(nest: Nest, axis: str, axes: tuple[tuple[int, str], ...]) -> "_Knob":
-        extent, unit = nest.stage.extents[axis], nest.registers.extent(axis)
+        extent, unit = greatest(nest.stage.indices[axis].size), nest.registers.extent(axis)
         values = {
             extent if isinstance(value, str) else min(extent, math.ceil(value / unit) * unit): value
             for value in tile_sizes(extent)
         }
-        return _Knob(TILE.of(nest.stage, axis), axes, {value: size for size, value in values.items()})
+        return _Knob(
+            TILE.of(nest.stage, axis), axes, {value: size if size < extent else None for size, value in values.items()}
+        )
 
 
 _Setting = Mapping[_Knob, GeneValue]
 
 
 def choose_tiles(group: Group, nests: Sequence[Nest], machine: Machine, choices: Choices) -> tuple[GroupPlan, Estimate]:
-    """The genes of the stage with the most points set what the group shares."""
-    leader = max(range(len(nests)), key=lambda position: nests[position].stage.points)
+    """The genes of the stage with the most points set what the group shares. A stage with a halo only follows."""
+    leader = max(range(len(nests)), key=lambda at: (not nests[at].stage.has_halo, nests[at].stage.points))
     shared = _ordered(group.shared, nests[leader], leader)
-    knobs, cost = _knobs(shared, nests, leader), TrafficCost(nests, shared, machine.threads)
+    is_open = any(axis.is_open for stage in group.stages for axis in stage.indices.values())
+    costs = [TrafficCost(nests, shared, machine.threads, choose) for choose in (_SAMPLES if is_open else [middle])]
+    knobs, cost, largest = _knobs(shared, nests, leader), costs[0], costs[-1]
 
     def tiles(setting: _Setting) -> list[dict[str, int]]:
-        sizes = [dict(nest.stage.extents) for nest in nests]
+        sizes: list[dict[str, int]] = [{} for _ in nests]
         for knob, value in setting.items():
-            for position, axis in knob.axes:
-                sizes[position][axis] = knob.sizes[value]
+            if size := knob.sizes[value]:
+                for position, axis in knob.axes:
+                    sizes[position][axis] = size
         return sizes
 
     def cycles(setting: _Setting) -> float:
-        return cost.estimate(tiles(setting)).cycles
+        chosen = tiles(setting)
+        return float(math.prod([each.estimate(chosen).cycles for each in costs]) ** (1 / len(costs)))
 
     given = {knob: value for knob in knobs if (value := choices.wanted(knob.locus, list(knob.sizes))) is not None}
     setting = _descend(knobs, given, cycles)
-    if cost.estimate(tiles(setting)).private_bytes > LARGEST_PRIVATE_BYTES:
+    if largest.estimate(tiles(setting)).private_bytes > LARGEST_PRIVATE_BYTES:
         setting = _descend(knobs, {}, cycles)
     for knob in knobs:
         choices.record(knob.locus, list(knob.sizes), setting[knob])
@@ -82,9 +99,13 @@ def choose_tiles(group: Group, nests: Sequence[Nest], machine: Machine, choices:
     plan = GroupPlan(tuple(replace(nest, tiles=own) for nest, own in zip(nests, chosen, strict=True)), shared)
     threading = choices.pick(
         THREADING.of(nests[leader].stage),
-        THREADINGS if plan.tasks > 1 and machine.threads > 1 else ("serial",),
-        lambda: min(("static", "serial"), key=lambda each: cost.estimate(chosen, each != "serial").cycles),
+        THREADINGS if plan.tasks.tiles and machine.threads > 1 else ("serial",),
+        lambda: min(("static", "serial"), key=lambda each: largest.estimate(chosen, each != "serial").cycles),
     )
+    if is_open and threading != "serial":
+        work = product(axis.size for axis in nests[leader].stage.indices.values())
+        each_point = cost.estimate(chosen, is_parallel=False).cycles / nests[leader].stage.points
+        plan = replace(plan, worth_threads=(work, math.ceil(2 * THREADS_OVERHEAD / each_point)))
     return replace(plan, threading=threading), cost.estimate(chosen, threading != "serial")
 
 
@@ -99,7 +120,7 @@ def _knobs(shared: tuple[SharedLoop, ...], nests: Sequence[Nest], leader: int) -
     knobs = [_Knob.of(nests[leader], loop[leader], tuple(enumerate(loop))) for loop in shared]
     for position, nest in enumerate(nests):
         stage = nest.stage
-        own = [axis.name for axis in stage.axes if all(axis.name != loop[position] for loop in shared)]
+        own = [axis.name for axis in stage.parallel_axes if all(axis.name != loop[position] for loop in shared)]
         if len(own) == 1 and not stage.loops:  # its tiles would not change the order of anything
             own = []
         if stage.folds and stage.is_rectangular and not stage.is_loop(nest.registers.vector_axis):

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from polyevo.dsl.expr import Expr
+from polyevo.dsl.sizes.extents import Size, greatest, tiles_in
+from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
 from polyevo.polyhedral.ir.nodes import Load
 from polyevo.polyhedral.ir.stages import Axis, Stage
-from polyevo.polyhedral.schedule.fusion import SharedLoop
+from polyevo.polyhedral.schedule.tasks import Tasks, tile_length
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Nest:
 
     stage: Stage
     registers: RegisterTile
-    tiles: Mapping[str, int]  # the cache tile of each axis, and of the leading loop
+    tiles: Mapping[str, int]  # the cache tile of each axis that has several, and likewise of the leading loop
     rows_innermost: bool = False  # whether the register tiles of a cache tile run down its rows first
     unroll: int = 1  # steps of the reduction in one pass of its loop
     reloads: bool = False  # whether each of those steps loads its operands anew, rather than keep them in registers
@@ -45,29 +47,32 @@ class Nest:
     prefetches: tuple[Load, ...] = ()
     cycles: float = 0.0  # estimated, for one thread whose data is all in its nearest cache
 
-    def tile(self, axis: str) -> int:
-        return self.tiles.get(axis, self.stage.extents[axis])
+    def length(self, axis: str) -> Size:
+        """The most points along one axis of a cache tile."""
+        return tile_length(self.stage.indices[axis], self.tiles.get(axis))
 
-    def tile_count(self, axis: str) -> int:
-        return math.ceil(self.stage.extents[axis] / self.tile(axis))
-
-    def panels(self, axis: str) -> int:
+    def panels(self, axis: str) -> Size:
         """Register tiles along one axis of a cache tile."""
-        return math.ceil(self.tile(axis) / self.registers.extent(axis))
+        return tiles_in(self.length(axis), self.registers.extent(axis))
+
+    def most_tiles(self, axis: str) -> int:
+        own = self.stage.indices[axis]
+        reach = greatest(own.size) + (own.halo.before if own.halo else 0)
+        return max(-(-reach // self.tiles[axis]), 1) if axis in self.tiles else 1
 
     @property
     def is_blocked(self) -> bool:
         """Whether the reduction is interrupted, its accumulators waiting in memory between the blocks."""
-        return bool(self.stage.loops) and self.tile_count(self.stage.loops[0].name) > 1
+        return bool(self.stage.loops) and self.stage.loops[0].name in self.tiles
 
     def steps(self, loop: Axis) -> int:
         """The terms that one accumulator takes along a loop, at most."""
-        return math.ceil(loop.extent / self.registers.extent(loop.name))
+        return greatest(tiles_in(loop.size, self.registers.extent(loop.name)))
 
     @cached_property
     def cascade(self) -> Cascade | None:
         loops = self.stage.loops
-        blocks = self.tile_count(loops[0].name) if loops else 1
+        blocks = self.most_tiles(loops[0].name) if loops else 1
         return cascade_for(self.stage, math.prod(map(self.steps, loops)), blocks=blocks)
 
     @cached_property
@@ -85,13 +90,11 @@ class GroupPlan:
     nests: tuple[Nest, ...]
     shared: tuple[SharedLoop, ...]  # outermost first
     threading: str = "serial"  # or how threads take the tasks: "static" or "dynamic"
+    # Where sizes are open: a call uses threads only if the first of these reaches the second.
+    worth_threads: tuple[Size, int] | None = None
 
-    @property
-    def tasks(self) -> int:
-        return math.prod(self.nests[0].tile_count(loop[0]) for loop in self.shared)
-
-    def tile_order(self, position: int) -> list[str]:
-        """The tile loops around one nest, outermost first: the shared ones, its own, and its reduction's blocks."""
-        nest = self.nests[position]
-        names = dict.fromkeys([*(loop[position] for loop in self.shared), *nest.stage.extents])
-        return [name for name in names if nest.tile_count(name) > 1]
+    @cached_property
+    def tasks(self) -> Tasks:
+        last = self.nests[-1].tiles
+        stages = tuple(nest.stage for nest in self.nests)
+        return Tasks(stages, {loop: last[loop[-1]] for loop in self.shared if loop[-1] in last})

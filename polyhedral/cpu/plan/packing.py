@@ -7,28 +7,27 @@ The copy is a stage like any other.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from polyevo.dsl.expr import Expr
-from polyevo.dsl.sizes.linear import expression, index, linear
+from polyevo.dsl.sizes.extents import greatest
+from polyevo.dsl.sizes.linear import expression, index, integer, linear
+from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.ir.nodes import Buffer, Role, indices_of, load, loads_in, stride_along
-from polyevo.polyhedral.ir.stages import Axis, Stage, Store
+from polyevo.polyhedral.ir.stages import Stage, Store
 
 _TRANSPOSED_ROWS = 8
 
 
-# Indices that stand for where the code is, beside an axis's own.
-def tile_start(axis: str) -> str:
-    return f"{axis}.tile"
+def panel_counter(axis: str) -> str:
+    """It numbers the register tiles along an axis, within their cache tile."""
+    return f"{axis}_panel"
 
 
-def panel_start(axis: str) -> str:
-    return f"{axis}.panel"
-
-
-def panel_number(axis: str) -> str:
-    return f"{axis}.number"
+def panel_number(nest: Nest, axis: str) -> Expr:
+    return integer(0) if nest.panels(axis) == 1 else index(panel_counter(axis))
 
 
 def panel_axis(stage: Stage, registers: RegisterTile, operand: Expr) -> str | None:
@@ -47,13 +46,14 @@ class Packed:
     copies: tuple[Nest, ...]
 
 
-def apply_packs(nest: Nest) -> Packed:
-    copies = tuple(_copy(nest, operand, number) for number, operand in enumerate(nest.packs))
+def apply_packs(nest: Nest, tile: Mapping[str, Span]) -> Packed:
+    """`tile` is the cache tile that the packs hold."""
+    copies = tuple(_copy(nest, tile, operand, number) for number, operand in enumerate(nest.packs))
     reads: dict[Expr, Expr] = {copy.stage.stores[0].value: copy.stage.targets[0] for copy in copies}
     return Packed(replace(nest, stage=nest.stage.replaced(reads), packs=()), copies)
 
 
-def _copy(nest: Nest, operand: Expr, number: int) -> Nest:
+def _copy(nest: Nest, tile: Mapping[str, Span], operand: Expr, number: int) -> Nest:
     stage, lanes = nest.stage, nest.registers.lanes
     along = panel_axis(stage, nest.registers, operand)
     assert along is not None
@@ -62,26 +62,25 @@ def _copy(nest: Nest, operand: Expr, number: int) -> Nest:
     inner = [name for name in others if name not in outer]
     width = nest.registers.extent(along)
 
-    def within(axis: str, start: str) -> Expr:
-        return expression(linear(index(axis)) - linear(index(start)))
+    def within(axis: str, panel: Expr | None = None) -> Expr:
+        local = linear(index(axis)) - linear(tile[axis].start)
+        return expression(local - linear(panel) * width if panel else local)
 
-    shape = (*map(nest.tile, outer), nest.panels(along), *map(nest.tile, inner), math.ceil(width / lanes) * lanes)
-    subscripts = (
-        *(within(name, tile_start(name)) for name in outer),
-        index(panel_number(along)),
-        *(within(name, tile_start(name)) for name in inner),
-        within(along, panel_start(along)),
-    )
+    shape = (*map(nest.length, outer), nest.panels(along), *map(nest.length, inner), math.ceil(width / lanes) * lanes)
+    panel = panel_number(nest, along)
+    subscripts = (*map(within, outer), panel, *map(within, inner), within(along, panel))
     name = f"{stage.name}_pack{number}"
     target = load(Buffer(name, operand.dtype, shape, Role.PACK), subscripts)
-    axes = tuple(Axis(each, stage.extents[each]) for each in (*others, along))
+    axes = tuple(stage.indices[each] for each in (*others, along))
     contiguous = _contiguous_axis(operand, others, along)
     # A source that is contiguous along another axis is transposed in registers, a panel at a time.
-    row_axis, rows = (contiguous, min(_TRANSPOSED_ROWS, nest.tile(contiguous))) if contiguous else (inner[-1], 1)
+    row_axis, rows = (
+        (contiguous, min(_TRANSPOSED_ROWS, greatest(nest.length(contiguous)))) if contiguous else (inner[-1], 1)
+    )
     return Nest(
         Stage(name, axes, (Store(target, operand),)),
         RegisterTile(along, lanes, width, row_axis, rows),
-        {axis.name: nest.tile(axis.name) for axis in axes},
+        {axis.name: nest.tiles[axis.name] for axis in axes if axis.name in nest.tiles},
         rows_innermost=contiguous is not None,
     )
 

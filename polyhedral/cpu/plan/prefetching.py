@@ -64,10 +64,10 @@ def _ahead(streams: list[Load], distance: int) -> tuple[Load, ...]:
 
 def _of_next_task(plan: GroupPlan, position: int, streams: list[Load]) -> tuple[Load, ...]:
     nest = plan.nests[position]
-    tiled = [loop[position] for loop in plan.shared if nest.tile_count(loop[position]) > 1]
+    tiled = [loop[position] for loop in plan.tasks.tiles]
     if not tiled or len(plan.nests) == 1:
         return ()
     strides = (
         (access, stride_along(access.offset, tiled[-1])) for access in streams if access.buffer.role is Role.INPUT
     )
-    return tuple(_moved(access, stride * nest.tile(tiled[-1])) for access, stride in strides if stride)
+    return tuple(_moved(access, stride * nest.tiles[tiled[-1]]) for access, stride in strides if stride)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cpu.machine import Machine
+from polyevo.polyhedral.cpu.plan.carrying import carried_rows
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
 from polyevo.polyhedral.cpu.plan.tile_cost import TileCost
@@ -51,12 +52,13 @@ def mask_type(stage: Stage) -> DType:
 def vector_axes(stage: Stage) -> list[str]:
     """Lanes and rows share their loops, so no loop's bounds may depend on their axis."""
     in_bounds = {name for loop in stage.loops for bound in loop.bounds or () for name in indices_of(bound)}
-    candidates = stage.axes + (stage.loops if stage.folds else ())
+    candidates = stage.parallel_axes + (stage.loops if stage.folds else ())
     return [axis.name for axis in candidates if axis.name not in in_bounds]
 
 
 def row_axes(stage: Stage, vector_axis: str | None) -> list[str]:
-    return [name for name in vector_axes(stage) if name != vector_axis and not stage.is_loop(name)]
+    parallel = [name for name in vector_axes(stage) if name != vector_axis and not stage.is_loop(name)]
+    return [*parallel, *([carried.axis] if (carried := carried_rows(stage)) else [])]
 
 
 def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cpu.emit.points import block_size
 from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine
+from polyevo.polyhedral.cpu.plan.carrying import carried_rows
 from polyevo.polyhedral.cpu.plan.nests import RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
 from polyevo.polyhedral.ir.nodes import TRUE, Load, has_checks, indices_of, stride_along
@@ -19,6 +20,7 @@ from polyevo.polyhedral.ir.work import own_cost, value_nodes
 
 _ISSUE = 0.5  # cycles for one vector operation or load
 _LATENCY = 4.4  # until an accumulator is ready again
+_RECURRENCE_LATENCY = 7.0  # of one step, whose last value is in a register; twice that through memory
 _FAR_STRIDE = 1.5  # for a run of addresses that is on another page, or in the same cache set, at each step
 _FAR_ROWS, _FAR_ROW_BYTES = 1.05, 1 << 16
 _WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
@@ -69,9 +71,13 @@ class TileCost:
         apart = (abs(stride_along(each.offset, axes.row_axis) or 0) * each.dtype.itemsize for each in stage.targets)
         self._scattering = _FAR_ROWS if any(distance > _FAR_ROW_BYTES for distance in apart) else 1.0
         self._count_step(packs)
+        rows = carried_rows(stage)
+        carried = rows.distances if rows and rows.axis == axes.row_axis else {}  # only the first rows load these
+        self._rows_wait = bool(carried)
         for node in value_nodes(*(store.value for store in stage.stores), *(fold.initial for fold in stage.folds)):
             uses_result = bool(stage.folds) and not isinstance(node, Load)
-            self._count(self._finish.works[(True, True) if uses_result else self._varies(node)], node)
+            varies = (True, True) if uses_result else (False, True) if node in carried else self._varies(node)
+            self._count(self._finish.works[varies], node)
         for store in stage.stores:
             self._count(self._finish.works[True, True], store.target, is_store=True)
 
@@ -85,13 +91,15 @@ class TileCost:
         for rows, row_tiles in _pieces(stage.extents[tile.row_axis] if tile.row_axis else 1, tile.rows):
             for vectors, vector_tiles in _pieces(all_vectors, tile.vectors):
                 finish = 0 if self._reduces_lanes else self._finish.cycles(rows, vectors) + overhead
+                if stage.is_recurrence:
+                    finish = max(finish, _RECURRENCE_LATENCY * (rows if self._rows_wait else 2))
                 total += row_tiles * vector_tiles * (steps * self._step_cycles(rows, vectors) + finish)
             if self._reduces_lanes:
                 combining = len(stage.folds) * (tile.vectors * _ISSUE + 1.5 * math.log2(tile.lanes))
                 total += row_tiles * (rows * combining + self._finish.cycles(rows, 1) + overhead)
         # Of equals, the smaller code is better. Rows that share nothing are only more streams for the prefetcher.
         finishes = self._finish.works.values()
-        rows_help = self._step.works[False, True].loads or any(work.transposing for work in finishes)
+        rows_help = self._rows_wait or self._step.works[False, True].loads or any(work.transposing for work in finishes)
         clutter = 1 + 0.004 * tile.rows * tile.vectors + (0 if rows_help else 0.25 * math.log2(tile.rows))
         return (others * total + self._packing) * clutter * self._scattering
 

@@ -5,14 +5,16 @@ idle. It only has to rank, so its constants are round figures for current x86 co
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from polyevo.dsl.expr import Expr, Index
+from polyevo.dsl.expr import Expr, OpenSize
+from polyevo.dsl.sizes.extents import value_at
+from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cpu.machine import L1_BYTES, L2_BYTES, LINE_BYTES
 from polyevo.polyhedral.cpu.plan.nests import Nest
 from polyevo.polyhedral.ir.nodes import Load, indices_of, loads_in, stride_along
-from polyevo.polyhedral.schedule.fusion import SharedLoop
+from polyevo.polyhedral.ir.stages import Halo
 
 LARGEST_PRIVATE_BYTES = 16 << 20  # of packs and waiting accumulators, for one thread
 
@@ -22,7 +24,7 @@ _REREAD_BYTE = 0.01  # from the second level into the first
 _NEW_RUN = 25.0  # cycles until the prefetcher has caught up with a new run of addresses
 _FOLLOWED_RUNS = 16  # at once, by the prefetcher
 _TILE_OVERHEAD = 10.0
-_THREADS_OVERHEAD = 5000.0
+THREADS_OVERHEAD = 5000.0
 
 Tiles = Mapping[str, int]
 
@@ -81,7 +83,8 @@ def _streams(nests: Sequence[Nest], position: int) -> list[_Stream]:
     packed = set(loads_in(*packs))
 
     def stream(access: Load, operand: Expr) -> _Stream:
-        strides = tuple(sorted((abs(k), atom.name) for atom, k in access.offset.terms if isinstance(atom, Index)))
+        along = ((stride_along(access.offset, name), name) for name in indices_of(access))
+        strides = tuple(sorted((abs(stride), name) for stride, name in along if stride))
         step = stride_along(access.offset, stage.loops[-1].name) if stage.loops else 0
         return _Stream(
             indices_of(operand),
@@ -98,39 +101,48 @@ def _streams(nests: Sequence[Nest], position: int) -> list[_Stream]:
 
 
 class TrafficCost:
-    def __init__(self, nests: Sequence[Nest], shared: Sequence[SharedLoop], threads: int) -> None:
+    """At the values that `choose` gives the open sizes."""
+
+    def __init__(
+        self, nests: Sequence[Nest], shared: Sequence[SharedLoop], threads: int, choose: Callable[[OpenSize], int]
+    ) -> None:
         self._nests, self._shared, self._threads = nests, shared, threads
+        self._extents = [{name: value_at(a.size, choose) for name, a in nest.stage.indices.items()} for nest in nests]
         self._streams = [_streams(nests, position) for position in range(len(nests))]
-        self._known: dict[tuple[int, ...], Estimate] = {}
+        self._known: dict[tuple[object, ...], Estimate] = {}
 
     def estimate(self, tiles: Sequence[Tiles], is_parallel: bool | None = None) -> Estimate:
-        """Without `is_parallel`, for whichever is faster."""
+        """`tiles` are each nest's, as in `Nest`. Without `is_parallel`, for whichever is faster."""
         parts = []
         for position, own in enumerate(tiles):
-            key = position, *own.values()
+            key = position, *own.items()
             if key not in self._known:
                 self._known[key] = self._nest_estimate(position, own)
             parts.append(self._known[key])
         private = sum(part.private_bytes for part in parts)
         serial = sum(part.cycles for part in parts) * max(1.0, private / LARGEST_PRIVATE_BYTES) ** 2
-        parallel = serial * self._busiest_share(tiles[0]) + _THREADS_OVERHEAD
+        parallel = serial * self._busiest_share(tiles[-1]) + THREADS_OVERHEAD
         cycles = min(serial, parallel) if is_parallel is None else parallel if is_parallel else serial
         return Estimate(cycles, sum(part.traffic for part in parts), max(p.resident_bytes for p in parts), private)
 
     def _busiest_share(self, tiles: Tiles) -> float:
         """The share of the work that falls to the busiest thread."""
-        extents = self._nests[0].stage.extents
-        spans = [extents[loop[0]] / tiles[loop[0]] for loop in self._shared if tiles[loop[0]] < extents[loop[0]]]
+        extents, names = self._extents[-1], [loop[-1] for loop in self._shared if loop[-1] in tiles]
+        spans = [extents[name] / tiles[name] for name in names if tiles[name] < extents[name]]
         tasks = math.prod(map(math.ceil, spans))
         # The short tiles of an inner loop are spread over all threads; those of the outermost all go to the last.
         full_tasks = spans[0] * tasks / math.ceil(spans[0]) if tasks > 4 * self._threads else math.prod(spans)
         return min(1.0, math.ceil(tasks / self._threads) / full_tasks)
 
-    def _nest_estimate(self, position: int, tiles: Tiles) -> Estimate:
+    def _nest_estimate(self, position: int, steps: Tiles) -> Estimate:
         nest = self._nests[position]
         stage, registers = nest.stage, nest.registers
-        order = dict.fromkeys([*(loop[position] for loop in self._shared), *stage.extents])
-        counts = {axis: math.ceil(stage.extents[axis] / tiles[axis]) for axis in order}
+        counts, tiles, extents = {}, {}, dict(self._extents[position])
+        for axis in dict.fromkeys([*(loop[position] for loop in self._shared), *stage.extents]):
+            halo = (stage.indices[axis].halo or Halo()).width
+            counts[axis] = max(math.ceil((extents[axis] - halo) / steps[axis]), 1) if axis in steps else 1
+            tiles[axis] = min(steps[axis] + halo, extents[axis]) if axis in steps else extents[axis]
+            extents[axis] += halo * (counts[axis] - 1)  # the points that are computed
         tile_count = math.prod(counts.values())
         repeating = {axis.name for axis in stage.axes if tiles[axis.name] > registers.extent(axis.name)}
         traffic = resident = private = touched = 0.0
@@ -142,7 +154,7 @@ class TrafficCost:
             private += size if stream.is_packed else 0
             if stream.is_packed or not stream.comes_from_cache or size > L2_BYTES / 2:
                 visits = stream.visits(counts) if stream.is_packed or size <= L2_BYTES / 2 else tile_count
-                filled = math.prod(stage.extents[axis] / (tiles[axis] * counts[axis]) for axis in sorted(stream.axes))
+                filled = math.prod(extents[axis] / (tiles[axis] * counts[axis]) for axis in sorted(stream.axes))
                 fetch = size * (_PACK_BYTE if stream.is_packed else _READ_BYTE)
                 fetch += elements / stream.run_length(nest, tiles) * _NEW_RUN
                 traffic += max(visits, min(self._threads, tile_count)) * filled * fetch
@@ -152,15 +164,16 @@ class TrafficCost:
             resident, private = resident + 4 * results, private + 4 * results
         traffic += tile_count * resident * _REREAD_BYTE * min(1.0, touched / L1_BYTES) ** 2
         crowding = 1 + 0.01 * math.log2(1 + resident / L1_BYTES) + 0.1 * math.log2(max(1, 2 * resident / L2_BYTES))
-        cycles = nest.cycles * crowding * _raggedness(nest, tiles) + traffic + tile_count * _TILE_OVERHEAD
+        work = nest.cycles * (math.prod(extents.values()) / stage.points)
+        cycles = work * crowding * _raggedness(nest, tiles, counts) + traffic + tile_count * _TILE_OVERHEAD
         return Estimate(cycles, traffic, resident, private)
 
 
-def _raggedness(nest: Nest, tiles: Tiles) -> float:
+def _raggedness(nest: Nest, tiles: Tiles, counts: Tiles) -> float:
     """A shared tile that is no multiple of this nest's register tile ends in a short one, which is less efficient."""
     waste = 1.0
     for axis in nest.registers.row_axis, nest.registers.vector_axis:
-        if axis and tiles[axis] < nest.stage.extents[axis]:
+        if axis and counts[axis] > 1:
             size = nest.registers.extent(axis)
             waste *= math.ceil(tiles[axis] / size) * size / tiles[axis]
     return math.sqrt(waste)

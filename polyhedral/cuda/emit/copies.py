@@ -1,18 +1,10 @@
-"""Brings each tile's operands into shared memory, and steps through the tiles with the barriers that this needs.
-
-With one buffer:                    With two or more, one barrier serves both ends of a step:
-    for each step:                      copy the first steps
-        barrier                         for each step:
-        copy; wait                          wait for its copy; barrier
-        barrier                             copy a later step, into the buffer that the last one used
-        compute                             compute
+"""Brings a tile's operands into shared memory.
 
 A plain aligned read is copied asynchronously, past the registers. Whatever lies beyond an edge is 0.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from polyevo.dsl.expr import Expr
@@ -22,7 +14,7 @@ from polyevo.polyhedral.cuda.emit.integers import ZERO, number
 from polyevo.polyhedral.cuda.emit.points import Point, Window, each_lane, each_vector
 from polyevo.polyhedral.cuda.emit.values import Evaluator
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
-from polyevo.polyhedral.cuda.plan.mapping import SharedTile, Spread, StageMapping
+from polyevo.polyhedral.cuda.plan.mapping import SharedTile, StageMapping, ThreadMapping
 from polyevo.polyhedral.emit.loops import Array, Element, Offset, Type, Variable
 from polyevo.polyhedral.ir.nodes import TRUE, Load, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.operands import Coordinate
@@ -35,7 +27,7 @@ Windows = Mapping[str, Window]
 
 @dataclass(frozen=True)
 class Step:
-    """One tile of a reduction, whose operands are ready."""
+    """One tile of a reduction, and the place of its operands."""
 
     mapping: StageMapping
     windows: Windows
@@ -55,45 +47,15 @@ def _lead(coordinate: Coordinate, mapping: StageMapping) -> int:
     return sum(-factor * (mapping.tiles[name] - 1) for name, factor in coordinate.terms if factor < 0)
 
 
-@contextmanager
-def each_step(frame: Frame, mapping: StageMapping, windows_at: Callable[[Offset], Windows]) -> Iterator[Step]:
-    integers, steps, ahead = frame.integers, mapping.steps, mapping.buffers - 1
-    if not ahead and steps > 1:
-        frame.is_scratch_busy = False  # the loop begins with a barrier
+def tile_arrays(frame: Frame, mapping: StageMapping) -> Mapping[Expr, Array]:
     described = [
         (f"{mapping.stage.name}_tile{position}", tile.operand.dtype, (mapping.buffers, *tile.shape))
         for position, tile in enumerate(mapping.shared_tiles)
     ]
-    arrays = dict(zip(mapping.promoted, frame.scratch(described), strict=True))
-
-    def step_at(count: Offset) -> Step:
-        return Step(mapping, windows_at(count), arrays, integers.divided("mod", count, mapping.buffers))
-
-    def copy(count: Offset) -> None:
-        with frame.builder.fence(), frame.when(integers.less(count, number(steps))):
-            step = step_at(count)
-            for tile in mapping.shared_tiles:
-                _copy(frame, step, tile)
-        frame.emit("commit")
-
-    if ahead:
-        with integers.counter("early", ahead) as early:
-            copy(early)
-    with integers.counter("step", steps, unroll=1) as count:
-        if not ahead:
-            if steps > 1:
-                frame.barrier()
-            copy(count)
-        frame.emit("wait", max(ahead - 1, 0))
-        frame.barrier()
-        if ahead:
-            copy(count + ahead)
-        with frame.builder.fence():
-            yield step_at(count)
-    frame.is_scratch_busy = True
+    return dict(zip(mapping.promoted, frame.scratch(described), strict=True))
 
 
-def _copy(frame: Frame, step: Step, tile: SharedTile) -> None:
+def copy_tile(frame: Frame, step: Step, tile: SharedTile) -> None:
     integers, evaluator, operand = frame.integers, Evaluator(frame), tile.operand
     corners = [_corner(coordinate, step) for coordinate in tile.coordinates]
     lanes = _lanes(frame, tile, corners)
@@ -144,13 +106,13 @@ def _lanes(frame: Frame, tile: SharedTile, corners: list[tuple[Offset, Offset, O
 
 def _spread(frame: Frame, tile: SharedTile, lanes: int) -> tuple[Windows, list[Variable]]:
     """All the block's threads copy, adjacent ones along the last coordinate."""
-    spreads: list[Spread] = []
+    spreads: list[ThreadMapping] = []
     left = frame.plan.threads
     for span in reversed(tile.spans):
         width = 1 if spreads else lanes
         repeats = math.ceil(span // width / left)
         threads = math.ceil(span // width / repeats)
-        spreads.append(Spread(threads, repeats, width))
+        spreads.append(ThreadMapping(threads, repeats, width))
         left //= threads
     digits, is_working = frame.threads([spread.threads for spread in spreads])
     parts = zip(tile.coordinates, tile.spans, reversed(spreads), reversed(digits), strict=True)

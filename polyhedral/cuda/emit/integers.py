@@ -5,7 +5,7 @@ The ranges remove tests that cannot fail and keep most arithmetic in 32 bits; th
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
@@ -63,17 +63,24 @@ class Integers:
         self.ranges[variable] = Range() if known.wraps else known
         return Linear.of(variable)
 
-    def digits(self, source: Offset, radices: Sequence[int]) -> list[Offset]:
+    def digits(self, source: Offset, radices: Sequence[Offset]) -> list[Offset]:
         """The digits of a number that is not negative, the least first, and then what remains of it."""
         digits, greatest = [], self.range(source).greatest
-        for position, radix in enumerate([*radices, greatest + 1]):
-            most = min(radix - 1, greatest)
-            if not source.terms:
-                digits.append(number(greatest % radix))
+        for position, radix in enumerate(map(self.range, [*radices, number(greatest + 1)])):
+            most = min(radix.greatest - 1, greatest)
+            if not any(each.terms for each in (source, *radices)):
+                digits.append(number(greatest % radix.least))
             else:
                 digits.append(self.define("digit", Range(0, most), source, position, *radices) if most else ZERO)
-            greatest //= radix
+            greatest //= max(radix.least, 1)
         return digits
+
+    def times(self, left: Offset, right: Offset) -> Offset:
+        if not left.terms or not right.terms:
+            return left * right.constant if left.terms else right * left.constant
+        one, other = self.range(left), self.range(right)
+        corners = [a * b for a in (one.least, one.greatest) for b in (other.least, other.greatest)]
+        return self.define("mul", Range(min(corners), max(corners), one.multiple * other.multiple), left, right)
 
     def divided(self, op: str, dividend: Offset, divisor: int) -> Offset:
         """The language's "div" or "mod", by a divisor other than 0."""
@@ -101,14 +108,17 @@ class Integers:
         return [] if self.range(right - left).least > 0 else [self.builder.define("below", TRUTH, left, right)]
 
     @contextmanager
-    def counter(self, stem: str, count: int, unroll: int = WHOLLY) -> Iterator[Offset]:
-        """Runs from 0 to just below `count`, which is at least 1."""
-        if count == 1:
+    def counter(self, stem: str, count: int | Offset, unroll: int = WHOLLY) -> Iterator[Offset]:
+        """Runs from 0 to just below `count`."""
+        count = number(count) if isinstance(count, int) else count
+        if count == number(1):
             yield ZERO
             return
-        with self.builder.loop(stem, ZERO, number(count), unroll=unroll) as counter:
-            self.ranges[counter.terms[0][0]] = Range(0, count - 1)
-            yield counter
+        known = self.range(count)
+        with self.builder.loop(stem, ZERO, count, unroll=unroll) as counter:
+            self.ranges[counter.terms[0][0]] = Range(0, max(known.greatest - 1, 0))
+            with self.builder.fence() if known.least < 1 else nullcontext():
+                yield counter
 
     @contextmanager
     def stride(self, stem: str, start: Offset, stop: Offset, step: int, unroll: int) -> Iterator[Offset]:

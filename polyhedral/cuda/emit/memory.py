@@ -1,7 +1,7 @@
 """Reads and writes elements, a whole vector at a time where the lanes are provably adjacent, aligned and inside."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cuda.emit.frame import Frame
@@ -9,11 +9,13 @@ from polyevo.polyhedral.cuda.emit.integers import ZERO
 from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES
 from polyevo.polyhedral.emit.loops import Element, Offset, Operand, Type, Value, Variable, variables_in
-from polyevo.polyhedral.ir.nodes import row_major
 
 
 def flat_offset(element: Element) -> Offset:
-    strides = row_major(element.array.shape)
+    if element.flat is not None:
+        return element.flat
+    shape = element.array.shape
+    strides = [math.prod(extent or 1 for extent in shape[d + 1 :]) for d in range(len(shape))]
     return sum((subscript * stride for subscript, stride in zip(element.subscripts, strides, strict=True)), ZERO)
 
 
@@ -24,17 +26,17 @@ def is_aligned(frame: Frame, element: Element, lanes: int) -> bool:
 
 def read(frame: Frame, element: Element, point: Point, guard: Value | None = None) -> Value:
     builder, dtype, guards = frame.builder, element.array.dtype, [guard] if guard else []
+    op = "load_if" if guard else "load"
     for lane, lanes in point.lanes.items():
         if vector := _as_vector(frame, element, point, lane, guards):
-            return builder.define(
-                "lane", Type(dtype), builder.define("load", Type(dtype, lanes), vector, *guards), lane
-            )
-    return builder.define("load", Type(dtype), element, *guards)
+            return builder.define("lane", Type(dtype), builder.define(op, Type(dtype, lanes), vector, *guards), lane)
+    return builder.define(op, Type(dtype), element, *guards)
 
 
 def reread(frame: Frame, element: Element, guard: Value | None = None) -> Value:
     """An element that the loops around this point keep changing."""
-    return frame.builder.define("load", Type(element.array.dtype), element, *([guard] if guard else []), here=True)
+    op, guards = ("load_if", [guard]) if guard else ("load", [])
+    return frame.builder.define(op, Type(element.array.dtype), element, *guards, here=True)
 
 
 def write(frame: Frame, element: Element, value: Value, point: Point, conditions: Sequence[Variable] = ()) -> None:
@@ -61,8 +63,12 @@ def _as_vector(
     # Beyond an edge, only a tile's own copy has elements.
     if lane in point.ragged and element not in point.nearby.values():
         return None
-    subscripts = tuple(each - Linear.of(lane) * dict(each.terms).get(lane, 0) for each in element.subscripts)
-    vector = replace(element, subscripts=subscripts, box=(point.lanes[lane],))
+
+    def at_first_lane(offset: Offset) -> Offset:
+        return offset - Linear.of(lane) * dict(offset.terms).get(lane, 0)
+
+    flat = None if element.flat is None else at_first_lane(element.flat)
+    vector = Element(element.array, tuple(map(at_first_lane, element.subscripts)), (point.lanes[lane],), flat)
     # What was computed inside the lanes' loop may differ between them.
     others = [each for operand in (vector, *tests) for each in variables_in(operand) if each not in point.lanes]
     if any(each.depth >= lane.depth for each in others) or not is_aligned(frame, vector, point.lanes[lane]):

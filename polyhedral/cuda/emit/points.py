@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import WHOLLY
-from polyevo.polyhedral.cuda.plan.mapping import Spread
+from polyevo.polyhedral.cuda.plan.mapping import ThreadMapping
 from polyevo.polyhedral.emit.loops import Element, Offset, Value, Variable
 
 
@@ -19,7 +19,7 @@ from polyevo.polyhedral.emit.loops import Element, Offset, Value, Variable
 class Window:
     """The tile of one index that a block is at."""
 
-    spread: Spread
+    spread: ThreadMapping
     thread: Offset  # this thread's place among those along the index
     start: Offset
     limit: Offset | None  # where the block's range ends; None if the tile's points that are visited are all inside

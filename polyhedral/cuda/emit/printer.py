@@ -1,13 +1,14 @@
 """Prints loop IR as CUDA C++."""
 
 import math
+from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cuda.emit.integers import WHOLLY, range_of
-from polyevo.polyhedral.cuda.emit.lowering import Kernel
+from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.emit.memory import flat_offset
-from polyevo.polyhedral.cuda.machine import FRAGMENT
+from polyevo.polyhedral.cuda.instructions import INTRINSICS, MATRIX_PRODUCTS
 from polyevo.polyhedral.emit.loops import (
     Array,
     Define,
@@ -34,7 +35,6 @@ _OWN_FUNCTIONS = frozenset(
         "mod",
         "abs",
         "sigmoid",
-        "shuffle",
         "from_float16",
         "to_float16",
         "from_bfloat16",
@@ -47,7 +47,6 @@ _IN_FLOAT32 = frozenset(
     | {"fabs", "floor", "ceil", "trunc", "round", "fmin", "fmax", "fdim", "fmod", "remainder", "copysign"}
     | {"nextafter", "logb"}
 )
-_PLAIN_EFFECTS = {"barrier": "__syncthreads();", "commit": "__pipeline_commit();"}
 
 
 def value_type(type_: Type) -> str:
@@ -59,14 +58,65 @@ def dimensions(array: Array) -> str:
     return "".join(f"[{extent}]" for extent in array.shape if extent != 1) or "[1]"
 
 
-def print_body(kernel: Kernel) -> list[str]:
-    return _Printer(kernel).block(kernel.body)
+def print_body(kernel: KernelCode) -> list[str]:
+    return _CudaPrinter(kernel).block(kernel.body)
 
 
-class _Printer(Printer):
-    unconditional = Printer.unconditional | {"shuffle"}
+@dataclass(frozen=True)
+class Printed:
+    """An operand, in each of the forms that an intrinsic's text may ask for."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    printer: Printer
+    operand: Operand
+
+    @property
+    def text(self) -> str:
+        return self.printer.text(self.operand)
+
+    @property
+    def term(self) -> str:
+        return self.printer.term(self.operand)
+
+    @property
+    def _type(self) -> Type:
+        assert isinstance(self.operand, Element)
+        return Type(self.operand.array.dtype, math.prod(self.operand.box))
+
+    @property
+    def _array(self) -> Array:
+        assert isinstance(self.operand, Element)
+        return self.operand.array
+
+    @property
+    def place(self) -> str:
+        """An element, or the vector that starts there."""
+        return self.text if self._type.lanes == 1 else f"pv_vector<{self._type.lanes}>({self.text})"
+
+    @property
+    def value_type(self) -> str:
+        return value_type(self._type)
+
+    @property
+    def bytes(self) -> int:
+        return self._type.lanes * self._type.dtype.itemsize
+
+    @property
+    def array(self) -> str:
+        return self._array.name + dimensions(self._array)
+
+    @property
+    def pitch(self) -> int:
+        return self._array.shape[-1]
+
+    @property
+    def matrix_element(self) -> str:
+        return MATRIX_PRODUCTS[self._array.dtype].element
+
+
+class _CudaPrinter(Printer):
+    unconditional = Printer.unconditional | {op for op, each in INTRINSICS.items() if each.together != "thread"}
+
+    def __init__(self, kernel: KernelCode) -> None:
         super().__init__(kernel.body)
         self.ranges = kernel.ranges
 
@@ -118,11 +168,8 @@ class _Printer(Printer):
         pairs = zip(operand.subscripts, array.shape, strict=True)
         return array.name + ("".join(f"[{self.sum(each)}]" for each, extent in pairs if extent != 1) or "[0]")
 
-    def place(self, element: Operand) -> str:
-        """An element, or the vector that starts there."""
-        assert isinstance(element, Element)
-        lanes = math.prod(element.box)
-        return self.text(element) if lanes == 1 else f"pv_vector<{lanes}>({self.text(element)})"
+    def intrinsic(self, op: str, operands: tuple[Operand, ...]) -> str:
+        return INTRINSICS[op].text.format(*(Printed(self, each) for each in operands))
 
     def statement(self, instruction: Instruction) -> list[str]:
         match instruction:
@@ -138,60 +185,18 @@ class _Printer(Printer):
                     "}",
                 ]
             case Effect(op=op, operands=operands):
-                return [_PLAIN_EFFECTS.get(op) or self.effect(op, *operands)]
+                return [self.intrinsic(op, operands)]
         return super().statement(instruction)
-
-    def effect(self, op: str, first: Operand, *rest: Operand) -> str:
-        if op == "wait":
-            return f"__pipeline_wait_prior({first});"
-        if op == "set_lane":
-            return f"{self.text(first)}.at[{self.text(rest[0])}] = {self.text(rest[1])};"
-        assert isinstance(first, Element)
-        array = first.array
-        match op, rest:
-            case "declare", _:
-                return f"{value_type(Type(array.dtype))} {array.name}{dimensions(array)} = {{}};"
-            case "store", (value,):
-                return f"{self.place(first)} = {self.text(value)};"
-            case "copy", (source,):
-                size = first.box[0] * array.dtype.itemsize
-                return f"__pipeline_memcpy_async(&{self.text(first)}, &{self.text(source)}, {size});"
-            case _, (value,) if op.startswith("atomic_"):
-                return f"pv_{op}(&{self.text(first)}, {self.text(value)});"
-        return self.fragment_effect(op, first, *rest)
-
-    def fragment_effect(self, op: str, first: Element, *rest: Operand) -> str:
-        array, sides = first.array, f"{FRAGMENT}, {FRAGMENT}, {FRAGMENT}"
-        half = "__half" if array.dtype is DType.FLOAT16 else "__nv_bfloat16"
-        match op, rest:
-            case "declare_sums", _:
-                return f"wmma::fragment<wmma::accumulator, {sides}, f32> {array.name}{dimensions(array)};"
-            case "declare_operands", (is_right, is_row_major):
-                role, layout = "matrix_b" if is_right else "matrix_a", "row_major" if is_row_major else "col_major"
-                return f"wmma::fragment<wmma::{role}, {sides}, {half}, wmma::{layout}> {array.name}{dimensions(array)};"
-            case "clear_fragment", _:
-                return f"wmma::fill_fragment({self.text(first)}, 0.0f);"
-            case "load_fragment", (Element() as source,):
-                matrix = f"(const {half} *)&{self.text(source)}, {source.array.shape[-1]}"
-                return f"wmma::load_matrix_sync({self.text(first)}, {matrix});"
-            case "store_fragment", (sums,):
-                matrix = f"&{self.text(first)}, {self.text(sums)}, {array.shape[-1]}"
-                return f"wmma::store_matrix_sync({matrix}, wmma::mem_row_major);"
-        assert op == "multiply"
-        return f"wmma::mma_sync({', '.join(map(self.text, (first, *rest, first)))});"
 
     def expression(self, definition: Define) -> str:
         variable, op, operands = definition.variable, definition.op, definition.operands
         if variable in self.ranges:
             return self.index_expression(variable, op, operands)
         dtype, name = variable.type.dtype, value_type(variable.type)
-        match op, operands:
-            case "load", (element,):
-                return self.place(element)
-            case "load", (element, guard):
-                return f"{self.term(guard)} ? {self.place(element)} : {name}{{}}"
-            case "vector", _:
-                return f"{name}{{}}"
+        if op in INTRINSICS:
+            return self.intrinsic(op, operands)
+        if op == "vector":
+            return f"{name}{{}}"
         texts, terms = [self.text(each) for each in operands], [self.term(each) for each in operands]
         match op:
             case "lane":
@@ -232,18 +237,27 @@ class _Printer(Printer):
                 return f"({name}){self.term(value)}"
             case "checked", _:
                 return f"({name})pv_checked({', '.join(map(self.text, operands))}, fault)"
-            case "digit", (source, int(position), *rest):
-                radices = [radix for radix in rest if isinstance(radix, int)]
-                stride = math.prod(radices[:position])
-                is_cut = position < len(radices) and stride * radices[position] <= self.magnitude(sums[0])
-                steps = [f" / {stride}"] * (stride > 1) + ([f" % {radices[position]}"] if is_cut else [])
-                return f"({name})((u{bits}){self.term(source)}{''.join(steps)})" if steps else self.text(source)
+            case "size", (position,):
+                return f"({name})n{position}"
+            case "mul", (left, right):
+                wide = "" if name == "i32" else "(u64)"
+                return f"({name})({wide}{self.term(left)} * {self.term(right)})"
+            case "digit", (_, int(position), *_):
+                return self.digit(name, bits, position, *sums)
             case "div" | "mod", (Linear() as dividend, int(divisor)):
                 if 0 < divisor < _NARROW and self.is_natural(dividend):
                     return f"({name})((u{bits}){self.term(dividend)} {'/' if op == 'div' else '%'} {divisor})"
                 bits = bits if abs(divisor) < _NARROW else 64
                 operands = dividend, Linear((), divisor)
         return f"({name})pv_{op}<i{bits}>({', '.join(map(self.text, operands))})"
+
+    def digit(self, name: str, bits: int, position: int, source: Offset, *radices: Offset) -> str:
+        below, own = radices[:position], radices[position : position + 1]
+        stride = math.prod(radix.constant for radix in below if not radix.terms)
+        steps = [f" / {stride}"] * (stride > 1) + [f" / {self.term(radix)}" for radix in below if radix.terms]
+        if own and (own[0].terms or stride * own[0].constant <= self.magnitude(source)):
+            steps.append(f" % {self.term(own[0])}")
+        return f"({name})((u{bits}){self.term(source)}{''.join(steps)})" if steps else self.text(source)
 
     def is_natural(self, offset: Offset) -> bool:
         known = range_of(offset, self.ranges)

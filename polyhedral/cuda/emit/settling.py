@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from polyevo._core.dtypes import DType
+from polyevo.polyhedral.cuda.emit.integers import number
 from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.cuda.emit.values import Evaluator
-from polyevo.polyhedral.cuda.machine import FRAGMENT, WARP
+from polyevo.polyhedral.cuda.instructions import FRAGMENT
+from polyevo.polyhedral.cuda.machine import WARP
 from polyevo.polyhedral.cuda.plan.mapping import StageMapping
 from polyevo.polyhedral.emit.loops import Array, Element, Offset, literal
 from polyevo.polyhedral.ir.cascades import settling_values
@@ -56,5 +58,7 @@ class Totals:
     def _running(self, sums: Array, cell: Offset) -> Element:
         if not self.mapping.warp_tiles:
             return Element(sums, (cell,))
-        within, column, row = self.frame.integers.digits(cell, [FRAGMENT * FRAGMENT // WARP, sums.shape[1]])
+        within, column, row = self.frame.integers.digits(
+            cell, [number(FRAGMENT * FRAGMENT // WARP), number(sums.shape[1])]
+        )
         return Element(sums, (row, column, within))

@@ -1,34 +1,36 @@
 """Assembles the CUDA file: the support code that it uses, and each kernel with its parameters and its launch."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
 from polyevo.dsl.sized import SizedProgram
-from polyevo.polyhedral.cuda.emit.lowering import Kernel
+from polyevo.dsl.sizes.extents import greatest, product
+from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.emit.printer import dimensions, print_body, value_type
-from polyevo.polyhedral.cuda.emit.storage import Storage, array_bytes
+from polyevo.polyhedral.cuda.homes import array_bytes
+from polyevo.polyhedral.describe import size_text
 from polyevo.polyhedral.emit.loops import Array, Define, Element, Type, all_instructions, operands_of
 from polyevo.polyhedral.generated import Launch, Parameter
 from polyevo.polyhedral.ir.from_program import argument_name
 
+Starts = Mapping[str, int]  # of each temporary in the workspace, by its name, at the greatest sizes
 
-def print_translation_unit(program: SizedProgram, kernels: Sequence[Kernel], storage: Storage) -> str:
-    code = "\n\n".join("\n".join(_definition(program, n, kernel, storage)) for n, kernel in enumerate(kernels))
+
+def print_translation_unit(program: SizedProgram, kernels: Sequence[KernelCode], starts: Starts) -> str:
+    code = "\n\n".join("\n".join(_definition(program, n, kernel, starts)) for n, kernel in enumerate(kernels))
     return f"{_support_for(code)}\n\n{code}\n"
 
 
-def launch_of(program: SizedProgram, number: int, kernel: Kernel, storage: Storage) -> Launch:
+def launch_of(program: SizedProgram, number: int, kernel: KernelCode, starts: Starts) -> Launch:
     ends = [array.start + array_bytes(array) for array in _arrays(kernel) if array.space == "shared"]
-    parameters = tuple(parameter for parameter, _ in _parameters(program, kernel, storage))
-    plan = kernel.plan
-    return Launch(
-        f"polyevo_kernel{number}", (plan.blocks, 1, 1), (plan.threads, 1, 1), max(ends, default=0), parameters
-    )
+    parameters = tuple(parameter for parameter, _ in _parameters(program, kernel, starts))
+    grid, block = (greatest(product(kernel.grid)), 1, 1), (kernel.plan.threads, 1, 1)
+    return Launch(f"polyevo_kernel{number}", grid, block, max(ends, default=0), parameters)
 
 
-def _arrays(kernel: Kernel) -> list[Array]:
+def _arrays(kernel: KernelCode) -> list[Array]:
     operands = (operand for each in all_instructions(kernel.body) for operand in operands_of(each))
     return sorted({each.array for each in operands if isinstance(each, Element)}, key=lambda array: array.name)
 
@@ -37,7 +39,7 @@ def _scalars(program: SizedProgram) -> set[str]:
     return {argument_name(at) for at, name in enumerate(program.inputs) if not program.tensors[name].shape}
 
 
-def _parameters(program: SizedProgram, kernel: Kernel, storage: Storage) -> Iterator[tuple[Parameter, str]]:
+def _parameters(program: SizedProgram, kernel: KernelCode, starts: Starts) -> Iterator[tuple[Parameter, str]]:
     positions = {argument_name(at): at for at in range(len(program.inputs + program.outputs))}
     written = {buffer.name for mapping in kernel.plan.mappings for buffer in mapping.stage.writes}
     for array in (each for each in _arrays(kernel) if each.space == "global"):
@@ -46,19 +48,23 @@ def _parameters(program: SizedProgram, kernel: Kernel, storage: Storage) -> Iter
         # the compiler would take it that no other thread writes it, and move its reads above a barrier.
         restrict = "__restrict__ " if name not in written and kernel.plan.uses_read_only_cache else ""
         pointer = f"{'' if name in written else 'const '}{element} *{restrict}"
-        if name in storage.workspace:
-            yield Parameter("workspace", storage.workspace[name]), pointer + name
+        if name in starts:
+            yield Parameter("workspace", starts[name]), pointer + name
         elif name in _scalars(program):
             yield Parameter("tensor", positions[name]), f"{pointer}{name}_at"
             yield Parameter("value", positions[name]), f"u64 {name}_bits"
         else:
             yield Parameter("tensor", positions[name]), pointer + name
-    if any(isinstance(each, Define) and each.op == "checked" for each in all_instructions(kernel.body)):
+    definitions = [each for each in all_instructions(kernel.body) if isinstance(each, Define)]
+    for position in range(len(program.open_sizes)):
+        if any(each.op == "size" and each.operands == (position,) for each in definitions):
+            yield Parameter("size", position), f"i64 n{position}"
+    if any(each.op == "checked" for each in definitions):
         yield Parameter("fault"), "u64 *fault"
 
 
-def _definition(program: SizedProgram, number: int, kernel: Kernel, storage: Storage) -> list[str]:
-    launch = launch_of(program, number, kernel, storage)
+def _definition(program: SizedProgram, number: int, kernel: KernelCode, starts: Starts) -> list[str]:
+    launch = launch_of(program, number, kernel, starts)
     declarations = []
     for array in _arrays(kernel):
         name, element = array.name, value_type(Type(array.dtype))
@@ -69,9 +75,10 @@ def _definition(program: SizedProgram, number: int, kernel: Kernel, storage: Sto
                 f"const {element} {name}[1] = {{{name}_at ? *{name}_at : pv_bits<{element}>({name}_bits)}};"
             )
     bounds = ", ".join(str(count) for count in (kernel.plan.threads, kernel.plan.resident) if count)
-    parameters = ", ".join(text for _, text in _parameters(program, kernel, storage))
+    parameters = ", ".join(text for _, text in _parameters(program, kernel, starts))
+    blocks = size_text(product(kernel.grid))
     return [
-        f"/* {launch.grid[0]} blocks of {launch.block[0]} threads, {launch.shared_bytes} bytes of shared memory */",
+        f"/* {blocks} blocks of {launch.block[0]} threads, {launch.shared_bytes} bytes of shared memory */",
         f'extern "C" __global__ void __launch_bounds__({bounds}) {launch.kernel}({parameters}) {{',
         *(f"  {line}" for line in declarations + print_body(kernel)),
         "}",

@@ -4,21 +4,22 @@ from collections.abc import Sequence
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError
-from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index
-from polyevo.dsl.sizes.linear import is_affine, linear
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index, OpenSize
+from polyevo.dsl.sizes.extents import greatest, least
+from polyevo.dsl.sizes.linear import expression, is_affine, is_division, is_size, linear
 from polyevo.polyhedral.cuda.emit import memory
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO, Range, number
 from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.emit.loops import ON_TRUTH_VALUES, Element, Offset, Type, Value, Variable, literal, stored_type
 from polyevo.polyhedral.generated import number_of
-from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Checked, Load
+from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Checked, Load, offset_of, row_major
 
 
 class Evaluator:
     def __init__(self, frame: Frame, changing: frozenset[Buffer] = frozenset()) -> None:
         self.frame, self.builder, self.integers = frame, frame.builder, frame.integers
-        self.changing = changing  # a scatter's targets
+        self.changing = changing  # the targets of a scatter or a recurrence
 
     def value(self, node: Expr, point: Point) -> Value:
         if node not in point.known:
@@ -31,7 +32,7 @@ class Evaluator:
         match node:
             case Const(value=value):
                 return literal(node.dtype, value)
-            case Index() | Apply() if is_affine(node):
+            case Index() | OpenSize() | Apply() if is_affine(node):
                 return self.builder.define("convert", Type(node.dtype), self.offset(node, point))
             case Cast(dtype=DType.INT32, operand=operand) if is_affine(operand):
                 return self.builder.define("convert", Type(node.dtype), self.offset(operand, point))
@@ -72,26 +73,34 @@ class Evaluator:
     def _atom(self, atom: Expr, point: Point) -> Offset:
         match atom:
             case Index(name=name):
-                return point.indices[name]
-            case Apply(op="div" | "mod" as op, arguments=(dividend, divisor)) if is_affine(atom):
+                return point.indices[name] if name in point.indices else self.frame.counters[name]
+            case OpenSize(number=position, least=low, greatest=high):
+                return self.integers.define("size", Range(low, high), position)
+            case Apply(op="mul", arguments=(left, right)) if is_size(right):
+                return self.integers.times(self.offset(left, point), self.offset(right, point))
+            case Apply(op="div" | "mod" as op, arguments=(dividend, divisor)) if is_division(atom):
                 return self.integers.divided(op, self.offset(dividend, point), linear(divisor).constant)
             case Apply(op="min" | "max" as op, arguments=(left, right)):
                 return self.integers.extreme(op, self.offset(left, point), self.offset(right, point))
-            case Checked(subscript=subscript, guard=guard, check=check):
-                operands = self.value(subscript, point), check.extent, self.value(guard, point)
-                inside = Range(0, max(check.extent - 1, 0))
+            case Apply(op=op, arguments=arguments) if is_size(atom):
+                sides = (self.offset(side, point) for side in arguments)
+                return self.integers.define(op, Range(least(atom), greatest(atom)), *sides)
+            case Checked(subscript=subscript, guard=guard, check=check, size=size):
+                operands = self.value(subscript, point), self.offset(size, point), self.value(guard, point)
+                inside = Range(0, max(greatest(size) - 1, 0))
                 return self.integers.define("checked", inside, *operands, number_of(check, self.frame.checks))
         return self.integers.define("convert", Range(), self.value(atom, point))
 
     def element(self, access: Load, point: Point) -> Element:
-        placement = self.frame.storage.placements[access.buffer]
-        if placement.array.space == "register":
+        home = self.frame.homes[access.buffer]
+        if home.array.space == "register":
             own = [point.in_registers[each.name] if isinstance(each, Index) else ZERO for each in access.subscripts]
-            return Element(placement.array, tuple(own))
-        subscripts = [self.offset(subscript, point.for_addresses()) for subscript in access.subscripts]
-        for d, loop in enumerate(placement.windows):
-            subscripts[d] -= ZERO if loop is None else self.frame.block_starts[loop]
-        return Element(placement.array, tuple(subscripts))
+            return Element(home.array, tuple(own))
+        subscripts, point = home.subscripts(access), point.for_addresses()
+        strides, flat = row_major(home.sizes), None
+        if not all(isinstance(stride, int) for stride in strides):
+            flat = self.offset(expression(offset_of(subscripts, strides)), point)
+        return Element(home.array, tuple(self.offset(each, point) for each in subscripts), flat=flat)
 
     def _read(self, access: Load, point: Point) -> Value:
         element = self.element(access, point)

@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from polyevo.polyhedral.cuda.instructions import FRAGMENT
 from polyevo.polyhedral.cuda.machine import (
-    FRAGMENT,
     LINE_BYTES,
     REGISTER_FILE,
     RESIDENT_BLOCKS,
@@ -90,7 +90,9 @@ def estimate(mapping: StageMapping, setting: Setting, gpu: Gpu) -> float:
     )
     waiting = passes * (_latency(mapping, demand) + 2 * demand.instructions + 4 * _FRAGMENT_PRODUCT * demand.products)
     cramped = _CRAMPED if registers > registers_for(threads) else 1.0
-    return cramped * math.hypot(busy, max(1.0, turns / max(resident, 1)) * waiting)
+    halos = zip(setting.gridded, setting.halos, strict=False) if setting.block_tiles is None else ()
+    recomputed = math.prod(1 + halo / tiles[name] for name, halo in halos)  # by the stages that will follow these tiles
+    return cramped * recomputed * math.hypot(busy, max(1.0, turns / max(resident, 1)) * waiting)
 
 
 def _latency(mapping: StageMapping, demand: _Demand) -> float:

@@ -16,18 +16,21 @@ from functools import cached_property
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
-from polyevo.polyhedral.cuda.machine import FRAGMENT, LINE_BYTES, VECTOR_BYTES, WARP, round_up
+from polyevo.dsl.sizes.extents import Size, greatest, tiles_in, typical
+from polyevo.polyhedral.analysis.parallelism import SharedLoop
+from polyevo.polyhedral.cuda.instructions import FRAGMENT
+from polyevo.polyhedral.cuda.machine import LINE_BYTES, VECTOR_BYTES, WARP, round_up
 from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
 from polyevo.polyhedral.ir.nodes import Buffer, Load, loads_in
 from polyevo.polyhedral.ir.operands import Coordinate, footprint
 from polyevo.polyhedral.ir.stages import Stage
-from polyevo.polyhedral.schedule.fusion import SharedLoop
+from polyevo.polyhedral.schedule.tasks import Tasks, tile_length
 
 _CROWDED_CELLS = 32
 
 
 @dataclass(frozen=True)
-class Spread:
+class ThreadMapping:
     threads: int = 1
     repeats: int = 1
     lanes: int = 1
@@ -85,7 +88,9 @@ class StageMapping:
     """How one stage runs. An atomic scatter's `stage` is its `atomic_form`."""
 
     stage: Stage
-    spreads: Mapping[str, Spread]  # in the order of the threads' numbers: adjacent threads differ along the first
+    spreads: Mapping[
+        str, ThreadMapping
+    ]  # in the order of the threads' numbers: adjacent threads differ along the first
     promoted: tuple[Expr, ...] = ()  # operands that each tile copies to shared memory
     buffers: int = 1  # of each of those: with more than one, later tiles are copied while this one is used
     is_padded: bool = True
@@ -102,8 +107,13 @@ class StageMapping:
 
     @cached_property
     def steps(self) -> int:
-        """The tiles of the reduction, at most."""
+        """The tiles of the reduction, at typical sizes."""
         return math.prod(math.ceil(loop.extent / self.tiles[loop.name]) for loop in self.stage.loops)
+
+    @cached_property
+    def step_counts(self) -> Mapping[str, Size]:
+        """The tiles along each loop, at most."""
+        return {loop.name: tiles_in(loop.size, self.tiles[loop.name]) for loop in self.stage.loops}
 
     @cached_property
     def terms_in_step(self) -> int:
@@ -112,7 +122,8 @@ class StageMapping:
 
     @cached_property
     def cascade(self) -> Cascade | None:
-        return cascade_for(self.stage, self.steps * self.terms_in_step, is_crowded=self.cells > _CROWDED_CELLS)
+        steps = math.prod(map(greatest, self.step_counts.values()))
+        return cascade_for(self.stage, steps * self.terms_in_step, is_crowded=self.cells > _CROWDED_CELLS)
 
     @cached_property
     def cells(self) -> int:
@@ -199,11 +210,12 @@ class Setting:
     threads: int | None = None
     is_fused: bool = False
     nearby: frozenset[Buffer] = frozenset()  # temporaries of the kernel's own, which probably stay on the chip
+    halos: tuple[int, ...] = ()  # along the gridded axes, the widest that a stage of the kernel has
 
     def reach(self, stage: Stage, name: str) -> int:
         """How much of an index one block covers, or could."""
         if self.block_tiles and name in self.gridded:
-            return min(self.block_tiles[self.gridded.index(name)], stage.extents[name])
+            return typical(tile_length(stage.indices[name], self.block_tiles[self.gridded.index(name)]))
         return stage.extents[name]
 
 
@@ -221,22 +233,15 @@ class KernelPlan:
     cycles: tuple[float, ...]  # estimated, for each stage
 
     @cached_property
-    def grid(self) -> tuple[int, ...]:
-        extents = self.mappings[0].stage.extents
-        return tuple(-(-extents[loop[0]] // tile) for loop, tile in zip(self.shared, self.block_tiles, strict=True))
+    def tasks(self) -> Tasks:
+        stages = tuple(mapping.stage for mapping in self.mappings)
+        return Tasks.of(stages, dict(zip(self.shared, self.block_tiles, strict=True)))
 
     @property
     def blocks(self) -> int:
-        return math.prod(self.grid)
+        """At typical sizes."""
+        return self.tasks.count
 
     @property
     def scratch_bytes(self) -> int:
         return round_up(max(mapping.scratch_bytes for mapping in self.mappings), LINE_BYTES)
-
-    def shared_loop(self, position: int, name: str) -> int | None:
-        """Which shared loop an index of the stage at this position is."""
-        return next((number for number, loop in enumerate(self.shared) if loop[position] == name), None)
-
-    def reach(self, position: int, name: str) -> int:
-        loop = self.shared_loop(position, name)
-        return self.mappings[position].stage.extents[name] if loop is None else self.block_tiles[loop]

@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+from polyevo.dsl.sizes.extents import greatest
+from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cuda.machine import MOST_BLOCKS, RESIDENT_THREADS, WARP, Gpu, round_up
 from polyevo.polyhedral.cuda.plan.cost import accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, Setting, StageMapping
@@ -11,9 +13,9 @@ from polyevo.polyhedral.cuda.plan.threads import DETERMINISTIC, block_shape_kind
 from polyevo.polyhedral.cuda.plan.traits import atomic_form, traits_of
 from polyevo.polyhedral.genes import Choices, Kind
 from polyevo.polyhedral.ir.nodes import Role
-from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.ir.stages import Halo, Stage
 from polyevo.polyhedral.rewrites.split import PART, possible_parts
-from polyevo.polyhedral.schedule.fusion import Group, SharedLoop
+from polyevo.polyhedral.schedule.groups import Group
 
 READ_ONLY = Kind("read_only")
 RESIDENT = block_shape_kind("resident", is_ordered=False)
@@ -66,16 +68,23 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
     atomics = [_as_atomic(stage, choices) for stage in group.stages]
     stages = [atomic or stage for atomic, stage in zip(atomics, group.stages, strict=True)]
     is_fused = len(stages) > 1
-    shared = group.shared if is_fused else tuple((axis.name,) for axis in stages[0].axes)
+    shared = group.shared if is_fused else Group.of(stages[0]).shared
     written = frozenset(each for stage in stages for each in stage.writes if each.role is Role.TEMPORARY)
     nearby = written & frozenset().union(*(stage.reads for stage in stages)) if is_fused else frozenset()
+    halos = tuple(
+        max((stage.indices[name].halo or Halo()).width for stage, name in zip(stages, loop, strict=True))
+        for loop in shared
+    )
     settings = [
-        Setting(tuple(loop[at] for loop in shared), is_fused=is_fused, nearby=nearby) for at in range(len(stages))
+        Setting(tuple(loop[at] for loop in shared), is_fused=is_fused, nearby=nearby, halos=halos)
+        for at in range(len(stages))
     ]
 
-    first = max(range(len(stages)), key=lambda at: (stages[at].points, bool(stages[at].loops), stages[at].size))
+    first = max(range(len(stages)), key=lambda at: _weight(stages[at]))
     lead = _map(stages[first], settings[first], gpu, choices, atomics[first] is not None, None)
-    tiles = _within_grid([(lead.stage.extents[name], lead.tiles[name]) for name in settings[first].gridded])
+    tiles = _within_grid(
+        [(greatest(lead.stage.indices[name].size), lead.tiles[name]) for name in settings[first].gridded]
+    )
     threads = round_up(lead.threads, WARP)
     settings = [replace(setting, block_tiles=tiles, threads=threads) for setting in settings]
     mappings = tuple(
@@ -90,6 +99,11 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
     cycles = tuple(estimate(mapping, setting, gpu) for mapping, setting in zip(mappings, settings, strict=True))
     plan = KernelPlan(mappings, shared, tiles, threads, homes, is_read_only, 0, cycles)
     return replace(plan, resident=_resident(plan, lead.stage, gpu, choices))
+
+
+def _weight(stage: Stage) -> tuple[bool, int, bool, int]:
+    """A stage with a halo only follows its consumers' tiles."""
+    return not stage.has_halo, stage.points, bool(stage.loops), stage.size
 
 
 def _resident(plan: KernelPlan, lead: Stage, gpu: Gpu, choices: Choices) -> int:
@@ -128,12 +142,12 @@ def _within_grid(axes: list[tuple[int, int]]) -> tuple[int, ...]:
 
 def _like(lead: StageMapping, first: int, stage: Stage, at: int, shared: tuple[SharedLoop, ...]) -> StageMapping | None:
     """The lead's mapping for a stage over the same points. Each thread then meets its own values again."""
-    if lead.promoted or len(traits_of(stage).operands) > 1:
+    if lead.promoted or len(traits_of(stage).operands) > 1 or any(axis.halo and axis.halo.width for axis in stage.axes):
         return None
     names = {loop[first]: loop[at] for loop in shared}
     own = [name for name in stage.extents if name not in names.values()]
     theirs = [name for name in lead.stage.extents if name not in names]
-    if [stage.extents[name] for name in own] != [lead.stage.extents[name] for name in theirs]:
+    if [stage.indices[name].size for name in own] != [lead.stage.indices[name].size for name in theirs]:
         return None
     names |= dict(zip(theirs, own, strict=True))
     return StageMapping(stage, {names[name]: spread for name, spread in lead.spreads.items()})

@@ -6,8 +6,8 @@ from itertools import product as combinations
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Const, Expr
+from polyevo.polyhedral.cuda.instructions import FRAGMENT, MATRIX_PRODUCTS
 from polyevo.polyhedral.cuda.machine import (
-    FRAGMENT,
     MOST_THREADS,
     VECTOR_BYTES,
     WARP,
@@ -16,7 +16,7 @@ from polyevo.polyhedral.cuda.machine import (
     registers_for,
 )
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
-from polyevo.polyhedral.cuda.plan.mapping import Product, Setting, Spread, StageMapping, WarpTiles
+from polyevo.polyhedral.cuda.plan.mapping import Product, Setting, StageMapping, ThreadMapping, WarpTiles
 from polyevo.polyhedral.cuda.plan.threads import BUFFER_COUNTS, BUFFERS, PAD, block_shape_kind
 from polyevo.polyhedral.cuda.plan.traits import traits_of, varies
 from polyevo.polyhedral.genes import Choices, Kind, Locus
@@ -29,7 +29,6 @@ FRAGMENTS = block_shape_kind("fragments")
 
 COUNTS = (1, 2, 4)
 _SHAPE = ((WARPS, "rows"), (WARPS, "columns"), (FRAGMENTS, "rows"), (FRAGMENTS, "columns"), (FRAGMENTS, "depth"))
-_HALVES = (DType.FLOAT16, DType.BFLOAT16)
 _EXACT = frozenset({"select", "neg", "abs", "fabs", "min", "max", "fmin", "fmax"})
 _MOST_IN_BOTH = 65504
 _MOSTLY_PADDING = 8  # times the useful work
@@ -46,7 +45,7 @@ def find_product(stage: Stage) -> Product | None:
     term = stage.folds[0].term
     if not isinstance(term, Apply) or (term.op, term.dtype) != ("mul", DType.FLOAT32):
         return None
-    dtype = next((each for each in _HALVES if all(_fits(factor, each) for factor in term.arguments)), None)
+    dtype = next((each for each in MATRIX_PRODUCTS if all(_fits(factor, each) for factor in term.arguments)), None)
     if dtype is None or not all(map(loads_in, term.arguments)):
         return None
     left, right = (each.operand if isinstance(each, Cast) else Cast(dtype, each) for each in term.arguments)
@@ -85,7 +84,7 @@ def _longest(stage: Stage, names: list[str], *operands: Expr) -> str:
 
 def usable_product(stage: Stage, gpu: Gpu) -> Product | None:
     found = find_product(stage)
-    return None if found and found.left.dtype is DType.BFLOAT16 and gpu.architecture < 80 else found
+    return found if found and gpu.architecture >= MATRIX_PRODUCTS[found.left.dtype].since else None
 
 
 def product_pays(stage: Stage, product: Product, setting: Setting) -> bool:
@@ -145,10 +144,10 @@ def _mapping(stage: Stage, product: Product, counts: tuple[int, ...], is_padded:
     lanes = power_of_two_in(stage.extents[product.column], min(widest, VECTOR_BYTES // 2))
     across = min(width // lanes, threads)
     spreads = {
-        product.column: Spread(across, width // lanes // across, lanes),
-        product.row: Spread(threads // across, height * across // threads),
-        product.depth: Spread(1, FRAGMENT * depth),
+        product.column: ThreadMapping(across, width // lanes // across, lanes),
+        product.row: ThreadMapping(threads // across, height * across // threads),
+        product.depth: ThreadMapping(1, FRAGMENT * depth),
     }
-    spreads |= {name: Spread() for name in stage.extents if name not in spreads}
+    spreads |= {name: ThreadMapping() for name in stage.extents if name not in spreads}
     warp_tiles = WarpTiles(product, (warp_rows, warp_columns), (rows, columns))
     return StageMapping(stage, spreads, (product.left, product.right), buffers, is_padded, warp_tiles=warp_tiles)

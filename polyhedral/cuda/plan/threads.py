@@ -9,7 +9,7 @@ from itertools import permutations
 from polyevo._core.records import GeneValue
 from polyevo.polyhedral.cuda.machine import MOST_THREADS, WARP, Gpu, power_of_two_above, power_of_two_in, registers_for
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
-from polyevo.polyhedral.cuda.plan.mapping import Setting, Spread, StageMapping
+from polyevo.polyhedral.cuda.plan.mapping import Setting, StageMapping, ThreadMapping
 from polyevo.polyhedral.cuda.plan.traits import traits_of, widest_lanes
 from polyevo.polyhedral.genes import FLAG, Choices, Detail, Kind, Locus, nearest
 from polyevo.polyhedral.ir.stages import Stage
@@ -84,7 +84,7 @@ def map_threads(
     mapping = _solve(problem)
 
     for knob, value in _settings_of(mapping).items():
-        choices.record(locus(*knob), allowed[knob], value)
+        choices.record(locus(*knob), allowed.get(knob, ()), value)
     if max(widest_lanes(stage, mapping.promoted, is_atomic).values(), default=1) > 1:
         choices.record(LANES.of(stage), LANE_COUNTS, lanes)
     if mapping.promoted:
@@ -94,7 +94,8 @@ def map_threads(
 
 def _allowed(stage: Stage, setting: Setting) -> Iterator[tuple[_Knob, tuple[GeneValue, ...]]]:
     traits = traits_of(stage)
-    if names := tuple(name for name in stage.extents if name != PART or stage.is_loop(name)):
+    spreadable = (name for name, axis in stage.indices.items() if not axis.is_sequential)
+    if names := tuple(name for name in spreadable if name != PART or stage.is_loop(name)):
         yield _X, names
     for name in stage.extents:
         reach = setting.reach(stage, name)
@@ -178,7 +179,7 @@ class _Descent:
         for name in sorted(self.traits.order, key=lambda name: (name != settings.get(_X), is_late(name))):
             points = int(settings[REGISTERS, name])
             lanes = power_of_two_in(points, min(widest[name], problem.lanes))
-            spreads[name] = Spread(int(settings[THREADS, name]), points // lanes, lanes)
+            spreads[name] = ThreadMapping(int(settings[THREADS, name]), points // lanes, lanes)
             steps *= -(-self.stage.extents[name] // spreads[name].tile) if self.stage.is_loop(name) else 1
         buffers = min(int(settings.get(_BUFFERS, 1)), steps)
         return StageMapping(self.stage, spreads, promoted, buffers, problem.is_padded, problem.is_atomic)

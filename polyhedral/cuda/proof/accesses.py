@@ -1,11 +1,14 @@
 """Lists a kernel's accesses to shared and global memory, each with the barriers and conditions that it comes under."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from polyevo.dsl.sizes.extents import greatest
 from polyevo.dsl.sizes.linear import Linear
-from polyevo.polyhedral.cuda.emit.integers import ZERO, Range
-from polyevo.polyhedral.cuda.emit.lowering import Kernel
+from polyevo.polyhedral.cuda.emit.integers import ZERO, Range, range_of
+from polyevo.polyhedral.cuda.emit.kernel import KernelCode
+from polyevo.polyhedral.cuda.instructions import INTRINSICS, Intrinsic
 from polyevo.polyhedral.emit.loops import (
     Branch,
     Define,
@@ -17,16 +20,14 @@ from polyevo.polyhedral.emit.loops import (
     Operand,
     Variable,
     all_instructions,
+    variables_in,
 )
-
-_WRITES = ("store", "copy", "store_fragment", "atomic")  # to their first operand
-_FOR_ALL_THREADS = ("barrier", "commit", "wait", "shuffle")
 
 Condition = tuple[Offset, Offset]  # the first is less than the second
 
 
 @dataclass(frozen=True)
-class Access:
+class MemoryEvent:
     op: str
     element: Element
     is_write: bool
@@ -35,58 +36,66 @@ class Access:
     group: Offset | None = None  # for the write of an asynchronous copy, the commits before it
 
     @property
-    def is_atomic(self) -> bool:
-        return self.op.startswith("atomic")
-
-    @property
-    def is_collective(self) -> bool:
-        """Whether the threads of a warp make it together."""
-        return self.op.endswith("fragment")
+    def intrinsic(self) -> Intrinsic:
+        return INTRINSICS[self.op]
 
 
 @dataclass
-class Trace:
+class EventLog:
     ranges: Mapping[Variable, Range]
-    counts: Mapping[str, int]  # of "thread" and of "block"
+    counts: Mapping[str, int]  # of "thread" and of "block", at most
     origins: dict[Variable, Define | Loop] = field(default_factory=dict)
-    accesses: list[Access] = field(default_factory=list)
+    accesses: list[MemoryEvent] = field(default_factory=list)
     waits: list[tuple[Offset, Offset]] = field(default_factory=list)  # the phase, and the groups that are then complete
     divergence: str | None = None  # an operation that needs all threads, under a condition
 
+    def is_uniform(self, variable: Variable) -> bool:
+        """Whether it comes from the open sizes alone, and so has one value in all threads at all times."""
+        origin = self.origins[variable]
+        if isinstance(origin, Loop) or origin.op in ("thread", "block", *INTRINSICS):
+            return False
+        return all(self.is_uniform(each) for operand in origin.operands for each in variables_in(operand))
 
-def trace(kernel: Kernel) -> Trace:
-    traced = Trace(kernel.ranges, {"thread": kernel.plan.threads, "block": kernel.plan.blocks})
+
+def trace(kernel: KernelCode) -> EventLog:
+    traced = EventLog(kernel.ranges, {"thread": kernel.plan.threads, "block": math.prod(map(greatest, kernel.grid))})
     _walk(traced, kernel.body, (), ZERO, ZERO)
     return traced
 
 
-def _count(body: list[Instruction], op: str) -> int:
-    """How often it runs. Only loops with constant bounds may hold it."""
-    return sum(
-        each.stop.constant * _count(each.body, op)
-        if isinstance(each, Loop)
-        else isinstance(each, Effect) and each.op == op
-        for each in body
-    )
+def _count(body: list[Instruction], op: str) -> Offset:
+    """How often it runs. That must stay linear, so an outer loop around an open count is counted once."""
+    total = ZERO
+    for each in body:
+        if isinstance(each, Loop):
+            inner = _count(each.body, op)
+            total += inner if inner.terms else each.stop * inner.constant
+        else:
+            total += int(isinstance(each, Effect) and each.op == op)
+    return total
+
+
+def _is_closed(body: list[Instruction]) -> bool:
+    """Whether it ends with nothing pending, so that no access in it can meet one of a later iteration."""
+    if body and isinstance(body[-1], Loop):
+        return _is_closed(body[-1].body)
+    return body[-2:] == [Effect("wait", (0,)), Effect("barrier")]
 
 
 def _walk(
-    traced: Trace, body: list[Instruction], conditions: tuple[Condition, ...], phase: Offset, group: Offset
+    traced: EventLog, body: list[Instruction], conditions: tuple[Condition, ...], phase: Offset, group: Offset
 ) -> None:
     for instruction in body:
         match instruction:
             case Loop(variable=counter, body=inner):
                 traced.origins[counter] = instruction
-                if instruction.start != ZERO or instruction.stop.terms or instruction.step != 1:
+                counts = _count(inner, "barrier"), _count(inner, "commit")
+                if not _runs_alike(traced, instruction) or (
+                    any(each.terms for each in counts) and not _is_closed(inner)
+                ):
                     _note_divergence(traced, inner)
-                done = Linear.of(counter)
-                _walk(
-                    traced,
-                    inner,
-                    conditions,
-                    phase + done * _count(inner, "barrier"),
-                    group + done * _count(inner, "commit"),
-                )
+                barriers, commits = (ZERO if each.terms else Linear.of(counter) * each.constant for each in counts)
+                _walk(traced, inner, conditions, phase + barriers, group + commits)
             case Branch(condition=condition, then=then, otherwise=otherwise):
                 _note_divergence(traced, then + otherwise)
                 _walk(traced, then, (*conditions, *_comparisons(traced, condition)), phase, group)
@@ -95,7 +104,7 @@ def _walk(
                 traced.waits.append((phase, group + -pending))
             case Define(variable=variable, op=op, operands=operands):
                 traced.origins[variable] = instruction
-                if op == "load":
+                if op in INTRINSICS:
                     traced.accesses += _accesses(op, operands, conditions, phase, group)
             case Effect(op=op, operands=operands):
                 traced.accesses += _accesses(op, operands, conditions, phase, group)
@@ -104,14 +113,15 @@ def _walk(
 
 def _accesses(
     op: str, operands: tuple[Operand, ...], conditions: tuple[Condition, ...], phase: Offset, group: Offset
-) -> Iterator[Access]:
-    for position, element in enumerate(operands):
+) -> Iterator[MemoryEvent]:
+    intrinsic = INTRINSICS[op]
+    for use, element in zip(intrinsic.memory, operands, strict=False):
         if isinstance(element, Element) and element.array.space != "register":
-            is_write = position == 0 and op.startswith(_WRITES)
-            yield Access(op, element, is_write, conditions, phase, group if is_write and op == "copy" else None)
+            is_late = use == "write" and intrinsic.is_asynchronous
+            yield MemoryEvent(op, element, use == "write", conditions, phase, group if is_late else None)
 
 
-def _comparisons(traced: Trace, condition: Operand) -> Iterator[Condition]:
+def _comparisons(traced: EventLog, condition: Operand) -> Iterator[Condition]:
     match traced.origins.get(condition) if isinstance(condition, Variable) else None:
         case Define(op="and", operands=operands):
             for operand in operands:
@@ -120,7 +130,13 @@ def _comparisons(traced: Trace, condition: Operand) -> Iterator[Condition]:
             yield left, right
 
 
-def _note_divergence(traced: Trace, body: list[Instruction]) -> None:
+def _runs_alike(traced: EventLog, loop: Loop) -> bool:
+    """Whether it counts from 0 by 1, at least once, and as often in every thread."""
+    is_uniform = all(traced.is_uniform(variable) for variable, _ in loop.stop.terms)
+    return loop.start == ZERO and loop.step == 1 and is_uniform and range_of(loop.stop, traced.ranges).least > 0
+
+
+def _note_divergence(traced: EventLog, body: list[Instruction]) -> None:
     for each in all_instructions(body):
-        if isinstance(each, Define | Effect) and each.op in _FOR_ALL_THREADS:
+        if isinstance(each, Define | Effect) and each.op in INTRINSICS and INTRINSICS[each.op].together == "block":
             traced.divergence = f"a {each.op}"

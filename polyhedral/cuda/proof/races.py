@@ -19,9 +19,9 @@ from polyevo._core.errors import InternalError
 from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.cuda.emit.integers import range_of
-from polyevo.polyhedral.cuda.emit.lowering import Kernel
-from polyevo.polyhedral.cuda.emit.storage import array_bytes
-from polyevo.polyhedral.cuda.proof.accesses import Access, Trace, trace
+from polyevo.polyhedral.cuda.emit.kernel import KernelCode
+from polyevo.polyhedral.cuda.homes import array_bytes
+from polyevo.polyhedral.cuda.proof.accesses import EventLog, MemoryEvent, trace
 from polyevo.polyhedral.emit.loops import Array, Define, Loop, Offset, Variable, variables_in
 
 
@@ -29,7 +29,7 @@ class RaceError(InternalError):
     pass
 
 
-def prove_no_races(kernel: Kernel) -> str:
+def prove_no_races(kernel: KernelCode) -> str:
     """Returns what was proved, in words."""
     traced = trace(kernel)
     if traced.divergence:
@@ -43,8 +43,8 @@ def prove_no_races(kernel: Kernel) -> str:
     return f"no race in {len(pairs)} pairs of accesses"
 
 
-def _may_conflict(first: Access, second: Access) -> bool:
-    if not (first.is_write or second.is_write) or (first.is_atomic and second.is_atomic):
+def _may_conflict(first: MemoryEvent, second: MemoryEvent) -> bool:
+    if not (first.is_write or second.is_write) or (first.intrinsic.is_atomic and second.intrinsic.is_atomic):
         return False
     one, other = first.element.array, second.element.array
     return one == other or (one.space == other.space == "shared" and _overlap(one, other))
@@ -62,7 +62,9 @@ class _Fact:
 
 @lru_cache(maxsize=4096)
 def _fact(text: str, *, negated: bool = False) -> _Fact:
-    names = frozenset(word for word in text.replace("(", " ").replace(")", " ").split() if word[:2] in ("a_", "b_"))
+    names = frozenset(
+        word for word in text.replace("(", " ").replace(")", " ").split() if word[:2] in ("a_", "b_", "u_")
+    )
     holds = isl.Set.read_from_str(sets.context, f"[{', '.join(sorted(names))}] -> {{ : {text} }}")
     return _Fact(names, holds.complement() if negated else holds)
 
@@ -82,7 +84,7 @@ def _related(facts: Iterable[_Fact], seed: _Fact) -> frozenset[_Fact]:
     return frozenset(found)
 
 
-def _race(traced: Trace, first: Access, second: Access) -> str | None:
+def _race(traced: EventLog, first: MemoryEvent, second: MemoryEvent) -> str | None:
     one, other = _Side(traced, first, "a_"), _Side(traced, second, "b_")
     is_same_array = first.element.array == second.element.array
     meeting = [_fact(f"{a} = {b}") for a, b in zip(one.places, other.places, strict=True)] if is_same_array else []
@@ -119,7 +121,7 @@ def _race(traced: Trace, first: Access, second: Access) -> str | None:
 class _Side:
     """What is known of one access, with its variables under a prefix."""
 
-    def __init__(self, traced: Trace, access: Access, prefix: str) -> None:
+    def __init__(self, traced: EventLog, access: MemoryEvent, prefix: str) -> None:
         self.traced, self.access, self.prefix = traced, access, prefix
         self.facts: list[_Fact] = []
         self.variables: list[Variable] = []
@@ -135,7 +137,7 @@ class _Side:
         self.add(f"{prefix}phase {'=' if access.group is None else '>='} {self.sum(access.phase)}")
         if access.group is not None:
             self.add(f"{prefix}group = {self.sum(access.group)}")
-            self.facts += [_fact(text, negated=True) for text in self.landings()]
+            self.facts.extend([_fact(text, negated=True) for text in self.landings()])
         for source in "thread", "block":
             self.digits(source)
 
@@ -146,7 +148,7 @@ class _Side:
         return " + ".join([*(f"{factor} * {self.name(each)}" for each, factor in offset.terms), str(offset.constant)])
 
     def name(self, variable: Variable) -> str:
-        name = self.prefix + variable.name
+        name = ("u_" if self.traced.is_uniform(variable) else self.prefix) + variable.name  # both sides share the sizes
         if variable not in self.variables:
             self.variables.append(variable)
             known = self.traced.ranges[variable]
@@ -163,12 +165,11 @@ class _Side:
                 return f"{name} = {op}( {self.sum(a)} , {self.sum(b)} )"
             case Define(op="mod", operands=(Linear(terms=(_,)) as count, int(divisor))) if 0 < divisor <= 8:
                 return f"{name} = ( {self.sum(count)} ) mod {divisor}" if self.are_plain(count) else None
-            case Define(op="digit", operands=(Linear() as count, int(position), *radices)) if not self.source_of(
-                origin
-            ):
-                stride = math.prod(radix for radix in radices[:position] if isinstance(radix, int))
-                cut = f" mod {radices[position]}" if position < len(radices) else ""
-                return f"{name} = floor(( {self.sum(count)} ) / {stride}){cut}"
+            case Define(op="digit", operands=(Linear() as count, int(position), *rest)) if not self.source_of(origin):
+                radices = [radix.constant for radix in rest if isinstance(radix, Linear) and not radix.terms]
+                if len(radices) == len(rest):
+                    cut = f" mod {radices[position]}" if position < len(radices) else ""
+                    return f"{name} = floor(( {self.sum(count)} ) / {math.prod(radices[:position])}){cut}"
         return None
 
     def are_plain(self, *offsets: Offset) -> bool:
@@ -191,10 +192,10 @@ class _Side:
         radices = next(iter(used))[1:] if used else ()
         digits: dict[tuple[object, ...], str] = {}
         left = self.traced.counts[source]
-        for position, radix in enumerate([*radices, left]):
-            assert isinstance(radix, int)
+        most = [range_of(radix, self.traced.ranges).greatest for radix in radices if isinstance(radix, Linear)]
+        for position, radix in enumerate([*most, left]):
             key = (position, *radices)
-            is_one_warp = source == "thread" and self.access.is_collective and position == 0
+            is_one_warp = source == "thread" and self.access.intrinsic.together == "warp" and position == 0
             if min(radix, left) > 1 and not is_one_warp:
                 digits[key] = used.get(key, f"{self.prefix}{source}{position}")
             left = -(-left // radix)
@@ -203,11 +204,14 @@ class _Side:
     def landings(self) -> Iterator[str]:
         """For each wait, that it has completed the copy's group in an earlier phase."""
         for phase, completed in self.traced.waits:
-            counters = list(dict.fromkeys(variable for each in (phase, completed) for variable, _ in each.terms))
-            ranges = [f"0 <= {each.name} <= {self.traced.ranges[each].greatest}" for each in counters]
+            variables = dict.fromkeys(variable for each in (phase, completed) for variable, _ in each.terms)
+            loops = {each: origin for each in variables if isinstance(origin := self.traced.origins[each], Loop)}
+            ranges = [f"0 <= {each.name} < {self.sum(loop.stop)}" for each, loop in loops.items()]
             before, done = (
-                " + ".join([*(f"{factor} * {each.name}" for each, factor in form.terms), str(form.constant)])
+                " + ".join(
+                    [*(f"{k} * {v.name if v in loops else self.name(v)}" for v, k in form.terms), str(form.constant)]
+                )
                 for form in (phase, completed)
             )
             condition = sets.conjunction([*ranges, f"{before} < {self.prefix}phase", f"{done} > {self.prefix}group"])
-            yield f"exists ({', '.join(each.name for each in counters)} : {condition} )" if counters else condition
+            yield f"exists ({', '.join(each.name for each in loops)} : {condition} )" if loops else condition

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from polyevo._core.errors import SimulationError, ToolchainError
 from polyevo.polyhedral.cpu.emit.support import support_for
+from polyevo.polyhedral.cuda.instructions import FRAGMENT, MATRIX_PRODUCTS
+from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.runtime.building.binaries import load_built
 from polyevo.runtime.building.cache import DiskCache, cache_key
 from polyevo.runtime.building.library import open_library
@@ -58,7 +60,7 @@ class Twin:
         return f"{found[1]}: {self.source.splitlines()[int(found[1]) - 1].strip()}" if found else ""
 
 
-def build_twin(source: str, disk: DiskCache) -> Twin:
+def build_twin(source: str, gpu: Gpu, disk: DiskCache) -> Twin:
     declarations, definitions = _special_functions(source)
     entries = "".join(
         f'extern "C" __attribute__((visibility("default"))) const sim::Kernel sim_kernel_{name} = {{'
@@ -66,6 +68,10 @@ def build_twin(source: str, disk: DiskCache) -> Twin:
         "sim_shared + sim::MARGIN_BYTES};\n"
         for name in _KERNEL.findall(source)
     )
+    # The simulated tensor cores take exactly the types that the table gives this architecture.
+    elements = [each.element for each in MATRIX_PRODUCTS.values() if each.since <= gpu.architecture]
+    is_multiplied = " || ".join(["false", *(f"__is_same(T, {element})" for element in elements)])
+    declarations += f"#define SIM_FRAGMENT {FRAGMENT}\n#define SIM_IS_MULTIPLIED(T) ({is_multiplied})\n"
     text = f'#include "prelude.h"\n{declarations}#line 1 "kernel.cu"\n{source}\n#line 1 "end"\n{entries}{definitions}'
     return Twin(source, *_library(text, _KERNEL_FLAGS, disk))
 

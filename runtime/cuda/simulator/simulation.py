@@ -9,6 +9,7 @@ import numpy as np
 from polyevo._core.errors import SimulationError
 from polyevo._core.records import Device
 from polyevo.dsl.sized import SizedProgram, Tensor
+from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.generated import CUDA_ALIGNMENT, Generated
 from polyevo.runtime.arrays.strides import Array, bytes_of
 from polyevo.runtime.building.cache import DiskCache
@@ -34,7 +35,7 @@ class _Pass:
 def simulate(sized: SizedProgram, generated: Generated, device: Device, disk: DiskCache) -> "Simulation":
     if objection := launch_objection(generated, device):
         raise SimulationError(f"A GPU would refuse this CUDA text: {objection}")
-    return Simulation(sized, generated, build_machine(disk), build_twin(generated.source, disk))
+    return Simulation(sized, generated, build_machine(disk), build_twin(generated.source, Gpu.of(device), disk))
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Simulation(Executable):
         for position, array in enumerate(inputs):
             if array.ndim == 0 and not is_reversed:  # scalars go by value one way, and by address the other
                 addresses[position], values[position] = 0, bits_of(array)
-        parameters = Parameters(self.generated.launches, len(addresses))
+        parameters = Parameters(self.generated, len(addresses))
         words = np.array(parameters.words(addresses, values, workspace.address, record.address), np.uint64)
         regions = [memory.region for memory in (*sources, *results, workspace, record)]
         has_atomics = False

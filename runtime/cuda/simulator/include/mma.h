@@ -12,7 +12,8 @@ struct col_major;
 enum layout_t { mem_row_major, mem_col_major };
 
 template <class Use, int M, int N, int K, class T, class Layout = void> struct fragment {
-  static_assert(M == 16 && N == 16 && K == 16);
+  static_assert(M == SIM_FRAGMENT && N == SIM_FRAGMENT && K == SIM_FRAGMENT && SIM_FRAGMENT == 16);
+  static_assert(__is_same(Use, accumulator) || SIM_IS_MULTIPLIED(T), "this architecture has no such matrix product");
   static constexpr int num_elements = 8;
   T x[num_elements];
 };

@@ -1,0 +1,108 @@
+"""Finds an order in which a recurrence can run: one in which every element is made before it is read.
+
+Y[b, t] = ... Y[b, t + 1] ...      =>      for b, in any order:
+                                               for t, in rising order: Y[b, T - 1 - t] = ... Y[b, T - t] ...
+"""
+
+from dataclasses import replace
+
+import islpy as isl
+
+from polyevo._core.errors import ProgramError
+from polyevo.dsl.expr import Expr, Read
+from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.dsl.sizes.extents import formula
+from polyevo.dsl.sizes.linear import expression, index, linear
+from polyevo.polyhedral.analysis import sets
+from polyevo.polyhedral.analysis.notation import Notation
+from polyevo.polyhedral.ir.guards import Guards, positional
+from polyevo.polyhedral.ir.nodes import TRUE
+from polyevo.polyhedral.ir.stages import Stage, Stages
+
+_SET = isl.dim_type.set
+
+
+def order_recurrences(stages: Stages, program: SizedProgram) -> Stages:
+    """Marks each recurrence's sequential axes, puts them in their order, and makes them all rise."""
+    return tuple(
+        _ordered(stage, order_of(program, program.statements[stage.statement])) if stage.is_recurrence else stage
+        for stage in stages
+    )
+
+
+def _ordered(stage: Stage, directions: dict[str, int]) -> Stage:
+    sequential = (replace(stage.indices[name], is_sequential=True) for name in directions)
+    axes = tuple(next(sequential) if axis.name in directions else axis for axis in stage.axes)
+    mirrored = {
+        name: expression(linear(formula(stage.indices[name].size)) - linear(index(name)) + -1)
+        for name, direction in directions.items()
+        if direction < 0
+    }
+    return replace(stage.substituted(mirrored), axes=axes)
+
+
+def order_of(program: SizedProgram, written: Statement) -> dict[str, int]:
+    """The indices that some dependence crosses, outermost first, each with 1 if it runs up and -1 if down."""
+    statement = positional(written)
+    if statement is None:
+        return {}
+    notation, names = Notation(), [each.index for each in statement.ranges]
+    writes, reads = _accesses(program, statement, notation)
+    flow = writes.apply_range(reads.reverse())  # the point that makes an element -> a point that reads it
+    point = f"point[{', '.join(names)}]"
+
+    def distances_where(constraint: str) -> isl.UnionSet:
+        return distances.intersect(notation.union_set([f"{point} : {constraint}"]))
+
+    distances = flow.deltas()
+    crossed = [name for name in names if not distances_where(f"{name} != 0").is_empty()]
+    directions: dict[str, int] = {}
+    while crossed:
+        # An index along which no remaining dependence runs backwards can come next, and closes those that it carries.
+        steps = ((name, sign) for name in crossed for sign in (1, -1))
+        step = next((each for each in steps if distances_where(f"{each[1]} * {each[0]} < 0").is_empty()), None)
+        if step is None:
+            break
+        directions[step[0]] = step[1]
+        crossed.remove(step[0])
+        distances = distances_where(f"{step[0]} = 0")
+    if not distances.is_empty():
+        unordered = flow.deltas_map().intersect_range(distances).domain().unwrap()
+        raise _refusal(written, unordered.apply_domain(writes).apply_range(writes))
+    return directions
+
+
+def _accesses(program: SizedProgram, statement: Statement, notation: Notation) -> tuple[isl.UnionMap, isl.UnionMap]:
+    """point -> the element that it writes; and point -> those of the target that it reads"""
+    ranges = [f"{notation.text(each.low)} <= {each.index} < {notation.text(each.high)}" for each in statement.ranges]
+    point = f"point[{', '.join(each.index for each in statement.ranges)}]"
+    reads: list[str] = []
+
+    def access(read: Read, guard: Expr) -> str:
+        element = ", ".join(map(notation.text, read.subscripts))
+        return f"{point} -> element[{element}] : {sets.conjunction([*ranges, notation.condition(guard)])}"
+
+    def note(read: Read, guard: Expr) -> Expr:
+        if read.tensor == statement.target:
+            reads.append(access(read, guard))
+        return read
+
+    guards = Guards(program, statement, note)
+    guards.rebuild(statement.value)
+    write = access(guards.target, TRUE)
+    return notation.union_map([write]), notation.union_map(reads)
+
+
+def _refusal(statement: Statement, unordered: isl.UnionMap) -> ProgramError:
+    """`unordered` maps elements to those that read them. One that reads itself or a later one is shown."""
+    pairs = isl.Map.from_union_map(unordered)
+    backwards = pairs.intersect(isl.Map.lex_ge(pairs.get_space().domain()))
+    pair = (pairs if backwards.is_empty() else backwards).wrap().lexmin().sample_point()
+    values = [str(pair.get_coordinate_val(_SET, d)) for d in range(2 * len(statement.subscripts))]
+    needed, reader = (", ".join(half) for half in (values[: len(values) // 2], values[len(values) // 2 :]))
+    return ProgramError(
+        f"{statement.target}({reader}) needs {statement.target}({needed}) before that is made: "
+        "no order of the indices on the left makes every element before it is read",
+        statement.position,
+        "Read only earlier elements along each index, or only later ones, and guard the first: `t == 0 ? ... : ...`.",
+    )

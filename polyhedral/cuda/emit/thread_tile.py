@@ -1,0 +1,220 @@
+"""Expands the leaves of one stage: each becomes what one thread does for a tile of the whole block."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import reduce
+
+from polyevo.dsl.expr import Apply, Expr
+from polyevo.dsl.sized import identity
+from polyevo.dsl.sizes.extents import formula
+from polyevo.polyhedral.analysis.footprints import Span
+from polyevo.polyhedral.cuda.barriers import Phase
+from polyevo.polyhedral.cuda.emit import memory
+from polyevo.polyhedral.cuda.emit.combining import Partials
+from polyevo.polyhedral.cuda.emit.copies import Step, Windows, copy_tile, tile_arrays
+from polyevo.polyhedral.cuda.emit.frame import Frame
+from polyevo.polyhedral.cuda.emit.integers import ZERO, number
+from polyevo.polyhedral.cuda.emit.points import Point, Window, each_point
+from polyevo.polyhedral.cuda.emit.settling import Totals
+from polyevo.polyhedral.cuda.emit.tensor_cores import Fragments
+from polyevo.polyhedral.cuda.emit.values import Evaluator
+from polyevo.polyhedral.cuda.plan.mapping import StageMapping, ThreadMapping
+from polyevo.polyhedral.cuda.plan.traits import traits_of, varies
+from polyevo.polyhedral.emit.loops import Array, Element, Offset, literal, stored_type
+from polyevo.polyhedral.ir.nodes import FALSE, Result, constant, stride_along
+from polyevo.polyhedral.ir.stages import Axis
+
+
+class ThreadTile:
+    totals: Totals
+
+    def __init__(self, frame: Frame, mapping: StageMapping) -> None:
+        self.frame, self.integers, self.mapping = frame, frame.integers, mapping
+        self.stage = stage = mapping.stage
+        self.spreads = mapping.spreads
+        self.evaluator = Evaluator(frame, stage.writes if stage.is_scatter or stage.is_recurrence else frozenset())
+        digits, self.is_working = frame.threads([radix for _, radix in mapping.digits])
+        self.threads = dict.fromkeys(self.spreads, ZERO)
+        for (name, radix), digit in reversed(list(zip(mapping.digits, digits, strict=True))):
+            self.threads[name] = self.threads[name] * radix + digit
+        sharing = [digit for (name, _), digit in zip(mapping.digits, digits, strict=True) if stage.is_loop(name)]
+        self.is_first = [test for digit in sharing for test in self.integers.less(digit, number(1))]
+        # A result that stays in registers is kept by every thread that had a part in it; any other by the first.
+        self.is_kept_by_all = any(frame.homes[store.target.buffer].array.space == "register" for store in stage.stores)
+        self.needs_total = self.is_working + ([] if self.is_kept_by_all else self.is_first)
+        self.sums = [
+            Array(f"{stage.name}_sum{position}", stored_type(fold.term.dtype), (mapping.cells,), "register")
+            for position, fold in enumerate(stage.folds)
+        ]
+        self.fragments = Fragments(frame, mapping, mapping.warp_tiles) if mapping.warp_tiles else None
+        self.partials = Partials(self.evaluator, mapping, digits, self.sums) if mapping.sharers > 1 else None
+
+    def emit(self, phase: Phase, spans: Mapping[str, Span]) -> None:
+        axes = {axis.name: self.window(axis.name, spans[axis.name]) for axis in self.stage.axes}
+        step = self.step(axes, self.offset(phase.step)) if phase.step else None
+        match phase.kind:
+            case "start":
+                self.start()
+            case "copy" if step:
+                for tile in self.mapping.shared_tiles:
+                    copy_tile(self.frame, step, tile)
+            case "reduce":
+                self.reduce(axes, step)
+            case "gather":
+                self.gather()
+            case "finish" if self.stage.stores:
+                with self.frame.when(self.needs_total):
+                    self.finish(axes)
+            case "scatter":
+                self.scatter(axes)
+
+    def offset(self, node: Expr) -> Offset:
+        return self.evaluator.offset(node, Point())
+
+    def window(self, name: str, span: Span) -> Window:
+        """The first limit is the axis's end. The others matter only if they can cut a tile short."""
+        start, (end, *others) = self.offset(span.start), map(self.offset, span.limits)
+        cutting = (limit for limit in others if self.integers.range(limit - start).least < self.spreads[name].tile)
+        limit = reduce(lambda left, right: self.integers.extreme("min", right, left), cutting, end)
+        return Window(self.spreads[name], self.threads[name], start, limit)
+
+    def window_of(self, loop: Axis, count: Offset, axes: Windows) -> Window:
+        spread = self.spreads[loop.name]
+        limit = self.evaluator.offset(loop.range[1], Point({name: window.start for name, window in axes.items()}))
+        return Window(spread, self.threads[loop.name], count * spread.tile, limit)
+
+    def steps_of(self, loop: Axis) -> Offset:
+        return self.offset(formula(self.mapping.step_counts[loop.name]))
+
+    def step(self, axes: Windows, count: Offset) -> Step:
+        loops = self.stage.loops
+        counts = self.integers.digits(count, [self.steps_of(loop) for loop in reversed(loops[1:])])[::-1]
+        windows = {loop.name: self.window_of(loop, each, axes) for loop, each in zip(loops, counts, strict=True)}
+        slot = self.integers.divided("mod", count, self.mapping.buffers)
+        return Step(self.mapping, {**windows, **axes}, tile_arrays(self.frame, self.mapping), slot)
+
+    @contextmanager
+    def each_tile(self, axes: Windows) -> Iterator[Windows]:
+        """Steps through a reduction that copies nothing to shared memory."""
+        windows: dict[str, Window] = {}
+        with ExitStack() as loops:
+            for loop in self.stage.loops:
+                if varies(loop):
+                    windows[loop.name] = loops.enter_context(self.each_varying_step(loop, {**axes, **windows}))
+                else:
+                    unroll = 4 if self.stage.is_scatter else 1
+                    count = loops.enter_context(self.integers.counter(f"{loop.name}_step", self.steps_of(loop), unroll))
+                    windows[loop.name] = self.window_of(loop, count, axes)
+            yield {**windows, **axes}
+
+    @contextmanager
+    def each_varying_step(self, loop: Axis, outer: Windows) -> Iterator[Window]:
+        """Each thread runs to its own end. The indices that the bounds depend on have one point in each thread."""
+        spread, bounding = self.spreads[loop.name], traits_of(self.stage).bounding
+        with each_point(self.frame, {name: outer[name] for name in outer if name in bounding}, skips=False) as point:
+            low, high = (self.evaluator.offset(bound, point) for bound in loop.range)
+        start = low + self.threads[loop.name] * spread.lanes
+        with self.integers.stride(loop.name, start, high, spread.threads * spread.lanes, spread.repeats) as first:
+            yield Window(ThreadMapping(lanes=spread.lanes), ZERO, first, None)
+
+    def stores_innermost(self, windows: Windows) -> Windows:
+        """The lanes of a store must be the innermost."""
+        target = max(self.stage.targets, key=lambda each: each.buffer.bytes)
+        return dict(sorted(windows.items(), key=lambda item: stride_along(target.offset, item[0]) == 1))
+
+    def cell(self, point: Point) -> Offset:
+        cell = ZERO
+        for axis in self.stage.axes:
+            cell = cell * self.spreads[axis.name].points + point.in_registers[axis.name]
+        return cell
+
+    def start(self) -> None:
+        if self.fragments:
+            self.fragments.clear()
+            self.totals = Totals(self.evaluator, self.mapping, [self.fragments.sums])
+            return
+        for fold, array in zip(self.stage.folds, self.sums, strict=True):
+            self.frame.declare(array)
+            if start := identity(fold.op, fold.term.dtype):
+                with self.integers.counter("cell", self.mapping.cells) as cell:
+                    self.evaluator.assign(Element(array, (cell,)), literal(fold.term.dtype, start))
+        float_sums = [array for fold, array in zip(self.stage.folds, self.sums, strict=True) if fold.is_float_sum]
+        self.totals = Totals(self.evaluator, self.mapping, float_sums)
+
+    def reduce(self, axes: Windows, step: Step | None) -> None:
+        with (
+            self.frame.when(self.fragments.is_working if self.fragments else self.is_working),
+            nullcontext(step.windows) if step else self.each_tile(axes) as windows,
+        ):
+            if self.fragments and step:
+                self.fragments.multiply(step)
+            else:
+                self.accumulate(windows, step)
+            self.totals.end_step()
+
+    def gather(self) -> None:
+        self.totals.finish()
+        if self.fragments:
+            with self.frame.when(self.fragments.is_working):
+                self.fragments.store()
+        elif self.partials:
+            self.partials.combine_within_warps(self.is_working)
+
+    def accumulate(self, windows: Windows, step: Step | None) -> None:
+        stage, evaluator = self.stage, self.evaluator
+        with each_point(self.frame, self.stores_innermost(windows) if stage.updates else windows, skips=False) as point:
+            if step:
+                point.nearby = {tile.operand: step.element(tile, point.in_tile) for tile in self.mapping.shared_tiles}
+            is_term = [test for loop in stage.loops for test in point.inside.get(loop.name, ())]
+            for fold, array in zip(stage.folds, self.sums, strict=True):
+                own = Element(array, (self.cell(point),))
+                factors = [] if fold.term in point.nearby else [evaluator.value(each, point) for each in fold.factors]
+                term = factors or [evaluator.value(fold.term, point)]
+                with self.frame.when(is_term):
+                    old = evaluator.current(own, fold.term.dtype)
+                    new = evaluator.apply("fma", *factors, old) if factors else evaluator.apply(fold.op, old, *term)
+                    evaluator.assign(own, new)
+            inside = [test for tests in point.inside.values() for test in tests]
+            for update in stage.updates:
+                evaluator.write(update.target, evaluator.value(update.value, point), point, inside)
+
+    def finish(self, axes: Windows) -> None:
+        stage, frame, evaluator = self.stage, self.frame, self.evaluator
+        if self.partials:
+            self.partials.combine_across_warps()
+        with each_point(frame, self.stores_innermost(axes), skips=True) as point:
+            for position, (fold, array) in enumerate(zip(stage.folds, self.sums, strict=True)):
+                dtype = fold.term.dtype
+                if tiles := self.fragments:
+                    place = point.in_tile[tiles.product.row], point.in_tile[tiles.product.column]
+                    total = memory.read(frame, Element(tiles.results, place), point)
+                else:
+                    total = evaluator.current(Element(array, (self.cell(point),)), dtype)
+                if fold.initial is not constant(dtype, identity(fold.op, dtype)):
+                    total = evaluator.apply(fold.op, evaluator.value(fold.initial, point), total)
+                point.known[Result(dtype, position)] = total
+            if self.mapping.is_atomic:
+                self.update_atomically(point)
+                return
+            # A stage may read the element that it writes, so all its values come before its first store.
+            values = [evaluator.value(store.value, point) for store in stage.stores]
+            for store, value in zip(stage.stores, values, strict=True):
+                evaluator.write(store.target, value, point, self.is_first if self.is_kept_by_all else [])
+
+    def scatter(self, axes: Windows) -> None:
+        frame, evaluator = self.frame, self.evaluator
+        with (
+            frame.when(self.is_working),
+            self.each_tile(axes) as windows,
+            each_point(frame, windows, skips=True) as point,
+        ):
+            for update in self.stage.updates:
+                evaluator.write(update.target, evaluator.value(update.value, point), point)
+
+    def update_atomically(self, point: Point) -> None:
+        (store,) = self.stage.stores
+        assert isinstance(store.value, Apply)
+        term = self.evaluator.value(store.value.arguments[1], point)
+        element = self.evaluator.element(store.target, point)
+        if store.target.guard is not FALSE:
+            self.frame.emit(f"atomic_{store.value.op}", element, term)

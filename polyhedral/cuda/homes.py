@@ -1,0 +1,129 @@
+"""Chooses where each of a kernel's buffers lives. A temporary of its own stays in registers or in shared memory."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from polyevo.dsl.expr import Expr, Index
+from polyevo.dsl.sizes.extents import Size, greatest
+from polyevo.dsl.sizes.linear import index
+from polyevo.polyhedral.analysis.parallelism import SharedLoop
+from polyevo.polyhedral.cuda.machine import LINE_BYTES, Gpu, registers_for, round_up
+from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers
+from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping, ThreadMapping
+from polyevo.polyhedral.emit.loops import Array, stored_type
+from polyevo.polyhedral.ir.nodes import TRUE, Buffer, Load, loads_in
+from polyevo.polyhedral.ir.stages import Halo
+from polyevo.polyhedral.schedule.tree import Box
+
+
+@dataclass(frozen=True)
+class Home:
+    array: Array  # at the greatest sizes
+    sizes: tuple[Size, ...]
+    box: Box | None = None  # where each block keeps only this part of the buffer
+    block: tuple[Expr, ...] = ()  # where those parts are in global memory: the subscripts that pick the block's own
+
+    def subscripts(self, access: Load) -> tuple[Expr, ...]:
+        return (*self.block, *self.box.within(access)) if self.box else access.subscripts
+
+
+def array_bytes(array: Array) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize
+
+
+def choose_homes(plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu) -> Mapping[Buffer, Home]:
+    """`boxes` are those of the temporaries that no other kernel touches."""
+    homes = {access.buffer: _in_global_memory(access.buffer, access.buffer.sizes) for _, access in _accesses(plan)}
+    tasks = plan.tasks
+    for box in boxes:
+        if any(stage.has_halo and box.buffer in stage.writes for stage in tasks.stages):  # blocks would race on a halo
+            block = tuple(map(index, tasks.counters.values()))
+            homes[box.buffer] = replace(
+                _in_global_memory(box.buffer, (*tasks.counts, *box.sizes)), box=box, block=block
+            )
+    return homes | dict(_on_chip(plan, boxes, gpu) if len(plan.mappings) > 1 else ())
+
+
+def _in_global_memory(buffer: Buffer, sizes: tuple[Size, ...]) -> Home:
+    return Home(Array(buffer.name, stored_type(buffer.dtype), tuple(map(greatest, sizes)), "global"), sizes)
+
+
+def _accesses(plan: KernelPlan, buffer: Buffer | None = None) -> list[tuple[int, Load]]:
+    """With the position of the stage."""
+    return [
+        (position, access)
+        for position, mapping in enumerate(plan.mappings)
+        for access in mapping.stage.targets + mapping.stage.loads
+        if buffer in (None, access.buffer)
+    ]
+
+
+def _on_chip(plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu) -> Iterator[tuple[Buffer, Home]]:
+    taken = plan.scratch_bytes
+    spare = registers_for(plan.threads) - SPARE_REGISTERS - max(map(accumulator_registers, plan.mappings))
+    for box in sorted(boxes, key=lambda each: each.buffer.bytes):
+        buffer = box.buffer
+        home = next(home for each, home in zip(plan.mappings, plan.homes, strict=True) if buffer in each.stage.writes)
+        owned = _in_registers(plan, buffer) if home == "registers" else None
+        if owned and (needed := 2 * math.prod(owned.shape) * max(owned.dtype.itemsize // 4, 1)) <= spare:
+            spare -= needed
+            yield buffer, Home(owned, owned.shape, box)
+        elif home != "global":
+            shape = tuple(map(greatest, box.sizes))
+            shape = (*shape[:-1], plan.mappings[0].pitch(shape, buffer.dtype)) if shape else ()
+            array = Array(buffer.name, stored_type(buffer.dtype), shape, "shared", taken)
+            if (end := taken + round_up(array_bytes(array), LINE_BYTES)) <= gpu.shared_bytes:
+                taken = end
+                yield buffer, Home(array, shape, box)
+
+
+def _in_registers(plan: KernelPlan, buffer: Buffer) -> Array | None:
+    """Where every thread reads only elements that it computed itself, in one tile."""
+    writers = [mapping for mapping in plan.mappings if buffer in mapping.stage.writes]
+    writer = writers[0].stage
+    if len(writers) > 1 or writer.is_scatter or writer.reads & writer.writes:
+        return None
+    owners = set()
+    for position, access in _accesses(plan, buffer):
+        mapping = plan.mappings[position]
+        if mapping.threads > writers[0].threads or not _is_plain_value(mapping, access):
+            return None
+        owners.add(tuple(_owner(plan, position, access, d) for d in range(len(buffer.shape))))
+    dimensions = owners.pop()
+    if owners or None in dimensions:
+        return None
+    shape = tuple(each.spread.points for each in dimensions if each)
+    return Array(buffer.name, stored_type(buffer.dtype), shape, "register")
+
+
+def _is_plain_value(mapping: StageMapping, access: Load) -> bool:
+    """Past an edge a register holds no element, so it must not feed an address, nor another thread's copy."""
+    stage = mapping.stage
+    elsewhere = [*mapping.promoted, *(part for each in stage.loads + stage.targets for part in each.operands)]
+    return access.guard is TRUE and not mapping.warp_tiles and access not in loads_in(*elsewhere)
+
+
+@dataclass(frozen=True)
+class _Owner:
+    """How threads share one dimension."""
+
+    spread: ThreadMapping = field(default_factory=ThreadMapping)
+    place: int = 0  # of its digit in a thread's number
+    task_loop: SharedLoop | None = None
+    halo: Halo = field(default_factory=Halo)
+
+
+def _owner(plan: KernelPlan, position: int, access: Load, dimension: int) -> _Owner | None:
+    mapping, subscript, size = plan.mappings[position], access.subscripts[dimension], access.buffer.sizes[dimension]
+    if size == 1 and not subscript.operands:
+        return _Owner()
+    if not isinstance(subscript, Index) or not mapping.stage.is_rectangular or access.subscripts.count(subscript) > 1:
+        return None
+    name = subscript.name
+    spread, axis = mapping.spreads[name], mapping.stage.indices[name]
+    if axis.size != size or spread.tile < greatest(plan.tasks.length(position, name)):
+        return None
+    below = list(mapping.spreads)[: list(mapping.spreads).index(name)]
+    place = math.prod(mapping.spreads[each].threads for each in below) if spread.threads > 1 else 0
+    return _Owner(spread, place, plan.tasks.loop_of(position, name), axis.halo or Halo())

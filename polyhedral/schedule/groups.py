@@ -1,0 +1,53 @@
+"""A group: stages that run one after another within each tile of the parallel loops that they share."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from polyevo.polyhedral.analysis.parallelism import SharedLoop
+from polyevo.polyhedral.ir.nodes import Buffer, indices_of
+from polyevo.polyhedral.ir.stages import Stage, Stages
+
+
+@dataclass(frozen=True)
+class Group:
+    stages: Stages
+    shared: tuple[SharedLoop, ...]
+
+    @staticmethod
+    def of(stage: Stage) -> "Group":
+        return Group((stage,), tuple((axis.name,) for axis in stage.parallel_axes))
+
+    @cached_property
+    def reads(self) -> frozenset[Buffer]:
+        return frozenset().union(*(stage.reads for stage in self.stages))
+
+    @cached_property
+    def writes(self) -> frozenset[Buffer]:
+        return frozenset().union(*(stage.writes for stage in self.stages))
+
+    @property
+    def has_halos(self) -> bool:
+        """Then every stage but the last has them."""
+        return self.stages[0].has_halo
+
+    @property
+    def iterations(self) -> int:
+        return math.prod(self.stages[-1].extents[loop[-1]] for loop in self.shared)
+
+    @property
+    def saved_bytes(self) -> int:
+        """Of the temporaries that pass from stage to stage, whose trips to memory fusion saves."""
+        passed: set[Buffer] = set()
+        for position, stage in enumerate(self.stages):
+            passed |= stage.reads & frozenset().union(*(each.writes for each in self.stages[:position]))
+        return sum(buffer.bytes for buffer in passed)
+
+    @property
+    def reread_bytes(self) -> int:
+        """Of what no shared loop moves along, and so every tile reads anew."""
+        reread: set[Buffer] = set()
+        for position, stage in enumerate(self.stages):
+            axes = {loop[position] for loop in self.shared}
+            reread |= {each.buffer for each in stage.loads if axes.isdisjoint(indices_of(each))}
+        return sum(buffer.bytes for buffer in reread)

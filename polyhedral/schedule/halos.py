@@ -1,0 +1,108 @@
+"""Computes a stencil's producers at their consumer's tile. Neighbouring tiles both compute the halo between them.
+
+    for h: G[h] = ...                       for each tile of 32 h:
+    for h: Y[h] = G[h] + G[h + 2]     =>        for 34 h: G[h - first] = ...
+                                                for 32 h: Y[h] = G[h - first] + G[h + 2 - first]
+
+A producer joins only if it may be recomputed, and all its readers are in the group.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from polyevo.dsl.expr import Index
+from polyevo.dsl.sizes.linear import expression, index, linear
+from polyevo.polyhedral.genes import Choices, Kind
+from polyevo.polyhedral.ir.nodes import Buffer, Load
+from polyevo.polyhedral.ir.operands import operands
+from polyevo.polyhedral.ir.stages import Halo, Stage, Stages, stable_buffers
+from polyevo.polyhedral.schedule.groups import Group
+
+OVERLAP = Kind("overlap", is_structural=True)
+
+_LARGEST_GROUP = 12  # stages
+_WIDEST_HALO = 64
+_STAYS_IN_CACHE = 256 << 10  # bytes
+
+
+def overlap_stages(stages: Stages, choices: Choices) -> tuple[Group, ...]:
+    """Every other stage becomes a group of its own."""
+    if not any(stage.is_stencil for stage in stages):
+        return tuple(map(Group.of, stages))
+    stable = stable_buffers(stages)
+    readers: dict[Buffer, set[str]] = defaultdict(set)
+    writers: dict[Buffer, set[str]] = defaultdict(set)
+    for stage in stages:
+        for users, buffers in (readers, stage.reads), (writers, stage.writes):
+            for buffer in buffers:
+                users[buffer].add(stage.name)
+
+    def may_move_into(stage: Stage, group: Group) -> bool:
+        members = {each.name for each in group.stages}
+        is_only_for_them = all(readers[each] <= members and len(writers[each]) == 1 for each in stage.writes)
+        return not stage.writes.isdisjoint(group.reads) and is_only_for_them and stage.reads <= stable
+
+    groups: list[Group] = []
+    left = list(stages)
+    while left:
+        group = grown = Group.of(left.pop())
+        for stage in reversed(left):
+            if len(grown.stages) == _LARGEST_GROUP or not may_move_into(stage, grown):
+                continue
+            if not (joined := _with_producer(stage, grown)):
+                continue
+            if not any(axis.halo and axis.halo.width for axis in joined.stages[0].axes):
+                # Plain fusion serves this one, unless a stencil's producer joins through it.
+                grown = joined if len(joined.shared) == len(grown.shared) else grown
+            elif choices.flag(OVERLAP.of(stage), _pays(joined.stages[0])):
+                group = grown = joined
+        groups.append(group)
+        left = [stage for stage in left if all(stage.name != each.name for each in group.stages)]
+    return tuple(reversed(groups))
+
+
+def _pays(producer: Stage) -> bool:
+    """A product gains more from large tiles than from its result staying in cache."""
+    is_thin = all(8 * axis.halo.width <= axis.extent for axis in producer.axes if axis.halo)
+    return is_thin and sum(buffer.bytes for buffer in producer.writes) > _STAYS_IN_CACHE and len(operands(producer)) < 2
+
+
+def _with_producer(producer: Stage, group: Group) -> Group | None:
+    """The group keeps the loops along which every read of the producer stays near the reader's own point."""
+    if not producer.is_recomputable or any(stage.updates or stage.is_recurrence for stage in group.stages):
+        return None
+    halos: dict[str, Halo] = {}
+    shared = []
+    for loop in group.shared:
+        reaches = [
+            _reach(producer, reader, axis, read)
+            for reader, axis in zip(group.stages, loop, strict=True)
+            for read in reader.loads
+            if read.buffer in producer.writes
+        ]
+        found = [each for each in reaches if each]
+        if len(found) < len(reaches) or len({name for name, _ in found}) > 1 or found[0][0] in halos:
+            continue
+        halo = Halo(max(each.before for _, each in found), max(each.after for _, each in found))
+        if halo.width <= _WIDEST_HALO:
+            halos[found[0][0]] = halo
+            shared.append((found[0][0], *loop))
+    if not shared:
+        return None
+    axes = tuple(replace(axis, halo=halos.get(axis.name)) for axis in producer.axes)
+    stages = [replace(producer, axes=axes)]
+    for position, stage in enumerate(group.stages, 1):
+        kept = {loop[position] for loop in shared}
+        stages.append(replace(stage, axes=tuple(a if a.name in kept else replace(a, halo=None) for a in stage.axes)))
+    return Group(tuple(stages), tuple(shared))
+
+
+def _reach(producer: Stage, reader: Stage, axis: str, read: Load) -> tuple[str, Halo] | None:
+    """The producer's axis that a read runs along the reader's, and how far past the last stage's tile it goes."""
+    target = next(each for each in producer.targets if each.buffer == read.buffer)
+    for own, subscript in zip(target.subscripts, read.subscripts, strict=True):
+        shift = linear(subscript) - linear(index(axis))
+        if isinstance(own, Index) and all(isinstance(a, Index) and reader.is_loop(a.name) for a, _ in shift.terms):
+            (least, greatest), halo = reader.intervals().of(expression(shift)), reader.indices[axis].halo or Halo()
+            return own.name, Halo(halo.before - least, halo.after + greatest)
+    return None
