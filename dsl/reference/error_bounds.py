@@ -127,7 +127,7 @@ def _select_error(condition: Estimate, then: Estimate, otherwise: Estimate) -> A
         return None
     chosen = np.where(condition.value, _error(then), _error(otherwise))
     if condition.error is None:
-        return chosen
+        return chosen if chosen.any() else None
     # Either arm may be taken. Where they meet at the edge, as in a piecewise loss, that costs little.
     other = np.where(condition.value, _error(otherwise), _error(then)) + distance(then.value, otherwise.value)
     return np.where(condition.error > 0, np.maximum(chosen, other), chosen)
