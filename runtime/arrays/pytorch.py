@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
@@ -17,6 +16,7 @@ from polyevo.runtime.arrays.families import ALIGNMENT, PROBES, Family, Recognise
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.arrays.tensor_guards import recogniser_of
+from polyevo.runtime.torch_private import is_in_torch_dispatch_mode, is_intercepted
 
 TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
 _OUR_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
@@ -119,10 +119,10 @@ def _has_memory(tensor: torch.Tensor) -> bool:
 
 def _probe_tensor(tensor: torch.Tensor) -> tuple[int, Hashable]:
     address = tensor.data_ptr()
-    if forward_ad._current_level >= 0 or (tensor.requires_grad and _is_grad_enabled()) or tensor.is_neg():
+    if is_intercepted() or (tensor.requires_grad and _is_grad_enabled()) or tensor.is_neg():
         raise LookupError("only the full checks can tell what to do")
-    if (not address and tensor.numel()) or is_in_torch_dispatch_mode():
-        raise LookupError("it has no memory, or may be traced")
+    if not address and tensor.numel():
+        raise LookupError("it has no memory")
     return address, (tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device, address % ALIGNMENT)
 
 

@@ -10,10 +10,10 @@ from functools import cache, reduce
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from polyevo.runtime import torch_private
 from polyevo.runtime.arrays.families import ALIGNMENT, Recogniser
+from polyevo.runtime.torch_private import is_intercepted
 
 
 def recogniser_of(examples: Sequence[Any]) -> Recogniser | None:
@@ -28,7 +28,7 @@ def recogniser_of(examples: Sequence[Any]) -> Recogniser | None:
     def recognise(tensors: Sequence[Any]) -> list[int] | None:
         if is_compiling() or not is_alike(*tensors) or (has_parameters and is_grad_enabled()):
             return None
-        if forward_ad._current_level >= 0 or is_in_torch_dispatch_mode():
+        if is_intercepted():
             return None
         try:
             addresses = list(map(address_of, tensors))
@@ -40,7 +40,7 @@ def recogniser_of(examples: Sequence[Any]) -> Recogniser | None:
 
 
 def _guard(examples: Sequence[torch.Tensor]) -> Callable[..., bool]:
-    guards = torch._C._dynamo.guards.TensorGuards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    guards = torch_private.TensorGuards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     check: Callable[..., bool] = guards.check
     return check
 

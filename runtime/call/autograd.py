@@ -7,6 +7,7 @@ import torch
 
 from polyevo._core.errors import ArgumentError
 from polyevo.runtime.call.callee import Callee
+from polyevo.runtime.torch_private import are_functorch_transforms_active
 
 
 def is_tracked(arguments: Sequence[Any]) -> bool:
@@ -21,7 +22,7 @@ def call_tracked(kernel: Callee, arguments: Sequence[Any], outs: Sequence[Any]) 
             f"`out` cannot be given to {kernel._program.name} while an input requires a gradient, which would be "
             "lost: call it under torch.no_grad(), or detach the input"
         )
-    function = _TransformedCall if torch._C._are_functorch_transforms_active() else _Call
+    function = _TransformedCall if are_functorch_transforms_active() else _Call
     return function.apply(kernel, *arguments)
 
 

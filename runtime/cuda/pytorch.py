@@ -8,6 +8,7 @@ import torch
 
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Shape
+from polyevo.runtime import torch_private
 from polyevo.runtime.arrays.pytorch import TORCH_TYPES, TorchFamily
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.cuda.arrays import GpuFamily, GpuView
@@ -18,7 +19,7 @@ class _TorchOnGpu(GpuFamily, TorchFamily):
         super().__init__("PyTorch", ordinal)
         self._device = torch.device("cuda", ordinal)
         # The private function, which Triton's launchers use too, saves building a Stream on every call.
-        self._stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream_of)
+        self._stream_of = getattr(torch_private, "current_raw_stream", _public_stream_of)
 
     def view(self, value: torch.Tensor, subject: str) -> Array:
         return super().view(value, subject).view(GpuView)

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from polyevo.runtime.torch_private import TorchDispatchMode
 from polyevo.torch._lowering.lowered import allocator
 
 aten = torch.ops.aten

@@ -16,17 +16,24 @@ from typing import Any, NoReturn
 
 import torch
 from torch import fx
-from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, reset_code, set_eval_frame
-from torch._dynamo import config, guards, optimize
-from torch._dynamo.symbolic_convert import InstructionTranslator
 
+from polyevo.runtime.torch_private import (
+    InstructionTranslator,
+    cache_entries,
+    dynamo_config,
+    dynamo_guards,
+    optimize,
+    reset_code,
+    set_eval_frame,
+    set_grad_enabled,
+)
 from polyevo.torch._autogen.capture import first_line, keep_device_guard
 from polyevo.torch._autogen.dynamo_settings import SCOPE, strictly
 from polyevo.torch._autogen.watch import Reading, Watch
 from polyevo.torch._lowering import Unsupported
 
 MISS = object()
-_GUARDS_PARAMETERS = hasattr(config, "skip_tensor_guards_with_matching_dict_tags")  # not in PyTorch 2.5
+_GUARDS_PARAMETERS = hasattr(dynamo_config, "skip_tensor_guards_with_matching_dict_tags")  # not in PyTorch 2.5
 _GLOBALS = re.compile(rf"G\['(__import_|{SCOPE})[^]]*]")  # a function's, as a whole
 _capturing: ContextVar["Frame"] = ContextVar("capturing")
 _is_probing = ContextVar("is_probing", default=False)
@@ -114,7 +121,7 @@ class Frame:
     @property
     def is_forgotten(self) -> bool:
         """As after `torch.compiler.reset()`."""
-        return not _debug_get_cache_entry_list(self._entry.__code__)
+        return not cache_entries(self._entry.__code__)
 
     def _evaluate(self, callback: Any, call: Call) -> Any:
         prior = set_eval_frame(callback)
@@ -149,7 +156,7 @@ def _follow_the_gradient_mode(graph: fx.GraphModule) -> None:
         for node in part.graph.nodes if isinstance(part, fx.GraphModule) else ():
             if getattr(node.target, "__name__", "") == "autograd_function_apply":
                 backward = part.get_submodule(node.args[1].target)
-                switches = backward.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+                switches = backward.graph.find_nodes(op="call_function", target=set_grad_enabled)
                 if switches and switches[0].args == (False,):
                     backward.graph.erase_node(switches[0])
                     backward.graph.erase_node(switches[-1])
@@ -167,7 +174,9 @@ def _layouts(inputs: Sequence[Any]) -> list[Any]:
 
 def _readings(output: Any) -> Iterator[Reading]:
     """What the guards are about, and each object on the way there."""
-    helpers = guards._get_closure_vars() if hasattr(guards, "_get_closure_vars") else guards.CLOSURE_VARS
+    helpers = (
+        dynamo_guards._get_closure_vars() if hasattr(dynamo_guards, "_get_closure_vars") else dynamo_guards.CLOSURE_VARS
+    )
     scope, paths = {**helpers, "G": output.global_scope}, set()
     for guard in output.guards:
         source = guard.originating_source

@@ -11,14 +11,19 @@ from unittest import mock
 import numpy as np
 import torch
 from torch import fx
-from torch._dynamo import config, convert_frame, utils
-from torch._dynamo.guards import GuardBuilder
-from torch._dynamo.source import AttrSource, GlobalSource
-from torch._dynamo.symbolic_convert import InliningInstructionTranslator
-from torch._dynamo.variables import ConstantVariable
-from torch._dynamo.variables.builder import VariableBuilder
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from polyevo.runtime.torch_private import (
+    AttrSource,
+    ConstantVariable,
+    GlobalSource,
+    GuardBuilder,
+    InliningInstructionTranslator,
+    TorchDispatchMode,
+    VariableBuilder,
+    convert_frame,
+    dynamo_config,
+    dynamo_utils,
+)
 from polyevo.torch._autogen.capture import validation_in
 from polyevo.torch._lowering.decomposing.losses import LOSSES
 
@@ -53,10 +58,10 @@ _TAKE_CLASSES = torch.nn.functional.cross_entropy, torch.nn.functional.nll_loss
 def strictly() -> Iterator[None]:
     """Dynamo's settings are the whole process's, so no other thread may compile meanwhile."""
     with convert_frame.compile_lock, warnings.catch_warnings(action="ignore"):
-        changes = {name: value for name, value in _SETTINGS.items() if getattr(config, name, value) != value}
+        changes = {name: value for name, value in _SETTINGS.items() if getattr(dynamo_config, name, value) != value}
         with (
-            config.patch(changes),
-            _wrapped(utils, "run_node", _run_node),
+            dynamo_config.patch(changes),
+            _wrapped(dynamo_utils, "run_node", _run_node),
             _wrapped(VariableBuilder, "_wrap", _wrap),
             _wrapped(InliningInstructionTranslator, "get_globals_source_and_value", _find_global),
             # It logs a traceback for a call that PyTorch refuses, whose own error the user will see.

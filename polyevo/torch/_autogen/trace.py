@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from polyevo.runtime.torch_private import has_storage
 from polyevo.torch._autogen.capture import Function, Modes, capture, gradients_of, laid_out
 from polyevo.torch._autogen.draws import Drawing
 from polyevo.torch._autogen.passes import split_passes
@@ -111,7 +112,7 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
 
 def _is_plain(tangent: torch.Tensor) -> bool:
     """A batch of tangents, as in a vectorised Jacobian, has no memory of its own."""
-    return bool(tangent.layout is torch.strided and torch._C._has_storage(tangent))
+    return bool(tangent.layout is torch.strided and has_storage(tangent))
 
 
 def _untracked(tensor: torch.Tensor) -> torch.Tensor:

@@ -11,11 +11,15 @@ from typing import Any, NoReturn
 
 import torch
 from torch import fx, nn
-from torch.autograd import forward_ad
-from torch.utils import _pytree as pytree
 
 from polyevo._core.errors import BoundsError
 from polyevo._core.notices import warn
+from polyevo.runtime.torch_private import (
+    are_functorch_transforms_active,
+    dispatch_stack_length,
+    is_in_forward_ad,
+    tree_leaves,
+)
 from polyevo.torch._autogen.dynamo import MISS, Call, Frame
 from polyevo.torch._autogen.trace import Trace
 from polyevo.torch._autogen.vetting import is_vetting, vet
@@ -32,7 +36,7 @@ def is_traced_by_others() -> bool:
     """Such a tracer must see PyTorch's own operators. It may be this one, for a function that calls this function."""
     if torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or is_vetting.get():
         return True
-    return bool(torch._C._len_torch_dispatch_stack())
+    return bool(dispatch_stack_length())
 
 
 @dataclass
@@ -64,7 +68,7 @@ class Tracer:
     def run(self, caller: Caller, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         call, kind = Call(self.__wrapped__, arguments, keywords), None
         try:
-            if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+            if are_functorch_transforms_active() or is_in_forward_ad():
                 raise Unsupported("torch.func or forward-mode differentiation: kernels cannot be transformed")
             if (latest := caller.frame) and (result := latest.run(call)) is not MISS:
                 return result
@@ -161,7 +165,7 @@ def _names(call: Call) -> dict[int, str]:
     except (TypeError, ValueError):  # a builtin has no signature
         named = {}
     by_id, names = {id(value): name for name, value in named.items()}, {}
-    for value in pytree.tree_leaves((call.arguments, call.keywords)):
+    for value in tree_leaves((call.arguments, call.keywords)):
         for prefix, part in value.named_modules() if isinstance(value, nn.Module) else ():
             own = *part.named_parameters(prefix, recurse=False), *part.named_buffers(prefix, recurse=False)
             for name, tensor in own:

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from polyevo.runtime.torch_private import tree_leaves
 from polyevo.torch._autogen.dynamo import Call, Frame
 from polyevo.torch._autogen.trace import Trace
 from polyevo.torch._lowering import Unsupported
@@ -37,7 +37,7 @@ def _outcome(action: Callable[[], Any], devices: set[torch.device]) -> tuple[lis
     # A checkpoint around the call must not count what this run saves.
     with torch.random.fork_rng(devices), torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved):
         torch.rand((), device="cpu")  # so that seeding it always shows
-        leaves = pytree.tree_leaves(context.run(action))
+        leaves = tree_leaves(context.run(action))
         return [each.detach() for each in leaves if isinstance(each, torch.Tensor)], torch.get_rng_state().tolist()
 
 

@@ -9,28 +9,31 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._functorch._aot_autograd.schemas import OutputType, SubclassCreationMeta
 
 from polyevo._core.notices import warn
+from polyevo.runtime.torch_private import (
+    OutputType,
+    SubclassCreationMeta,
+    current_autograd_node,
+    dynamo_config,
+    next_sequence_number,
+)
 from polyevo.torch._backend.compiled_graph import CompiledGraph
 from polyevo.torch._backend.pruning import pruned, tangents_of
 
 _MAX_PATTERNS = 64  # of unused outputs, that one graph keeps plans for
 _WITH_TANGENTS = (OutputType.non_alias, OutputType.unsafe_view_alias, OutputType.custom_function_view)
 
-_running_node = torch._C._current_autograd_node
-_next_sequence_number = torch._C._autograd._get_sequence_nr
-
 
 def noting_unused_outputs(forward: Callable[..., Any]) -> Callable[..., Any]:
     """For what AOTAutograd made of a graph that has a backward pass."""
 
     def call(*arguments: Any) -> Any:
-        first = _next_sequence_number()
+        first = next_sequence_number()
         results = forward(*arguments)
         # Compiled autograd takes the backward graph into one of its own, and would trace the hook.
-        if not torch._dynamo.config.compiled_autograd:
-            made = range(first, _next_sequence_number())
+        if not dynamo_config.compiled_autograd:
+            made = range(first, next_sequence_number())
             if node := _node_behind(results, made) or _node_behind(arguments, made):  # which it may have changed
                 node.register_prehook(_note_gradients)
                 if node._forward_cls.maybe_subclass_metadata:
@@ -49,7 +52,7 @@ class CompiledBackward:
         self._without = lru_cache(_MAX_PATTERNS)(partial(_without, module, policy))
 
     def __call__(self, arguments: list[Any]) -> Any:
-        node = _running_node()
+        node = current_autograd_node()
         if not (undefined := getattr(node, "polyevo_undefined", None)):
             return self._whole(arguments)
         graph, node.polyevo_absent = self._without(node._forward_cls, undefined) or (self._whole, ())
@@ -69,14 +72,14 @@ def _node_behind(values: Sequence[Any], made: range) -> Any:
 
 
 def _note_gradients(gradients: Sequence[torch.Tensor | None]) -> None:
-    if node := _running_node():
+    if node := current_autograd_node():
         node.polyevo_undefined = tuple(position for position, each in enumerate(gradients) if each is None)
         node.polyevo_absent = ()
 
 
 def _drop_absent_subclasses(gradients: Sequence[torch.Tensor | None], _: object) -> tuple[torch.Tensor | None, ...]:
     """A tensor subclass cannot be put together from None, so the graph gave zeros."""
-    absent = getattr(_running_node(), "polyevo_absent", ())
+    absent = getattr(current_autograd_node(), "polyevo_absent", ())
     return tuple(None if position in absent else each for position, each in enumerate(gradients))
 
 

@@ -7,11 +7,15 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
+from polyevo.runtime.torch_private import (
+    DisableAutocast,
+    FakeTensorMode,
+    OpOverload,
+    disable_current_modes,
+    tree_leaves,
+)
 from polyevo.torch._backend.attention import attention_decompositions
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import Region, is_pick, region_of
@@ -31,14 +35,14 @@ _kinds: Recent[Kind | None] = Recent()  # by the key of a region of one operator
 @contextlib.contextmanager
 def plain_tracing() -> Iterator[None]:
     """Graphs are analysed during a call, but must not depend on the modes that the caller is in."""
-    with _disable_current_modes(), torch.inference_mode(False), torch.no_grad(), torch._C._DisableAutocast():
+    with disable_current_modes(), torch.inference_mode(False), torch.no_grad(), DisableAutocast():
         yield
 
 
 def native_kind(node: fx.Node) -> Kind | None:
     """The heaviest kind of work in one of PyTorch's operators, or None if it must be left to PyTorch."""
     target = node.target
-    if not isinstance(target, torch._ops.OpOverload) or not node.users or not _is_plain(node):
+    if not isinstance(target, OpOverload) or not node.users or not _is_plain(node):
         return None
     # Random numbers stay with PyTorch, which then draws the same ones as in eager mode.
     if torch.Tag.nondeterministic_seeded in target.tags and target not in attention_decompositions():

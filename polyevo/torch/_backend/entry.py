@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
 
 from polyevo._core.errors import ArgumentError
+from polyevo.runtime.torch_private import aot_autograd
 from polyevo.torch._backend.backward import CompiledBackward, noting_unused_outputs
 from polyevo.torch._backend.compiled_graph import CompiledGraph
 from polyevo.torch._backend.partition import POLICIES

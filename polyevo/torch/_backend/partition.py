@@ -10,8 +10,8 @@ from functools import cached_property
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
+from polyevo.runtime.torch_private import tree_leaves
 from polyevo.torch._backend.decomposition import native_kind
 from polyevo.torch._backend.regions import Region, is_pick, readers, region_of, sources
 from polyevo.torch._lowering import Kind

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_symbols
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._pytree import tree_leaves
+
+from polyevo.runtime.torch_private import FakeTensorMode, OpOverload, tree_leaves
 
 aten = torch.ops.aten
 
@@ -29,9 +29,7 @@ def reads_offsets(graph: fx.Graph) -> bool:
 
 def writes_in_place(graph: fx.Graph) -> bool:
     """Such a graph's order matters in ways that its edges do not show."""
-    return any(
-        isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable for node in graph.nodes
-    )
+    return any(isinstance(node.target, OpOverload) and node.target._schema.is_mutable for node in graph.nodes)
 
 
 def sizes_of(arguments: Sequence[Any], with_offsets: bool) -> Hashable:

@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from polyevo.dsl.limits import MAX_RANK
+from polyevo.runtime.torch_private import OpOverload
 from polyevo.torch._lowering.arrays import (
     Array,
     Definition,
@@ -53,7 +54,7 @@ def kind_of(node: fx.Node) -> Kind | None:
         return None
 
 
-def has_rule(operator: torch._ops.OpOverload) -> bool:
+def has_rule(operator: OpOverload) -> bool:
     return operator in _RULES or getattr(operator, "overloadpacket", None) in _RULES
 
 
@@ -92,7 +93,7 @@ def result_of(node: fx.Node) -> Result:
 
 def array_for(node: fx.Node, element: Element) -> Array:
     result, value = result_of(node), node.meta.get("val")
-    is_new = isinstance(node.target, torch._ops.OpOverload) and not node.target.is_view and value is not None
+    is_new = isinstance(node.target, OpOverload) and not node.target.is_view and value is not None
     is_whole = is_new and not value.storage_offset() and is_dense(value)
     return Array(result.shape, result.dtype, element, result.is_on_cpu, memory_order(value) if is_whole else None)
 
@@ -125,7 +126,7 @@ def check_tensor(value: object) -> None:
 
 def _rule_for(node: fx.Node) -> tuple[Kind, Rule]:
     operator = node.target
-    if not isinstance(operator, torch._ops.OpOverload):
+    if not isinstance(operator, OpOverload):
         raise Unsupported("it is not an ATen operator")
     if operator._schema.is_mutable:
         raise Unsupported("it changes a tensor in place")

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
+from polyevo.runtime.torch_private import dynamo_config, tree_leaves, tree_map_only
 from polyevo.torch._backend.entry import backend
 from polyevo.torch._backend.recording import Recording, recording_graphs
 
@@ -33,7 +33,7 @@ def record(model: Callable[..., Any], inputs: tuple[Any, ...]) -> Recording:
         _restoring(model, tensors),
         torch.set_grad_enabled(is_training),
         torch.autograd.set_multithreading_enabled(False),  # a GPU's backward pass would run in another context
-        torch._dynamo.config.patch(cache_size_limit=_RECOMPILE_LIMIT),
+        dynamo_config.patch(cache_size_limit=_RECOMPILE_LIMIT),
     ):
         _run_backward(torch.compile(model, backend=backend)(*tree_map_only(torch.Tensor, _cut_off, inputs)))
     if not recording.graphs:

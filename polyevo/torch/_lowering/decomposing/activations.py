@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 
+from polyevo.runtime.torch_private import decomposition_table
 from polyevo.torch._lowering.terms import computed
 
 aten = torch.ops.aten

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import core_aten_decompositions, get_decompositions
 
+from polyevo.runtime.torch_private import core_aten_decompositions, get_decompositions
 from polyevo.torch._lowering.decomposing.activations import ACTIVATIONS
 from polyevo.torch._lowering.decomposing.eager import real, unobserved
 from polyevo.torch._lowering.decomposing.layouts import layout_corrections, with_eager_layout

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
+
+from polyevo.runtime.torch_private import DisableAutocast, DisableTorchFunction, disable_current_modes, tree_map_only
 
 
 def is_refused(node: fx.Node) -> bool:
@@ -24,7 +24,7 @@ def is_refused(node: fx.Node) -> bool:
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Operators run for real, and no tracer records them."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.no_grad():
+    with disable_current_modes(), DisableTorchFunction(), DisableAutocast(), torch.no_grad():
         yield
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from polyevo.runtime.torch_private import OpOverload, tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 from polyevo.torch._lowering.decomposing.eager import examples, real, unobserved
 
 aten = torch.ops.aten
@@ -53,7 +53,7 @@ def with_eager_layout(operator: Any, compute: Callable[..., Any], /, *arguments:
 
 
 def _is_in_doubt(operator: Any, tensors: Sequence[Tensor]) -> bool:
-    if not isinstance(operator, torch._ops.OpOverload) or torch.Tag.nondeterministic_seeded in operator.tags:
+    if not isinstance(operator, OpOverload) or torch.Tag.nondeterministic_seeded in operator.tags:
         return False
     if operator.is_view or operator._schema.is_mutable:
         return False

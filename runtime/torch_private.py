@@ -1,0 +1,77 @@
+"""Every name that polyevo takes from PyTorch's private modules, which any of its releases may move.
+
+Each is looked up on first use. So a plain call never waits for Dynamo to load, and a name that is gone breaks only the
+feature that needs it.
+"""
+
+import pkgutil
+from typing import Any
+
+from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
+
+HOMES = {
+    # Nested containers
+    "tree_flatten": "torch.utils._pytree:tree_flatten",
+    "tree_leaves": "torch.utils._pytree:tree_leaves",
+    "tree_map_only": "torch.utils._pytree:tree_map_only",
+    "tree_unflatten": "torch.utils._pytree:tree_unflatten",
+    # Operators, and the modes that intercept them
+    "OpOverload": "torch._ops:OpOverload",
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "is_in_torch_dispatch_mode": "torch.utils._python_dispatch:is_in_torch_dispatch_mode",
+    "dispatch_stack_length": "torch._C:_len_torch_dispatch_stack",
+    "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
+    "DisableAutocast": "torch._C:_DisableAutocast",
+    "DisableTorchFunction": "torch._C:DisableTorchFunction",
+    "core_aten_decompositions": "torch._decomp:core_aten_decompositions",
+    "decomposition_table": "torch._decomp:decomposition_table",
+    "get_decompositions": "torch._decomp:get_decompositions",
+    # Tensors, with data and without
+    "has_storage": "torch._C:_has_storage",
+    "current_raw_stream": "torch._C:_cuda_getCurrentRawStream",  # only in builds for CUDA
+    "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
+    "DataDependentOutputException": "torch._subclasses.fake_tensor:DataDependentOutputException",
+    "DynamicOutputShapeException": "torch._subclasses.fake_tensor:DynamicOutputShapeException",
+    # Autograd
+    "are_functorch_transforms_active": "torch._C:_are_functorch_transforms_active",
+    "current_autograd_node": "torch._C:_current_autograd_node",
+    "next_sequence_number": "torch._C:_autograd._get_sequence_nr",
+    "set_grad_enabled": "torch._C:_set_grad_enabled",
+    "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
+    "OutputType": "torch._functorch._aot_autograd.schemas:OutputType",
+    "SubclassCreationMeta": "torch._functorch._aot_autograd.schemas:SubclassCreationMeta",
+    # Dynamo
+    "TensorGuards": "torch._C:_dynamo.guards.TensorGuards",
+    "cache_entries": "torch._C:_dynamo.eval_frame._debug_get_cache_entry_list",
+    "reset_code": "torch._C:_dynamo.eval_frame.reset_code",
+    "set_eval_frame": "torch._C:_dynamo.eval_frame.set_eval_frame",
+    "dynamo_config": "torch._dynamo:config",
+    "dynamo_guards": "torch._dynamo.guards",
+    "dynamo_utils": "torch._dynamo.utils",
+    "convert_frame": "torch._dynamo.convert_frame",
+    "optimize": "torch._dynamo:optimize",
+    "GuardBuilder": "torch._dynamo.guards:GuardBuilder",
+    "AttrSource": "torch._dynamo.source:AttrSource",
+    "GlobalSource": "torch._dynamo.source:GlobalSource",
+    "InstructionTranslator": "torch._dynamo.symbolic_convert:InstructionTranslator",
+    "InliningInstructionTranslator": "torch._dynamo.symbolic_convert:InliningInstructionTranslator",
+    "ConstantVariable": "torch._dynamo.variables:ConstantVariable",
+    "VariableBuilder": "torch._dynamo.variables.builder:VariableBuilder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = pkgutil.resolve_name(HOMES[name])
+    return value
+
+
+def is_in_forward_ad() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def is_intercepted() -> bool:
+    """By forward-mode gradients or by a dispatch mode. Every warm call asks, so this calls nothing."""
+    return forward_ad._current_level >= 0 or _python_dispatch._is_in_torch_dispatch_mode  # type: ignore[no-any-return]
