@@ -130,7 +130,7 @@ def test_globals_that_belong_to_no_module(name, monkeypatch):
     scope["SCALE"] = 3.0
     assert traced(x) == 3
     scope["unread"] = 0
-    monkeypatch.setattr("polyevo.torch._autogen.tracer.Frame", None)
+    monkeypatch.setattr("polyevo.torch._autogen.tracer.DynamoFrame", None)
     assert traced(x) == 3
 
 
@@ -234,7 +234,7 @@ def test_equal_instances_share_a_trace_and_a_dropped_function_frees_its_own(monk
     del traced
     gc.collect()
     assert trace() is None
-    monkeypatch.setattr("polyevo.torch._autogen.tracer.Frame", None)
+    monkeypatch.setattr("polyevo.torch._autogen.tracer.DynamoFrame", None)
     check_traced(losses.HuberLoss(delta=0.3), nn.HuberLoss(delta=0.3), x, x * 2)
 
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
 import polyevo
-from polyevo.torch._lowering import Kind, Refused, Unsupported, kind_of, lower
+from polyevo.torch._lowering import OperatorKind, Refused, Unsupported, kind_of, lower
 from polyevo.torch._lowering.operators import sketch
 from tests.torch.graphs import by_reference, check_lowered, graph_of
 
@@ -278,7 +278,14 @@ def test_the_factors_of_a_16_bit_product_are_stored_in_16_bits():
 def test_kinds_and_reasons():
     graph = graph_of(lambda x: ((x.T @ x).exp().sum(0).cumsum(0), x.cfloat()), r(3, 3))
     nodes = [node for node in graph.nodes if node.op == "call_function"]
-    assert list(map(kind_of, nodes)) == [Kind.VIEW, Kind.CONTRACTION, Kind.POINTWISE, Kind.REDUCTION, None, None]
+    assert list(map(kind_of, nodes)) == [
+        OperatorKind.VIEW,
+        OperatorKind.CONTRACTION,
+        OperatorKind.POINTWISE,
+        OperatorKind.REDUCTION,
+        None,
+        None,
+    ]
     with pytest.raises(Unsupported, match="complex64"):
         sketch(nodes[-1])
     with pytest.raises(Unsupported, match="cumsum"):

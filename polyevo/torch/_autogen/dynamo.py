@@ -29,18 +29,18 @@ from polyevo.runtime.torch_private import (
 )
 from polyevo.torch._autogen.capture import first_line, keep_device_guard
 from polyevo.torch._autogen.dynamo_settings import SCOPE, strictly
-from polyevo.torch._autogen.watch import Reading, Watch
+from polyevo.torch._autogen.watch import ExtraGuards, Reading
 from polyevo.torch._lowering import Unsupported
 
 MISS = object()
 _GUARDS_PARAMETERS = hasattr(dynamo_config, "skip_tensor_guards_with_matching_dict_tags")  # not in PyTorch 2.5
 _GLOBALS = re.compile(rf"G\['(__import_|{SCOPE})[^]]*]")  # a function's, as a whole
-_capturing: ContextVar["Frame"] = ContextVar("capturing")
+_capturing: ContextVar["DynamoFrame"] = ContextVar("capturing")
 _is_probing = ContextVar("is_probing", default=False)
 
 
 @dataclass(slots=True)
-class Call:
+class FunctionCall:
     function: Callable[..., Any]
     arguments: Sequence[Any]
     keywords: Mapping[str, Any]
@@ -69,11 +69,11 @@ def _stop(*inputs: Any) -> NoReturn:
     raise _Stop(*inputs)
 
 
-class Frame:
+class DynamoFrame:
     """Dynamo's code hands the graph's inputs to `compute`, and builds the call's result from its outputs."""
 
     graph: fx.GraphModule
-    _watch: Watch
+    _watch: ExtraGuards
 
     def __init__(self) -> None:
         self.compute: Callable[..., Sequence[Any]] = _stop
@@ -82,7 +82,7 @@ class Frame:
         self._entry = types.FunctionType(_entry.__code__.replace(), scope)
         weakref.finalize(self, reset_code, self._entry.__code__).atexit = False
 
-    def capture(self, call: Call) -> Sequence[Any]:
+    def capture(self, call: FunctionCall) -> Sequence[Any]:
         """Gives the graph's inputs, and has none of the call's effects."""
         keep_device_guard()
         token = _capturing.set(self)
@@ -99,7 +99,7 @@ class Frame:
             _capturing.reset(token)
         raise Unsupported("Dynamo, which captures the code, is switched off")
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: FunctionCall) -> Any:
         """The call's result, or MISS if the graph is not for this call."""
         if not self._watch.holds(call):
             return MISS
@@ -108,7 +108,7 @@ class Frame:
         except _Stop:
             return MISS
 
-    def serves(self, call: Call) -> bool:
+    def serves(self, call: FunctionCall) -> bool:
         """Whether `run` would get to the graph."""
         token = _is_probing.set(True)
         try:
@@ -123,7 +123,7 @@ class Frame:
         """As after `torch.compiler.reset()`."""
         return not cache_entries(self._entry.__code__)
 
-    def _evaluate(self, callback: Any, call: Call) -> Any:
+    def _evaluate(self, callback: Any, call: FunctionCall) -> Any:
         prior = set_eval_frame(callback)
         try:
             return self._entry(call.function, call.arguments, call.keywords)
@@ -137,7 +137,7 @@ def _backend(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Sequence[
         if "New" not in type(getattr(variable, "mutation_type", None) or variable.mutable_local).__name__:
             raise Unsupported("assignment: it changes a Python object, which a kernel would not")
     _follow_the_gradient_mode(graph)
-    frame.graph, frame._watch = graph, Watch(_readings(output), graph)
+    frame.graph, frame._watch = graph, ExtraGuards(_readings(output), graph)
     weak = weakref.proxy(frame)  # the garbage collector cannot see through Dynamo's cache
 
     def compute(*inputs: Any) -> Sequence[Any]:
@@ -190,7 +190,7 @@ def _readings(output: Any) -> Iterator[Reading]:
                 yield Reading(read(output.local_scope), partial(_read, read))
 
 
-def _read(read: Callable[[dict[str, Any]], Any], call: Call) -> Any:
+def _read(read: Callable[[dict[str, Any]], Any], call: FunctionCall) -> Any:
     return read({"function": call.function, "arguments": call.arguments, "keywords": call.keywords})
 
 

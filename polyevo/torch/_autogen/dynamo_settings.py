@@ -27,7 +27,7 @@ from polyevo.runtime.torch_private import (
 from polyevo.torch._autogen.capture import validation_in
 from polyevo.torch._lowering.decomposing.losses import LOSSES
 
-SCOPE = "___globals"  # starts the name under which Dynamo's guards find a `_Scope`
+SCOPE = "___globals"  # starts the name under which Dynamo's guards find a `_Globals`
 # By default Dynamo trades some guards for speed. A release that lacks one of these settings goes without it.
 _SETTINGS = {
     "allow_ignore_mark_dynamic": True,
@@ -95,7 +95,7 @@ def _wrap(original: Callable[..., Any], builder: Any, value: Any) -> Any:
     return ConstantVariable.create(value.item())
 
 
-class _Scope:
+class _Globals:
     """Has a function's globals as its attributes."""
 
 
@@ -104,7 +104,7 @@ def _find_global(original: Callable[..., Any], translator: Any, name: str) -> An
     scope = translator.f_globals
     if getattr(sys.modules.get(scope.get("__name__", "")), "__dict__", None) is scope:
         return original(translator, name)
-    holder = _Scope()
+    holder = _Globals()
     holder.__dict__ = scope
     source = GlobalSource(translator.output.install_global_by_id(SCOPE, holder))
     return holder, VariableBuilder(translator, source)(holder), AttrSource(source, name)

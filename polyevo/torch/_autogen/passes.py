@@ -13,13 +13,13 @@ import torch
 from torch import fx
 
 from polyevo.torch._autogen.capture import Capture
-from polyevo.torch._lowering import Kind, Lowered, Unsupported, kind_of, lower
+from polyevo.torch._lowering import Lowered, OperatorKind, Unsupported, kind_of, lower
 
 aten = torch.ops.aten
 
 
 @dataclass(frozen=True)
-class Passes:
+class KernelPair:
     """Both take the call's tensors, the constants and the draws.
 
     `forward` gives the outputs and then what a backward kernel takes next. Last, that takes its tangents.
@@ -30,7 +30,7 @@ class Passes:
     tangent_strides: list[tuple[int, ...]]
 
 
-def split_passes(captured: Capture, names: Sequence[str], title: str) -> Passes:
+def split_passes(captured: Capture, names: Sequence[str], title: str) -> KernelPair:
     """`names` has one for each of the call's tensors."""
     graph = captured.graph
     placeholders = graph.find_nodes(op="placeholder")
@@ -50,7 +50,9 @@ def split_passes(captured: Capture, names: Sequence[str], title: str) -> Passes:
         raise Unsupported(f"{random[0].target}: its random numbers depend on data, or are drawn in the backward pass")
     early = [node for node in effects if _ancestors([node], ()).isdisjoint(tangents)]
     computed = _ancestors([*outputs, *early], given)
-    costly = {node for node in computed.difference(given) if (kind_of(node) or Kind.VIEW) >= Kind.REDUCTION}
+    costly = {
+        node for node in computed.difference(given) if (kind_of(node) or OperatorKind.VIEW) >= OperatorKind.REDUCTION
+    }
     needed = _ancestors(gradients, {*given, *costly})
     saved = [node for node in graph.nodes if node in costly and node in needed]
     forward = lower(_subgraph(graph, given, [*outputs, *saved], early), title)
@@ -64,12 +66,12 @@ def split_passes(captured: Capture, names: Sequence[str], title: str) -> Passes:
         wanted = [None if node in absent else node for node in gradients]
         return lower(_subgraph(graph, [*given, *saved, *present], wanted, late, absent), f"{title}_backward")
 
-    return Passes(forward, backward_for, [node.meta["val"].stride() for node in tangents])
+    return KernelPair(forward, backward_for, [node.meta["val"].stride() for node in tangents])
 
 
 def _name(nodes: Sequence[fx.Node | None], names: Sequence[str]) -> None:
     for node, name in zip(nodes, names, strict=True):
-        while node and kind_of(node) is Kind.VIEW:
+        while node and kind_of(node) is OperatorKind.VIEW:
             node = node.args[0]
         if node:
             node.meta.setdefault("name", name)

@@ -13,7 +13,7 @@ from polyevo.torch._autogen.passes import split_passes
 from polyevo.torch._lowering import Lowered, Unsupported
 
 
-class Trace:
+class TracedGraph:
     """Is called as `graph` is, on inputs with the layouts of these. Raises Unsupported where there can be no kernels.
 
     `names` has those of some inputs by their ids, in the order in which the kernels take them.
@@ -88,7 +88,7 @@ class Trace:
 
 class _Step(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, trace: Trace, *given: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(context: Any, trace: TracedGraph, *given: torch.Tensor) -> tuple[torch.Tensor, ...]:
         results, flags = trace.passes.forward(*given), trace.captured.is_differentiable
         context.save_for_backward(*given, *results[len(flags) :])
         context.set_materialize_grads(False)

@@ -20,8 +20,8 @@ from polyevo.runtime.torch_private import (
     is_in_forward_ad,
     tree_leaves,
 )
-from polyevo.torch._autogen.dynamo import MISS, Call, Frame
-from polyevo.torch._autogen.trace import Trace
+from polyevo.torch._autogen.dynamo import MISS, DynamoFrame, FunctionCall
+from polyevo.torch._autogen.trace import TracedGraph
 from polyevo.torch._autogen.vetting import is_vetting, vet
 from polyevo.torch._lowering import Refused, Unsupported
 
@@ -43,19 +43,19 @@ def is_traced_by_others() -> bool:
 class Caller:
     """What is known of one traced function or module."""
 
-    frame: Frame | None = None  # of the latest call, if that ran kernels
+    frame: DynamoFrame | None = None  # of the latest call, if that ran kernels
     warned: set[str] = field(default_factory=set)
 
     @property
-    def latest(self) -> Trace | None:
-        return self.frame.compute if self.frame and isinstance(self.frame.compute, Trace) else None
+    def latest(self) -> TracedGraph | None:
+        return self.frame.compute if self.frame and isinstance(self.frame.compute, TracedGraph) else None
 
 
 @dataclass
 class _Kind:
     """The calls that look alike from outside. The guards tell them apart."""
 
-    frames: list[Frame] = field(default_factory=list)
+    frames: list[DynamoFrame] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # the reasons of those in a row that left no guards
 
 
@@ -66,7 +66,7 @@ class Tracer:
         self._kinds: dict[Hashable, _Kind] = {}
 
     def run(self, caller: Caller, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        call, kind = Call(self.__wrapped__, arguments, keywords), None
+        call, kind = FunctionCall(self.__wrapped__, arguments, keywords), None
         try:
             if are_functorch_transforms_active() or is_in_forward_ad():
                 raise Unsupported("torch.func or forward-mode differentiation: kernels cannot be transformed")
@@ -89,14 +89,14 @@ class Tracer:
             warn(f"{self._name} runs eagerly, without generated kernels. {reason}")
         return result
 
-    def _kind_of(self, call: Call) -> _Kind:
+    def _kind_of(self, call: FunctionCall) -> _Kind:
         key = torch.is_grad_enabled(), *call.keywords, *_outline((*call.arguments, *call.keywords.values()))
         if key not in self._kinds and len(self._kinds) >= _MOST_KINDS:
             self._kinds.clear()
         return self._kinds.get(key) or self._kinds.setdefault(key, _Kind())
 
-    def _run_another(self, caller: Caller, call: Call, kind: _Kind, tried: Frame | None) -> Any:
-        def attempt(frames: Sequence[Frame]) -> Any:
+    def _run_another(self, caller: Caller, call: FunctionCall, kind: _Kind, tried: DynamoFrame | None) -> Any:
+        def attempt(frames: Sequence[DynamoFrame]) -> Any:
             for frame in frames:
                 if (result := frame.run(call)) is not MISS:
                     caller.frame = frame
@@ -117,10 +117,10 @@ class Tracer:
                     raise Unsupported("What it reads changes while it runs")
         return result
 
-    def _trace(self, call: Call, kind: _Kind) -> Frame:
+    def _trace(self, call: FunctionCall, kind: _Kind) -> DynamoFrame:
         if len(kind.frames) >= _MOST_VALUES:
             raise Unsupported("A Python value keeps changing, and each is compiled in. Make it a tensor")
-        frame = Frame()
+        frame = DynamoFrame()
         try:
             inputs = frame.capture(call)
         except Unsupported as error:
@@ -128,7 +128,7 @@ class Tracer:
             raise
         try:
             title = "traced_" + re.sub(r"\W+", "", self._name, flags=re.ASCII)
-            trace = Trace(frame.graph.forward, inputs, _names(call), title)
+            trace = TracedGraph(frame.graph.forward, inputs, _names(call), title)
             vet(call, frame, trace, inputs)
             frame.compute = trace
         except Unsupported as error:
@@ -159,7 +159,7 @@ def _outline(values: Sequence[Any]) -> Iterator[Hashable]:
             yield value if type(value) is bool else getattr(value, "__code__", type(value))
 
 
-def _names(call: Call) -> dict[int, str]:
+def _names(call: FunctionCall) -> dict[int, str]:
     try:
         named = inspect.signature(call.function).bind(*call.arguments, **call.keywords).arguments
     except (TypeError, ValueError):  # a builtin has no signature

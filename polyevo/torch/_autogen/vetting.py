@@ -11,14 +11,14 @@ from typing import Any
 import torch
 
 from polyevo.runtime.torch_private import tree_leaves
-from polyevo.torch._autogen.dynamo import Call, Frame
-from polyevo.torch._autogen.trace import Trace
+from polyevo.torch._autogen.dynamo import DynamoFrame, FunctionCall
+from polyevo.torch._autogen.trace import TracedGraph
 from polyevo.torch._lowering import Unsupported
 
 is_vetting = ContextVar("is_vetting", default=False)
 
 
-def vet(call: Call, frame: Frame, trace: Trace, inputs: Sequence[Any]) -> None:
+def vet(call: FunctionCall, frame: DynamoFrame, trace: TracedGraph, inputs: Sequence[Any]) -> None:
     """Raises PyTorch's own error for the call, or Unsupported unless the frame's graph gives what the code does."""
     devices = {each.device for each in inputs if isinstance(each, torch.Tensor) and each.is_cuda}
     expected, generator = _outcome(call.run, devices)

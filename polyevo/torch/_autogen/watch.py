@@ -40,7 +40,7 @@ class Reading(NamedTuple):
     again: Callable[[Any], Any]  # gives what another call has in its place
 
 
-class Watch:
+class ExtraGuards:
     """Raises Unsupported where the graph differs from the code in a way that no guard can tell."""
 
     def __init__(self, readings: Iterable[Reading], graph: fx.GraphModule) -> None:

@@ -18,9 +18,9 @@ from polyevo.runtime.torch_private import (
 )
 from polyevo.torch._backend.attention import attention_decompositions
 from polyevo.torch._backend.recent import Recent
-from polyevo.torch._backend.regions import Region, is_pick, region_of
+from polyevo.torch._backend.regions import GraphRegion, is_pick, region_of
 from polyevo.torch._backend.static_graph import is_symbolic
-from polyevo.torch._lowering import Kind, Unsupported, kind_of
+from polyevo.torch._lowering import OperatorKind, Unsupported, kind_of
 from polyevo.torch._lowering.decomposing import decompositions
 from polyevo.torch._lowering.decomposing.eager import is_refused
 from polyevo.torch._lowering.operators import is_dense
@@ -29,7 +29,7 @@ aten = torch.ops.aten
 
 _UNSAFE_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
 
-_kinds: Recent[Kind | None] = Recent()  # by the key of a region of one operator
+_kinds: Recent[OperatorKind | None] = Recent()  # by the key of a region of one operator
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def plain_tracing() -> Iterator[None]:
         yield
 
 
-def native_kind(node: fx.Node) -> Kind | None:
+def native_kind(node: fx.Node) -> OperatorKind | None:
     """The heaviest kind of work in one of PyTorch's operators, or None if it must be left to PyTorch."""
     target = node.target
     if not isinstance(target, OpOverload) or not node.users or not _is_plain(node):
@@ -56,7 +56,7 @@ def native_kind(node: fx.Node) -> Kind | None:
     return _kinds.get(region.key, lambda: _checked_kind(node, region))
 
 
-def decomposed(region: Region) -> fx.Graph:
+def decomposed(region: GraphRegion) -> fx.Graph:
     """The region in simple operators. Each output has memory of its own, with the strides that later views rely on."""
     module, expected = region.module(), [node.meta["val"] for node in region.outputs]
 
@@ -74,7 +74,7 @@ def decomposed(region: Region) -> fx.Graph:
     *_, ending = graph.nodes
     outputs: list[fx.Node] = []
     for node, like in zip(ending.args[0], expected, strict=True):
-        is_shared = node.op == "placeholder" or node in outputs or kind_of(node) is Kind.VIEW
+        is_shared = node.op == "placeholder" or node in outputs or kind_of(node) is OperatorKind.VIEW
         if is_shared or node.meta["val"].stride() != like.stride():
             with graph.inserting_before(ending):
                 node = graph.call_function(aten.clone.default, (node,))
@@ -107,15 +107,15 @@ def _is_view(target: Any) -> bool:
     return bool(target.is_view) or target.overloadpacket in _UNSAFE_VIEWS
 
 
-def _checked_kind(node: fx.Node, region: Region) -> Kind | None:
+def _checked_kind(node: fx.Node, region: GraphRegion) -> OperatorKind | None:
     """Tracing misses many of PyTorch's checks. An operator that fails one stays with PyTorch, which then raises."""
     kind = _heaviest_step(region) if node.target in _table() else kind_of(node)
     if kind is not None and _is_view(node.target):
-        return Kind.VIEW
+        return OperatorKind.VIEW
     return None if kind is None or is_refused(node) else kind
 
 
-def _heaviest_step(region: Region) -> Kind | None:
+def _heaviest_step(region: GraphRegion) -> OperatorKind | None:
     try:
         kinds = [kind_of(step) for step in decomposed(region).nodes if step.op not in ("placeholder", "output")]
     except Exception:  # PyTorch's decompositions refuse arguments in many ways, and the operator itself will do

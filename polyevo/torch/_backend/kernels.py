@@ -11,7 +11,7 @@ from polyevo._kernel import Kernel
 from polyevo.runtime.building.toolchain import CompileTimeout
 from polyevo.torch._backend.decomposition import decomposed
 from polyevo.torch._backend.recent import Recent
-from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._lowering import Lowered, lower
 
 _NAMED_OPERATORS = 3
@@ -28,12 +28,12 @@ class RegionKernel:
         return self.lowered(*inputs)
 
 
-def kernel_for(region: Region) -> RegionKernel | None:
+def kernel_for(region: GraphRegion) -> RegionKernel | None:
     """None, after one warning, for a region that turns out not to be expressible."""
     return _kernels.get((region.key, region.device), lambda: _lowered(region))
 
 
-def _lowered(region: Region) -> RegionKernel | None:
+def _lowered(region: GraphRegion) -> RegionKernel | None:
     try:
         lowered = lower(decomposed(region), _name(region))
     except Exception as error:  # whatever stops the lowering, PyTorch's own operators will do
@@ -42,7 +42,7 @@ def _lowered(region: Region) -> RegionKernel | None:
     return RegionKernel(lowered, lowered.kernel) if lowered.kernel else None
 
 
-def built_kernel_for(region: Region) -> RegionKernel | None:
+def built_kernel_for(region: GraphRegion) -> RegionKernel | None:
     """Built before the graph relies on it, while the region can still be left to PyTorch."""
     if found := kernel_for(region):
         try:
@@ -53,12 +53,12 @@ def built_kernel_for(region: Region) -> RegionKernel | None:
     return found
 
 
-def _give_up(region: Region, error: Exception) -> None:
+def _give_up(region: GraphRegion, error: Exception) -> None:
     _kernels.put((region.key, region.device), None)
     warn(f"polyevo leaves a region of {', '.join(region.operators)} to PyTorch: {error}")
 
 
-def _name(region: Region) -> str:
+def _name(region: GraphRegion) -> str:
     """Such as `fused_addmm_gelu`. It is for people: no lookup depends on it."""
     names = list(dict.fromkeys(name.strip("_") for name in region.operators))
     return "_".join(["fused", *names[:_NAMED_OPERATORS]])

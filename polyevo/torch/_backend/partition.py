@@ -13,11 +13,16 @@ from torch import fx
 
 from polyevo.runtime.torch_private import tree_leaves
 from polyevo.torch._backend.decomposition import native_kind
-from polyevo.torch._backend.regions import Region, is_pick, readers, region_of, sources
-from polyevo.torch._lowering import Kind
+from polyevo.torch._backend.regions import GraphRegion, is_pick, readers, region_of, sources
+from polyevo.torch._lowering import OperatorKind
 
 # The heaviest kind of work that each takes.
-POLICIES = {"disabled": Kind.VIEW, "mild": Kind.POINTWISE, "medium": Kind.REDUCTION, "aggressive": Kind.CONTRACTION}
+POLICIES = {
+    "disabled": OperatorKind.VIEW,
+    "mild": OperatorKind.POINTWISE,
+    "medium": OperatorKind.REDUCTION,
+    "aggressive": OperatorKind.CONTRACTION,
+}
 DEFAULT_POLICY = "medium"
 
 _MAX_MEMBERS = 64  # keeps a kernel's compilation short, and its search space small enough to search
@@ -26,7 +31,7 @@ _MAX_MEMBERS = 64  # keeps a kernel's compilation short, and its search space sm
 @dataclass(eq=False)
 class _Group:
     members: list[fx.Node] = field(default_factory=list)
-    kind: Kind = Kind.POINTWISE
+    kind: OperatorKind = OperatorKind.POINTWISE
     is_open: bool = True
 
 
@@ -35,22 +40,24 @@ class Partitioner:
 
     def __init__(self, graph: fx.Graph) -> None:
         self.graph = graph
-        self._kinds: dict[fx.Node, Kind | None] = {}
+        self._kinds: dict[fx.Node, OperatorKind | None] = {}
         for node in graph.nodes:
             self._kinds[node] = self._kinds[node.args[0]] if is_pick(node) else native_kind(node)
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
-        self.free = {node for node, kind in self._kinds.items() if kind is Kind.VIEW or _is_constant(node, kind)}
+        self.free = {
+            node for node, kind in self._kinds.items() if kind is OperatorKind.VIEW or _is_constant(node, kind)
+        }
 
     @cached_property
-    def candidates(self) -> dict[Region, tuple[str, ...]]:
+    def candidates(self) -> dict[GraphRegion, tuple[str, ...]]:
         """The regions of every policy, each once, with the policies that have it. Some overlap."""
-        found: dict[tuple[fx.Node, ...], tuple[Region, list[str]]] = {}
+        found: dict[tuple[fx.Node, ...], tuple[GraphRegion, list[str]]] = {}
         for policy in POLICIES:
             for region in self.regions(policy):
                 found.setdefault(region.members, (region, []))[1].append(policy)
         return {region: tuple(policies) for region, policies in found.values()}
 
-    def regions(self, policy: str) -> list[Region]:
+    def regions(self, policy: str) -> list[GraphRegion]:
         groups: dict[fx.Node, _Group] = {}
         for node, kind in self._kinds.items():
             if node in self.free:
@@ -74,12 +81,14 @@ class Partitioner:
         regions = (region_of(members, self.free) for members in ordered)
         return [region for region in regions if region.inputs and region.outputs]
 
-    def _to_join(self, node: fx.Node, kind: Kind, read: list[fx.Node], groups: dict[fx.Node, _Group]) -> list[_Group]:
-        if kind is Kind.CONTRACTION:
+    def _to_join(
+        self, node: fx.Node, kind: OperatorKind, read: list[fx.Node], groups: dict[fx.Node, _Group]
+    ) -> list[_Group]:
+        if kind is OperatorKind.CONTRACTION:
             return []  # it reads each operand many times, so they had better be stored
         refused = {groups[source] for source in read if not self._may_join(node, kind, source, groups[source])}
         willing = [group for group in dict.fromkeys(groups[source] for source in read) if group not in refused]
-        if contractions := [group for group in willing if group.kind is Kind.CONTRACTION]:
+        if contractions := [group for group in willing if group.kind is OperatorKind.CONTRACTION]:
             willing = [max(contractions, key=lambda group: self._positions[group.members[0]])]
         joined: list[_Group] = []
         for group in willing:
@@ -87,19 +96,19 @@ class Partitioner:
                 joined.append(group)
         return joined
 
-    def _may_join(self, node: fx.Node, kind: Kind, source: fx.Node, group: _Group) -> bool:
+    def _may_join(self, node: fx.Node, kind: OperatorKind, source: fx.Node, group: _Group) -> bool:
         made, operand = _result(node), _result(source)
         if not group.is_open or made.device != operand.device:
             return False
-        if group.kind is Kind.CONTRACTION:
-            return kind is Kind.POINTWISE and made.numel() == operand.numel()
+        if group.kind is OperatorKind.CONTRACTION:
+            return kind is OperatorKind.POINTWISE and made.numel() == operand.numel()
         # What many read by broadcasting, such as a mask for every layer, would make the first differ from the others.
         is_shared = made.numel() > operand.numel() and len(readers(source, self.free)) > 1
-        return group.kind is Kind.REDUCTION or not is_shared
+        return group.kind is OperatorKind.REDUCTION or not is_shared
 
 
-def _is_constant(node: fx.Node, kind: Kind | None) -> bool:
-    return kind is Kind.POINTWISE and not node.all_input_nodes
+def _is_constant(node: fx.Node, kind: OperatorKind | None) -> bool:
+    return kind is OperatorKind.POINTWISE and not node.all_input_nodes
 
 
 def _result(node: fx.Node) -> torch.Tensor:

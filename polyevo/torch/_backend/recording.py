@@ -10,14 +10,14 @@ import torch
 from torch import fx
 
 from polyevo.torch._backend.partition import Partitioner
-from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.regions import GraphRegion
 
 _active: ContextVar["Recording | None"] = ContextVar("recording", default=None)
 
 
 @dataclass
 class Recording:
-    graphs: list[Mapping[Region, Sequence[str]]] = field(default_factory=list)  # the candidates, once for each run
+    graphs: list[Mapping[GraphRegion, Sequence[str]]] = field(default_factory=list)  # the candidates, once for each run
     inputs: dict[str, list[torch.Tensor]] = field(default_factory=dict)  # of the first region with each key
 
     def run(self, module: fx.GraphModule, partitioner: Partitioner, arguments: list[Any]) -> Any:

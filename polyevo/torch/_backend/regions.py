@@ -13,7 +13,7 @@ from torch import fx
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class GraphRegion:
     members: tuple[fx.Node, ...]  # the nodes that it replaces, in the graph's order
     body: tuple[fx.Node, ...]  # those, and the views and constants that they read, which other regions may hold too
     inputs: tuple[fx.Node, ...]
@@ -60,7 +60,7 @@ def is_pick(node: fx.Node) -> bool:
     return node.target is operator.getitem
 
 
-def region_of(members: Sequence[fx.Node], free: Collection[fx.Node] = ()) -> Region:
+def region_of(members: Sequence[fx.Node], free: Collection[fx.Node] = ()) -> GraphRegion:
     """`free` holds the nodes that cost nothing, which a region repeats instead of reading their values.
 
     Inputs and free nodes are listed as the members come to need them, so that equal layers give equal regions.
@@ -80,7 +80,7 @@ def region_of(members: Sequence[fx.Node], free: Collection[fx.Node] = ()) -> Reg
     for member in members:
         visit(member)
     outputs = tuple(node for node in members if not inside.issuperset(readers(node, free)))
-    return Region(tuple(members), tuple(body), tuple(inputs), outputs)
+    return GraphRegion(tuple(members), tuple(body), tuple(inputs), outputs)
 
 
 def readers(node: fx.Node, free: Collection[fx.Node]) -> set[fx.Node]:

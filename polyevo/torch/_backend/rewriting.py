@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import fx
 
-from polyevo.torch._backend.regions import Region, is_pick
+from polyevo.torch._backend.regions import GraphRegion, is_pick
 
 Runner = Callable[[list[Any]], Any]  # empties the list, so that each tensor is freed after its last use
 
@@ -15,7 +15,7 @@ Runner = Callable[[list[Any]], Any]  # empties the list, so that each tensor is 
 def rewritten(
     root: fx.GraphModule,
     graph: fx.Graph,
-    calls: Mapping[Region, Callable[..., Any]],
+    calls: Mapping[GraphRegion, Callable[..., Any]],
     free: Collection[fx.Node] = (),
 ) -> Runner:
     """`root` holds the graph's attributes. A free node is computed only if something left to PyTorch reads it.

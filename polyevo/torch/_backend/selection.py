@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from polyevo.torch._backend.partition import DEFAULT_POLICY
-from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._backend.verdicts import recorded_verdict
 
 
-def chosen_regions(candidates: Mapping[Region, Sequence[str]]) -> list[Region]:
+def chosen_regions(candidates: Mapping[GraphRegion, Sequence[str]]) -> list[GraphRegion]:
     """Those that together were measured to save the most, and the default policy's where nothing was measured."""
     distinct = {region.key: region for region in candidates}
     verdicts = {key: recorded_verdict(region) for key, region in distinct.items()}
@@ -23,7 +23,7 @@ def chosen_regions(candidates: Mapping[Region, Sequence[str]]) -> list[Region]:
     ]
 
 
-def best_packing(savings: Mapping[Region, float]) -> list[Region]:
+def best_packing(savings: Mapping[GraphRegion, float]) -> list[GraphRegion]:
     """The regions that do not overlap, and save the most. A large one may be worth less than two that it cuts."""
     regions = [region for region, saving in savings.items() if saving > 0]
     holders = defaultdict(list)

@@ -15,7 +15,7 @@ from polyevo._core.files import PRIVATE_FILE, make_private_folder, write_whole
 from polyevo._core.notices import warn
 from polyevo._core.settings import settings
 from polyevo.runtime.targets import find_target
-from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.regions import GraphRegion
 
 _FORMAT = "v1"
 
@@ -42,7 +42,7 @@ def edition() -> int:
     return _edition
 
 
-def recorded_verdict(region: Region) -> Verdict | None:
+def recorded_verdict(region: GraphRegion) -> Verdict | None:
     path = _path(region)
     if path in _unsaved:
         return _unsaved[path]
@@ -58,7 +58,7 @@ def recorded_verdict(region: Region) -> Verdict | None:
         return None
 
 
-def record_verdict(region: Region, verdict: Verdict) -> None:
+def record_verdict(region: GraphRegion, verdict: Verdict) -> None:
     global _edition
     path = _path(region)
     content = {**asdict(verdict), "operators": region.operators, "pytorch": str(torch.__version__)}
@@ -76,7 +76,7 @@ def record_verdict(region: Region, verdict: Verdict) -> None:
     _edition += 1
 
 
-def _path(region: Region) -> Path:
+def _path(region: GraphRegion) -> Path:
     device = find_target(region.device.type, region.device.index).device
     return settings().data_dir / "choices" / _FORMAT / device.id / f"{region.key}.json"
 

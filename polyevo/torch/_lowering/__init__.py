@@ -4,15 +4,15 @@ Each node becomes a function from subscripts to a term, so views cost nothing an
 Only outputs, reductions and values that are worth sharing get a statement.
 """
 
-from polyevo.torch._lowering.arrays import Kind, Unsupported
+from polyevo.torch._lowering.arrays import OperatorKind, Unsupported
 from polyevo.torch._lowering.decomposing.decompositions import decompositions
 from polyevo.torch._lowering.decomposing.layouts import layout_corrections
 from polyevo.torch._lowering.lowered import Lowered, Refused, lower
 from polyevo.torch._lowering.operators import kind_of
 
 __all__ = [
-    "Kind",
     "Lowered",
+    "OperatorKind",
     "Refused",
     "Unsupported",
     "decompositions",

@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 Element = Callable[[At], Term]
 
 
-class Kind(IntEnum):
+class OperatorKind(IntEnum):
     VIEW = 0
     POINTWISE = 1
     REDUCTION = 2
@@ -27,7 +27,7 @@ class Unsupported(Error):
 
 
 @dataclass(frozen=True)
-class Array:
+class LazyArray:
     """A node's value, which is computed only where it is read."""
 
     shape: Shape
@@ -41,15 +41,15 @@ class Array:
         return self.element(tuple(ZERO if extent == 1 else each for each, extent in zip(own, self.shape, strict=True)))
 
 
-def operand(value: Array | float, at: At, dtype: torch.dtype) -> Term:
+def operand(value: LazyArray | float, at: At, dtype: torch.dtype) -> Term:
     """A broadcast element or a number, converted to this type."""
-    if not isinstance(value, Array):
+    if not isinstance(value, LazyArray):
         return literal(value, dtype)
     return value.broadcast(at) if value.dtype is dtype else cast(value.broadcast(at), dtype)
 
 
 @dataclass(frozen=True)
-class Fold:
+class FoldedArray:
     """Each element reduces `term` over a box of further subscripts. `finish` then makes the node's value of it."""
 
     op: str  # "+", "*", "min" or "max"
@@ -79,7 +79,7 @@ class Requirement:
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultNode:
     """The node that a rule is to compute."""
 
     shape: Shape
@@ -88,6 +88,6 @@ class Result:
     requirements: list[Requirement] = field(default_factory=list)
 
 
-Definition = Element | Fold | Scatter
+Definition = Element | FoldedArray | Scatter
 Rule = Callable[..., Definition]  # takes the Result, and then the operator's arguments with Arrays for tensors
 Rules = dict[Any, Rule]  # by overload, or by packet for all of its overloads

@@ -5,7 +5,16 @@ from typing import Any
 
 import torch
 
-from polyevo.torch._lowering.arrays import Array, Element, Requirement, Result, Rules, Scatter, Unsupported, operand
+from polyevo.torch._lowering.arrays import (
+    Element,
+    LazyArray,
+    Requirement,
+    ResultNode,
+    Rules,
+    Scatter,
+    Unsupported,
+    operand,
+)
 from polyevo.torch._lowering.subscripts import At, Index, Linear, replaced
 from polyevo.torch._lowering.terms import Read, Tensor, Term, apply, both, compare, position, read, select, walk
 
@@ -13,7 +22,7 @@ aten = torch.ops.aten
 _OUT_OF_RANGE = "an index is out of range"
 
 
-def _require_inside(result: Result, index: Array, low: int, high: int) -> None:
+def _require_inside(result: ResultNode, index: LazyArray, low: int, high: int) -> None:
     def holds(at: At) -> Term:
         value = operand(index, at, torch.int64)
         return both(compare(">=", value, low), compare("<", value, high))
@@ -21,7 +30,7 @@ def _require_inside(result: Result, index: Array, low: int, high: int) -> None:
     result.requirements.append(Requirement(index.shape, holds, _OUT_OF_RANGE))
 
 
-def _guard_read(result: Result, array: Array, dim: int, index: Array, wraps: bool = False) -> None:
+def _guard_read(result: ResultNode, array: LazyArray, dim: int, index: LazyArray, wraps: bool = False) -> None:
     """The kernel checks what it reads. That covers the index only if it addresses a whole dimension in memory."""
     extent = array.shape[dim]
     probe = Linear.of(read(Tensor("", torch.int64, ()), ()))
@@ -31,35 +40,35 @@ def _guard_read(result: Result, array: Array, dim: int, index: Array, wraps: boo
         _require_inside(result, index, -extent if wraps else 0, extent)
 
 
-def _subscript(index: Array, at: At, wrap: int = 0) -> Linear:
+def _subscript(index: LazyArray, at: At, wrap: int = 0) -> Linear:
     value = operand(index, at, torch.int64)
     return Linear.of(select(compare("<", value, 0), apply("+", value, wrap), value) if wrap else value)
 
 
-def _dimension(array: Array, dim: int, *others: Array) -> int:
+def _dimension(array: LazyArray, dim: int, *others: LazyArray) -> int:
     if not all(each.shape for each in (array, *others)):
         raise Unsupported("it indexes a tensor of rank 0, or with one")
     return dim % len(array.shape)
 
 
-def _gather(result: Result, array: Array, dim: int, index: Array, sparse_grad: bool = False) -> Element:
+def _gather(result: ResultNode, array: LazyArray, dim: int, index: LazyArray, sparse_grad: bool = False) -> Element:
     dim = _dimension(array, dim, index)
     _guard_read(result, array, dim, index)
     return lambda at: array.element(replaced(at, dim, _subscript(index, at)))
 
 
-def _index_select(result: Result, array: Array, dim: int, index: Array) -> Element:
+def _index_select(result: ResultNode, array: LazyArray, dim: int, index: LazyArray) -> Element:
     dim = _dimension(array, dim)
     _guard_read(result, array, dim, index)
     return lambda at: array.element(replaced(at, dim, _subscript(index, at[dim : dim + 1])))
 
 
-def _embedding(result: Result, table: Array, index: Array, *_: Any) -> Element:
+def _embedding(result: ResultNode, table: LazyArray, index: LazyArray, *_: Any) -> Element:
     _guard_read(result, table, 0, index)
     return lambda at: table.element((_subscript(index, at[:-1]), at[-1]))
 
 
-def _advanced(array: Array, indices: Sequence[Array | None]) -> tuple[tuple[int, ...], Callable[[At], At]]:
+def _advanced(array: LazyArray, indices: Sequence[LazyArray | None]) -> tuple[tuple[int, ...], Callable[[At], At]]:
     """The shape of `array[indices]`, and where each of its elements comes from."""
     given = {d: index for d, index in enumerate(indices) if index is not None}
     if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
@@ -77,7 +86,7 @@ def _advanced(array: Array, indices: Sequence[Array | None]) -> tuple[tuple[int,
     return (*plain[:start], *common, *plain[start:]), source
 
 
-def _index(result: Result, array: Array, indices: Sequence[Array | None]) -> Element:
+def _index(result: ResultNode, array: LazyArray, indices: Sequence[LazyArray | None]) -> Element:
     _, source = _advanced(array, indices)
     for d, index in enumerate(indices):
         if index is not None:
@@ -85,7 +94,7 @@ def _index(result: Result, array: Array, indices: Sequence[Array | None]) -> Ele
     return lambda at: array.element(source(at))
 
 
-def _scatter_one(result: Result, base: Array, dim: int, index: Array, source: Array | float) -> Element:
+def _scatter_one(result: ResultNode, base: LazyArray, dim: int, index: LazyArray, source: LazyArray | float) -> Element:
     """With one index for each line along `dim`, an element can tell by itself whether it is the chosen one."""
     dim = _dimension(base, dim, index)
     if index.shape != (*base.shape[:dim], 1, *base.shape[dim + 1 :]):
@@ -99,18 +108,20 @@ def _scatter_one(result: Result, base: Array, dim: int, index: Array, source: Ar
     return element
 
 
-def _accumulated(result: Result, base: Array, *parts: Any) -> Scatter:
+def _accumulated(result: ResultNode, base: LazyArray, *parts: Any) -> Scatter:
     if result.dtype is torch.bool:
         raise Unsupported("the language does not add bools")
     return Scatter(base.element, *parts)
 
 
-def _scatter_add(result: Result, base: Array, dim: int, index: Array, source: Array) -> Scatter:
+def _scatter_add(result: ResultNode, base: LazyArray, dim: int, index: LazyArray, source: LazyArray) -> Scatter:
     dim = _dimension(base, dim, index, source)
     return _accumulated(result, base, index.shape, lambda at: replaced(at, dim, _subscript(index, at)), source.element)
 
 
-def _index_add(result: Result, base: Array, dim: int, index: Array, source: Array, alpha: float = 1) -> Scatter:
+def _index_add(
+    result: ResultNode, base: LazyArray, dim: int, index: LazyArray, source: LazyArray, alpha: float = 1
+) -> Scatter:
     dim = _dimension(base, dim, source)
     return _accumulated(
         result,
@@ -122,7 +133,11 @@ def _index_add(result: Result, base: Array, dim: int, index: Array, source: Arra
 
 
 def _index_put(
-    result: Result, base: Array, indices: Sequence[Array | None], values: Array, accumulate: bool = False
+    result: ResultNode,
+    base: LazyArray,
+    indices: Sequence[LazyArray | None],
+    values: LazyArray,
+    accumulate: bool = False,
 ) -> Scatter:
     if not accumulate:
         raise Unsupported("where its indices repeat, the value that stays is not defined")

@@ -12,7 +12,7 @@ from torch import fx
 from polyevo._core.errors import ArgumentError, Error, ProgramError
 from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import define
-from polyevo.torch._lowering.arrays import Kind, Shape, Unsupported
+from polyevo.torch._lowering.arrays import OperatorKind, Shape, Unsupported
 from polyevo.torch._lowering.operators import check_tensor, is_dense, sketch
 from polyevo.torch._lowering.program import Program, write_program
 from polyevo.torch._lowering.terms import Tensor
@@ -36,7 +36,7 @@ def lower(graph: fx.Graph, name: str = "traced") -> "Lowered":
     # An output that is a view stays one, of an input or of what the kernel stores.
     chains = [[node] if node else [] for node in graph.find_nodes(op="output")[0].args[0]]
     for chain in filter(None, chains):
-        while chain[0] in sketches and sketches[chain[0]].kind is Kind.VIEW:
+        while chain[0] in sketches and sketches[chain[0]].kind is OperatorKind.VIEW:
             chain.insert(0, chain[0].args[0])
     bases = list(dict.fromkeys(chain[0] for chain in chains if chain and chain[0] in sketches))
     with _within_the_language():

@@ -11,12 +11,12 @@ from torch import fx
 from polyevo.dsl.limits import MAX_RANK
 from polyevo.runtime.torch_private import OpOverload
 from polyevo.torch._lowering.arrays import (
-    Array,
     Definition,
     Element,
-    Fold,
-    Kind,
-    Result,
+    FoldedArray,
+    LazyArray,
+    OperatorKind,
+    ResultNode,
     Rule,
     Scatter,
     Shape,
@@ -30,10 +30,10 @@ from polyevo.torch._lowering.terms import TYPE_NAMES, Tensor, Term, literal, rea
 from polyevo.torch._lowering.views import COPIES, VIEWS
 
 _TABLES = {
-    Kind.VIEW: VIEWS,
-    Kind.POINTWISE: POINTWISE | COPIES | GATHERS,
-    Kind.REDUCTION: REDUCTIONS | SCATTERS,
-    Kind.CONTRACTION: CONTRACTIONS,
+    OperatorKind.VIEW: VIEWS,
+    OperatorKind.POINTWISE: POINTWISE | COPIES | GATHERS,
+    OperatorKind.REDUCTION: REDUCTIONS | SCATTERS,
+    OperatorKind.CONTRACTION: CONTRACTIONS,
 }
 _RULES = {operator: (kind, rule) for kind, table in _TABLES.items() for operator, rule in table.items()}
 
@@ -42,12 +42,12 @@ _RULES = {operator: (kind, rule) for kind, table in _TABLES.items() for operator
 class Sketch:
     """A node by itself, with each operand read from a tensor of that node's name."""
 
-    kind: Kind
+    kind: OperatorKind
     terms: tuple[Term, ...]
     statement_points: int  # of the statement that it needs; 0 if it can be computed where it is read
 
 
-def kind_of(node: fx.Node) -> Kind | None:
+def kind_of(node: fx.Node) -> OperatorKind | None:
     try:
         return sketch(node).kind
     except Unsupported:
@@ -67,35 +67,37 @@ def sketch(node: fx.Node) -> Sketch:
         raise Unsupported(f"{getattr(node.target, '__name__', node.target)}: {error}") from None
     at = _anywhere(result.shape)
     match definition:
-        case Fold(extents=extents) if 0 not in extents:
+        case FoldedArray(extents=extents) if 0 not in extents:
             terms = (definition.term(at, _anywhere(extents)),)
             return Sketch(kind, terms, math.prod((*result.shape, *extents)))
-        case Fold() | Scatter():
+        case FoldedArray() | Scatter():
             return Sketch(kind, (), max(math.prod(definition.extents), 1))
     return Sketch(kind, (definition(at),), 0)
 
 
-def define(node: fx.Node, array_of: Callable[[fx.Node], Array]) -> tuple[Result, Definition]:
+def define(node: fx.Node, array_of: Callable[[fx.Node], LazyArray]) -> tuple[ResultNode, Definition]:
     result = result_of(node)
     if 0 in result.shape:  # nothing of it is ever read, which spares every rule this case
         return result, lambda at: literal(0, result.dtype)
     arguments, keywords = fx.node.map_arg((node.args, node.kwargs), array_of)
     definition = _rule_for(node)[1](result, *arguments, **keywords)
-    return result, wrapped(definition) if isinstance(definition, Fold) else definition
+    return result, wrapped(definition) if isinstance(definition, FoldedArray) else definition
 
 
-def result_of(node: fx.Node) -> Result:
+def result_of(node: fx.Node) -> ResultNode:
     value = node.meta.get("val")
     return (
-        Result((), torch.bool) if value is None else Result(tuple(value.shape), value.dtype, value.device.type == "cpu")
+        ResultNode((), torch.bool)
+        if value is None
+        else ResultNode(tuple(value.shape), value.dtype, value.device.type == "cpu")
     )
 
 
-def array_for(node: fx.Node, element: Element) -> Array:
+def array_for(node: fx.Node, element: Element) -> LazyArray:
     result, value = result_of(node), node.meta.get("val")
     is_new = isinstance(node.target, OpOverload) and not node.target.is_view and value is not None
     is_whole = is_new and not value.storage_offset() and is_dense(value)
-    return Array(result.shape, result.dtype, element, result.is_on_cpu, memory_order(value) if is_whole else None)
+    return LazyArray(result.shape, result.dtype, element, result.is_on_cpu, memory_order(value) if is_whole else None)
 
 
 def memory_order(value: torch.Tensor) -> Shape:
@@ -124,7 +126,7 @@ def check_tensor(value: object) -> None:
         raise Unsupported("a shape is not fixed, or depends on data")
 
 
-def _rule_for(node: fx.Node) -> tuple[Kind, Rule]:
+def _rule_for(node: fx.Node) -> tuple[OperatorKind, Rule]:
     operator = node.target
     if not isinstance(operator, OpOverload):
         raise Unsupported("it is not an ATen operator")
@@ -145,7 +147,7 @@ def _check_operands(node: fx.Node) -> None:
         raise Unsupported("it moves data between devices")
 
 
-def _stand_in(node: fx.Node) -> Array:
+def _stand_in(node: fx.Node) -> LazyArray:
     result = result_of(node)
     return array_for(node, partial(read, Tensor(node.name, result.dtype, result.shape)))
 

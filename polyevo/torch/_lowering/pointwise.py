@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from polyevo.torch._lowering.arrays import Array, Definition, Element, Result, Rule, Rules, Unsupported, operand
+from polyevo.torch._lowering.arrays import Definition, Element, LazyArray, ResultNode, Rule, Rules, Unsupported, operand
 from polyevo.torch._lowering.subscripts import At
 from polyevo.torch._lowering.terms import (
     Term,
@@ -26,7 +26,7 @@ from polyevo.torch._lowering.terms import (
 )
 
 aten, prims = torch.ops.aten, torch.ops.prims
-Operand = Array | float
+Operand = LazyArray | float
 
 _FLOAT_BUILTINS = (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "copysign", "cos", "cosh", "erf", "erfc", "erfinv"),
@@ -43,7 +43,7 @@ def _elementwise(compute: Callable[..., Term]) -> Rule:
 
 
 def _only(is_allowed: Callable[[torch.dtype], bool], rule: Rule) -> Rule:
-    def checked(result: Result, *arguments: Any, **keywords: Any) -> Any:
+    def checked(result: ResultNode, *arguments: Any, **keywords: Any) -> Any:
         if not is_allowed(result.dtype):
             raise Unsupported(f"the language does not have it for {result.dtype}")
         return rule(result, *arguments, **keywords)
@@ -51,32 +51,32 @@ def _only(is_allowed: Callable[[torch.dtype], bool], rule: Rule) -> Rule:
     return checked
 
 
-def _comparison(op: str, result: Result, left: Array, right: Operand) -> Element:
+def _comparison(op: str, result: ResultNode, left: LazyArray, right: Operand) -> Element:
     stand_ins = [
-        torch.empty([1] * len(each.shape), dtype=each.dtype, device="meta") if isinstance(each, Array) else each
+        torch.empty([1] * len(each.shape), dtype=each.dtype, device="meta") if isinstance(each, LazyArray) else each
         for each in (left, right)
     ]
     dtype = torch.result_type(*stand_ins)
     return lambda at: compare(op, operand(left, at, dtype), operand(right, at, dtype))
 
 
-def _is_launch_argument(result: Result, value: Operand) -> bool:
+def _is_launch_argument(result: ResultNode, value: Operand) -> bool:
     """Whether PyTorch hands it to a CUDA kernel as a number. That is a float32 even beside 16-bit tensors."""
-    return not result.is_on_cpu and (not isinstance(value, Array) or value.is_on_cpu)
+    return not result.is_on_cpu and (not isinstance(value, LazyArray) or value.is_on_cpu)
 
 
-def _addend(result: Result, value: Operand, at: At) -> Term:
+def _addend(result: ResultNode, value: Operand, at: At) -> Term:
     return operand(value, at, computed(result.dtype) if _is_launch_argument(result, value) else result.dtype)
 
 
-def _factor(result: Result, value: Operand, at: At) -> Term:
+def _factor(result: ResultNode, value: Operand, at: At) -> Term:
     """The second operand of `*` or `/`. On the CPU too, PyTorch does not round a single value there to 16 bits."""
-    if result.is_on_cpu and (not isinstance(value, Array) or math.prod(value.shape) == 1):
+    if result.is_on_cpu and (not isinstance(value, LazyArray) or math.prod(value.shape) == 1):
         return operand(value, at, computed(result.dtype))
     return _addend(result, value, at)
 
 
-def _scaled_sum(op: str, result: Result, left: Operand, right: Operand, alpha: float = 1) -> Element:
+def _scaled_sum(op: str, result: ResultNode, left: Operand, right: Operand, alpha: float = 1) -> Element:
     def element(at: At) -> Term:
         first, second = _addend(result, left, at), _addend(result, right, at)
         if alpha == 1 or not result.dtype.is_floating_point:
@@ -86,13 +86,13 @@ def _scaled_sum(op: str, result: Result, left: Operand, right: Operand, alpha: f
     return element
 
 
-def _multiply(result: Result, left: Operand, right: Operand) -> Element:
+def _multiply(result: ResultNode, left: Operand, right: Operand) -> Element:
     return lambda at: apply("*", _addend(result, left, at), _factor(result, right, at))
 
 
-def _divide(result: Result, left: Operand, right: Operand, rounding_mode: str | None = None) -> Element:
+def _divide(result: ResultNode, left: Operand, right: Operand, rounding_mode: str | None = None) -> Element:
     if rounding_mode is None:
-        if not result.is_on_cpu and not isinstance(right, Array) and right:  # as PyTorch's CUDA kernel does
+        if not result.is_on_cpu and not isinstance(right, LazyArray) and right:  # as PyTorch's CUDA kernel does
             return _multiply(result, left, 1 / right)
         return lambda at: apply("/", _addend(result, left, at), _factor(result, right, at))
     if rounding_mode != "floor" or result.dtype.is_floating_point:
@@ -100,13 +100,15 @@ def _divide(result: Result, left: Operand, right: Operand, rounding_mode: str | 
     return _integer_division("/", result, left, right)
 
 
-def _integer_division(op: str, result: Result, left: Operand, right: Operand) -> Element:
-    if not result.dtype.is_floating_point and (isinstance(right, Array) or literal(right, result.dtype).text == "0"):
+def _integer_division(op: str, result: ResultNode, left: Operand, right: Operand) -> Element:
+    if not result.dtype.is_floating_point and (
+        isinstance(right, LazyArray) or literal(right, result.dtype).text == "0"
+    ):
         raise Unsupported("an integer divisor may be 0, which PyTorch refuses")
     return lambda at: apply(op, operand(left, at, result.dtype), operand(right, at, result.dtype))
 
 
-def _fmod(result: Result, left: Operand, right: Operand) -> Definition:
+def _fmod(result: ResultNode, left: Operand, right: Operand) -> Definition:
     """Its sign is the dividend's, where that of `%` is the divisor's."""
     if result.dtype.is_floating_point:
         return _elementwise(partial(apply, "fmod"))(result, left, right)
@@ -120,14 +122,14 @@ def _fmod(result: Result, left: Operand, right: Operand) -> Definition:
     return element
 
 
-def _power(result: Result, base: Operand, exponent: Operand) -> Element:
-    is_multiplied = not isinstance(exponent, Array) and exponent in range(_HIGHEST_MULTIPLIED_POWER + 1)
+def _power(result: ResultNode, base: Operand, exponent: Operand) -> Element:
+    is_multiplied = not isinstance(exponent, LazyArray) and exponent in range(_HIGHEST_MULTIPLIED_POWER + 1)
     if not is_multiplied and not result.dtype.is_floating_point:
         raise Unsupported("the language has no general power of integers")
 
     def element(at: At) -> Term:
         x = operand(base, at, result.dtype)
-        if isinstance(exponent, Array):
+        if isinstance(exponent, LazyArray):
             return apply("pow", x, operand(exponent, at, result.dtype))
         # PyTorch's own products are rounded one by one. For halves on the CPU it calls pow.
         is_stepwise = result.dtype is not torch.float16 or not result.is_on_cpu
@@ -144,7 +146,7 @@ def _power(result: Result, base: Operand, exponent: Operand) -> Element:
     return element
 
 
-def _clamp(result: Result, array: Array, min: Operand | None = None, max: Operand | None = None) -> Element:
+def _clamp(result: ResultNode, array: LazyArray, min: Operand | None = None, max: Operand | None = None) -> Element:
     def element(at: At) -> Term:
         term = operand(array, at, result.dtype)
         for op, limit in (("max", min), ("min", max)):
@@ -155,7 +157,7 @@ def _clamp(result: Result, array: Array, min: Operand | None = None, max: Operan
     return element
 
 
-def _where(result: Result, condition: Array, chosen: Operand, otherwise: Operand) -> Element:
+def _where(result: ResultNode, condition: LazyArray, chosen: Operand, otherwise: Operand) -> Element:
     return lambda at: select(
         operand(condition, at, torch.bool), operand(chosen, at, result.dtype), operand(otherwise, at, result.dtype)
     )
@@ -176,18 +178,18 @@ def _rounding(name: str, x: Term) -> Term:
     return select(is_tie, apply("*", 2, apply("round", apply("*", 0.5, x))), apply("round", x))
 
 
-def _is_infinite(result: Result, array: Array) -> Element:
+def _is_infinite(result: ResultNode, array: LazyArray) -> Element:
     dtype = array.dtype if array.dtype.is_floating_point else torch.float32
     return lambda at: compare("==", apply("abs", operand(array, at, dtype)), math.inf)
 
 
-def _converted(result: Result, array: Array, *_: Any, **__: Any) -> Element:
+def _converted(result: ResultNode, array: LazyArray, *_: Any, **__: Any) -> Element:
     if array.dtype.is_floating_point and not result.dtype.is_floating_point and result.dtype is not torch.bool:
         return lambda at: _truncated(result, array.broadcast(at))
     return lambda at: operand(array, at, result.dtype)
 
 
-def _truncated(result: Result, x: Term) -> Term:
+def _truncated(result: ResultNode, x: Term) -> Term:
     """The language's cast saturates. PyTorch's is the processor's, to 32 or 64 bits, which then wraps."""
     is_x86 = result.is_on_cpu and platform.machine() == "x86_64"
     # Bytes go through int64. Floats beyond int32 have a low byte of 0, so x86 gives the same through int32.
@@ -197,11 +199,11 @@ def _truncated(result: Result, x: Term) -> Term:
     return cast(whole, result.dtype)
 
 
-def _filled(result: Result, value: float) -> Element:
+def _filled(result: ResultNode, value: float) -> Element:
     return lambda at: literal(value, result.dtype)
 
 
-def _arange(result: Result, *limits: float, **_: Any) -> Element:
+def _arange(result: ResultNode, *limits: float, **_: Any) -> Element:
     start, step = limits[0] if len(limits) > 1 else 0, limits[2] if len(limits) > 2 else 1
     if isinstance(start, int) and isinstance(step, int):
         return lambda at: cast(position(at[0] * step + start), result.dtype)

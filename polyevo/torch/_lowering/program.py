@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import torch
 from torch import fx
 
-from polyevo.torch._lowering.arrays import Array, Element, Fold, Requirement, Scatter, Shape
+from polyevo.torch._lowering.arrays import Element, FoldedArray, LazyArray, Requirement, Scatter, Shape
 from polyevo.torch._lowering.digits import Digits, number
 from polyevo.torch._lowering.operators import Sketch, array_for, define, memory_order, result_of
 from polyevo.torch._lowering.sharing import stored_nodes
@@ -130,7 +130,7 @@ class _Storage:
 class _Writer:
     def __init__(self, digits: Digits) -> None:
         self.digits = digits
-        self.arrays: dict[fx.Node, Array] = {}
+        self.arrays: dict[fx.Node, LazyArray] = {}
         self.storages: dict[Tensor, _Storage] = {}
         self.statements: list[Statement] = []
         self.refusals: dict[Tensor, str] = {}
@@ -162,9 +162,9 @@ class _Writer:
             case Scatter():
                 total = self.scatter(node, self.storage(node, accumulated(dtype), "Total"), definition)
                 element: Element = total.element
-            case Fold(finish=None) if is_output or definition.dtype is dtype:
+            case FoldedArray(finish=None) if is_output or definition.dtype is dtype:
                 storage = self.fold(node, self.storage(node, dtype), definition)
-            case Fold():
+            case FoldedArray():
                 total = self.fold(node, self.storage(node, definition.dtype, "Total"), definition)
                 element = partial(_finished, definition.finish, total) if definition.finish else total.element
             case _:
@@ -191,7 +191,7 @@ class _Writer:
         digits = [self.digits.of((owner, "box", d), extent) for d, extent in enumerate(extents)]
         return tuple(map(number, digits)), [digit for each in digits for digit in each]
 
-    def fold(self, node: fx.Node, storage: _Storage, fold: Fold) -> _Storage:
+    def fold(self, node: fx.Node, storage: _Storage, fold: FoldedArray) -> _Storage:
         at = storage.everywhere
         if 0 in fold.extents:  # PyTorch has an empty maximum or minimum only for `any` and `all`
             self.write(storage.place(at), "=", literal(int(fold.op in ("*", "min")), fold.dtype))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from polyevo.torch._lowering.arrays import Array, Element, Fold, Requirement, Result, Rules, operand
+from polyevo.torch._lowering.arrays import Element, FoldedArray, LazyArray, Requirement, ResultNode, Rules, operand
 from polyevo.torch._lowering.subscripts import At
 from polyevo.torch._lowering.terms import Term, accumulated, apply, cast, compare, computed
 
@@ -16,7 +16,9 @@ aten = torch.ops.aten
 Dimensions = Sequence[int] | int | None
 
 
-def _reduced(op: str, result: Result, array: Array, dim: Dimensions = None, keepdim: bool = False, **_: object) -> Fold:
+def _reduced(
+    op: str, result: ResultNode, array: LazyArray, dim: Dimensions = None, keepdim: bool = False, **_: object
+) -> FoldedArray:
     rank = len(array.shape)
     named = [dim] if isinstance(dim, int) else dim or range(rank)
     folded = sorted({d % rank for d in named}) if rank else []
@@ -29,10 +31,10 @@ def _reduced(op: str, result: Result, array: Array, dim: Dimensions = None, keep
         return cast(operand(array, source, result.dtype), dtype)
 
     finish: Callable[[Term, At], Term] | None = (lambda total, at: compare(">", total, 0)) if is_logical else None
-    return Fold(op, dtype, tuple(array.shape[d] for d in folded), term, finish)
+    return FoldedArray(op, dtype, tuple(array.shape[d] for d in folded), term, finish)
 
 
-def wrapped(fold: Fold) -> Fold:
+def wrapped(fold: FoldedArray) -> FoldedArray:
     """The language sums and multiplies narrow integers in int32, where PyTorch wraps the total."""
     if fold.op not in ("+", "*") or accumulated(fold.dtype) is fold.dtype:
         return fold
@@ -41,41 +43,47 @@ def wrapped(fold: Fold) -> Fold:
         narrow = cast(total, fold.dtype)
         return fold.finish(narrow, at) if fold.finish else narrow
 
-    return Fold(fold.op, torch.int32, fold.extents, lambda at, inner: cast(fold.term(at, inner), torch.int32), finish)
+    return FoldedArray(
+        fold.op, torch.int32, fold.extents, lambda at, inner: cast(fold.term(at, inner), torch.int32), finish
+    )
 
 
-def _logical(op: str, result: Result, array: Array, *arguments: Any, **keywords: Any) -> Fold:
+def _logical(op: str, result: ResultNode, array: LazyArray, *arguments: Any, **keywords: Any) -> FoldedArray:
     """`any` and `all` of bytes give bytes, which are 0 or 1 too."""
-    fold = _reduced(op, Result(result.shape, torch.bool), array, *arguments, **keywords)
+    fold = _reduced(op, ResultNode(result.shape, torch.bool), array, *arguments, **keywords)
     return replace(fold, finish=lambda total, at: cast(compare(">", total, 0), result.dtype))
 
 
-def _mean(result: Result, array: Array, dim: Dimensions = None, keepdim: bool = False, **_: object) -> Fold:
+def _mean(
+    result: ResultNode, array: LazyArray, dim: Dimensions = None, keepdim: bool = False, **_: object
+) -> FoldedArray:
     total = _reduced("+", result, array, dim, keepdim)
     count = math.prod(total.extents)
-    return Fold("+", total.dtype, total.extents, total.term, lambda value, at: apply("/", value, count))
+    return FoldedArray("+", total.dtype, total.extents, total.term, lambda value, at: apply("/", value, count))
 
 
-def _assertion(result: Result, condition: Array, message: str = "an assertion failed") -> Element:
+def _assertion(result: ResultNode, condition: LazyArray, message: str = "an assertion failed") -> Element:
     result.requirements.append(Requirement(condition.shape, lambda at: operand(condition, at, torch.bool), message))
     return condition.broadcast
 
 
-def _product(result: Result, left: Array, right: Array) -> Fold:
+def _product(result: ResultNode, left: LazyArray, right: LazyArray) -> FoldedArray:
     def term(at: At, inner: At) -> Term:
         *batch, row, column = at
         return apply("*", left.element((*batch, row, *inner)), right.element((*batch, *inner, column)))
 
-    return Fold("+", computed(result.dtype), left.shape[-1:], term)
+    return FoldedArray("+", computed(result.dtype), left.shape[-1:], term)
 
 
-def _biased_product(result: Result, bias: Array, left: Array, right: Array, beta: float = 1, alpha: float = 1) -> Fold:
+def _biased_product(
+    result: ResultNode, bias: LazyArray, left: LazyArray, right: LazyArray, beta: float = 1, alpha: float = 1
+) -> FoldedArray:
     def finish(total: Term, at: At) -> Term:
         scaled = apply("*", alpha, total)
         return apply("+", scaled, apply("*", beta, operand(bias, at, result.dtype))) if beta else scaled
 
     product = _product(result, left, right)
-    return Fold("+", product.dtype, product.extents, product.term, finish)
+    return FoldedArray("+", product.dtype, product.extents, product.term, finish)
 
 
 REDUCTIONS: Rules = {

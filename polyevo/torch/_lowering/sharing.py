@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from torch import fx
 
-from polyevo.torch._lowering.arrays import Kind
+from polyevo.torch._lowering.arrays import OperatorKind
 from polyevo.torch._lowering.operators import Sketch, result_of
 from polyevo.torch._lowering.terms import TYPE_NAMES, Apply, Read, walk
 
@@ -45,7 +45,7 @@ def stored_nodes(sketches: Mapping[fx.Node, Sketch], outputs: Collection[fx.Node
     for node, sketch in reversed(list(sketches.items())):
         elements = _elements(node)
         repeats = sum(readers[node].values()) / max(elements, 1) - 1
-        if (value := inlined.get(node.name)) and sketch.kind is not Kind.VIEW:
+        if (value := inlined.get(node.name)) and sketch.kind is not OperatorKind.VIEW:
             # A value of pairs, such as x[:, None] - y, can need far more memory than the program's tensors.
             is_modest = elements <= value.largest_source or repeats >= _MANY_TIMES
             if is_modest and repeats * value.cost > _AS_CHEAP_AS_A_STORE:

@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from polyevo.torch._lowering.arrays import Array, Element, Result, Rules, Shape, Unsupported, operand
+from polyevo.torch._lowering.arrays import Element, LazyArray, ResultNode, Rules, Shape, Unsupported, operand
 from polyevo.torch._lowering.subscripts import ZERO, At, Linear, flattened, replaced, unflattened
 from polyevo.torch._lowering.terms import Term, both, literal, select, within
 
 aten = torch.ops.aten
 
 
-def _same(result: Result, array: Array, *_: Any, **__: Any) -> Element:
+def _same(result: ResultNode, array: LazyArray, *_: Any, **__: Any) -> Element:
     return array.broadcast
 
 
-def _reshape(result: Result, array: Array, *_: Any) -> Element:
+def _reshape(result: ResultNode, array: LazyArray, *_: Any) -> Element:
     def element(at: At) -> Term:
         source = [ZERO] * len(array.shape)
         for old, new in _matching_runs(array.shape, result.shape):
@@ -43,12 +43,12 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     return runs
 
 
-def _permute(result: Result, array: Array, dims: Sequence[int]) -> Element:
+def _permute(result: ResultNode, array: LazyArray, dims: Sequence[int]) -> Element:
     order = [d % len(dims) for d in dims]
     return lambda at: array.element(tuple(at[order.index(d)] for d in range(len(at))))
 
 
-def _transpose(result: Result, array: Array, first: int = 0, second: int = -1) -> Element:
+def _transpose(result: ResultNode, array: LazyArray, first: int = 0, second: int = -1) -> Element:
     order = list(range(len(array.shape)))
     if order:
         order[first], order[second] = order[second], order[first]
@@ -56,31 +56,31 @@ def _transpose(result: Result, array: Array, first: int = 0, second: int = -1) -
 
 
 def _slice(
-    result: Result, array: Array, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+    result: ResultNode, array: LazyArray, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Element:
     dim %= len(array.shape)
     first = range(array.shape[dim])[start:end].start
     return lambda at: array.element(replaced(at, dim, at[dim] * step + first))
 
 
-def _select(result: Result, array: Array, dim: int, index: int) -> Element:
+def _select(result: ResultNode, array: LazyArray, dim: int, index: int) -> Element:
     dim %= len(array.shape)
     return lambda at: array.element((*at[:dim], Linear(constant=index % array.shape[dim]), *at[dim:]))
 
 
-def _flip(result: Result, array: Array, dims: Sequence[int]) -> Element:
+def _flip(result: ResultNode, array: LazyArray, dims: Sequence[int]) -> Element:
     flipped = {d % max(len(array.shape), 1) for d in dims}
     return lambda at: array.element(
         tuple(each * -1 + (array.shape[d] - 1) if d in flipped else each for d, each in enumerate(at))
     )
 
 
-def _repeat(result: Result, array: Array, repeats: Sequence[int]) -> Element:
+def _repeat(result: ResultNode, array: LazyArray, repeats: Sequence[int]) -> Element:
     added = len(result.shape) - len(array.shape)
     return lambda at: array.element(tuple(divmod(at[added + d], extent)[1] for d, extent in enumerate(array.shape)))
 
 
-def _diagonal(result: Result, array: Array, offset: int = 0, first: int = 0, second: int = 1) -> Element:
+def _diagonal(result: ResultNode, array: LazyArray, offset: int = 0, first: int = 0, second: int = 1) -> Element:
     rank = len(array.shape)
 
     def element(at: At) -> Term:
@@ -91,7 +91,7 @@ def _diagonal(result: Result, array: Array, offset: int = 0, first: int = 0, sec
 
 
 def _diagonal_scatter(
-    result: Result, base: Array, part: Array, offset: int = 0, first: int = 0, second: int = 1
+    result: ResultNode, base: LazyArray, part: LazyArray, offset: int = 0, first: int = 0, second: int = 1
 ) -> Element:
     first, second = first % len(base.shape), second % len(base.shape)
 
@@ -103,10 +103,10 @@ def _diagonal_scatter(
     return element
 
 
-def _cat(result: Result, arrays: Sequence[Array], dim: int = 0) -> Element:
+def _cat(result: ResultNode, arrays: Sequence[LazyArray], dim: int = 0) -> Element:
     dim %= len(result.shape)
 
-    def element(parts: Sequence[Array], at: At) -> Term:
+    def element(parts: Sequence[LazyArray], at: At) -> Term:
         first, *others = parts
         value = operand(first, at, result.dtype)
         if not others:
@@ -117,7 +117,7 @@ def _cat(result: Result, arrays: Sequence[Array], dim: int = 0) -> Element:
     return partial(element, [each for each in arrays if math.prod(each.shape)])
 
 
-def _pad(result: Result, array: Array, pad: Sequence[int], value: float = 0) -> Element:
+def _pad(result: ResultNode, array: LazyArray, pad: Sequence[int], value: float = 0) -> Element:
     before = dict(zip(reversed(range(len(array.shape))), pad[::2], strict=False))
 
     def element(at: At) -> Term:
@@ -129,9 +129,9 @@ def _pad(result: Result, array: Array, pad: Sequence[int], value: float = 0) -> 
 
 
 def _slice_scatter(
-    result: Result,
-    base: Array,
-    part: Array,
+    result: ResultNode,
+    base: LazyArray,
+    part: LazyArray,
     dim: int = 0,
     start: int | None = None,
     end: int | None = None,
@@ -148,7 +148,7 @@ def _slice_scatter(
     return element
 
 
-def _select_scatter(result: Result, base: Array, part: Array, dim: int, index: int) -> Element:
+def _select_scatter(result: ResultNode, base: LazyArray, part: LazyArray, dim: int, index: int) -> Element:
     dim %= len(base.shape)
     index %= base.shape[dim]
     return lambda at: select(
@@ -156,7 +156,9 @@ def _select_scatter(result: Result, base: Array, part: Array, dim: int, index: i
     )
 
 
-def _in_memory(array: Array, shape: Sequence[int], strides: Sequence[int], offset: int | None) -> tuple[Shape, Shape]:
+def _in_memory(
+    array: LazyArray, shape: Sequence[int], strides: Sequence[int], offset: int | None
+) -> tuple[Shape, Shape]:
     """The order and the extents of an array's dimensions, if a window with these strides lies inside it."""
     last = (offset or 0) + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
     if array.memory_order is None or last >= math.prod(array.shape):
@@ -165,7 +167,7 @@ def _in_memory(array: Array, shape: Sequence[int], strides: Sequence[int], offse
 
 
 def _window(
-    result: Result, array: Array, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+    result: ResultNode, array: LazyArray, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
 ) -> Element:
     """Autograd describes a change to a view in these terms."""
     order, extents = _in_memory(array, shape, strides, offset)
@@ -179,7 +181,12 @@ def _window(
 
 
 def _window_scatter(
-    result: Result, base: Array, part: Array, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+    result: ResultNode,
+    base: LazyArray,
+    part: LazyArray,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    offset: int | None = None,
 ) -> Element:
     order, extents = _in_memory(base, shape, strides, offset)
     moving = sorted((d for d, extent in enumerate(shape) if extent != 1), key=lambda d: -strides[d])

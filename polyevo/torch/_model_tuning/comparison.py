@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from polyevo.torch._backend.kernels import RegionKernel
-from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.regions import GraphRegion
 from polyevo.tuner.measure.contention import Sentry
 
 _READING_SECONDS = 0.002
@@ -25,14 +25,14 @@ class Comparison:
     doubt: float  # the seconds by which their difference may be off
 
 
-def agrees(region: Region, kernel: RegionKernel, inputs: Sequence[torch.Tensor]) -> bool:
+def agrees(region: GraphRegion, kernel: RegionKernel, inputs: Sequence[torch.Tensor]) -> bool:
     values = [*inputs, *(node.meta["val"] for node in region.outputs)]
     tolerance = _TOLERANCES[min((value.element_size() for value in values if value.is_floating_point()), default=8)]
     pairs = zip(kernel.run(*inputs), region.module().forward(*inputs), strict=True)
     return all(_agree(got, want, tolerance) for got, want in pairs)
 
 
-def compare(region: Region, kernel: RegionKernel, inputs: Sequence[torch.Tensor]) -> Comparison:
+def compare(region: GraphRegion, kernel: RegionKernel, inputs: Sequence[torch.Tensor]) -> Comparison:
     """They take turns, so that a change in the machine's pace hits both. Allocation is included.
 
     Raises Busy where other work disturbs the readings.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.recording import Recording
-from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._backend.selection import chosen_regions
 from polyevo.torch._backend.verdicts import Verdict, record_verdict
 from polyevo.torch._model_tuning.comparison import Comparison, agrees, compare
@@ -17,12 +17,12 @@ _PAUSE_SECONDS = 0.25
 class Judge:
     """Waits for a calm machine for `patience` seconds in all."""
 
-    def __init__(self, recording: Recording, kernels: Mapping[Region, RegionKernel], patience: float) -> None:
+    def __init__(self, recording: Recording, kernels: Mapping[GraphRegion, RegionKernel], patience: float) -> None:
         self.waited = 0.0
         self._inputs, self._kernels, self._patience = recording.inputs, kernels, patience
         self._in_use = {region.key for candidates in recording.graphs for region in chosen_regions(candidates)}
 
-    def judge(self, regions: Iterable[Region]) -> dict[Region, Verdict]:
+    def judge(self, regions: Iterable[GraphRegion]) -> dict[GraphRegion, Verdict]:
         """Records the times of all; or raises Busy and records none, since regions that overlap compete."""
         is_right = {region: agrees(region, self._kernels[region], self._inputs[region.key]) for region in regions}
         for region in is_right:
@@ -37,7 +37,7 @@ class Judge:
             record_verdict(region, verdict)
         return verdicts
 
-    def _compare(self, region: Region) -> Comparison:
+    def _compare(self, region: GraphRegion) -> Comparison:
         while True:
             started = time.perf_counter()
             try:

@@ -10,7 +10,7 @@ from polyevo.torch._backend.decomposition import plain_tracing
 from polyevo.torch._backend.kernels import kernel_for
 from polyevo.torch._backend.partition import POLICIES
 from polyevo.torch._backend.recording import Recording
-from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._model_tuning.dry_run import record
 
 
@@ -45,10 +45,10 @@ def extract_tasks(model: Callable[..., Any], inputs: tuple[Any, ...]) -> list[Mo
     return list(distinct.values())
 
 
-def tasks_of(recording: Recording) -> dict[Region, ModelTask]:
+def tasks_of(recording: Recording) -> dict[GraphRegion, ModelTask]:
     """A task for the first region with each key."""
     counts: Counter[str] = Counter()
-    first: dict[str, tuple[Region, set[str]]] = {}
+    first: dict[str, tuple[GraphRegion, set[str]]] = {}
     for candidates in recording.graphs:
         for region, policies in candidates.items():
             counts[region.key] += 1

@@ -11,7 +11,7 @@ from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
 from polyevo.torch._backend.decomposition import plain_tracing
 from polyevo.torch._backend.kernels import built_kernel_for
-from polyevo.torch._backend.regions import Region
+from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._backend.selection import chosen_regions
 from polyevo.torch._backend.verdicts import Verdict
 from polyevo.torch._model_tuning.dry_run import record
@@ -55,7 +55,7 @@ def tune_model(
             for region, task in tasks.items()
             if verdicts[region].kernel_seconds is not None and (retune or not _is_tuned(task))
         }
-        searches: dict[Region, tuple[float, Tuning | None]] = {}
+        searches: dict[GraphRegion, tuple[float, Tuning | None]] = {}
         for region, budget, tuning in _search(tasks, wanting, float(seconds) - judge.waited, retune):
             searches[region] = budget, tuning
             try:
@@ -83,8 +83,8 @@ def shares(times: Mapping[_Key, float], seconds: float) -> dict[_Key, float]:
 
 
 def _search(
-    tasks: Mapping[Region, ModelTask], times: Mapping[Region, float], seconds: float, retune: bool
-) -> Iterator[tuple[Region, float, Tuning | None]]:
+    tasks: Mapping[GraphRegion, ModelTask], times: Mapping[GraphRegion, float], seconds: float, retune: bool
+) -> Iterator[tuple[GraphRegion, float, Tuning | None]]:
     """What is left is shared out anew after each search, since one may end early or late."""
     waiting = dict(times)
     while budgets := shares(waiting, seconds):
