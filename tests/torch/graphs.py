@@ -8,7 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
 from polyevo.torch._lowering import lower
-from polyevo.torch._lowering.decomposing import decompositions
+from polyevo.torch._lowering.decomposing.decompositions import decompositions
 
 
 def graph_of(function, *inputs):

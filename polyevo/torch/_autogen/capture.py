@@ -23,7 +23,7 @@ from polyevo.runtime.torch_private import (
 )
 from polyevo.torch._autogen.draws import Draw, Drawing
 from polyevo.torch._lowering import Unsupported
-from polyevo.torch._lowering.decomposing import decompositions
+from polyevo.torch._lowering.decomposing.decompositions import decompositions
 from polyevo.torch._lowering.decomposing.losses import require
 from polyevo.torch._lowering.lowered import allocator
 from polyevo.torch._lowering.operators import check_tensor

@@ -21,7 +21,7 @@ from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion, is_pick, region_of
 from polyevo.torch._backend.static_graph import is_symbolic
 from polyevo.torch._lowering import OperatorKind, Unsupported, kind_of
-from polyevo.torch._lowering.decomposing import decompositions
+from polyevo.torch._lowering.decomposing.decompositions import decompositions
 from polyevo.torch._lowering.decomposing.eager import is_refused
 from polyevo.torch._lowering.operators import is_dense
 
