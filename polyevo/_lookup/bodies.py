@@ -14,7 +14,7 @@ from polyevo.tuner.trials import Task
 def submission(program: Program, task: Task) -> dict[str, Any]:
     """The task as the body of `POST /kernels`."""
     workload = task.workload
-    values = bind_sizes(program, workload.shapes, workload.constants).values
+    values, _ = bind_sizes(program, workload.shapes, workload.constants)
     return {
         "source": storable(program.source),
         "sizes": {name: values[name] for name in program.size_names},

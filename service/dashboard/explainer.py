@@ -58,7 +58,7 @@ def _analysis(subject: AboutWorkload) -> Analysis:
     (program,) = load_programs(subject.source).values()
     workload, signature = subject.workload, _signature(program)
     sized = specialize(program, workload.shapes, workload.constants, workload.layouts)
-    values = bind_sizes(program, workload.shapes, workload.constants).values
+    values, _ = bind_sizes(program, workload.shapes, workload.constants)
     sizes, constants = ({name: values[name] for name in names} for names in (signature.sizes, signature.constants))
     genes = Space(sized, subject.device).genes
     pin = {name: value for name, value in subject.pin.items() if name in genes}  # the job may be an older release's
