@@ -10,7 +10,7 @@ from polyevo.service.fleet.dispatch import OrderDispatcher, living, width_of
 from polyevo.service.fleet.measurer import FleetMeasurer
 from polyevo.service.fleet.measurer_cache import KEPT_WORKLOADS
 from polyevo.service.presence import Presence, served_devices
-from polyevo.service.workers.workforce import Opening
+from polyevo.service.workers.workforce import Capacity
 from polyevo.tuner.search import loop
 from polyevo.tuner.trials import History, Observer, Task, Tuning
 
@@ -21,13 +21,13 @@ class Fleet:
     def __init__(self, broker: Broker, shutdown: threading.Event) -> None:
         self._broker, self._shutdown = broker, shutdown
 
-    def openings(self) -> Mapping[str, Opening]:
+    def capacities(self) -> Mapping[str, Capacity]:
         crews: defaultdict[Device, list[Presence]] = defaultdict(list)
         for presence in living(self._broker):
             for device in served_devices(presence.device, presence.cores):
                 crews[device].append(presence)
         return {
-            device.id: Opening(crew[0].toolchain_version, max(KEPT_WORKLOADS, width_of(crew) // _WORKERS_PER_JOB))
+            device.id: Capacity(crew[0].toolchain_version, max(KEPT_WORKLOADS, width_of(crew) // _WORKERS_PER_JOB))
             for device, crew in crews.items()
         }
 

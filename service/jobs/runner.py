@@ -26,7 +26,7 @@ from polyevo.service.store.database import Database
 from polyevo.service.store.leases import Lease
 from polyevo.service.workers.built_in import BuiltInWorker
 from polyevo.service.workers.hardware import LOCK_POLL_SECONDS
-from polyevo.service.workers.workforce import Opening, Unavailable, Workforce
+from polyevo.service.workers.workforce import Capacity, Unavailable, Workforce
 from polyevo.tuner.trials import Task, Tuning
 
 _IDLE_SECONDS = 4 * LOCK_POLL_SECONDS  # also between jobs, where it lets a waiting process have the machine
@@ -51,28 +51,28 @@ class JobRunner:
         outage, worked = logs.Outage(_log, "Tuning"), monotonic()
         while not self._shutdown.is_set():
             try:
-                openings = self._workforce.openings()
-                lease = self._claim(openings)
+                capacities = self._workforce.capacities()
+                lease = self._claim(capacities)
                 outage.end()
                 if lease:
                     self._drive(lease)
                     worked = monotonic()
                 elif monotonic() > worked + _PEAKS_SECONDS:
-                    self._measure_peaks(list(openings))
+                    self._measure_peaks(list(capacities))
                     worked = monotonic()
             except Exception as error:
                 outage.note(error)
                 self._shutdown.wait(_RETRY_SECONDS)
             self._shutdown.wait(_IDLE_SECONDS)
 
-    def _claim(self, openings: Mapping[str, Opening]) -> Lease | None:
+    def _claim(self, capacities: Mapping[str, Capacity]) -> Lease | None:
         with self._database.read() as connection:
-            if next_job(connection, openings) is None:
+            if next_job(connection, capacities) is None:
                 return None
         with self._database.write() as connection:
-            if (job_id := next_job(connection, openings)) is None:
+            if (job_id := next_job(connection, capacities)) is None:
                 return None
-            toolchain = openings[jobs.get(connection, job_id).device].toolchain
+            toolchain = capacities[jobs.get(connection, job_id).device].toolchain
             return leases.claim(connection, job_id, versions_with(toolchain))
 
     def _drive(self, lease: Lease) -> None:
@@ -142,10 +142,10 @@ class JobRunner:
             thread.join()
 
 
-def next_job(connection: Connection, openings: Mapping[str, Opening]) -> str | None:
+def next_job(connection: Connection, capacities: Mapping[str, Capacity]) -> str | None:
     """The oldest for the devices on which the fewest are running, so that no device's queue holds up another's."""
     running = leases.driven(connection)
-    loads = {name: running.get(name, 0) for name, each in openings.items() if running.get(name, 0) < each.jobs}
+    loads = {name: running.get(name, 0) for name, each in capacities.items() if running.get(name, 0) < each.jobs}
     levels = ([name for name in loads if loads[name] == level] for level in sorted(set(loads.values())))
     return next(filter(None, (leases.undriven(connection, names) for names in levels)), None)
 

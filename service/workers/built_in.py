@@ -9,7 +9,7 @@ from polyevo._core.errors import Error
 from polyevo._core.records import Device
 from polyevo.service.presence import Presence, served_devices
 from polyevo.service.workers import hardware
-from polyevo.service.workers.workforce import Opening, Unavailable
+from polyevo.service.workers.workforce import Capacity, Unavailable
 from polyevo.tuner.trials import History, Observer, Progress, Task, Tuning
 
 
@@ -31,9 +31,9 @@ class BuiltInWorker:
                 self._presences += [card.presence(self._process, cores) for card in used]
         return self._presences
 
-    def openings(self) -> Mapping[str, Opening]:
+    def capacities(self) -> Mapping[str, Capacity]:
         return {
-            device.id: Opening(presence.toolchain_version)
+            device.id: Capacity(presence.toolchain_version)
             for presence in self.presences()
             for device in served_devices(presence.device, presence.cores)
         }

@@ -16,7 +16,7 @@ class Unavailable(Error):
 
 
 @dataclass(frozen=True)
-class Opening:
+class Capacity:
     """A device on which jobs can be run now."""
 
     toolchain: str
@@ -24,7 +24,7 @@ class Opening:
 
 
 class Workforce(Protocol):
-    def openings(self) -> Mapping[str, Opening]:
+    def capacities(self) -> Mapping[str, Capacity]:
         """By the ids of the devices. Raises Unavailable."""
 
     def tune(

@@ -165,10 +165,10 @@ def test_only_living_workers_of_this_release_open_a_device(redis):
     broker.announce(presence("old", compiler_version="0.0.1"))
     broker.announce(presence("gone", stopped=True))
     fleet = Fleet(broker, threading.Event())
-    assert not fleet.openings()
+    assert not fleet.capacities()
     broker.announce(presence("small", device=replace(DEVICE, threads=1), cores=2))
     broker.announce(presence("gpu", device=gpu))
-    assert set(fleet.openings()) == {gpu.id, *(replace(DEVICE, threads=threads).id for threads in (1, 2))}
+    assert set(fleet.capacities()) == {gpu.id, *(replace(DEVICE, threads=threads).id for threads in (1, 2))}
 
 
 @pytest.mark.skipif(not hasattr(socket, "TCP_KEEPIDLE"), reason="reads Linux's socket options")

@@ -18,7 +18,7 @@ from polyevo.service.jobs.runner import next_job
 from polyevo.service.presence import Presence
 from polyevo.service.store import workers
 from polyevo.service.workers import hardware
-from polyevo.service.workers.workforce import Opening
+from polyevo.service.workers.workforce import Capacity
 from tests.service.samples import DEVICE, job_of, start, store_result, submit, task
 
 IDLE = Presence("idle", DEVICE, "host", "board", 4, version("polyevo"), "cc 2.0")
@@ -100,9 +100,9 @@ def test_a_long_queue_for_one_device_holds_up_no_other(database):
     start(database, task())
     older, newer = submit(database, task(M=32)).job_id, submit(database, task(other)).job_id
     with database.read() as connection:
-        assert next_job(connection, {DEVICE.id: Opening("cc", 2), other.id: Opening("cc", 2)}) == newer
-        assert next_job(connection, {DEVICE.id: Opening("cc", 2)}) == older
-        assert next_job(connection, {DEVICE.id: Opening("cc", 1)}) is None
+        assert next_job(connection, {DEVICE.id: Capacity("cc", 2), other.id: Capacity("cc", 2)}) == newer
+        assert next_job(connection, {DEVICE.id: Capacity("cc", 2)}) == older
+        assert next_job(connection, {DEVICE.id: Capacity("cc", 1)}) is None
 
 
 def test_each_physical_device_has_a_lock_of_its_own(home):
