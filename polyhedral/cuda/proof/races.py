@@ -165,6 +165,8 @@ class _Side:
                 return f"{name} = {op}( {self.sum(a)} , {self.sum(b)} )"
             case Define(op="mod", operands=(Linear(terms=(_,)) as count, int(divisor))) if 0 < divisor <= 8:
                 return f"{name} = ( {self.sum(count)} ) mod {divisor}" if self.are_plain(count) else None
+            case Define(op="div", operands=(Linear() as size, int(divisor))) if name.startswith("u_") and divisor > 0:
+                return f"{name} = floor(( {self.sum(size)} ) / {divisor})" if self.are_plain(size) else None
             case Define(op="digit", operands=(Linear() as count, int(position), *rest)) if not self.source_of(origin):
                 radices = [radix.constant for radix in rest if isinstance(radix, Linear) and not radix.terms]
                 if len(radices) == len(rest):

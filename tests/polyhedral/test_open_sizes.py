@@ -1,0 +1,73 @@
+"""One text serves every size in its ranges."""
+
+import numpy as np
+import pytest
+
+from polyevo._core.errors import ProgramError
+from polyevo.dsl.specialize import specialize_open
+from polyevo.polyhedral.generated import Generated
+from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.space import Space
+from tests.dsl.sizing import program, sized
+from tests.polyhedral import gpu_harness, harness
+from tests.polyhedral.gpu_harness import GPU, PROGRAMS
+from tests.polyhedral.harness import DEVICE, arrays_for, run
+from tests.polyhedral.test_gpu_mapping import TILED
+from tests.polyhedral.test_halos import HARRIS, PADDED
+from tests.polyhedral.test_legality import CPU_TILED, EMA
+
+PRODUCT = PROGRAMS["product"][0]
+# Each with two sets of sizes, between which all are open.
+OPEN = {
+    **PROGRAMS,
+    "harris": (HARRIS, {"H": 5, "W": 70}, {"H": 33, "W": 9}),
+    "padded": (PADDED, {"H": 1, "W": 70}, {"H": 33, "W": 3}),
+    "ema": (EMA, {"B": 1, "T": 37}, {"B": 21, "T": 2}),
+}
+del OPEN["scatter"], OPEN["gathered_product"]  # whose made-up subscripts need three rows
+QUICK = ("softmax", "harris", "ema")
+
+
+def verify(source, ranges, device, genes, *sizes):
+    opened = specialize_open(program(source), ranges)
+    generated = generate(opened, device, genes(opened) if callable(genes) else genes)
+    generated = Generated.from_json(generated.to_json())
+    for each in sizes:
+        at = generated.at([each[name] for name, _ in opened.open_sizes])
+        assert at.workspace_bytes <= generated.workspace_bytes
+        (harness if device is DEVICE else gpu_harness).verify_generated(sized(source, **each), at)
+
+
+@pytest.mark.parametrize(
+    ("device", "genes"),
+    [(DEVICE, {}), (DEVICE, CPU_TILED), (GPU, {}), *((GPU, {**TILED, "s0.buffers": count}) for count in (1, 3))],
+)
+def test_a_product_with_every_size_open(device, genes):
+    shapes = [(1, 1, 1), (7, 9, 17), (12, 16, 32), (40, 23, 70), (5, 70, 3)]
+    verify(PRODUCT, dict.fromkeys("MNK", (1, 1000)), device, genes, *(dict(zip("MNK", s, strict=True)) for s in shapes))
+
+
+@pytest.mark.parametrize("seed", [None, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in OPEN]
+)
+@pytest.mark.parametrize("device", [DEVICE, GPU], ids=["cpu", "cuda"])
+def test_programs(device, name, seed):
+    source, *sizes = OPEN[name]
+    ranges = {key: (min(each[key] for each in sizes), max(each[key] for each in sizes)) for key in sizes[0]}
+    verify(source, ranges, device, lambda opened: {} if seed is None else Space(opened, device).sample(seed), *sizes)
+
+
+def test_bounds_are_proved_for_the_whole_range():
+    source = "def f(float(N) X, float(M) Z) -> (Y) { Y(i) = X(i) + Z(i) where i in 0:N }"
+    generate(specialize_open(program(source), {"N": (1, 8), "M": (8, 20)}), DEVICE, {})
+    with pytest.raises(ProgramError, match="is 8 at i = 8, but that dimension has 8 elements"):
+        generate(specialize_open(program(source), {"N": (1, 9), "M": (8, 20)}), DEVICE, {})
+
+
+def test_a_check_takes_the_call_s_extent():
+    source = "def f(float(N) X, int(4) I) -> (Y) { Y(i) = X(I(i)) }"
+    generated = generate(specialize_open(program(source), {"N": (1, 100)}), DEVICE, {}).at([5])
+    fixed = sized(source, N=5)
+    fault, _ = run(fixed, generated, arrays_for(fixed, I=np.array([0, 4, 5, 1])))
+    assert fault.value == 5 and generated.checks[fault.check].extent == 5
