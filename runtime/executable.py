@@ -5,8 +5,9 @@ import struct
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -36,6 +37,10 @@ class Executable(ABC):
 
         After a fault, an output that a reduction starts from is as it was.
         """
+
+    def at(self, sized: SizedProgram, sizes: Sequence[int]) -> Self:
+        """Of one that was built for open sizes: the same binary, for a call with these values of them."""
+        return replace(self, sized=sized, generated=self.generated.at(sizes))
 
     def caller(self, family: Family, on_host: Collection[int]) -> Caller | None:
         """For warm calls, where it has a way. `on_host` has the positions of the inputs in the host's memory."""

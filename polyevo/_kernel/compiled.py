@@ -30,6 +30,8 @@ class Owner(Protocol):
 
     def _rebuild(self, *state: Any, **named: Any) -> object: ...
 
+    def _rebuild_for_ranges(self, *state: Any, **named: Any) -> object: ...
+
     def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Owner": ...
 
     def _on_target(self, target: str) -> Dispatcher: ...
@@ -37,18 +39,17 @@ class Owner(Protocol):
     def _forget_launchers(self) -> None: ...
 
 
-class Compiled(Dispatcher):
-    """Callable like its kernel, for the shapes and constants that it was compiled for."""
+class Built(Dispatcher):
+    """One binary of a kernel."""
 
-    def __init__(self, kernel: Owner, sized: SizedProgram, workload: Workload, target: Target, choice: Choice) -> None:
+    def __init__(self, kernel: Owner, sized: SizedProgram, identity: str, target: Target, choice: Choice) -> None:
         super().__init__(kernel._program)
         disk = DiskCache(settings().cache_dir)
         with compiler_lock():
             with no_fork():
-                text = text_for(sized, workload, target.device, choice, disk)
+                text = text_for(sized, identity, target.device, choice, disk)
             self._executable = load_executable(sized, text.generated, target, disk)
         self._kernel = kernel
-        self._workload = workload
         self._choice = Choice(choice.origin, text.values)
         self._target = target
         if text.repairs:
@@ -74,26 +75,40 @@ class Compiled(Dispatcher):
         """Where the options came from: "tuned", "nearest", "default" or "given"."""
         return self._choice.origin
 
-    def __repr__(self) -> str:
-        target = "" if self._target.mode == "cpu" else f" for {self._target.name}"
-        return f"<compiled {describe(self._program, self._workload)}{target}, {self.origin} options>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        workload = self._workload
-        state = workload.shapes, workload.constants, workload.layouts, self.origin, self.options, self._target.name
-        return self._kernel._rebuild, state
-
     def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
         """The backward pass of a call that was compiled for a target runs there too."""
         return self._kernel._gradient_for(inputs, outputs)._on_target(self._target.name)
 
-    def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
+    def _check_place(self, gpu: int | None) -> None:
         if gpu not in (None, self._target.gpu):
             place = f"'{self._target.name}'" if self._target.gpu is None else f"GPU {self._target.gpu}"
             raise ArgumentError(
                 f"{self._program.name} was compiled for {place}, but its arguments are on GPU {gpu}. "
                 "The kernel itself takes any."
             )
+
+    def _described(self, sizes: str) -> str:
+        target = "" if self._target.mode == "cpu" else f" for {self._target.name}"
+        return f"<compiled {sizes}{target}, {self.origin} options>"
+
+
+class Compiled(Built):
+    """Callable like its kernel, for the shapes and constants that it was compiled for."""
+
+    def __init__(self, kernel: Owner, sized: SizedProgram, workload: Workload, target: Target, choice: Choice) -> None:
+        super().__init__(kernel, sized, workload.key, target, choice)
+        self._workload = workload
+
+    def __repr__(self) -> str:
+        return self._described(describe(self._program, self._workload))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        workload = self._workload
+        state = workload.shapes, workload.constants, workload.layouts, self.origin, self.options, self._target.name
+        return self._kernel._rebuild, state
+
+    def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
+        self._check_place(gpu)
         built = self._workload
         if (workload.shapes, workload.constants) == (built.shapes, built.constants):
             return self._executable

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from polyevo import _core, dsl, polyhedral
-from polyevo._core.records import Device, GeneValue, Workload
+from polyevo._core.records import Device, GeneValue
 from polyevo._lookup.choice import Choice
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
@@ -22,9 +22,10 @@ class Text:
     repairs: tuple[str, ...]  # what had to change in the chosen options
 
 
-def text_for(sized: SizedProgram, workload: Workload, device: Device, choice: Choice, disk: DiskCache) -> Text:
+def text_for(sized: SizedProgram, identity: str, device: Device, choice: Choice, disk: DiskCache) -> Text:
+    """`identity` tells the sized program from all others."""
     is_borrowed = choice.origin == "nearest"
-    key = cache_key("text", workload.key, device.to_json(), is_borrowed, dict(choice.values), _generator_fingerprint())
+    key = cache_key("text", identity, device.to_json(), is_borrowed, dict(choice.values), _generator_fingerprint())
     if entry := disk.get(key):
         stored = json.loads(entry)
         return Text(Generated.from_json(stored["generated"]), stored["values"], tuple(stored["repairs"]))

@@ -11,8 +11,9 @@ from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Shape, Workload
 from polyevo._core.settings import settings
-from polyevo._kernel.compiled import Compiled, RefusedCompiled, describe
+from polyevo._kernel.compiled import Built, Compiled, RefusedCompiled, describe
 from polyevo._kernel.gradient_names import chosen_positions
+from polyevo._kernel.ranged import CompiledForRanges
 from polyevo._kernel.slots import Slot, SlotKey, admit, forget_program
 from polyevo._kernel.space import SearchSpace, gene_values, plain
 from polyevo._lookup import source_for
@@ -20,7 +21,7 @@ from polyevo._lookup.choice import Choice, Origin, remember
 from polyevo._lookup.source import Adopt
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
-from polyevo.dsl.specialize import shapes_from_sizes, specialize
+from polyevo.dsl.specialize import SizeRange, shapes_from_sizes, specialize
 from polyevo.runtime.arrays.strides import as_dense, row_major
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.building.toolchain import CompileTimeout
@@ -76,13 +77,19 @@ class Kernel(Dispatcher):
         *arguments: Any,
         target: str | None = None,
         options: Mapping[str, GeneValue] | None = None,
-        sizes: Sizes | None = None,
-        constants: Sizes | None = None,
-    ) -> Compiled:
+        sizes: Mapping[str, SizeRange] | None = None,
+        constants: Mapping[str, SizeRange] | None = None,
+    ) -> Built:
         """Build it for these shapes, with `options` or else with those that a call would use.
 
+        A size or a constant may be a range, `(least, greatest)`. One binary then serves all of it.
         Options that do not fit, such as those saved under another release, are repaired with a warning.
         """
+        named = _named(sizes, "sizes"), _named(constants, "constants")
+        if not arguments and any(isinstance(value, tuple | list) for each in named for value in each.values()):
+            return self._rebuild_for_ranges(
+                *named, target, None if options is None else gene_values(options, "options")
+            )
         workload, place = self._request(arguments, target, sizes, constants)
         if options is None:
             return self._compiled_for(workload, place.name, place.gpu)
@@ -179,6 +186,16 @@ class Kernel(Dispatcher):
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self._definitions, self._program.name)
 
+    def _rebuild_for_ranges(
+        self,
+        sizes: Mapping[str, SizeRange],
+        constants: Mapping[str, SizeRange],
+        target: str | None,
+        options: Mapping[str, GeneValue] | None,
+    ) -> CompiledForRanges:
+        """Users' pickles name this method too."""
+        return CompiledForRanges(self, sizes, constants, target, options)
+
     def _rebuild(
         self,
         shapes: tuple[Shape, ...],
@@ -220,7 +237,7 @@ class Kernel(Dispatcher):
         self._on_targets = {}
 
     def _request(
-        self, arguments: Sequence[Any], target: str | None, sizes: Sizes | None, constants: Sizes | None
+        self, arguments: Sequence[Any], target: str | None, sizes: object, constants: object
     ) -> tuple[Workload, Target]:
         if sizes is None and constants is None:
             inputs = read_inputs(self._program, arguments)
@@ -295,7 +312,7 @@ class _OnTarget(Dispatcher):
         return self._kernel._compiled_for(workload, self._target, gpu)._executable
 
 
-def _named(values: Sizes | None, subject: str) -> dict[str, int]:
+def _named(values: object, subject: str) -> dict[str, Any]:
     if values is not None and not isinstance(values, Mapping):
         raise ArgumentError(f'{subject} must be a dict such as {{"M": 128}}, but it is a {type(values).__name__}')
     return {name: plain(value) for name, value in (values or {}).items()}

@@ -4,8 +4,9 @@ import atexit
 import contextlib
 import ctypes
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class GpuExecutable(Executable):
     gpu: LocalGpu
     module: Module
     replay_records: list[Record] = field(default_factory=list)  # one, once a call with checks has been captured
+
+    def at(self, sized: SizedProgram, sizes: Sequence[int]) -> Self:
+        generated = self.generated.at(sizes)
+        return replace(self, sized=sized, generated=generated, module=self.module.at(generated), replay_records=[])
 
     def _compute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Fault | None:
         tensors = [self.sized.tensors[name] for name in (*self.sized.inputs, *self.sized.outputs)]

@@ -20,17 +20,24 @@ class Module:
 
     def __init__(self, gpu: LocalGpu, generated: Generated, image: bytes, arguments: int) -> None:
         self.parameters = Parameters(generated, arguments)
-        self._gpu = gpu
+        self._gpu, self._arguments = gpu, arguments
+        self._first = self  # the one that loads the cubin
         self._launches = generated.launches
         self._image = image
         self._shared_bytes: dict[str, int] = {}  # the most that each kernel is launched with
         for launch in generated.launches:
             self._shared_bytes[launch.kernel] = max(launch.shared_bytes, self._shared_bytes.get(launch.kernel, 0))
 
+    def at(self, generated: Generated) -> "Module":
+        """For other values of the open sizes. It shares what this one loads."""
+        other = Module(self._gpu, generated, self._image, self._arguments)
+        other._first = self._first
+        return other
+
     def launch(self, words: Sequence[int], stream: Any = None) -> None:
         """Through pycuda, on one of its streams, within `LocalGpu.current`."""
         for launch, slots in zip(self._launches, self.parameters.slots, strict=True):
-            self.functions[launch.kernel].prepared_async_call(
+            self._first.functions[launch.kernel].prepared_async_call(
                 launch.grid, launch.block, stream, *[words[slot] for slot in slots], shared_size=launch.shared_bytes
             )
 
@@ -50,7 +57,7 @@ class Module:
     @cached_property
     def launch_on(self) -> Callable[[Sequence[int], int], None]:
         """Takes the words and any stream's handle, with the GPU's context current. Every warm call pays for this."""
-        functions, launch_kernel = self._handles(), driver.api().cuLaunchKernel
+        functions, launch_kernel = self._first._handles, driver.api().cuLaunchKernel
         # The driver copies a kernel's parameters before it returns, so all calls share one place for them, in turns.
         cells, lock = (ctypes.c_uint64 * self.parameters.count)(), threading.Lock()
         pack_into = struct.Struct(f"{len(cells)}Q").pack_into
@@ -72,6 +79,7 @@ class Module:
 
         return launch_all
 
+    @cached_property
     def _handles(self) -> dict[str, Any]:
         attribute = driver.api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         with self._gpu.current():

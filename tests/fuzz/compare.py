@@ -65,7 +65,8 @@ class Build:
 
     def results(self, case, sized, inputs, carried, source=None):
         """The outputs, or None where a bounds check failed."""
-        program = self.compile(source or generated_for(case, sized).source)
+        generated = generated_for(case, sized)
+        program, sizes = self.compile(source or generated.source), np.array(generated.sizes, np.int64).tobytes()
         outputs = [sized.tensors[name] for name in sized.outputs]
         given = [
             x.transpose(sized.tensors[name].layout).tobytes() for name, x in zip(sized.inputs, inputs, strict=True)
@@ -75,7 +76,7 @@ class Build:
             starts = [
                 carried[o.name].tobytes() if o.carried else poison * (o.dtype.itemsize * _size(o)) for o in outputs
             ]
-            status, buffers = self.run(program, given + starts, threads)
+            status, (*buffers, _) = self.run(program, [*given, *starts, sizes], threads)
             if buffers[: len(given)] != given:
                 raise Finding("input changed", "the kernel wrote to an input")
             if status not in (0, 1):
@@ -125,7 +126,8 @@ def device_of(case):
 
 def generated_for(case, sized):
     device = device_of(case)
-    return generate(sized, device, options_of(case, Space(sized, device)))
+    sized, values = case.opened() or (sized, ())
+    return generate(sized, device, options_of(case, Space(sized, device))).at(values)
 
 
 def compare(case, build, source=None):

@@ -1,5 +1,7 @@
 """Random programs, with their sizes, layouts and a way to build them."""
 
+import contextlib
+import itertools
 import json
 import math
 import re
@@ -9,8 +11,10 @@ import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
 
+from polyevo._core.errors import ProgramError
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.specialize import specialize
+from polyevo.dsl.specialize import open_size_values, specialize, specialize_open
+from polyevo.polyhedral.analysis.bounds import prove_bounds
 from tests.fuzz.expressions import TYPES, Dice, Expressions, Tensor
 
 # 0, 1, primes, and either side of vector and tile widths.
@@ -73,12 +77,26 @@ class Case:
     options: int | dict  # a seed for `Space.sample`, or the values themselves; {} is the default
     isa: str
     threads: int
+    opening: int = 0  # unless 0, the kernel is built for sizes from a part to a multiple of these, where it can be
 
     def __repr__(self):
         return json.dumps(asdict(self))
 
     def sized(self, source=None):
         return specialize(load_programs(source or self.source)["f"], self.shapes, (), self.layouts)
+
+    def opened(self):
+        """The program for ranges of sizes around the case's, and their values; or None."""
+        values = {f"N{extent}": int(extent) for extent in re.findall(r"\bN(\d+)", self.source)}
+        # Ranges that end at a size's value then follow the size.
+        text = re.sub(r"(?<=:)\d+(?=,|\n)", lambda end: f"N{end[0]}" if f"N{end[0]}" in values else end[0], self.source)
+        for source, part in itertools.product((text, self.source), (self.opening, 1)) if self.opening else ():
+            ranges = {name: (-(-value // part), value * self.opening) for name, value in values.items()}
+            with contextlib.suppress(ProgramError):
+                opened = specialize_open(load_programs(source)["f"], ranges, {}, self.layouts)
+                prove_bounds(opened)
+                return (opened, open_size_values(opened, self.shapes)) if opened.open_sizes else None
+        return None
 
     def arrays(self, sized):
         """The inputs, and what the carried outputs start from."""
@@ -144,7 +162,13 @@ class _Writer:
 
     def statement(self, is_last):
         dice = self.dice
-        kind = dice.weighted(define=7, update=3 * bool(self.written), scatter=1)
+        neighbours = [each for each in self.written if each.shape and each.sort in ("float", "int")]
+        kind = dice.weighted(
+            define=7, update=3 * bool(self.written), scatter=1, recurrence=1, stencil=2 * bool(neighbours)
+        )
+        if kind in ("recurrence", "stencil"):
+            self.neighbourly_statement(dice.pick(neighbours[::-1]) if kind == "stencil" else None)
+            return
         if kind == "update":
             target = dice.pick(self.written[::-1])
             extents = dict(zip("ijkl", target.shape, strict=False))
@@ -189,6 +213,35 @@ class _Writer:
         target.is_read = False
         target.has_fixed_write |= any(map(str.isdigit, subscripts))
         self.written = [*others, target]
+
+    def neighbourly_statement(self, source):
+        """One that reads the elements near its own: those of `source`, or else its own target's, as a recurrence."""
+        dice = self.dice
+        extents = (
+            dict(zip("ijkl", source.shape, strict=False)) if source else self.indices("ijk"[: 1 + dice.below(3)], {})
+        )
+        sort = source.sort if source else dice.weighted(float=4, int=1)
+        target = Tensor(f"T{len(self.written)}", sort, tuple(extents.values()))
+        writer = Expressions(dice, self.inputs, self.written, extents, may_stray=False)
+        directions = {index: dice.pick([-1, -1, 1]) for index in dice.shuffled(list(extents))[: 1 + dice.below(2)]}
+        terms = [writer.fresh_read(sort, list(extents)) if not source or dice.chance(30) else None]
+        for _ in range(1 + dice.below(3)):
+            shifts = {
+                i: dice.pick([1, 0, 2, 3]) * (dice.pick([1, -1]) if source else sign) for i, sign in directions.items()
+            }
+            if not source and not any(shifts.values()):
+                shifts = directions
+            at = {i: f"{i} {'+-'[shift < 0]} {abs(shift)}" for i, shift in shifts.items()}
+            inside = " && ".join(f"{at[i]} >= 0" if shifts[i] < 0 else f"{at[i]} < {extents[i]}" for i in at)
+            read = f"{(source or target).name}({', '.join(at.get(index, index) for index in extents)})"
+            terms.append(f"({inside} ? {read} : 0){' * 0.25' if sort == 'float' else ''}")
+        clauses = [*writer.clauses, *(f"{index} in 0:{extent}" for index, extent in extents.items())]
+        self.lines.append(
+            f"{target.name}({', '.join(extents)}) = {' + '.join(filter(None, terms))} where {', '.join(clauses)}"
+        )
+        if source:
+            source.is_read = True
+        self.written.append(target)
 
     def left_side(self, kind, target, left, writer):
         """The subscripts, and the ranges of the indices that cover only a part of the target."""
@@ -260,6 +313,7 @@ def random_case(draw):
         "options": dice.below(1 << 30) if dice.chance(85) else {},
         "isa": dice.pick(ISAS + ISAS[:2]),
         "threads": dice.pick([1, 2, 3, 4]),
+        "opening": dice.pick([0, 0, 0, 2, 40]),
     }
     writer = _Writer(dice)
     for remaining in reversed(range(dice.pick([1, 1, 2, 2, 3, 3, 4, 5]))):

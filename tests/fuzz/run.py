@@ -79,7 +79,7 @@ def shrink(build, choices, fails, seconds):
                     case, choices = simpler, taken
                     break
             at += width
-    options, _ = attempt(lambda: options_of(case, Space(case.sized(), device_of(case))))
+    options, _ = attempt(lambda: options_of(case, Space((case.opened() or [case.sized()])[0], device_of(case))))
     deadline += seconds
     for gene in list(options or ()):
         fewer = {name: value for name, value in options.items() if name != gene}
@@ -116,6 +116,7 @@ def run_program(arguments, folder, number):
         finding = attempt(partial(compare, case, build))[1] or finding
         failures.append({"kind": finding.kind, "finding": str(finding), "build": name, "case": asdict(case)})
     else:
+        counts["agreed at open sizes"] += case.opened() is not None
         counts["agreed on a BoundsError" if informative is None else "agreed on the values"] += 1
         counts["agreed, with at least half of the elements finite and bounded"] += (informative or 0) >= 0.5
     for count in range(MUTANTS if arguments.target == "cpu" else 0):
