@@ -7,7 +7,7 @@ from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize, Read, wa
 from polyevo.dsl.program import Extent, Size
 from polyevo.dsl.syntax import printer, tree
 
-NOWHERE = Position(1, 1)
+NOWHERE = Position(1, 1)  # of every read that no text gave, so that equal reads are one node
 _SYMBOLS = {op: symbol for symbol, op in tree.BINARY_OPERATORS.items()} | {"neg": "-", "not": "!", "select": "?"}
 
 
@@ -30,9 +30,9 @@ def syntax_of(node: Expr, operands: tuple[tree.Node, ...]) -> tree.Node:
         case OpenSize(number=number):
             return tree.Name(NOWHERE, (), 0, f"size{number}")
         case Extent(tensor=tensor, axis=axis):
-            return tree.Dimension(NOWHERE, (), 0, tensor, axis)
+            return tree.ExtentOf(NOWHERE, (), 0, tensor, axis)
         case Apply(op=op) if op in _SYMBOLS:
             return tree.Operation(NOWHERE, operands, 0, _SYMBOLS[op])
         case Read(tensor=name) | Apply(op=name):
-            return tree.Call(NOWHERE, operands, 0, name)
+            return tree.Invocation(NOWHERE, operands, 0, name)
     return tree.Conversion(NOWHERE, operands, 0, node.dtype)

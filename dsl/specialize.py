@@ -18,7 +18,7 @@ from polyevo.dsl.sizes import extents
 from polyevo.dsl.sizes.exact import Substitution
 from polyevo.dsl.sizes.extents import Size, greatest
 from polyevo.dsl.sizes.formula import Formula, formula
-from polyevo.dsl.sizes.opening import Opening
+from polyevo.dsl.sizes.opening import OpenNames
 from polyevo.dsl.sizes.shapes import bind_sizes, shapes_from_sizes, size_values
 from polyevo.dsl.sizes.skipping import SkippedParts
 from polyevo.dsl.sizes.statement import no_formula, size_statement
@@ -70,7 +70,7 @@ def specialize_open(
     opened = {name: OpenSize(DType.INT64, number, lows[name], highs[name]) for number, name in enumerate(names)}
     if opened:
         known: dict[str, tuple[Size, ...]] = {}
-        bound = Substitution({**lows, **opened}, known, Opening(names))
+        bound = Substitution({**lows, **opened}, known, OpenNames(names))
         for tensor in program.parameters:
             known[tensor.name] = bound.dimensions(tensor.dimensions or (), tensor.position)
         sized = _sized(program, bound, layouts)
@@ -124,7 +124,7 @@ def _check_corners(opened: OpenProgram) -> None:
         except ProgramError:
             continue  # a call at these sizes is refused too
         if fault := _disagreement(opened, values, fixed):
-            raise no_formula(*fault, Opening(names))
+            raise no_formula(*fault, OpenNames(names))
 
 
 def _disagreement(opened: OpenProgram, values: Shape, fixed: SizedProgram) -> tuple[Comprehension, str] | None:
@@ -205,7 +205,7 @@ def _layouts(program: Program, layouts: Sequence[Sequence[int]]) -> dict[str, tu
     return {tensor.name: tuple(layout) for tensor, layout in zip(tensors, layouts, strict=False)}
 
 
-def _check_shape(variable: Variable, sizes: Sequence[Size], opening: Opening | None) -> None:
+def _check_shape(variable: Variable, sizes: Sequence[Size], opening: OpenNames | None) -> None:
     if opening:
         for axis, size in enumerate(sizes):
             opening.require_positive(formula(size), f"dimension {axis} of `{variable.name}`", variable.position)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError, ProgramError
 from polyevo.dsl.check.promotion import (
-    Kind,
     Value,
+    ValueKind,
     cast,
     element,
     explicit_cast,
@@ -141,10 +141,10 @@ class Speller:
                 chosen = _plainest(operands, lambda *values: _gives(op, values, inside, node))
                 value = operate(op, [spelling.value for spelling in chosen], NOWHERE, inside)
                 plain = _Spelling(syntax_of(node, tuple(spelling.text for spelling in chosen)), value)
-                return [plain] if value.kind is Kind.EXACT else [plain, plain.cast(dtype)]
+                return [plain] if value.kind is ValueKind.EXACT else [plain, plain.cast(dtype)]
         constant = self._parameters.get(node.name) if isinstance(node, Size) else None
         dtype = constant.dtype if constant else DType.INT32
-        return [_Spelling(syntax_of(node, ()), Value(node, dtype, Kind.EXACT, NOWHERE))]
+        return [_Spelling(syntax_of(node, ()), Value(node, dtype, ValueKind.EXACT, NOWHERE))]
 
 
 def _gives(op: str, values: Sequence[Value], inside: bool, node: Expr) -> bool:

@@ -151,8 +151,8 @@ def _addressing(stack: list[tuple[tree.Node, bool]], tensors: set[str]) -> set[s
     names = set()
     while stack:
         node, inside = stack.pop()
-        if inside and isinstance(node, tree.Name | tree.Call):
+        if inside and isinstance(node, tree.Name | tree.Invocation):
             names.add(node.name)
-        inside = inside or (isinstance(node, tree.Call) and node.name in tensors)
+        inside = inside or (isinstance(node, tree.Invocation) and node.name in tensors)
         stack.extend((operand, inside) for operand in node.operands)
     return names

@@ -22,7 +22,7 @@ _TESTS = COMPARISONS | {"isnan", "isinf"}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 
 
-class Kind(Enum):
+class ValueKind(Enum):
     WEAK = "literals alone, held in int64 or float64 until they meet a type"
     EXACT = "arithmetic on indices, sizes and constants, held in int64"
     DATA = "anything else, held in `dtype.computed`, or in int32 after arithmetic on narrower integers"
@@ -34,7 +34,7 @@ class Value:
 
     expr: Expr
     dtype: DType
-    kind: Kind
+    kind: ValueKind
     position: Position
     quotient: Position | None = None  # of a `/` on integers that it comes from, with no cast since
     in_double: Expr | None = None  # for data made of literals, sizes, indices and integer scalars alone
@@ -42,7 +42,7 @@ class Value:
 
     @property
     def is_dataless(self) -> bool:
-        return self.kind is not Kind.DATA or self.in_double is not None
+        return self.kind is not ValueKind.DATA or self.in_double is not None
 
 
 def is_narrow(dtype: DType) -> bool:
@@ -54,7 +54,7 @@ def element(read: Read, tensor: Variable, is_parameter: bool) -> Value:
     return Value(
         cast(read, read.dtype.computed),
         tensor.promoted_as or tensor.dtype,
-        Kind.DATA,
+        ValueKind.DATA,
         read.position,
         tensor.quotient,
         cast(read, DType.FLOAT64) if is_count else None,
@@ -63,12 +63,12 @@ def element(read: Read, tensor: Variable, is_parameter: bool) -> Value:
 
 def literal(number: int | float, position: Position) -> Value:
     if isinstance(number, bool):
-        return Value(Const(DType.BOOL, number), DType.BOOL, Kind.DATA, position)
+        return Value(Const(DType.BOOL, number), DType.BOOL, ValueKind.DATA, position)
     if isinstance(number, float):
-        return Value(Const(DType.FLOAT64, number), DType.FLOAT32, Kind.WEAK, position)
+        return Value(Const(DType.FLOAT64, number), DType.FLOAT32, ValueKind.WEAK, position)
     if number.bit_length() > 1023:
         raise ProgramError("this number does not fit any type", position, "For infinity, write `inf`.")
-    return Value(Const(DType.INT64, number), DType.INT32, Kind.WEAK, position)
+    return Value(Const(DType.INT64, number), DType.INT32, ValueKind.WEAK, position)
 
 
 def cast(expr: Expr, dtype: DType) -> Expr:
@@ -81,9 +81,9 @@ def converted(value: Value, dtype: DType) -> Expr:
         return value.in_double
     if value.unfit:
         raise value.unfit
-    if value.kind is Kind.WEAK:
+    if value.kind is ValueKind.WEAK:
         return _settled(value.expr, dtype.computed, value.position)
-    if value.kind is Kind.EXACT and value.dtype is DType.INT32 and dtype is not DType.INT64:
+    if value.kind is ValueKind.EXACT and value.dtype is DType.INT32 and dtype is not DType.INT64:
         return cast(cast(value.expr, DType.INT32), dtype.computed)
     return cast(value.expr, dtype.computed)
 
@@ -118,8 +118,8 @@ def _promoted(a: DType, b: DType, position: Position) -> DType:
 
 
 def common_type(values: Sequence[Value], position: Position, counts_bools: bool) -> DType:
-    strong = [value.dtype for value in values if value.kind is not Kind.WEAK]
-    weak = {value.dtype for value in values if value.kind is Kind.WEAK}
+    strong = [value.dtype for value in values if value.kind is not ValueKind.WEAK]
+    weak = {value.dtype for value in values if value.kind is ValueKind.WEAK}
     if floats := [dtype for dtype in strong if dtype.is_float]:
         strong = floats
     elif DType.FLOAT32 in weak:
@@ -140,7 +140,7 @@ def operate(op: str, values: Sequence[Value], position: Position, in_subscript: 
     """An operator or a builtin on typed operands."""
     if op in ("and", "or", "not"):
         operands = tuple(map(_condition, values))
-        return Value(Apply(DType.BOOL, op, operands), DType.BOOL, Kind.DATA, position)
+        return Value(Apply(DType.BOOL, op, operands), DType.BOOL, ValueKind.DATA, position)
     leading: tuple[Expr, ...] = ()
     if op == "select":
         leading, values = (_condition(values[0]),), values[1:]
@@ -151,7 +151,7 @@ def operate(op: str, values: Sequence[Value], position: Position, in_subscript: 
     if not result.dtype.is_integer:
         return result
     quotient = position if op == "div" else next((value.quotient for value in values if value.quotient), None)
-    in_double = cast(result.expr, DType.FLOAT64) if is_dataless and result.kind is Kind.DATA else None
+    in_double = cast(result.expr, DType.FLOAT64) if is_dataless and result.kind is ValueKind.DATA else None
     return replace(result, quotient=quotient, in_double=in_double)
 
 
@@ -162,8 +162,8 @@ def _dataless_float(op: str, leading: tuple[Expr, ...], values: Sequence[Value],
     try:
         result = _applied(op, leading, values, position, in_subscript=False)
     except ProgramError as error:
-        return Value(in_double, DType.FLOAT32, Kind.DATA, position, in_double=in_double, unfit=error)
-    return result if result.kind is Kind.WEAK else replace(result, in_double=in_double)
+        return Value(in_double, DType.FLOAT32, ValueKind.DATA, position, in_double=in_double, unfit=error)
+    return result if result.kind is ValueKind.WEAK else replace(result, in_double=in_double)
 
 
 def _applied(
@@ -172,30 +172,30 @@ def _applied(
     is_float = computes_in_floats(op, values)
     kinds = {value.kind for value in values}
     numbers = [value.expr.value for value in values if isinstance(value.expr, Const)]
-    if kinds == {Kind.WEAK} and len(numbers) == len(values) and op not in ("select", "nextafter"):
+    if kinds == {ValueKind.WEAK} and len(numbers) == len(values) and op not in ("select", "nextafter"):
         return literal(fold_floats(op, *numbers) if is_float else INTEGER_OPERATORS[op](*numbers), position)
 
-    if kinds == {Kind.WEAK} and op != "nextafter":
-        kind, dtype = Kind.WEAK, DType.FLOAT32 if is_float else DType.INT32
+    if kinds == {ValueKind.WEAK} and op != "nextafter":
+        kind, dtype = ValueKind.WEAK, DType.FLOAT32 if is_float else DType.INT32
         held = DType.FLOAT64 if is_float else DType.INT64
-    elif Kind.DATA not in kinds and not is_float:
+    elif ValueKind.DATA not in kinds and not is_float:
         is_wide = any(not np.can_cast(value.dtype.numpy, np.int32) for value in values)
-        kind, dtype, held = Kind.EXACT, DType.INT64 if is_wide else DType.INT32, DType.INT64
+        kind, dtype, held = ValueKind.EXACT, DType.INT64 if is_wide else DType.INT32, DType.INT64
     else:
         if is_float and not any(value.dtype.is_float for value in values):
             dtype = DType.FLOAT32
         else:
             dtype = common_type(values, position, counts_bools=op in _CAN_GROW)
-        if in_subscript and Kind.EXACT in kinds and dtype is DType.INT32:
+        if in_subscript and ValueKind.EXACT in kinds and dtype is DType.INT32:
             dtype = DType.INT64  # an address may need it
-        kind, held = Kind.DATA, DType.INT32 if dtype is DType.BOOL and op != "select" else dtype.computed
+        kind, held = ValueKind.DATA, DType.INT32 if dtype is DType.BOOL and op != "select" else dtype.computed
         # Choosing among narrow integers, or comparing them, needs no more bits than they have.
         if is_narrow(dtype) and (op in _CAN_GROW or any(value.expr.dtype is DType.INT32 for value in values)):
             held = DType.INT32
 
     if op in _TESTS:
         operands = tuple(converted(value, held) for value in values)
-        return Value(Apply(DType.BOOL, op, operands), DType.BOOL, Kind.DATA, position)
+        return Value(Apply(DType.BOOL, op, operands), DType.BOOL, ValueKind.DATA, position)
     expr = Apply(held, op, (*leading, *(converted(value, held) for value in values)))
     return Value(cast(expr, dtype) if dtype is DType.BOOL else expr, dtype, kind, position)
 
@@ -209,17 +209,17 @@ def _condition(value: Value) -> Expr:
 
 def explicit_cast(value: Value, dtype: DType, position: Position) -> Value:
     expr = value.expr
-    if (value.kind is not Kind.EXACT and dtype.is_float) or value.unfit:
+    if (value.kind is not ValueKind.EXACT and dtype.is_float) or value.unfit:
         expr = converted(value, dtype)
-    elif value.kind is Kind.WEAK and isinstance(expr, Const):
+    elif value.kind is ValueKind.WEAK and isinstance(expr, Const):
         if isinstance(expr.value, int) and not fits(expr.value, DType.INT32):
             converted(value, dtype)
         expr = Const(dtype, to_integer(expr.value, dtype))
-    if dtype is DType.INT64 and (value.kind is not Kind.DATA or expr.dtype is not dtype):
+    if dtype is DType.INT64 and (value.kind is not ValueKind.DATA or expr.dtype is not dtype):
         expr = Cast(dtype, expr)  # also from int64: it marks where exact arithmetic ends and wrapping begins
     else:
         expr = cast(cast(cast(expr, dtype.computed), dtype), dtype.computed)
-    return Value(expr, dtype, Kind.DATA, position)
+    return Value(expr, dtype, ValueKind.DATA, position)
 
 
 def stored(value: Value, target: str, dtype: DType, reduction: Reduction | None) -> Expr:
@@ -231,7 +231,7 @@ def stored(value: Value, target: str, dtype: DType, reduction: Reduction | None)
             f"Cast the value with `{dtype}(...)`, or give `{target}` another type: its declaration or its first "
             "statement fixes it (`= 0` is an int32, `= 0.0` a float32).",
         )
-    if value.kind is Kind.WEAK and is_narrow(dtype):
+    if value.kind is ValueKind.WEAK and is_narrow(dtype):
         return cast(converted(value, DType.INT32), dtype)
     if reduction in ("min", "max") and is_narrow(dtype) and is_narrow(value.dtype) and value.expr.dtype is DType.INT32:
         # A term beyond the identity would wrap around and win, as a negative difference of bytes would under `max=`.
@@ -242,7 +242,7 @@ def stored(value: Value, target: str, dtype: DType, reduction: Reduction | None)
 
 def first_value(target: Variable, value: Value) -> Variable:
     """An undeclared target, with what the value of its first statement says of it."""
-    is_from_literals = value.kind is not Kind.DATA or (value.is_dataless and value.dtype.is_float)
+    is_from_literals = value.kind is not ValueKind.DATA or (value.is_dataless and value.dtype.is_float)
     return replace(target, quotient=value.quotient, is_from_literals=is_from_literals)
 
 
@@ -254,7 +254,7 @@ def subscript(value: Value) -> Expr:
     if not value.dtype.is_integer:
         message = f"a subscript, bound or size must be an integer, but this is {value.dtype}"
         raise ProgramError(message, value.position, "Cast it with `int(...)`, or pass a tensor of integers.")
-    if value.kind is Kind.DATA and value.dtype is DType.UINT64:
+    if value.kind is ValueKind.DATA and value.dtype is DType.UINT64:
         # Outside every tensor either way, but not to be reported as negative.
         return Cast(DType.INT64, Apply(DType.UINT64, "min", (value.expr, Const(DType.UINT64, DType.INT64.limits[1]))))
     return converted(value, DType.INT64)

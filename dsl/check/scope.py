@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.check.promotion import Kind, Value, element, explicit_cast, literal, operate, subscript
+from polyevo.dsl.check.promotion import Value, ValueKind, element, explicit_cast, literal, operate, subscript
 from polyevo.dsl.check.traps import chained_comparison, floored_operand
 from polyevo.dsl.expr import Index, Read
 from polyevo.dsl.limits import MAX_INDICES
@@ -64,7 +64,7 @@ class Resolver:
             node, inside, expanded = stack.pop()
             if node.operands and not expanded:
                 stack.append((node, inside, True))
-                inside = inside or (isinstance(node, tree.Call) and self._is_read(node))
+                inside = inside or (isinstance(node, tree.Invocation) and self._is_read(node))
                 stack.extend((operand, inside, False) for operand in reversed(node.operands))
             else:
                 first = len(values) - len(node.operands)
@@ -76,7 +76,7 @@ class Resolver:
         if len(self.indices) > MAX_INDICES:
             message = f"this statement has more than the limit of {MAX_INDICES} indices"
             raise ProgramError(message, position, "Split it, with a temporary.")
-        return Value(Index(DType.INT64, name), DType.INT32, Kind.EXACT, position)
+        return Value(Index(DType.INT64, name), DType.INT32, ValueKind.EXACT, position)
 
     def _combine(self, node: tree.Node, operands: list[Value], inside: bool) -> Value:
         at = node.position
@@ -97,16 +97,16 @@ class Resolver:
                 return operate("neg" if symbol == "-" else "not", operands, at, inside)
             case tree.Conversion(dtype=dtype):
                 return explicit_cast(operands[0], dtype, at)
-            case tree.Call(name=name) if self.recurrent and name == self.recurrent[0].name:
+            case tree.Invocation(name=name) if self.recurrent and name == self.recurrent[0].name:
                 target, value_of = self.recurrent
                 check_rank(target, len(operands), at)
                 return value_of(Read(target.dtype, name, tuple(map(subscript, operands)), at))
-            case tree.Call(name=name) if self._is_read(node):
+            case tree.Invocation(name=name) if self._is_read(node):
                 return self._read(self.scope.defined[name], operands, at)
-            case tree.Call(name=name):
+            case tree.Invocation(name=name):
                 _check_arity(name, len(operands), at)
                 return self._operate(name, operands, at, inside)
-        assert isinstance(node, tree.Dimension)
+        assert isinstance(node, tree.ExtentOf)
         return self._extent(node)
 
     def _operate(self, op: str, operands: list[Value], at: Position, inside: bool) -> Value:
@@ -120,12 +120,12 @@ class Resolver:
         if name in self.scope.defined:
             return self._read(self.scope.defined[name], [], at)
         if name in self.scope.sizes:
-            return Value(Size(DType.INT64, name), DType.INT32, Kind.EXACT, at)
+            return Value(Size(DType.INT64, name), DType.INT32, ValueKind.EXACT, at)
         if name in tree.NAMED_NUMBERS and name not in self.local_names:
             return literal(float(name), at)
         return self.index(name, at)
 
-    def _is_read(self, call: tree.Call) -> bool:
+    def _is_read(self, call: tree.Invocation) -> bool:
         name = call.name
         if name in self.scope.defined or name in BUILTINS:
             return name in self.scope.defined
@@ -144,11 +144,11 @@ class Resolver:
     def _read(self, tensor: Variable, subscripts: list[Value], at: Position) -> Value:
         check_rank(tensor, len(subscripts), at)
         if tensor.is_constant:
-            return Value(Size(DType.INT64, tensor.name), tensor.dtype, Kind.EXACT, at)
+            return Value(Size(DType.INT64, tensor.name), tensor.dtype, ValueKind.EXACT, at)
         read = Read(tensor.dtype, tensor.name, tuple(map(subscript, subscripts)), at)
         return element(read, tensor, is_parameter=tensor.name not in self.scope.assigned)
 
-    def _extent(self, node: tree.Dimension) -> Value:
+    def _extent(self, node: tree.ExtentOf) -> Value:
         name, at = node.tensor, node.position
         tensor = self.scope.defined.get(name) or self.scope.declared.get(name)
         if tensor is None:
@@ -157,7 +157,7 @@ class Resolver:
         if node.axis >= tensor.rank:
             message = f"`{name}` has rank {tensor.rank}, so it has no dimension {node.axis}"
             raise ProgramError(message, at, "Dimensions count from 0.")
-        return Value(Extent(DType.INT64, name, node.axis), DType.INT32, Kind.EXACT, at)
+        return Value(Extent(DType.INT64, name, node.axis), DType.INT32, ValueKind.EXACT, at)
 
 
 def read_too_early(name: str, at: Position) -> ProgramError:

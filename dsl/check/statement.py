@@ -8,7 +8,16 @@ from graphlib import CycleError, TopologicalSorter
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.check.promotion import Kind, Value, element, first_value, is_narrow, later_value, stored, subscript
+from polyevo.dsl.check.promotion import (
+    Value,
+    ValueKind,
+    element,
+    first_value,
+    is_narrow,
+    later_value,
+    stored,
+    subscript,
+)
 from polyevo.dsl.check.scope import Resolver, Scope, check_rank, read_too_early
 from polyevo.dsl.check.traps import idle_index, lossy_store
 from polyevo.dsl.expr import Expr, Index, Read, indices_of, is_scattering, walk
@@ -103,19 +112,19 @@ def _recurrent_target(assignment: tree.Assignment, scope: Scope) -> Variable | N
     if name in scope.declared:
         return scope.declared[name]
 
-    def typed_with(dtype: DType, kind: Kind) -> Variable:
+    def typed_with(dtype: DType, kind: ValueKind) -> Variable:
         trial = Resolver(replace(scope, traps=[], chains=[]), assignment.local_names)
         stand_in = Variable(name, dtype, len(assignment.subscripts), None, at)
-        trial.recurrent = stand_in, lambda read: Value(read, DType.INT32 if kind is Kind.WEAK else dtype, kind, at)
+        trial.recurrent = stand_in, lambda read: Value(read, DType.INT32 if kind is ValueKind.WEAK else dtype, kind, at)
         _bind_clauses(assignment, trial)
         value = trial.value(assignment.value)
         return replace(first_value(_undeclared(assignment, value, scope), value), quotient=None)
 
     try:
-        return typed_with(DType.INT64, Kind.WEAK)
+        return typed_with(DType.INT64, ValueKind.WEAK)
     except ProgramError as error:
         with suppress(ProgramError):
-            return typed_with(DType.BOOL, Kind.DATA)
+            return typed_with(DType.BOOL, ValueKind.DATA)
         raise error from None
 
 
@@ -123,7 +132,7 @@ def _calls_target(assignment: tree.Assignment) -> bool:
     stack = [assignment.value, *(clause.value for clause in assignment.clauses if isinstance(clause, tree.Binding))]
     while stack:
         node = stack.pop()
-        if isinstance(node, tree.Call) and node.name == assignment.target:
+        if isinstance(node, tree.Invocation) and node.name == assignment.target:
             return True
         stack += node.operands
     return False

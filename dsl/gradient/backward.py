@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.expr import Apply, Cast, Expr, Read, indices_of, rewrite
-from polyevo.dsl.gradient.body import Step, Tensor
-from polyevo.dsl.gradient.forward import Definition, Forward
+from polyevo.dsl.gradient.body import Step, SymbolicTensor
+from polyevo.dsl.gradient.forward import DefinedStep, Forward
 from polyevo.dsl.gradient.pullback import pull_back, varying_nodes
 from polyevo.dsl.gradient.reach import Reach, is_contraction, keeps_zero
 from polyevo.dsl.gradient.reductions import rectangular, value_gradient
@@ -23,10 +23,10 @@ class Backward:
         self._body, self._definitions = forward.body, forward.definitions
         self._steps = {each.step.target.name: each.step for each in forward.definitions}
         self._contributions: dict[str, list[tuple[Contribution, Comprehension]]] = defaultdict(list)
-        self._seeds: dict[str, Tensor] = {}
+        self._seeds: dict[str, SymbolicTensor] = {}
         self._reach = Reach(self._body)
 
-    def run(self, given: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:
+    def run(self, given: Mapping[str, SymbolicTensor], wanted: Mapping[str, SymbolicTensor]) -> None:
         """Both map the name of a tensor to its gradient: a parameter for `given`, an output for `wanted`."""
         self._seeds = dict(given)
         varying = set(wanted)
@@ -40,7 +40,7 @@ class Backward:
         for name, output in wanted.items():
             self._sum_into(output, name)
 
-    def _reverse(self, definition: Definition, varying: set[str]) -> None:
+    def _reverse(self, definition: DefinedStep, varying: set[str]) -> None:
         step, path = rectangular(definition.step)
         mask = None if step.target.name in self._seeds else self._reach.mask_of(step.target)
         gradient = self._gradient_of(step.target)
@@ -55,7 +55,7 @@ class Backward:
             contribution = Contribution(tensor, read.subscripts, conditions, value, step.ranges, outer)
             self._contributions[read.tensor].append((contribution, definition.statement))
 
-    def _gradient_of(self, tensor: Tensor) -> Tensor:
+    def _gradient_of(self, tensor: SymbolicTensor) -> SymbolicTensor:
         name = f"d{tensor.name}_total" if tensor.name in self._seeds else f"d{tensor.name}"
         target = self._body.tensor(name, tensor.dtype.computed, tensor.shape)
         steps = self._terms(target, tensor.name)
@@ -67,7 +67,7 @@ class Backward:
         self._add(target, steps, is_declared=False)
         return target
 
-    def _sum_into(self, output: Tensor, name: str) -> None:
+    def _sum_into(self, output: SymbolicTensor, name: str) -> None:
         steps = self._terms(output, name)
         if len(steps) < 2 or output.dtype is output.dtype.computed:
             self._add(output, steps, is_declared=True)
@@ -77,7 +77,7 @@ class Backward:
         indices = self._body.indices_for(steps[0].subscripts)
         self._body.assign(output, indices, wide.read(map(index, indices)))
 
-    def _terms(self, target: Tensor, name: str) -> list[Step]:
+    def _terms(self, target: SymbolicTensor, name: str) -> list[Step]:
         steps = []
         if seed := self._seeds.get(name):
             indices = self._body.indices_for(self._steps[name].subscripts)
@@ -89,7 +89,7 @@ class Backward:
             self.strides += [(stride, statement) for stride in strides]
         return summed(steps)
 
-    def _add(self, target: Tensor, steps: Sequence[Step], is_declared: bool) -> None:
+    def _add(self, target: SymbolicTensor, steps: Sequence[Step], is_declared: bool) -> None:
         if not steps:
             self._body.fill(target)
         elif is_declared:

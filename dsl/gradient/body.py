@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from polyevo._core.dtypes import DType
-from polyevo._core.errors import Position
 from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.check.promotion import cast
+from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Expr, Index, Read
 from polyevo.dsl.gradient.substitution import neutral
 from polyevo.dsl.sized import Reduction
@@ -16,12 +16,11 @@ from polyevo.dsl.sizes.formula import ZERO, Formula
 from polyevo.dsl.sizes.linear import index
 from polyevo.dsl.syntax.tree import NAMED_NUMBERS, TYPE_NAMES
 
-NOWHERE = Position(1, 1)  # of every read, so that equal reads are one node
 RESERVED = frozenset({*BUILTINS, *NAMED_NUMBERS, *TYPE_NAMES, "def", "where", "in", "exists"})
 
 
 @dataclass(frozen=True)
-class Tensor:
+class SymbolicTensor:
     name: str
     dtype: DType
     shape: tuple[Formula, ...]
@@ -38,7 +37,7 @@ class Tensor:
 class Step:
     """A statement whose ranges are all known. It iterates each of them, named in the value or not."""
 
-    target: Tensor
+    target: SymbolicTensor
     subscripts: tuple[Expr, ...]
     reduction: Reduction | None
     value: Expr
@@ -55,7 +54,7 @@ class Step:
 
 class Body:
     def __init__(self, sizes: Iterable[str], indices: Iterable[str]) -> None:
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, SymbolicTensor] = {}
         self.steps: list[Step] = []
         self._globals = {*RESERVED, *sizes}
         self._indices = set(indices)
@@ -82,17 +81,17 @@ class Body:
                 names.append(self.local_name("ijklmnpqrstuvwxy"[axis], [*kept, *names]))
         return names
 
-    def tensor(self, name: str, dtype: DType, shape: Iterable[Formula]) -> Tensor:
-        tensor = Tensor(self.global_name(name), dtype, tuple(shape))
+    def tensor(self, name: str, dtype: DType, shape: Iterable[Formula]) -> SymbolicTensor:
+        tensor = SymbolicTensor(self.global_name(name), dtype, tuple(shape))
         self.tensors[tensor.name] = tensor
         return tensor
 
-    def assign(self, target: Tensor, indices: Sequence[str], value: Expr) -> Step:
+    def assign(self, target: SymbolicTensor, indices: Sequence[str], value: Expr) -> Step:
         step = Step(target, tuple(map(index, indices)), None, value, target.whole(indices))
         self.steps.append(step)
         return step
 
-    def fill(self, target: Tensor, reduction: Reduction | None = None) -> None:
+    def fill(self, target: SymbolicTensor, reduction: Reduction | None = None) -> None:
         self.assign(target, self.indices_for([None] * len(target.shape)), neutral(reduction, target.dtype))
 
     def define(self, step: Step) -> Step:

@@ -13,8 +13,9 @@ from dataclasses import dataclass, replace
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.check.promotion import cast, is_narrow
+from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Apply, Expr, Index, Read, is_scattering
-from polyevo.dsl.gradient.body import NOWHERE, RESERVED, Body, Step, Tensor
+from polyevo.dsl.gradient.body import RESERVED, Body, Step, SymbolicTensor
 from polyevo.dsl.gradient.substitution import compare, guarded, neutral, normalized, undecided, within
 from polyevo.dsl.program import Comprehension, Extent, Program, Size, Variable
 from polyevo.dsl.sized import Range, Reduction
@@ -25,7 +26,7 @@ from polyevo.dsl.sizes.linear import index
 
 
 @dataclass(frozen=True)
-class Definition:
+class DefinedStep:
     step: Step
     statement: Comprehension  # that it comes from
 
@@ -35,9 +36,9 @@ class Forward:
         indices = [name for statement in program.statements for name in statement.index_positions]
         self._program = program
         self.body = Body(program.size_names, indices)
-        self.definitions: list[Definition] = []
+        self.definitions: list[DefinedStep] = []
         self.ranges: list[Ranges] = []  # of each statement, by the names that it gives its indices
-        self.current: dict[str, Tensor] = {}  # the latest value of each of the program's tensors
+        self.current: dict[str, SymbolicTensor] = {}  # the latest value of each of the program's tensors
         self.sizes: dict[str, Expr] = {
             name: Size(DType.INT64, self.body.global_name(name) if name in RESERVED else name)
             for name in program.size_names
@@ -107,11 +108,11 @@ class Forward:
         self._versions[name] += 1
         version = name if self._last_statements[name] is written else f"{name}_{self._versions[name]}"
         steps = add(self.body.tensor(version, self._variables[name].dtype, self._shapes[name]), statement, ranges, old)
-        self.definitions += [Definition(step, written) for step in steps]
+        self.definitions += [DefinedStep(step, written) for step in steps]
         self.current[name] = steps[-1].target
 
     def _add_assignment(
-        self, target: Tensor, statement: Comprehension, ranges: Ranges, old: Tensor | None
+        self, target: SymbolicTensor, statement: Comprehension, ranges: Ranges, old: SymbolicTensor | None
     ) -> list[Step]:
         indices, reduction, value = self.body.indices_for(statement.subscripts), statement.reduction, statement.value
         conditions = []
@@ -129,7 +130,7 @@ class Forward:
         return [self.body.assign(target, indices, value)]
 
     def _add_reduction(
-        self, target: Tensor, statement: Comprehension, ranges: Ranges, old: Tensor | None
+        self, target: SymbolicTensor, statement: Comprehension, ranges: Ranges, old: SymbolicTensor | None
     ) -> list[Step]:
         accumulates = is_narrow(target.dtype) and statement.reduction in ("add", "mul")
         wide = DType.INT32 if accumulates else target.dtype.computed

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
+from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, indices_of, rewrite, walk
-from polyevo.dsl.gradient.body import NOWHERE, Body, Step, Tensor
+from polyevo.dsl.gradient.body import Body, Step, SymbolicTensor
 from polyevo.dsl.gradient.pullback import Condition, Path, pull_back
 from polyevo.dsl.gradient.substitution import guarded, undecided
 from polyevo.dsl.gradient.summation import summed
@@ -23,7 +24,7 @@ _ONE, _ZERO = Const(DType.FLOAT32, 1.0), Const(DType.FLOAT32, 0.0)
 
 @dataclass(frozen=True)
 class Mask:
-    counts: Tensor
+    counts: SymbolicTensor
     has_unread: bool  # otherwise each element is read, and is left out only by losing a `min` or a `max`
 
     def condition(self, subscripts: Sequence[Expr]) -> Condition:
@@ -45,7 +46,7 @@ class Reach:
         """`step`, whose target has this `mask`, needs `read` where the `path` holds."""
         self._uses[read.tensor].append(self._use(step, mask, read, path))
 
-    def mask_of(self, tensor: Tensor) -> Mask | None:
+    def mask_of(self, tensor: SymbolicTensor) -> Mask | None:
         """None if all of it is needed. Every reader must have been noted."""
         return self._mask(tensor, self._uses.pop(tensor.name))
 
@@ -95,7 +96,7 @@ class Reach:
         self._body.define(Step(sums, subscripts, "add", value, counts.whole(indices_of(*step.subscripts))))
         return replace(mask, counts=sums).condition(subscripts)
 
-    def _mask(self, tensor: Tensor, uses: Sequence[_Use | None]) -> Mask | None:
+    def _mask(self, tensor: SymbolicTensor, uses: Sequence[_Use | None]) -> Mask | None:
         partial = [use for use in uses if use]
         if len(partial) < len(uses):
             return None
@@ -106,7 +107,7 @@ class Reach:
         return Mask(counts, all(use.leaves_unread for use in partial))
 
 
-def keeps_zero(value: Expr, gradient: Tensor) -> bool:
+def keeps_zero(value: Expr, gradient: SymbolicTensor) -> bool:
     """Whether `value` is 0 wherever `gradient` is, since each of its arms only scales that by literals and sizes."""
 
     def others(node: Expr) -> Expr:

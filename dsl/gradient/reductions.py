@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from polyevo.dsl.expr import Expr, Read
-from polyevo.dsl.gradient.body import Body, Step, Tensor
+from polyevo.dsl.gradient.body import Body, Step, SymbolicTensor
 from polyevo.dsl.gradient.pullback import Condition, Path
 from polyevo.dsl.gradient.rules import expression
 from polyevo.dsl.gradient.substitution import guarded, neutral, substituted, undecided, within
@@ -32,7 +32,7 @@ def rectangular(step: Step) -> tuple[Step, Path]:
     return replace(step, value=value, ranges=ranges), path
 
 
-def value_gradient(step: Step, path: Path, gradient: Tensor, body: Body) -> tuple[Expr, Path]:
+def value_gradient(step: Step, path: Path, gradient: SymbolicTensor, body: Body) -> tuple[Expr, Path]:
     """`step` is rectangular."""
     incoming, value = gradient.read(step.subscripts), step.value
     if step.reduction in (None, "add"):

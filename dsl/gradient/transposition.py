@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, walk
-from polyevo.dsl.gradient.body import Body, Step, Tensor
+from polyevo.dsl.gradient.body import Body, Step, SymbolicTensor
 from polyevo.dsl.gradient.pullback import Path
 from polyevo.dsl.gradient.substitution import compare, guarded, normalized, substituted, undecided, within
 from polyevo.dsl.sizes.bounding import Bounds, Ranges, greatest, least
@@ -27,7 +27,7 @@ from polyevo.dsl.sizes.linear import index
 class Contribution:
     """What the iterations of one step add to the gradient of one of its reads."""
 
-    tensor: Tensor  # that is read
+    tensor: SymbolicTensor  # that is read
     subscripts: tuple[Expr, ...]
     path: Path
     value: Expr
@@ -40,10 +40,10 @@ class Stride:
     """A factor or divisor that a gather takes to be positive, unless the tensor that it steps through is empty."""
 
     value: Formula
-    tensor: Tensor
+    tensor: SymbolicTensor
 
 
-def transpose(contribution: Contribution, target: Tensor, body: Body) -> tuple[Step, list[Stride]]:
+def transpose(contribution: Contribution, target: SymbolicTensor, body: Body) -> tuple[Step, list[Stride]]:
     """The step that adds the contribution to `target`. It is an assignment where nothing is left to sum."""
     if all(map(affine_formula, contribution.subscripts)):
         gather, subscripts = _Gather(contribution, body), contribution.subscripts
@@ -53,7 +53,7 @@ def transpose(contribution: Contribution, target: Tensor, body: Body) -> tuple[S
     return _scatter(contribution, target), []
 
 
-def _scatter(contribution: Contribution, target: Tensor) -> Step:
+def _scatter(contribution: Contribution, target: SymbolicTensor) -> Step:
     ranges, path = dict(contribution.ranges), contribution.path
     protection = undecided([condition.test for condition in path if condition.protects], ranges)
     # The left side is evaluated whatever the conditions say, so where they fail it must name a harmless element.
@@ -201,7 +201,7 @@ class _Gather:
         self._multiples[(stride * (element // stride)).expr] = element - element % stride
         return True
 
-    def step(self, target: Tensor) -> Step:
+    def step(self, target: SymbolicTensor) -> Step:
         element, whole = tuple(map(index, self._element)), target.whole(self._element)
         pins = [compare("eq", formula(index(name)), at) for name, at in self._pinned]
         names = [name for name in self._tests if name in self._contribution.ranges and name not in self._kept]

@@ -10,11 +10,11 @@ from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.dsl.reference.error_bounds import LARGEST, rounded_estimate
 from polyevo.dsl.reference.expressions import Block, Schedule, first_fault
 from polyevo.dsl.reference.grid import Box, Grid, box_shape, is_constant
-from polyevo.dsl.reference.products import Product
+from polyevo.dsl.reference.products import ProductSum
 from polyevo.dsl.reference.recurrences import wavefronts
 from polyevo.dsl.reference.reductions import Terms, start_fold
 from polyevo.dsl.reference.scans import Scan, scan_of
-from polyevo.dsl.reference.stored import Region, Stored
+from polyevo.dsl.reference.stored import Selection, Stored
 from polyevo.dsl.reference.values import Array, Estimate, held, overflowed
 from polyevo.dsl.sized import Statement, Tensor, identity
 
@@ -51,7 +51,7 @@ class Execution:
         if self._statement.is_recurrence:
             self._recur(grid, {**tensors, self._target.name: self._result})
             return
-        product = Product.of(self._statement, grid)
+        product = ProductSum.of(self._statement, grid)
         for piece in product.blocks(grid) if product else [grid]:
             if not (product and self._multiply(product, piece, tensors)):
                 for block in piece.blocks():
@@ -104,12 +104,12 @@ class Execution:
             if region := self._region(block, subscripts, self._schedule.roots, None):
                 self._write(region, terms if dtype is dtype.computed else rounded_estimate(terms, dtype))
 
-    def _write(self, region: Region, terms: Estimate) -> None:
+    def _write(self, region: Selection, terms: Estimate) -> None:
         region.write(self._result.value, terms.value)
         if self._result.error is not None:
             region.write(self._result.error, 0.0 if terms.error is None else terms.error)
 
-    def _multiply(self, product: Product, grid: Grid, tensors: Mapping[str, Stored]) -> bool:
+    def _multiply(self, product: ProductSum, grid: Grid, tensors: Mapping[str, Stored]) -> bool:
         """Whether the block could be summed as a product of matrices."""
         block = Block(grid.indices(), tensors, self._with_errors)
         *subscripts, a, b = block.evaluate(Schedule.of(*self._statement.subscripts, *product.factors))
@@ -139,7 +139,7 @@ class Execution:
 
     def _region(
         self, block: Block, subscripts: Sequence[Estimate], roots: Sequence[Expr], active: Array | None
-    ) -> Region | None:
+    ) -> Selection | None:
         """Where the block lands, if the target has elements. Raises BoundsError for a fault in it or under `roots`."""
         target, position = self._target, self._statement.position
         confined, outside = block.confine(target.name, target.shape, [s.value for s in subscripts], position)

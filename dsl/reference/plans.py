@@ -9,7 +9,7 @@ from polyevo.dsl.check.promotion import ARITHMETIC
 from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
 from polyevo.dsl.reference.expressions import Block, Schedule, indices_of
 from polyevo.dsl.reference.grid import Box, Grid, as_array, box_shape, distinct, independent_indices, writable_box
-from polyevo.dsl.reference.products import Product
+from polyevo.dsl.reference.products import ProductSum
 from polyevo.dsl.reference.scans import scan_of
 from polyevo.dsl.reference.values import Array
 from polyevo.dsl.sized import SizedProgram, Statement
@@ -82,7 +82,7 @@ def work_of(sized: SizedProgram, plan: Plan) -> int:
             steps = sum(len(values) for index, values in grid.axes.items() if index not in free)
             total += _CALL_WORK * steps * len(varies_with)
             varies_with = dict.fromkeys(varies_with, frozenset(grid.axes))
-        if Product.of(statement, grid):
+        if ProductSum.of(statement, grid):
             total += grid.points // _BLAS_SPEEDUP
             del varies_with[statement.value]
         else:

@@ -22,7 +22,7 @@ _MATRIX_POINTS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Product:
+class ProductSum:
     """A statement that sums the product of two factors, each of which varies with only some of the indices."""
 
     dtype: DType
@@ -30,7 +30,7 @@ class Product:
     footprints: tuple[frozenset[str], ...]  # the indices of each factor, and of the target
 
     @staticmethod
-    def of(statement: Statement, grid: Grid) -> "Product | None":
+    def of(statement: Statement, grid: Grid) -> "ProductSum | None":
         term = statement.value
         left = frozenset(subscript.name for subscript in statement.subscripts if isinstance(subscript, Index))
         if not (
@@ -48,7 +48,7 @@ class Product:
         reuse = math.prod(len(grid.axes[index]) for index in first ^ second)
         if first | second != set(grid.axes) or not first ^ second <= left or reuse < _LEAST_REUSE:
             return None
-        return Product(term.dtype, term.arguments, (first, second, left))
+        return ProductSum(term.dtype, term.arguments, (first, second, left))
 
     def blocks(self, grid: Grid) -> Iterator[Grid]:
         return grid.pieces(grid.steps(_MATRIX_POINTS, [sorted(each) for each in self.footprints]))

@@ -8,7 +8,7 @@ import numpy as np
 from polyevo._core.dtypes import DType
 from polyevo.dsl.reference.error_bounds import LARGEST, SUBNORMAL, ULP, unless_wrapping
 from polyevo.dsl.reference.lattice import Lattice
-from polyevo.dsl.reference.stored import Region
+from polyevo.dsl.reference.stored import Selection
 from polyevo.dsl.reference.values import Array, Estimate
 from polyevo.dsl.sized import Reduction
 
@@ -56,20 +56,20 @@ class Sums:
     lattice: Lattice = Lattice.NONE
 
 
-class Fold:
+class Accumulator:
     """A target while a statement reduces into it. This one takes extremes, and sums that need no bound on rounding."""
 
     def __init__(self, ufunc: np.ufunc, dtype: DType, start: Estimate) -> None:
         self.ufunc, self.dtype, self.value = ufunc, dtype, start.value
         self.inherited = start.error  # None where no bound is wanted
 
-    def add(self, region: Region, terms: Terms) -> None:
+    def add(self, region: Selection, terms: Terms) -> None:
         region.fold(self.ufunc, self.value, terms.folded(self.ufunc, terms.value))
         if self.inherited is not None and terms.error is not None:
             ufunc = np.maximum if self.ufunc in (np.minimum, np.maximum) else np.add
             region.fold(ufunc, self.inherited, terms.folded(ufunc, terms.error))
 
-    def add_sums(self, region: Region, sums: Sums) -> None:
+    def add_sums(self, region: Selection, sums: Sums) -> None:
         region.fold(np.add, self.value, sums.value)
 
     def error(self) -> Array | None:
@@ -80,7 +80,7 @@ class Fold:
         return np.where(self.inherited > 0, np.inf, 0.0)
 
 
-def start_fold(reduction: Reduction, dtype: DType, start: Estimate, length: int, chain: float) -> Fold:
+def start_fold(reduction: Reduction, dtype: DType, start: Estimate, length: int, chain: float) -> Accumulator:
     """It takes over the arrays of `start`. About `length` terms will reach each element.
 
     In a kernel, no term of a float sum passes through more than `chain` additions.
@@ -89,10 +89,12 @@ def start_fold(reduction: Reduction, dtype: DType, start: Estimate, length: int,
         return _FloatSum(dtype, start, length, chain)
     if start.error is not None and dtype.is_float and reduction == "mul":
         return _FloatProduct(dtype, start)
-    return Fold({"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[reduction], dtype, start)
+    return Accumulator(
+        {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[reduction], dtype, start
+    )
 
 
-class _FloatSum(Fold):
+class _FloatSum(Accumulator):
     inherited: Array
 
     def __init__(self, dtype: DType, start: Estimate, length: int, chain: float) -> None:
@@ -104,7 +106,7 @@ class _FloatSum(Fold):
         self._chain = chain
         self._skipped = 0.0
 
-    def add(self, region: Region, terms: Terms) -> None:
+    def add(self, region: Selection, terms: Terms) -> None:
         size = _magnitudes(terms.value)
         sums = terms.folded(np.add, terms.value), terms.folded(np.add, size)
         if self._peak is not None and terms.axes and not np.array_equal(np.abs(sums[0]), sums[1]):
@@ -119,7 +121,7 @@ class _FloatSum(Fold):
         lattice = self._lattice.including(terms.value)
         self.add_sums(region, Sums(*sums, error, self._counted(terms, size), lattice))
 
-    def add_sums(self, region: Region, sums: Sums) -> None:
+    def add_sums(self, region: Selection, sums: Sums) -> None:
         region.fold(np.add, self.value, sums.value)
         region.fold(np.add, self._size, sums.size)
         region.fold(np.add, self.inherited, sums.error)
@@ -156,7 +158,7 @@ class _FloatSum(Fold):
         return terms.folded(np.add, np.where((terms.value == 0) & (reach < least), 0.0, 1.0))
 
 
-class _FloatProduct(Fold):
+class _FloatProduct(Accumulator):
     inherited: Array
 
     def __init__(self, dtype: DType, start: Estimate) -> None:
@@ -164,7 +166,7 @@ class _FloatProduct(Fold):
         self._size, self._growth, self._decay = map(np.array, self._measures(start.value, start.error))
         self._count = np.zeros(start.value.shape)
 
-    def add(self, region: Region, terms: Terms) -> None:
+    def add(self, region: Selection, terms: Terms) -> None:
         super().add(region, terms)
         size, growth, decay = self._measures(terms.value, terms.error)
         region.fold(np.multiply, self._size, terms.folded(np.multiply, size))

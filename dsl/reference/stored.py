@@ -19,13 +19,13 @@ class Stored:
     value: Array
     error: Array | None = None
 
-    def region(self, subscripts: Sequence[Array]) -> "Region":
-        return Region(
+    def region(self, subscripts: Sequence[Array]) -> "Selection":
+        return Selection(
             [_places(subscript, positions) for subscript, positions in zip(subscripts, self.box, strict=True)]
         )
 
 
-class Region:
+class Selection:
     """Elements of an array, one for each point of a block. Where they form a box, they are reached through a view."""
 
     def __init__(self, places: Sequence[Array]) -> None:

@@ -11,7 +11,7 @@ from polyevo.dsl.folding import INTEGER_OPERATORS, fits, to_integer
 from polyevo.dsl.program import Extent, Size
 from polyevo.dsl.sizes import extents
 from polyevo.dsl.sizes.linear import Interval, exact_nodes, is_exact, is_size, spans
-from polyevo.dsl.sizes.opening import Opening, decided, settled
+from polyevo.dsl.sizes.opening import OpenNames, decided, settled
 
 
 def _overflow(value: int, dtype: DType, position: Position) -> ProgramError:
@@ -28,7 +28,7 @@ class Substitution:
 
     values: Mapping[str, extents.Size]
     shapes: Mapping[str, tuple[extents.Size, ...]]
-    opening: Opening | None = None  # where some values are open sizes
+    opening: OpenNames | None = None  # where some values are open sizes
 
     def substitute(self, roots: Sequence[Expr], position: Position) -> tuple[Expr, ...]:
         """The roots with values for their sizes, and with integer operations on constants folded."""

@@ -22,7 +22,7 @@ Shapes = Mapping[str, Sequence[Formula | Expr | int]]
 
 
 @dataclass(frozen=True)
-class Access:
+class Subscript:
     """An affine subscript, which must lie in `0:extent`."""
 
     read: Read | None  # None for the target
@@ -50,7 +50,7 @@ class Access:
 
 @dataclass
 class Solution:
-    accesses: list[Access]
+    accesses: list[Subscript]
     ranges: dict[str, Bounds] = field(default_factory=dict)  # in the order of solving
     approximate: set[str] = field(default_factory=set)  # the indices for which numbers may give another range
 
@@ -98,7 +98,7 @@ def limited_divisions(statement: Comprehension) -> Iterator[None]:
 
 def _accesses(
     statement: Comprehension, roots: Sequence[Expr], forms: Mapping[Expr, Formula], shapes: Shapes
-) -> list[Access]:
+) -> list[Subscript]:
     uses: list[tuple[Read | None, str, Sequence[Expr], Guard]] = [
         (read, read.tensor, read.subscripts, guard)
         for read, guard in guarded_reads(roots, forms)
@@ -106,17 +106,17 @@ def _accesses(
     ]
     if statement.target in shapes:
         uses.append((None, statement.target, statement.subscripts, Guard()))
-    accesses: dict[object, Access] = {}
+    accesses: dict[object, Subscript] = {}
     for read, tensor, subscripts, guard in uses:
         for axis, (subscript, extent) in enumerate(zip(subscripts, shapes[tensor], strict=True)):
             if subscript in forms:
                 key = (read is None, tensor, subscripts, axis, guard)
-                accesses.setdefault(key, Access(read, axis, forms[subscript], formula(extent), guard))
+                accesses.setdefault(key, Subscript(read, axis, forms[subscript], formula(extent), guard))
     return list(accesses.values())
 
 
 def _solve_round(solution: Solution, with_clause: Iterable[str], bare: Sequence[str]) -> bool:
-    candidates: dict[str, list[Access]] = {}
+    candidates: dict[str, list[Subscript]] = {}
     for access in solution.accesses:
         unsolved = access.indices - solution.ranges.keys()
         if len(unsolved) == 1 and unsolved.isdisjoint(with_clause):
@@ -126,14 +126,14 @@ def _solve_round(solution: Solution, with_clause: Iterable[str], bare: Sequence[
         if first.terms or end.terms or first.constant < end.constant:
             given += [formula(index(name)) - first.floored, end.floored - 1 - formula(index(name))]
 
-    def usable(access: Access, attempt: str) -> Iterable[Formula]:
+    def usable(access: Subscript, attempt: str) -> Iterable[Formula]:
         if not access.is_guarded or attempt == "all":
             return access.inequalities
         if attempt == "unguarded":
             return ()
         return [limit for limit in access.inequalities if not access.guard.implies(limit, given)]
 
-    def depends_on_sizes(accesses: Sequence[Access]) -> bool:
+    def depends_on_sizes(accesses: Sequence[Subscript]) -> bool:
         """Whether a limit may be implied at some sizes only. A lone one then comes back in the last attempt."""
         return len({access.inequalities for access in accesses}) > 1 and not all(
             access.guard.never_implies(limit, given)

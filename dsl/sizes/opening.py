@@ -84,7 +84,7 @@ def _spread(op: str, size: Formula) -> list[Formula]:
 
 
 @dataclass(frozen=True)
-class Opening:
+class OpenNames:
     """The names of the open sizes, in order, for the refusals that concern them."""
 
     names: Sequence[str]

@@ -7,7 +7,7 @@ from polyevo._core.errors import ProgramError
 from polyevo.dsl.expr import Read, indices_of
 from polyevo.dsl.program import Comprehension
 from polyevo.dsl.sizes.formula import Formula, formula
-from polyevo.dsl.sizes.inference import Access, Solution
+from polyevo.dsl.sizes.inference import Solution, Subscript
 from polyevo.dsl.sizes.linear import index as index_named
 
 
@@ -46,7 +46,7 @@ class SkippedParts:
 
 
 def _skips(statement: Comprehension, solution: Solution, inferred: Set[str]) -> Iterator[_Skip]:
-    dimensions: dict[tuple[str, int], list[tuple[Read, Access]]] = {}
+    dimensions: dict[tuple[str, int], list[tuple[Read, Subscript]]] = {}
     shortest: dict[Formula, int] = {}
     bare = {formula(index_named(index)) for index in inferred.intersection(statement.left_indices)}
     for access in solution.accesses:
@@ -65,7 +65,7 @@ def _skips(statement: Comprehension, solution: Solution, inferred: Set[str]) -> 
 
 
 def _refusal(
-    statement: Comprehension, solution: Solution, read: Read, access: Access, alike: Sequence[Access]
+    statement: Comprehension, solution: Solution, read: Read, access: Subscript, alike: Sequence[Subscript]
 ) -> ProgramError | None:
     """`alike` are all the statement's subscripts in the same dimension of the same tensor."""
     given = {clause.index for clause in statement.ranges} & access.indices
@@ -94,7 +94,7 @@ def _refusal(
     )
 
 
-def _guard_stops(access: Access, end: int, solution: Solution) -> bool:
+def _guard_stops(access: Subscript, end: int, solution: Solution) -> bool:
     """Whether the guard leaves out the elements from `end` on, however far the subscript's own indices run."""
     given = [
         limit

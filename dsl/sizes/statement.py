@@ -17,7 +17,7 @@ from polyevo.dsl.sizes.extents import Size
 from polyevo.dsl.sizes.formula import affine_forms
 from polyevo.dsl.sizes.inference import Solution, infer_ranges, limited_divisions
 from polyevo.dsl.sizes.linear import Interval, is_affine, spans
-from polyevo.dsl.sizes.opening import Opening, settled
+from polyevo.dsl.sizes.opening import OpenNames, settled
 from polyevo.dsl.sizes.skipping import SkippedParts
 from polyevo.dsl.syntax.near_misses import FOREIGN_WORDS, suggestion
 
@@ -66,7 +66,7 @@ def _substituted(statement: Comprehension, sizes: Substitution) -> Comprehension
     )
 
 
-def _check_openable(statement: Comprehension, opening: Opening) -> None:
+def _check_openable(statement: Comprehension, opening: OpenNames) -> None:
     """What is affine at fixed sizes must stay so, or its bounds could not be proved."""
     bounds = [bound for clause in statement.ranges for bound in (clause.low, clause.high)]
     nodes = list(walk(*statement.subscripts, statement.value, *statement.exists, *bounds))
@@ -115,7 +115,7 @@ def _ranges(statement: Comprehension, solution: Solution, sizes: Substitution) -
     return tuple(ordered.values())
 
 
-def _open_range(statement: Comprehension, solution: Solution, index: str, opening: Opening) -> Range:
+def _open_range(statement: Comprehension, solution: Solution, index: str, opening: OpenNames) -> Range:
     (low, high), at = solution.ranges[index], statement.index_positions[index]
     if index in solution.approximate:
         raise no_formula(statement, index, opening)
@@ -123,7 +123,7 @@ def _open_range(statement: Comprehension, solution: Solution, index: str, openin
     return Range(index, extents.formula(settled(low)), extents.formula(settled(high)))
 
 
-def no_formula(statement: Comprehension, index: str, opening: Opening) -> ProgramError:
+def no_formula(statement: Comprehension, index: str, opening: OpenNames) -> ProgramError:
     reason = f"no one formula gives the range of `{index}` at all sizes"
     return opening.refusal([], reason, statement.index_positions[index], f"Or add a clause: `where {index} in ...`.")
 
@@ -165,7 +165,7 @@ def _converted_from_int32(value: Expr, index_spans: Mapping[str, Interval]) -> E
     return rewrite(value, narrow)
 
 
-def _defined_shape(statement: Comprehension, ranges: tuple[Range, ...], opening: Opening | None) -> tuple[Size, ...]:
+def _defined_shape(statement: Comprehension, ranges: tuple[Range, ...], opening: OpenNames | None) -> tuple[Size, ...]:
     shape, bounds = [], {each.index: (each.low, each.high) for each in ranges}
     for subscript in statement.subscripts:
         assert isinstance(subscript, Index)

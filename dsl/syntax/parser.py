@@ -195,10 +195,10 @@ class _TreeBuilder(Transformer[Token, Any]):
     def dimension(self, name: Token, axis: Token) -> Node:
         if not re.fullmatch("[0-9]{1,9}", axis):
             raise ProgramError(f"`{axis}` is not a dimension", axis.value.position, f"The first is `{name}.0`.")
-        return tree.Dimension(name.value.position, (), 0, str(name), int(axis))
+        return tree.ExtentOf(name.value.position, (), 0, str(name), int(axis))
 
     def call(self, name: Token, arguments: Nodes) -> Node:
-        return tree.Call(name.value.position, arguments, _nesting(name.value, arguments), str(name))
+        return tree.Invocation(name.value.position, arguments, _nesting(name.value, arguments), str(name))
 
     def conversion(self, dtype: Token, operand: Node) -> Node:
         nesting = _nesting(dtype.value, (operand,))

@@ -33,13 +33,13 @@ def _pieces(node: Node, spell: Spelling) -> list[Node | str]:
             return [repr(value)]
         case tree.Name(name=name):
             return [spell(name, "bare")]
-        case tree.Dimension(tensor=tensor, axis=axis):
+        case tree.ExtentOf(tensor=tensor, axis=axis):
             return [f"{spell(tensor, 'extent')}.{axis}"]
         case tree.Conversion(dtype=dtype, operands=(operand,)):
             return [f"{dtype}(", operand, ")"]
-        case tree.Call(name=name, operands=()):
+        case tree.Invocation(name=name, operands=()):
             return [spell(name, "call")]
-        case tree.Call(name=name, operands=(first, *rest)):
+        case tree.Invocation(name=name, operands=(first, *rest)):
             separated: list[Node | str] = [piece for operand in rest for piece in (", ", operand)]
             return [f"{spell(name, 'call')}(", first, *separated, ")"]
         case tree.Operation(symbol=symbol, operands=(operand,)):

@@ -41,7 +41,7 @@ class Name(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Dimension(Node):
+class ExtentOf(Node):
     """`tensor.axis`"""
 
     tensor: str
@@ -49,7 +49,7 @@ class Dimension(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Call(Node):
+class Invocation(Node):
     """A read or a builtin."""
 
     name: str
