@@ -48,7 +48,7 @@ class SkippedParts:
 def _skips(statement: Comprehension, solution: Solution, inferred: Set[str]) -> Iterator[_Skip]:
     dimensions: dict[tuple[str, int], list[tuple[Read, Subscript]]] = {}
     shortest: dict[Formula, int] = {}
-    bare = {formula(index_named(index)) for index in inferred.intersection(statement.left_indices)}
+    bare = {formula(index_named(index)) for index in statement.left_indices if index in inferred}
     for access in solution.accesses:
         if access.read and access.indices <= solution.ranges.keys():
             dimensions.setdefault((access.read.tensor, access.axis), []).append((access.read, access))
