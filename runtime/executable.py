@@ -116,7 +116,9 @@ class CpuExecutable(Executable):
 
     def caller(self, family: Family, on_host: Collection[int]) -> Caller:
         entry, count = self.library.entry, self.threads
-        pack = struct.Struct(f"{len(self.sized.inputs) + len(self.sized.outputs)}P").pack
+        last = self._sizes_argument
+        layout = struct.Struct(f"{len(self.sized.inputs) + len(self.sized.outputs) + len(last)}P")
+        pack: Callable[..., bytes] = (lambda *addresses: layout.pack(*addresses, *last)) if last else layout.pack
 
         def call_or_undo(addresses: list[int]) -> None:
             if fault := self._run_or_undo(addresses):
@@ -135,10 +137,4 @@ class CpuExecutable(Executable):
             if status := entry(pack(*addresses), 1 if threads.is_forked else count, reference):
                 raise self.bounds_error(fault_of(status, unread))
 
-        return (
-            call_or_undo
-            if self._undo or self.generated.sizes
-            else call
-            if self.generated.checks
-            else call_without_checks
-        )
+        return call_or_undo if self._undo else call if self.generated.checks else call_without_checks

@@ -16,6 +16,7 @@ from functools import reduce
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
+from polyevo.dsl.sizes.extents import least
 from polyevo.dsl.sizes.linear import Linear, expression, index, linear
 from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
@@ -41,6 +42,7 @@ from polyevo.polyhedral.schedule.tree import (
     stored,
 )
 
+_TILES_THAT_HIDE_A_REST = 8
 _MOST_SHORT_LENGTHS = 2  # that get code of their own along one axis; beyond that, ragged tiles serve them all
 
 
@@ -187,9 +189,10 @@ def _lengths(nest: Nest, name: str, start: Expr, cache_tile: Span) -> Iterator[t
         for points in short:
             yield Length(name, points), both(has_room(points), negation(has_room(points + 1)))
     elif full > 1:
-        # Past its edge a ragged tile computes in vain, so a half-length one takes the shorter rests.
+        # Past its edge a ragged tile computes in vain. Where that can show, a half-length one takes the shorter rests.
         unit = nest.registers.lanes if name == nest.registers.vector_axis else 1
-        half = -(-full // unit // 2) * unit if nest.stage.folds and full >= 2 * max(unit, 2) else full
+        shows = nest.stage.folds and least(nest.stage.indices[name].size) < _TILES_THAT_HIDE_A_REST * full
+        half = -(-full // unit // 2) * unit if shows and full >= 2 * max(unit, 2) else full
         if half < full:
             yield Length(name, full, is_ragged=True), both(has_room(half + 1), negation(has_room(full)))
         yield Length(name, half, is_ragged=True), negation(has_room(min(half + 1, full)))

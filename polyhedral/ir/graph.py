@@ -82,9 +82,6 @@ class Meeting(Generic[Node]):
     partner: Node
     after: tuple[Node, ...]
 
-    def around(self, joined: Node) -> list[Node]:
-        return [*self.before, joined, *self.after]
-
 
 def meetings(earlier: Sequence[Node], node: Node) -> Iterator[Meeting[Node]]:
     """For the nodes that touch a buffer of this one's, nearest first, unless a third must run between the two."""

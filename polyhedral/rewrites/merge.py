@@ -32,14 +32,18 @@ _MOST_FOLDS = 4
 def merge_stages(stages: Stages, choices: Choices, pays: Callable[[Stage, Stage], bool]) -> Stages:
     merged: list[Stage] = []
     for stage in stages:
-        for meeting in meetings(merged, stage):
-            joined = joined_stage(meeting.partner, stage)
-            if joined and choices.flag(MERGE.of(stage), pays(meeting.partner, stage)):
-                merged = meeting.around(joined)
-                break
-        else:
-            merged.append(stage)
+        merged = _placed(stage, merged, choices, pays)
     return without_dead_stores(tuple(merged))
+
+
+def _placed(stage: Stage, earlier: list[Stage], choices: Choices, pays: Callable[[Stage, Stage], bool]) -> list[Stage]:
+    """Two stages that merge may together become the sibling of a third, unless that was decided against."""
+    for meeting in meetings(earlier, stage) if not choices.is_recorded(MERGE.of(stage)) else ():
+        if joined := joined_stage(meeting.partner, stage):
+            if choices.flag(MERGE.of(stage), pays(meeting.partner, stage)):
+                return [*_placed(joined, list(meeting.before), choices, pays), *meeting.after]
+            break
+    return [*earlier, stage]
 
 
 def joined_stage(first: Stage, second: Stage) -> Stage | None:

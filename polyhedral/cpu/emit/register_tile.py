@@ -18,7 +18,7 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sized import identity
 from polyevo.dsl.sizes.extents import Size, formula, greatest
-from polyevo.dsl.sizes.linear import Linear, integer, linear
+from polyevo.dsl.sizes.linear import Linear, index, integer, linear
 from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.emit.points import Row, VectorPoint
 from polyevo.polyhedral.cpu.emit.values import VectorEvaluator
@@ -50,7 +50,18 @@ def emit_register_tile(
     evaluator: VectorEvaluator, nest: Nest, spans: Mapping[str, Span], lengths: Mapping[str, Length]
 ) -> None:
     """`lengths` has the axes along which the tile is not full."""
-    _Emitter(evaluator, nest, spans, lengths).emit()
+    row_axis = nest.registers.row_axis
+    if nest.stage.folds or row_axis not in lengths or not lengths[row_axis].is_ragged:
+        _Emitter(evaluator, nest, spans, lengths).emit()
+        return
+    # Rows that accumulate nothing gain nothing from running together past an edge, so they go one at a time.
+    start, *limits = (
+        evaluator.offset(linear(end), VectorPoint({})) for end in (spans[row_axis].start, *spans[row_axis].limits)
+    )
+    with evaluator.ops.builder.loop("row", start, evaluator.least(*limits)) as row:
+        evaluator.frame.counters["row"] = row
+        one_row = {**spans, row_axis: Span(index("row"), ())}
+        _Emitter(evaluator, nest, one_row, {**lengths, row_axis: Length(row_axis, 1)}).emit()
 
 
 class _Emitter:
@@ -227,7 +238,7 @@ class _Emitter:
     def varying_runs(self, loop: Axis, start: Offset, stop: Offset, steps: list[int]) -> Iterator[tuple[Offset, int]]:
         stop = self.integer("max", stop, start)
         for step in dict.fromkeys(steps):
-            end = start + self.integer("div", stop - start, Linear((), step)) * step if step > 1 else stop
+            end = start + self.integer("quotient", stop - start, Linear((), step)) * step if step > 1 else stop
             runs = self.ops.apply("lt", DType.INT64, self.builder.index(start), self.builder.index(end))
             with self.builder.when(runs), self.repeated(loop, start, end, step, steps[0]) as first:
                 yield first, step

@@ -5,6 +5,7 @@ from functools import reduce
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize
+from polyevo.dsl.sizes.extents import least
 from polyevo.dsl.sizes.linear import Linear, is_affine, is_division, is_size, linear
 from polyevo.polyhedral.cpu.emit.frame import FAULT, GroupFrame
 from polyevo.polyhedral.cpu.emit.memory import VectorMemory
@@ -71,6 +72,9 @@ class VectorEvaluator:
             if (quotient := dividend.divided(divisor)) is not None:
                 return quotient if atom.op == "div" else dividend - quotient * divisor
             operands = self.ops.builder.index(dividend), literal(DType.INT64, divisor)
+            if is_size(atom) and divisor > 0 and least(atom.arguments[0]) >= 0:  # C's own division floors these
+                quotient = Linear.of(self.ops.builder.define("quotient", INDEX, *operands))
+                return quotient if atom.op == "div" else dividend - quotient * divisor
             return Linear.of(self.ops.builder.define(atom.op, INDEX, *operands))
         if isinstance(atom, Apply) and is_size(atom):
             sides = (self.ops.builder.index(self.offset(linear(side), point)) for side in atom.arguments)
