@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 from polyevo._core.records import GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
-from polyevo.polyhedral.genes import AUTO, FLAG, Choices, Gene, Kind, Locus
+from polyevo.polyhedral.genes import AUTO, FLAG, Choices, Gene, GeneKind, Locus
 from polyevo.polyhedral.ir.stages import Stage, Stages
 from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.rewrites.inline import INLINE, may_inline
@@ -80,7 +80,7 @@ def _structural(stage: Stage, is_first: bool, may_overlap: bool) -> Iterator[Gen
     yield SPLIT.of(stage).offering(possible_parts(stage))
 
 
-def of_kinds(settings: Settings, *kinds: Kind) -> Settings:
+def of_kinds(settings: Settings, *kinds: GeneKind) -> Settings:
     """The genes of these kinds that have an effect."""
     return {locus: value for locus, value in settings.items() if locus.kind in kinds and value != AUTO}
 

@@ -1,6 +1,6 @@
 """Genes, and the way a pass consults them. Importing this does not load isl.
 
-A pass declares each `Kind` of gene that it reads, and asks `Choices` about `KIND.of(stage)`. One line of a catalog says
+A pass declares each `GeneKind` of gene that it reads, and asks `Choices` about `KIND.of(stage)`. One line of a catalog says
 which stages have the gene, and with what choices: `backend.py` lists the structural ones, and each back end's
 `catalog.py` its own.
 """
@@ -31,7 +31,7 @@ class _Named(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
+class GeneKind:
     """One sort of decision, and what a search should know about it."""
 
     name: str
@@ -40,7 +40,7 @@ class Kind:
     is_structural: bool = False  # it decides which stages and groups exist
     follows_sizes: bool = False  # its best value hangs on the sizes, so another shape may not want it
     follows_structure: bool = False  # its value loses its sense when a structural gene of any stage changes
-    follows: tuple["Kind", ...] = ()  # its value loses its sense when one of these changes in its own stage
+    follows: tuple["GeneKind", ...] = ()  # its value loses its sense when one of these changes in its own stage
 
     def of(self, stage: _Named, detail: Detail = None) -> "Locus":
         return Locus(stage.name, self, detail)
@@ -50,7 +50,7 @@ class Locus(NamedTuple):
     """One decision about one stage. A workload has a gene there only if there is something to choose."""
 
     stage: str
-    kind: Kind
+    kind: GeneKind
     detail: Detail
 
     @property

@@ -105,7 +105,7 @@ class CpuExecutable(Executable):
     def _run_or_undo(self, addresses: list[int]) -> Fault | None:
         def elements(block: ArgumentMemory) -> Array:
             memory = _Memory.from_address(addresses[block.position])
-            return np.frombuffer(memory, block.dtype.numpy, block.count)
+            return np.frombuffer(memoryview(memory), block.dtype.numpy, block.count)
 
         undo = self._undo
         saved = [(block, elements(block).copy()) for block in undo.carried] if undo and undo.is_needed(elements) else []

@@ -5,7 +5,7 @@ import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -57,7 +57,7 @@ def compile_(
         passes = _passes(kernel, request, dump)
         document, text = {"passes": passes}, "".join(f"{each.rstrip()}\n" for each in passes.values())
     else:
-        compiled = kernel.compile(**request)
+        compiled = cast(Compiled, kernel.compile(**request))
         document, text = _document(compiled) | {"source": compiled.source}, compiled.source
         output.note(repr(compiled).strip("<>"))
     if as_json:
@@ -87,7 +87,7 @@ def export(
     from polyevo.polyhedral import export as exporting
 
     request = flags.request(size, constant, target)
-    compiled = flags.kernel_in(file, entry).compile(**request)
+    compiled = cast(Compiled, flags.kernel_in(file, entry).compile(**request))
     executable, device = compiled._executable, compiled._target.device
     exported = exporting.export(executable.sized, executable.generated, device, name, _description(compiled))
     if name is not None:

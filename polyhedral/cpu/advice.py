@@ -22,7 +22,7 @@ from polyevo.polyhedral.cpu.plan.registers import (
     row_axes,
     vector_axes,
 )
-from polyevo.polyhedral.cpu.plan.traffic_cost import Estimate
+from polyevo.polyhedral.cpu.plan.traffic_cost import TrafficEstimate
 from polyevo.polyhedral.genes import NONE
 from polyevo.polyhedral.rewrites.inline import INLINE
 from polyevo.polyhedral.rewrites.reuse import IN_PLACE
@@ -30,7 +30,7 @@ from polyevo.polyhedral.rewrites.split import SPLIT
 from polyevo.polyhedral.schedule.fusion import FUSE
 from polyevo.polyhedral.schedule.halos import OVERLAP
 
-Plans = Sequence[tuple[GroupPlan, Estimate]]
+Plans = Sequence[tuple[GroupPlan, TrafficEstimate]]
 
 _PLAUSIBLE = 2.0  # times the lowest estimate
 _DESCRIBED_NESTS = 3

@@ -17,7 +17,7 @@ from polyevo.polyhedral.cpu.plan.caches import choose_tiles
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan
 from polyevo.polyhedral.cpu.plan.prefetching import choose_prefetches
 from polyevo.polyhedral.cpu.plan.registers import choose_registers
-from polyevo.polyhedral.cpu.plan.traffic_cost import Estimate
+from polyevo.polyhedral.cpu.plan.traffic_cost import TrafficEstimate
 from polyevo.polyhedral.cpu.schedule import GroupLayout, schedule_groups
 from polyevo.polyhedral.emit.formulas import formulas_of
 from polyevo.polyhedral.generated import Check, Generated, formula_key
@@ -29,7 +29,7 @@ from polyevo.polyhedral.schedule.groups import Group
 from polyevo.polyhedral.schedule.isl_ast import Code
 from polyevo.polyhedral.schedule.tree import Scheduled
 
-Plan = tuple[GroupPlan, Estimate]
+Plan = tuple[GroupPlan, TrafficEstimate]
 
 _FITS_IN_CACHE = 256 << 10  # bytes
 _WORTH_A_THREAD = 1 << 16  # additions

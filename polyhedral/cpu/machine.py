@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from polyevo._core.dtypes import DType
 from polyevo._core.records import Device
 
 _VECTOR_UNITS = {"avx512": (64, 32), "avx2": (32, 16), "neon": (16, 32), "generic": (16, 16)}
@@ -21,3 +22,8 @@ class Machine:
     @staticmethod
     def of(device: Device) -> "Machine":
         return Machine(*_VECTOR_UNITS.get(device.isa, _VECTOR_UNITS["generic"]), device.threads)
+
+
+def block_size(dtype: DType) -> int:
+    """The side of the squares that are transposed in registers: they fill 128 bits, where the type allows."""
+    return 2 if dtype.itemsize == 8 else 4

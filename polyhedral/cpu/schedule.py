@@ -22,7 +22,7 @@ from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.packing import apply_packs, panel_counter
 from polyevo.polyhedral.cpu.plan.registers import mask_type
-from polyevo.polyhedral.ir.nodes import TRUE, Buffer, Role, both, negation
+from polyevo.polyhedral.ir.nodes import Buffer, Role, both, negation
 from polyevo.polyhedral.ir.stages import Halo
 from polyevo.polyhedral.schedule.tasks import local_boxes
 from polyevo.polyhedral.schedule.tree import (
@@ -35,7 +35,7 @@ from polyevo.polyhedral.schedule.tree import (
     Node,
     Scheduled,
     Site,
-    Stored,
+    StoredAt,
     build_tree,
     compared,
     nested,
@@ -109,7 +109,7 @@ def schedule_groups(plans: Sequence[GroupPlan]) -> list[Scheduled[GroupLayout]]:
     for plan, boxes in zip(plans, local_boxes([plan.tasks for plan in plans]), strict=True):
         parts = [_stage(plan, position) for position in range(len(plan.nests))]
         tree = build_tree(plan.tasks.around(parts, boxes if plan.tasks.tiles else ()))
-        local = {box.buffer: box for note in tree.notes.values() if isinstance(note, Stored) for box in note.boxes}
+        local = {box.buffer: box for note in tree.notes.values() if isinstance(note, StoredAt) for box in note.boxes}
         accessed = (access.buffer for leaf in tree.leaves.values() for access in leaf.reads + leaf.writes)
         scheduled.append(Scheduled(tree, GroupLayout(plan, tuple(dict.fromkeys([*accessed, *local])), local)))
     return scheduled
@@ -179,7 +179,7 @@ def _lengths(nest: Nest, name: str, start: Expr, cache_tile: Span) -> Iterator[t
 
     def has_room(points: int) -> Expr:
         end = expression(linear(start) + points)
-        return reduce(both, (compared("le", end, limit) for limit in cache_tile.limits), TRUE)
+        return reduce(both, (compared("le", end, limit) for limit in cache_tile.limits))
 
     spans = _cache_tile_lengths(nest, name)
     if full == 1 or spans is None or max(spans) >= full:

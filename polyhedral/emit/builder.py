@@ -12,12 +12,12 @@ from polyevo.polyhedral.emit.loops import (
     Define,
     Forget,
     Instruction,
+    Local,
     Loop,
     Offset,
     Operand,
     Type,
     Value,
-    Variable,
     variables_in,
 )
 
@@ -35,8 +35,8 @@ class Builder:
     def __init__(self) -> None:
         self.body: list[Instruction] = []
         self._scopes = [_Scope(self.body, 0)]
-        self._defined: dict[_Key, Variable] = {}
-        self._fresh_loads: dict[_Key, Variable] | None = None
+        self._defined: dict[_Key, Local] = {}
+        self._fresh_loads: dict[_Key, Local] | None = None
         self._numbers = count()
 
     @property
@@ -46,7 +46,7 @@ class Builder:
     def emit(self, instruction: Instruction) -> None:
         self._scopes[-1].body.append(instruction)
 
-    def define(self, op: str, type_: Type, *operands: Operand, here: bool = False) -> Variable:
+    def define(self, op: str, type_: Type, *operands: Operand, here: bool = False) -> Local:
         """`here` is for an operation whose result depends on when it runs."""
         variables = [variable for operand in operands for variable in variables_in(operand)]
         here = here or any(variable.is_mutable for variable in variables)
@@ -54,26 +54,26 @@ class Builder:
         if not here and key in self._defined:
             return self._defined[key]
         depth = self._depth if here else max([self._scopes[-1].floor, *(variable.depth for variable in variables)])
-        variable = Variable(f"{'v' if type_.kind == 'value' else 'p'}{next(self._numbers)}", type_, depth)
+        variable = Local(f"{'v' if type_.kind == 'value' else 'p'}{next(self._numbers)}", type_, depth)
         self._scopes[depth].body.append(Define(variable, op, operands))
         if not here:
             self._defined[key] = variable
             self._scopes[depth].keys.append(key)
         return variable
 
-    def mutable(self, stem: str, initial: Value, *, outermost: bool = False) -> Variable:
+    def mutable(self, stem: str, initial: Value, *, outermost: bool = False) -> Local:
         depth = 0 if outermost else self._depth
-        variable = Variable(f"{stem}{next(self._numbers)}", initial.type, depth, is_mutable=True)
+        variable = Local(f"{stem}{next(self._numbers)}", initial.type, depth, is_mutable=True)
         self._scopes[depth].body.append(Define(variable, "copy", (initial,)))
         return variable
 
-    def index(self, offset: Offset) -> Variable:
+    def index(self, offset: Offset) -> Local:
         match offset:
             case Linear(terms=((variable, 1),), constant=0):
                 return variable
         return self.define("copy", INDEX, offset)
 
-    def pointer(self, base: Variable, offset: Offset) -> tuple[Variable, int]:
+    def pointer(self, base: Local, offset: Offset) -> tuple[Local, int]:
         """An address as a pointer and a constant. The pointer advances once in each loop that moves it."""
         for depth in sorted({variable.depth for variable, _ in offset.terms}):
             terms = sorted((term for term in offset.terms if term[0].depth == depth), key=lambda term: term[0].name)
@@ -101,7 +101,7 @@ class Builder:
         self._fresh_loads = None
         self.emit(Forget())
 
-    def load(self, op: str, type_: Type, *operands: Operand, here: bool) -> Variable:
+    def load(self, op: str, type_: Type, *operands: Operand, here: bool) -> Local:
         if self._fresh_loads is None or here:
             return self.define(op, type_, *operands, here=here)
         key = op, type_, operands
@@ -114,7 +114,7 @@ class Builder:
         self, stem: str, start: Offset, stop: Offset, step: int = 1, threading: str = "serial", unroll: int = 0
     ) -> Iterator[Offset]:
         """The loop must run at least once, since reads are hoisted out of it."""
-        counter = Variable(f"{stem}_{next(self._numbers)}", INDEX, self._depth + 1)
+        counter = Local(f"{stem}_{next(self._numbers)}", INDEX, self._depth + 1)
         loop = Loop(counter, start, stop, step, [], threading, unroll)
         with self._scope(loop.body, is_fence=threading != "serial"):
             yield Linear.of(loop.variable)

@@ -26,7 +26,7 @@ ON_TRUTH_VALUES = {"min": "and", "mul": "and", "max": "or", "add": "or"}
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class Local:
     name: str
     type: Type
     depth: int  # of the scope that declares it
@@ -39,8 +39,8 @@ class Literal:
     text: str  # Python's, which tells -0.0 from 0.0 and makes NaN equal to itself
 
 
-Value = Variable | Literal
-Offset = Linear[Variable]
+Value = Local | Literal
+Offset = Linear[Local]
 
 
 @dataclass(frozen=True)
@@ -69,20 +69,20 @@ Operand = Value | Offset | Element | int
 
 @dataclass(frozen=True)
 class Define:
-    variable: Variable
+    variable: Local
     op: str
     operands: tuple[Operand, ...]
 
 
 @dataclass(frozen=True)
 class Assign:
-    variable: Variable
+    variable: Local
     value: Value
 
 
 @dataclass(frozen=True)
 class Write:
-    pointer: Variable
+    pointer: Local
     offset: int
     value: Value
     lanes: int | Value  # the leading ones, which are written; a value may be any number
@@ -90,7 +90,7 @@ class Write:
 
 @dataclass(frozen=True)
 class Loop:
-    variable: Variable
+    variable: Local
     start: Offset
     stop: Offset
     step: int
@@ -108,7 +108,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class Prefetch:
-    pointer: Variable
+    pointer: Local
     offset: int  # it may lead outside the buffer, since nothing is read
 
 
@@ -137,14 +137,14 @@ def literal(dtype: DType, value: float) -> Literal:
     return Literal(Type(dtype), repr(float(value) if dtype.is_float else int(value)))
 
 
-def variables_in(operand: Operand) -> list[Variable]:
+def variables_in(operand: Operand) -> list[Local]:
     if isinstance(operand, Element):
         return [
             variable for subscript in (*operand.subscripts, operand.flat or Linear()) for variable, _ in subscript.terms
         ]
     if isinstance(operand, Linear):
         return [variable for variable, _ in operand.terms]
-    return [operand] if isinstance(operand, Variable) else []
+    return [operand] if isinstance(operand, Local) else []
 
 
 def operands_of(instruction: Instruction) -> tuple[Operand, ...]:

@@ -15,11 +15,11 @@ from polyevo.polyhedral.emit.loops import (
     Define,
     Instruction,
     Literal,
+    Local,
     Loop,
     Offset,
     Operand,
     Type,
-    Variable,
     all_instructions,
     operands_of,
     variables_in,
@@ -49,12 +49,12 @@ class Printer(ABC):
         self.uses = Counter(
             variable for each in all_instructions(body) for used in operands_of(each) for variable in variables_in(used)
         )
-        self.inlined: dict[Variable, str] = {}
+        self.inlined: dict[Local, str] = {}
 
     def block(self, body: list[Instruction]) -> list[str]:
         lines: list[str] = []
         # Definitions with one use, on the last lines. If their user comes next, they move into it.
-        movable: list[tuple[Variable, str]] = []
+        movable: list[tuple[Local, str]] = []
         for instruction in body:
             used = (
                 []
@@ -90,7 +90,7 @@ class Printer(ABC):
 
     def text(self, operand: Operand) -> str:
         match operand:
-            case Variable():
+            case Local():
                 return self.inlined.get(operand, operand.name)
             case Literal():
                 return self.literal(operand)
@@ -121,7 +121,7 @@ class Printer(ABC):
         return f"{float(np.format_float_scientific(value))!r}{'f' if dtype is DType.FLOAT32 else ''}"
 
     @abstractmethod
-    def declaration(self, variable: Variable) -> str: ...
+    def declaration(self, variable: Local) -> str: ...
 
     @abstractmethod
     def not_finite(self, value: float, dtype: DType) -> str: ...

@@ -57,8 +57,7 @@ def in_dependence_order(stages: Stages) -> Stages:
                 visit(needed)
             ordered[position] = None
 
-    for position in (*map(writers.get, outputs), *range(len(stages))):  # the others only check subscripts
-        assert position is not None
+    for position in (*(writers[each] for each in outputs), *range(len(stages))):  # the others only check subscripts
         visit(position)
     return tuple(stages[position] for position in ordered)
 

@@ -8,14 +8,14 @@ import math
 from collections import Counter, defaultdict
 
 from polyevo.dsl.expr import Expr, Index, walk
-from polyevo.polyhedral.genes import Choices, Kind
+from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.graph import meetings
 from polyevo.polyhedral.ir.nodes import Buffer, Load, both, has_checks, indices_of, load
 from polyevo.polyhedral.ir.stages import LARGEST_STAGE, Stage, Stages, stable_buffers
 from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.rewrites.merge import joined_stage
 
-INLINE = Kind("inline", is_structural=True)
+INLINE = GeneKind("inline", is_structural=True)
 
 _AS_CHEAP_AS_A_STORE = 3  # additions
 

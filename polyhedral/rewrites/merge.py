@@ -19,12 +19,12 @@ from dataclasses import replace
 
 from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.dsl.sizes.linear import index
-from polyevo.polyhedral.genes import Choices, Kind
+from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.graph import meetings
 from polyevo.polyhedral.ir.nodes import Load, Result, has_checks, indices_of
 from polyevo.polyhedral.ir.stages import LARGEST_STAGE, Axis, Stage, Stages, without_dead_stores
 
-MERGE = Kind("merge", is_structural=True)
+MERGE = GeneKind("merge", is_structural=True)
 
 _MOST_FOLDS = 4
 

@@ -8,11 +8,11 @@ That saves the temporary's memory, and the output's cache misses overlap the ear
 """
 
 from polyevo.dsl.expr import Expr
-from polyevo.polyhedral.genes import Choices, Kind
+from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, load
 from polyevo.polyhedral.ir.stages import Stage, Stages
 
-IN_PLACE = Kind("in_place", is_structural=True)
+IN_PLACE = GeneKind("in_place", is_structural=True)
 
 
 def may_work_in_place(stage: Stage) -> bool:

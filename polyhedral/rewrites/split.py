@@ -16,11 +16,11 @@ from polyevo.dsl.expr import Apply
 from polyevo.dsl.sized import identity
 from polyevo.dsl.sizes.extents import formula, tiles_in
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
-from polyevo.polyhedral.genes import Choices, Kind, nearest
+from polyevo.polyhedral.genes import Choices, GeneKind, nearest
 from polyevo.polyhedral.ir.nodes import Buffer, Result, Role, constant, load, substitute
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store
 
-SPLIT = Kind("split", is_ordered=True, is_structural=True)
+SPLIT = GeneKind("split", is_ordered=True, is_structural=True)
 PART = "part"  # the index that numbers the parts
 
 _PARTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)

@@ -8,11 +8,11 @@ for t: Mean[t] = ... Z ...    =>        for d: Z[t, d] = ...
 from collections.abc import Callable
 
 from polyevo.polyhedral.analysis.parallelism import shared_loops
-from polyevo.polyhedral.genes import Choices, Kind
+from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.graph import meetings
 from polyevo.polyhedral.schedule.groups import Group
 
-FUSE = Kind("fuse", is_structural=True)
+FUSE = GeneKind("fuse", is_structural=True)
 
 _LARGEST_GROUP = 8  # stages; the scheduler's time grows quickly with them
 

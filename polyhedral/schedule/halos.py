@@ -12,13 +12,13 @@ from dataclasses import replace
 
 from polyevo.dsl.expr import Index
 from polyevo.dsl.sizes.linear import expression, index, linear
-from polyevo.polyhedral.genes import Choices, Kind
+from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.nodes import Buffer, Load
 from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Halo, Stage, Stages, stable_buffers
 from polyevo.polyhedral.schedule.groups import Group
 
-OVERLAP = Kind("overlap", is_structural=True)
+OVERLAP = GeneKind("overlap", is_structural=True)
 
 _LARGEST_GROUP = 12  # stages
 _WIDEST_HALO = 64

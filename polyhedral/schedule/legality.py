@@ -14,7 +14,7 @@ from polyevo.dsl.sizes.linear import integer
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.footprints import touched
 from polyevo.polyhedral.ir.nodes import Load
-from polyevo.polyhedral.schedule.tree import Leaf, Parallel, Stored, Tree
+from polyevo.polyhedral.schedule.tree import Leaf, Parallel, StoredAt, Tree
 
 _NODE = isl.schedule_node_type
 
@@ -41,8 +41,8 @@ class _Check:
     def __init__(self, tree: Tree) -> None:
         self.tree, self.notation, self.leaves = tree, tree.notation, list(tree.leaves.values())
         self.domain = tree.schedule.get_domain()
-        self.stores = [note for note in tree.notes.values() if isinstance(note, Stored)]
-        # Each value of a `Stored` mark's counters has a buffer of its own, so they count as subscripts.
+        self.stores = [note for note in tree.notes.values() if isinstance(note, StoredAt)]
+        # Each value of a `StoredAt` mark's counters has a buffer of its own, so they count as subscripts.
         self.keys = {box.buffer: note.counters for note in self.stores for box in note.boxes}
         written = {target.buffer for leaf in self.leaves for target in leaf.writes}
         self.reads = self.accesses((leaf, r) for leaf in self.leaves for r in leaf.reads if r.buffer in written)
@@ -117,7 +117,7 @@ class _Check:
                 _refuse_any(open_.lex_lt_at_multi_union_pw_aff(schedule), "has a race")
             else:
                 open_ = open_.eq_at_multi_union_pw_aff(schedule)
-        elif kind == _NODE.mark and isinstance(note := self.tree.notes[node.mark_get_id().get_name()], Stored):
+        elif kind == _NODE.mark and isinstance(note := self.tree.notes[node.mark_get_id().get_name()], StoredAt):
             self.lifetime(node, note)
         elif kind == _NODE.leaf:
             _refuse_any(open_, "leaves a dependence in no order")
@@ -131,7 +131,7 @@ class _Check:
                 inside, earlier = leaving.intersect_range(instances), earlier.union(instances)
             self.order(child, inside, is_parallel=isinstance(note, Parallel))
 
-    def lifetime(self, mark: isl.ScheduleNode, note: Stored) -> None:
+    def lifetime(self, mark: isl.ScheduleNode, note: StoredAt) -> None:
         """Each pass through the mark must serve one value of its counters, and each value one pass."""
         key = f"[{', '.join(note.counters)}]"
         having = (leaf for leaf in self.leaves if set(note.counters) <= set(leaf.site.counters))

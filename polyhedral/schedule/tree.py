@@ -86,7 +86,7 @@ class Filter:
 
 @dataclass(frozen=True)
 class Mark:
-    note: object  # a `Parallel`, a `Stored`, or one of the target's own; its `str` names it in the tree
+    note: object  # a `Parallel`, a `StoredAt`, or one of the target's own; its `str` names it in the tree
     body: "Node"
 
 
@@ -120,7 +120,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredAt:
     """Marks where buffers are stored: they hold nothing on entry, and each value of the counters has its own."""
 
     boxes: tuple[Box, ...]
@@ -137,7 +137,7 @@ def nested(outer: Site, inner: Site, body: Node) -> Node:
 
 
 def stored(site: Site, boxes: tuple[Box, ...], body: Node) -> Node:
-    return Mark(Stored(boxes, site.counters), body) if boxes else body
+    return Mark(StoredAt(boxes, site.counters), body) if boxes else body
 
 
 def descendants(node: Node) -> Iterator[Node]:

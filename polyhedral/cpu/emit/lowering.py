@@ -17,7 +17,7 @@ from polyevo.polyhedral.cpu.plan.nests import GroupPlan
 from polyevo.polyhedral.cpu.plan.registers import mask_type
 from polyevo.polyhedral.cpu.schedule import Claim, Compute, GroupLayout, Length, Visit
 from polyevo.polyhedral.emit.builder import Builder
-from polyevo.polyhedral.emit.loops import INDEX, Assign, Comment, Instruction, Offset, Variable, literal
+from polyevo.polyhedral.emit.loops import INDEX, Assign, Comment, Instruction, Local, Offset, literal
 from polyevo.polyhedral.emit.walker import Walker
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.ir.nodes import Buffer
@@ -29,8 +29,8 @@ class Function:
     """One group's code. Unless its plan is serial, every thread calls it."""
 
     plan: GroupPlan
-    parameters: Mapping[Buffer, Variable]
-    sizes: tuple[Variable, ...]  # the open ones that it needs
+    parameters: Mapping[Buffer, Local]
+    sizes: tuple[Local, ...]  # the open ones that it needs
     body: list[Instruction]
 
 
@@ -48,8 +48,8 @@ class _GroupLowering(Walker):
         self.scalars = VectorEvaluator(Operations(self.builder), frame)
         self.intervals = Intervals({})
         self.lengths: dict[str, Length] = {}  # of the register tiles here, where they are not full
-        self.held: dict[Buffer, Variable] = {}  # for each pack that was claimed, the number of the tile in it
-        self.is_stale: dict[Buffer, Variable] = {}  # and whether the last claim changed that
+        self.held: dict[Buffer, Local] = {}  # for each pack that was claimed, the number of the tile in it
+        self.is_stale: dict[Buffer, Local] = {}  # and whether the last claim changed that
 
     def offset(self, node: Expr) -> Offset:
         return self.scalars.offset(linear(node), VectorPoint({}))
@@ -110,7 +110,7 @@ class _GroupLowering(Walker):
                     VectorEvaluator(ops, self.frame, nest.stage.writes), nest, node.leaf.spans, self.lengths
                 )
 
-    def claim(self, pack: Buffer, tile: Variable) -> None:
+    def claim(self, pack: Buffer, tile: Local) -> None:
         ops = self.scalars.ops
         if pack not in self.held:
             self.held[pack] = self.builder.mutable("held", literal(DType.INT64, -1), outermost=True)

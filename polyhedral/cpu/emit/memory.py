@@ -19,9 +19,9 @@ from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cpu.emit.frame import GroupFrame
 from polyevo.polyhedral.cpu.emit.operations import Operations
-from polyevo.polyhedral.cpu.emit.points import VectorPoint, block_size
-from polyevo.polyhedral.cpu.machine import LINE_BYTES
-from polyevo.polyhedral.emit.loops import Offset, Prefetch, Value, Variable, Write, literal
+from polyevo.polyhedral.cpu.emit.points import VectorPoint
+from polyevo.polyhedral.cpu.machine import LINE_BYTES, block_size
+from polyevo.polyhedral.emit.loops import Local, Offset, Prefetch, Value, Write, literal
 from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Load, Role, indices_of, stride_along
 
 
@@ -90,7 +90,7 @@ class VectorMemory:
     def _guard(self, access: Load, point: VectorPoint) -> Value | None:
         return None if access.guard is TRUE else self.evaluator.value(access.guard, point)
 
-    def load(self, buffer: Buffer, offset: Offset, lanes: int, active: int, guard: Value | None = None) -> Variable:
+    def load(self, buffer: Buffer, offset: Offset, lanes: int, active: int, guard: Value | None = None) -> Local:
         pointer, constant = self.builder.pointer(self.frame.pointers[buffer], offset)
         type_, here = pointer.type.with_lanes(lanes), buffer in self.written
         if active < lanes:

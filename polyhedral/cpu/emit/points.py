@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.emit.loops import Offset, Value
 
@@ -32,8 +31,3 @@ class VectorPoint:
     def first(self) -> "VectorPoint":
         """The first lane, even past a run-time edge."""
         return VectorPoint(self.indices) if self.axis else self
-
-
-def block_size(dtype: DType) -> int:
-    """The side of the squares that are transposed in registers: they fill 128 bits, where the type allows."""
-    return 2 if dtype.itemsize == 8 else 4

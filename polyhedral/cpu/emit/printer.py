@@ -9,12 +9,12 @@ from polyevo.polyhedral.emit.loops import (
     Forget,
     Instruction,
     Literal,
+    Local,
     Loop,
     Offset,
     Operand,
     Prefetch,
     Type,
-    Variable,
     Write,
 )
 from polyevo.polyhedral.emit.printer import COMPARISONS, Printer, type_name, wrapped
@@ -27,7 +27,7 @@ def print_body(body: list[Instruction]) -> list[str]:
 
 
 class _CPrinter(Printer):
-    def declaration(self, variable: Variable) -> str:
+    def declaration(self, variable: Local) -> str:
         declared = type_name(variable.type)
         return f"{declared}{'' if declared.endswith('*') else ' '}{variable.name}"
 
@@ -47,7 +47,7 @@ class _CPrinter(Printer):
                     return [f"store_{type_name(value.type)}({arguments});"]
                 name = "store_first" if isinstance(lanes, int) else "store_up_to"
                 return [f"{name}_{type_name(value.type)}({arguments}, {self.text(lanes)});"]
-            case Loop(variable=Variable(name=name), start=start, stop=stop, step=step, body=body, threading=threading):
+            case Loop(variable=Local(name=name), start=start, stop=stop, step=step, body=body, threading=threading):
                 pragma = [] if threading == "serial" else [f"#pragma omp for schedule({threading}) nowait"]
                 head = f"for (i64 {name} = {self.text(start)}; {name} < {self.text(stop)}; {name} += {step}) {{"
                 return [*pragma, head, *self.indented(body), "}"]
@@ -80,9 +80,9 @@ class _CPrinter(Printer):
                 return loaded if op == "load" else f"{terms[2]} ? {loaded} : ({name}){{0}}"
             case "load_masked":
                 return f"load_masked_{name}({self.address(*operands[:2])}, {texts[2]})"
-            case "select" if isinstance(operands[0], Variable | Literal) and operands[0].type.lanes == 1:
+            case "select" if isinstance(operands[0], Local | Literal) and operands[0].type.lanes == 1:
                 return f"{terms[0]} ? {terms[1]} : {terms[2]}"
-            case "convert" if is_vector and isinstance(operands[0], Variable):
+            case "convert" if is_vector and isinstance(operands[0], Local):
                 return f"from_{type_name(operands[0].type.with_lanes(1))}_{name}({texts[0]})"
             case "convert":
                 return f"({name}){terms[0]}"

@@ -26,7 +26,7 @@ from polyevo.polyhedral.cpu.plan.carrying import carried_rows
 from polyevo.polyhedral.cpu.plan.nests import Nest
 from polyevo.polyhedral.cpu.plan.packing import panel_number
 from polyevo.polyhedral.cpu.schedule import Length, waiting_results
-from polyevo.polyhedral.emit.loops import INDEX, Assign, Offset, Value, Variable, literal
+from polyevo.polyhedral.emit.loops import INDEX, Assign, Local, Offset, Value, literal
 from polyevo.polyhedral.ir.cascades import settling_values
 from polyevo.polyhedral.ir.nodes import Load, Result, constant, offset_of
 from polyevo.polyhedral.ir.stages import Axis, Fold
@@ -42,15 +42,15 @@ class _Cell:
 
 @dataclass(frozen=True)
 class _Accumulator:
-    running: Variable  # takes the terms
-    total: Variable  # the same variable, unless the sum is a cascade
+    running: Local  # takes the terms
+    total: Local  # the same variable, unless the sum is a cascade
 
 
 def emit_register_tile(
     evaluator: VectorEvaluator, nest: Nest, spans: Mapping[str, Span], lengths: Mapping[str, Length]
 ) -> None:
     """`lengths` has the axes along which the tile is not full."""
-    row_axis = nest.registers.row_axis
+    row_axis = nest.registers.row_axis or ""
     if nest.stage.folds or row_axis not in lengths or not lengths[row_axis].is_ragged:
         _Emitter(evaluator, nest, spans, lengths).emit()
         return
@@ -73,8 +73,8 @@ class _Emitter:
         self.origin = {axis.name: self.offset(spans[axis.name].start, {}) for axis in self.stage.axes}
         vector_axis, row_axis = self.registers.vector_axis, self.registers.row_axis
         self.lanes = self.registers.lanes
-        self.rows = lengths[row_axis].points if row_axis in lengths else self.registers.rows
-        self.width = lengths[vector_axis].points if vector_axis in lengths else self.registers.width
+        points: dict[str | None, int] = {name: length.points for name, length in lengths.items()}
+        self.rows, self.width = points.get(row_axis, self.registers.rows), points.get(vector_axis, self.registers.width)
         # For each ragged axis, the last index inside the edge.
         self.lasts = {name: self.stop(name, {}) + -1 for name, length in lengths.items() if length.is_ragged}
         self.reduces_lanes = self.stage.is_loop(vector_axis)
@@ -289,7 +289,7 @@ class _Emitter:
             # A copy of the point, so that nothing later uses what is computed under the condition.
             self.evaluator.memory.write(target, replace(point, known=dict(point.known), scalars={}), column)
 
-    def folded(self, fold: Fold, accumulator: Variable, point: VectorPoint) -> Value:
+    def folded(self, fold: Fold, accumulator: Local, point: VectorPoint) -> Value:
         if fold.factors:
             factors = [self.evaluator.value(factor, point) for factor in fold.factors]
             value = self.ops.apply("accumulate", fold.term.dtype, *factors, accumulator)

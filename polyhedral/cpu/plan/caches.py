@@ -12,13 +12,18 @@ from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
-from polyevo.polyhedral.cpu.plan.traffic_cost import LARGEST_PRIVATE_BYTES, THREADS_OVERHEAD, Estimate, TrafficCost
-from polyevo.polyhedral.genes import ALL, Choices, Kind, Locus
+from polyevo.polyhedral.cpu.plan.traffic_cost import (
+    LARGEST_PRIVATE_BYTES,
+    THREADS_OVERHEAD,
+    TrafficCost,
+    TrafficEstimate,
+)
+from polyevo.polyhedral.genes import ALL, Choices, GeneKind, Locus
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.schedule.groups import Group
 
-TILE = Kind("tile", is_ordered=True, follows_sizes=True, follows_structure=True, follows=TILE_AXES)  # for each axis
-THREADING = Kind("threading", follows_sizes=True, follows_structure=True, follows=TILE_AXES)
+TILE = GeneKind("tile", is_ordered=True, follows_sizes=True, follows_structure=True, follows=TILE_AXES)  # for each axis
+THREADING = GeneKind("threading", follows_sizes=True, follows_structure=True, follows=TILE_AXES)
 
 THREADINGS = ("static", "dynamic", "serial")
 
@@ -64,7 +69,9 @@ class _Knob:
 _Setting = Mapping[_Knob, GeneValue]
 
 
-def choose_tiles(group: Group, nests: Sequence[Nest], machine: Machine, choices: Choices) -> tuple[GroupPlan, Estimate]:
+def choose_tiles(
+    group: Group, nests: Sequence[Nest], machine: Machine, choices: Choices
+) -> tuple[GroupPlan, TrafficEstimate]:
     """The genes of the stage with the most points set what the group shares. A stage with a halo only follows."""
     leader = max(range(len(nests)), key=lambda at: (not nests[at].stage.has_halo, nests[at].stage.points))
     shared = _ordered(group.shared, nests[leader], leader)

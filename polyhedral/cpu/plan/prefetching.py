@@ -12,10 +12,10 @@ from polyevo.dsl.sizes.linear import expression, linear
 from polyevo.polyhedral.cpu.machine import L2_BYTES
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
-from polyevo.polyhedral.genes import NONE, Choices, Kind
+from polyevo.polyhedral.genes import NONE, Choices, GeneKind
 from polyevo.polyhedral.ir.nodes import Load, Role, has_checks, indices_of, load, loads_in, stride_along
 
-PREFETCH = Kind("prefetch", follows=TILE_AXES)
+PREFETCH = GeneKind("prefetch", follows=TILE_AXES)
 PREFETCHES = (NONE, "near", "far", "task")
 
 _DISTANCES = {"near": 512, "far": 2048}  # bytes

@@ -12,21 +12,21 @@ from polyevo.polyhedral.cpu.plan.carrying import carried_rows
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
 from polyevo.polyhedral.cpu.plan.tile_cost import TileCost
-from polyevo.polyhedral.genes import NONE, Choices, Kind, nearest
+from polyevo.polyhedral.genes import NONE, Choices, GeneKind, nearest
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
 
-VECTOR_AXIS = Kind("vector")
-ROW_AXIS = Kind("row_axis", follows=(VECTOR_AXIS,))
+VECTOR_AXIS = GeneKind("vector")
+ROW_AXIS = GeneKind("row_axis", follows=(VECTOR_AXIS,))
 TILE_AXES = (VECTOR_AXIS, ROW_AXIS)  # every later decision about a stage builds on these
-VECTORS = Kind("vectors", is_ordered=True, follows=TILE_AXES)
-ROWS = Kind("rows", is_ordered=True, follows=TILE_AXES)
-ROWS_INNERMOST = Kind("rows_innermost", follows=TILE_AXES)
-UNROLL = Kind("unroll", is_ordered=True, follows=TILE_AXES)
-RELOAD = Kind("reload", follows=TILE_AXES)
-PACK = Kind("pack", follows=TILE_AXES)  # one for each operand
+VECTORS = GeneKind("vectors", is_ordered=True, follows=TILE_AXES)
+ROWS = GeneKind("rows", is_ordered=True, follows=TILE_AXES)
+ROWS_INNERMOST = GeneKind("rows_innermost", follows=TILE_AXES)
+UNROLL = GeneKind("unroll", is_ordered=True, follows=TILE_AXES)
+RELOAD = GeneKind("reload", follows=TILE_AXES)
+PACK = GeneKind("pack", follows=TILE_AXES)  # one for each operand
 
 ROW_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14, 16)
 VECTOR_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8)
@@ -82,7 +82,7 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
 
 
 def _choose_tile(stage: Stage, machine: Machine, choices: Choices) -> RegisterTile:
-    def pick_axis(kind: Kind, axes: list[str], cycles: Callable[[str | None], float]) -> str | None:
+    def pick_axis(kind: GeneKind, axes: list[str], cycles: Callable[[str | None], float]) -> str | None:
         # Of equals the innermost wins, which keeps the cache tiles of the outer ones small.
         value = choices.pick(kind.of(stage), [*axes, NONE], lambda: min([None, *axes[::-1]], key=cycles) or NONE)
         return None if value == NONE else value

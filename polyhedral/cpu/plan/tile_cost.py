@@ -9,8 +9,7 @@ import math
 from dataclasses import dataclass
 
 from polyevo.dsl.expr import Expr
-from polyevo.polyhedral.cpu.emit.points import block_size
-from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine
+from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine, block_size
 from polyevo.polyhedral.cpu.plan.carrying import carried_rows
 from polyevo.polyhedral.cpu.plan.nests import RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis

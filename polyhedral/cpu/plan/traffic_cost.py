@@ -30,7 +30,7 @@ Tiles = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Estimate:
+class TrafficEstimate:
     cycles: float
     traffic: float  # the part of the cycles, on one thread, that moves data
     resident_bytes: float  # what has to stay in cache for its reuse
@@ -109,9 +109,9 @@ class TrafficCost:
         self._nests, self._shared, self._threads = nests, shared, threads
         self._extents = [{name: value_at(a.size, choose) for name, a in nest.stage.indices.items()} for nest in nests]
         self._streams = [_streams(nests, position) for position in range(len(nests))]
-        self._known: dict[tuple[object, ...], Estimate] = {}
+        self._known: dict[tuple[object, ...], TrafficEstimate] = {}
 
-    def estimate(self, tiles: Sequence[Tiles], is_parallel: bool | None = None) -> Estimate:
+    def estimate(self, tiles: Sequence[Tiles], is_parallel: bool | None = None) -> TrafficEstimate:
         """`tiles` are each nest's, as in `Nest`. Without `is_parallel`, for whichever is faster."""
         parts = []
         for position, own in enumerate(tiles):
@@ -123,7 +123,9 @@ class TrafficCost:
         serial = sum(part.cycles for part in parts) * max(1.0, private / LARGEST_PRIVATE_BYTES) ** 2
         parallel = serial * self._busiest_share(tiles[-1]) + THREADS_OVERHEAD
         cycles = min(serial, parallel) if is_parallel is None else parallel if is_parallel else serial
-        return Estimate(cycles, sum(part.traffic for part in parts), max(p.resident_bytes for p in parts), private)
+        return TrafficEstimate(
+            cycles, sum(part.traffic for part in parts), max(p.resident_bytes for p in parts), private
+        )
 
     def _busiest_share(self, tiles: Tiles) -> float:
         """The share of the work that falls to the busiest thread."""
@@ -134,7 +136,7 @@ class TrafficCost:
         full_tasks = spans[0] * tasks / math.ceil(spans[0]) if tasks > 4 * self._threads else math.prod(spans)
         return min(1.0, math.ceil(tasks / self._threads) / full_tasks)
 
-    def _nest_estimate(self, position: int, steps: Tiles) -> Estimate:
+    def _nest_estimate(self, position: int, steps: Tiles) -> TrafficEstimate:
         nest = self._nests[position]
         stage, registers = nest.stage, nest.registers
         counts, tiles, extents = {}, {}, dict(self._extents[position])
@@ -166,7 +168,7 @@ class TrafficCost:
         crowding = 1 + 0.01 * math.log2(1 + resident / L1_BYTES) + 0.1 * math.log2(max(1, 2 * resident / L2_BYTES))
         work = nest.cycles * (math.prod(extents.values()) / stage.points)
         cycles = work * crowding * _raggedness(nest, tiles, counts) + traffic + tile_count * _TILE_OVERHEAD
-        return Estimate(cycles, traffic, resident, private)
+        return TrafficEstimate(cycles, traffic, resident, private)
 
 
 def _raggedness(nest: Nest, tiles: Tiles, counts: Tiles) -> float:

@@ -6,7 +6,7 @@ from polyevo.polyhedral.cuda.emit.integers import ZERO, number
 from polyevo.polyhedral.cuda.emit.values import Evaluator
 from polyevo.polyhedral.cuda.machine import WARP
 from polyevo.polyhedral.cuda.plan.mapping import StageMapping
-from polyevo.polyhedral.emit.loops import Array, Element, Offset, Variable
+from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset
 
 
 class Partials:
@@ -33,7 +33,7 @@ class Partials:
         described = [(f"{each.name}_parts", each.dtype, mapping.partials_shape) for each in sums]
         self.parts = self.frame.scratch(described) if warps > 1 else []
 
-    def combine_within_warps(self, is_working: list[Variable]) -> None:
+    def combine_within_warps(self, is_working: list[Local]) -> None:
         """Leaves each warp's results in shared memory, if there are several."""
         evaluator, integers, cells = self.evaluator, self.integers, self.mapping.cells
         with integers.counter("cell", cells) as cell:

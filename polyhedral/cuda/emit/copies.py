@@ -15,7 +15,7 @@ from polyevo.polyhedral.cuda.emit.points import Point, Window, each_lane, each_v
 from polyevo.polyhedral.cuda.emit.values import Evaluator
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
 from polyevo.polyhedral.cuda.plan.mapping import SharedTile, StageMapping, ThreadMapping
-from polyevo.polyhedral.emit.loops import Array, Element, Offset, Type, Variable
+from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset, Type
 from polyevo.polyhedral.ir.nodes import TRUE, Load, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.operands import Coordinate
 
@@ -26,7 +26,7 @@ Windows = Mapping[str, Window]
 
 
 @dataclass(frozen=True)
-class Step:
+class ReductionStep:
     """One tile of a reduction, and the place of its operands."""
 
     mapping: StageMapping
@@ -55,7 +55,7 @@ def tile_arrays(frame: Frame, mapping: StageMapping) -> Mapping[Expr, Array]:
     return dict(zip(mapping.promoted, frame.scratch(described), strict=True))
 
 
-def copy_tile(frame: Frame, step: Step, tile: SharedTile) -> None:
+def copy_tile(frame: Frame, step: ReductionStep, tile: SharedTile) -> None:
     integers, evaluator, operand = frame.integers, Evaluator(frame), tile.operand
     corners = [_corner(coordinate, step) for coordinate in tile.coordinates]
     lanes = _lanes(frame, tile, corners)
@@ -80,7 +80,7 @@ def copy_tile(frame: Frame, step: Step, tile: SharedTile) -> None:
                 frame.emit("store", target, frame.builder.define("vector", Type(operand.dtype, lanes)))
 
 
-def _corner(coordinate: Coordinate, step: Step) -> tuple[Offset, Offset, Offset]:
+def _corner(coordinate: Coordinate, step: ReductionStep) -> tuple[Offset, Offset, Offset]:
     """Where the tile begins along a coordinate, and the least and the greatest value that its real points reach."""
     start, least, greatest = number(-_lead(coordinate, step.mapping)), ZERO, ZERO
     for name, factor in coordinate.terms:
@@ -104,7 +104,7 @@ def _lanes(frame: Frame, tile: SharedTile, corners: list[tuple[Offset, Offset, O
     return power_of_two_in(divisor, VECTOR_BYTES // tile.operand.dtype.itemsize)
 
 
-def _spread(frame: Frame, tile: SharedTile, lanes: int) -> tuple[Windows, list[Variable]]:
+def _spread(frame: Frame, tile: SharedTile, lanes: int) -> tuple[Windows, list[Local]]:
     """All the block's threads copy, adjacent ones along the last coordinate."""
     spreads: list[ThreadMapping] = []
     left = frame.plan.threads

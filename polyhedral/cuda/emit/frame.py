@@ -6,12 +6,12 @@ from contextlib import contextmanager, nullcontext
 from functools import reduce
 
 from polyevo._core.dtypes import DType
-from polyevo.polyhedral.cuda.emit.integers import TRUTH, Integers, Range, number
+from polyevo.polyhedral.cuda.emit.integers import TRUTH, Integers, KnownRange, number
 from polyevo.polyhedral.cuda.homes import array_bytes
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, round_up
 from polyevo.polyhedral.cuda.schedule import KernelLayout
 from polyevo.polyhedral.emit.builder import Builder
-from polyevo.polyhedral.emit.loops import Array, Effect, Element, Offset, Operand, Variable, stored_type
+from polyevo.polyhedral.emit.loops import Array, Effect, Element, Local, Offset, Operand, stored_type
 from polyevo.polyhedral.generated import Check
 
 
@@ -20,7 +20,7 @@ class Frame:
         self.plan, self.homes, self.checks = layout.plan, layout.homes, checks
         self.builder = Builder()
         self.integers = Integers(self.builder)
-        self.thread = self.integers.define("thread", Range(0, self.plan.threads - 1))
+        self.thread = self.integers.define("thread", KnownRange(0, self.plan.threads - 1))
         self.counters: dict[str, Offset] = {}  # isl's iterators, and the counters of the leaf at hand
 
     def emit(self, op: str, *operands: Operand) -> None:
@@ -39,16 +39,16 @@ class Frame:
         assert start <= self.plan.scratch_bytes
         return placed
 
-    def threads(self, radices: Sequence[int]) -> tuple[list[Offset], list[Variable]]:
+    def threads(self, radices: Sequence[int]) -> tuple[list[Offset], list[Local]]:
         """The digits of this thread's number, and the test that it is not one of those left over."""
         assert math.prod(radices) <= self.plan.threads
         *digits, rest = self.integers.digits(self.thread, list(map(number, radices)))
         return digits, self.integers.less(rest, number(1))
 
-    def all_of(self, conditions: Sequence[Variable]) -> Variable:
+    def all_of(self, conditions: Sequence[Local]) -> Local:
         return reduce(lambda left, right: self.builder.define("and", TRUTH, left, right), conditions)
 
     @contextmanager
-    def when(self, conditions: Sequence[Variable]) -> Iterator[None]:
+    def when(self, conditions: Sequence[Local]) -> Iterator[None]:
         with self.builder.when(self.all_of(conditions)) if conditions else nullcontext():
             yield

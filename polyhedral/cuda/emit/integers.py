@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from polyevo._core.dtypes import DType
 from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.emit.builder import Builder
-from polyevo.polyhedral.emit.loops import INDEX, Offset, Operand, Type, Variable
+from polyevo.polyhedral.emit.loops import INDEX, Local, Offset, Operand, Type
 
 TRUTH = Type(DType.BOOL)
 ZERO: Offset = Linear()
@@ -21,7 +21,7 @@ _LEAST, _GREATEST = DType.INT64.limits
 
 
 @dataclass(frozen=True)
-class Range:
+class KnownRange:
     least: int = _LEAST
     greatest: int = _GREATEST
     multiple: int = 1  # 0 only for the number 0
@@ -39,7 +39,7 @@ def number(value: int) -> Offset:
     return Linear((), value)
 
 
-def range_of(offset: Offset, ranges: Mapping[Variable, Range]) -> Range:
+def range_of(offset: Offset, ranges: Mapping[Local, KnownRange]) -> KnownRange:
     """Before any wrapping."""
     least = greatest = multiple = offset.constant
     for variable, factor in offset.terms:
@@ -47,20 +47,20 @@ def range_of(offset: Offset, ranges: Mapping[Variable, Range]) -> Range:
         ends = known.least * factor, known.greatest * factor
         least, greatest = least + min(ends), greatest + max(ends)
         multiple = math.gcd(multiple, known.multiple * factor)
-    return Range(least, greatest, abs(multiple))
+    return KnownRange(least, greatest, abs(multiple))
 
 
 class Integers:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
-        self.ranges: dict[Variable, Range] = {}
+        self.ranges: dict[Local, KnownRange] = {}
 
-    def range(self, offset: Offset) -> Range:
+    def range(self, offset: Offset) -> KnownRange:
         return range_of(offset, self.ranges)
 
-    def define(self, op: str, known: Range, *operands: Operand) -> Offset:
+    def define(self, op: str, known: KnownRange, *operands: Operand) -> Offset:
         variable = self.builder.define(op, INDEX, *operands)
-        self.ranges[variable] = Range() if known.wraps else known
+        self.ranges[variable] = KnownRange() if known.wraps else known
         return Linear.of(variable)
 
     def digits(self, source: Offset, radices: Sequence[Offset]) -> list[Offset]:
@@ -71,7 +71,7 @@ class Integers:
             if not any(each.terms for each in (source, *radices)):
                 digits.append(number(greatest % radix.least))
             else:
-                digits.append(self.define("digit", Range(0, most), source, position, *radices) if most else ZERO)
+                digits.append(self.define("digit", KnownRange(0, most), source, position, *radices) if most else ZERO)
             greatest //= max(radix.least, 1)
         return digits
 
@@ -80,30 +80,30 @@ class Integers:
             return left * right.constant if left.terms else right * left.constant
         one, other = self.range(left), self.range(right)
         corners = [a * b for a in (one.least, one.greatest) for b in (other.least, other.greatest)]
-        return self.define("mul", Range(min(corners), max(corners), one.multiple * other.multiple), left, right)
+        return self.define("mul", KnownRange(min(corners), max(corners), one.multiple * other.multiple), left, right)
 
     def divided(self, op: str, dividend: Offset, divisor: int) -> Offset:
         """The language's "div" or "mod", by a divisor other than 0."""
         known = self.range(dividend)
         if not known.wraps and (quotient := dividend.divided(divisor)) is not None:
             return quotient if op == "div" else dividend - quotient * divisor
-        known = Range() if known.wraps else known
+        known = KnownRange() if known.wraps else known
         remainders = 0, divisor - 1 if divisor > 0 else divisor + 1
         ends = (known.least // divisor, known.greatest // divisor) if op == "div" else remainders
-        return self.define(op, Range(min(ends), max(ends)), dividend, divisor)
+        return self.define(op, KnownRange(min(ends), max(ends)), dividend, divisor)
 
     def extreme(self, op: str, left: Offset, right: Offset) -> Offset:
         """The language's "min" or "max" of two indices."""
-        ranges = [Range() if each.wraps else each for each in (self.range(left), self.range(right))]
-        if Range() not in ranges:
+        ranges = [KnownRange() if each.wraps else each for each in (self.range(left), self.range(right))]
+        if KnownRange() not in ranges:
             gap = self.range(right - left)
             if gap.least >= 0 or gap.greatest <= 0:
                 return left if (gap.least >= 0) == (op == "min") else right
         pick = min if op == "min" else max
         least, greatest = pick(each.least for each in ranges), pick(each.greatest for each in ranges)
-        return self.define(op, Range(least, greatest, math.gcd(*(each.multiple for each in ranges))), left, right)
+        return self.define(op, KnownRange(least, greatest, math.gcd(*(each.multiple for each in ranges))), left, right)
 
-    def less(self, left: Offset, right: Offset) -> list[Variable]:
+    def less(self, left: Offset, right: Offset) -> list[Local]:
         """The test, or none where it always holds."""
         return [] if self.range(right - left).least > 0 else [self.builder.define("below", TRUTH, left, right)]
 
@@ -116,7 +116,7 @@ class Integers:
             return
         known = self.range(count)
         with self.builder.loop(stem, ZERO, count, unroll=unroll) as counter:
-            self.ranges[counter.terms[0][0]] = Range(0, max(known.greatest - 1, 0))
+            self.ranges[counter.terms[0][0]] = KnownRange(0, max(known.greatest - 1, 0))
             with self.builder.fence() if known.least < 1 else nullcontext():
                 yield counter
 
@@ -126,6 +126,6 @@ class Integers:
         first = self.range(start)
         greatest = max(first.greatest, self.range(stop).greatest - 1)
         with self.builder.loop(stem, start, stop, step, unroll=unroll) as counter, self.builder.fence():
-            known = Range(first.least, greatest, math.gcd(first.multiple, step))
-            self.ranges[counter.terms[0][0]] = Range() if known.wraps else known
+            known = KnownRange(first.least, greatest, math.gcd(first.multiple, step))
+            self.ranges[counter.terms[0][0]] = KnownRange() if known.wraps else known
             yield counter

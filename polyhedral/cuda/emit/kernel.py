@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from polyevo.dsl.sizes.extents import Size
-from polyevo.polyhedral.cuda.emit.integers import Range
+from polyevo.polyhedral.cuda.emit.integers import KnownRange
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan
-from polyevo.polyhedral.emit.loops import Instruction, Variable
+from polyevo.polyhedral.emit.loops import Instruction, Local
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,4 +14,4 @@ class KernelCode:
     plan: KernelPlan
     grid: tuple[Size, ...]  # the radices of a block's number
     body: list[Instruction]
-    ranges: Mapping[Variable, Range]  # of its indices
+    ranges: Mapping[Local, KnownRange]  # of its indices

@@ -7,7 +7,7 @@ from polyevo.dsl.expr import Apply, Expr
 from polyevo.dsl.sizes.extents import Size, formula, greatest, product
 from polyevo.polyhedral.cuda.barriers import Phase
 from polyevo.polyhedral.cuda.emit.frame import Frame
-from polyevo.polyhedral.cuda.emit.integers import TRUTH, Range
+from polyevo.polyhedral.cuda.emit.integers import TRUTH, KnownRange
 from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.cuda.emit.pruning import without_unused
@@ -42,7 +42,7 @@ class _KernelLowering(Walker):
     def tasks(self, node: TasksNode) -> Iterator[None]:
         loops = node.loops[::-1]
         self.grid = tuple(loop.count for loop in loops)
-        block = self.integers.define("block", Range(0, greatest(product(self.grid)) - 1))
+        block = self.integers.define("block", KnownRange(0, greatest(product(self.grid)) - 1))
         digits = self.integers.digits(block, [self.offset(formula(count)) for count in self.grid])
         for loop, digit in zip(loops, digits, strict=False):
             self.frame.counters[loop.iterator] = self.offset(loop.start) + digit * loop.step

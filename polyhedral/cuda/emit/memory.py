@@ -8,7 +8,7 @@ from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO
 from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES
-from polyevo.polyhedral.emit.loops import Element, Offset, Operand, Type, Value, Variable, variables_in
+from polyevo.polyhedral.emit.loops import Element, Local, Offset, Operand, Type, Value, variables_in
 
 
 def flat_offset(element: Element) -> Offset:
@@ -39,7 +39,7 @@ def reread(frame: Frame, element: Element, guard: Value | None = None) -> Value:
     return frame.builder.define(op, Type(element.array.dtype), element, *guards, here=True)
 
 
-def write(frame: Frame, element: Element, value: Value, point: Point, conditions: Sequence[Variable] = ()) -> None:
+def write(frame: Frame, element: Element, value: Value, point: Point, conditions: Sequence[Local] = ()) -> None:
     def store(place: Element, stored: Value) -> None:
         with frame.when(conditions):
             frame.emit("store", place, stored)
@@ -55,9 +55,7 @@ def write(frame: Frame, element: Element, value: Value, point: Point, conditions
     point.after_lanes.append(lambda: store(vector, gathered))
 
 
-def _as_vector(
-    frame: Frame, element: Element, point: Point, lane: Variable, tests: Sequence[Operand]
-) -> Element | None:
+def _as_vector(frame: Frame, element: Element, point: Point, lane: Local, tests: Sequence[Operand]) -> Element | None:
     if element.array.space == "register" or dict(flat_offset(element).terms).get(lane) != 1:
         return None
     # Beyond an edge, only a tile's own copy has elements.

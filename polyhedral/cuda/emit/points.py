@@ -12,7 +12,7 @@ from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import WHOLLY
 from polyevo.polyhedral.cuda.plan.mapping import ThreadMapping
-from polyevo.polyhedral.emit.loops import Element, Offset, Value, Variable
+from polyevo.polyhedral.emit.loops import Element, Local, Offset, Value
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Point:
     indices: dict[str, Offset] = field(default_factory=dict)
     in_tile: dict[str, Offset] = field(default_factory=dict)  # from the tile's start, even past an edge
     in_registers: dict[str, Offset] = field(default_factory=dict)  # among the thread's own points
-    inside: dict[str, list[Variable]] = field(default_factory=dict)  # the tests that are still to be heeded
-    lanes: dict[Variable, int] = field(default_factory=dict)  # the counters of lanes, outermost first, and their counts
-    ragged: set[Variable] = field(default_factory=set)  # those of them that may cross an edge
+    inside: dict[str, list[Local]] = field(default_factory=dict)  # the tests that are still to be heeded
+    lanes: dict[Local, int] = field(default_factory=dict)  # the counters of lanes, outermost first, and their counts
+    ragged: set[Local] = field(default_factory=set)  # those of them that may cross an edge
     nearby: dict[Expr, Element] = field(default_factory=dict)  # values that wait in shared memory
     known: dict[Expr, Value] = field(default_factory=dict)
     after_lanes: list[Callable[[], None]] = field(default_factory=list)  # stores of the innermost lanes' vectors

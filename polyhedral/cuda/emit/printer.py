@@ -16,11 +16,11 @@ from polyevo.polyhedral.emit.loops import (
     Element,
     Instruction,
     Literal,
+    Local,
     Loop,
     Offset,
     Operand,
     Type,
-    Variable,
 )
 from polyevo.polyhedral.emit.printer import COMPARISONS, Printer, type_name
 
@@ -120,10 +120,10 @@ class _CudaPrinter(Printer):
         super().__init__(kernel.body)
         self.ranges = kernel.ranges
 
-    def declaration(self, variable: Variable) -> str:
+    def declaration(self, variable: Local) -> str:
         return f"{self.index_type(variable) if variable in self.ranges else value_type(variable.type)} {variable.name}"
 
-    def index_type(self, variable: Variable) -> str:
+    def index_type(self, variable: Local) -> str:
         return "i32" if self.ranges[variable].magnitude < _NARROW else "i64"
 
     def not_finite(self, value: float, dtype: DType) -> str:
@@ -173,7 +173,7 @@ class _CudaPrinter(Printer):
 
     def statement(self, instruction: Instruction) -> list[str]:
         match instruction:
-            case Loop(variable=Variable(name=name) as counter, start=start, stop=stop, step=step, unroll=unroll):
+            case Loop(variable=Local(name=name) as counter, start=start, stop=stop, step=step, unroll=unroll):
                 advance = f"{name}++" if step == 1 else f"{name} += {step}"
                 head = (
                     f"for ({self.declaration(counter)} = {self.text(start)}; {name} < {self.text(stop)}; {advance}) {{"
@@ -226,7 +226,7 @@ class _CudaPrinter(Printer):
             return f"{op}{'f' if dtype is DType.FLOAT32 else ''}({', '.join(texts)})"
         return f"(f32){op}({', '.join(f'(f64){term}' for term in terms)})"
 
-    def index_expression(self, variable: Variable, op: str, operands: tuple[Operand, ...]) -> str:
+    def index_expression(self, variable: Local, op: str, operands: tuple[Operand, ...]) -> str:
         name = self.index_type(variable)
         sums = [each for each in operands if isinstance(each, Linear)]
         bits = 32 if all(self.magnitude(each) < _NARROW for each in sums) else 64

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from polyevo.polyhedral.emit.loops import Branch, Define, Instruction, Loop, Variable, operands_of, variables_in
+from polyevo.polyhedral.emit.loops import Branch, Define, Instruction, Local, Loop, operands_of, variables_in
 
 
-def without_unused(body: list[Instruction], used: set[Variable] | None = None) -> list[Instruction]:
+def without_unused(body: list[Instruction], used: set[Local] | None = None) -> list[Instruction]:
     used = set() if used is None else used
     kept: list[Instruction] = []
     for instruction in reversed(body):

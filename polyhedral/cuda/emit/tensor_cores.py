@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from polyevo._core.dtypes import DType
-from polyevo.polyhedral.cuda.emit.copies import Step
+from polyevo.polyhedral.cuda.emit.copies import ReductionStep
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO
 from polyevo.polyhedral.cuda.instructions import FRAGMENT
@@ -30,7 +30,7 @@ class Fragments:
         with self.integers.counter("row", self.rows) as row, self.integers.counter("column", self.columns) as column:
             self.frame.emit("clear_fragment", Element(self.sums, (row, column)))
 
-    def multiply(self, step: Step) -> None:
+    def multiply(self, step: ReductionStep) -> None:
         counter = self.integers.counter
         with counter("depth", self.mapping.tiles[self.product.depth] // FRAGMENT) as depth:
             self._load(step, depth)
@@ -38,7 +38,7 @@ class Fragments:
                 factors = Element(self.lefts, (row,)), Element(self.rights, (column,))
                 self.frame.emit("multiply", Element(self.sums, (row, column)), *factors)
 
-    def _load(self, step: Step, depth: Offset) -> None:
+    def _load(self, step: ReductionStep, depth: Offset) -> None:
         product = self.product
         sides = (
             ("a", self.lefts, product.row, self.warp_row, product.depth),

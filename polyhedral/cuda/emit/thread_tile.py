@@ -11,7 +11,7 @@ from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cuda.barriers import Phase
 from polyevo.polyhedral.cuda.emit import memory
 from polyevo.polyhedral.cuda.emit.combining import Partials
-from polyevo.polyhedral.cuda.emit.copies import Step, Windows, copy_tile, tile_arrays
+from polyevo.polyhedral.cuda.emit.copies import ReductionStep, Windows, copy_tile, tile_arrays
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO, number
 from polyevo.polyhedral.cuda.emit.points import Point, Window, each_point
@@ -86,12 +86,12 @@ class ThreadTile:
     def steps_of(self, loop: Axis) -> Offset:
         return self.offset(formula(self.mapping.step_counts[loop.name]))
 
-    def step(self, axes: Windows, count: Offset) -> Step:
+    def step(self, axes: Windows, count: Offset) -> ReductionStep:
         loops = self.stage.loops
         counts = self.integers.digits(count, [self.steps_of(loop) for loop in reversed(loops[1:])])[::-1]
         windows = {loop.name: self.window_of(loop, each, axes) for loop, each in zip(loops, counts, strict=True)}
         slot = self.integers.divided("mod", count, self.mapping.buffers)
-        return Step(self.mapping, {**windows, **axes}, tile_arrays(self.frame, self.mapping), slot)
+        return ReductionStep(self.mapping, {**windows, **axes}, tile_arrays(self.frame, self.mapping), slot)
 
     @contextmanager
     def each_tile(self, axes: Windows) -> Iterator[Windows]:
@@ -141,7 +141,7 @@ class ThreadTile:
         float_sums = [array for fold, array in zip(self.stage.folds, self.sums, strict=True) if fold.is_float_sum]
         self.totals = Totals(self.evaluator, self.mapping, float_sums)
 
-    def reduce(self, axes: Windows, step: Step | None) -> None:
+    def reduce(self, axes: Windows, step: ReductionStep | None) -> None:
         with (
             self.frame.when(self.fragments.is_working if self.fragments else self.is_working),
             nullcontext(step.windows) if step else self.each_tile(axes) as windows,
@@ -160,7 +160,7 @@ class ThreadTile:
         elif self.partials:
             self.partials.combine_within_warps(self.is_working)
 
-    def accumulate(self, windows: Windows, step: Step | None) -> None:
+    def accumulate(self, windows: Windows, step: ReductionStep | None) -> None:
         stage, evaluator = self.stage, self.evaluator
         with each_point(self.frame, self.stores_innermost(windows) if stage.updates else windows, skips=False) as point:
             if step:

@@ -9,9 +9,9 @@ from polyevo.dsl.sizes.extents import greatest, least
 from polyevo.dsl.sizes.linear import expression, is_affine, is_division, is_size, linear
 from polyevo.polyhedral.cuda.emit import memory
 from polyevo.polyhedral.cuda.emit.frame import Frame
-from polyevo.polyhedral.cuda.emit.integers import ZERO, Range, number
+from polyevo.polyhedral.cuda.emit.integers import ZERO, KnownRange, number
 from polyevo.polyhedral.cuda.emit.points import Point
-from polyevo.polyhedral.emit.loops import ON_TRUTH_VALUES, Element, Offset, Type, Value, Variable, literal, stored_type
+from polyevo.polyhedral.emit.loops import ON_TRUTH_VALUES, Element, Local, Offset, Type, Value, literal, stored_type
 from polyevo.polyhedral.generated import number_of
 from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Checked, Load, offset_of, row_major
 
@@ -75,7 +75,7 @@ class Evaluator:
             case Index(name=name):
                 return point.indices[name] if name in point.indices else self.frame.counters[name]
             case OpenSize(number=position, least=low, greatest=high):
-                return self.integers.define("size", Range(low, high), position)
+                return self.integers.define("size", KnownRange(low, high), position)
             case Apply(op="mul", arguments=(left, right)) if is_size(right):
                 return self.integers.times(self.offset(left, point), self.offset(right, point))
             case Apply(op="div" | "mod" as op, arguments=(dividend, divisor)) if is_division(atom):
@@ -84,12 +84,12 @@ class Evaluator:
                 return self.integers.extreme(op, self.offset(left, point), self.offset(right, point))
             case Apply(op=op, arguments=arguments) if is_size(atom):
                 sides = (self.offset(side, point) for side in arguments)
-                return self.integers.define(op, Range(least(atom), greatest(atom)), *sides)
+                return self.integers.define(op, KnownRange(least(atom), greatest(atom)), *sides)
             case Checked(subscript=subscript, guard=guard, check=check, size=size):
                 operands = self.value(subscript, point), self.offset(size, point), self.value(guard, point)
-                inside = Range(0, max(greatest(size) - 1, 0))
+                inside = KnownRange(0, max(greatest(size) - 1, 0))
                 return self.integers.define("checked", inside, *operands, number_of(check, self.frame.checks))
-        return self.integers.define("convert", Range(), self.value(atom, point))
+        return self.integers.define("convert", KnownRange(), self.value(atom, point))
 
     def element(self, access: Load, point: Point) -> Element:
         home = self.frame.homes[access.buffer]
@@ -118,7 +118,7 @@ class Evaluator:
     def assign(self, element: Element, value: Value) -> None:
         self.frame.emit("store", element, self.cast(element.array.dtype, value))
 
-    def write(self, target: Load, value: Value, point: Point, conditions: Sequence[Variable] = ()) -> None:
+    def write(self, target: Load, value: Value, point: Point, conditions: Sequence[Local] = ()) -> None:
         """The conditions keep other threads' memory safe; registers are the thread's own."""
         element = self.element(target, point)
         if element.array.space == "register" or (target.buffer in self.changing and target.guard is not FALSE):

@@ -11,15 +11,15 @@ from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, Setting, StageMappi
 from polyevo.polyhedral.cuda.plan.products import TENSOR_CORES, find_product, map_product, product_pays, usable_product
 from polyevo.polyhedral.cuda.plan.threads import DETERMINISTIC, block_shape_kind, map_threads
 from polyevo.polyhedral.cuda.plan.traits import atomic_form, traits_of
-from polyevo.polyhedral.genes import Choices, Kind
+from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.nodes import Role
 from polyevo.polyhedral.ir.stages import Halo, Stage
 from polyevo.polyhedral.rewrites.split import PART, possible_parts
 from polyevo.polyhedral.schedule.groups import Group
 
-READ_ONLY = Kind("read_only")
+READ_ONLY = GeneKind("read_only")
 RESIDENT = block_shape_kind("resident", is_ordered=False)
-HOME = Kind("home")
+HOME = GeneKind("home")
 
 RESIDENT_COUNTS = (0, 1, 2, 3, 4, 6, 8)
 HOMES = ("registers", "shared", "global")

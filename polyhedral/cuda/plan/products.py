@@ -19,11 +19,11 @@ from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_regis
 from polyevo.polyhedral.cuda.plan.mapping import Product, Setting, StageMapping, ThreadMapping, WarpTiles
 from polyevo.polyhedral.cuda.plan.threads import BUFFER_COUNTS, BUFFERS, PAD, block_shape_kind
 from polyevo.polyhedral.cuda.plan.traits import traits_of, varies
-from polyevo.polyhedral.genes import Choices, Kind, Locus
+from polyevo.polyhedral.genes import Choices, GeneKind, Locus
 from polyevo.polyhedral.ir.nodes import indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.stages import Stage
 
-TENSOR_CORES = Kind("tensor_cores")
+TENSOR_CORES = GeneKind("tensor_cores")
 WARPS = block_shape_kind("warps")
 FRAGMENTS = block_shape_kind("fragments")
 

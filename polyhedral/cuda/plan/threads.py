@@ -11,21 +11,21 @@ from polyevo.polyhedral.cuda.machine import MOST_THREADS, WARP, Gpu, power_of_tw
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import Setting, StageMapping, ThreadMapping
 from polyevo.polyhedral.cuda.plan.traits import traits_of, widest_lanes
-from polyevo.polyhedral.genes import FLAG, Choices, Detail, Kind, Locus, nearest
+from polyevo.polyhedral.genes import FLAG, Choices, Detail, GeneKind, Locus, nearest
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.rewrites.split import PART
 
-DETERMINISTIC = Kind("deterministic")  # without it a scatter takes its atomic form, which has other axes
-FIRST_AXIS = Kind("x", follows_structure=True, follows=(DETERMINISTIC,))
-LANES = Kind("lanes", is_ordered=True)
-SHARED = Kind("shared")  # one for each operand
-BUFFERS = Kind("buffers", is_ordered=True)
-PAD = Kind("pad")
+DETERMINISTIC = GeneKind("deterministic")  # without it a scatter takes its atomic form, which has other axes
+FIRST_AXIS = GeneKind("x", follows_structure=True, follows=(DETERMINISTIC,))
+LANES = GeneKind("lanes", is_ordered=True)
+SHARED = GeneKind("shared")  # one for each operand
+BUFFERS = GeneKind("buffers", is_ordered=True)
+PAD = GeneKind("pad")
 
 
-def block_shape_kind(name: str, *, is_ordered: bool = True) -> Kind:
+def block_shape_kind(name: str, *, is_ordered: bool = True) -> GeneKind:
     """A kind of gene that fits a block to the stage's extents, and so follows whatever changes them."""
-    return Kind(name, is_ordered=is_ordered, follows_sizes=True, follows_structure=True, follows=(DETERMINISTIC,))
+    return GeneKind(name, is_ordered=is_ordered, follows_sizes=True, follows_structure=True, follows=(DETERMINISTIC,))
 
 
 THREADS = block_shape_kind("threads")  # one for each axis
@@ -38,7 +38,7 @@ _MOST_ACCUMULATORS = 128
 _LONGEST_BODY = 2500  # instructions, once unrolled; more overflow the instruction cache, and compile slowly
 _WORTH_A_MOVE = 0.995
 
-_Knob = tuple[Kind, Detail]  # a gene's locus within its stage
+_Knob = tuple[GeneKind, Detail]  # a gene's locus within its stage
 _Settings = Mapping[_Knob, GeneValue]
 _X: _Knob = (FIRST_AXIS, None)
 _BUFFERS: _Knob = (BUFFERS, None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from polyevo.dsl.sizes.extents import greatest
 from polyevo.dsl.sizes.linear import Linear
-from polyevo.polyhedral.cuda.emit.integers import ZERO, Range, range_of
+from polyevo.polyhedral.cuda.emit.integers import ZERO, KnownRange, range_of
 from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.instructions import INTRINSICS, Intrinsic
 from polyevo.polyhedral.emit.loops import (
@@ -15,10 +15,10 @@ from polyevo.polyhedral.emit.loops import (
     Effect,
     Element,
     Instruction,
+    Local,
     Loop,
     Offset,
     Operand,
-    Variable,
     all_instructions,
     variables_in,
 )
@@ -42,14 +42,14 @@ class MemoryEvent:
 
 @dataclass
 class EventLog:
-    ranges: Mapping[Variable, Range]
+    ranges: Mapping[Local, KnownRange]
     counts: Mapping[str, int]  # of "thread" and of "block", at most
-    origins: dict[Variable, Define | Loop] = field(default_factory=dict)
+    origins: dict[Local, Define | Loop] = field(default_factory=dict)
     accesses: list[MemoryEvent] = field(default_factory=list)
     waits: list[tuple[Offset, Offset]] = field(default_factory=list)  # the phase, and the groups that are then complete
     divergence: str | None = None  # an operation that needs all threads, under a condition
 
-    def is_uniform(self, variable: Variable) -> bool:
+    def is_uniform(self, variable: Local) -> bool:
         """Whether it comes from the open sizes alone, and so has one value in all threads at all times."""
         origin = self.origins[variable]
         if isinstance(origin, Loop) or origin.op in ("thread", "block", *INTRINSICS):
@@ -122,7 +122,7 @@ def _accesses(
 
 
 def _comparisons(traced: EventLog, condition: Operand) -> Iterator[Condition]:
-    match traced.origins.get(condition) if isinstance(condition, Variable) else None:
+    match traced.origins.get(condition) if isinstance(condition, Local) else None:
         case Define(op="and", operands=operands):
             for operand in operands:
                 yield from _comparisons(traced, operand)

@@ -22,7 +22,7 @@ from polyevo.polyhedral.cuda.emit.integers import range_of
 from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.homes import array_bytes
 from polyevo.polyhedral.cuda.proof.accesses import EventLog, MemoryEvent, trace
-from polyevo.polyhedral.emit.loops import Array, Define, Loop, Offset, Variable, variables_in
+from polyevo.polyhedral.emit.loops import Array, Define, Local, Loop, Offset, variables_in
 
 
 class RaceError(InternalError):
@@ -124,7 +124,7 @@ class _Side:
     def __init__(self, traced: EventLog, access: MemoryEvent, prefix: str) -> None:
         self.traced, self.access, self.prefix = traced, access, prefix
         self.facts: list[_Fact] = []
-        self.variables: list[Variable] = []
+        self.variables: list[Local] = []
         element = access.element
         subscripts = [each for each, extent in zip(element.subscripts, element.array.shape, strict=True) if extent != 1]
         box = ((1,) * len(subscripts) + element.box)[len(element.box) :]
@@ -147,7 +147,7 @@ class _Side:
     def sum(self, offset: Offset) -> str:
         return " + ".join([*(f"{factor} * {self.name(each)}" for each, factor in offset.terms), str(offset.constant)])
 
-    def name(self, variable: Variable) -> str:
+    def name(self, variable: Local) -> str:
         name = ("u_" if self.traced.is_uniform(variable) else self.prefix) + variable.name  # both sides share the sizes
         if variable not in self.variables:
             self.variables.append(variable)
