@@ -1,6 +1,6 @@
 """Genes, and the way a pass consults them. Importing this does not load isl.
 
-A pass declares each `GeneKind` of gene that it reads, and asks `Choices` about `KIND.of(stage)`. One line of a catalog says
+A pass declares each `GeneKind` that it reads, and asks `Choices` about `KIND.of(stage)`. One line of a catalog says
 which stages have the gene, and with what choices: `backend.py` lists the structural ones, and each back end's
 `catalog.py` its own.
 """
