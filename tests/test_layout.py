@@ -15,17 +15,13 @@ FILES = [
 ]
 MODULES = {path: ast.parse((ROOT / path).read_bytes()) for path in FILES if path.suffix == ".py"}
 
-# What is yet to follow the rules. These lists may only shrink.
-CROWDED = {"dsl"}
-SHARED_NAMES = """
-    Access Apply Definition Dimension Estimate Evaluator Fold Frame Index Interval Kernel Kind Linear Literal
-    Placement Point Position Product Program Range Read Statement Step Storage Tensor Variable _Printer
-"""
+# Names that several classes still have. This list may only shrink.
+SHARED_NAMES = "Apply Index Linear Literal Position Program Read Statement Tensor"
 
 
 def test_no_folder_has_more_than_16_files():
     counts = Counter(path.parent.as_posix() for path in FILES)
-    assert {folder: count for folder, count in counts.items() if count > 16 and folder not in CROWDED} == {}
+    assert {folder: count for folder, count in counts.items() if count > 16} == {}
 
 
 def test_no_two_classes_have_one_name():
