@@ -169,9 +169,9 @@ def _one_mask_twice(x):
 @pytest.mark.parametrize(
     "function", [_seeding, _one_mask_twice, lambda x: checkpoint(F.dropout, x, use_reentrant=False)]
 )
-def test_code_that_moves_the_generator_itself_runs_eagerly(function):
+def test_code_that_moves_the_generator_itself_draws_as_in_eager_mode(function):
     x, results = tracked(40), []
-    with pytest.warns(UserWarning, match="runs eagerly"):
+    with warnings.catch_warnings(action="ignore"):  # whether a checkpoint is traced depends on PyTorch's release
         for each in (autogen(function), function):
             torch.manual_seed(1)
             results.append([results_of(each, [x]) for _ in range(2)])
@@ -285,7 +285,7 @@ def test_a_custom_backward_and_a_hook_are_followed():
 
 def test_a_checkpoint_inside_and_numpys_numbers_are_traced():
     def function(x):
-        return checkpoint(torch.sin, x, use_reentrant=False) / np.sqrt(x.shape[0]) * float(np.log(2))
+        return checkpoint(torch.sin, x, use_reentrant=False) / np.sqrt(x.shape[0]) * np.log(2)
 
     check_traced(autogen(function), function, tracked(3))
 
@@ -390,6 +390,7 @@ def test_batch_norm_is_traced_unless_it_updates_its_statistics():
     check_module(module.eval(), x)
 
 
+@pytest.mark.skipif(not hasattr(torch._dynamo.config, "trace_autograd_ops"), reason="this Dynamo stops at it")
 def test_code_that_takes_a_gradient_itself():
     def slope(x):
         return torch.autograd.grad(x.sin().sum(), x, create_graph=True)[0]

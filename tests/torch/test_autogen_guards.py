@@ -167,12 +167,12 @@ def test_what_a_cache_has_kept_is_used():
 
     def lazily(x):
         if module.noise is None:
-            module.noise = noise()
+            module.noise = torch.randn(3)
         return x * module.noise
 
-    for traced in (autogen(lambda x: x * noise()), autogen(lazily)):
+    for traced, kept in ((autogen(lambda x: x * noise()), noise), (autogen(lazily), lambda: module.noise)):
         with pytest.warns(UserWarning, match="runs eagerly"):
-            assert all(torch.equal(traced(torch.ones(3)), noise()) for _ in range(2))
+            assert all(torch.equal(traced(torch.ones(3)), kept()) for _ in range(2))
     assert "def " in traced.source
 
 

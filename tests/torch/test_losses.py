@@ -232,7 +232,8 @@ def test_copies_and_state_are_as_pytorchs():
 
 def test_cross_entropy_saves_only_its_inputs_and_row_statistics():
     logits, target = INPUTS["CrossEntropyLoss"](ROWS, CLASSES)
-    saved = losses.CrossEntropyLoss()(logits, target).grad_fn.saved_tensors
+    loss = losses.CrossEntropyLoss()(logits, target)
+    saved = loss.grad_fn.saved_tensors
     assert [each.numel() for each in saved if each is not logits and each is not target] == [ROWS, ROWS, 1]
 
 

@@ -222,6 +222,8 @@ def _lift(module: fx.GraphModule, count: int) -> list[torch.Tensor]:
     (output,) = graph.find_nodes(op="output")
     attributes = graph.find_nodes(op="get_attr")
     constants = [getattr(module, node.target).clone() for node in attributes]  # one may share a NumPy array's memory
+    for node, fake in zip(attributes, _fakes(constants, has_gradients=False), strict=True):
+        node.meta.setdefault("val", fake)  # PyTorch 2.5 notes none
     lifted, output.args = [*attributes, *output.args[0][:count]], (list(output.args[0][count:]),)
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         placeholders = [graph.placeholder(f"lifted_{position}") for position in range(len(lifted))]

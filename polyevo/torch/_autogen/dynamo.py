@@ -137,6 +137,7 @@ def _backend(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Sequence[
         if "New" not in type(getattr(variable, "mutation_type", None) or variable.mutable_local).__name__:
             raise Unsupported("assignment: it changes a Python object, which a kernel would not")
     _follow_the_gradient_mode(graph)
+    fx.GraphModule.recompile(graph)  # a lazy graph's first `forward` may call it as a module, and run global hooks
     frame.graph, frame._watch = graph, ExtraGuards(_readings(output), graph)
     weak = weakref.proxy(frame)  # the garbage collector cannot see through Dynamo's cache
 

@@ -1,6 +1,7 @@
 """Guards what Dynamo reads and leaves unguarded: the methods of classes, the environment, and a few things more."""
 
 import builtins
+import collections
 import functools
 import inspect
 import math
@@ -155,6 +156,8 @@ def _check_value(value: Any) -> None:
         owner = value
     if issubclass(owner if isinstance(owner, type) else type(owner), random.Random):
         raise Unsupported("random: it draws numbers in Python")
+    if isinstance(value, collections.deque) and torch.__version__ < "2.6":
+        raise Unsupported("deque: this release of Dynamo does not notice when the code changes one")
     # Dynamo skips the cache. Libraries cache what is constant, but a user's cache may hold a draw or an old setting.
     if isinstance(value, functools._lru_cache_wrapper):
         function = inspect.unwrap(value)
