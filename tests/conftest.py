@@ -1,11 +1,16 @@
 """Keeps every test away from the user's own cache, database and server."""
 
+import gc
 import os
 
 import pytest
 
 # Tests run beside each other, where the tuner would rightly store nothing.
 ASSUME_QUIET = "_POLYEVO_ASSUME_QUIET"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk PyTorch's modules and thousands of tests
 
 
 @pytest.fixture(scope="session", autouse=True)

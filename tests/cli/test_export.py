@@ -164,6 +164,7 @@ needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc") or sys.platform != "lin
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_the_cuda_launcher_computes_the_kernel(export, tmp_path):
     pytest.importorskip("cuda.bindings")
     from polyevo.polyhedral.generated import Launch

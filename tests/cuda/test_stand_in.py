@@ -12,7 +12,8 @@ from tests.cuda import stand_in
 pytestmark = pytest.mark.skipif(not stand_in.is_available(), reason="pycuda is missing: see tests/cuda/build_pycuda.sh")
 
 
-@pytest.mark.parametrize("selection", ["test_calls.py", pytest.param("test_tuning.py", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("selection", ["test_calls.py", "test_tuning.py"])
 def test_on_the_stand_in(selection, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--basetemp={tmp_path / 'tests'}"]
     done = subprocess.run(

@@ -21,6 +21,8 @@ from tests.service.samples import DEVICE, SOURCE, eventually
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '<img src=x onerror="document.title=1"><a href="/x">link</a>'
 
 
@@ -319,7 +321,6 @@ def test_the_page_outlasts_an_outage(page, empty_database):
         expect(page.get_by_role("alert")).to_be_hidden()
 
 
-@pytest.mark.slow
 def test_every_page_fits_a_phone_and_follows_the_theme(page, stage):
     lease = stage.finish(stage.start(planted_search(30), source=SOURCE.replace("tmm", "long_name_" * 8)))
     page.set_viewport_size({"width": 360, "height": 700})
@@ -339,7 +340,6 @@ def test_every_page_fits_a_phone_and_follows_the_theme(page, stage):
     expect(page.locator("body")).to_have_css("color-scheme", "light")
 
 
-@pytest.mark.slow
 def test_ten_thousand_trials_make_a_small_page(page, stage):
     trials = planted_search(10_000, idle_genes=20)
     aim = trials[5000] = replace(trials[5000], seconds=1e-4)  # well apart from the others
@@ -387,7 +387,6 @@ def test_a_pruned_job_says_what_is_left(page, stage):
     expect(card(page, "Trials").get_by_role("link")).to_have_text(["#2", "#0"])
 
 
-@pytest.mark.slow
 def test_a_real_server_tunes_what_the_page_submits(page, home):
     command = [sys.executable, "-m", "polyevo", "serve", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

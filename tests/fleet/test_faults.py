@@ -10,6 +10,8 @@ from tests.fleet.stand_in import seconds_of
 from tests.servers import Postgres
 from tests.service.samples import eventually
 
+pytestmark = pytest.mark.slow
+
 BUDGET = 16
 
 
@@ -29,7 +31,6 @@ def assert_resumes(rig, server, job_id, before):
     return server.assert_whole(job_id, BUDGET, before)
 
 
-@pytest.mark.slow
 def test_a_worker_is_killed_while_a_kernel_runs(rig):
     first, server = rig.worker("shared", "planted", variants=["right", "right", "hang for good"]), rig.server()
     job_id = server.submit(trials=6)
@@ -49,7 +50,6 @@ def test_a_worker_is_killed_while_a_kernel_runs(rig):
     eventually(lambda: not rig.sandboxes())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_the_server_dies_in_mid_generation(rig, number):
     worker, server = rig.worker(free=3), rig.server()
@@ -60,7 +60,6 @@ def test_the_server_dies_in_mid_generation(rig, number):
     assert_resumes(rig, rig.server(), job_id, before)
 
 
-@pytest.mark.slow
 def test_the_process_that_runs_the_search_is_killed(rig):
     _, server = rig.worker(free=3), rig.server()
     job_id, before = held_job(rig, server)
@@ -82,7 +81,6 @@ def test_redis_comes_back_empty(rig, redis):
     assert server.get("/healthz")["status"] == "ok"
 
 
-@pytest.mark.slow
 def test_postgresql_restarts_as_a_trial_is_to_be_recorded(rig):
     with Postgres() as postgres:
         rig.database_url = postgres.new_database()
@@ -98,7 +96,6 @@ def test_postgresql_restarts_as_a_trial_is_to_be_recorded(rig):
         server.assert_whole(job_id, BUDGET, before)
 
 
-@pytest.mark.slow
 def test_candidates_that_segfault_hang_or_eat_memory_cost_one_trial_each(rig):
     variants = ["right", "write far past the end", "hang", "eats memory"]
     worker, server = rig.worker(kind="planted", variants=variants), rig.server()
@@ -108,7 +105,6 @@ def test_candidates_that_segfault_hang_or_eat_memory_cost_one_trial_each(rig):
     assert worker.poll() is None
 
 
-@pytest.mark.slow
 def test_results_that_come_twice_and_late_count_once(rig):
     processes, server = [rig.worker(stutters=True), rig.worker(stutters=True)], rig.server()
     server.await_workers(*processes)
@@ -116,7 +112,6 @@ def test_results_that_come_twice_and_late_count_once(rig):
     assert [trial["seconds"] for trial in trials] == [seconds_of(trial["options"]) for trial in trials]
 
 
-@pytest.mark.slow
 def test_a_worker_that_was_given_up_wakes_and_delivers_nothing_twice(rig):
     sleeper, server = rig.worker(free=3), rig.server()
     job_id, before = held_job(rig, server)
@@ -133,7 +128,6 @@ def test_a_worker_that_was_given_up_wakes_and_delivers_nothing_twice(rig):
     eventually(lambda: server.workers()[id_of(sleeper)]["alive"])
 
 
-@pytest.mark.slow
 def test_a_stopped_worker_hands_its_order_back_and_the_job_waits_for_the_next(rig):
     worker, server = rig.worker(free=3), rig.server()
     job_id, before = held_job(rig, server)
@@ -145,7 +139,6 @@ def test_a_stopped_worker_hands_its_order_back_and_the_job_waits_for_the_next(ri
     assert "has lost worker" not in server.process.log.read_text()
 
 
-@pytest.mark.slow
 def test_a_worker_stops_even_in_finals_that_do_not_end(rig):
     (rig.folder / "finals gate").touch()
     worker, server = rig.worker(), rig.server()
@@ -158,7 +151,6 @@ def test_a_worker_stops_even_in_finals_that_do_not_end(rig):
     assert "has lost worker" not in server.process.log.read_text()
 
 
-@pytest.mark.slow
 def test_a_worker_waits_for_a_broker_that_is_down_and_can_be_stopped_meanwhile(rig, redis):
     redis.stop()
     patient, stopped = rig.worker(), rig.worker()

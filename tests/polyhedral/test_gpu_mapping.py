@@ -21,7 +21,7 @@ def mappings_of(program, genes):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, *range(2, 14)))])
 def test_random_options_keep_the_values(name, seed):
     program = program_named(name, ragged=seed % 2 == 1)
     space = Space(program, GPU)

@@ -127,6 +127,7 @@ def test_a_job_is_tuned_and_its_result_served(server, client):
     assert worker["state"] in ("idle", "busy") and {each.worker for each in tuning.trials} == {worker["id"]}
 
 
+@pytest.mark.slow
 def test_equal_requests_at_once_make_one_job_and_cancel_keeps_its_best(server, client):
     def post(_):
         body = {"source": SOURCE, "sizes": SIZES | {"M": 40}, "budget": {"trials": 200}}
@@ -144,6 +145,7 @@ def test_equal_requests_at_once_make_one_job_and_cancel_keeps_its_best(server, c
     assert (best.origin, best.options.values) == ("tuned", tuning.best.options)
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_the_client_cancels_its_job(client):
     interrupts = [KeyboardInterrupt()]
 

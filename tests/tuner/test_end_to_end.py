@@ -125,6 +125,7 @@ def test_ctrl_c_keeps_the_best_and_leaves_nothing(start_script, tmp_path):
 
 
 @needs_proc
+@pytest.mark.slow
 def test_a_killed_search_takes_even_a_hung_compiler_with_it(start_script, tmp_path):
     compiler = tmp_path / "cc"
     compiler.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo 1 && exit\ntouch "{tmp_path}/hung"\nsleep 600\n')
