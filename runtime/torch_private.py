@@ -22,6 +22,7 @@ HOMES = {
     "is_in_torch_dispatch_mode": "torch.utils._python_dispatch:is_in_torch_dispatch_mode",
     "dispatch_stack_length": "torch._C:_len_torch_dispatch_stack",
     "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
+    "no_python_dispatcher": "torch._dispatch.python:no_python_dispatcher",
     "DisableAutocast": "torch._C:_DisableAutocast",
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
     "core_aten_decompositions": "torch._decomp:core_aten_decompositions",

@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_leaves
 
 from polyevo.torch import autogen
-from polyevo.torch._lowering import lower
+from polyevo.torch._lowering import Unsupported, lower
 from tests.torch.graphs import by_reference, check_lowered, graph_of, with_gradients
 from tests.torch.models import compiled
 
@@ -71,6 +71,14 @@ def test_numbers_that_pytorch_wraps_or_rounds():
     check_exact(function, torch.tensor([0, 100, 255], dtype=torch.uint8), torch.tensor([0, 1, -0.5]), MASK)
 
 
+def test_a_wider_tensor_of_rank_0_counts_as_a_number():
+    def function(byte, x, big, tenth):
+        return byte.maximum(big), byte + big, byte == big, byte.clamp(-big, big), x.maximum(tenth) == 0.1, x == tenth
+
+    byte, x = torch.tensor([0, 44, 255], dtype=torch.uint8), torch.tensor([0, 0.1, 1]).bfloat16()
+    check_exact(function, byte, x, torch.tensor(300), torch.tensor(0.1))
+
+
 def test_a_float_outside_an_integer_type():
     x = torch.tensor([-1.5, 200.5, 300, -200, 70000, 3e9, -3e9, 1e19, math.inf, -math.inf, math.nan])
     dtypes = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
@@ -111,9 +119,27 @@ def test_16_bit_elements_lie_on_pytorchs_side_of_a_bound(dtype, bound):
         lambda x: F.hardtanh(x, -bound, bound),
         lambda x: x.clamp(-bound, bound),
         lambda x: F.softplus(x, 1, bound) == x,
-        lambda x: F.hardshrink(x.detach(), bound),
+        lambda x: F.hardshrink(x, bound),
+        lambda x: F.softshrink(x, bound),
     ):
         check_exact(with_gradients(function), _around(bound, dtype))
+
+
+def test_16_bit_bounds_end_to_end(wrap):
+    def function(x):
+        return F.softshrink(x, 0.1), F.hardshrink(x, 0.1), F.threshold(x, 0.1, 2.0), F.hardtanh(x, -0.1, 0.1)
+
+    x = _around(0.1, torch.bfloat16)
+    torch.testing.assert_close(with_gradients(wrap(function))(x), with_gradients(function)(x), rtol=0, atol=0)
+
+
+def test_16_bit_steps_stay_with_pytorch():
+    with pytest.raises(Unsupported, match="linspace"):
+        lower(graph_of(lambda x: torch.linspace(0, 0.7, 64, dtype=x.dtype) + x, torch.randn(64).bfloat16()))
+
+
+def test_a_scatter_rounds_its_factor_to_16_bits():
+    check_exact(lambda x, at: (x * 0).index_add(0, at, x, alpha=0.1), torch.randn(64).bfloat16(), torch.arange(64))
 
 
 def test_a_16_bit_total_is_rounded_before_it_is_read():
@@ -184,6 +210,7 @@ def test_an_operand_that_a_zero_switches_off(dtype, size):
             *(x.addmm(nan, x, alpha=0), x[0].addmm(x, nan, alpha=0, beta=2), nan.addmm(nan, x, alpha=0, beta=0)),
             *(x.baddbmm(nan[None], x[None], alpha=0), nan.baddbmm(x[None], x[None], beta=0), nan.addmm(x, x, beta=0)),
             *(nan.addr(x[0], x[0], beta=0), x.addr(nan[0], x[0], alpha=0), x.add(nan, alpha=0), x.lerp(nan, 0)),
+            *(x.addmm(nan, x, alpha=1e-50), nan.addmm(x, x, beta=1e-50), nan.addr(x[0], x[0], beta=1e-50)),
         ]
 
     check_exact(function, torch.ones(size, size, dtype=dtype), torch.full((size, size), math.nan, dtype=dtype))
@@ -193,13 +220,34 @@ def _of_two_layouts(a, b):
     return [
         *(a.copysign(b), a.copysign(b) * 2, a.xlogy(b), a.logaddexp(b[0]), a.logical_and(b[0]), a.heaviside(b[0])),
         *(F.binary_cross_entropy(a, b, reduction="none"), F.batch_norm(a, b[0, :, 0], b[1, :, 0]) + 1),
-        a.copysign(b).reshape(-1),
+        *(F.interpolate(a, scale_factor=2), F.interpolate(a[None], (4, 5)), a.copysign(b).reshape(-1)),
     ]
 
 
 def test_outputs_have_eager_strides(wrap):
     a, b = torch.rand(4, 3, 2).permute(2, 1, 0), torch.rand(2, 3, 4)
     torch.testing.assert_close(wrap(_of_two_layouts)(a, b), _of_two_layouts(a, b), check_stride=True)
+
+
+def test_strides_hold_in_training_at_dynamic_sizes():
+    def function(a, b):
+        return F.interpolate(a, scale_factor=2), a.xlogy(b), F.batch_norm(a, None, None, training=True), F.logsigmoid(a)
+
+    torch.compiler.reset()
+    wrapped = with_gradients(compiled(function, "disabled", dynamic=True))
+    for length in (4, 5):
+        a, b = torch.rand(length, 3, 2).permute(2, 1, 0), torch.rand(2, 3, length)
+        actual, expected = wrapped(a, b), with_gradients(function)(a, b)
+        torch.testing.assert_close(actual[:4], expected[:4], check_stride=True)
+        torch.testing.assert_close(actual[4:], expected[4:])
+
+
+def test_constants_are_float32_beside_doubles():
+    def function(x):
+        tenth, steps = x.new_full((), 0.1, dtype=torch.float32), torch.arange(3, dtype=torch.float32)
+        return x + tenth, x + (tenth * 3).sqrt(), x * (steps / 3), x + (steps * 0.1).double(), x > tenth, x + 0.1
+
+    check_lowered(function, torch.tensor([0.1, 0.1 + 1e-9, 2.0], dtype=torch.float64), rtol=0, atol=0)
 
 
 def test_the_softmax_of_large_products(wrap):

@@ -10,7 +10,8 @@ from polyevo.runtime.torch_private import aot_autograd
 from polyevo.torch._backend.backward import CompiledBackward, noting_unused_outputs
 from polyevo.torch._backend.compiled_graph import CompiledGraph
 from polyevo.torch._backend.partition import POLICIES
-from polyevo.torch._lowering import layout_corrections
+from polyevo.torch._backend.substitutes import substitute
+from polyevo.torch._lowering.decomposing.layouts import layout_corrections
 
 _POLICY_OPTION = "autogen_policy"
 
@@ -25,6 +26,7 @@ def backend(
     """AOTAutograd takes care of gradients, and of inputs that are changed or aliased. What it leaves is functional."""
     policy = _policy(options or {}, mode)
     is_training = False
+    substitute(module)
 
     def compile_forward(graph: fx.GraphModule, _: object) -> CompiledGraph:
         nonlocal is_training

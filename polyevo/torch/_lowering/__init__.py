@@ -5,7 +5,6 @@ Only outputs, reductions and values that are worth sharing get a statement.
 """
 
 from polyevo.torch._lowering.arrays import OperatorKind, Unsupported
-from polyevo.torch._lowering.decomposing.layouts import layout_corrections
 from polyevo.torch._lowering.lowered import Lowered, Refused, lower
 from polyevo.torch._lowering.operators import kind_of
 
@@ -15,6 +14,5 @@ __all__ = [
     "Refused",
     "Unsupported",
     "kind_of",
-    "layout_corrections",
     "lower",
 ]

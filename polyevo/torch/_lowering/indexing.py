@@ -128,7 +128,7 @@ def _index_add(
         base,
         source.shape,
         lambda at: replaced(at, dim, _subscript(index, at[dim : dim + 1])),
-        lambda at: apply("*", alpha, source.element(at)),
+        lambda at: apply("*", operand(alpha, at, result.dtype), source.element(at)),
     )
 
 

@@ -10,7 +10,7 @@ import torch
 
 from polyevo.torch._lowering.arrays import Element, FoldedArray, LazyArray, Requirement, ResultNode, Rules, operand
 from polyevo.torch._lowering.subscripts import At
-from polyevo.torch._lowering.terms import Term, accumulated, apply, cast, compare, computed
+from polyevo.torch._lowering.terms import Term, accumulated, apply, cast, compare, computed, nearest
 
 aten = torch.ops.aten
 Dimensions = Sequence[int] | int | None
@@ -80,7 +80,9 @@ def _biased_product(
 ) -> FoldedArray:
     def finish(total: Term, at: At) -> Term:
         scaled = apply("*", alpha, total)
-        return apply("+", scaled, apply("*", beta, operand(bias, at, result.dtype))) if beta else scaled
+        if not beta or (product.dtype.is_floating_point and not nearest(beta, product.dtype)):
+            return scaled
+        return apply("+", scaled, apply("*", beta, operand(bias, at, result.dtype)))
 
     product = _product(result, left, right)
     return FoldedArray("+", product.dtype, product.extents, product.term, finish)

@@ -80,12 +80,12 @@ def literal(number: float, dtype: torch.dtype) -> Literal:
     if not dtype.is_floating_point:
         limits = torch.iinfo(dtype)
         return Literal(dtype, str((int(number) - limits.min) % 2**limits.bits + limits.min))
-    held = _nearest(_nearest(float(number), computed(dtype)), dtype)
+    held = nearest(nearest(float(number), computed(dtype)), dtype)
     is_rounded_when_read = computed(dtype) is dtype and math.isfinite(held)  # so 0.1 stays legible
     return Literal(computed(dtype), repr(float(number) if is_rounded_when_read else held))
 
 
-def _nearest(number: float, dtype: torch.dtype) -> float:
+def nearest(number: float, dtype: torch.dtype) -> float:
     if not math.isfinite(number) or dtype is torch.float64:
         return number
     limits = torch.finfo(dtype)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from polyevo.runtime.torch_private import decomposition_table
-from polyevo.torch._lowering.terms import computed
+from polyevo.torch._lowering.terms import computed, nearest
 
 aten = torch.ops.aten
 
@@ -28,6 +28,17 @@ def _hardtanh_backward(gradient: Tensor, x: Tensor, low: float, high: float) -> 
     return torch.where((x <= low) | (x >= high), 0, gradient)
 
 
+def softshrink(x: Tensor, bound: float = 0.5) -> Tensor:
+    """The CPU's kernel takes the bound as a float32, and CUDA's in the tensor's type."""
+    wide = x.to(computed(x.dtype))
+    bound = bound if x.is_cpu else nearest(bound, x.dtype)
+    return torch.where(wide > bound, wide - bound, torch.where(wide < -bound, wide + bound, wide * 0)).to(x.dtype)
+
+
+def _shrink_backward(gradient: Tensor, x: Tensor, bound: float) -> Tensor:
+    return torch.where(x.abs() <= bound, 0, gradient)
+
+
 def _logit(operator: Any) -> Callable[..., Any]:
     """In 16 bits, PyTorch rounds its bounds and its steps differently for each device and type."""
     stock = decomposition_table[operator]
@@ -37,6 +48,8 @@ def _logit(operator: Any) -> Callable[..., Any]:
 ACTIVATIONS: dict[Any, Callable[..., Any]] = {
     aten.threshold.default: _threshold,
     aten.threshold_backward.default: lambda gradient, x, threshold: torch.where(_is_below(x, threshold), 0, gradient),
+    aten.softshrink.default: softshrink,
     aten.hardtanh_backward.default: _hardtanh_backward,
+    **dict.fromkeys((aten.hardshrink_backward.default, aten.softshrink_backward.default), _shrink_backward),
     **{operator: _logit(operator) for operator in (aten.logit.default, aten.logit_backward.default)},
 }

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from polyevo.runtime.torch_private import core_aten_decompositions, get_decompositions
+from polyevo.runtime.torch_private import core_aten_decompositions, decomposition_table, get_decompositions
 from polyevo.torch._lowering.decomposing.activations import ACTIVATIONS
 from polyevo.torch._lowering.decomposing.eager import real, unobserved
 from polyevo.torch._lowering.decomposing.layouts import layout_corrections, with_eager_layout
 from polyevo.torch._lowering.decomposing.losses import LOSSES
 from polyevo.torch._lowering.decomposing.statistics import STATISTICS
 from polyevo.torch._lowering.operators import has_rule
+from polyevo.torch._lowering.terms import computed, nearest
 
 aten = torch.ops.aten
 
@@ -33,8 +34,9 @@ _FURTHER = (
 _KEPT_WHOLE = ("attention", "bernoulli")
 
 
+@cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """A new table for make_fx or AOTAutograd."""
+    """The table for make_fx."""
     stock = {**core_aten_decompositions(), **get_decompositions(_FURTHER)}
     kept = {op for op in stock if has_rule(op) or any(word in str(op) for word in _KEPT_WHOLE)}
     table = {op: rewrite for op, rewrite in stock.items() if op not in kept} | _OWN | ACTIVATIONS | LOSSES | STATISTICS
@@ -43,13 +45,24 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def _biased_product(operator: Any, bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Any:
     """Whether `alpha=0` hides a NaN in the factors depends on the routine that PyTorch picks for them."""
-    if alpha:
+    if not left.is_floating_point() or nearest(alpha, computed(left.dtype)):
         return NotImplemented
     with unobserved():
-        if left.is_floating_point() and operator(*real((bias, left, right), math.nan), beta=0, alpha=0).isnan().any():
+        if operator(*real((bias, left, right), math.nan), beta=0, alpha=alpha).isnan().any():
             return NotImplemented
     shape = (*left.shape[:-1], right.shape[-1])
-    return bias.expand(shape).contiguous() * beta if beta else bias.new_zeros(shape)
+    return bias.expand(shape).contiguous() * beta if nearest(beta, computed(left.dtype)) else bias.new_zeros(shape)
+
+
+def _biased_outer(bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Any:
+    beta = 0 if bias.is_floating_point() and not nearest(beta, bias.dtype) else beta
+    return decomposition_table[aten.addr.default](bias, left, right, beta=beta, alpha=alpha)
+
+
+def _spaced(operator: Any, *arguments: Any, **keywords: Any) -> Any:
+    """In 16 bits, PyTorch rounds the step and each element differently for each device."""
+    dtype = keywords.get("dtype") or torch.get_default_dtype()
+    return decomposition_table[operator](*arguments, **keywords) if computed(dtype) is dtype else NotImplemented
 
 
 def _extreme_and_place(
@@ -100,6 +113,8 @@ def _masked_put(x: Tensor, indices: Sequence[Tensor | None], value: Tensor, accu
 
 _OWN: dict[Any, Callable[..., Any]] = {
     **{op: partial(_biased_product, op) for op in (aten.addmm.default, aten.baddbmm.default)},
+    aten.addr.default: _biased_outer,
+    **{op: partial(_spaced, op) for op in (aten.linspace.default, aten.logspace.default)},
     aten.index_put.default: _masked_put,
     aten.split_with_sizes.default: _split,
     aten.native_dropout.default: _dropout,

@@ -7,7 +7,13 @@ from typing import Any
 import torch
 from torch import fx
 
-from polyevo.runtime.torch_private import DisableAutocast, DisableTorchFunction, disable_current_modes, tree_map_only
+from polyevo.runtime.torch_private import (
+    DisableAutocast,
+    DisableTorchFunction,
+    disable_current_modes,
+    no_python_dispatcher,
+    tree_map_only,
+)
 
 
 def is_refused(node: fx.Node) -> bool:
@@ -24,7 +30,7 @@ def is_refused(node: fx.Node) -> bool:
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Operators run for real, and no tracer records them."""
-    with disable_current_modes(), DisableTorchFunction(), DisableAutocast(), torch.no_grad():
+    with disable_current_modes(), no_python_dispatcher(), DisableTorchFunction(), DisableAutocast(), torch.no_grad():
         yield
 
 
@@ -36,13 +42,13 @@ def real(tree: Any, fill: float = 0) -> Any:
         span = 1 + sum(max(extent - 1, 0) * stride for extent, stride in zip(shape, strides, strict=True))
         return torch.full((span,), fill, dtype=like.dtype, device=like.device).as_strided(shape, strides)
 
-    return tree_map_only(torch.Tensor, filled, tree_map_only(torch.SymInt, _example, tree))
+    return tree_map_only(torch.Tensor, filled, tree_map_only((torch.SymInt, torch.SymFloat), _example, tree))
 
 
 def examples(sizes: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(_example, sizes))
 
 
-def _example(size: Any) -> int:
-    """What a symbolic size is in the call being traced. Asking adds no guard. One that depends on data counts as 0."""
-    return size if isinstance(size, int) else int(size.node.hint or 0)
+def _example(number: Any) -> Any:
+    """What a symbolic number is in the call being traced. Asking adds no guard. One from data counts as 0."""
+    return number if isinstance(number, int) else number.node.pytype(number.node.hint or 0)

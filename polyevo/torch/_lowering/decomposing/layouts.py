@@ -19,7 +19,10 @@ aten = torch.ops.aten
 
 _MISJUDGED = (
     *(aten.copysign, aten.logaddexp, aten.logical_and, aten.logical_or, aten.logical_xor, aten.heaviside),
-    *(aten.xlogy, aten.native_batch_norm, aten._native_batch_norm_legit_no_training, aten.binary_cross_entropy),
+    *(aten.xlogy, aten.special_xlog1py, aten.floor_divide, aten.log_sigmoid_forward),
+    *(aten.native_batch_norm, aten._native_batch_norm_legit, aten._native_batch_norm_legit_functional),
+    *(aten._native_batch_norm_legit_no_training, aten.binary_cross_entropy, aten.nll_loss2d_forward),
+    *(aten.reflection_pad3d, aten.max_unpool2d),
 )
 _current: ContextVar[Any] = ContextVar("operator", default=None)
 
@@ -27,7 +30,7 @@ _current: ContextVar[Any] = ContextVar("operator", default=None)
 def layout_corrections() -> dict[Any, Callable[..., Any]]:
     """Decompositions that keep each operator whole, and add a copy where tracing gets its strides wrong."""
     overloads = [getattr(packet, name) for packet in _MISJUDGED for name in packet.overloads()]
-    return {op: partial(_corrected, op) for op in overloads if not op._schema.is_mutable}
+    return {op: partial(_corrected, op) for op in (*overloads, aten.div.Tensor_mode) if not op._schema.is_mutable}
 
 
 def _corrected(operator: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -41,8 +44,23 @@ def with_eager_layout(operator: Any, compute: Callable[..., Any], /, *arguments:
     context = copy_context()
     context.run(_current.set, operator)
     results = context.run(compute, *arguments, **keywords)
+    if is_step or results is NotImplemented or not _gives_new_tensors(operator):
+        return results
+    return laid_out_as_eager(operator, arguments, keywords, results)
+
+
+def _gives_new_tensors(operator: Any) -> bool:
+    """And can be run once more with no effect."""
+    if not isinstance(operator, OpOverload) or torch.Tag.nondeterministic_seeded in operator.tags:
+        return False
+    return not (operator.is_view or operator._schema.is_mutable)
+
+
+def laid_out_as_eager(operator: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], results: Any) -> Any:
     tensors = [each for each in tree_leaves((results, arguments, keywords)) if isinstance(each, Tensor)]
-    if is_step or results is NotImplemented or not _is_in_doubt(operator, tensors):
+    if any(each.layout is not torch.strided or each.is_nested for each in tensors):
+        return results
+    if all(order == sorted(order) for order in map(_order, tensors)):
         return results
     try:
         expected = _eager_results(operator, arguments, keywords)
@@ -50,16 +68,6 @@ def with_eager_layout(operator: Any, compute: Callable[..., Any], /, *arguments:
         return results
     leaves, structure = tree_flatten(results)
     return tree_unflatten(list(map(_laid_out, leaves, tree_leaves(expected))), structure)
-
-
-def _is_in_doubt(operator: Any, tensors: Sequence[Tensor]) -> bool:
-    if not isinstance(operator, OpOverload) or torch.Tag.nondeterministic_seeded in operator.tags:
-        return False
-    if operator.is_view or operator._schema.is_mutable:
-        return False
-    if any(each.layout is not torch.strided or each.is_nested for each in tensors):
-        return False
-    return not all(_order(each) == sorted(_order(each)) for each in tensors)
 
 
 def _order(tensor: Tensor) -> list[int]:
@@ -70,7 +78,7 @@ def _order(tensor: Tensor) -> list[int]:
 
 def _eager_results(operator: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     with unobserved():
-        is_pointwise = torch.Tag.pointwise in operator.tags
+        is_pointwise = torch.Tag.pointwise in getattr(operator, "tags", ())
         given = tree_map_only(Tensor, _miniature, (arguments, keywords)) if is_pointwise else (arguments, keywords)
         arguments, keywords = real(given)
         return operator(*arguments, **keywords)
