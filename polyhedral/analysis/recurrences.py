@@ -16,7 +16,7 @@ from polyevo.dsl.sizes.linear import expression, index, linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.notation import Notation
 from polyevo.polyhedral.ir.guards import Guards, positional
-from polyevo.polyhedral.ir.nodes import TRUE
+from polyevo.polyhedral.ir.nodes import TRUE, indices_of
 from polyevo.polyhedral.ir.stages import Stage, Stages
 
 _SET = isl.dim_type.set
@@ -42,20 +42,26 @@ def _ordered(stage: Stage, directions: dict[str, int]) -> Stage:
 
 
 def order_of(program: SizedProgram, written: Statement) -> dict[str, int]:
-    """The indices that some dependence crosses, outermost first, each with 1 if it runs up and -1 if down."""
+    """The indices along which it reads other points than its own, outermost first: 1 if one runs up, -1 if down."""
     statement = positional(written)
     if statement is None:
         return {}
     notation, names = Notation(), [each.index for each in statement.ranges]
-    writes, reads = _accesses(program, statement, notation)
-    flow = writes.apply_range(reads.reverse())  # the point that makes an element -> a point that reads it
+    target, reads = _own_accesses(program, statement)
+    writes = _relation(notation, statement, [(target, TRUE)])
+    flow = writes.apply_range(
+        _relation(notation, statement, reads).reverse()
+    )  # the point that makes an element -> a point that reads it
     point = f"point[{', '.join(names)}]"
 
     def distances_where(constraint: str) -> isl.UnionSet:
         return distances.intersect(notation.union_set([f"{point} : {constraint}"]))
 
     distances = flow.deltas()
-    crossed = [name for name in names if not distances_where(f"{name} != 0").is_empty()]
+    # Guards may rule out more dependences, but the proof of no races on a GPU does not read them.
+    own = (s for d, s in enumerate(target.subscripts) if all(linear(r.subscripts[d]) == linear(s) for r, _ in reads))
+    parallel = {name for subscript in own if len(indices_of(subscript)) == 1 for name in indices_of(subscript)}
+    crossed = [name for name in names if name not in parallel]
     directions: dict[str, int] = {}
     while crossed:
         # An index along which no remaining dependence runs backwards can come next, and closes those that it carries.
@@ -72,25 +78,29 @@ def order_of(program: SizedProgram, written: Statement) -> dict[str, int]:
     return directions
 
 
-def _accesses(program: SizedProgram, statement: Statement, notation: Notation) -> tuple[isl.UnionMap, isl.UnionMap]:
-    """point -> the element that it writes; and point -> those of the target that it reads"""
-    ranges = [f"{notation.text(each.low)} <= {each.index} < {notation.text(each.high)}" for each in statement.ranges]
-    point = f"point[{', '.join(each.index for each in statement.ranges)}]"
-    reads: list[str] = []
-
-    def access(read: Read, guard: Expr) -> str:
-        element = ", ".join(map(notation.text, read.subscripts))
-        return f"{point} -> element[{element}] : {sets.conjunction([*ranges, notation.condition(guard)])}"
+def _own_accesses(program: SizedProgram, statement: Statement) -> tuple[Read, list[tuple[Read, Expr]]]:
+    """The target, and each read of its tensor with the guard that it stands under."""
+    reads = []
 
     def note(read: Read, guard: Expr) -> Expr:
         if read.tensor == statement.target:
-            reads.append(access(read, guard))
+            reads.append((read, guard))
         return read
 
     guards = Guards(program, statement, note)
     guards.rebuild(statement.value)
-    write = access(guards.target, TRUE)
-    return notation.union_map([write]), notation.union_map(reads)
+    return guards.target, reads
+
+
+def _relation(notation: Notation, statement: Statement, accesses: list[tuple[Read, Expr]]) -> isl.UnionMap:
+    """point -> element"""
+    ranges = [f"{notation.text(each.low)} <= {each.index} < {notation.text(each.high)}" for each in statement.ranges]
+    point = f"point[{', '.join(each.index for each in statement.ranges)}]"
+    return notation.union_map(
+        f"{point} -> element[{', '.join(map(notation.text, access.subscripts))}] : "
+        + sets.conjunction([*ranges, notation.condition(guard)])
+        for access, guard in accesses
+    )
 
 
 def _refusal(statement: Statement, unordered: isl.UnionMap) -> ProgramError:

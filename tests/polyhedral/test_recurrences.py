@@ -23,6 +23,7 @@ BODIES = {
         "Y(b, t) = t == 0 || b == 0 || b == B - 1 ? X(b, t) : Y(b - 1, t - 1) - Y(b + 1, t - 1)",
         ["i1", "i0"],
     ),
+    "never_read": ("Y(b, t) = X(b, t) + (b + 40 < B && t > 0 ? Y(b + 40, t - 1) : 0)", ["i0", "i1"]),
     "chasing": ("Y(b, t) = t == 0 ? I(b, t) : I(b, Y(b, t - 1))", ["i1"]),
     "fused": ("S(b, t) = t == 0 ? X(b, t) : X(b, t) + S(b, t - 1); Y(b) max=! S(b, t)", ["i1"]),
 }
