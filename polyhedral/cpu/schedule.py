@@ -16,7 +16,7 @@ from functools import reduce
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
-from polyevo.dsl.sizes.extents import least
+from polyevo.dsl.sizes.extents import greatest, least
 from polyevo.dsl.sizes.linear import Linear, expression, index, linear
 from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
@@ -147,9 +147,12 @@ def _copy(
     if any(nest.stage.writes & stage.reads for nest in plan.nests):
         yield Mark(Visit(stage.name), tiles)
         return
+    # A stage with a halo may end before its consumer does. The tasks past that end copy nothing, but still claim.
+    tasks = dict(zip(plan.tasks.counters.values(), map(greatest, plan.tasks.counts), strict=True))
     number = Linear[Expr]()
-    for name in (name for name in counters if name in stage.indices):
-        number = number * copy.most_tiles(name) + linear(index(counters[name]))
+    for name, counter in counters.items():
+        if name in stage.indices:
+            number = number * tasks.get(counter, copy.most_tiles(name)) + linear(index(counter))
     yield Leaf(f"{stage.name}_claim", site.at(0), Claim(pack, expression(number)))
     yield Mark(Visit(stage.name, pack), tiles)
 
