@@ -4,8 +4,8 @@ Passes hold its nodes in a list, in an order in which they can run. That order c
 outputs, so the order of independent statements in the text changes nothing.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
@@ -26,12 +26,37 @@ class Accessing(Protocol):
 Node = TypeVar("Node", bound=Accessing)
 
 
-def depends(later: Accessing, earlier: Accessing) -> bool:
-    return not (
-        earlier.writes.isdisjoint(later.reads)
-        and earlier.writes.isdisjoint(later.writes)
-        and earlier.reads.isdisjoint(later.writes)
-    )
+@dataclass
+class _Accesses:
+    """Those of several nodes together, so that one test stands for a test against each."""
+
+    reads: set[Buffer] = field(default_factory=set)
+    writes: set[Buffer] = field(default_factory=set)
+
+    def add(self, node: Accessing) -> None:
+        self.reads |= node.reads
+        self.writes |= node.writes
+
+    def conflict_with(self, node: Accessing) -> bool:
+        """Whether one side writes what the other touches. Their order then matters."""
+        return not (
+            self.writes.isdisjoint(node.reads)
+            and self.writes.isdisjoint(node.writes)
+            and self.reads.isdisjoint(node.writes)
+        )
+
+
+def _chained(first: Node, others: Iterable[Node]) -> tuple[list[Node], list[Node]]:
+    """Those of the others that must keep their side of `first`, directly or through one another; and the rest."""
+    accesses, chained, free = _Accesses(), list[Node](), list[Node]()
+    accesses.add(first)
+    for other in others:
+        if accesses.conflict_with(other):
+            accesses.add(other)
+            chained.append(other)
+        else:
+            free.append(other)
+    return chained, free
 
 
 def in_dependence_order(stages: Stages) -> Stages:
@@ -64,13 +89,9 @@ def in_dependence_order(stages: Stages) -> Stages:
 
 def path(stages: Stages) -> Stages:
     """The first stage, the last, and those that must run between the two."""
-    after = [stages[0]]
-    for stage in stages[1:-1]:
-        after += [stage] if any(depends(stage, each) for each in after) else []
-    before = [stages[-1]]
-    for stage in reversed(after[1:]):
-        before += [stage] if any(depends(each, stage) for each in before) else []
-    return stages[0], *reversed(before)
+    after_first, _ = _chained(stages[0], stages[1:-1])
+    between, _ = _chained(stages[-1], reversed(after_first))
+    return stages[0], *reversed(between), stages[-1]
 
 
 @dataclass(frozen=True)
@@ -84,13 +105,11 @@ class Meeting(Generic[Node]):
 
 def meetings(earlier: Sequence[Node], node: Node) -> Iterator[Meeting[Node]]:
     """For the nodes that touch a buffer of this one's, nearest first, unless a third must run between the two."""
-    buffers = node.reads | node.writes
+    own, buffers = _Accesses(set(node.reads), set(node.writes)), node.reads | node.writes
     related = (
         at for at in reversed(range(len(earlier))) if not buffers.isdisjoint(earlier[at].reads | earlier[at].writes)
     )
     for at in islice(related, _MOST_PARTNERS):
-        before, waiting = list(earlier[:at]), [earlier[at]]
-        for other in earlier[at + 1 :]:
-            (waiting if any(depends(other, each) for each in waiting) else before).append(other)
-        if not any(depends(node, each) for each in waiting[1:]):
-            yield Meeting(tuple(before), earlier[at], tuple(waiting[1:]))
+        waiting, free = _chained(earlier[at], earlier[at + 1 :])
+        if not any(map(own.conflict_with, waiting)):
+            yield Meeting((*earlier[:at], *free), earlier[at], tuple(waiting))
