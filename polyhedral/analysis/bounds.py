@@ -45,6 +45,9 @@ class _QuotientNotation(Notation):
         if isinstance(atom, Index):
             return atom.name
         name = self.parameters.setdefault(atom, f"q{len(self.parameters)}")
+        if isinstance(atom, Apply) and atom.op in ("min", "max"):
+            self.definitions[name] = f"{name} = {atom.op}({', '.join(map(self.text, atom.arguments))})"
+            return name
         if not isinstance(atom, Apply) or not is_division(atom):
             self.definitions[name] = f"{least(atom)} <= {name} <= {greatest(atom)}"
             return name

@@ -30,20 +30,21 @@ def whole_spans(stage: Stage) -> dict[str, Span]:
 
 
 def touched(
-    notation: Notation, access: Load, spans: Mapping[str, Span], key: Sequence[str] = (), *, heeds_guard: bool = False
+    notation: Notation, access: Load, spans: Mapping[str, Span], key: Sequence[str] = (), *, is_recurrent: bool = False
 ) -> str:
     """`buffer[key, element] : constraints`, for an access at all points of the spans.
 
-    A subscript that is not exact may be anything in its dimension, and so may an index whose bound is not.
+    A subscript that is not exact may be anything in its dimension, and so may an index whose bound is not. A
+    recurrence's access to its own target is told in full, guard included, since its order was found from that.
     """
     element = [f"e{d}" for d in range(len(access.subscripts))]
     constraints, used = [], set[str]()
     for name, subscript, size in zip(element, access.subscripts, access.buffer.sizes, strict=True):
         constraints.append(f"0 <= {name} < {notation.text(formula(size))}")
-        if is_exact(subscript):
+        if is_recurrent or is_exact(subscript):
             constraints.append(f"{name} = {notation.text(subscript)}")
             used |= indices_of(subscript)
-    if heeds_guard:
+    if is_recurrent:
         constraints.append(notation.condition(access.guard))
         used |= indices_of(access.guard)
     keys = [f"k{position}" for position in range(len(key))]

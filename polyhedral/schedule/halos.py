@@ -12,8 +12,9 @@ from dataclasses import replace
 
 from polyevo.dsl.expr import Index
 from polyevo.dsl.sizes.linear import expression, index, linear
+from polyevo.polyhedral.analysis.notation import is_exact
 from polyevo.polyhedral.genes import Choices, GeneKind
-from polyevo.polyhedral.ir.nodes import Buffer, Load
+from polyevo.polyhedral.ir.nodes import Buffer, Load, indices_of
 from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Halo, Stage, Stages, stable_buffers
 from polyevo.polyhedral.schedule.groups import Group
@@ -100,7 +101,10 @@ def _with_producer(producer: Stage, group: Group) -> Group | None:
 def _reach(producer: Stage, reader: Stage, axis: str, read: Load) -> tuple[str, Halo] | None:
     """The producer's axis that a read runs along the reader's, and how far past the last stage's tile it goes."""
     target = next(each for each in producer.targets if each.buffer == read.buffer)
+    ends = [end for loop in reader.loops for end in loop.range]
     for own, subscript in zip(target.subscripts, read.subscripts, strict=True):
+        if not is_exact(subscript) or (len(indices_of(subscript)) > 1 and not all(map(is_exact, ends))):
+            continue  # the tree's check takes such a read to touch its whole dimension
         shift = linear(subscript) - linear(index(axis))
         if isinstance(own, Index) and all(isinstance(a, Index) and reader.is_loop(a.name) for a, _ in shift.terms):
             (least, greatest), halo = reader.intervals().of(expression(shift)), reader.indices[axis].halo or Halo()

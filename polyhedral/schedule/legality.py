@@ -52,10 +52,10 @@ class _Check:
         """instance -> element"""
         texts = []
         for leaf, access in pairs:
-            key, is_recurrence = (*lanes, *self.keys.get(access.buffer, ())), leaf.lanes is not None
-            texts.append(
-                f"{leaf.instance} -> {touched(self.notation, access, leaf.spans, key, heeds_guard=is_recurrence)}"
-            )
+            key = (*lanes, *self.keys.get(access.buffer, ()))
+            is_recurrent = leaf.lanes is not None and access.buffer == leaf.writes[0].buffer
+            elements = touched(self.notation, access, leaf.spans, key, is_recurrent=is_recurrent)
+            texts.append(f"{leaf.instance} -> {elements}")
         return self.notation.union_map(texts).intersect_domain(self.domain).coalesce()
 
     def storage(self) -> None:

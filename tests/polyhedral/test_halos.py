@@ -48,8 +48,10 @@ def test_halos_add_up_along_a_chain():
         ("Y", "T(i) = exp(X(i)); Y(i) = T(2 * i) + T(2 * i + 1)"),
         ("Y", "T(i) = exp(X(i)); Y(i) = T(i + 1) + T(N - 1 - i)"),
         ("Y", "T(i) = exp(X(I(i))); Y(i) = T(i) + T(i + 1)"),
+        ("Y", "T(i) = exp(X(i)); Y(i) +=! T(i + p + q + r) where p in 0:2, q in 0:2, r in 0:2"),
+        ("Y", "T(i) = exp(X(i)); Y(i) +=! T(i + p) where i in 0:N - 5, p in 0:1 + i % 2 + i % 3"),
     ],
-    ids=["an output", "another reader", "a stride", "a mirror", "a check"],
+    ids=["an output", "another reader", "a stride", "a mirror", "a check", "a long sum", "a long bound"],
 )
 def test_what_cannot_be_recomputed_at_the_tile_stays_apart(outputs, body):
     program = sized(f"def f(float(N) X, int(N) I) -> ({outputs}) {{ {body} }}", N=40)
@@ -79,3 +81,15 @@ def test_blocks_keep_their_halos_apart(home):
     genes = overlapping(program) | {"s0.home": home, "s1.home": home, "s2.threads.i0": 8, "s2.threads.i1": 4}
     generated = gpu_harness.verify(program, genes)
     assert generated.launches[0].grid[0] > 1 and bool(generated.workspace_bytes) == (home == "global")
+
+
+def test_a_task_past_the_producer_s_end_leaves_the_next_one_its_pack():
+    source = """def f(float(B, M, K) A, float(N, K) W) -> (Y) {
+        Z(b, m, n) +=! A(b, m, k) * W(n, k)
+        Y(b, m, n) = m + 3 < M ? Z(b, m + 2, n) + Z(b, m + 3, n) : 0 where m in 0:M }"""
+    program = sized(source, B=4, M=10, N=16, K=5)
+    genes = overlapping(program) | {"s0.vector": "i2", "s0.row_axis": "i1", "s0.rows": 2, "s0.pack0": True}
+    genes |= {"s1.vector": "i2", "s1.row_axis": "none", "s1.tile.i0": 1, "s1.tile.i1": 4, "s1.tile.i2": "all"}
+    genes |= {"s0.pack1": False, "s1.threading": "serial"}
+    assert groups_of(program, genes)[0].has_halos
+    harness.verify(program, genes)

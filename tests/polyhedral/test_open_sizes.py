@@ -65,6 +65,19 @@ def test_bounds_are_proved_for_the_whole_range():
         generate(specialize_open(program(source), {"N": (1, 9), "M": (8, 20)}), DEVICE, {})
 
 
+@pytest.mark.parametrize("device", [DEVICE, GPU], ids=["cpu", "cuda"])
+def test_an_index_runs_to_the_least_of_several_open_sizes(device):
+    source = "def f(float(N) X, float(M) Z) -> (Y) { T(i) = exp(X(i)); Y(i) = T(i) + T(i + 2) + Z(i) }"
+    genes = {"s0.inline": False, "s0.overlap": True}
+    verify(source, {"N": (3, 999), "M": (1, 999)}, device, genes, {"N": 21, "M": 49}, {"N": 61, "M": 19})
+
+
+def test_blocks_that_read_back_their_own_rows_from_global_memory():
+    source = "def f(float(R, C) X) -> (E, S) { E(r, c) = exp(X(r, c)); S(r) +=! E(r, c) }"
+    genes = {"s1.merge": False, "s1.fuse": True, "s1.threads.i0": 8}
+    verify(source, {"R": (1, 99), "C": (1, 99)}, GPU, genes, {"R": 19, "C": 21})
+
+
 def test_a_check_takes_the_call_s_extent():
     source = "def f(float(N) X, int(4) I) -> (Y) { Y(i) = X(I(i)) }"
     generated = generate(specialize_open(program(source), {"N": (1, 100)}), DEVICE, {}).at([5])

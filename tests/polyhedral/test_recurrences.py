@@ -18,6 +18,8 @@ BODIES = {
     "second_order": ("Y(b, t) = t < 3 ? X(b, t) : X(b, t) + 0.5 * Y(b, t - 1) - 0.25 * Y(b, t - 3)", ["i1"]),
     "from_the_first": ("Y(b, t) = t == 0 ? X(b, t) : X(b, t) * Y(b, 0)", ["i1"]),
     "halving": ("Y(b, t) = t == 0 ? X(b, t) : X(b, t) + Y(b, t / 2)", ["i1"]),
+    "two_quotients": ("Y(b, t) = t == 0 ? X(b, t) : X(b, t) + Y(b, t / 2 + t / 3) - Y(b, (t - 1) / 2 / 2)", ["i1"]),
+    "first_row_only": ("Y(b, t) = t > 0 && b == 0 ? X(b, t) + Y(0, t - 1) : X(b, t)", ["i0", "i1"]),
     "warping": ("Y(b, t) = b == 0 || t == 0 ? X(b, t) : X(b, t) + fmin(Y(b - 1, t), Y(b, t - 1))", ["i0", "i1"]),
     "interchanged": (
         "Y(b, t) = t == 0 || b == 0 || b == B - 1 ? X(b, t) : Y(b - 1, t - 1) - Y(b + 1, t - 1)",

@@ -167,11 +167,15 @@ class _Side:
                 return f"{name} = ( {self.sum(count)} ) mod {divisor}" if self.are_plain(count) else None
             case Define(op="div", operands=(Linear() as size, int(divisor))) if name.startswith("u_") and divisor > 0:
                 return f"{name} = floor(( {self.sum(size)} ) / {divisor})" if self.are_plain(size) else None
-            case Define(op="digit", operands=(Linear() as count, int(position), *rest)) if not self.source_of(origin):
+            case Define(op="digit", operands=(Linear() as count, int(position), *rest)):
                 radices = [radix.constant for radix in rest if isinstance(radix, Linear) and not radix.terms]
-                if len(radices) == len(rest):
+                if len(radices) == len(rest) and not self.source_of(origin):
                     cut = f" mod {radices[position]}" if position < len(radices) else ""
                     return f"{name} = floor(( {self.sum(count)} ) / {math.prod(radices[:position])}){cut}"
+                # No block starts past an open edge, so an index that is clamped to that edge stays in its block's tile.
+                own = rest[position] if position < len(rest) else None
+                if isinstance(own, Linear) and own.terms and self.are_plain(own):
+                    return f"{name} < {self.sum(own)}"
         return None
 
     def are_plain(self, *offsets: Offset) -> bool:
