@@ -58,7 +58,8 @@ class Selection:
 
     def _view(self, array: Array, shape: Shape) -> Array:
         assert self._slices is not None
-        return array[*self._slices, ...].transpose(self._order).reshape(shape)
+        index: Any = *self._slices, ...  # the ellipsis keeps a scalar a view
+        return array[index].transpose(self._order).reshape(shape)
 
 
 def _places(subscript: Array, positions: Array | None) -> Array:

@@ -141,7 +141,7 @@ def _refuse(reason: str, *_: Any) -> NoReturn:
     raise Unsupported(reason)
 
 
-def _outline(values: Sequence[Any]) -> Iterator[Hashable]:
+def _outline(values: Sequence[Any]) -> Iterator[object]:
     for value in values:
         if isinstance(value, torch.Tensor):
             if value.layout is not torch.strided or value.is_nested or nn.parameter.is_lazy(value):
@@ -164,7 +164,8 @@ def _names(call: FunctionCall) -> dict[int, str]:
         named = inspect.signature(call.function).bind(*call.arguments, **call.keywords).arguments
     except (TypeError, ValueError):  # a builtin has no signature
         named = {}
-    by_id, names = {id(value): name for name, value in named.items()}, {}
+    by_id = {id(value): name for name, value in named.items()}
+    names: dict[int, str] = {}
     for value in tree_leaves((call.arguments, call.keywords)):
         for prefix, part in value.named_modules() if isinstance(value, nn.Module) else ():
             own = *part.named_parameters(prefix, recurse=False), *part.named_buffers(prefix, recurse=False)
