@@ -208,8 +208,9 @@ def _cache_tile_lengths(nest: Nest, name: str) -> set[int] | None:
         return None
     if tile is None:
         return {axis.size}
-    halo, count = axis.halo or Halo(), nest.most_tiles(name)
-    edge = (abs(halo.before) + abs(halo.after)) // tile + 2  # the tiles at each end that the axis may cut short
-    numbers = {*range(min(edge, count)), *range(max(count - edge, 0), count)}
+    halo = axis.halo or Halo()
+    # The tiles that either end of the axis cuts short, and their neighbours.
+    around = (range((end - halo.after) // tile - 1, (end + halo.before) // tile + 2) for end in (0, axis.size))
+    numbers = (number for each in around for number in each if number >= 0)
     ends = ((max(n * tile - halo.before, 0), min((n + 1) * tile + halo.after, axis.size)) for n in numbers)
     return {stop - start for start, stop in ends if start < stop} or {1}

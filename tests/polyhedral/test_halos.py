@@ -93,3 +93,16 @@ def test_a_task_past_the_producer_s_end_leaves_the_next_one_its_pack():
     genes |= {"s0.pack1": False, "s1.threading": "serial"}
     assert groups_of(program, genes)[0].has_halos
     harness.verify(program, genes)
+
+
+@pytest.mark.parametrize("shift", [-37, 37, 2**32])
+def test_a_halo_far_from_its_tile(shift):
+    reads = f"i + {shift} >= 0 && i + {shift} + 2 < N ? T(i + {shift}) + T(i + {shift} + 2) : 0"
+    source = f"def f(float(N) X) -> (Y) {{ T(i) = exp(X(i)); Y(i) = {reads} where i in 0:N }}"
+    program = sized(source, N=2 * abs(shift) + 9)
+    genes = overlapping(program) | {"s1.vector": "none", "s1.tile.i0": 6}
+    assert groups_of(program, genes)[0].has_halos
+    if shift < 100:
+        harness.verify(program, genes)
+    else:
+        assert generate(program, DEVICE, genes).workspace_bytes < 1024

@@ -56,9 +56,7 @@ class Nest:
         return tiles_in(self.length(axis), self.registers.extent(axis))
 
     def most_tiles(self, axis: str) -> int:
-        own = self.stage.indices[axis]
-        reach = greatest(own.size) + (own.halo.before if own.halo else 0)
-        return max(-(-reach // self.tiles[axis]), 1) if axis in self.tiles else 1
+        return greatest(tiles_in(self.stage.indices[axis].size, self.tiles[axis])) if axis in self.tiles else 1
 
     @property
     def is_blocked(self) -> bool:
