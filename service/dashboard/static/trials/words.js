@@ -13,9 +13,10 @@ export const NO_EFFECT = "auto";
 
 const GENES = {
   inline: "Compute this temporary where it is read",
-  merge: "Join the statement before",
+  merge: "Run in one loop with an earlier statement",
   in_place: "Keep a temporary in the output",
-  fuse: "Share parallel loops with the statement before",
+  overlap: "Compute this temporary at each tile of its stencil",
+  fuse: "Share parallel loops with an earlier statement",
   split: "Parts of the reduction",
   vector: "The index that lanes run along",
   vectors: "Vectors in a register tile",
