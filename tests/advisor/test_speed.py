@@ -254,3 +254,12 @@ def test_the_layout_of_an_argument_counts():
     (finding,) = kernel.analyze(a, a.T).warnings
     assert finding.value == "B in the layout (1, 0)"
     assert "Pass `B` in the layout (0, 1)" in finding.advice and "transposed" not in finding.advice
+
+
+def test_a_recurrence_runs_only_across_its_independent_indices():
+    source = program("(float(B, T) X) -> (Y)", "Y(b, t) = X(b, t) + (t > 0 ? Y(b, (t - 1) / 2) : 0)")
+    (finding,) = found("low-parallelism", source, B=2, T=1 << 20)
+    assert "2 independent points" in finding.message and "recurrence" in finding.message
+    (finding,) = found("no-contiguous-axis", source, B=64)
+    assert "the best, `b`" in finding.message
+    assert not found("narrowed-range", source.replace("-> (Y)", "-> (Z)").replace("\n}", "\nZ = Y(0, 0)\n}"))
