@@ -1,7 +1,8 @@
-"""Typed expressions as messages show them."""
+"""Typed expressions as syntax, and as messages show them."""
 
 import math
 
+from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize, Read, walk
 from polyevo.dsl.program import Extent, Size
@@ -13,18 +14,25 @@ _SYMBOLS = {op: symbol for symbol, op in tree.BINARY_OPERATORS.items()} | {"neg"
 
 def expr_text(expr: Expr) -> str:
     """An expression as a message shows it: without its casts."""
+    return printer.expression_text(as_syntax(expr, with_casts=False))
+
+
+def as_syntax(expr: Expr, with_casts: bool = True) -> tree.Node:
+    """Node for node. A number is written bare, and takes its type from what it meets."""
     nodes: dict[Expr, tree.Node] = {}
     for node in walk(expr):
         operands = tuple(nodes[operand] for operand in node.operands)
-        nodes[node] = operands[0] if isinstance(node, Cast) else syntax_of(node, operands)
-    return printer.expression_text(nodes[expr])
+        nodes[node] = operands[0] if isinstance(node, Cast) and not with_casts else syntax_of(node, operands)
+        if with_casts and isinstance(node, Const) and node.dtype is DType.BOOL:
+            nodes[node] = tree.Conversion(NOWHERE, (nodes[node],), 0, DType.BOOL)
+    return nodes[expr]
 
 
 def syntax_of(node: Expr, operands: tuple[tree.Node, ...]) -> tree.Node:
     match node:
         case Const(value=value):
             size = tree.Number(NOWHERE, (), 0, abs(value))
-            return tree.Operation(NOWHERE, (size,), 0, "-") if math.copysign(1, value) < 0 else size
+            return tree.Operation(NOWHERE, (size,), 0, "-") if math.copysign(1, value) < 0 and value == value else size
         case Index(name=name) | Size(name=name):
             return tree.Name(NOWHERE, (), 0, name)
         case OpenSize(number=number):

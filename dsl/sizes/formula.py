@@ -65,12 +65,6 @@ class Formula(Linear[Monomial]):
             return formula(self.constant % divisor.number)
         return _operation("mod", self, divisor) if self._all_terms else self
 
-    def split(self, divisor: int) -> tuple["Formula", "Formula"]:
-        """`whole` and `rest`, where this is `divisor * whole + rest`, and `whole` takes what the divisor divides."""
-        terms = tuple((atoms, factor // divisor) for atoms, factor in self.terms if factor % divisor == 0)
-        whole = Formula(terms, self.constant // divisor)
-        return whole, self - whole * divisor
-
     @property
     def _all_terms(self) -> tuple[tuple[Monomial, int], ...]:
         return (*self.terms, ((), self.constant)) if self.constant else self.terms

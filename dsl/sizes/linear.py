@@ -44,6 +44,12 @@ class Linear(Generic[Atom]):
     def __mul__(self, scale: int) -> Self:
         return type(self)(tuple((atom, factor * scale) for atom, factor in self.terms if scale), self.constant * scale)
 
+    def split(self, divisor: int) -> tuple[Self, Self]:
+        """`whole` and `rest`, where this is `divisor * whole + rest`, and `whole` takes what the divisor divides."""
+        terms = tuple((atom, factor // divisor) for atom, factor in self.terms if factor % divisor == 0)
+        whole = type(self)(terms, self.constant // divisor)
+        return whole, self - whole * divisor
+
     def divided(self, divisor: int) -> Self | None:
         """The floor of the quotient, where that is linear again."""
         if any(factor % divisor for _, factor in self.terms):

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from polyevo._core.errors import Error
+from polyevo.dsl.expr import Expr
 from polyevo.torch._lowering.subscripts import ZERO, At
-from polyevo.torch._lowering.terms import Term, cast, literal
+from polyevo.torch._lowering.terms import cast, literal
 
 Shape = tuple[int, ...]
-Element = Callable[[At], Term]
+Element = Callable[[At], Expr]
 
 
 class OperatorKind(IntEnum):
@@ -36,12 +37,12 @@ class LazyArray:
     is_on_cpu: bool
     memory_order: Shape | None = None  # its dimensions, outermost first, if it is all that its memory holds
 
-    def broadcast(self, at: At) -> Term:
+    def broadcast(self, at: At) -> Expr:
         own = at[len(at) - len(self.shape) :]
         return self.element(tuple(ZERO if extent == 1 else each for each, extent in zip(own, self.shape, strict=True)))
 
 
-def operand(value: LazyArray | float, at: At, dtype: torch.dtype) -> Term:
+def operand(value: LazyArray | float, at: At, dtype: torch.dtype) -> Expr:
     """A broadcast element or a number, converted to this type."""
     if not isinstance(value, LazyArray):
         return literal(value, dtype)
@@ -55,8 +56,8 @@ class FoldedArray:
     op: str  # "+", "*", "min" or "max"
     dtype: torch.dtype
     extents: Shape
-    term: Callable[[At, At], Term]
-    finish: Callable[[Term, At], Term] | None = None
+    term: Callable[[At, At], Expr]
+    finish: Callable[[Expr, At], Expr] | None = None
 
 
 @dataclass(frozen=True)

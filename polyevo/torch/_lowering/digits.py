@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
-from polyevo.torch._lowering.subscripts import Division, Index, Linear
+from polyevo.torch._lowering.subscripts import Digit, Subscript, digit_of, largest_first
 
 
 class Digits:
@@ -15,21 +15,22 @@ class Digits:
 
     def __init__(self) -> None:
         self._cuts: dict[Hashable, set[int]] = defaultdict(set)
-        self._wishes: list[tuple[Index, int]] = []
+        self._wishes: list[tuple[Digit, int]] = []
 
-    def of(self, dimension: Hashable, extent: int) -> list[Index]:
+    def of(self, dimension: Hashable, extent: int) -> list[Digit]:
         """Outermost first. A dimension of one element has none."""
         strides = sorted({1, extent, *self._cuts[dimension]}, reverse=True)
-        return [Index(dimension, inner, outer // inner) for outer, inner in pairwise(strides)]
+        return [digit_of(dimension, inner, outer // inner) for outer, inner in pairwise(strides)]
 
-    def avoid(self, division: Division) -> None:
-        for atom, factor in division.dividend.terms:
-            if isinstance(atom, Index) and division.divisor % factor == 0:
-                self._wishes.append((atom, division.divisor // abs(factor)))
+    def avoid(self, dividend: Subscript, divisor: int) -> None:
+        """Cut the digits so that a division needs no operator."""
+        for atom, factor in largest_first(dividend):
+            if isinstance(atom, Digit) and divisor % factor == 0:
+                self._wishes.append((atom, divisor // abs(factor)))
 
-    def follow(self, digit: Index, subscript: Linear) -> None:
+    def follow(self, digit: Digit, subscript: Subscript) -> None:
         """Cut a stored tensor's digit as a reader does that runs through it with several indices."""
-        steps = [(atom.extent, factor) for atom, factor in subscript.terms if isinstance(atom, Index)]
+        steps = [(atom.extent, factor) for atom, factor in largest_first(subscript) if isinstance(atom, Digit)]
         ends = [digit.extent, *(factor for _, factor in steps)]
         if len(steps) == len(subscript.terms) and [extent * factor for extent, factor in steps] == ends[:-1]:
             self._wishes += [(digit, factor) for _, factor in steps]
@@ -47,5 +48,5 @@ class Digits:
         return has_changed
 
 
-def number(digits: Sequence[Index]) -> Linear:
-    return Linear(tuple((digit, digit.stride) for digit in digits))
+def number(digits: Sequence[Digit]) -> Subscript:
+    return Subscript(tuple((digit, digit.stride) for digit in digits))

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from polyevo.dsl.expr import Expr, walk
 from polyevo.torch._lowering.arrays import (
     Element,
     LazyArray,
@@ -15,15 +16,15 @@ from polyevo.torch._lowering.arrays import (
     Unsupported,
     operand,
 )
-from polyevo.torch._lowering.subscripts import At, Index, Linear, replaced
-from polyevo.torch._lowering.terms import Read, Tensor, Term, apply, both, compare, position, read, select, walk
+from polyevo.torch._lowering.subscripts import ZERO, At, Subscript, digit_of, replaced
+from polyevo.torch._lowering.terms import ShapedRead, apply, both, compare, declared, position, read, select
 
 aten = torch.ops.aten
 _OUT_OF_RANGE = "an index is out of range"
 
 
 def _require_inside(result: ResultNode, index: LazyArray, low: int, high: int) -> None:
-    def holds(at: At) -> Term:
+    def holds(at: At) -> Expr:
         value = operand(index, at, torch.int64)
         return both(compare(">=", value, low), compare("<", value, high))
 
@@ -33,16 +34,17 @@ def _require_inside(result: ResultNode, index: LazyArray, low: int, high: int) -
 def _guard_read(result: ResultNode, array: LazyArray, dim: int, index: LazyArray, wraps: bool = False) -> None:
     """The kernel checks what it reads. That covers the index only if it addresses a whole dimension in memory."""
     extent = array.shape[dim]
-    probe = Linear.of(read(Tensor("", torch.int64, ()), ()))
-    at = tuple(Linear.of(Index(d, 1, each)) for d, each in enumerate(array.shape))
-    reads = [each for each in walk(array.element(replaced(at, dim, probe))) if isinstance(each, Read)]
-    if not any((probe, extent) in zip(each.at, each.tensor.shape, strict=True) for each in reads):
+    probe = read(declared("", torch.int64, ()), ())
+    at = tuple(Subscript.of(digit_of(d, 1, each)) for d, each in enumerate(array.shape))
+    element = array.element(replaced(at, dim, Subscript.of(probe)))
+    reads = [each for each in walk(element) if isinstance(each, ShapedRead)]
+    if not any((probe, extent) in zip(each.subscripts, each.shape, strict=True) for each in reads):
         _require_inside(result, index, -extent if wraps else 0, extent)
 
 
-def _subscript(index: LazyArray, at: At, wrap: int = 0) -> Linear:
+def _subscript(index: LazyArray, at: At, wrap: int = 0) -> Subscript:
     value = operand(index, at, torch.int64)
-    return Linear.of(select(compare("<", value, 0), apply("+", value, wrap), value) if wrap else value)
+    return Subscript.of(select(compare("<", value, 0), apply("+", value, wrap), value) if wrap else value)
 
 
 def _dimension(array: LazyArray, dim: int, *others: LazyArray) -> int:
@@ -101,8 +103,8 @@ def _scatter_one(result: ResultNode, base: LazyArray, dim: int, index: LazyArray
         raise Unsupported("where its indices repeat, the value that stays is not defined")
     _require_inside(result, index, 0, base.shape[dim])
 
-    def element(at: At) -> Term:
-        value = operand(source, replaced(at, dim, Linear()), result.dtype)
+    def element(at: At) -> Expr:
+        value = operand(source, replaced(at, dim, ZERO), result.dtype)
         return select(compare("==", position(at[dim]), operand(index, at, torch.int64)), value, base.element(at))
 
     return element

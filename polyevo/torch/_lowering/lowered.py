@@ -14,13 +14,13 @@ from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import define
 from polyevo.torch._lowering.arrays import OperatorKind, Shape, Unsupported
 from polyevo.torch._lowering.operators import check_tensor, is_dense, sketch
-from polyevo.torch._lowering.program import Program, write_program
-from polyevo.torch._lowering.terms import Tensor
-from polyevo.torch._lowering.text import print_program
+from polyevo.torch._lowering.program import TracedProgram, write_program
+from polyevo.torch._lowering.terms import declared
+from polyevo.torch._lowering.text import program_text
 from polyevo.tuner.trials import Tuning
 
 Step = Callable[[torch.Tensor], torch.Tensor]
-_ANCHOR = Tensor("Unused", torch.float32, (1,))
+_ANCHOR = declared("Unused", torch.float32, (1,))
 
 
 class Refused(Error, RuntimeError):
@@ -54,7 +54,9 @@ def _within_the_language() -> Iterator[None]:
 class Lowered:
     """Takes the graph's inputs, which autograd must not be following, and gives the list of its outputs."""
 
-    def __init__(self, program: Program, name: str, inputs: Sequence[fx.Node], chains: Sequence[list[fx.Node]]) -> None:
+    def __init__(
+        self, program: TracedProgram, name: str, inputs: Sequence[fx.Node], chains: Sequence[list[fx.Node]]
+    ) -> None:
         self._like = [allocator(node.meta["val"]) for node in inputs]
         values = [node.meta["val"] for node in (*program.outputs, *program.inputs)]
         device = next((each.device for each in values if each.device.type != "cpu"), torch.device("cpu"))
@@ -82,7 +84,7 @@ class Lowered:
         self.kernel: Kernel | None = None
         self.source = ""
         if program.statements:
-            self.source = print_program(program, list(program.inputs.values()) or [_ANCHOR], name)
+            self.source = program_text(program, list(program.inputs.values()) or [_ANCHOR], name)
             self.kernel = define(self.source, filename=f"<traced {name}>")[name]
 
     def __call__(self, *inputs: torch.Tensor) -> list[Any]:

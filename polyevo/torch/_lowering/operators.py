@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import fx
 
+from polyevo.dsl.expr import Expr
 from polyevo.dsl.limits import MAX_RANK
 from polyevo.runtime.torch_private import OpOverload
 from polyevo.torch._lowering.arrays import (
@@ -25,8 +26,8 @@ from polyevo.torch._lowering.arrays import (
 from polyevo.torch._lowering.indexing import GATHERS, SCATTERS
 from polyevo.torch._lowering.pointwise import POINTWISE
 from polyevo.torch._lowering.reductions import CONTRACTIONS, REDUCTIONS, wrapped
-from polyevo.torch._lowering.subscripts import At, Index, Linear
-from polyevo.torch._lowering.terms import TYPE_NAMES, Tensor, Term, literal, read
+from polyevo.torch._lowering.subscripts import At, Subscript, digit_of
+from polyevo.torch._lowering.terms import LANGUAGE_TYPES, declared, literal, read
 from polyevo.torch._lowering.views import COPIES, VIEWS
 
 _TABLES = {
@@ -43,7 +44,7 @@ class Sketch:
     """A node by itself, with each operand read from a tensor of that node's name."""
 
     kind: OperatorKind
-    terms: tuple[Term, ...]
+    terms: tuple[Expr, ...]
     statement_points: int  # of the statement that it needs; 0 if it can be computed where it is read
 
 
@@ -116,7 +117,7 @@ def is_dense(value: torch.Tensor) -> bool:
 def check_tensor(value: object) -> None:
     if not isinstance(value, torch.Tensor):
         raise Unsupported(f"it takes or gives a {type(value).__name__}, and not one tensor")
-    if value.dtype not in TYPE_NAMES:
+    if value.dtype not in LANGUAGE_TYPES:
         raise Unsupported(f"the language has no {value.dtype}")
     if value.layout is not torch.strided or value.is_nested or value.dim() > MAX_RANK:
         raise Unsupported(f"kernels take dense tensors of at most {MAX_RANK} dimensions")
@@ -149,8 +150,8 @@ def _check_operands(node: fx.Node) -> None:
 
 def _stand_in(node: fx.Node) -> LazyArray:
     result = result_of(node)
-    return array_for(node, partial(read, Tensor(node.name, result.dtype, result.shape)))
+    return array_for(node, partial(read, declared(node.name, result.dtype, result.shape)))
 
 
 def _anywhere(shape: Sequence[int]) -> At:
-    return tuple(Linear.of(Index(object(), 1, extent)) for extent in shape)
+    return tuple(Subscript.of(digit_of(object(), 1, extent)) for extent in shape)

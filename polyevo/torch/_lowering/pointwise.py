@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Expr
 from polyevo.torch._lowering.arrays import Definition, Element, LazyArray, ResultNode, Rule, Rules, Unsupported, operand
 from polyevo.torch._lowering.subscripts import At
 from polyevo.torch._lowering.terms import (
-    Term,
     apply,
     both,
     cast,
@@ -38,7 +39,7 @@ _UNINITIALISED = (aten.empty, aten.empty_permuted, aten.empty_strided, aten.new_
 _HIGHEST_MULTIPLIED_POWER = 4
 
 
-def _elementwise(compute: Callable[..., Term]) -> Rule:
+def _elementwise(compute: Callable[..., Expr]) -> Rule:
     return lambda result, *operands: lambda at: compute(*(operand(each, at, result.dtype) for each in operands))
 
 
@@ -65,11 +66,11 @@ def _is_launch_argument(result: ResultNode, value: Operand) -> bool:
     return not result.is_on_cpu and (not isinstance(value, LazyArray) or value.is_on_cpu)
 
 
-def _addend(result: ResultNode, value: Operand, at: At) -> Term:
+def _addend(result: ResultNode, value: Operand, at: At) -> Expr:
     return operand(value, at, computed(result.dtype) if _is_launch_argument(result, value) else result.dtype)
 
 
-def _factor(result: ResultNode, value: Operand, at: At) -> Term:
+def _factor(result: ResultNode, value: Operand, at: At) -> Expr:
     """The second operand of `*` or `/`. On the CPU too, PyTorch does not round a single value there to 16 bits."""
     if result.is_on_cpu and (not isinstance(value, LazyArray) or math.prod(value.shape) == 1):
         return operand(value, at, computed(result.dtype))
@@ -77,7 +78,7 @@ def _factor(result: ResultNode, value: Operand, at: At) -> Term:
 
 
 def _scaled_sum(op: str, result: ResultNode, left: Operand, right: Operand, alpha: float = 1) -> Element:
-    def element(at: At) -> Term:
+    def element(at: At) -> Expr:
         first, second = _addend(result, left, at), _addend(result, right, at)
         if alpha == 1 or not result.dtype.is_floating_point:
             return apply(op, first, apply("*", alpha, second))
@@ -101,9 +102,7 @@ def _divide(result: ResultNode, left: Operand, right: Operand, rounding_mode: st
 
 
 def _integer_division(op: str, result: ResultNode, left: Operand, right: Operand) -> Element:
-    if not result.dtype.is_floating_point and (
-        isinstance(right, LazyArray) or literal(right, result.dtype).text == "0"
-    ):
+    if not result.dtype.is_floating_point and (isinstance(right, LazyArray) or literal(right, result.dtype).value == 0):
         raise Unsupported("an integer divisor may be 0, which PyTorch refuses")
     return lambda at: apply(op, operand(left, at, result.dtype), operand(right, at, result.dtype))
 
@@ -114,7 +113,7 @@ def _fmod(result: ResultNode, left: Operand, right: Operand) -> Definition:
         return _elementwise(partial(apply, "fmod"))(result, left, right)
     floored = _integer_division("%", result, left, right)
 
-    def element(at: At) -> Term:
+    def element(at: At) -> Expr:
         rest, divisor = floored(at), operand(right, at, result.dtype)
         has_other_sign = compare("!=", compare("<", operand(left, at, result.dtype), 0), compare("<", rest, 0))
         return select(both(has_other_sign, compare("!=", rest, 0)), apply("-", rest, divisor), rest)
@@ -127,7 +126,7 @@ def _power(result: ResultNode, base: Operand, exponent: Operand) -> Element:
     if not is_multiplied and not result.dtype.is_floating_point:
         raise Unsupported("the language has no general power of integers")
 
-    def element(at: At) -> Term:
+    def element(at: At) -> Expr:
         x = operand(base, at, result.dtype)
         if isinstance(exponent, LazyArray):
             return apply("pow", x, operand(exponent, at, result.dtype))
@@ -147,7 +146,7 @@ def _power(result: ResultNode, base: Operand, exponent: Operand) -> Element:
 
 
 def _clamp(result: ResultNode, array: LazyArray, min: Operand | None = None, max: Operand | None = None) -> Element:
-    def element(at: At) -> Term:
+    def element(at: At) -> Expr:
         term = operand(array, at, result.dtype)
         for op, limit in (("max", min), ("min", max)):
             if limit is not None:
@@ -163,13 +162,13 @@ def _where(result: ResultNode, condition: LazyArray, chosen: Operand, otherwise:
     )
 
 
-def _sign(x: Term) -> Term:
+def _sign(x: Expr) -> Expr:
     one = literal(1, x.dtype)
     return select(compare(">", x, 0), one, select(compare("<", x, 0), literal(-1, x.dtype), 0))
 
 
-def _rounding(name: str, x: Term) -> Term:
-    if not x.dtype.is_floating_point:
+def _rounding(name: str, x: Expr) -> Expr:
+    if not x.dtype.is_float:
         return x
     if name != "round":
         return apply(name, x)
@@ -189,11 +188,11 @@ def _converted(result: ResultNode, array: LazyArray, *_: Any, **__: Any) -> Elem
     return lambda at: operand(array, at, result.dtype)
 
 
-def _truncated(result: ResultNode, x: Term) -> Term:
+def _truncated(result: ResultNode, x: Expr) -> Expr:
     """The language's cast saturates. PyTorch's is the processor's, to 32 or 64 bits, which then wraps."""
     is_x86 = result.is_on_cpu and platform.machine() == "x86_64"
     # Bytes go through int64. Floats beyond int32 have a low byte of 0, so x86 gives the same through int32.
-    is_wide = result.dtype is torch.int64 or (result.dtype is torch.uint8 and (x.dtype is torch.float64 or not is_x86))
+    is_wide = result.dtype is torch.int64 or (result.dtype is torch.uint8 and (x.dtype is DType.FLOAT64 or not is_x86))
     limits = torch.iinfo(wide := torch.int64 if is_wide else torch.int32)
     whole = select(compare("<", x, -limits.min), cast(x, wide), limits.min) if is_x86 else cast(x, wide)
     return cast(whole, result.dtype)
@@ -212,7 +211,7 @@ def _arange(result: ResultNode, *limits: float, **_: Any) -> Element:
 
 _floats = partial(_only, lambda dtype: bool(dtype.is_floating_point))
 _bools = partial(_only, lambda dtype: dtype is torch.bool)
-_LOGIC: dict[str, Callable[..., Term]] = {"and": both, "or": either, "not": negation, "xor": partial(compare, "!=")}
+_LOGIC: dict[str, Callable[..., Expr]] = {"and": both, "or": either, "not": negation, "xor": partial(compare, "!=")}
 
 POINTWISE: Rules = {
     **{getattr(aten, name): _floats(_elementwise(partial(apply, name))) for name in _FLOAT_BUILTINS},

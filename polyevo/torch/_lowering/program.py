@@ -3,62 +3,52 @@
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import torch
 from torch import fx
 
+from polyevo._core.dtypes import DType
+from polyevo.dsl.display import NOWHERE
+from polyevo.dsl.expr import Apply, Const, Expr, Read, walk
+from polyevo.dsl.formatter import needed
+from polyevo.dsl.sized import Range, Reduction, Statement, Tensor
+from polyevo.dsl.sizes.linear import integer, linear
 from polyevo.torch._lowering.arrays import Element, FoldedArray, LazyArray, Requirement, Scatter, Shape
 from polyevo.torch._lowering.digits import Digits, number
 from polyevo.torch._lowering.operators import Sketch, array_for, define, memory_order, result_of
 from polyevo.torch._lowering.sharing import stored_nodes
-from polyevo.torch._lowering.subscripts import ZERO, At, Division, Index, Linear, unflattened
+from polyevo.torch._lowering.subscripts import ZERO, At, Digit, digits_in, unflattened
 from polyevo.torch._lowering.terms import (
-    Position,
-    Read,
-    Tensor,
-    Term,
+    AnyType,
     accumulated,
     apply,
     as_stored,
-    atoms_in,
     cast,
     compare,
     computed,
+    declared,
     literal,
+    place,
     read,
     select,
-    walk,
 )
 
+_REDUCTIONS: dict[str, Reduction] = {"+": "add", "*": "mul", "min": "min", "max": "max"}
 _MOST_PASSES = 8  # each carries a cut one statement further, and any of them gives a right program
 
 
 @dataclass(frozen=True)
-class Statement:
-    target: Read
-    assign: str
-    value: Term
-
-    @cached_property
-    def tensors(self) -> set[Tensor]:
-        """Those that it reads or writes."""
-        return {each.tensor for each in (*walk(self.target), *walk(self.value)) if isinstance(each, Read)}
-
-    @cached_property
-    def points(self) -> int:
-        return math.prod(atom.extent for atom in set(atoms_in(self.target, self.value)) if isinstance(atom, Index))
-
-
-@dataclass(frozen=True)
-class Program:
+class TracedProgram:
     inputs: dict[fx.Node, Tensor]  # only those that it reads
     outputs: dict[fx.Node, Tensor]  # each has its node's elements, in the order of that node's strides
     refusals: dict[Tensor, str]  # further outputs, with what it means that one is not 0
     statements: list[Statement]
 
 
-def write_program(inputs: Sequence[fx.Node], sketches: Mapping[fx.Node, Sketch], outputs: Sequence[fx.Node]) -> Program:
+def write_program(
+    inputs: Sequence[fx.Node], sketches: Mapping[fx.Node, Sketch], outputs: Sequence[fx.Node]
+) -> TracedProgram:
     stored, digits = stored_nodes(sketches, outputs), Digits()
     for _ in range(_MOST_PASSES):
         writer = _Writer(digits)
@@ -67,9 +57,11 @@ def write_program(inputs: Sequence[fx.Node], sketches: Mapping[fx.Node, Sketch],
         if not digits.refine():
             break
     results = {node: tensor for node in outputs if (tensor := tensors[node])}
-    statements, used = _needed(writer.statements, {*results.values(), *writer.refusals})
-    return Program(
-        {node: each for node, each in parameters.items() if each in used},
+    wanted = (each.name for each in (*results.values(), *writer.refusals))
+    # Operators such as full_like have operands that they never read.
+    statements, used = needed(writer.statements, wanted, lambda statement: statement.target)
+    return TracedProgram(
+        {node: each for node, each in parameters.items() if each.name in used},
         results,
         writer.refusals,
         _ordered(statements),
@@ -84,25 +76,17 @@ def parameter_shape(value: torch.Tensor) -> Shape:
     return shape if shape or value.dtype.is_floating_point else (1,)
 
 
-def _needed(statements: Sequence[Statement], outputs: set[Tensor]) -> tuple[list[Statement], set[Tensor]]:
-    """Operators such as full_like have operands that they never read."""
-    kept, used = [], set(outputs)
-    for statement in reversed(statements):
-        if statement.target.tensor in used:
-            kept.append(statement)
-            used |= statement.tensors
-    return kept[::-1], used
-
-
 def _ordered(statements: Sequence[Statement]) -> list[Statement]:
     """The optimizer joins only neighbours, so a small pointwise statement moves up from between the large ones."""
     ordered: list[Statement] = []
+    points = {each: math.prod(linear(own.high).constant for own in each.ranges) for each in statements}
     for statement in statements:
         position = len(ordered)
-        for earlier in reversed(range(position)) if statement.assign == "=" else ():
-            if ordered[earlier].target.tensor in statement.tensors:
+        reads = {node.tensor for node in walk(*statement.subscripts, statement.value) if isinstance(node, Read)}
+        for earlier in reversed(range(position)) if statement.reduction is None else ():
+            if ordered[earlier].target in (statement.target, *reads):
                 break
-            if ordered[earlier].points > statement.points:
+            if points[ordered[earlier]] > points[statement]:
                 position = earlier
         ordered.insert(position, statement)
     return ordered
@@ -113,7 +97,7 @@ class _Storage:
     """A tensor that holds a node: a dimension for each digit, in the node's order in memory."""
 
     tensor: Tensor
-    digits: dict[int, list[Index]]  # by the node's dimension, outermost first
+    digits: dict[int, list[Digit]]  # by the node's dimension, outermost first
 
     @property
     def everywhere(self) -> At:
@@ -121,26 +105,26 @@ class _Storage:
 
     def place(self, at: At) -> Read:
         parts = (unflattened(at[d], [each.extent for each in digits]) for d, digits in self.digits.items())
-        return Read(self.tensor.dtype, self.tensor, tuple(subscript for part in parts for subscript in part))
+        return place(self.tensor, tuple(subscript for part in parts for subscript in part))
 
-    def element(self, at: At) -> Term:
-        return read(self.tensor, self.place(at).at)
+    def element(self, at: At) -> Expr:
+        return cast(self.place(at), self.tensor.dtype.computed)
 
 
 class _Writer:
     def __init__(self, digits: Digits) -> None:
         self.digits = digits
         self.arrays: dict[fx.Node, LazyArray] = {}
-        self.storages: dict[Tensor, _Storage] = {}
+        self.storages: dict[str, _Storage] = {}
         self.statements: list[Statement] = []
         self.refusals: dict[Tensor, str] = {}
 
     def add_input(self, node: fx.Node) -> Tensor:
         result = result_of(node)
-        tensor = Tensor(_name(node), result.dtype, parameter_shape(node.meta["val"]))
+        tensor = declared(f"{_name(node)}.{node.name}", result.dtype, parameter_shape(node.meta["val"]))
         is_whole = [whole == extent for whole, extent in zip(result.shape, tensor.shape, strict=False)]
 
-        def element(at: At) -> Term:
+        def element(at: At) -> Expr:
             if 0 in result.shape:
                 return literal(0, result.dtype)
             subscripts = tuple(each if whole else ZERO for each, whole in zip(at, is_whole, strict=True))
@@ -175,77 +159,82 @@ class _Writer:
             if not is_output:  # a temporary has the type of its value
                 value = as_stored(value, dtype)
                 storage = self.storage(node, value.dtype)
-            self.write(storage.place(storage.everywhere), "=", value)
+            self.write(storage.place(storage.everywhere), None, value)
         self.arrays[node] = array_for(node, storage.element if storage else lambda at: cast(element(at), dtype))
         return storage.tensor if storage else None
 
-    def storage(self, node: fx.Node, dtype: torch.dtype, suffix: str = "") -> _Storage:
+    def storage(self, node: fx.Node, dtype: AnyType, suffix: str = "") -> _Storage:
         value = node.meta["val"]
         order = memory_order(value)
         digits = {d: self.digits.of((node, d), value.shape[d]) for d in order}
-        tensor = Tensor(_name(node) + suffix, dtype, tuple(each.extent for d in order for each in digits[d]))
-        self.storages[tensor] = _Storage(tensor, digits)
-        return self.storages[tensor]
+        tensor = declared(
+            f"{_name(node)}{suffix}.{node.name}", dtype, tuple(each.extent for d in order for each in digits[d])
+        )
+        self.storages[tensor.name] = _Storage(tensor, digits)
+        return self.storages[tensor.name]
 
-    def box(self, owner: Hashable, extents: Shape) -> tuple[At, list[Index]]:
+    def box(self, owner: Hashable, extents: Shape) -> tuple[At, list[Digit]]:
         digits = [self.digits.of((owner, "box", d), extent) for d, extent in enumerate(extents)]
         return tuple(map(number, digits)), [digit for each in digits for digit in each]
 
     def fold(self, node: fx.Node, storage: _Storage, fold: FoldedArray) -> _Storage:
         at = storage.everywhere
         if 0 in fold.extents:  # PyTorch has an empty maximum or minimum only for `any` and `all`
-            self.write(storage.place(at), "=", literal(int(fold.op in ("*", "min")), fold.dtype))
+            self.write(storage.place(at), None, literal(int(fold.op in ("*", "min")), fold.dtype))
             return storage
         inner, indices = self.box(node, fold.extents)
-        self.reduce(storage.place(at), f"{fold.op}=!", fold.term(at, inner), indices)
+        self.reduce(storage.place(at), _REDUCTIONS[fold.op], fold.term(at, inner), indices)
         return storage
 
     def scatter(self, node: fx.Node, storage: _Storage, scatter: Scatter) -> _Storage:
-        dtype = computed(storage.tensor.dtype)
-        self.write(storage.place(storage.everywhere), "=", cast(scatter.base(storage.everywhere), dtype))
+        dtype = storage.tensor.dtype.computed
+        self.write(storage.place(storage.everywhere), None, cast(scatter.base(storage.everywhere), dtype))
         if 0 not in scatter.extents:
             at, indices = self.box(node, scatter.extents)
-            place = scatter.place(at)
-            self.reduce(storage.place(place), "+=", cast(scatter.term(at), dtype), indices)
+            self.reduce(storage.place(scatter.place(at)), "add", cast(scatter.term(at), dtype), indices, reset=False)
         return storage
 
     def require(self, owner: Hashable, requirement: Requirement) -> None:
         if 0 not in requirement.extents:
-            tensor = Tensor("Refused", torch.int32, ())
+            tensor = declared(f"Refused.{len(self.refusals)}", torch.int32, ())
             self.refusals[tensor] = requirement.message
             at, indices = self.box(owner, requirement.extents)
             is_refused = select(requirement.holds(at), literal(0, torch.int32), 1)
-            self.reduce(Read(torch.int32, tensor, ()), "max=!", is_refused, indices)
+            self.reduce(place(tensor, ()), "max", is_refused, indices)
 
-    def reduce(self, target: Read, assign: str, term: Term, indices: Sequence[Index]) -> None:
+    def reduce(
+        self, target: Read, reduction: Reduction, term: Expr, indices: Sequence[Digit], reset: bool = True
+    ) -> None:
         """The language does not iterate an index that the term leaves out, as it does a broadcast operand's."""
-        used = atoms_in(target, term)
+        used = digits_in(target, term)
         unused = [index for index in indices if index not in used]
-        if assign.startswith("+"):
+        if reduction == "add":
             term = apply("*", term, math.prod(index.extent for index in unused))
-        elif assign.startswith("*"):
+        elif reduction == "mul":
             for index in unused:
-                term = select(compare(">=", Position(torch.int64, Linear.of(index)), 0), term, 1)
-        self.write(target, assign if indices or assign == "+=" else "=", term)
+                term = select(compare(">=", index, 0), term, 1)
+        self.write(target, reduction if indices or not reset else None, term, reset and bool(indices))
 
-    def write(self, target: Read, assign: str, value: Term) -> None:
-        self.statements.append(Statement(target, assign, value))
-        for atom in atoms_in(target, value):
-            if isinstance(atom, Division):
-                self.digits.avoid(atom)
-        for each in walk(value):
-            if isinstance(each, Read) and (storage := self.storages.get(each.tensor)):
+    def write(self, target: Read, reduction: Reduction | None, value: Expr, reset: bool = False) -> None:
+        ranges = tuple(Range(each.name, integer(0), integer(each.extent)) for each in digits_in(target, value))
+        self.statements.append(Statement(target.tensor, target.subscripts, reduction, reset, value, ranges, NOWHERE))
+        for node in walk(target, value):
+            match node:
+                case Apply(DType.INT64, "div" | "mod", (dividend, Const(value=int(divisor)))):
+                    self.digits.avoid(linear(dividend), divisor)
+        for node in walk(value):
+            if isinstance(node, Read) and (storage := self.storages.get(node.tensor)):
                 digits = [digit for digits in storage.digits.values() for digit in digits]
-                for digit, subscript in zip(digits, each.at, strict=True):
-                    self.digits.follow(digit, subscript)
+                for digit, subscript in zip(digits, node.subscripts, strict=True):
+                    self.digits.follow(digit, linear(subscript))
 
 
-def _finished(finish: Callable[[Term, At], Term], total: _Storage, at: At) -> Term:
+def _finished(finish: Callable[[Expr, At], Expr], total: _Storage, at: At) -> Expr:
     return finish(total.element(at), at)
 
 
 def _name(node: fx.Node) -> str:
-    """Such as `LogSoftmax`. The printer tells equal names apart."""
+    """Such as `LogSoftmax`. A suffix after a dot tells equal names apart, until the text numbers them."""
     words = [word for word in node.meta.get("name", node.name).replace(".", "_").split("_") if word.isalnum()]
     name = "".join(word[0].upper() + word[1:] for word in words).rstrip("0123456789")
     return name if name.isidentifier() else "T"

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from polyevo.dsl.expr import Expr
 from polyevo.torch._lowering.arrays import Element, FoldedArray, LazyArray, Requirement, ResultNode, Rules, operand
 from polyevo.torch._lowering.subscripts import At
-from polyevo.torch._lowering.terms import Term, accumulated, apply, cast, compare, computed, nearest
+from polyevo.torch._lowering.terms import accumulated, apply, cast, compare, computed, nearest
 
 aten = torch.ops.aten
 Dimensions = Sequence[int] | int | None
@@ -25,12 +26,12 @@ def _reduced(
     is_logical = result.dtype is torch.bool
     dtype = torch.int32 if is_logical else computed(result.dtype)
 
-    def term(at: At, inner: At) -> Term:
+    def term(at: At, inner: At) -> Expr:
         kept, moving = iter(each for d, each in enumerate(at) if not (keepdim and d in folded)), iter(inner)
         source = tuple(next(moving if d in folded else kept) for d in range(rank))
         return cast(operand(array, source, result.dtype), dtype)
 
-    finish: Callable[[Term, At], Term] | None = (lambda total, at: compare(">", total, 0)) if is_logical else None
+    finish: Callable[[Expr, At], Expr] | None = (lambda total, at: compare(">", total, 0)) if is_logical else None
     return FoldedArray(op, dtype, tuple(array.shape[d] for d in folded), term, finish)
 
 
@@ -39,7 +40,7 @@ def wrapped(fold: FoldedArray) -> FoldedArray:
     if fold.op not in ("+", "*") or accumulated(fold.dtype) is fold.dtype:
         return fold
 
-    def finish(total: Term, at: At) -> Term:
+    def finish(total: Expr, at: At) -> Expr:
         narrow = cast(total, fold.dtype)
         return fold.finish(narrow, at) if fold.finish else narrow
 
@@ -68,7 +69,7 @@ def _assertion(result: ResultNode, condition: LazyArray, message: str = "an asse
 
 
 def _product(result: ResultNode, left: LazyArray, right: LazyArray) -> FoldedArray:
-    def term(at: At, inner: At) -> Term:
+    def term(at: At, inner: At) -> Expr:
         *batch, row, column = at
         return apply("*", left.element((*batch, row, *inner)), right.element((*batch, *inner, column)))
 
@@ -78,7 +79,7 @@ def _product(result: ResultNode, left: LazyArray, right: LazyArray) -> FoldedArr
 def _biased_product(
     result: ResultNode, bias: LazyArray, left: LazyArray, right: LazyArray, beta: float = 1, alpha: float = 1
 ) -> FoldedArray:
-    def finish(total: Term, at: At) -> Term:
+    def finish(total: Expr, at: At) -> Expr:
         scaled = apply("*", alpha, total)
         if not beta or (product.dtype.is_floating_point and not nearest(beta, product.dtype)):
             return scaled

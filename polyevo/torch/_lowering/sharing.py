@@ -4,20 +4,21 @@ It errs towards storing: the optimizer's `inline` gene can undo that, and tuning
 """
 
 import math
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from torch import fx
 
+from polyevo.dsl.expr import COMPARISONS, Apply
+from polyevo.dsl.sizes.linear import is_affine
 from polyevo.torch._lowering.arrays import OperatorKind
 from polyevo.torch._lowering.operators import Sketch, result_of
-from polyevo.torch._lowering.terms import TYPE_NAMES, Apply, Read, walk
+from polyevo.torch._lowering.terms import ShapedRead, uses_in
 
 _LARGEST_TERM = 120  # nodes; a chain in which each step uses the last one twice would grow exponentially
 _AS_CHEAP_AS_A_STORE = 3  # additions
 _CALL = 10  # additions, for a division or a builtin such as exp
-_CHEAP = {"+", "-", "*", "?", "!", "&&", "||", "<", "<=", ">", ">=", "==", "!=", "abs", "min", "max"}
+_CHEAP = {*COMPARISONS, "add", "sub", "neg", "mul", "select", "not", "and", "or", "abs", "min", "max"}
 _MANY_TIMES = 16
 
 
@@ -60,12 +61,12 @@ def stored_nodes(sketches: Mapping[fx.Node, Sketch], outputs: Collection[fx.Node
 def _inlined(node: fx.Node, sketch: Sketch, known: Mapping[str, _Inlined]) -> _Inlined:
     if sketch.statement_points:
         return _Inlined(1, 1, _elements(node))  # a division or a bias may follow the reduction
-    terms = [each for term in sketch.terms for each in walk(term)]
-    uses = Counter(each.tensor for each in terms if isinstance(each, Read))
-    sources = {tensor: known.get(tensor.name, _Inlined(1, 0, math.prod(tensor.shape))) for tensor in uses}
-    operations = {each for each in terms if isinstance(each, Apply) and each.op not in TYPE_NAMES.values()}
+    terms = [each for term in sketch.terms for each in uses_in(term)]
+    reads = [each for each in terms if isinstance(each, ShapedRead)]
+    sources = {each.tensor: known.get(each.tensor, _Inlined(1, 0, math.prod(each.shape))) for each in reads}
+    operations = {each for each in terms if isinstance(each, Apply) and not is_affine(each)}
     return _Inlined(
-        len(terms) + sum(count * sources[tensor].size for tensor, count in uses.items()),
+        len(terms) + sum(sources[each.tensor].size for each in reads),
         sum(1 if each.op in _CHEAP else _CALL for each in operations) + sum(each.cost for each in sources.values()),
         max((each.largest_source for each in sources.values()), default=0),
     )

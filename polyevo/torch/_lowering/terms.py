@@ -1,4 +1,7 @@
-"""Scalar expressions of the language. A term has the type that it is computed in, so never a 16-bit float."""
+"""Builds expressions of the language that mean what PyTorch's operators do.
+
+A term has the type that it is computed in, so never a 16-bit float.
+"""
 
 import math
 from collections.abc import Iterator
@@ -6,62 +9,33 @@ from dataclasses import dataclass
 
 import torch
 
-from polyevo.torch._lowering.subscripts import At, Division, Index, Linear
+from polyevo._core.dtypes import DType
+from polyevo.dsl.check.promotion import is_narrow
+from polyevo.dsl.display import NOWHERE
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read
+from polyevo.dsl.folding import to_integer
+from polyevo.dsl.sized import Tensor
+from polyevo.dsl.sizes.linear import is_affine
+from polyevo.dsl.syntax.tree import BINARY_OPERATORS
+from polyevo.runtime.arrays.pytorch import TORCH_TYPES
+from polyevo.torch._lowering.subscripts import At, Subscript, limits, spelled
 
-TYPE_NAMES = {
-    torch.bool: "bool",
-    torch.uint8: "uint8",
-    torch.int8: "int8",
-    torch.int16: "int16",
-    torch.int32: "int",
-    torch.int64: "int64",
-    torch.float16: "half",
-    torch.bfloat16: "bfloat16",
-    torch.float32: "float",
-    torch.float64: "double",
-}
+AnyType = torch.dtype | DType
+# PyTorch has few operators for the wider unsigned types.
+LANGUAGE_TYPES = {own: dtype for dtype, own in TORCH_TYPES.items() if not dtype.is_unsigned or dtype is DType.UINT8}
+TRUE, FALSE = Const(DType.BOOL, True), Const(DType.BOOL, False)
+_NEVER_ROUND = {"neg", "abs", "min", "max", "fmin", "fmax", "copysign", "floor", "ceil", "trunc", "round"}
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    """A tensor of the program."""
+class ShapedRead(Read):
+    """A read that knows the shape of its tensor, before there is a program to ask."""
 
-    name: str
-    dtype: torch.dtype
     shape: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Literal:
-    dtype: torch.dtype
-    text: str  # rather than the number, under which 0.0 would equal -0.0, and NaN nothing
-
-
-@dataclass(frozen=True)
-class Read:
-    dtype: torch.dtype
-    tensor: Tensor
-    at: At
-
-
-@dataclass(frozen=True)
-class Position:
-    """A subscript as a value. It is exact, and so may guard reads, until it is cast."""
-
-    dtype: torch.dtype
-    subscript: Linear
-
-
-@dataclass(frozen=True)
-class Apply:
-    dtype: torch.dtype
-    op: str  # an operator, "?", or the name of a builtin or a type
-    operands: tuple["Term", ...]
-
-
-Term = Literal | Read | Position | Apply
-TRUE, FALSE = Literal(torch.bool, "1"), Literal(torch.bool, "0")
-_NEVER_ROUND = {"abs", "min", "max", "fmin", "fmax", "copysign", "floor", "ceil", "trunc", "round"}
+def _own(dtype: AnyType) -> DType:
+    return dtype if isinstance(dtype, DType) else LANGUAGE_TYPES[dtype]
 
 
 def computed(dtype: torch.dtype) -> torch.dtype:
@@ -70,183 +44,169 @@ def computed(dtype: torch.dtype) -> torch.dtype:
 
 def accumulated(dtype: torch.dtype) -> torch.dtype:
     """What the language holds a temporary sum or product in. PyTorch then rounds or wraps the total."""
-    return torch.int32 if _is_narrow(computed(dtype)) else computed(dtype)
+    return torch.int32 if is_narrow(_own(dtype)) else computed(dtype)
 
 
-def literal(number: float, dtype: torch.dtype) -> Literal:
+def declared(name: str, dtype: AnyType, shape: tuple[int, ...]) -> Tensor:
+    return Tensor(name, _own(dtype), shape, tuple(range(len(shape))))
+
+
+def literal(number: float, dtype: AnyType) -> Const:
     """The value that a tensor of this type would hold."""
-    if dtype is torch.bool:
+    dtype = _own(dtype)
+    if dtype is DType.BOOL:
         return TRUE if number else FALSE
-    if not dtype.is_floating_point:
-        limits = torch.iinfo(dtype)
-        return Literal(dtype, str((int(number) - limits.min) % 2**limits.bits + limits.min))
-    held = nearest(nearest(float(number), computed(dtype)), dtype)
-    is_rounded_when_read = computed(dtype) is dtype and math.isfinite(held)  # so 0.1 stays legible
-    return Literal(computed(dtype), repr(float(number) if is_rounded_when_read else held))
+    if not dtype.is_float:
+        return Const(dtype, to_integer(int(number), dtype))
+    held = nearest(nearest(float(number), dtype.computed), dtype)
+    is_rounded_when_read = dtype.computed is dtype and math.isfinite(held)  # so 0.1 stays legible
+    return Const(dtype.computed, float(number) if is_rounded_when_read else held)
 
 
-def nearest(number: float, dtype: torch.dtype) -> float:
-    if not math.isfinite(number) or dtype is torch.float64:
+def nearest(number: float, dtype: AnyType) -> float:
+    if not math.isfinite(number) or _own(dtype) is DType.FLOAT64:
         return number
-    limits = torch.finfo(dtype)
-    step = max(math.ldexp(0.5, math.frexp(number)[1]), limits.smallest_normal) * limits.eps
+    facts = torch.finfo(TORCH_TYPES[_own(dtype)])
+    step = max(math.ldexp(0.5, math.frexp(number)[1]), facts.smallest_normal) * facts.eps
     size = round(abs(number) / step) * step
-    return math.copysign(math.inf if size > limits.max else size, number)
+    return math.copysign(math.inf if size > facts.max else size, number)
 
 
-def read(tensor: Tensor, at: At) -> Term:
-    element = Read(tensor.dtype, tensor, at)
-    return cast(element, computed(tensor.dtype))
+def place(tensor: Tensor, at: At) -> ShapedRead:
+    return ShapedRead(tensor.dtype, tensor.name, tuple(map(spelled, at)), NOWHERE, tensor.shape)
 
 
-def position(subscript: Linear) -> Term:
-    """As an ordinary int64."""
-    if not subscript.terms:
-        return literal(subscript.constant, torch.int64)
-    return Apply(torch.int64, "int64", (Position(torch.int64, subscript),))
+def read(tensor: Tensor, at: At) -> Expr:
+    return cast(place(tensor, at), tensor.dtype.computed)
 
 
-def cast(term: Term, dtype: torch.dtype) -> Term:
+def position(subscript: Subscript) -> Expr:
+    """As an ordinary int64. Without the cast it would be exact, and could guard reads."""
+    return Cast(DType.INT64, spelled(subscript)) if subscript.terms else literal(subscript.constant, DType.INT64)
+
+
+def cast(term: Expr, dtype: AnyType) -> Expr:
     """The value that a tensor of this type would hold."""
-    if term.dtype is dtype or (term.dtype is computed(dtype) and _is_held_by(term, dtype)):
+    dtype = _own(dtype)
+    if term.dtype is dtype or (term.dtype is dtype.computed and _is_held_by(term, dtype)):
         return term
-    if isinstance(term, Literal) and not term.dtype.is_floating_point:
-        return literal(int(term.text), dtype)
-    if isinstance(term, Literal) and computed(dtype) is not dtype:
-        return literal(float(term.text), dtype)
-    if dtype is torch.bool:
+    if isinstance(term, Const) and (not term.dtype.is_float or dtype.computed is not dtype):
+        return literal(term.value, dtype)
+    if dtype is DType.BOOL:
         return compare("!=", term, 0)
     match term:
-        case Apply(op="?", operands=(condition, Apply(op="int64", operands=(Literal() as one,)), Literal() as other)):
+        case Apply(op="select", arguments=(condition, Cast(DType.INT64, Const() as one), Const() as other)):
             return select(condition, cast(one, dtype), cast(other, dtype))  # int64 lanes are twice as wide
-    if dtype is torch.float64 and term.dtype is torch.float32:
+    if dtype is DType.FLOAT64 and term.dtype is DType.FLOAT32:
         term = typed(term)
-    return cast(Apply(dtype, TYPE_NAMES[dtype], (term,)), computed(dtype))
+    return cast(Cast(dtype, term), dtype.computed)
 
 
-def _is_held_by(term: Term, narrow: torch.dtype) -> bool:
+def _is_held_by(term: Expr, narrow: DType) -> bool:
     """Whether a float32 is known to be a value of this 16-bit type."""
     match term:
-        case Literal():
-            return literal(float(term.text), narrow) == term
-        case Apply(op="float", operands=(source,)):
+        case Const(value=value):
+            return literal(value, narrow) is term
+        case Cast(DType.FLOAT32, source):
             return source.dtype is narrow or source.dtype.itemsize == 1
-        case Apply(op="?", operands=(_, *operands)) | Apply(op="-", operands=(_,) as operands):
-            return all(_is_held_by(each, narrow) for each in operands)
-        case Apply(op=op, operands=operands) if op in _NEVER_ROUND:
-            return all(_is_held_by(each, narrow) for each in operands)
+        case Apply(op=op, arguments=arguments) if op == "select" or op in _NEVER_ROUND:
+            return all(_is_held_by(each, narrow) for each in arguments[op == "select" :])
     return False
 
 
-def as_stored(term: Term, dtype: torch.dtype) -> Term:
+def as_stored(term: Expr, dtype: AnyType) -> Expr:
     """A value of this type as it is in memory. A float32 that has just been widened from 16 bits stays in those."""
+    dtype = _own(dtype)
     match term:
-        case Apply(op="float", operands=(narrow,)) if narrow.dtype is dtype or (
-            dtype is torch.float32 and computed(narrow.dtype) is not narrow.dtype
+        case Cast(DType.FLOAT32, narrow) if narrow.dtype is dtype or (
+            dtype is DType.FLOAT32 and narrow.dtype.computed is not narrow.dtype
         ):
             return narrow
-    return term if term.dtype is dtype else Apply(dtype, TYPE_NAMES[dtype], (typed(term),))
+    return term if term.dtype is dtype else Cast(dtype, typed(term))
 
 
-def typed(term: Term) -> Term:
+def typed(term: Expr) -> Expr:
     """A literal takes the type of whatever it meets, so one that meets nothing needs a cast."""
-    return Apply(term.dtype, TYPE_NAMES[term.dtype], (term,)) if isinstance(term, Literal) else term
+    return Cast(term.dtype, term) if isinstance(term, Const) else term
 
 
-def _operands(*values: Term | float) -> tuple[Term, ...]:
-    dtype = next(value.dtype for value in values if isinstance(value, Term))
-    first, *others = terms = [value if isinstance(value, Term) else literal(value, dtype) for value in values]
-    return (typed(first), *others) if all(isinstance(term, Literal) for term in terms) else tuple(terms)
+def _operands(*values: Expr | float) -> tuple[Expr, ...]:
+    dtype = next(value.dtype for value in values if isinstance(value, Expr))
+    first, *others = terms = [value if isinstance(value, Expr) else literal(value, dtype) for value in values]
+    return (typed(first), *others) if all(isinstance(term, Const) for term in terms) else tuple(terms)
 
 
-def apply(op: str, *values: Term | float) -> Term:
-    """An operator or a builtin, on operands of one type."""
+def _wrapping(op: str, operands: tuple[Expr, ...], *leading: Expr) -> Expr:
+    """The language computes narrow integers in int32, where PyTorch wraps each result."""
+    dtype = operands[0].dtype
+    wide = DType.INT32 if is_narrow(dtype) else dtype
+    return cast(Apply(wide, op, (*leading, *(cast(each, wide) for each in operands))), dtype)
+
+
+def apply(op: str, *values: Expr | float) -> Expr:
+    """An operator by its symbol, or a builtin, on operands of one type."""
     operands = _operands(*values)
     dtype = operands[0].dtype
     for unit, other in ((-1, 0), (0, -1)):
         if (op == "*" or (op == "/" and unit)) and values[unit] in (1, literal(1, dtype)):
-            return kept if isinstance(kept := values[other], Term) else literal(kept, dtype)
+            return kept if isinstance(kept := values[other], Expr) else literal(kept, dtype)
     match op, operands:
-        case "abs", (Apply(op="-", operands=(negated,)),):  # so that f(|x|) and f(|-x|) are computed once
+        case "abs", (Apply(op="neg", arguments=(negated,)),):  # so that f(|x|) and f(|-x|) are computed once
             return apply("abs", negated)
-    if dtype is torch.bool:
+    if dtype is DType.BOOL:
         return either(*operands) if op in ("+", "max") else both(*operands)
-    # The language computes narrow integers in int32, where PyTorch wraps each result.
-    return cast(Apply(torch.int32 if dtype.itemsize < 4 else dtype, op, operands), dtype)
+    return _wrapping("neg" if op == "-" and len(operands) == 1 else BINARY_OPERATORS.get(op, op), operands)
 
 
-def compare(op: str, left: Term | float, right: Term | float) -> Term:
-    return Apply(torch.bool, op, _operands(left, right))
+def compare(op: str, left: Expr | float, right: Expr | float) -> Expr:
+    return Apply(DType.BOOL, BINARY_OPERATORS[op], _operands(left, right))
 
 
-def is_nan(term: Term) -> Term:
-    return Apply(torch.bool, "isnan", (typed(term),)) if term.dtype.is_floating_point else FALSE
+def is_nan(term: Expr) -> Expr:
+    return Apply(DType.BOOL, "isnan", (typed(term),)) if term.dtype.is_float else FALSE
 
 
-def select(condition: Term, chosen: Term | float, otherwise: Term | float) -> Term:
-    first, second = _operands(chosen, otherwise)
-    if isinstance(condition, Literal):
-        return first if condition == TRUE else second
-    dtype = first.dtype
-    return cast(Apply(torch.int32 if _is_narrow(dtype) else dtype, "?", (condition, first, second)), dtype)
+def select(condition: Expr, chosen: Expr | float, otherwise: Expr | float) -> Expr:
+    arms = _operands(chosen, otherwise)
+    return arms[condition is FALSE] if isinstance(condition, Const) else _wrapping("select", arms, condition)
 
 
-def _is_narrow(dtype: torch.dtype) -> bool:
-    return dtype.itemsize < 4 and dtype is not torch.bool
+def both(*conditions: Expr) -> Expr:
+    return _connected("and", TRUE, conditions)
 
 
-def both(*conditions: Term) -> Term:
-    return _connected("&&", TRUE, conditions)
+def either(*conditions: Expr) -> Expr:
+    return _connected("or", FALSE, conditions)
 
 
-def either(*conditions: Term) -> Term:
-    return _connected("||", FALSE, conditions)
-
-
-def _connected(op: str, neutral: Term, conditions: tuple[Term, ...]) -> Term:
+def _connected(op: str, neutral: Expr, conditions: tuple[Expr, ...]) -> Expr:
     result = neutral
     for condition in conditions:
-        if isinstance(condition, Literal) and condition != neutral:
+        if isinstance(condition, Const) and condition is not neutral:
             return condition
-        if condition != neutral:
-            result = condition if result == neutral else Apply(torch.bool, op, (result, condition))
+        if condition is not neutral:
+            result = condition if result is neutral else Apply(DType.BOOL, op, (result, condition))
     return result
 
 
-def negation(condition: Term) -> Term:
-    return Apply(torch.bool, "!", (condition,))
+def negation(condition: Expr) -> Expr:
+    return Apply(DType.BOOL, "not", (condition,))
 
 
-def within(subscript: Linear, low: float, high: float) -> Term:
+def within(subscript: Subscript, low: float, high: float) -> Expr:
     """Whether `low <= subscript < high`, in a form that the proof of bounds can use."""
-    least, greatest = subscript.limits
+    least, greatest = limits(subscript)
     if greatest < low or least >= high:
         return FALSE
-    value = Position(torch.int64, subscript)
+    value = spelled(subscript)
     return both(
-        compare(">=", value, low) if least < low and math.isfinite(low) else TRUE,
-        compare("<", value, high) if greatest >= high and math.isfinite(high) else TRUE,
+        compare(">=", value, low) if least < low else TRUE, compare("<", value, high) if greatest >= high else TRUE
     )
 
 
-def subscripts_of(term: Term) -> At:
-    return term.at if isinstance(term, Read) else (term.subscript,) if isinstance(term, Position) else ()
-
-
-def parts_of(term: Term) -> tuple[Term, ...]:
-    """Its operands, or the terms that its subscripts hold."""
-    if isinstance(term, Apply):
-        return term.operands
-    return tuple(atom for each in subscripts_of(term) for atom in each.atoms() if isinstance(atom, Term))
-
-
-def walk(term: Term) -> Iterator[Term]:
-    """Every use of every term, parts first."""
-    for part in parts_of(term):
-        yield from walk(part)
+def uses_in(term: Expr) -> Iterator[Expr]:
+    """Every use of every value, as if none were shared. Arithmetic on indices alone counts as one value, or as none."""
     yield term
-
-
-def atoms_in(*terms: Term) -> list[Index | Division]:
-    subscripts = [subscript for term in terms for each in walk(term) for subscript in subscripts_of(each)]
-    return [atom for subscript in subscripts for atom in subscript.atoms() if not isinstance(atom, Term)]
+    for operand in () if is_affine(term) else term.operands:
+        if not (isinstance(term, Read) and is_affine(operand)):
+            yield from uses_in(operand)

@@ -1,151 +1,105 @@
-"""Prints a program for people to read."""
+"""A traced program as source: names for its tensors, indices and long values, and the clauses that it needs."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 
-import torch
+from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.display import NOWHERE, as_syntax
+from polyevo.dsl.expr import COMPARISONS, Apply, Const, Expr, Index, Read, rewrite, walk
+from polyevo.dsl.formatter import formatted, with_bindings
+from polyevo.dsl.sized import Statement, Tensor
+from polyevo.dsl.sizes.linear import index, integer, is_affine
+from polyevo.dsl.syntax import printer, tree
+from polyevo.torch._lowering.program import TracedProgram
+from polyevo.torch._lowering.subscripts import Digit, digits_in
+from polyevo.torch._lowering.terms import ShapedRead, typed
 
-from polyevo.torch._lowering.program import Program, Statement
-from polyevo.torch._lowering.subscripts import Division, Index, Linear
-from polyevo.torch._lowering.terms import (
-    TYPE_NAMES,
-    Apply,
-    Literal,
-    Position,
-    Read,
-    Tensor,
-    Term,
-    atoms_in,
-    parts_of,
-    typed,
-    walk,
-)
-
-_WIDTH = 110
 _WIDEST_VALUE = 50
-_CONTINUED = " " * 8
 _INDEX_NAMES = "ijklmnpq"
-_CHOICE, _COMPARISON, _SUM, _PRODUCT, _PREFIX, _ATOM = 0, 3, 4, 5, 6, 7
-_BINDING = {
-    **{"||": 1, "&&": 2, "+": _SUM, "-": _SUM},
-    **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), _COMPARISON),
-    **dict.fromkeys("*/%", _PRODUCT),
-}
-
-Text = tuple[str, int]  # with how tightly it binds
+_ALIASES = {"float16": "half", "float32": "float", "float64": "double", "int32": "int"}
 
 
-def print_program(program: Program, inputs: Sequence[Tensor], name: str) -> str:
+def program_text(program: TracedProgram, inputs: Sequence[Tensor], name: str) -> str:
     outputs = [*program.outputs.values(), *program.refusals]
-    names = _distinct_names([*inputs, *outputs, *(statement.target.tensor for statement in program.statements)])
+    names = _distinct_names(
+        [*(each.name for each in (*inputs, *outputs)), *(each.target for each in program.statements)]
+    )
 
-    def declared(tensors: Sequence[Tensor]) -> list[str]:
-        shapes = [f"({', '.join(map(str, each.shape))})" if each.shape else "" for each in tensors]
-        return [f"{TYPE_NAMES[t.dtype]}{shape} {names[t]}" for t, shape in zip(tensors, shapes, strict=True)]
+    def declaration(tensor: Tensor) -> str:
+        shape = tuple(as_syntax(integer(extent)) for extent in tensor.shape)
+        return printer.declaration_text(tree.Declaration(NOWHERE, "", tensor.dtype, shape), names[tensor.name])
 
-    takes, gives = _listed(f"def {name}(", declared(inputs), ")"), _listed("-> (", declared(outputs), ") {")
-    heading = f"{takes} {gives}" if len(takes + gives) < _WIDTH else f"{takes}\n{_CONTINUED}{gives}"
-    return "\n".join([heading, *(_Printer(each, names).text() for each in program.statements), "}"])
-
-
-def _listed(opening: str, items: Sequence[str], closing: str) -> str:
-    lines = [opening + items[0]]
-    for item in items[1:]:
-        lines[-1:] = (
-            [f"{lines[-1]}, {item}"] if len(lines[-1] + item) < _WIDTH else [f"{lines[-1]},", _CONTINUED + item]
-        )
-    return "\n".join(lines) + closing
+    body = [_assignment(statement, names) for statement in program.statements]
+    return _with_aliases(formatted(name, map(declaration, inputs), map(declaration, outputs), body)).rstrip()
 
 
-def _distinct_names(tensors: Sequence[Tensor]) -> dict[Tensor, str]:
-    counts: Counter[str] = Counter()
-    names = {}
+def _with_aliases(text: str) -> str:
+    return re.sub(rf"(?<!def )\b({'|'.join(_ALIASES)})\b", lambda found: _ALIASES[found[0]], text)
+
+
+def _distinct_names(tensors: Iterable[str]) -> dict[str, str]:
+    counts, names = Counter[str](), {}
     for tensor in dict.fromkeys(tensors):
-        counts[tensor.name] += 1
-        names[tensor] = tensor.name + (str(counts[tensor.name]) if counts[tensor.name] > 1 else "")
+        counts[stem := tensor.partition(".")[0]] += 1
+        names[tensor] = stem + (str(counts[stem]) if counts[stem] > 1 else "")
     return names
 
 
-class _Printer:
-    """For one statement. Values that repeat or are long go into its `where` clauses."""
+def _assignment(statement: Statement, tensors: Mapping[str, str]) -> tree.Assignment:
+    """Values that repeat or are long go into its `where` clauses."""
+    by_name = {each.name: each for each in digits_in(*statement.subscripts, statement.value)}
+    digits = (by_name[each.index] for each in statement.ranges)
+    indices = {each: _INDEX_NAMES[n] if n < len(_INDEX_NAMES) else f"i{n}" for n, each in enumerate(digits)}
 
-    def __init__(self, statement: Statement, tensors: dict[Tensor, str]) -> None:
-        self.statement = statement
-        self.tensors = tensors
-        self.terms = [*walk(statement.target), *walk(statement.value)]
-        self.uses = Counter(part for term in set(self.terms) for part in parts_of(term))
-        indices = dict.fromkeys(atom for atom in atoms_in(statement.target, statement.value) if isinstance(atom, Index))
-        self.indices = {each: _INDEX_NAMES[n] if n < len(_INDEX_NAMES) else f"i{n}" for n, each in enumerate(indices)}
-        self.printed: dict[Term, Text] = {}
-        self.clauses: list[str] = []
+    def named(node: Expr) -> Expr:
+        if isinstance(node, Read):
+            return Read(node.dtype, tensors[node.tensor], node.subscripts, NOWHERE)
+        return index(indices[node]) if isinstance(node, Digit) else node
 
-    def text(self) -> str:
-        statement = self.statement
-        line = f"    {self.bare(statement.target)[0]} {statement.assign} {self.bare(typed(statement.value))[0]}"
-        ranges = [f"{name} in 0:{index.extent}" for index, name in self.indices.items() if not self.is_inferred(index)]
-        clauses = self.clauses + [", ".join(ranges)] * bool(ranges)
-        if not clauses:
-            return line
-        if len(single := f"{line} where {', '.join(clauses)}") <= _WIDTH:
-            return single
-        return f"{line}\n{_CONTINUED}where " + f",\n{_CONTINUED}      ".join(clauses)
+    *left, value = (as_syntax(rewrite(root, named)) for root in (*statement.subscripts, typed(statement.value)))
+    clauses = tuple(
+        tree.Interval(NOWHERE, name, as_syntax(integer(0)), as_syntax(integer(digit.extent)))
+        for digit, name in indices.items()
+        if not _is_inferred(digit, statement)
+    )
+    serials = count()
 
-    def is_inferred(self, index: Index) -> bool:
-        """Whether its reads all run through whole dimensions, and no guard on subscripts makes that doubtful."""
-        tested = [part for each in self.terms if each.dtype is torch.bool for part in parts_of(each)]
-        if any(isinstance(each, Position) for each in tested):
-            return False
-        reads = [each for each in walk(self.statement.value) if isinstance(each, Read)]
-        uses = {
-            use for each in reads for use in zip(each.at, each.tensor.shape, strict=True) if index in use[0].atoms()
-        }
-        return uses == {(Linear.of(index), index.extent)}
+    def name_of(node: tree.Node, written: tree.Node, uses: int) -> str | None:
+        if node is value or _is_on_indices(node) or not node.operands:
+            return None
+        if isinstance(node, tree.Invocation) and node.name not in BUILTINS:
+            return None
+        width = len(_with_aliases(printer.expression_text(written)))
+        is_short_cast = isinstance(node, tree.Conversion) and width < _WIDEST_VALUE // 2
+        return f"t{next(serials)}" if not is_short_cast and (uses > 1 or width > _WIDEST_VALUE) else None
 
-    def term(self, term: Term, binding: int = _CHOICE) -> str:
-        if term not in self.printed:
-            text, _ = self.printed[term] = self.bare(term)
-            is_cast = isinstance(term, Apply) and term.op in TYPE_NAMES.values() and len(text) < _WIDEST_VALUE // 2
-            if isinstance(term, Apply) and not is_cast and (self.uses[term] > 1 or len(text) > _WIDEST_VALUE):
-                self.printed[term] = f"t{len(self.clauses)}", _ATOM
-                self.clauses.append(f"{self.printed[term][0]} = {text}")
-        text, own = self.printed[term]
-        return text if own >= binding else f"({text})"
+    target, reduction = tensors[statement.target], statement.reduction
+    assignment = tree.Assignment(NOWHERE, target, tuple(left), reduction, statement.reset, value, clauses)
+    return with_bindings(assignment, name_of)
 
-    def bare(self, term: Term) -> Text:
-        match term:
-            case Literal(dtype=torch.bool):
-                return f"bool({term.text})", _ATOM
-            case Literal():
-                return term.text, _PREFIX
-            case Read():
-                subscripts = ", ".join(self.subscript(each)[0] for each in term.at)
-                return self.tensors[term.tensor] + (f"({subscripts})" if term.at else ""), _ATOM
-            case Position():
-                return self.subscript(term.subscript)
-            case Apply(op="?", operands=(condition, chosen, otherwise)):
-                return f"{self.term(condition, 1)} ? {self.term(chosen, 1)} : {self.term(otherwise)}", _CHOICE
-            case Apply(op="-" | "!", operands=(operand,)):
-                return term.op + self.term(operand, _ATOM), _PREFIX
-            case Apply(operands=(left, right)) if binding := _BINDING.get(term.op):
-                first = self.term(left, binding + (binding == _COMPARISON))
-                return f"{first} {term.op} {self.term(right, binding + 1)}", binding
-        assert isinstance(term, Apply)
-        return f"{term.op}({', '.join(map(self.term, term.operands))})", _ATOM
 
-    def subscript(self, subscript: Linear) -> Text:
-        parts = [(factor, self.atom(atom, abs(factor))) for atom, factor in subscript.terms]
-        if subscript.constant or not parts:
-            parts.append((subscript.constant, str(abs(subscript.constant))))
-        parts.sort(key=lambda part: part[0] < 0)
-        text = " ".join(f"{'-' if factor < 0 else '+'} {part}" for factor, part in parts)
-        if parts[0][0] < 0:
-            return f"0 {text}", _SUM
-        return text.removeprefix("+ "), _SUM if len(parts) > 1 else _PRODUCT
+def _is_on_indices(node: tree.Node) -> bool:
+    """Whether it is arithmetic on indices and numbers alone."""
+    if isinstance(node, tree.Operation):
+        return node.symbol in ("+", "-", "*", "/", "%") and all(map(_is_on_indices, node.operands))
+    return isinstance(node, tree.Name | tree.Number)
 
-    def atom(self, atom: Index | Division | Term, factor: int) -> str:
-        if isinstance(atom, Division):
-            dividend, binding = self.subscript(atom.dividend)
-            text = f"{dividend if binding > _SUM else f'({dividend})'} {atom.op} {atom.divisor}"
-            return text if factor == 1 else f"{factor} * ({text})"
-        text = self.indices[atom] if isinstance(atom, Index) else self.term(atom, _PREFIX)
-        return text if factor == 1 else f"{factor} * {text}"
+
+def _is_inferred(digit: Digit, statement: Statement) -> bool:
+    """Whether its reads all run through whole dimensions, and no guard on subscripts makes that doubtful."""
+    nodes = walk(*statement.subscripts, statement.value)
+    tested = (each for node in nodes if isinstance(node, Apply) and node.op in COMPARISONS for each in node.operands)
+    if any(is_affine(each) and not isinstance(each, Const) for each in tested):
+        return False
+    reads = (node for node in walk(statement.value) if isinstance(node, ShapedRead))
+    uses = {use for each in reads for use in zip(each.subscripts, each.shape, strict=True) if _steps_by(use[0], digit)}
+    return uses == {(digit, digit.extent)}
+
+
+def _steps_by(subscript: Expr, digit: Index) -> bool:
+    """Other than through a value that is read or cast."""
+    if isinstance(subscript, Apply) and subscript.op != "select":
+        return any(_steps_by(each, digit) for each in subscript.operands)
+    return subscript is digit

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from polyevo.dsl.expr import Expr
 from polyevo.torch._lowering.arrays import Element, LazyArray, ResultNode, Rules, Shape, Unsupported, operand
-from polyevo.torch._lowering.subscripts import ZERO, At, Linear, flattened, replaced, unflattened
-from polyevo.torch._lowering.terms import Term, both, literal, select, within
+from polyevo.torch._lowering.subscripts import ZERO, At, Subscript, flattened, quotient_and_rest, replaced, unflattened
+from polyevo.torch._lowering.terms import both, literal, select, within
 
 aten = torch.ops.aten
 
@@ -19,7 +20,7 @@ def _same(result: ResultNode, array: LazyArray, *_: Any, **__: Any) -> Element:
 
 
 def _reshape(result: ResultNode, array: LazyArray, *_: Any) -> Element:
-    def element(at: At) -> Term:
+    def element(at: At) -> Expr:
         source = [ZERO] * len(array.shape)
         for old, new in _matching_runs(array.shape, result.shape):
             offset = flattened([at[d] for d in new], [result.shape[d] for d in new])
@@ -65,7 +66,7 @@ def _slice(
 
 def _select(result: ResultNode, array: LazyArray, dim: int, index: int) -> Element:
     dim %= len(array.shape)
-    return lambda at: array.element((*at[:dim], Linear(constant=index % array.shape[dim]), *at[dim:]))
+    return lambda at: array.element((*at[:dim], Subscript(constant=index % array.shape[dim]), *at[dim:]))
 
 
 def _flip(result: ResultNode, array: LazyArray, dims: Sequence[int]) -> Element:
@@ -77,13 +78,15 @@ def _flip(result: ResultNode, array: LazyArray, dims: Sequence[int]) -> Element:
 
 def _repeat(result: ResultNode, array: LazyArray, repeats: Sequence[int]) -> Element:
     added = len(result.shape) - len(array.shape)
-    return lambda at: array.element(tuple(divmod(at[added + d], extent)[1] for d, extent in enumerate(array.shape)))
+    return lambda at: array.element(
+        tuple(quotient_and_rest(at[added + d], extent)[1] for d, extent in enumerate(array.shape))
+    )
 
 
 def _diagonal(result: ResultNode, array: LazyArray, offset: int = 0, first: int = 0, second: int = 1) -> Element:
     rank = len(array.shape)
 
-    def element(at: At) -> Term:
+    def element(at: At) -> Expr:
         along, others = {first % rank: at[-1] + max(-offset, 0), second % rank: at[-1] + max(offset, 0)}, iter(at)
         return array.element(tuple(along[d] if d in along else next(others) for d in range(rank)))
 
@@ -95,7 +98,7 @@ def _diagonal_scatter(
 ) -> Element:
     first, second = first % len(base.shape), second % len(base.shape)
 
-    def element(at: At) -> Term:
+    def element(at: At) -> Expr:
         inner = (*(each for d, each in enumerate(at) if d not in (first, second)), at[first] + min(offset, 0))
         is_on_it = both(within(at[second] + at[first] * -1, offset, offset + 1), within(inner[-1], 0, part.shape[-1]))
         return select(is_on_it, operand(part, inner, result.dtype), base.element(at))
@@ -106,7 +109,7 @@ def _diagonal_scatter(
 def _cat(result: ResultNode, arrays: Sequence[LazyArray], dim: int = 0) -> Element:
     dim %= len(result.shape)
 
-    def element(parts: Sequence[LazyArray], at: At) -> Term:
+    def element(parts: Sequence[LazyArray], at: At) -> Expr:
         first, *others = parts
         value = operand(first, at, result.dtype)
         if not others:
@@ -120,7 +123,7 @@ def _cat(result: ResultNode, arrays: Sequence[LazyArray], dim: int = 0) -> Eleme
 def _pad(result: ResultNode, array: LazyArray, pad: Sequence[int], value: float = 0) -> Element:
     before = dict(zip(reversed(range(len(array.shape))), pad[::2], strict=False))
 
-    def element(at: At) -> Term:
+    def element(at: At) -> Expr:
         source = tuple(each + -before.get(d, 0) for d, each in enumerate(at))
         is_inside = both(*(within(source[d], 0, array.shape[d]) for d in sorted(before)))
         return select(is_inside, array.element(source), literal(value, result.dtype))
@@ -140,8 +143,8 @@ def _slice_scatter(
     dim %= len(base.shape)
     first = range(base.shape[dim])[start:end].start
 
-    def element(at: At) -> Term:
-        inner, between = divmod(at[dim] + -first, step)
+    def element(at: At) -> Expr:
+        inner, between = quotient_and_rest(at[dim] + -first, step)
         is_inside = both(within(inner, 0, part.shape[dim]), within(between, 0, 1))
         return select(is_inside, operand(part, replaced(at, dim, inner), result.dtype), base.element(at))
 
@@ -172,8 +175,8 @@ def _window(
     """Autograd describes a change to a view in these terms."""
     order, extents = _in_memory(array, shape, strides, offset)
 
-    def element(at: At) -> Term:
-        place = sum((each * stride for each, stride in zip(at, strides, strict=True)), Linear(constant=offset or 0))
+    def element(at: At) -> Expr:
+        place = sum((each * stride for each, stride in zip(at, strides, strict=True)), Subscript(constant=offset or 0))
         source = unflattened(place, extents)
         return array.element(tuple(source[order.index(d)] for d in range(len(order))))
 
@@ -194,10 +197,10 @@ def _window_scatter(
     if any(strides[d] <= span for d, span in zip(moving, spans, strict=True)):
         raise Unsupported("its window may overlap itself")
 
-    def element(at: At) -> Term:
+    def element(at: At) -> Expr:
         rest, inner = flattened([at[d] for d in order], extents) + -(offset or 0), [ZERO] * len(shape)
         for d in moving:
-            inner[d], rest = divmod(rest, strides[d])
+            inner[d], rest = quotient_and_rest(rest, strides[d])
         is_inside = both(within(rest, 0, 1), *(within(inner[d], 0, shape[d]) for d in moving))
         return select(is_inside, operand(part, tuple(inner), result.dtype), base.element(at))
 
