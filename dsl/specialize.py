@@ -77,7 +77,7 @@ def specialize_open(
     else:
         sized = specialize(program, *shapes_from_sizes(program, lows, {}), layouts)
     fixed = {name: value for name, value in lows.items() if name not in opened}
-    result = OpenProgram(**vars(sized) | {"open_sizes": tuple(opened.items())}, checked=program, fixed_sizes=fixed)
+    result = OpenProgram(**vars(replace(sized, open_sizes=tuple(opened.items()))), checked=program, fixed_sizes=fixed)
     _check_corners(result)
     return result
 

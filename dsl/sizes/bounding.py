@@ -42,7 +42,10 @@ def minimum_over(affine: Formula, ranges: Ranges) -> Minimum:
     for name, (low, high) in reversed(list(ranges.items())):
         if name not in form.indices:
             continue
-        if len(directions := _directions(form, name)) == 1:
+        if form.is_numeric and not form.divisions:  # the common case, made quick
+            plain = next(term for term in form.terms if term[0] == (index(name),))
+            form = (form - Formula((plain,)) + (low if plain[1] > 0 else high - 1) * plain[1]).floored
+        elif len(directions := _directions(form, name)) == 1:
             form = form.substituted({index(name): low if directions == {1} else high - 1}).floored
         elif low.number is not None and high.number is not None and _period(form, name):
             wavering[name] = range(low.number, max(high.number, low.number + 1))
@@ -50,6 +53,8 @@ def minimum_over(affine: Formula, ranges: Ranges) -> Minimum:
             return Minimum([])
         else:
             return Minimum([least(affine, ranges, presuming=True)], is_exact=False)
+    if not wavering:
+        return Minimum([form])
     for name, values in wavering.items():
         # The extremes lie in the first or the last period.
         period = min(_period(form, name), MAX_POINTS + 1)

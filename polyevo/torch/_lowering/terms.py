@@ -6,6 +6,7 @@ A term has the type that it is computed in, so never a 16-bit float.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 
@@ -20,7 +21,7 @@ from polyevo.dsl.syntax.tree import BINARY_OPERATORS
 from polyevo.runtime.arrays.pytorch import TORCH_TYPES
 from polyevo.torch._lowering.subscripts import At, Subscript, limits, spelled
 
-AnyType = torch.dtype | DType
+AnyType: TypeAlias = torch.dtype | DType
 # PyTorch has few operators for the wider unsigned types.
 LANGUAGE_TYPES = {own: dtype for dtype, own in TORCH_TYPES.items() if not dtype.is_unsigned or dtype is DType.UINT8}
 TRUE, FALSE = Const(DType.BOOL, True), Const(DType.BOOL, False)
