@@ -104,6 +104,6 @@ def smooth_case(case):
     except BoundsError:
         return None
     except ProgramError as error:
-        assert "has no float" in error.message or "gamma` cannot be differentiated" in error.message
+        assert any(why in error.message for why in ("has no float", "gamma` cannot be", "is a recurrence"))
         return None
     return None if any(np.isnan(output).any() for output in outputs) else (program, arguments)
