@@ -1,6 +1,5 @@
 """What a correct kernel must give: reference values with error bounds, for all elements or for a sample."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from polyevo.dsl.reference.error_bounds import distance
 from polyevo.dsl.reference.grid import Box, distinct
 from polyevo.dsl.reference.piecewise import condensed
 from polyevo.dsl.reference.plans import Plan, plan_for, whole_plan, work_of
-from polyevo.dsl.reference.run import Given, given_tensors, run
+from polyevo.dsl.reference.run import Chain, Given, given_tensors, run, unlimited_chain
 from polyevo.dsl.reference.sampling import least_work, sample_plans
 from polyevo.dsl.reference.stored import Stored
 from polyevo.dsl.reference.values import Array, held
@@ -61,12 +60,12 @@ def expect(
     work: int | None = DEFAULT_WORK,
     seed: int = 0,
     elements: Mapping[str, Array] | None = None,
-    chain: float = math.inf,
+    chain: Chain = unlimited_chain,
 ) -> tuple[Expected, ...]:
     """One `Expected` for each output: whole if `work` allows it or is None, and otherwise a sample with the corners.
 
     With `elements`, flat positions by output, it holds exactly those. The bounds allow a float sum any order in which
-    no term passes through more than `chain` additions.
+    no term passes through more additions than `chain` allows.
     """
     sized = condensed(sized, given_tensors(sized, inputs, carried or {}))
     outputs = [sized.tensors[name] for name in sized.outputs]

@@ -4,7 +4,7 @@ A large temporary is never held whole. Each statement that reads it runs in slab
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +28,12 @@ SLAB = 1 << 17
 _LARGEST_SLAB = 1 << 22  # below this, a slab is not halved at the price of computing much of it twice
 _REPEATED_WORK = 1.25
 
+Chain = Callable[[Statement], float]  # the most additions that a term of the statement's float sum passes through
+
+
+def unlimited_chain(statement: Statement) -> float:
+    return math.inf
+
 
 def evaluate(
     sized: SizedProgram, inputs: Sequence[Array], carried: Mapping[str, Array] | None = None
@@ -48,7 +54,7 @@ def run(
     carried: Mapping[str, Given],
     plan: Plan,
     with_errors: bool,
-    chain: float = math.inf,
+    chain: Chain = unlimited_chain,
 ) -> dict[str, Stored]:
     """The tensors as they end, less the large temporaries."""
     given = {name: _stored(sized.tensors[name], each) for name, each in given_tensors(sized, inputs, carried).items()}
@@ -64,8 +70,9 @@ def _stored(tensor: Tensor, given: Given) -> Stored:
 
 
 class _Run:
-    def __init__(self, sized: SizedProgram, given: Mapping[str, Stored], chain: float | None) -> None:
-        self._sized, self._chain = sized, chain
+    def __init__(self, sized: SizedProgram, given: Mapping[str, Stored], chain: Chain | None) -> None:
+        self._sized = sized
+        self._chain_of: Callable[[Statement], float | None] = chain or (lambda _: None)
         self._tensors = dict(given)
         self._ready: set[int] = set()  # the statements that have run
         self._put_off: set[str] = set()  # the tensors whose latest statements have not
@@ -92,7 +99,7 @@ class _Run:
         earlier = self._tensors.get(target.name)
         if target.name in self._put_off and not statement.reset:
             earlier = self._computed(plan_before(self._sized, number, {target.name: box}, self._ready))[target.name]
-        execution = Execution(statement, target, box, earlier, self._chain)
+        execution = Execution(statement, target, box, earlier, self._chain_of(statement))
         if self._put_off.isdisjoint(_names(statement)):
             execution.cover(execution.grid, self._tensors)
         else:
@@ -109,7 +116,7 @@ class _Run:
         for number, box in plan.items():
             statement = self._sized.statements[number]
             tensors, target = computed | self._seen_by[number], self._sized.tensors[statement.target]
-            execution = Execution(statement, target, box, tensors.get(target.name), self._chain)
+            execution = Execution(statement, target, box, tensors.get(target.name), self._chain_of(statement))
             execution.cover(execution.grid, tensors)
             computed[target.name] = execution.result()
         return {name: stored for name, stored in computed.items() if name in self._put_off}

@@ -18,6 +18,7 @@ from polyevo.runtime.cuda.gpu import usable_gpus
 from polyevo.runtime.loading import load_executable
 from tests.language.cases import CASES, f32, i32
 from tests.language.more_cases import MORE_CASES
+from tests.language.recurrences import RECURRENCES
 from tests.language.test_builtins import assert_builtins_agree
 from tests.language.test_cases import STRAYS, as_tuple, assert_right
 from tests.language.test_examples import EXAMPLES, FILES
@@ -39,7 +40,7 @@ def built(kernel, inputs, target, seed):
 
 
 @pytest.mark.parametrize("seed", [None, pytest.param(0, marks=slow), pytest.param(1, marks=slow)])
-@pytest.mark.parametrize("case", CASES + MORE_CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES + MORE_CASES + RECURRENCES, ids=lambda case: case.name)
 def test_case(case, seed, target):
     assert_right(case, built(polyevo.define(case.source).f, case.inputs, target, seed)(*case.inputs))
 

@@ -7,8 +7,9 @@ import polyevo
 from tests.language.cases import CASES, REFUSED, f32, i32
 from tests.language.corrections import CORRECTED
 from tests.language.more_cases import MORE_CASES
+from tests.language.recurrences import RECURRENCES
 
-every_case = pytest.mark.parametrize("case", CASES + MORE_CASES + CORRECTED, ids=lambda case: case.name)
+every_case = pytest.mark.parametrize("case", CASES + MORE_CASES + CORRECTED + RECURRENCES, ids=lambda case: case.name)
 pytestmark = pytest.mark.filterwarnings("ignore:.*missing `!`", "ignore:overflow encountered")
 
 

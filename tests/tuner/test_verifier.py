@@ -70,7 +70,7 @@ def test_a_sum_of_millions_cannot_skip_its_last_step(kind):
     source = f"def gap({kind}(N) X, {kind}(N) Y) -> (float S) {{ S() +=! fabs(float(X(i)) - float(Y(i))) }}"
     size = 2_000_003 if kind == "float" else 200_003  # a half cannot outweigh more
     bench = Bench(source, (size,), (size,))
-    assert bench.check(lambda x, y: np.abs(np.float32(x) - y).cumsum()[-1]) is None
+    assert bench.check(lambda x, y: np.abs(np.float32(x) - y).sum()) is None
     assert bench.check(lambda x, y: np.abs(np.float32(x) - y)[:-1].sum()) is not None
 
 
@@ -126,6 +126,17 @@ def test_a_loss_too_dear_for_the_reference_is_checked_on_a_palette():
     assert check(lambda a, b: distances(a, b[:-8]).min(1))
     assert check(lambda a, b: distances(a, b[:300]).min(1))
     assert check(lambda a, b: distances(np.r_[a[:300], a[308:316], a[300:308], a[316:]], b).min(1))
+
+
+def test_a_wrong_bound_shows_in_a_loss_over_a_triangle():
+    source = "def f(float(N) X) -> (E) { E +=! rsqrt((X(i) - X(j)) * (X(i) - X(j)) + 1) where i in 0:N, j in 0:i }"
+    bench = Bench(source, (1500,))
+
+    def energy(gap, rows=None):
+        return lambda x: np.tril(1 / np.sqrt((x[:, None] - x).astype(float) ** 2 + 1), -gap)[:rows].sum()
+
+    assert bench.check(energy(1)) is None
+    assert bench.check(energy(2)) and bench.check(energy(1, rows=-1))
 
 
 def test_a_loss_that_a_repeated_row_makes_infinite_gets_distinct_rows():

@@ -9,17 +9,22 @@ from numpy.typing import NDArray
 
 from polyevo.dsl.expectation import Expected, expect
 from polyevo.dsl.reference.run import Given
-from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.tuner.memory import available_bytes
 from polyevo.tuner.verify.buffers import GuardedBuffer
 from polyevo.tuner.verify.inputs import Recipe, fill
 from polyevo.tuner.verify.palette import Palette
 from polyevo.tuner.verify.usage import Usage, usage_of
 
-# Kernels add a long sum in chains of at most a few thousand terms. A bound for one chain of millions would be a quarter
-# of the sum.
-_LONGEST_CHAIN = 1 << 16
 _MOST_KEPT_BYTES = 1 << 29
+
+
+def _longest_chain(statement: Statement) -> float:
+    """Kernels cascade their sums, and a bound for one chain of millions would be a quarter of the sum.
+
+    Only a product's tiles run long chains, and a single total has none.
+    """
+    return 1 << 14 if statement.subscripts else 1 << 11
 
 
 class Operands:
@@ -59,7 +64,7 @@ class Operands:
     def _expect(self, recipe: Recipe, **selection: Any) -> tuple[Expected, ...]:
         inputs = [self._given(name, recipe) for name in self.sized.inputs]
         carried = {name: self._given(name, recipe) for name in self.carried}
-        return expect(self.sized, inputs, carried, chain=_LONGEST_CHAIN, **selection)
+        return expect(self.sized, inputs, carried, chain=_longest_chain, **selection)
 
     def _given(self, name: str, recipe: Recipe) -> Given:
         if (values := self._by_class(name, recipe)) is not None:
