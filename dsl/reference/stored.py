@@ -60,7 +60,8 @@ class Selection:
     def _view(self, array: Array, shape: Shape) -> Array:
         assert self._slices is not None
         index: Any = *self._slices, ...  # the ellipsis keeps a scalar a view
-        return array[index].transpose(self._order).reshape(shape)
+        view: Array = array[index]
+        return view.transpose(self._order).reshape(shape)
 
 
 def _places(subscript: Array, positions: Array | None) -> Array:

@@ -150,5 +150,5 @@ STATISTICS: dict[Any, Callable[..., Any]] = {
     aten.native_group_norm.default: _group_norm,
     aten.native_group_norm_backward.default: _group_norm_backward,
     aten.native_batch_norm.default: _batch_norm,
-    aten._native_batch_norm_legit_no_training.default: lambda *given: _batch_norm(*given[:5], False, *given[5:]),
+    aten._native_batch_norm_legit_no_training.default: lambda *given: _batch_norm(*(*given[:5], False, *given[5:])),
 }
