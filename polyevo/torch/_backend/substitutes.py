@@ -1,28 +1,43 @@
 """Functions that AOTAutograd takes apart before it looks at any decomposition, in ways that differ from eager mode."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
+from polyevo.runtime.torch_private import tree_leaves
 from polyevo.torch._lowering.decomposing.activations import softshrink
+from polyevo.torch._lowering.decomposing.eager import real, unobserved
 from polyevo.torch._lowering.decomposing.layouts import laid_out_as_eager
+
+_TAKEN_APART = (
+    *(functional.interpolate, functional.upsample, functional.upsample_nearest, functional.upsample_bilinear),
+    *(functional.hardshrink, functional.softshrink, functional.multi_margin_loss, functional.multilabel_margin_loss),
+)
 
 
 def substitute(module: fx.GraphModule) -> None:
     """In Dynamo's graph."""
     for node in module.graph.nodes:
-        if node.target is functional.interpolate:
-            node.target = _interpolate
-        elif node.target is functional.softshrink:
-            node.target = _softshrink
+        if node.target in _TAKEN_APART:
+            node.target = _as_in_eager_mode(node.target)
     module.recompile()
 
 
-def _interpolate(*arguments: Any, **keywords: Any) -> Any:
-    result = functional.interpolate(*arguments, **keywords)
-    return laid_out_as_eager(functional.interpolate, arguments, keywords, result)
+def _as_in_eager_mode(function: Callable[..., Tensor]) -> Callable[..., Any]:
+    compute = _softshrink if function is functional.softshrink else function
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if not any(
+            isinstance(each, Tensor) and each.is_floating_point() for each in tree_leaves((arguments, keywords))
+        ):
+            with unobserved():  # its parts take types for which it raises
+                function(*real(arguments), **real(keywords))
+        return laid_out_as_eager(function, arguments, keywords, compute(*arguments, **keywords))
+
+    return call
 
 
 def _softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:

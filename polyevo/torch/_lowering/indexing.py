@@ -125,6 +125,8 @@ def _index_add(
     result: ResultNode, base: LazyArray, dim: int, index: LazyArray, source: LazyArray, alpha: float = 1
 ) -> Scatter:
     dim = _dimension(base, dim, source)
+    if source.shape != (*base.shape[:dim], *(index.shape or [1]), *base.shape[dim + 1 :]):
+        raise Unsupported("its shapes do not match, which PyTorch refuses")
     return _accumulated(
         result,
         base,
