@@ -15,9 +15,6 @@ FILES = [
 ]
 MODULES = {path: ast.parse((ROOT / path).read_bytes()) for path in FILES if path.suffix == ".py"}
 
-# Names that several classes still have. This list may only shrink.
-SHARED_NAMES = "Apply Index Linear Literal Position Program Read Statement Tensor"
-
 
 def test_no_folder_has_more_than_16_files():
     counts = Counter(path.parent.as_posix() for path in FILES)
@@ -28,7 +25,7 @@ def test_no_two_classes_have_one_name():
     places = defaultdict(list)
     for path, module in MODULES.items():
         for node in ast.walk(module):
-            if isinstance(node, ast.ClassDef) and node.name not in SHARED_NAMES.split():
+            if isinstance(node, ast.ClassDef):
                 places[node.name].append(f"{path}:{node.lineno}")
     assert {name: found for name, found in places.items() if len(found) > 1} == {}
 

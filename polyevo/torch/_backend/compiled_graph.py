@@ -8,8 +8,8 @@ from torch import fx
 
 from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
-from polyevo.torch._backend.decomposition import plain_tracing
 from polyevo.torch._backend.kernels import built_kernel_for
+from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.partition import Partitioner
 from polyevo.torch._backend.recording import active_recording
 from polyevo.torch._backend.rewriting import Runner, rewritten

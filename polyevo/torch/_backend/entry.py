@@ -9,8 +9,8 @@ from polyevo._core.errors import ArgumentError
 from polyevo.runtime.torch_private import aot_autograd
 from polyevo.torch._backend.backward import CompiledBackward, noting_unused_outputs
 from polyevo.torch._backend.compiled_graph import CompiledGraph
+from polyevo.torch._backend.operators.substitutes import substitute
 from polyevo.torch._backend.partition import POLICIES
-from polyevo.torch._backend.substitutes import substitute
 from polyevo.torch._lowering.decomposing.layouts import layout_corrections
 
 _POLICY_OPTION = "autogen_policy"

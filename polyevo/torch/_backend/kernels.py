@@ -9,7 +9,7 @@ from polyevo._core.errors import InternalError, ProgramError
 from polyevo._core.notices import warn
 from polyevo._kernel import Kernel
 from polyevo.runtime.building.toolchain import CompileTimeout
-from polyevo.torch._backend.decomposition import decomposed
+from polyevo.torch._backend.operators.decomposition import decomposed
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._lowering import Lowered, lower

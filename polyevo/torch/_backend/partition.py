@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from polyevo.runtime.torch_private import tree_leaves
-from polyevo.torch._backend.decomposition import native_kind
+from polyevo.torch._backend.operators.decomposition import native_kind
 from polyevo.torch._backend.regions import GraphRegion, is_pick, readers, region_of, sources
 from polyevo.torch._lowering import OperatorKind
 

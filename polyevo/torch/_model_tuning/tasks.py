@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from polyevo._kernel import Kernel
-from polyevo.torch._backend.decomposition import plain_tracing
 from polyevo.torch._backend.kernels import kernel_for
+from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.partition import POLICIES
 from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import GraphRegion

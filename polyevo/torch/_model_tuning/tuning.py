@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
-from polyevo.torch._backend.decomposition import plain_tracing
 from polyevo.torch._backend.kernels import built_kernel_for
+from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._backend.selection import chosen_regions
 from polyevo.torch._backend.verdicts import Verdict

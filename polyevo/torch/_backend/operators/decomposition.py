@@ -16,7 +16,7 @@ from polyevo.runtime.torch_private import (
     disable_current_modes,
     tree_leaves,
 )
-from polyevo.torch._backend.attention import attention_decompositions
+from polyevo.torch._backend.operators.attention import attention_decompositions
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion, is_pick, region_of
 from polyevo.torch._backend.static_graph import is_symbolic

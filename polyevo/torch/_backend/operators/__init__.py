@@ -1,0 +1,1 @@
+"""Spells out PyTorch's operators in those that can be lowered."""
