@@ -82,7 +82,8 @@ def _code(subject: AboutTrial) -> Code:
     generated = generate(sized, subject.device, options, stages.__setitem__)
     source = generated.source
     language: Literal["c", "cuda"] = "cuda" if subject.device.kind == "cuda" else "c"
-    _, _, schedule = stages["schedule"].partition("\n")  # the first line is the pass's time
+    # The tree stops at whole tiles, whose shapes the plan gives. A pass's first line is its time.
+    schedule = "\n\n".join(stages[name].partition("\n")[2] for name in ("schedule", "plan"))
     start = _KERNEL_START.search(source)
     return Code(
         schedule=highlight(schedule, "schedule"),

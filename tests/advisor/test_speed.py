@@ -168,6 +168,7 @@ def test_tensor_cores_are_not_mentioned_where_they_serve_or_never_could():
     assert not tensor_core_findings(matmul("int"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "term"),
     [

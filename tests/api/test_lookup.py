@@ -270,6 +270,7 @@ def test_a_kernel_that_is_dropped_is_no_longer_asked_about(running):
     eventually(lambda: gc.collect() >= 0 and not watches)
 
 
+@pytest.mark.slow
 def test_a_forked_child_takes_better_results_too(server):
     server.offer(sample(2), "nearest")
     script = """

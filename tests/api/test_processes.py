@@ -52,6 +52,7 @@ def test_a_change_to_the_generator_is_never_served_old_text(home, monkeypatch):
         assert len(generated) == count
 
 
+@pytest.mark.slow
 def test_eight_processes_race_on_one_cold_key(home):
     command = script_command("    print(flush=True); input()" + CALL)
     racers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(8)]
@@ -96,6 +97,7 @@ def test_a_forked_child_gives_the_same_bits():
     assert run_script(script, POLYEVO_THREADS="2") == "True"
 
 
+@pytest.mark.slow
 def test_forks_on_one_thread_hold_up_no_first_call_of_another_nor_their_own(home):
     script = """
         import os, signal, threading, time

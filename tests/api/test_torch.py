@@ -164,15 +164,9 @@ BESIDE_TORCH = """
 """
 
 
-@pytest.mark.parametrize(
-    ("compiler", "order"),
-    [
-        ("gcc", "polyevo first"),
-        pytest.param("gcc", "torch first", marks=pytest.mark.slow),
-        pytest.param("clang", "polyevo first", marks=pytest.mark.slow),
-        pytest.param("clang", "torch first", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["polyevo first", "torch first"])
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_openmp_beside_torch_and_in_its_forked_workers(compiler, order):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")

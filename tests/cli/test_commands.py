@@ -84,14 +84,14 @@ def test_any_pass_can_be_dumped_with_no_compiler(polyevo_command, monkeypatch, t
     status, output, _ = polyevo_command(f"{line} --dump schedule --dump stages")
     assert (status, re.findall(r"^# (\w+): [\d.]+ ms", output, re.MULTILINE)) == (0, ["stages", "schedule"])
     assert "s0: for i0 in 0:8, i1 in 0:16" in output
-    assert ("\n└─ filter    s0[i0, i1, i2]\n" if target == "cpu" else "\nkernel: ") in output
+    assert ("\nband      s0[i0_panel]" if target == "cpu" else "\n└─ filter    s0_finish[") in output
 
 
 def test_output_survives_a_locale_that_lacks_its_characters(polyevo_command, monkeypatch):
     narrow = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
     with monkeypatch.context() as patch:
         patch.setattr("sys.stdout", narrow)
-        assert polyevo_command(f"compile ops.tc {SIZES} --dump schedule")[0] == 0
+        assert polyevo_command(f"compile ops.tc {SIZES} --target cuda:sm_90 --dump schedule")[0] == 0
     assert rb"\u2514\u2500 filter" in narrow.buffer.getvalue()
 
 

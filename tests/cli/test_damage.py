@@ -81,6 +81,7 @@ def change(file, name, old, new):
     overwrite(file, next(at for at in found if at >= 0), new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "table", "which"),
     [

@@ -172,7 +172,7 @@ def test_trials_are_walked_by_keyboard(page, stage):
     expect(figure(page, "Speed-up")).to_have_text("2.00×")
     expect(card(page, "Options").locator("tbody td")).to_have_text(["s0.rows", "4", "2", "Rows in a register tile"])
     expect(card(page, "Options")).to_contain_text("i0 is m, i1 is n, i2 is k")
-    expect(card(page, "Schedule tree")).to_contain_text("0 <= i0 <= 15")
+    expect(card(page, "Schedule tree")).to_contain_text("domain    s0[")
     expect(card(page, "Generated code").locator(".keyword", has_text="for").last).to_be_attached()
     source = stage.http.get(f"/_dashboard/jobs/{lease.job_id}/trials/1/code").json()["source"]
     assert downloaded(page, button(page, "Download")).splitlines() == ["".join(t for _, t in line) for line in source]

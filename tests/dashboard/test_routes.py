@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -130,7 +131,7 @@ def test_a_trial_shows_the_text_that_was_measured(stage, device, language, entry
     code, changed = (stage.http.get(f"/_dashboard/jobs/{lease.job_id}/trials/{n}/code").json() for n in (0, 1))
     assert (text_of(code["source"]), code["language"]) == (source.rstrip(), language)
     assert entry in text_of([code["source"][code["support_lines"]]])
-    assert text_of(code["schedule"]).startswith("domain " if language == "c" else "kernel: ")
+    assert re.match(rf"(?s)domain .*{'vectors of' if language == 'c' else 'blocks of'}", text_of(code["schedule"]))
     assert (code["is_as_measured"], changed["is_as_measured"]) == (True, False)
 
 

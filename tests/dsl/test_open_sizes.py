@@ -102,6 +102,7 @@ def opened_around(checked, shapes, constants):
     return opened
 
 
+@pytest.mark.slow
 def test_the_cases_of_the_language_agree_at_every_size():
     rng, counts = random.Random(0), []
     for case in CASES + MORE_CASES + RECURRENCES:

@@ -19,6 +19,7 @@ def overlaps(measurements):
     return sum(later["started"] < earlier["time"] for earlier, later in itertools.pairwise(ordered))
 
 
+@pytest.mark.slow
 def test_a_job_waits_for_workers_and_then_spreads_over_those_of_its_device(rig):
     server = rig.server()
     job_id = server.submit(trials=24)

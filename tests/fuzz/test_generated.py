@@ -35,9 +35,8 @@ def build_or_skip(name, folder):
     ("name", "count"),
     [
         ("quick", 12),
-        ("sanitized", 5),
         pytest.param("plain", 20, marks=pytest.mark.slow),
-        pytest.param("sanitized", 12, marks=pytest.mark.slow),
+        pytest.param("sanitized", 17, marks=pytest.mark.slow),
         pytest.param("clang", 10, marks=pytest.mark.slow),
     ],
 )

@@ -114,6 +114,7 @@ def test_each_builtin(name):
     assert_right(program, [0.5 + np.tanh(first) / 3 if name in UNIT_BUILTINS else first, *others])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["benchmarks/*.tc", "examples/*.tc"])
 def test_the_suite(file):
     for path in ROOT.glob(file):
@@ -121,9 +122,8 @@ def test_the_suite(file):
             assert_right(program, arguments_for(program, SIZES))
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(25), pytest.param(range(25, 150), marks=pytest.mark.slow)], ids=["few", "more"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [range(75), range(75, 150)], ids=["some", "more"])
 def test_generated_programs(seeds):
     checked = 0
     for seed in seeds:

@@ -30,6 +30,7 @@ def test_random_options_keep_the_values(name, seed):
     verify(program, options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["product", "softmax", "half_product", "scatter", "two_layers"])
 def test_the_options_that_took_effect_give_the_same_text(name):
     program = program_named(name, ragged=True)

@@ -74,6 +74,7 @@ def assert_verifier_accepts(text, inputs, outputs):
     assert [problem for e, output in zip(expected, outputs, strict=True) if (problem := e.mismatch(output))] == []
 
 
+@pytest.mark.slow
 @on_targets("native", "baseline", slow=["neon", "clang", "gcc-11", "other-width"])
 def test_inline_functions_keep_to_their_stated_errors(target):  # noqa: F811
     edges = [0, np.inf, 0.92, 4, 9.01, 10, 17.33, 20, 87.3365, 88.722839, 89, 103.9721, 176, 1e5]

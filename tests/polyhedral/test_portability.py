@@ -50,9 +50,10 @@ def inputs_for(program):
     ]
 
 
+@pytest.mark.slow
 @on_targets("neon", "clang", slow=["baseline", "gcc-11", "other-width"])
 @pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.parametrize("genes", [{}, pytest.param(1, marks=pytest.mark.slow)], ids=["default", "random"])
+@pytest.mark.parametrize("genes", [{}, 1], ids=["default", "random"])
 def test_programs_give_the_right_answer(target, name, genes):  # noqa: F811
     program = sized(PROGRAMS[name], **sizes_in(name))
     inputs = inputs_for(program)

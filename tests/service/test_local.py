@@ -215,6 +215,7 @@ def test_a_lease_is_renewed_while_a_trial_runs(database, search, monkeypatch):
     assert renewed > first
 
 
+@pytest.mark.slow
 def test_a_real_search_is_recorded_whole(database):
     real = task(host_device(), trials=3)
     tuning = local.tune(PROGRAM, real)

@@ -181,13 +181,10 @@ def test_refusals_become_polyevos_errors(server, client):
         remote.find_best(server.url, None, workload(), HOST, timeout=30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "exit_status"),
-    [
-        (signal.SIGTERM, 0),
-        pytest.param(signal.SIGINT, 0, marks=pytest.mark.slow),
-        pytest.param(signal.SIGKILL, -signal.SIGKILL, marks=pytest.mark.slow),
-    ],
+    [(signal.SIGTERM, 0), (signal.SIGINT, 0), (signal.SIGKILL, -signal.SIGKILL)],
 )
 def test_a_stopped_server_leaves_no_process_and_its_job_resumes(home, gate, number, exit_status):
     with ThreadPoolExecutor() as pool, Server(home) as first:

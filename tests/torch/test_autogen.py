@@ -412,6 +412,7 @@ def test_torch_func_runs_eagerly():
         torch.testing.assert_close(torch.func.grad(autogen(lambda x: x.sin().sum()))(x), x.cos())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("home")
 def test_tuning_covers_both_kernels():
     traced, inputs = autogen(swiglu), (tracked(8, 32), tracked(8, 32))

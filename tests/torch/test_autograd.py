@@ -76,7 +76,8 @@ def test_gradcheck_on_the_suite(kernel):
     assert passes_gradcheck(kernel, arguments_for(kernel._program, SIZES))
 
 
-@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 15), marks=pytest.mark.slow)], ids=["few", "more"])
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [range(8), range(8, 15)], ids=["some", "more"])
 @pytest.mark.filterwarnings("ignore:.*missing `!`")
 def test_gradcheck_on_generated_programs(seeds):
     checked = 0

@@ -31,6 +31,7 @@ def check(function, *inputs, policy=None):
     return calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "kernels"),
     [

@@ -154,6 +154,7 @@ EDGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", INPUTS)
 def test_edges(name):
     check(name, {"reduction": "none"}, *EDGES[name]())

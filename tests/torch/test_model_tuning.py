@@ -114,6 +114,7 @@ def test_training_includes_the_backward_pass_and_changes_nothing():
     assert all(parameter.grad is None for parameter in network.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("times", "expected"),
     [

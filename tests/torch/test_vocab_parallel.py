@@ -159,8 +159,9 @@ def as_one_of_several(rank, ranks, store):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (dist.is_available() and dist.is_gloo_available()), reason="PyTorch was built without gloo")
-@pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ranks", [2, 4])
 def test_among_gloo_processes(ranks, tmp_path, pytestconfig):
     # A process of its own forks the ranks, so that PyTorch is imported once, and before any thread exists.
     command = [sys.executable, "-m", "tests.torch.test_vocab_parallel", str(ranks), tmp_path / "store"]

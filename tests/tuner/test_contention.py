@@ -203,11 +203,13 @@ def test_a_runner_that_is_stopped_again_and_again_gives_no_time(measurer):
     assert any(statuses(measurer, "slow", "backwards") == ["ok", "ok"] for _ in range(100))
 
 
+@pytest.mark.slow
 def test_a_call_that_runs_out_of_time_without_a_core_is_tried_again(measurer, monkeypatch):
     monkeypatch.setattr(local, "_LEAST_CALL_LIMIT", 0.5)
     assert [statuses(measurer, "sleeps") for _ in range(2)] == [["busy"], ["timeout"]]
 
 
+@pytest.mark.slow
 def test_nothing_is_stored_beside_busy_processes(home):
     kernel = polyevo.define(TMM).tmm
     with running(SPIN, *sorted(allowed_processors()) * 2), pytest.warns(match="too busy to time on") as warned:

@@ -63,7 +63,7 @@ def test_a_worker_on_one_core_serves_one_thread_whatever_its_settings():
 import os
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 from polyevo.service.workers.built_in import BuiltInWorker
-print(*(name.split("-")[2] for name in BuiltInWorker().openings() if name.startswith("cpu")))
+print(*(name.split("-")[2] for name in BuiltInWorker().capacities() if name.startswith("cpu")))
 """
     assert run(script, POLYEVO_THREADS="2", OMP_PROC_BIND="true") == ["1t"]
 

@@ -113,6 +113,7 @@ def test_wrong_candidates_never_win_however_fast():
     assert tuning.best.number == 0
 
 
+@pytest.mark.slow
 @needs_proc
 def test_ctrl_c_keeps_the_best_and_leaves_nothing(start_script, tmp_path):
     process = start_script()

@@ -26,6 +26,7 @@ def measure(measurer, *candidates, **batch):
     return list(measurer.measure(Batch(candidates, **batch), threading.Event()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", planted.FAULTS)
 def test_a_planted_fault_is_caught_and_costs_one_trial(measurer, fault):
     _, status, words = planted.FAULTS[fault]
