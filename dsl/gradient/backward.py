@@ -9,7 +9,7 @@ from polyevo.dsl.expr import Apply, Cast, Expr, Read, indices_of, rewrite
 from polyevo.dsl.gradient.body import Step, SymbolicTensor
 from polyevo.dsl.gradient.forward import DefinedStep, Forward
 from polyevo.dsl.gradient.pullback import pull_back, varying_nodes
-from polyevo.dsl.gradient.reach import Reach, is_contraction, keeps_zero
+from polyevo.dsl.gradient.reach import Reach, is_contraction
 from polyevo.dsl.gradient.reductions import rectangular, value_gradient
 from polyevo.dsl.gradient.summation import summed
 from polyevo.dsl.gradient.transposition import Contribution, Stride, transpose
@@ -49,7 +49,7 @@ class Backward:
         cleaned = self._reach.cleaned_factors(step, mask, path) if mask and mask.has_unread and contracts else {}
         for read, conditions, value in pull_back(step.value, incoming, path, varying, definition.statement.position):
             self._reach.note(step, mask, read, conditions)
-            if mask and not contracts and not keeps_zero(value, gradient):
+            if mask and not contracts and mask.must_guard(value, gradient):
                 conditions = (*conditions, mask.condition(step.subscripts))
             tensor, value = self._body.tensors[read.tensor], _reading(cleaned, _reusing(step, value))
             contribution = Contribution(tensor, read.subscripts, conditions, value, step.ranges, outer)

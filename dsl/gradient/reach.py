@@ -20,6 +20,7 @@ from polyevo.dsl.gradient.transposition import Contribution, transpose
 from polyevo.dsl.sizes.linear import index
 
 _ONE, _ZERO = Const(DType.FLOAT32, 1.0), Const(DType.FLOAT32, 0.0)
+_POLYNOMIAL = frozenset({"add", "sub", "mul", "neg"})
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class Mask:
 
     def condition(self, subscripts: Sequence[Expr]) -> Condition:
         return Condition(Apply(DType.BOOL, "gt", (self.counts.read(subscripts), _ZERO)), protects=False)
+
+    def must_guard(self, value: Expr, gradient: SymbolicTensor) -> bool:
+        """A loser's polynomial is 0 unless an operand is not finite, where PyTorch gives NaN too.
+
+        Guarding it would double the cost of a nearest-neighbour loss.
+        """
+        is_polynomial = all(node.op in _POLYNOMIAL for node in walk(value) if isinstance(node, Apply))
+        return not _keeps_zero(value, gradient) and (self.has_unread or not is_polynomial)
 
 
 @dataclass(frozen=True)
@@ -107,7 +116,7 @@ class Reach:
         return Mask(counts, all(use.leaves_unread for use in partial))
 
 
-def keeps_zero(value: Expr, gradient: SymbolicTensor) -> bool:
+def _keeps_zero(value: Expr, gradient: SymbolicTensor) -> bool:
     """Whether `value` is 0 wherever `gradient` is, since each of its arms only scales that by literals and sizes."""
 
     def others(node: Expr) -> Expr:

@@ -46,7 +46,8 @@ def hold_finals(measurer: Measurer, trials: Sequence[Trial], rivals: Sequence[Va
         heat = _ranked(_retimed(heat, _compare(measurer, [trial.options for trial in heat], seconds)))
     # A rival that the search has tried enters as that trial, so that it can win.
     defenders = [trial for trial in leaders if trial is trials[0] or trial.options in rivals]
-    finalists = list({trial.number: trial for trial in (*defenders, *(heat or reserves)[:_FINAL])}.values())
+    challengers = (heat or reserves)[: max(1, min(_FINAL, places))]  # a slow kernel leaves time for only one
+    finalists = list({trial.number: trial for trial in (*defenders, *challengers)}.values())
     verdict = _final(measurer, finalists, trials[0], rivals, seconds)
     if _gain(verdict) > _SURPRISING * _gain(Standings(leaders[0], trials[0], keep=False)):
         # Not all that slows a machine shows in its accounts: a neighbour on the same physical core does not.
