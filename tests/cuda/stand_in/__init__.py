@@ -32,11 +32,12 @@ static int forward(const char *name, W *arguments) {
   return status;
 }
 
-/* cuda.bindings finds every function through this one. */
+/* cuda.bindings finds every function through this one, and before version 13 this one too. */
 int cuGetProcAddress_v2(const char *name, void **function) {
   *function = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
   return 0;
 }
+int cuGetProcAddress(const char *name, void **function) { return cuGetProcAddress_v2(name, function); }
 #define FUNCTION(name) \\
   int name(W a, W b, W c, W d, W e, W f, W g, W h, W i, W j, W k) { \\
     return forward(#name, (W[]){a, b, c, d, e, f, g, h, i, j, k}); \\
