@@ -194,12 +194,12 @@ def statuses(measurer, *variants):
 @pytest.mark.quiet
 def test_a_runner_that_is_stopped_again_and_again_gives_no_time(measurer):
     assert any(statuses(measurer, "right") == ["ok"] for _ in range(100))
-    runner, _ = measurer._runner.start()
+    runner = measurer._runner.start()
     with running(STALL, runner.pid):
         assert statuses(measurer, "slow", "backwards") == ["busy", "busy"]
         finalists = [{"variant": "right"}, {"variant": "slow"}]
         assert [outcome.status for outcome in measurer.compare(finalists, 0.2)] == ["busy", "busy"]
-    runner.send_signal(signal.SIGCONT)
+    os.kill(runner.pid, signal.SIGCONT)
     assert any(statuses(measurer, "slow", "backwards") == ["ok", "ok"] for _ in range(100))
 
 
