@@ -116,8 +116,9 @@ LONG_SUMS = {
 def test_a_long_sum_is_accurate_under_any_options(name, where):
     text, shapes, tenths_in_all = LONG_SUMS[name]
     arrays = [tenths(*shape) for shape in shapes]
+    limit = 1.5e-5 if name == "product" else 1.3e-6  # a product's accumulator may take 1,024 terms uncut
     for total in under_options(polyevo.define(text).f, arrays, where, samples=2, fixed={"split": 1}):
-        np.testing.assert_allclose(total, 0.1 * np.array(tenths_in_all), rtol=4e-6 if name == "product" else 1.3e-6)
+        np.testing.assert_allclose(total, 0.1 * np.array(tenths_in_all), rtol=limit)
 
 
 @pytest.mark.parametrize("block", [1, 64, 4096])
