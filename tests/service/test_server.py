@@ -208,7 +208,7 @@ def test_the_job_of_a_killed_worker_ends_once_among_two_servers(home, gate):
         client = Client(first.url)
         job_id = client.submit(PROGRAM, task(HOST, trials=12)).job_id
         before = first_trials(client, job_id)
-        (worker,) = [pid for pid in first.family() if b"service.job_runner" in command_of(pid)]
+        (worker,) = [pid for pid in first.family() if b"service.jobs.runner" in command_of(pid)]
         os.kill(worker, signal.SIGKILL)
         gate.unlink()
         with Server(home):
