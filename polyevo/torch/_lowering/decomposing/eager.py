@@ -18,12 +18,15 @@ from polyevo.runtime.torch_private import (
 
 def is_refused(node: fx.Node) -> bool:
     """Whether its operator raises for such arguments: a type that it lacks, or a bound that the type cannot hold."""
-    try:
-        with unobserved():
+    with unobserved():
+        try:
             arguments, keywords = real(fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta["val"]))
+        except (RuntimeError, AssertionError):  # their device is absent or full, which says nothing of the operator
+            return False
+        try:
             node.target(*arguments, **keywords)
-    except (RuntimeError, IndexError, TypeError, ValueError):
-        return True
+        except (RuntimeError, IndexError, TypeError, ValueError):
+            return True
     return False
 
 

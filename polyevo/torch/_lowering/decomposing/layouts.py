@@ -64,7 +64,7 @@ def laid_out_as_eager(operator: Any, arguments: Sequence[Any], keywords: Mapping
         return results
     try:
         expected = _eager_results(operator, arguments, keywords)
-    except RuntimeError:  # the zeros that it was given, or the arguments; a real call raises for those
+    except (RuntimeError, AssertionError):  # its zeros, an absent device, or arguments that a real call refuses too
         return results
     leaves, structure = tree_flatten(results)
     return tree_unflatten(list(map(_laid_out, leaves, tree_leaves(expected))), structure)
