@@ -68,6 +68,11 @@ class OpenSize(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Step(OpenSize):
+    """The step of a `for` block. It is numbered after the open sizes, and `least` and `greatest` enclose its values."""
+
+
+@dataclass(frozen=True, eq=False)
 class Read(Expr):
     """An element of a tensor; a run-time scalar has no subscripts. Subscripts are int64."""
 
@@ -103,6 +108,10 @@ class Apply(Expr):
 
     The operators are add, sub, mul, div, mod, neg, lt, le, gt, ge, eq, ne, and, or, not, and select (condition, then,
     otherwise). `select` evaluates only the chosen arm; `and` and `or` short-circuit.
+
+    The operators on bits are bitand, bitor, bitxor, bitnot, shl and shr. They wrap, and take integers of 32 or 64 bits,
+    signed or not; the first four also take bools. `shr` is arithmetic on signed types. A count that is negative, or not
+    less than the width, gives 0, or -1 for `shr` of a negative value.
     """
 
     op: str
@@ -117,6 +126,8 @@ class Apply(Expr):
 
 
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+SHIFTS = frozenset({"shl", "shr"})
+BIT_OPERATORS = SHIFTS | {"bitand", "bitor", "bitxor", "bitnot"}
 
 
 def walk(*roots: Expr) -> Iterator[Expr]:

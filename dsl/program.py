@@ -1,7 +1,7 @@
 """A checked program, before its sizes are known.
 
-Its expressions are those of `expr.py`, with every conversion explicit and `where` values substituted, plus two kinds of
-leaf that `specialize` turns into constants.
+Its expressions are those of `expr.py`, with every conversion explicit and `where` values substituted, plus three kinds of
+leaf that `specialize` replaces.
 """
 
 from collections.abc import Mapping
@@ -30,6 +30,26 @@ class Extent(Expr):
     axis: int
 
 
+@dataclass(frozen=True, eq=False)
+class StepName(Expr):
+    """The step of the `Loop` with this number; always int64."""
+
+    number: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A `for` block. Neighbouring statements with an equal one are in one loop."""
+
+    number: int  # unique in the program; blocks count from 0, in the order of the text
+    step: str
+    low: Expr  # of sizes, constants and outer steps
+    high: Expr
+    temporaries: tuple[str, ...]  # the undeclared tensors that it assigns first, apart from those of inner blocks
+    position: Position
+
+
 @dataclass(frozen=True)
 class Variable:
     """A parameter, an output or a temporary."""
@@ -54,7 +74,7 @@ class Comprehension:
     subscripts: tuple[Expr, ...]
     reduction: Reduction | None
     reset: bool  # as written
-    value: Expr  # of the type `dtype.computed` of the target
+    value: Expr  # of the type `dtype.computed` of the target; for `argmax` and `argmin`, of the compared values
     left_indices: tuple[str, ...]
     reduction_indices: tuple[str, ...]
     ranges: tuple[Range, ...]  # the `in` clauses, each after those whose indices its bounds name
@@ -62,6 +82,7 @@ class Comprehension:
     position: Position
     index_positions: Mapping[str, Position]  # the first mention of each index, iterated or not
     is_recurrence: bool = False
+    blocks: tuple[Loop, ...] = ()  # around it, outermost first
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +100,7 @@ class Program:
     # For each output whose first statement reduces without `!`: what to tell a caller that gives no `out=`.
     carried_warnings: Mapping[str, str]
     refusal: ProgramError | None = None  # the first of `traps.py`; only a stored program is loaded with one
+    is_relaxed: bool = False
 
     @cached_property
     def kernel_id(self) -> str:
