@@ -8,9 +8,10 @@ from typing import Literal
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position
 from polyevo._core.records import Shape
-from polyevo.dsl.expr import Expr, OpenSize
+from polyevo.dsl.expr import Expr, OpenSize, Step
 
-Reduction = Literal["add", "mul", "min", "max"]
+Reduction = Literal["add", "mul", "min", "max", "argmin", "argmax"]
+PLACES = ("argmin", "argmax")  # the reductions that give the value of their one index
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,26 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Range:
-    """`index in low:high`. Only a reduction's bounds may name indices: those before it, in affine terms."""
+    """`index in low:high`, which is empty where `high <= low`.
+
+    Only a reduction's bounds may name indices, those before it, and hold `min`, `max` and int64 casts of reads.
+    """
 
     index: str
     low: Expr
     high: Expr
+
+
+@dataclass(frozen=True)
+class Block:
+    """`for name in low:high`. The bounds are formulas of the open sizes and of the steps of the blocks around it."""
+
+    step: Step
+    low: Expr
+    high: Expr
+    temporaries: tuple[str, ...]  # the tensors that are first assigned in it, and are new at each step
+    position: Position
+    name: str = "step"
 
 
 @dataclass(frozen=True)
@@ -43,10 +59,12 @@ class Statement:
     subscripts: tuple[Expr, ...]  # int64
     reduction: Reduction | None  # None for `=`
     reset: bool  # first set the whole target to the identity
-    value: Expr  # of the type `dtype.computed` of the target; the statement rounds once, as it ends
+    # Of the type `dtype.computed` of the target; the statement rounds once, as it ends. For `PLACES`, what is compared.
+    value: Expr
     ranges: tuple[Range, ...]  # the left-hand indices, then the reduction's, by first use where their bounds allow
     position: Position
     is_recurrence: bool = False  # whether its reads of the target see what the statement itself gives those elements
+    blocks: tuple[Block, ...] = ()  # around it, outermost first; neighbours with an equal block are in one loop
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +78,13 @@ class SizedProgram:
     statements: tuple[Statement, ...]
     warnings: tuple[str, ...] = ()
     open_sizes: tuple[tuple[str, OpenSize], ...] = ()  # by name. Only the optimizer takes a program that has any
+    is_relaxed: bool = False
 
 
 def identity(reduction: Reduction, dtype: DType) -> int | float:
     """The value that a reduction over nothing gives."""
+    if reduction in PLACES:
+        return -1
     if reduction in ("add", "mul"):
         unit = int(reduction == "mul")
         return float(unit) if dtype.is_float else unit
