@@ -22,7 +22,7 @@ from typing import Any
 from benchmarks import report
 from polyevo._core.records import Workload
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.device import host_device
 from polyevo.service.results import as_query

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from polyevo._core.errors import Error
-from polyevo._core.records import Options, Workload
+from polyevo._core.records import Options, TunedRange, Workload
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -29,6 +29,7 @@ class Best:
     default_seconds: float | None
     device: str  # the id of the device that they were tuned on
     etag: str | None = field(default=None, compare=False)  # where a server gave them
+    tuned_range: TunedRange | None = None  # where they are one of its configurations, and not an exact result
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, get_args
 
 from polyevo._core.errors import ArgumentError
-from polyevo._core.records import Device, GeneValue, Options, Workload
+from polyevo._core.records import Device, GeneValue, Options, TunedRange, Workload
 from polyevo.tuner.phrases import format_best, format_count
 
 if TYPE_CHECKING:
@@ -39,6 +39,13 @@ class Budget:
             raise ArgumentError(f"trials must be a positive integer, not {self.trials!r}")
 
 
+class Weighted(NamedTuple):
+    """A point in a range, and how much its speed counts."""
+
+    sizes: tuple[int, ...]  # of the open sizes, in their order
+    weight: float
+
+
 @dataclass(frozen=True)
 class Task:
     """One search. `pin` fixes genes; the caller has checked it against the space and left out the free ones."""
@@ -49,6 +56,7 @@ class Task:
     seed: int = 0
     strategy: Strategy = "genetic"
     pin: Mapping[str, GeneValue] = field(default_factory=dict)
+    weights: tuple[Weighted, ...] = ()  # of a range, from `checked_weights`: the sizes that calls really have
 
     def __post_init__(self) -> None:
         if self.strategy not in get_args(Strategy):
@@ -92,6 +100,7 @@ class Tuning:
     # without a `best` or without finals, or where pins made it slower than the stored best or the unpinned default.
     keep: bool = True
     toolchain: str = ""  # the version of the compiler that built the candidates
+    tuned_range: TunedRange | None = None  # of a range that has a `best`: what calls use
 
     @property
     def speedup(self) -> float | None:

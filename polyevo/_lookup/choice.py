@@ -3,15 +3,18 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
-from polyevo._core.records import Device, GeneValue, Workload
+from polyevo._core.records import Device, GeneValue, TunedRange, Workload
 from polyevo.runtime.building.cache import DiskCache, cache_key
 
 if TYPE_CHECKING:
     from polyevo.service.results import Best
+    from polyevo.tuner.trials import Tuning
 
 Origin = Literal["tuned", "nearest", "default", "given"]
+
+_MOST_RANGES = 32  # that the disk cache holds for one kernel and device
 
 
 @dataclass(frozen=True)
@@ -20,15 +23,38 @@ class Choice:
 
     origin: Origin
     values: Mapping[str, GeneValue] = field(default_factory=dict)
+    # Where a tuned range covers the workload. `values` are then for the range's own binary, which serves the call.
+    tuned_range: TunedRange | None = None
+
+    @classmethod
+    def of(cls, best: "Best") -> Self:
+        return cls(best.origin, best.options.values, best.tuned_range)
+
+    @classmethod
+    def within(cls, tuned_range: TunedRange, workload: Workload) -> Self:
+        return cls("tuned", tuned_range.values_for(workload), tuned_range)
+
+    @classmethod
+    def found_by(cls, tuning: "Tuning") -> Self:
+        assert tuning.best is not None
+        if tuning.tuned_range:
+            return cls.within(tuning.tuned_range, tuning.tuned_range.workload)
+        return cls("tuned", tuning.best.options)
 
 
 def remember(workload: Workload, device: Device, choice: Choice, disk: DiskCache) -> None:
-    disk.put(_key(workload, device), json.dumps([choice.origin, dict(choice.values)]).encode())
+    """A range is kept once for its kernel, so that it also serves the shapes that have never been asked about."""
+    if (latest := choice.tuned_range) is None:
+        disk.put(_key(workload, device), json.dumps([choice.origin, dict(choice.values)]).encode())
+        return
+    others = [each for each in _remembered_ranges(workload, device, disk) if each.workload != latest.workload]
+    ranges = [each.to_json() for each in (latest, *others)][:_MOST_RANGES]
+    disk.put(_ranges_key(workload, device), json.dumps(ranges).encode())
 
 
 def choose(best: "Best | None", workload: Workload, device: Device, disk: DiskCache) -> Choice:
     """Between a source's answer and the remembered one. The last resort is the default."""
-    found = Choice(best.origin, best.options.values) if best else None
+    found = Choice.of(best) if best else None
     remembered = _remembered(workload, device, disk)
     if found is None or (remembered and (remembered.origin, found.origin) == ("tuned", "nearest")):
         return remembered or Choice("default")
@@ -39,8 +65,23 @@ def choose(best: "Best | None", workload: Workload, device: Device, disk: DiskCa
 
 def _remembered(workload: Workload, device: Device, disk: DiskCache) -> Choice | None:
     entry = disk.get(_key(workload, device))
-    return Choice(*json.loads(entry)) if entry else None
+    own = Choice(*json.loads(entry)) if entry else None
+    if own and own.origin == "tuned":
+        return own
+    covering = [each for each in _remembered_ranges(workload, device, disk) if each.workload.covers(workload)]
+    if not covering:
+        return own
+    return Choice.within(min(covering, key=lambda each: each.workload.breadth), workload)
+
+
+def _remembered_ranges(workload: Workload, device: Device, disk: DiskCache) -> list[TunedRange]:
+    entry = disk.get(_ranges_key(workload, device))
+    return [TunedRange.from_json(each, workload.program) for each in json.loads(entry or "[]")]
 
 
 def _key(workload: Workload, device: Device) -> str:
     return cache_key("choice", workload.key, device.id)
+
+
+def _ranges_key(workload: Workload, device: Device) -> str:
+    return cache_key("ranges", workload.kernel_id, device.id)

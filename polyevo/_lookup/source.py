@@ -162,7 +162,7 @@ class _Follower:
         self.known = self.source._find_in_background(self.workload, self.device, self.known)
         # A nearer neighbour is not known to be faster, and is not worth a compilation in every process.
         if self.known and self.known.origin == "tuned":
-            self._take(Choice("tuned", self.known.options.values))
+            self._take(Choice.of(self.known))
         self.report_miss()
         return True
 

@@ -12,7 +12,7 @@ import pytest
 from sqlalchemy import update
 
 from polyevo._core.errors import Error
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.device import host_device

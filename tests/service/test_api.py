@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from sqlalchemy import delete, select
 
 from polyevo._core.errors import ToolchainError
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.cuda.nvrtc import nvrtc_version
 from polyevo.runtime.device import host_device

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.tuner.measure.measurer import Outcome
 from polyevo.tuner.search import loop, patience

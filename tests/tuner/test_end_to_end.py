@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.device import host_device
 from polyevo.tuner.measure.local import LocalMeasurer

@@ -12,7 +12,7 @@ import pytest
 
 from polyevo._core.errors import ArgumentError, InternalError
 from polyevo._core.records import Device, Options
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.genes import AUTO, SPACE_VERSION
 from polyevo.polyhedral.space import Space
 from polyevo.tuner.measure.measurer import Outcome

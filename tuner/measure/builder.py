@@ -13,7 +13,7 @@ from pathlib import Path
 from polyevo._core.errors import InternalError
 from polyevo._core.records import Device, Workload
 from polyevo.dsl.sized import SizedProgram
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.generated import Generated
 from polyevo.runtime.building.scratch import needing_room
 from polyevo.runtime.building.toolchain import find_toolchain

@@ -17,7 +17,7 @@ from polyevo._core.errors import ArgumentError, InternalError
 from polyevo._core.files import make_private_folder
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.pipeline import generate
 from polyevo.runtime.building.scratch import scratch_folder
 from polyevo.runtime.targets import ordinal_of, toolchain_version

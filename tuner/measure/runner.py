@@ -13,7 +13,7 @@ from typing import Self
 
 from polyevo._core.files import write_whole
 from polyevo._core.records import Workload
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.runtime.building.library import Fault, FaultRecord, Library
 from polyevo.tuner.measure import timing
 from polyevo.tuner.measure.builder import library_path

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from polyevo.dsl.specialize import specialize_workload
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.tuner.measure.local import LocalMeasurer
 from polyevo.tuner.measure.measurer import Batch, Control, Measurer, Outcome

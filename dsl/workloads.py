@@ -1,0 +1,87 @@
+"""Between a workload, which goes by positions, and the names of a program's sizes. Any of them may be a range."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from numbers import Integral
+
+from polyevo._core.errors import ArgumentError
+from polyevo._core.records import SizeLimits, Workload
+from polyevo.dsl.load import load_programs
+from polyevo.dsl.program import Program, Size
+from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.sizes.shapes import bind_sizes, shapes_from_sizes, size_values
+from polyevo.dsl.specialize import SizeRange, specialize, specialize_open
+
+
+def workload_of(
+    program: Program,
+    sizes: Mapping[str, SizeRange],
+    constants: Mapping[str, SizeRange] | None = None,
+    layouts: Sequence[Sequence[int]] = (),
+) -> Workload:
+    """A constant may also be given among the sizes. A range of one value is that value. Raises ArgumentError."""
+    lows, highs = (size_values(program, _ends(sizes, end), _ends(constants or {}, end)) for end in (0, 1))
+    ranges: tuple[SizeLimits, ...] = ()
+    if lows != highs:
+        places = _places(program)
+        ranges = tuple(SizeLimits(places[name], lows[name], highs[name]) for name in lows)
+    return Workload(program.canonical, *shapes_from_sizes(program, highs, {}), tuple(map(tuple, layouts)), ranges)
+
+
+def sizes_of(program: Program, workload: Workload) -> dict[str, SizeRange]:
+    """Each size and then each constant, by name."""
+    values, _ = bind_sizes(program, workload.shapes, workload.constants)
+    opened = {each.place: (each.least, each.greatest) for each in workload.open_sizes}
+    return {name: opened.get(place, values[name]) for name, place in _places(program).items()}
+
+
+def open_names(program: Program, workload: Workload) -> list[str]:
+    """The names of `workload.open_sizes`."""
+    names = {place: name for name, place in _places(program).items()}
+    return [names[each.place] for each in workload.open_sizes]
+
+
+def workload_at(program: Program, workload: Workload, values: Sequence[int]) -> Workload:
+    """The call within a range whose open sizes have these values."""
+    sizes = sizes_of(program, workload) | dict(zip(open_names(program, workload), values, strict=True))
+    return workload_of(program, sizes, layouts=workload.layouts)
+
+
+def sized_for(program: Program, workload: Workload) -> SizedProgram:
+    """In the program's own names. For a range it is an `OpenProgram`."""
+    if workload.ranges:
+        return specialize_open(program, sizes_of(program, workload), layouts=workload.layouts)
+    return specialize(program, workload.shapes, workload.constants, workload.layouts)
+
+
+@lru_cache(maxsize=64)
+def canonical_program(text: str) -> Program:
+    """The def that a workload's `program` holds."""
+    programs = list(load_programs(text).values())
+    if len(programs) != 1:
+        raise ArgumentError(f"a workload holds one def, but this one holds {len(programs)}")
+    return programs[0]
+
+
+@lru_cache(maxsize=64)
+def specialize_workload(workload: Workload) -> SizedProgram:
+    """In the canonical names."""
+    return sized_for(canonical_program(workload.program), workload)
+
+
+def _places(program: Program) -> dict[str, int]:
+    """Where among `Workload.numbers` each size, and then each constant, first stands alone."""
+    dimensions = [each for tensor in program.parameters if tensor.rank for each in tensor.dimensions or ()]
+    first = {each.name: at for at, each in reversed(list(enumerate(dimensions))) if isinstance(each, Size)}
+    constants = [each.name for each in program.parameters if each.is_constant]
+    places = {name: first[name] for name in program.size_names}
+    return places | {name: len(dimensions) + at for at, name in enumerate(constants)}
+
+
+def _ends(ranges: Mapping[str, SizeRange], end: int) -> dict[str, int]:
+    for name, each in ranges.items():
+        if isinstance(each, tuple | list) and not (
+            len(each) == 2 and all(isinstance(value, Integral) for value in each) and each[0] <= each[1]
+        ):
+            raise ArgumentError(f"the range of {name} must be two integers, the least first, but is {each!r}")
+    return {name: each[end] if isinstance(each, tuple | list) else each for name, each in ranges.items()}
