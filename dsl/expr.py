@@ -65,6 +65,7 @@ class OpenSize(Expr):
     number: int  # its position among the program's open sizes
     least: int
     greatest: int
+    typical: int | None = None  # what heuristics plan at, where calls have shown it
 
 
 @dataclass(frozen=True, eq=False)

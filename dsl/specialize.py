@@ -41,6 +41,7 @@ class OpenProgram(SizedProgram):
 
     checked: Program
     fixed_sizes: Mapping[str, int]  # and constants
+    refused: Formula  # at least 0 at the sizes that `specialize` refuses since they would skip part of a tensor
 
 
 def specialize(
@@ -51,7 +52,7 @@ def specialize(
 ) -> SizedProgram:
     """The arguments are a `Workload`'s. Raises `ArgumentError` where they disagree, and `ProgramError` for ranges."""
     _check_accepted(program)
-    return _sized(program, Substitution(*bind_sizes(program, shapes, constants)), layouts)
+    return _sized(program, Substitution(*bind_sizes(program, shapes, constants)), layouts, SkippedParts())
 
 
 def specialize_open(
@@ -68,16 +69,18 @@ def specialize_open(
     lows, highs = (size_values(program, _ends(sizes, end), _ends(constants or {}, end)) for end in (0, 1))
     names = [name for name in lows if lows[name] != highs[name]]
     opened = {name: OpenSize(DType.INT64, number, lows[name], highs[name]) for number, name in enumerate(names)}
+    skipped = SkippedParts(is_open=True)
     if opened:
         known: dict[str, tuple[Size, ...]] = {}
         bound = Substitution({**lows, **opened}, known, OpenNames(names))
         for tensor in program.parameters:
             known[tensor.name] = bound.dimensions(tensor.dimensions or (), tensor.position)
-        sized = _sized(program, bound, layouts)
+        sized = _sized(program, bound, layouts, skipped)
     else:
         sized = specialize(program, *shapes_from_sizes(program, lows, {}), layouts)
     fixed = {name: value for name, value in lows.items() if name not in opened}
-    result = OpenProgram(**vars(replace(sized, open_sizes=tuple(opened.items()))), checked=program, fixed_sizes=fixed)
+    sized = replace(sized, open_sizes=tuple(opened.items()))
+    result = OpenProgram(**vars(sized), checked=program, fixed_sizes=fixed, refused=skipped.refused)
     _check_corners(result)
     return result
 
@@ -140,7 +143,9 @@ def _disagreement(opened: OpenProgram, values: Shape, fixed: SizedProgram) -> tu
     return None
 
 
-def _sized(program: Program, bound: Substitution, layouts: Sequence[Sequence[int]]) -> SizedProgram:
+def _sized(
+    program: Program, bound: Substitution, layouts: Sequence[Sequence[int]], skipped: SkippedParts
+) -> SizedProgram:
     layout_of = _layouts(program, layouts)
     known = dict(bound.shapes) | {parameter.name: () for parameter in program.parameters if not parameter.rank}
     sizes = Substitution(bound.values, known, bound.opening)
@@ -152,7 +157,7 @@ def _sized(program: Program, bound: Substitution, layouts: Sequence[Sequence[int
     for variable in variables.values():
         _check_shape(variable, known.get(variable.name, ()), sizes.opening)
 
-    statements, skipped = [], SkippedParts()
+    statements = []
     carried: dict[str, Reduction | None] = {}
     for comprehension in program.statements:
         name = comprehension.target

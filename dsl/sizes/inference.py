@@ -54,13 +54,6 @@ class Solution:
     ranges: dict[str, Bounds] = field(default_factory=dict)  # in the order of solving
     approximate: set[str] = field(default_factory=set)  # the indices for which numbers may give another range
 
-    def span(self, form: Formula) -> tuple[int, int] | None:
-        """The least and the greatest value of an expression in solved indices, where the sizes are numbers."""
-        lows, highs = (minimum_over(each, self.ranges).candidates for each in (form, -form))
-        if not lows or not highs:
-            return None
-        return min(low.constant for low in lows), -min(high.constant for high in highs)
-
     def half_lines(self, name: str, inequalities: Iterable[Formula]) -> Iterator[HalfLine]:
         """In which the inequalities hold for every value of the solved indices."""
         for inequality in inequalities:

@@ -32,8 +32,7 @@ def size_statement(
             _check_openable(statement, sizes.opening)
         solution = infer_ranges(statement, sizes.shapes)
         ranges = _ranges(statement, solution, sizes)
-        if not sizes.opening:  # each call checks its own sizes
-            skipped.check(statement, solution)
+        skipped.check(statement, solution)
     index_spans = _index_spans(statement, ranges)
     value = statement.value
     if all(low <= high for low, high in index_spans.values()):
