@@ -60,15 +60,21 @@ def specialize_open(
     sizes: Mapping[str, SizeRange],
     constants: Mapping[str, SizeRange] | None = None,
     layouts: Sequence[Sequence[int]] = (),
+    typical: Mapping[str, int] | None = None,
 ) -> OpenProgram:
     """A program for every size in the ranges. A constant may also be given among the sizes.
+
+    Heuristics plan at the `typical` sizes, or else at the middle of each range.
 
     Raises `ProgramError` where one kernel cannot serve them. Each call's sizes must still pass `open_size_values`.
     """
     _check_accepted(program)
     lows, highs = (size_values(program, _ends(sizes, end), _ends(constants or {}, end)) for end in (0, 1))
     names = [name for name in lows if lows[name] != highs[name]]
-    opened = {name: OpenSize(DType.INT64, number, lows[name], highs[name]) for number, name in enumerate(names)}
+    opened = {
+        name: OpenSize(DType.INT64, number, lows[name], highs[name], (typical or {}).get(name))
+        for number, name in enumerate(names)
+    }
     skipped = SkippedParts(is_open=True)
     if opened:
         known: dict[str, tuple[Size, ...]] = {}

@@ -70,6 +70,8 @@ def value_at(size: Size, choose: Callable[[OpenSize], int]) -> int:
 
 def middle(size: OpenSize) -> int:
     """By ratio, since speed changes with a size's magnitude."""
+    if size.typical is not None:
+        return max(size.least, min(size.typical, size.greatest))
     low = max(size.least, 1)
     return max(size.least, min(math.isqrt(low * max(size.greatest, 0)), low * _LARGEST_TYPICAL, size.greatest))
 
