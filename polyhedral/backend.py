@@ -14,6 +14,7 @@ from polyevo.polyhedral.rewrites.inline import INLINE, may_inline
 from polyevo.polyhedral.rewrites.merge import MERGE
 from polyevo.polyhedral.rewrites.reuse import IN_PLACE, may_work_in_place
 from polyevo.polyhedral.rewrites.split import SPLIT, possible_parts
+from polyevo.polyhedral.rewrites.steps import depth_genes
 from polyevo.polyhedral.schedule.fusion import FUSE
 from polyevo.polyhedral.schedule.groups import Group
 from polyevo.polyhedral.schedule.halos import OVERLAP
@@ -60,10 +61,15 @@ def list_genes(stages: Stages, backend: Backend[Plan, Layout]) -> dict[str, Gene
     """docs/architecture.md and docs/cuda.md say what each does."""
     as_written = sorted(stages, key=lambda stage: stage.statement)
     may_overlap = any(stage.is_stencil for stage in stages)
+    depths = depth_genes(stages)
     return {
         gene.locus.name: gene
         for stage in as_written
-        for gene in (*_structural(stage, stage is stages[0] is as_written[0], may_overlap), *backend.genes_of(stage))
+        for gene in (
+            *_structural(stage, stage is stages[0] is as_written[0], may_overlap),
+            *depths.get(stage.name, ()),
+            *backend.genes_of(stage),
+        )
         if sum(choice != AUTO for choice in gene.choices) > 1
     }
 

@@ -43,7 +43,8 @@ def _stage(stage: Stage) -> str:
     def ranges(axes: tuple[Axis, ...]) -> str:
         return ", ".join(f"{axis.name} in {as_text(axis.range[0])}:{as_text(axis.range[1])}" for axis in axes)
 
-    lines = [f"{stage.name}: for {ranges(stage.axes)}"]
+    steps = "".join(f"for {as_text(r.step)} in {as_text(r.low)}:{as_text(r.high)}, " for r in stage.region.repeats)
+    lines = [f"{stage.name}: {steps}for {ranges(stage.axes)}"]
     for number, fold in enumerate(stage.folds):
         start, term = as_text(fold.initial), as_text(fold.term)
         lines.append(f"  result{number} = {fold.op} from {start} over {ranges(stage.loops)} of {term}")

@@ -9,7 +9,7 @@ from typing import Literal
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Index, walk
 from polyevo.dsl.sized import SizedProgram, Statement
-from polyevo.dsl.sizes.linear import Intervals, expression, is_affine, linear
+from polyevo.dsl.sizes.linear import expression, is_affine, linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.analysis.recurrences import order_recurrences
@@ -20,13 +20,25 @@ from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.genes import Choices, Locus
 from polyevo.polyhedral.ir.from_program import make_stages
 from polyevo.polyhedral.ir.graph import path
+from polyevo.polyhedral.ir.guards import intervals_of
 from polyevo.polyhedral.ir.nodes import Buffer, Checked, Role, indices_of, loads_in
-from polyevo.polyhedral.ir.stages import Stage, Stages
+from polyevo.polyhedral.ir.stages import Stage, Stages, in_each_region
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
 from polyevo.polyhedral.rewrites.merge import merge_stages
 from polyevo.polyhedral.rewrites.split import possible_parts
 from polyevo.polyhedral.schedule.fusion import fuse_groups
 from polyevo.polyhedral.schedule.halos import overlap_stages
+
+__all__ = [
+    "Facts",
+    "Obstacle",
+    "Parallelism",
+    "Unfused",
+    "facts_of",
+    "intervals_of",
+    "iterations",
+    "served_by_tensor_cores",
+]
 
 _MOST_TEMPORARIES = 12  # the largest; each costs questions to isl's scheduler
 
@@ -81,13 +93,6 @@ def served_by_tensor_cores(program: SizedProgram, device: Device) -> set[int]:
         return {number for number, stage in stages.items() if usable_product(stage, Gpu.of(device))}
 
 
-def intervals_of(statement: Statement) -> Intervals:
-    intervals = Intervals({})
-    for each in statement.ranges:
-        intervals.bind(each.index, each.low, each.high)
-    return intervals
-
-
 def iterations(statement: Statement) -> int:
     """A range that varies counts with the mean of its shortest and its longest length."""
     with sets.compiling():
@@ -107,7 +112,8 @@ class _Eager(Choices):
 
 
 def _unfused(program: SizedProgram, stages: Stages) -> Iterator[Unfused]:
-    stages = merge_stages(inline_temporaries(stages, _Eager()), _Eager(), lambda *_: True)
+    stages = in_each_region(inline_temporaries)(stages, _Eager())
+    stages = in_each_region(merge_stages)(stages, _Eager(), lambda *_: True)
     writers: dict[Buffer, int] = {}
     uses: dict[Buffer, list[tuple[int, int]]] = {}  # the positions of each reader, and of the last writer before it
     for position, stage in enumerate(stages):

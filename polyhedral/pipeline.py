@@ -23,7 +23,7 @@ from polyevo.polyhedral.generated import Generated
 from polyevo.polyhedral.genes import Choices, Gene
 from polyevo.polyhedral.ir.from_program import make_stages
 from polyevo.polyhedral.ir.graph import in_dependence_order
-from polyevo.polyhedral.ir.stages import Stages
+from polyevo.polyhedral.ir.stages import Stages, in_each_region, regions_of
 from polyevo.polyhedral.passes import Dump, Passes
 from polyevo.polyhedral.rewrites.collapse import collapse_dimensions
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
@@ -32,6 +32,7 @@ from polyevo.polyhedral.rewrites.reuse import reuse_outputs
 from polyevo.polyhedral.rewrites.share import share_expensive_values
 from polyevo.polyhedral.rewrites.simplify import simplify
 from polyevo.polyhedral.rewrites.split import split_reductions
+from polyevo.polyhedral.rewrites.steps import tile_steps
 from polyevo.polyhedral.schedule.fusion import fuse_groups
 from polyevo.polyhedral.schedule.groups import Group
 from polyevo.polyhedral.schedule.halos import overlap_stages
@@ -83,8 +84,8 @@ def _prepare(program: SizedProgram, device: Device, passes: Passes) -> Prepared:
     prove_bounds(program)
     stages = passes.rewrite("stages", make_stages, program)
     stages = passes.rewrite("recurrences", order_recurrences, stages, program)
-    stages = passes.rewrite("order", in_dependence_order, stages)
-    stages = passes.rewrite("share", share_expensive_values, stages)
+    stages = passes.rewrite("order", in_each_region(in_dependence_order), stages)
+    stages = passes.rewrite("share", in_each_region(share_expensive_values), stages)
     stages = passes.rewrite("collapse", collapse_dimensions, stages)
     backend = _backend_for(device)
     return Prepared(stages, backend, list_genes(stages, backend))
@@ -101,10 +102,11 @@ def _backend_for(device: Device) -> Backend[Any, Any]:
 
 def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[Group, ...]:
     stages, backend = prepared.stages, prepared.backend
-    stages = passes.rewrite("inline", inline_temporaries, stages, choices)
-    stages = passes.rewrite("merge", merge_stages, stages, choices, backend.merging_pays)
+    stages = passes.rewrite("steps", tile_steps, stages, choices)
+    stages = passes.rewrite("inline", in_each_region(inline_temporaries), stages, choices)
+    stages = passes.rewrite("merge", in_each_region(merge_stages), stages, choices, backend.merging_pays)
     stages = passes.rewrite("reuse", reuse_outputs, stages, choices)
-    stages = passes.rewrite("split", split_reductions, stages, choices, backend.wanted_parts)
+    stages = passes.rewrite("split", in_each_region(split_reductions), stages, choices, backend.wanted_parts)
     stages = passes.rewrite("simplify", simplify, stages)
-    groups = passes.run("overlap", overlap_stages, stages, choices)
-    return passes.run("fuse", fuse_groups, groups, choices, backend.fusion_pays)
+    regions = passes.run("overlap", lambda: [overlap_stages(each, choices) for each in regions_of(stages)])
+    return passes.run("fuse", lambda: sum((fuse_groups(each, choices, backend.fusion_pays) for each in regions), ()))

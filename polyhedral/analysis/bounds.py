@@ -1,17 +1,18 @@
 """Proves with isl that every affine subscript stays inside its tensor wherever it is evaluated."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 
 import islpy as isl
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.expr import Apply, Const, Expr, Index, Read
-from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.dsl.expr import Apply, Const, Expr, Index, Read, walk
+from polyevo.dsl.sized import Range, SizedProgram, Statement
 from polyevo.dsl.sizes.extents import formula, greatest, least
 from polyevo.dsl.sizes.linear import index, is_affine, is_division, linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.notation import OPPOSITES, RELATIONS, Notation
+from polyevo.polyhedral.analysis.own_reads import prove_unwritten
 from polyevo.polyhedral.analysis.recurrences import order_of
 from polyevo.polyhedral.ir.guards import Guards, sizes_of
 from polyevo.polyhedral.ir.nodes import indices_of, substitute
@@ -26,6 +27,8 @@ def prove_bounds(program: SizedProgram) -> None:
                     _Proof(program, statement).run()
                     if statement.is_recurrence:
                         order_of(program, statement)
+                    elif statement.blocks:
+                        prove_unwritten(program, statement)
             except isl.Error:
                 raise ProgramError(
                     f"proving this statement's bounds takes more than {sets.MAX_OPERATIONS:,} operations of isl",
@@ -71,20 +74,37 @@ class _Proof:
                 for name, each in zip(self.user_names, statement.ranges, strict=True)
             ),
         )
-        self.guards = Guards(program, self.statement, self.prove_read)
+        self.guards = Guards(program, self.statement, partial(self.prove_read, self.statement.ranges))
         self.notation = _QuotientNotation()
+        self.domains: dict[tuple[Range, ...], isl.Set] = {}
         self.possible: dict[tuple[Expr, bool], isl.Set] = {}
 
     def run(self) -> None:
+        for each in self.statement.ranges:
+            if each.index in self.guards.data:  # its bounds are read even where another range turns out empty
+                bounds = Guards(self.program, self.statement, partial(self.prove_read, self.ranges_named_by(each)))
+                bounds.rebuild(each.low)
+                bounds.rebuild(each.high)
         self.guards.rebuild(self.guards.target)
         self.guards.rebuild(self.statement.value)
 
-    @cached_property
-    def domain(self) -> isl.Set:
-        domain = self.points("true")
-        for each in self.statement.ranges:
-            domain = domain.intersect(self.points(f"{{}} <= {each.index} < {{}}", each.low, each.high))
-        return domain
+    def ranges_named_by(self, inner: Range) -> tuple[Range, ...]:
+        names = indices_of(inner.low) | indices_of(inner.high)
+        for each in reversed(self.statement.ranges):
+            if each.index in names:
+                names |= indices_of(each.low) | indices_of(each.high)
+        return tuple(each for each in self.statement.ranges if each.index in names)
+
+    def domain(self, ranges: tuple[Range, ...]) -> isl.Set:
+        if ranges not in self.domains:
+            domain = self.points("true")
+            for block in self.statement.blocks:
+                domain = domain.intersect(self.points("{} <= {} < {}", block.low, block.step, block.high))
+            for each in ranges:
+                if each.index not in self.guards.data:
+                    domain = domain.intersect(self.points(f"{{}} <= {each.index} < {{}}", each.low, each.high))
+            self.domains[ranges] = domain
+        return self.domains[ranges]
 
     def points(self, constraint: str, *affine: Expr) -> isl.Set:
         """Where a constraint holds, with the expressions in its `{}`."""
@@ -93,12 +113,12 @@ class _Proof:
         variables = ", ".join([*self.user_names, "subscript", "extent", *self.notation.definitions])
         return isl.Set.read_from_str(sets.context, f"[{variables}] -> {{ [] : {sets.conjunction(constraints)} }}")
 
-    def prove_read(self, read: Read, guard: Expr) -> Expr:
+    def prove_read(self, ranges: tuple[Range, ...], read: Read, guard: Expr) -> Expr:
         sizes = sizes_of(self.program.tensors[read.tensor])
         for dimension in self.guards.doubtful_dimensions(read):
-            if is_affine(subscript := read.subscripts[dimension]):
+            if self.guards.is_provable(subscript := read.subscripts[dimension]):
                 outside = "subscript = {} and extent = {} and (subscript < 0 or subscript >= extent)"
-                offending = self.points(outside, subscript, formula(sizes[dimension])).intersect(self.domain)
+                offending = self.points(outside, subscript, formula(sizes[dimension])).intersect(self.domain(ranges))
                 offending = offending.intersect(self.where_possible(guard, True))
                 if not offending.is_empty():
                     raise self.refusal(read, dimension, offending)
@@ -130,9 +150,11 @@ class _Proof:
 
     def refusal(self, read: Read, dimension: int, offending: isl.Set) -> ProgramError:
         subscript = read.subscripts[dimension]
-        *indices, value, extent = _first_point(offending, len(self.user_names) + 2)
-        pairs = zip(self.user_names.items(), indices, strict=True)
-        where = ", ".join(f"{user_name} = {at}" for (name, user_name), at in pairs if name in indices_of(subscript))
+        point = _first_point(offending)
+        value, extent = point["subscript"], point["extent"]
+        steps = ((b.name, self.notation.parameters[b.step]) for b in self.statement.blocks if b.step in walk(subscript))
+        indices = ((user_name, name) for name, user_name in self.user_names.items() if name in indices_of(subscript))
+        where = ", ".join(f"{user_name} = {point[name]}" for user_name, name in (*steps, *indices))
         return ProgramError(
             f"subscript {dimension + 1} of {read.tensor} is {value}{f' at {where}' if where else ''}, "
             f"but that dimension has {extent} elements",
@@ -141,12 +163,14 @@ class _Proof:
         )
 
 
-def _first_point(points: isl.Set, count: int) -> list[int]:
-    """The leading variables of the lexicographically first point."""
-    points = points.move_dims(isl.dim_type.set, 0, isl.dim_type.param, 0, points.dim(isl.dim_type.param))
-    coordinates = []
-    for position in range(count):
+def _first_point(points: isl.Set) -> dict[str, int]:
+    """The variables of the lexicographically first point. One that has no least value counts as 0."""
+    names = points.get_var_names(isl.dim_type.param)
+    points = points.move_dims(isl.dim_type.set, 0, isl.dim_type.param, 0, len(names))
+    coordinates = {}
+    for position, name in enumerate(names):
         least = points.dim_min_val(position)
-        points = points.fix_val(isl.dim_type.set, position, least)
-        coordinates.append(least.to_python())
+        if least.is_int():
+            points = points.fix_val(isl.dim_type.set, position, least)
+        coordinates[name] = least.to_python() if least.is_int() else 0
     return coordinates

@@ -82,7 +82,7 @@ class CpuBackend:
     def cycles(self, plan: Plan) -> Mapping[str, float]:
         group, estimate = plan
         in_cache = math.fsum(nest.cycles for nest in group.nests)
-        return {nest.stage.name: estimate.cycles * nest.cycles / in_cache for nest in group.nests}
+        return {nest.stage.name: nest.stage.runs * estimate.cycles * nest.cycles / in_cache for nest in group.nests}
 
     def alternatives(self, plans: Sequence[Plan], default: Settings) -> Iterator[Settings]:
         return advice.alternatives(plans, default, self.machine)

@@ -22,7 +22,7 @@ from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.packing import apply_packs, panel_counter
 from polyevo.polyhedral.cpu.plan.registers import mask_type
-from polyevo.polyhedral.ir.nodes import Buffer, Role, both, negation
+from polyevo.polyhedral.ir.nodes import Buffer, Role, both, compared, negation
 from polyevo.polyhedral.ir.stages import Halo
 from polyevo.polyhedral.schedule.tasks import local_boxes
 from polyevo.polyhedral.schedule.tree import (
@@ -37,7 +37,6 @@ from polyevo.polyhedral.schedule.tree import (
     Site,
     StoredAt,
     build_tree,
-    compared,
     nested,
     stored,
 )

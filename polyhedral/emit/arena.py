@@ -3,20 +3,24 @@
 from collections.abc import Mapping, Sequence
 
 from polyevo.dsl.sizes.extents import Size, product, tiles_in, total
-from polyevo.polyhedral.ir.nodes import Buffer
+from polyevo.polyhedral.ir.nodes import Buffer, Role
+from polyevo.polyhedral.ir.regions import at_any_step
 
 
 def lay_out(steps: Sequence[Mapping[Buffer, Size]], alignment: int) -> tuple[dict[Buffer, Size], Size]:
     """From the bytes of each buffer that each step uses: where each starts, and the bytes of all.
 
-    Buffers of open size come after the others, and share room only with those of the same formula.
+    Buffers of open size come after the others, and share room only with those of the same formula. A state
+    keeps its room throughout, since a later step reads it.
     """
+    states = {buffer: size for step in steps for buffer, size in step.items() if buffer.role is Role.STATE}
+    steps = [states, *steps, states]
     last_use = {buffer: number for number, step in enumerate(steps) for buffer in step}
     fixed: dict[Buffer, range] = {}
     slots: list[tuple[Size, list[Buffer]]] = []
     for number, step in enumerate(steps):
         for buffer, size in step.items():
-            size = product([tiles_in(size, alignment) or 1, alignment])
+            size = product([tiles_in(at_any_step(size), alignment) or 1, alignment])
             if buffer in fixed or any(buffer in users for _, users in slots):
                 continue
             if isinstance(size, int):

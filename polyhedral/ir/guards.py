@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.expr import Apply, Expr, Read, walk
-from polyevo.dsl.sized import SizedProgram, Statement, Tensor
+from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
+from polyevo.dsl.sized import Block, SizedProgram, Statement, Tensor
 from polyevo.dsl.sizes.extents import Size, formula, size_of
-from polyevo.dsl.sizes.linear import Intervals, expression, index, integer, is_size, linear
-from polyevo.polyhedral.ir.nodes import TRUE, both, negation, substitute
+from polyevo.dsl.sizes.linear import Intervals, expression, index, integer, is_affine, is_size, linear
+from polyevo.polyhedral.ir.nodes import TRUE, both, indices_of, negation, substitute
 
 MAX_GUARDED_COPIES = 20_000  # a shared value is visited once for each condition that it stands under
 
@@ -17,6 +17,31 @@ Visit = Callable[[Read, Expr], Expr]
 
 def sizes_of(tensor: Tensor) -> tuple[Size, ...]:
     return tensor.shape if tensor.formulas is None else tuple(map(size_of, tensor.formulas))
+
+
+def data_indices(statement: Statement) -> frozenset[str]:
+    """Those whose bounds are read from tensors, so that nothing is proved of their subscripts."""
+    data: set[str] = set()
+    for each in statement.ranges:
+        nodes = walk(each.low, each.high)
+        if any(isinstance(node, Read) or (isinstance(node, Index) and node.name in data) for node in nodes):
+            data.add(each.index)
+    return frozenset(data)
+
+
+class _StepIntervals(Intervals):
+    """Knows a step's ends as it knows an index's, so that `t in 0:T` is inside a dimension of `T`."""
+
+    def __init__(self, blocks: tuple[Block, ...]) -> None:
+        super().__init__({})
+        self._ends |= {block.step: (linear(block.low), linear(block.high) - 1) for block in blocks}
+
+
+def intervals_of(statement: Statement) -> Intervals:
+    intervals = _StepIntervals(statement.blocks)
+    for each in statement.ranges:
+        intervals.bind(each.index, each.low, each.high)
+    return intervals
 
 
 def positional(statement: Statement) -> Statement | None:
@@ -50,17 +75,19 @@ def positional(statement: Statement) -> Statement | None:
 class Guards:
     """Rebuilds a statement's expressions, passing each read and its guard through `visit`."""
 
-    def __init__(self, program: SizedProgram, statement: Statement, visit: Visit) -> None:
+    def __init__(
+        self, program: SizedProgram, statement: Statement, visit: Visit, *, keeps_own_guards: bool = False
+    ) -> None:
+        self._keeps_own_guards = keeps_own_guards or statement.is_recurrence
         self._program = program
         self._statement = statement
         self._visit = visit
-        self.intervals = Intervals({})
-        for each in statement.ranges:
-            self.intervals.bind(each.index, each.low, each.high)
+        self.intervals = intervals_of(statement)
+        self.data = data_indices(statement)
         dtype = program.tensors[statement.target].dtype
         self.target = Read(dtype, statement.target, statement.subscripts, statement.position)
         self._needs_guard: set[Expr] = set()
-        for node in walk(self.target, statement.value):
+        for node in walk(self.target, statement.value, *(end for r in statement.ranges for end in (r.low, r.high))):
             is_doubtful = isinstance(node, Read) and (self.is_recurrent(node) or self.doubtful_dimensions(node))
             if is_doubtful or not self._needs_guard.isdisjoint(node.operands):
                 self._needs_guard.add(node)
@@ -69,7 +96,10 @@ class Guards:
 
     def is_recurrent(self, read: Read) -> bool:
         """Such a read keeps its guard even inside its tensor, since the order of the points depends on it."""
-        return self._statement.is_recurrence and read.tensor == self._statement.target
+        return self._keeps_own_guards and read.tensor == self._statement.target
+
+    def is_provable(self, subscript: Expr) -> bool:
+        return is_affine(subscript) and self.data.isdisjoint(indices_of(subscript))
 
     def doubtful_dimensions(self, read: Read) -> list[int]:
         """Those that the ranges alone do not keep inside the tensor."""

@@ -22,6 +22,7 @@ class Role(StrEnum):
     INPUT = "input"
     OUTPUT = "output"
     TEMPORARY = "temporary"
+    STATE = "state"  # a temporary that lives from one region, or one step, to another
     PACK = "pack"  # a copy of an operand's tile, padded to whole vectors
 
 
@@ -115,6 +116,10 @@ def both(left: Expr, right: Expr) -> Expr:
     if left is TRUE or right is TRUE:
         return right if left is TRUE else left
     return Apply(DType.BOOL, "and", (left, right))
+
+
+def compared(op: str, left: Expr, right: Expr) -> Expr:
+    return Apply(DType.BOOL, op, (left, right))
 
 
 def negation(condition: Expr) -> Expr:

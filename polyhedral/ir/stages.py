@@ -13,13 +13,30 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from typing import Concatenate, ParamSpec
 
 from polyevo.dsl.expr import Apply, Expr, Index, rewrite, walk
 from polyevo.dsl.sized import Reduction
 from polyevo.dsl.sizes.extents import Size, formula, typical
-from polyevo.dsl.sizes.linear import Intervals, integer, is_affine
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, has_checks, indices_of, loads_in, replace_nodes, substitute
+from polyevo.dsl.sizes.linear import Intervals, index, integer, is_affine
+from polyevo.polyhedral.ir.nodes import (
+    Buffer,
+    Load,
+    Role,
+    cast,
+    constant,
+    has_checks,
+    indices_of,
+    load,
+    loads_in,
+    replace_nodes,
+    substitute,
+)
+from polyevo.polyhedral.ir.regions import Region
 from polyevo.polyhedral.ir.work import value_nodes
+
+Rest = ParamSpec("Rest")
 
 LARGEST_STAGE = 600  # nodes, up to which passes may grow one; a chain of stencils would grow exponentially
 
@@ -45,11 +62,16 @@ class Axis:
     bounds: tuple[Expr, Expr] | None = None
     is_sequential: bool = False  # whether its points must run in rising order, as those of a recurrence
     halo: Halo | None = None  # where each task computes its own copy of all that it reads of the stage
+    usual: int | None = None  # a guess at its length, where its bounds are read from tensors
 
     @cached_property
     def extent(self) -> int:
         """At typical sizes."""
-        return typical(self.size)
+        return self.usual or typical(self.size)
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.usual is not None
 
     @property
     def is_open(self) -> bool:
@@ -99,6 +121,7 @@ class Stage:
     folds: tuple[Fold, ...] = ()
     updates: tuple[Store, ...] = ()  # a scatter's, whose accumulators are in memory; or values stored as they fold
     is_recurrence: bool = False  # whether it reads elements that it has itself written
+    region: Region = Region()  # noqa: RUF009  # it is frozen
 
     @property
     def statement(self) -> int:
@@ -134,6 +157,15 @@ class Stage:
     @property
     def is_rectangular(self) -> bool:
         return not any(loop.bounds for loop in self.loops)
+
+    @property
+    def is_ragged(self) -> bool:
+        return any(loop.is_ragged for loop in self.loops)
+
+    @property
+    def runs(self) -> int:
+        """How often a call at typical sizes runs it."""
+        return math.prod(repeat.trips for repeat in self.region.repeats)
 
     @property
     def leading_loop(self) -> Axis | None:
@@ -255,6 +287,48 @@ Stages = tuple[Stage, ...]
 def statement_of(name: str) -> int:
     """The position of the statement that a stage such as `s2f0`, or one of its genes, belongs to."""
     return int(re.findall(r"\d+", name)[0])
+
+
+def regions_of(stages: Stages) -> list[Stages]:
+    return [tuple(run) for _, run in groupby(stages, lambda stage: stage.region)]
+
+
+def in_each_region(
+    rewrite_stages: Callable[Concatenate[Stages, Rest], Stages],
+) -> Callable[Concatenate[Stages, Rest], Stages]:
+    """For a pass that knows only straight-line code. The stages that it makes join the region."""
+
+    def rewritten(stages: Stages, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Stages:
+        return tuple(
+            stage if stage.region == run[0].region else replace(stage, region=run[0].region)
+            for run in regions_of(stages)
+            for stage in rewrite_stages(run, *args, **kwargs)
+        )
+
+    return rewritten
+
+
+def with_buffers(stage: Stage, buffers: Mapping[Buffer, Buffer]) -> Stage:
+    """The stage on other buffers of the same shapes."""
+
+    def moved(node: Expr) -> Expr:
+        if isinstance(node, Load) and node.buffer in buffers:
+            return load(buffers[node.buffer], node.subscripts, node.guard)
+        return node
+
+    return stage if buffers.keys().isdisjoint(stage.reads | stage.writes) else stage.rewritten(moved)
+
+
+def assignment(name: str, sources: Mapping[Buffer, Buffer | float]) -> Stage:
+    """Sets whole buffers of one shape to numbers, or to other buffers."""
+    sizes = next(iter(sources)).sizes
+    axes = tuple(Axis(f"i{d}", size) for d, size in enumerate(sizes) if size != 1)
+    element = tuple(index(f"i{d}") if size != 1 else integer(0) for d, size in enumerate(sizes))
+    stores = []
+    for buffer, source in sources.items():
+        value = load(source, element) if isinstance(source, Buffer) else constant(buffer.dtype.computed, source)
+        stores.append(Store(load(buffer, element), cast(buffer.dtype, value)))
+    return Stage(name, axes, tuple(stores))
 
 
 def stable_buffers(stages: Stages) -> set[Buffer]:

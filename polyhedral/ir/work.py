@@ -7,7 +7,8 @@ from polyevo.polyhedral.ir.nodes import Load
 _COSTS = {
     **dict.fromkeys(("add", "sub", "mul", "neg", "fabs", "abs", "fma", "floor", "ceil", "trunc"), 1),
     **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "isnan", "isinf"), 1),
-    **dict.fromkeys(("select", "min", "max", "fmin", "fmax", "copysign"), 2),
+    **dict.fromkeys(("bitand", "bitor", "bitxor", "bitnot"), 1),
+    **dict.fromkeys(("shl", "shr", "select", "min", "max", "fmin", "fmax", "copysign"), 2),
     **{"div": 8, "fdivide": 8, "sqrt": 10, "rsqrt": 18},
     **{
         "pow": 140,

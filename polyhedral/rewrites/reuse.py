@@ -7,10 +7,9 @@
 That saves the temporary's memory, and the output's cache misses overlap the earlier, costlier stage.
 """
 
-from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.genes import Choices, GeneKind
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, load
-from polyevo.polyhedral.ir.stages import Stage, Stages
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role
+from polyevo.polyhedral.ir.stages import Stage, Stages, with_buffers
 
 IN_PLACE = GeneKind("in_place", is_structural=True)
 
@@ -38,13 +37,7 @@ def reuse_outputs(stages: Stages, choices: Choices) -> Stages:
         # A stencil that wrote an output could no longer be computed with its producers at a later stage's tile.
         if pairs and choices.flag(IN_PLACE.of(stage), not stages[first_use[pairs[0][0]]].is_stencil):
             homes.update(pairs[:1])
-
-    def moved(node: Expr) -> Expr:
-        if isinstance(node, Load) and node.buffer in homes:
-            return load(homes[node.buffer], node.subscripts, node.guard)
-        return node
-
-    return tuple(stage.rewritten(moved) for stage in stages) if homes else stages
+    return tuple(with_buffers(stage, homes) for stage in stages)
 
 
 def _may_overwrite(stage: Stage, source: Load, target: Load) -> bool:

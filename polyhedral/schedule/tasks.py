@@ -12,9 +12,9 @@ from polyevo.dsl.sizes.extents import Size, formula, tiles_in, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.analysis.footprints import Span, whole_spans
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
-from polyevo.polyhedral.ir.nodes import Buffer, Role
+from polyevo.polyhedral.ir.nodes import Buffer, Role, compared
 from polyevo.polyhedral.ir.stages import Axis, Halo, Stages
-from polyevo.polyhedral.schedule.tree import Box, Branches, Mark, Node, Parallel, Site, compared, nested, stored
+from polyevo.polyhedral.schedule.tree import Box, Branches, Mark, Node, Parallel, Site, nested, stored
 
 
 def tile_length(axis: Axis, tile: int | None) -> Size:

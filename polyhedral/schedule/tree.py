@@ -12,20 +12,21 @@ from typing import Generic, TypeVar
 
 import islpy as isl
 
-from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Expr
+from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.extents import Size
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.analysis.notation import Notation
-from polyevo.polyhedral.ir.nodes import TRUE, Buffer, Load, both
+from polyevo.polyhedral.ir.nodes import (
+    TRUE,
+    Buffer,
+    Load,
+    both,
+    compared,  # noqa: F401
+)
 
 Layout = TypeVar("Layout")
-
-
-def compared(op: str, left: Expr, right: Expr) -> Expr:
-    return Apply(DType.BOOL, op, (left, right))
 
 
 @dataclass(frozen=True)

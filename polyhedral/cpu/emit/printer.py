@@ -20,6 +20,7 @@ from polyevo.polyhedral.emit.loops import (
 from polyevo.polyhedral.emit.printer import COMPARISONS, Printer, type_name, wrapped
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "quotient": "/"}
+_INFIX |= {"bitand": "&", "bitor": "|", "bitxor": "^"}
 
 
 def print_body(body: list[Instruction]) -> list[str]:
@@ -97,7 +98,7 @@ class _CPrinter(Printer):
             case _ if op in COMPARISONS:
                 comparison = f"({terms[0]} {COMPARISONS[op]} {terms[1]})"
                 return f"({name}){comparison}" if is_vector else f"-({name}){comparison}"
-            case "neg" | "not":
+            case "neg" | "not" | "bitnot":
                 return _in_type(type_, f"{'-' if op == 'neg' else '~'}{terms[0]}")
             case "div" if type_.dtype.is_float:
                 return f"{terms[0]} / {terms[1]}"

@@ -25,7 +25,7 @@ def lay_out_workspace(layouts: Sequence[GroupLayout]) -> Workspace:
         {
             b: product([*b.sizes, b.dtype.itemsize])
             for b in each.buffers
-            if b.role is Role.TEMPORARY and b not in each.boxes
+            if b.role in (Role.TEMPORARY, Role.STATE) and b not in each.boxes
         }
         for each in layouts
     ]

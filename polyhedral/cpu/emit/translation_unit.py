@@ -1,6 +1,6 @@
 """Assembles the C file: the support code that it uses, a function for each group, and the entry."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from polyevo.dsl.expr import Apply, Expr, OpenSize
 from polyevo.dsl.sized import SizedProgram
@@ -12,8 +12,9 @@ from polyevo.polyhedral.cpu.emit.storage import Workspace
 from polyevo.polyhedral.cpu.emit.support import support_for
 from polyevo.polyhedral.cpu.machine import LINE_BYTES
 from polyevo.polyhedral.emit.printer import type_name
-from polyevo.polyhedral.ir.from_program import argument_name
-from polyevo.polyhedral.ir.nodes import Buffer
+from polyevo.polyhedral.ir.nodes import Buffer, Role
+from polyevo.polyhedral.ir.regions import Repeated, nest, storage_name
+from polyevo.polyhedral.ir.versions import argument_name
 
 
 def print_translation_unit(program: SizedProgram, functions: Sequence[Function], workspace: Workspace) -> str:
@@ -33,22 +34,28 @@ def _entry(program: SizedProgram, functions: Sequence[Function], workspace: Work
     arguments = {argument_name(position): position for position in range(len(program.inputs + program.outputs))}
     shared_bytes, private_bytes = workspace.shared_bytes, _size(workspace.private_bytes)
 
+    states = {buffer.name: start for buffer, start in workspace.shared.items() if buffer.role is Role.STATE}
+
     def pointer(buffer: Buffer, thread: str) -> str:
         if buffer in workspace.private:
             return f"(void *)(workspace + {_size(total([shared_bytes, workspace.private[buffer]]))}{thread})"
+        if (name := storage_name(buffer)) in states:
+            return name
         if buffer in workspace.shared:
             return f"(void *)(workspace + {_size(workspace.shared[buffer])})"
-        return f"arguments[{arguments[buffer.name]}]"
+        return f"arguments[{arguments[name]}]"
 
-    calls = []
-    for number, function in enumerate(functions):
-        plan, thread = function.plan, ""
-        if plan.threading != "serial":
+    def call(number: int) -> Iterator[str]:
+        function, thread = functions[number], ""
+        if (plan := function.plan).threading != "serial":
             thread = f" + (i64){private_bytes} * THREAD"
             only_if = f" if({_size(plan.worth_threads[0])} >= {plan.worth_threads[1]})" if plan.worth_threads else ""
-            calls.append(f"#pragma omp parallel num_threads(threads){only_if}")
+            yield f"#pragma omp parallel num_threads(threads){only_if}"
         values = [*(pointer(buffer, thread) for buffer in function.parameters), *(each.name for each in function.sizes)]
-        calls.append(f"group{number}({', '.join([*values, 'fault'])});")
+        yield f"group{number}({', '.join([*values, 'fault'])});"
+
+    calls = [f"void *{name} = workspace + {_size(start)};" for name, start in states.items()]
+    calls += _repeated(nest(range(len(functions)), lambda n: functions[n].plan.nests[0].stage.region), call)
     if workspace.shared or workspace.private:
         size = f"{_size(total([shared_bytes, LINE_BYTES]))} + (u64){private_bytes} * threads"
         calls = [
@@ -65,6 +72,18 @@ def _entry(program: SizedProgram, functions: Sequence[Function], workspace: Work
         *(f"  {line}" for line in body),
         "}",
     ]
+
+
+def _repeated(body: Iterable[int | Repeated[int]], call: Callable[[int], Iterator[str]]) -> Iterator[str]:
+    for each in body:
+        if isinstance(each, int):
+            yield from call(each)
+            continue
+        step = f"n{each.repeat.step.number}"
+        yield f"for (i64 {step} = {_size(each.repeat.low)}; {step} < {_size(each.repeat.high)}; {step}++) {{"
+        yield from (f"  {line}" for line in _repeated(each.body, call))
+        yield from (f"  {{ void *old = {old}; {old} = {new}; {new} = old; }}" for old, new in each.repeat.swaps)
+        yield "}"
 
 
 def _size(size: Size) -> str:

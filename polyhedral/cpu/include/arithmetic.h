@@ -18,6 +18,24 @@ static inline $T mod_$T($T a, $T b) {
   return rest == 0 ? __builtin_copysign$F(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+//@ shl [iu]\d+
+INLINE $T shl_$T($T a, $T b) { return ($U)b < $W ? ($T)(($U)a << b) : 0; }
+
+//@ shr u\d+
+INLINE $T shr_$T($T a, $T b) { return b < $W ? a >> b : 0; }
+
+//@ shr i\d+
+INLINE $T shr_$T($T a, $T b) { return a >> (($U)b < $W ? b : $W - 1); }
+
+//@ shl .*x.*
+INLINE $T shl_$T($T a, $T b) { return ($T)((($U)a << (($U)b & ($W / $L - 1))) & ($U)(($U)b < $W / $L)); }
+
+//@ shr u.*x.*
+INLINE $T shr_$T($T a, $T b) { return (a >> (b & ($W / $L - 1))) & ($T)(b < $W / $L); }
+
+//@ shr i.*x.*
+INLINE $T shr_$T($T a, $T b) { return a >> ((b | ($T)(($U)b >= $W / $L)) & ($W / $L - 1)); }
+
 //@ fma f.*x.*
 INLINE $T fma_$T($T a, $T b, $T c) {
 #if defined(HAS_FMA) && defined(__clang__)

@@ -110,7 +110,7 @@ def choose_tiles(
         lambda: min(("static", "serial"), key=lambda each: largest.estimate(chosen, each != "serial").cycles),
     )
     if is_open and threading != "serial":
-        work = product(axis.size for axis in nests[leader].stage.indices.values())
+        work = product(axis.usual or axis.size for axis in nests[leader].stage.indices.values())
         each_point = cost.estimate(chosen, is_parallel=False).cycles / nests[leader].stage.points
         plan = replace(plan, worth_threads=(work, math.ceil(2 * THREADS_OVERHEAD / each_point)))
     return replace(plan, threading=threading), cost.estimate(chosen, threading != "serial")

@@ -107,7 +107,9 @@ class TrafficCost:
         self, nests: Sequence[Nest], shared: Sequence[SharedLoop], threads: int, choose: Callable[[OpenSize], int]
     ) -> None:
         self._nests, self._shared, self._threads = nests, shared, threads
-        self._extents = [{name: value_at(a.size, choose) for name, a in nest.stage.indices.items()} for nest in nests]
+        self._extents = [
+            {name: a.usual or value_at(a.size, choose) for name, a in nest.stage.indices.items()} for nest in nests
+        ]
         self._streams = [_streams(nests, position) for position in range(len(nests))]
         self._known: dict[tuple[object, ...], TrafficEstimate] = {}
 

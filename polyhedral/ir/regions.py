@@ -1,0 +1,79 @@
+"""Where a stage stands among the `for` blocks. Those are loops around whole groups, which the host runs.
+
+    A = X                               a region
+    for t in 0:steps:                   a repeat, whose step reaches a kernel as an open size does
+        B[i] = A[i - 1] + A[i + 1]      a region
+        swap A and B
+    U = A                               a region
+
+A region is straight-line code, so the passes treat each as a program of its own.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Generic, TypeVar
+
+from polyevo.dsl.expr import Expr, Step, rewrite
+from polyevo.dsl.sizes.extents import Size, formula, size_of, typical
+from polyevo.dsl.sizes.linear import linear
+from polyevo.polyhedral.ir.nodes import Buffer
+
+Item = TypeVar("Item")
+
+EARLIER = "_earlier"  # ends the name under which a stage reads the elements of its own target that it does not write
+
+
+@dataclass(frozen=True, eq=False)
+class StepExtent(Step):
+    """The length of an axis that varies with a step, or may be 0. Its repeat runs once, or not at all."""
+
+    ceiling: Size = 1  # a formula of the open sizes alone
+
+
+@dataclass(frozen=True)
+class Repeat:
+    step: Step
+    low: Expr
+    high: Expr
+    swaps: tuple[tuple[str, str], ...] = ()  # the names of buffers that exchange their addresses as each step ends
+
+    @property
+    def trips(self) -> int:
+        """At typical sizes."""
+        return max(typical(size_of(linear(self.high) - linear(self.low))), 1)
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str = ""
+    repeats: tuple[Repeat, ...] = ()  # outermost first
+
+
+@dataclass(frozen=True)
+class Repeated(Generic[Item]):
+    repeat: Repeat
+    body: tuple["Item | Repeated[Item]", ...]
+
+
+def nest(
+    items: Iterable[Item], region_of: Callable[[Item], Region], depth: int = 0
+) -> tuple[Item | Repeated[Item], ...]:
+    """Neighbours with an equal repeat are in one loop."""
+    nested: list[Item | Repeated[Item]] = []
+    for repeats, run in groupby(items, lambda item: region_of(item).repeats[depth : depth + 1]):
+        inside = list(run)
+        nested += [Repeated(repeats[0], nest(inside, region_of, depth + 1))] if repeats else inside
+    return tuple(nested)
+
+
+def storage_name(buffer: Buffer) -> str:
+    """The name of the buffer whose memory this one is."""
+    return buffer.name.removesuffix(EARLIER)
+
+
+def at_any_step(size: Size) -> Size:
+    """The most that a buffer's size comes to. Such a size grows with the extents that it is made of."""
+    if isinstance(size, int):
+        return size
+    return size_of(rewrite(size, lambda node: formula(node.ceiling) if isinstance(node, StepExtent) else node))

@@ -1,0 +1,142 @@
+"""Keeps track of the buffer that holds each tensor's present value, while stages are made from statements.
+
+Each statement that replaces a whole tensor writes a buffer of its own, so that most buffers have one writer and the
+later passes are free to move reads. Where that happens in a block, the step ends by swapping the new buffer with the
+one that it began with, so nothing is copied.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Expr, Step, rewrite
+from polyevo.dsl.sized import Block, SizedProgram, Tensor
+from polyevo.dsl.sizes.extents import product
+from polyevo.dsl.sizes.linear import expression
+from polyevo.polyhedral.ir.guards import sizes_of
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, load
+from polyevo.polyhedral.ir.regions import EARLIER, Region, Repeat
+from polyevo.polyhedral.ir.stages import Stage, Stages, assignment, with_buffers
+
+
+def argument_name(position: int) -> str:
+    """The buffer of the kernel's argument at this position: inputs come first, then outputs."""
+    return f"t{position}"
+
+
+class Versions:
+    def __init__(self, program: SizedProgram) -> None:
+        self.program = program
+        self.positions = {name: position for position, name in enumerate(program.tensors)}
+        self.number = 0  # of the statement at hand
+        self._stages: list[Stage] = []
+        self._current: dict[str, Buffer] = {}
+        self._buffers = 0
+        self._open: dict[Block, dict[str, Buffer]] = {}  # the blocks around here, and the buffers that each began with
+        self._swaps: dict[Step, tuple[tuple[str, str], ...]] = {}
+        for name, tensor in program.tensors.items():
+            argument = argument_name(self.positions[name])
+            if name in program.inputs:
+                self._current[name] = Buffer(argument, tensor.dtype, (product(sizes_of(tensor)),), Role.INPUT)
+            elif tensor.carried:
+                self._current[name] = Buffer(argument, tensor.dtype, sizes_of(tensor), Role.OUTPUT)
+
+    def temporary(self, tensor: Tensor, dtype: DType) -> Buffer:
+        self._buffers += 1
+        return Buffer(f"t{self.positions[tensor.name]}_{self._buffers}", dtype, sizes_of(tensor), Role.TEMPORARY)
+
+    def renew(self, tensor: Tensor) -> Buffer:
+        """A buffer for a value that replaces the whole tensor."""
+        if not tensor.carried:
+            self._current[tensor.name] = self.temporary(tensor, tensor.dtype)
+        return self._current[tensor.name]
+
+    def present(self, tensor: Tensor) -> Buffer:
+        if tensor.name not in self._current:
+            self.assign(self.renew(tensor), 0)
+        return self._current[tensor.name]
+
+    def add(self, stage: Stage, inner: Iterable[Repeat] = ()) -> None:
+        self._stages.append(replace(stage, region=Region("", (*self._repeats, *inner))))
+
+    def assign(self, buffer: Buffer, source: Buffer | float) -> None:
+        if 0 not in buffer.shape:
+            self.add(assignment(f"s{self.number}f{len(self._stages)}", {buffer: source}))
+
+    def drop_fill(self, buffer: Buffer) -> None:
+        """For a buffer that the next stage writes whole. A fill before a block stays, since no step may run."""
+        self._stages = [s for s in self._stages if buffer not in s.writes or s.region.repeats != self._repeats]
+
+    @property
+    def _repeats(self) -> tuple[Repeat, ...]:
+        return tuple(Repeat(block.step, block.low, block.high) for block in self._open)
+
+    def leave_all_but(self, blocks: tuple[Block, ...]) -> None:
+        while self._open and next(reversed(self._open)) not in blocks:
+            block, before = self._open.popitem()
+            ends = ((buffer, self._current[name]) for name, buffer in before.items())
+            self._swaps[block.step] = tuple((first.name, last.name) for first, last in ends if first != last)
+            self._current = before
+
+    def enter(self, block: Block, outer_tensors: Iterable[str]) -> None:
+        """Of the tensors that the block uses, `outer_tensors` are those that outlive a step."""
+        for name in outer_tensors:
+            self.present(self.program.tensors[name])
+        self._open[block] = dict(self._current)
+
+    def is_inside(self, block: Block) -> bool:
+        return block in self._open
+
+    def finish(self) -> Stages:
+        """Makes the last buffer of each output the caller's."""
+        self.leave_all_but(())
+        swapped = {name for pairs in self._swaps.values() for pair in pairs for name in pair}
+        outputs = {}
+        for tensor in map(self.program.tensors.__getitem__, self.program.outputs):
+            if (last := self.present(tensor)).name in swapped:
+                self.assign(self.renew(tensor), last)
+            last = self.present(tensor)
+            outputs[last] = replace(last, name=argument_name(self.positions[tensor.name]), role=Role.OUTPUT)
+        stages = self._in_regions([with_buffers(stage, outputs) for stage in self._stages])
+        regions: dict[Buffer, set[Region]] = defaultdict(set)
+        for stage in stages:
+            for buffer in stage.reads | stage.writes:
+                regions[buffer].add(stage.region)
+        states = {
+            buffer: replace(buffer, role=Role.STATE)
+            for buffer, users in regions.items()
+            if buffer.role is Role.TEMPORARY and (len(users) > 1 or buffer.name in swapped)
+        }
+        return tuple(with_buffers(stage, states) for stage in stages)
+
+    def _in_regions(self, stages: list[Stage]) -> Stages:
+        """A stage that reads its target under another name stays alone, since no pass sees that dependence."""
+        placed = []
+        runs = groupby(stages, lambda stage: (stage.region, _reads_earlier_elements(stage) and stage.name))
+        for number, ((region, is_alone), run) in enumerate(runs):
+            repeats = tuple(replace(each, swaps=self._swaps.get(each.step, ())) for each in region.repeats)
+            region = Region(str(number) if number else "", repeats)
+            placed += [replace(_with_earlier_as_input(stage) if is_alone else stage, region=region) for stage in run]
+        return tuple(placed)
+
+
+def _reads_earlier_elements(stage: Stage) -> bool:
+    """Those of its own target that the step does not write, as `analysis/bounds.py` has proved."""
+    is_in_block = bool(stage.region.repeats) and not stage.is_recurrence
+    return is_in_block and any(_is_elsewhere(each, stage.targets[0]) for each in stage.loads)
+
+
+def _is_elsewhere(read: Load, target: Load) -> bool:
+    return read.buffer == target.buffer and read.subscripts != target.subscripts
+
+
+def _with_earlier_as_input(stage: Stage) -> Stage:
+    def renamed(node: Expr) -> Expr:
+        if not isinstance(node, Load) or not _is_elsewhere(node, stage.targets[0]):
+            return node
+        flat = Buffer(node.buffer.name + EARLIER, node.dtype, (product(node.buffer.sizes),), Role.INPUT)
+        return load(flat, (expression(node.offset),), node.guard)
+
+    return stage.map(lambda root: rewrite(root, renamed), lambda target: target)
