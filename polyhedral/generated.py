@@ -1,11 +1,13 @@
 """What the optimizer hands to the runtime. Importing this does not load isl."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self
+from functools import cached_property
+from typing import Any, Literal, Self, TypeVar
 
 Extents = tuple[int, int, int]
+Number = TypeVar("Number")
 
 CUDA_ALIGNMENT = 16  # bytes; CUDA text assumes it of every tensor of rank 1 and more, and of the workspace
 
@@ -40,7 +42,7 @@ class Parameter:
     - "value": follows the "tensor" of each input of rank 0. Where that address is null, the kernel takes the scalar
       from the low bytes of this parameter, so that a number on the host needs no copy to the device.
     - "workspace": the address `at` bytes into the workspace, whose contents may be anything.
-    - "size": the value of open size `at`.
+    - "size": the value of the open size, or of the step, whose number is `at`.
     - "fault": the address of two 64-bit integers, zero at first. The first failed check writes its number plus one,
       and the subscript. The kernels go on without touching memory that is not theirs.
     """
@@ -56,11 +58,27 @@ class Launch:
     block: Extents
     shared_bytes: int  # dynamic shared memory
     parameters: tuple[Parameter, ...]
+    blocks: str = ""  # their formula, where it depends on a step; `grid` is then the greatest
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         parameters = tuple(Parameter(**parameter) for parameter in data["parameters"])
-        return cls(data["kernel"], tuple(data["grid"]), tuple(data["block"]), data["shared_bytes"], parameters)
+        grid, block = tuple(data["grid"]), tuple(data["block"])
+        return cls(data["kernel"], grid, block, data["shared_bytes"], parameters, data["blocks"])
+
+
+@dataclass(frozen=True)
+class HostLoop:
+    """Launches that the caller repeats, once for each value of a step."""
+
+    step: int  # its number, which follows those of the open sizes
+    low: str  # formulas, of the open sizes and of the steps around it
+    high: str
+    swaps: tuple[tuple[int, int], ...]  # "workspace" parameters that exchange their addresses as each step ends
+    body: "Order"
+
+
+Order = tuple[int | HostLoop, ...]  # a number stands for that launch
 
 
 @dataclass(frozen=True)
@@ -71,7 +89,7 @@ class Generated:
     the inputs and then to the outputs. The entry returns 0; or 1 after a failed check, with the check's number and the
     subscript in `fault`; or 2 when it cannot allocate its workspace.
 
-    CUDA has a kernel for each of `launches`, which the caller puts on one stream, in order.
+    CUDA has a kernel for each of `launches`, which the caller puts on one stream, in turn or as `order` says.
 
     Where sizes are open, the numbers here are the greatest that they can be, and `at` gives those of one call. C then
     takes one more argument, which points to the sizes as 64-bit integers.
@@ -84,12 +102,26 @@ class Generated:
     # For the numbers that depend on open sizes, in postfix: "n0 63 add 64 div". `formula_key` names them.
     formulas: tuple[tuple[str, str], ...] = ()
     sizes: tuple[int, ...] = ()  # the values of the open sizes, once `at` has given them
+    order: Order = ()  # where some launches are repeated
+
+    @cached_property
+    def starts(self) -> tuple[int, ...]:
+        """Of the buffers in a GPU's workspace."""
+        used = {each.at for launch in self.launches for each in launch.parameters if each.kind == "workspace"}
+        return tuple(sorted(used.union(*(pair for loop in loops_in(self.order) for pair in loop.swaps))))
 
     def at(self, sizes: Sequence[int]) -> Self:
         formulas = dict(self.formulas)
 
         def value(greatest: int, *key: str | int) -> int:
-            return _evaluated(formulas[formula_key(*key)], sizes) if formula_key(*key) in formulas else greatest
+            formula = formulas.get(formula_key(*key))
+            return greatest if formula is None else value_of(formula, sizes.__getitem__)
+
+        def moved(each: int | HostLoop) -> int | HostLoop:
+            if isinstance(each, int):
+                return each
+            swaps = tuple((value(one, "start", one), value(other, "start", other)) for one, other in each.swaps)
+            return replace(each, swaps=swaps, body=tuple(map(moved, each.body)))
 
         def placed(parameter: Parameter) -> Parameter:
             is_open = parameter.kind == "workspace"
@@ -100,8 +132,8 @@ class Generated:
             for n, each in enumerate(self.launches)
         )
         checks = tuple(replace(c, extent=value(c.extent, "extent", c.tensor, c.dimension)) for c in self.checks)
-        workspace = value(self.workspace_bytes, "workspace")
-        return replace(self, checks=checks, workspace_bytes=workspace, launches=launches, sizes=tuple(sizes))
+        size, order = value(self.workspace_bytes, "workspace"), tuple(map(moved, self.order))
+        return replace(self, checks=checks, workspace_bytes=size, launches=launches, sizes=tuple(sizes), order=order)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -110,7 +142,22 @@ class Generated:
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         checks = tuple(Check(**check) for check in data["checks"])
         launches, formulas = tuple(map(Launch.from_json, data["launches"])), tuple(map(tuple, data["formulas"]))
-        return cls(data["source"], checks, data["workspace_bytes"], launches, formulas)
+        return cls(
+            data["source"], checks, data["workspace_bytes"], launches, formulas, order=_order_from(data["order"])
+        )
+
+
+def loops_in(order: Order) -> Iterator[HostLoop]:
+    for each in order:
+        if isinstance(each, HostLoop):
+            yield from (each, *loops_in(each.body))
+
+
+def _order_from(data: Sequence[Any]) -> Order:
+    def loop(step: int, low: str, high: str, swaps: Sequence[Any], body: Sequence[Any]) -> HostLoop:
+        return HostLoop(step, low, high, tuple(map(tuple, swaps)), _order_from(body))
+
+    return tuple(each if isinstance(each, int) else loop(**each) for each in data)
 
 
 def formula_key(*words: str | int) -> str:
@@ -118,11 +165,22 @@ def formula_key(*words: str | int) -> str:
     return " ".join(map(str, words))
 
 
-def _evaluated(formula: str, sizes: Sequence[int]) -> int:
-    stack: list[int] = []
+def value_of(formula: str, size: Callable[[int], int]) -> int:
+    """`size` gives each open size and step by its number."""
+    return evaluated(formula, size, int, lambda op, left, right: _OPERATORS[op](left, right))
+
+
+def evaluated(
+    formula: str,
+    size: Callable[[int], Number],
+    number: Callable[[int], Number],
+    apply: Callable[[str, Number, Number], Number],
+) -> Number:
+    """In any kind of number."""
+    stack: list[Number] = []
     for word in formula.split():
         if word in _OPERATORS:
-            stack[-2:] = [_OPERATORS[word](*stack[-2:])]
+            stack[-2:] = [apply(word, *stack[-2:])]
         else:
-            stack.append(sizes[int(word[1:])] if word.startswith("n") else int(word))
+            stack.append(size(int(word[1:])) if word.startswith("n") else number(int(word)))
     return stack[0]

@@ -89,7 +89,8 @@ def export(
     request = flags.request(size, constant, target)
     compiled = cast(Compiled, flags.kernel_in(file, entry).compile(**request))
     executable, device = compiled._executable, compiled._target.device
-    exported = exporting.export(executable.sized, executable.generated, device, name, _description(compiled))
+    variants = [exporting.Variant(executable.generated)]
+    exported = exporting.export(executable.sized, variants, device, name, _description(compiled))
     if name is not None:
         refuse_taken(name, device)
     paths = _write(folder, exported.files)

@@ -6,15 +6,14 @@ from polyevo._core.records import Device
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.export.c import c_files
 from polyevo.polyhedral.export.cuda import cuda_files
-from polyevo.polyhedral.export.interface import Exported, interface_of
-from polyevo.polyhedral.generated import Generated
+from polyevo.polyhedral.export.interface import Exported, Variant, interface_of
 
-__all__ = ["Exported", "export"]
+__all__ = ["Exported", "Variant", "export"]
 
 
 def export(
-    program: SizedProgram, generated: Generated, device: Device, name: str | None, description: Sequence[str]
+    program: SizedProgram, variants: Sequence[Variant], device: Device, name: str | None, description: Sequence[str]
 ) -> Exported:
     """`name` is that of the function and the files; by default they follow the def. `description` heads the header."""
-    interface = interface_of(program, generated, name, description)
-    return cuda_files(interface, generated, device) if device.kind == "cuda" else c_files(interface, generated)
+    interface = interface_of(program, variants, name, description)
+    return cuda_files(interface, device) if device.kind == "cuda" else c_files(interface, device)

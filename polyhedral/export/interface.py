@@ -1,13 +1,18 @@
 """The exported function as its callers see it: its name, its parameters, and its header."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
+from polyevo._core.records import Box
 from polyevo.dsl.sized import SizedProgram, Tensor
-from polyevo.polyhedral.generated import Generated
+from polyevo.dsl.sizes.formula import Formula, formula, maximum
+from polyevo.dsl.specialize import OpenProgram
+from polyevo.polyhedral.export.formulas import Names, as_c, conjuncts, is_in, parsed, shown
+from polyevo.polyhedral.generated import Check, Generated, formula_key
 
 MARK = "// Exported by polyevo."  # the first line of each file
 
@@ -43,11 +48,27 @@ class Exported:
     command: str  # compiles the source
 
 
+class Variant(NamedTuple):
+    """A text for the whole program, and the sizes at which it runs. The first runs where no other does."""
+
+    generated: Generated
+    boxes: Sequence[Box] = ()
+
+
+@dataclass(frozen=True)
+class SizeArgument:
+    name: str
+    shown: str  # the program's name for it
+    least: int
+    greatest: int
+
+
 @dataclass(frozen=True)
 class Argument:
     name: str
     tensor: Tensor
     is_output: bool
+    extents: tuple[str, ...]  # as the header shows them
 
     @property
     def is_value(self) -> bool:
@@ -61,7 +82,7 @@ class Argument:
     @property
     def remark(self) -> str:
         tensor = self.tensor
-        parts = [f"{tensor.dtype}{''.join(f'[{extent}]' for extent in tensor.shape)}"]
+        parts = [f"{tensor.dtype}{''.join(f'[{extent}]' for extent in self.extents)}"]
         parts += ["as its bits"] * (tensor.dtype.computed is not tensor.dtype)
         parts += ["also read: the reduction starts from it"] * bool(tensor.carried)
         return ", ".join(parts)
@@ -71,23 +92,73 @@ class Argument:
 class Interface:
     function: str
     stem: str  # of the files' names
+    sizes: tuple[SizeArgument, ...]  # the open ones, which come first
     arguments: tuple[Argument, ...]  # the inputs, and then the outputs
     description: tuple[str, ...]
-    failures: tuple[str, ...]  # what each check's failure means
+    variants: tuple[Variant, ...]
+    failures: Mapping[Check, str]  # what each means, in the order of their numbers
+    demands: tuple[Formula, ...]  # of the sizes, beside their ranges: each must be at least 0
+
+    @property
+    def size_names(self) -> Names:
+        return {number: each.name for number, each in enumerate(self.sizes)}
+
+    def _shown(self, size: Formula) -> str:
+        return shown(size.expr, {number: each.shown for number, each in enumerate(self.sizes)})
+
+    def size_checks(self, result: str) -> Iterator[str]:
+        """C that returns `result` for sizes that are not served. The ranges come first, so that nothing overflows."""
+        if self.sizes:
+            ranges = tuple((each.least, each.greatest) for each in self.sizes)
+            yield f"if (!({is_in([ranges], self.size_names)})) return {result};"
+        yield from (f"if ({as_c(each, self.size_names)} < 0) return {result};" for each in self.demands)
+
+    def wrong_sizes(self, result: int | str) -> list[str]:
+        """The header's words for those checks."""
+        demands = [f"    or since {self._shown(each)} is below 0" for each in self.demands]
+        return [f"{result}: nothing ran, since a size is outside its range", *demands] if self.sizes else []
+
+    def workspace(self, lead: str) -> list[str]:
+        """The header's words for it."""
+        texts = [each.generated for each in self.variants]
+        size = maximum(
+            parsed(dict(each.formulas).get(formula_key("workspace"), each.workspace_bytes)) for each in texts
+        )
+        return ["It needs no workspace."] if size.number == 0 else [f"{lead} up to {self._shown(size)} bytes."]
+
+    def dispatch(self, call: Callable[[int, Generated], Iterable[str]]) -> Iterator[str]:
+        """C that picks a variant. `call` gives the lines for one, which return."""
+        for number, (generated, boxes) in enumerate(self.variants[1:], 1):
+            yield f"if ({is_in(boxes, self.size_names) or 'false'}) {{"
+            yield from (*(f"  {line}" for line in call(number, generated)), "}")
+        yield from call(0, self.variants[0].generated)
+
+    def failure_numbers(self, generated: Generated) -> str:
+        """What the function returns for each of a variant's checks."""
+        return ", ".join(str(list(self.failures).index(check) + 1) for check in generated.checks)
 
     def head(self, more: Sequence[tuple[str, str]] = ()) -> str:
         """The function up to its body. `more` gives further parameters, each with its remark."""
-        parameters = [*((each.declaration, each.remark) for each in self.arguments), *more]
+        sizes = ((f"int64_t {each.name}", f"{each.shown}, from {each.least} to {each.greatest}") for each in self.sizes)
+        parameters = [*sizes, *((each.declaration, each.remark) for each in self.arguments), *more]
         ended = [f"{declaration}," for declaration, _ in parameters[:-1]] + [parameters[-1][0]]
         width = max(map(len, ended))
         lines = [f"    {text:<{width}}  // {remark}" for text, (_, remark) in zip(ended, parameters, strict=True)]
         return "\n".join([f"int {self.function}(", *lines, ")"])
 
-    def header(self, head: str, command: str, usage: Sequence[str], negative: str, declarations: str = "") -> str:
-        """`negative` says what a result below 0 means."""
+    def header(
+        self, head: str, command: str, usage: Sequence[str], negative: Sequence[str], declarations: str = ""
+    ) -> str:
+        """`negative` says what the results below 0 mean."""
         guard = f"POLYEVO_HEADER_OF_{self.function}"  # in its own case, since `f` and `F` are two exports
-        results = [negative, *(f"{number}: {failure}" for number, failure in enumerate(self.failures, 1))]
-        contract = [*usage, "It returns 0, or else leaves the outputs undefined and returns:", *_indented(results)]
+        results = [*negative, *(f"{number}: {failure}" for number, failure in enumerate(self.failures.values(), 1))]
+        rounding = ["In formulas of the sizes, / rounds down."] if self.sizes else []
+        contract = [
+            *usage,
+            *rounding,
+            "It returns 0, or else leaves the outputs undefined and returns:",
+            *_indented(results),
+        ]
         return f"""{MARK}
 {_comment(["", *self.description, "", "Compile it with:", *_indented([command])])}
 
@@ -113,27 +184,47 @@ extern "C" {{
 
 
 def interface_of(
-    program: SizedProgram, generated: Generated, name: str | None, description: Sequence[str]
+    program: SizedProgram, variants: Sequence[Variant], name: str | None, description: Sequence[str]
 ) -> Interface:
     if name is None and not program.name.isascii():
         raise ArgumentError(f"`{program.name}` is no portable name in C: choose one with --name")
     if name is not None:
         _refuse_reserved(name)
+    names = {size.number: shown_name for shown_name, size in program.open_sizes}
+    sizes = [
+        SizeArgument(_parameter("size", each, size.number), each, size.least, size.greatest)
+        for each, size in program.open_sizes
+    ]
     arguments = [
-        # The prefix keeps a name such as `I` or `new` clear of macros and keywords.
-        Argument(f"{role}_{tensor}" if tensor.isascii() else f"{role}{at}", program.tensors[tensor], role == "out")
+        Argument(_parameter(role, tensor.name, at), tensor, role == "out", _extents(tensor, names))
         for role, tensors in (("in", program.inputs), ("out", program.outputs))
-        for at, tensor in enumerate(tensors)
+        for at, tensor in enumerate(map(program.tensors.__getitem__, tensors))
     ]
-    tensors = list(program.tensors)
-    failures = [
-        f"a subscript of {tensors[check.tensor]} was outside 0:{check.extent} along dimension {check.dimension}, "
-        f"in statement {check.statement + 1}"
-        for check in generated.checks
-    ]
-    # Likewise, a def may be called `exp` or `select`.
-    function = name or f"polyevo_{program.name}"
-    return Interface(function, name or program.name, tuple(arguments), tuple(description), tuple(failures))
+    checks = (check for each in variants for check in each.generated.checks)
+    failures = {check: _failure(program, check, names) for check in checks}
+    demands = [-program.refused - 1] if isinstance(program, OpenProgram) else []
+    demands = list(dict.fromkeys(part for each in demands for part in conjuncts(each)))
+    function = name or f"polyevo_{program.name}"  # a def may be called `exp` or `select`
+    parts = sizes, arguments, description, variants
+    return Interface(function, name or program.name, *map(tuple, parts), failures, tuple(demands))
+
+
+def _parameter(role: str, name: str, position: int) -> str:
+    """The prefix keeps a name such as `I` or `new` clear of macros and keywords."""
+    is_plain = name.isascii() and (role, name) != ("size", "t")  # C has a `size_t`
+    return f"{role}_{name}" if is_plain else f"{role}{position}"
+
+
+def _extents(tensor: Tensor, names: Names) -> tuple[str, ...]:
+    return tuple(shown(formula(each).expr, names) for each in tensor.formulas or tensor.shape)
+
+
+def _failure(program: SizedProgram, check: Check, names: Names) -> str:
+    tensor = list(program.tensors.values())[check.tensor]
+    return (
+        f"a subscript of {tensor.name} was outside 0:{_extents(tensor, names)[check.dimension]} along dimension "
+        f"{check.dimension}, on line {program.statements[check.statement].position.line}"
+    )
 
 
 def refuse_clash(interface: Interface, text: str) -> None:

@@ -36,9 +36,11 @@ class Module:
 
     def launch(self, words: Sequence[int], stream: Any = None) -> None:
         """Through pycuda, on one of its streams, within `LocalGpu.current`."""
-        for launch, slots in zip(self._launches, self.parameters.slots, strict=True):
+        words = list(words)
+        for number, grid in self.parameters.launches(words):
+            launch, slots = self._launches[number], self.parameters.slots[number]
             self._first.functions[launch.kernel].prepared_async_call(
-                launch.grid, launch.block, stream, *[words[slot] for slot in slots], shared_size=launch.shared_bytes
+                grid, launch.block, stream, *[words[slot] for slot in slots], shared_size=launch.shared_bytes
             )
 
     @cached_property
@@ -59,11 +61,13 @@ class Module:
         """Takes the words and any stream's handle, with the GPU's context current. Every warm call pays for this."""
         functions, launch_kernel = self._first._handles, driver.api().cuLaunchKernel
         # The driver copies a kernel's parameters before it returns, so all calls share one place for them, in turns.
-        cells, lock = (ctypes.c_uint64 * self.parameters.count)(), threading.Lock()
-        pack_into = struct.Struct(f"{len(cells)}Q").pack_into
+        cells: Any = (ctypes.c_uint64 * self.parameters.count)()
+        lock = threading.Lock()
+        pack_into, launches = struct.Struct(f"{len(cells)}Q").pack_into, self.parameters.launches
         prepared = [
             (
-                (functions[launch.kernel], *launch.grid, *launch.block, launch.shared_bytes),
+                functions[launch.kernel],
+                (*launch.block, launch.shared_bytes),
                 (ctypes.c_void_p * len(slots))(*(ctypes.addressof(cells) + 8 * slot for slot in slots)),
             )
             for launch, slots in zip(self._launches, self.parameters.slots, strict=True)
@@ -72,8 +76,9 @@ class Module:
         def launch_all(words: Sequence[int], stream: int) -> None:
             with lock:
                 pack_into(cells, 0, *words)
-                for configuration, pointers in prepared:
-                    (status,) = launch_kernel(*configuration, stream, ctypes.addressof(pointers), 0)
+                for number, grid in launches(cells):
+                    function, block, pointers = prepared[number]
+                    (status,) = launch_kernel(function, *grid, *block, stream, ctypes.addressof(pointers), 0)
                     if status:
                         raise driver.failure("cuLaunchKernel", status)
 

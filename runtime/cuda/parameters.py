@@ -1,8 +1,8 @@
-"""The calling convention of `Launch.parameters`."""
+"""The calling convention of `Launch.parameters`, and the order of a call's launches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, MutableSequence, Sequence
 
-from polyevo.polyhedral.generated import Generated, Launch
+from polyevo.polyhedral.generated import Extents, Generated, HostLoop, Launch, Order, loops_in, value_of
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.building.library import Fault
 
@@ -11,22 +11,45 @@ class Parameters:
     """A call is one list of 64-bit words, from which each launch takes some.
 
     They are each argument's address, each argument's value, the fault record's address, addresses in the workspace,
-    and the open sizes.
+    the open sizes, and the steps.
     """
 
     def __init__(self, generated: Generated, arguments: int) -> None:
-        launches, self._sizes = generated.launches, [size % 2**64 for size in generated.sizes]
-        self._offsets = sorted({p.at for launch in launches for p in launch.parameters if p.kind == "workspace"})
-        self._arguments = arguments
-        self.count = 2 * arguments + 1 + len(self._offsets) + len(self._sizes)
-        self.slots = [self._slots_of(launch) for launch in launches]
+        self._generated, self._arguments = generated, arguments
+        self._sizes = dict(enumerate(generated.sizes)) | {loop.step: 0 for loop in loops_in(generated.order)}
+        self._size_words = [size % 2**64 for size in self._sizes.values()]
+        self._start_slots = {start: slot for slot, start in enumerate(generated.starts, 2 * arguments + 1)}
+        self._size_slots = {n: slot for slot, n in enumerate(self._sizes, 2 * arguments + 1 + len(generated.starts))}
+        self._in_turn = [(number, launch.grid) for number, launch in enumerate(generated.launches)]
+        self.count = 2 * arguments + 1 + len(generated.starts) + len(self._sizes)
+        self.slots = [self._slots_of(launch) for launch in generated.launches]
 
     def words(self, addresses: Sequence[int], values: Sequence[int], workspace: int, fault: int) -> list[int]:
         """A value counts only where its argument is a scalar whose address is 0."""
-        return [*addresses, *values, fault, *[workspace + offset for offset in self._offsets], *self._sizes]
+        return [*addresses, *values, fault, *[workspace + start for start in self._start_slots], *self._size_words]
+
+    def launches(self, words: MutableSequence[int]) -> Iterator[tuple[int, Extents]]:
+        """Each launch's number and grid. Between them, it brings the words up to date with the steps."""
+        order = self._generated.order
+        return self._in_order(order, words, dict(self._sizes)) if order else iter(self._in_turn)
+
+    def _in_order(
+        self, order: Order, words: MutableSequence[int], sizes: dict[int, int]
+    ) -> Iterator[tuple[int, Extents]]:
+        for each in order:
+            if not isinstance(each, HostLoop):
+                blocks = self._generated.launches[each].blocks
+                yield (each, (value_of(blocks, sizes.__getitem__), 1, 1)) if blocks else self._in_turn[each]
+                continue
+            swaps = [(self._start_slots[one], self._start_slots[other]) for one, other in each.swaps]
+            for step in range(value_of(each.low, sizes.__getitem__), value_of(each.high, sizes.__getitem__)):
+                sizes[each.step], words[self._size_slots[each.step]] = step, step % 2**64
+                yield from self._in_order(each.body, words, sizes)
+                for one, other in swaps:
+                    words[one], words[other] = words[other], words[one]
 
     def _slots_of(self, launch: Launch) -> list[int]:
-        slots, fault = [], 2 * self._arguments
+        slots = []
         for parameter in launch.parameters:
             match parameter.kind:
                 case "tensor":
@@ -34,11 +57,11 @@ class Parameters:
                 case "value":
                     slots.append(self._arguments + slots[-1])
                 case "fault":
-                    slots.append(fault)
+                    slots.append(2 * self._arguments)
                 case "workspace":
-                    slots.append(fault + 1 + self._offsets.index(parameter.at))
+                    slots.append(self._start_slots[parameter.at])
                 case "size":
-                    slots.append(fault + 1 + len(self._offsets) + parameter.at)
+                    slots.append(self._size_slots[parameter.at])
         return slots
 
 

@@ -1,10 +1,7 @@
 """Exported files, built and called as a user would, with nothing of polyevo's."""
 
-import ctypes
 import json
 import shlex
-import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +9,7 @@ import pytest
 
 import polyevo
 from tests.api.programs import MATMUL, floats, run
+from tests.cuda.exported import SimulatedLauncher, needs_nvcc
 
 # Its names are keywords, macros and library functions in C or C++. It has a scalar, a constant, a check, a carried
 # output, a scalar output and a stored temporary.
@@ -66,7 +64,7 @@ def test_two_exports_link_into_one_program(export, build):
     else:
         for each in exported:
             assert each["command"] in Path(each["files"][0]).read_text(encoding="utf-8")
-            run([*shlex.split(each["command"]), "-Wall", "-Werror"], cwd="out")
+            run([*shlex.split(each["command"]), "-Wall", "-Wextra", "-Werror"], cwd="out")
         linker = "g++" if build == "for C++" else "cc"
         run([linker, "-Wall", "-Werror", "main.c", "matmul.o", "select.o", "-fopenmp", "-lm", "-o", "main"], cwd="out")
     product, selected, failure = run(["./main"], cwd="out", OMP_NUM_THREADS="3").stdout.splitlines()
@@ -142,76 +140,23 @@ def test_fast_math_is_refused(export):
     assert "would change" in run(["cc", "-ffast-math", "-fsyntax-only", "matmul.c"], status=1).stderr
 
 
-# The launcher's calls go to the simulator, which runs the same kernels on the CPU.
-HOST_RUNTIME = """
-#include <cuda_runtime.h>
-#include <string.h>
-extern "C" { void *(*allocate)(size_t); void (*launch)(const void *, dim3 *, dim3 *, void **, size_t); int blocks; }
-#define cudaMallocAsync(to, bytes, stream) (blocks++, *(to) = allocate(bytes), cudaSuccess)
-#define cudaFreeAsync(block, stream) (blocks--, cudaSuccess)
-#define cudaMemsetAsync(to, value, bytes, stream) (memset(to, value, bytes), cudaSuccess)
-#define cudaMemcpyAsync(to, from, bytes, kind, stream) (memcpy(to, from, bytes), cudaSuccess)
-#define cudaStreamSynchronize(stream) cudaSuccess
-#define cudaFuncSetAttribute(kernel, attribute, value) cudaSuccess
-static cudaError_t simulated(const void *kernel, dim3 grid, dim3 block, void **parameters, size_t shared, void *) {
-  launch(kernel, &grid, &block, parameters, shared);
-  return cudaSuccess;
-}
-#define cudaLaunchKernel simulated
-#include "select.cu"
-"""
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc") or sys.platform != "linux", reason="needs nvcc, on Linux")
-
-
 @needs_nvcc
 @pytest.mark.slow
 def test_the_cuda_launcher_computes_the_kernel(export, tmp_path):
     pytest.importorskip("cuda.bindings")
-    from polyevo.polyhedral.generated import Launch
-    from polyevo.runtime.cuda.simulator.machine import Allocation, run_launch
-
     export(f"{SELECT_SIZES} --target cuda:sm_90")
     sizes = {"sizes": {"V": 5, "D": 3, "B": 2}, "constants": {"shift": 1}}
-    simulation = polyevo.define(SELECT).select.compile(target="cuda-sim", **sizes)._executable
-    names = [each.kernel for each in simulation.generated.launches]
-    table = f'extern "C" {{ const void *kernels[] = {{{", ".join(f"(const void *){name}" for name in names)}}}; }}\n'
-    Path("host.cu").write_text(HOST_RUNTIME + table)
-    run(["nvcc", "-std=c++17", "-arch=sm_90", "-shared", "-Xcompiler", "-fPIC", "host.cu", "-o", "host.so"])
-    library = ctypes.CDLL(str(tmp_path / "host.so"))
-    kernels = list((ctypes.c_void_p * len(names)).in_dll(library, "kernels"))
-    memories = []
-
-    def on_device(array):
-        memories.append(memory := Allocation("memory", array.nbytes, 16, is_writable=True, is_watched=False))
-        memory.bytes[:] = np.frombuffer(array.tobytes(), np.uint8)
-        return memory
-
-    extents, words = ctypes.POINTER(ctypes.c_uint), ctypes.POINTER(ctypes.POINTER(ctypes.c_uint64))
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, extents, extents, words, ctypes.c_size_t)
-    def launch(kernel, grid, block, parameters, shared):
-        known = simulation.generated.launches[kernels.index(kernel)]
-        packed = np.uint64([parameters[at][0] for at in range(len(known.parameters))]).tobytes()
-        asked = Launch(known.kernel, tuple(grid[:3]), tuple(block[:3]), shared, ())
-        run_launch(simulation.machine, simulation.twin, asked, packed, [each.region for each in memories], False, 0xFF)
-
-    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(
-        lambda n: on_device(np.full(n, 255, np.uint8)).address
-    )
-    for name, callback in ("allocate", allocate), ("launch", launch):
-        ctypes.c_void_p.in_dll(library, name).value = ctypes.cast(callback, ctypes.c_void_p).value
+    generated = polyevo.define(SELECT).select.compile(target="cuda-sim", **sizes)._executable.generated
+    launcher, table = SimulatedLauncher(tmp_path / "select.cu", "polyevo_select", [generated]), floats(5, 3)
 
     def call(ids, misalignment=0):
-        arrays = [on_device(each) for each in (table, np.int64(ids), np.float32([100, 200]), np.float32([0]))]
-        first, second, *outputs = (ctypes.c_void_p(each.address + misalignment) for each in arrays)
-        status = library.polyevo_select(first, second, 0x4000, *outputs, None)
-        return status, *(each.bytes.view(np.float32).tolist() for each in arrays[2:])
+        outputs = np.float32([100, 200]), np.float32([0])
+        status = launcher(table, np.int64(ids), 0x4000, *outputs, misalignment=misalignment)
+        return status, *(each.tolist() for each in outputs)
 
-    table = floats(5, 3)
     assert call([2, -1]) == (0, [100 + 2 * table[3].sum(), 200 + 2 * table[0].sum()], [table.max()])
     assert call([2, 4])[0] == 1
     assert call([2, -1], misalignment=8)[0] < 0
-    assert ctypes.c_int.in_dll(library, "blocks").value == 0
 
 
 @needs_nvcc

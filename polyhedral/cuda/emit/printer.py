@@ -27,12 +27,15 @@ from polyevo.polyhedral.emit.printer import COMPARISONS, Printer, type_name
 _NARROW = 1 << 30  # an index below this stays an int, with room for a loop's last step
 _INFIX = {**COMPARISONS, "below": "<", "and": "&&", "or": "||"}
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
+_BITWISE = {"bitand": "&", "bitor": "|", "bitxor": "^"}
 _OWN_FUNCTIONS = frozenset(
     {
         "min",
         "max",
         "div",
         "mod",
+        "shl",
+        "shr",
         "abs",
         "sigmoid",
         "from_float16",
@@ -207,8 +210,10 @@ class _CudaPrinter(Printer):
                 return f"pv_saturate<{name}>({texts[0]})"
             case "select":
                 return f"{terms[0]} ? {terms[1]} : {terms[2]}"
-            case "not":
-                return f"!{terms[0]}"
+            case "not" | "bitnot":
+                return f"{'!' if dtype is DType.BOOL else '~'}{terms[0]}"
+            case _ if op in _BITWISE:
+                return f"({name})({terms[0]} {_BITWISE[op]} {terms[1]})"
             case _ if op in _INFIX:
                 return f"{terms[0]} {_INFIX[op]} {terms[1]}"
             case "neg" if dtype.is_float:

@@ -1,15 +1,13 @@
 """Assembles the CUDA file: the support code that it uses, and each kernel with its parameters and its launch."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
-from importlib.resources import files
 
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.sizes.extents import greatest, product
 from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.emit.printer import dimensions, print_body, value_type
 from polyevo.polyhedral.cuda.homes import array_bytes
+from polyevo.polyhedral.cuda.support import support_for
 from polyevo.polyhedral.describe import size_text
 from polyevo.polyhedral.emit.loops import Array, Define, Element, Type, all_instructions, operands_of
 from polyevo.polyhedral.generated import Launch, Parameter
@@ -20,7 +18,7 @@ Starts = Mapping[str, int]  # of each temporary in the workspace, by its name, a
 
 def print_translation_unit(program: SizedProgram, kernels: Sequence[KernelCode], starts: Starts) -> str:
     code = "\n\n".join("\n".join(_definition(program, n, kernel, starts)) for n, kernel in enumerate(kernels))
-    return f"{_support_for(code)}\n\n{code}\n"
+    return f"{support_for(code)}\n\n{code}\n"
 
 
 def launch_of(program: SizedProgram, number: int, kernel: KernelCode, starts: Starts) -> Launch:
@@ -83,18 +81,3 @@ def _definition(program: SizedProgram, number: int, kernel: KernelCode, starts: 
         *(f"  {line}" for line in declarations + print_body(kernel)),
         "}",
     ]
-
-
-@cache
-def _sections() -> list[tuple[re.Pattern[str], str]]:
-    header = files("polyevo.polyhedral.cuda").joinpath("include", "support.h").read_text(encoding="utf-8")
-    parts = (section.partition("\n") for section in header.split("\n//@ ")[1:])
-    return [(re.compile(pattern), text.strip()) for pattern, _, text in parts]
-
-
-def _support_for(code: str) -> str:
-    needed: list[str] = []
-    for pattern, text in reversed(_sections()):
-        if any(pattern.search(user) for user in (*needed, code or " ")):
-            needed.append(text)
-    return "\n".join(reversed(needed))

@@ -94,6 +94,15 @@ INLINE f32 pv_mod(f32 a, f32 b) {
   return rest == 0 ? copysignf(0.0f, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+//@ pv_shl\b
+/* A count outside the width shifts every bit out. */
+template <class T> INLINE T pv_shl(T a, T count) { return (u64)count < 8 * sizeof(T) ? (T)((u64)a << count) : 0; }
+
+//@ pv_shr\b
+template <class T> INLINE T pv_shr(T a, T count) {
+  return (u64)count < 8 * sizeof(T) ? a >> count : a >> (8 * sizeof(T) - 1) >> 1;
+}
+
 //@ pv_sigmoid\b
 INLINE f32 pv_sigmoid(f32 a) { f32 e = expf(-fabsf(a)); return (a < 0 ? e : 1) / __fadd_rn(1, e); }
 INLINE f64 pv_sigmoid(f64 a) { f64 e = exp(-fabs(a)); return (a < 0 ? e : 1) / __dadd_rn(1, e); }

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -82,11 +82,12 @@ class Simulation(Executable):
             if array.ndim == 0 and not is_reversed:  # scalars go by value one way, and by address the other
                 addresses[position], values[position] = 0, bits_of(array)
         parameters = Parameters(self.generated, len(addresses))
-        words = np.array(parameters.words(addresses, values, workspace.address, record.address), np.uint64)
+        words = parameters.words(addresses, values, workspace.address, record.address)
         regions = [memory.region for memory in (*sources, *results, workspace, record)]
         has_atomics = False
-        for launch, slots in zip(self.generated.launches, parameters.slots, strict=True):
-            packed = words[slots].tobytes()
+        for number, grid in parameters.launches(words):
+            launch = replace(self.generated.launches[number], grid=grid)
+            packed = np.array([words[slot] for slot in parameters.slots[number]], np.uint64).tobytes()
             has_atomics |= run_launch(self.machine, self.twin, launch, packed, regions, is_reversed, poison)
         bits = [memory.bytes.view(f"u{array.itemsize}") for memory, array in zip(results, outputs, strict=True)]
         return _Pass(bits, fault_in(record.bytes.view(np.int64)), has_atomics)
