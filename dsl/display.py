@@ -4,12 +4,11 @@ import math
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize, Read, walk
-from polyevo.dsl.program import Extent, Size
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize, Read, Step, walk
+from polyevo.dsl.program import Extent, Size, StepName
 from polyevo.dsl.syntax import printer, tree
 
 NOWHERE = Position(1, 1)  # of every read that no text gave, so that equal reads are one node
-_SYMBOLS = {op: symbol for symbol, op in tree.BINARY_OPERATORS.items()} | {"neg": "-", "not": "!", "select": "?"}
 
 
 def expr_text(expr: Expr) -> str:
@@ -33,14 +32,16 @@ def syntax_of(node: Expr, operands: tuple[tree.Node, ...]) -> tree.Node:
         case Const(value=value):
             size = tree.Number(NOWHERE, (), 0, abs(value))
             return tree.Operation(NOWHERE, (size,), 0, "-") if math.copysign(1, value) < 0 and value == value else size
-        case Index(name=name) | Size(name=name):
+        case Index(name=name) | Size(name=name) | StepName(name=name):
             return tree.Name(NOWHERE, (), 0, name)
+        case Step(number=number):
+            return tree.Name(NOWHERE, (), 0, f"step{number}")
         case OpenSize(number=number):
             return tree.Name(NOWHERE, (), 0, f"size{number}")
         case Extent(tensor=tensor, axis=axis):
             return tree.ExtentOf(NOWHERE, (), 0, tensor, axis)
-        case Apply(op=op) if op in _SYMBOLS:
-            return tree.Operation(NOWHERE, operands, 0, _SYMBOLS[op])
+        case Apply(op=op) if op in tree.SYMBOLS:
+            return tree.Operation(NOWHERE, operands, 0, tree.SYMBOLS[op])
         case Read(tensor=name) | Apply(op=name):
             return tree.Invocation(NOWHERE, operands, 0, name)
     return tree.Conversion(NOWHERE, operands, 0, node.dtype)

@@ -111,8 +111,8 @@ class Apply(Expr):
     otherwise). `select` evaluates only the chosen arm; `and` and `or` short-circuit.
 
     The operators on bits are bitand, bitor, bitxor, bitnot, shl and shr. They wrap, and take integers of 32 or 64 bits,
-    signed or not; the first four also take bools. `shr` is arithmetic on signed types. A count that is negative, or not
-    less than the width, gives 0, or -1 for `shr` of a negative value.
+    signed or not; the first three also take bools. `shr` is arithmetic on signed types. A count that is negative, or
+    not less than the width, gives 0, or -1 for `shr` of a negative value.
     """
 
     op: str

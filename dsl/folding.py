@@ -20,6 +20,13 @@ INTEGER_OPERATORS: dict[str, Callable[..., Any]] = {
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.not_,
+    # Wrapping these to a type gives what that type would, whatever its width.
+    "bitand": operator.and_,
+    "bitor": operator.or_,
+    "bitxor": operator.xor,
+    "bitnot": operator.invert,
+    "shl": lambda a, count: a << count if 0 <= count < 64 else 0,
+    "shr": lambda a, count: a >> count if 0 <= count < 64 else -(a < 0),
 }
 FLOAT_OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "lt", "le", "gt", "ge", "eq", "ne")},

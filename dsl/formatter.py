@@ -62,9 +62,16 @@ def with_bindings(assignment: tree.Assignment, name_of: Naming) -> tree.Assignme
     )
 
 
-def formatted(name: str, parameters: Iterable[str], outputs: Iterable[str], body: Iterable[tree.Assignment]) -> str:
+def formatted(
+    name: str,
+    parameters: Iterable[str],
+    outputs: Iterable[str],
+    body: Iterable[tree.Assignment],
+    is_relaxed: bool = False,
+) -> str:
     """A def, with its long lines broken."""
-    text = printer.definition_text(name, parameters, outputs, map(_statement_text, body))
+    lines = printer.in_blocks((statement, _statement_text(statement)) for statement in body)
+    text = printer.definition_text(name, parameters, outputs, lines, is_relaxed)
     signature, _, rest = text.partition("\n")
     pieces = re.split(r"(?<= )(?=->|(?:bool|u?int\d+|b?float\d+)\b)", signature)
     return "\n".join([*_wrapped(pieces, "        "), rest])
@@ -90,10 +97,10 @@ def _statement_text(assignment: tree.Assignment) -> str:
     if len(text) <= _WIDTH:
         return text
     head, _, clauses = text.partition(" where ")
-    lines = _wrapped(re.split(r"(?<= )(?=[-+*?:&|][&|]? )", head), "    ")
+    lines = _wrapped(re.split(r"(?<= )(?=[-+*?:&|^][&|]? )", head), "    ")
     if clauses:
         lines += _wrapped(re.split(r"(?<=, )(?=\w+ (?:=|in) |exists )", f"    where {clauses}"), "          ")
-    return "\n    ".join(lines)
+    return "\n".join(lines)
 
 
 def _wrapped(pieces: Sequence[str], indent: str) -> list[str]:

@@ -3,6 +3,7 @@
 MAX_SOURCE_LENGTH = 1 << 20  # characters in a file
 MAX_TOKENS = 65_536  # in a file
 MAX_NESTING = 200
+MAX_BLOCK_DEPTH = 16
 MAX_STATEMENTS = 2_000  # in a def
 MAX_OPERATIONS = 200_000  # in a file, once `where` values are substituted
 MAX_RANK = 16

@@ -1,8 +1,8 @@
 """From a file's content to its checked programs."""
 
 from polyevo._core.errors import ProgramError
+from polyevo.dsl.check.budget import OperationBudget
 from polyevo.dsl.check.definition import check
-from polyevo.dsl.check.statement import OperationBudget
 from polyevo.dsl.program import Program
 from polyevo.dsl.syntax.parser import parse
 from polyevo.dsl.syntax.source import decode

@@ -1,7 +1,7 @@
 """A checked program, before its sizes are known.
 
-Its expressions are those of `expr.py`, with every conversion explicit and `where` values substituted, plus three kinds of
-leaf that `specialize` replaces.
+Its expressions are those of `expr.py`, with every conversion explicit and `where` values substituted, plus three kinds
+of leaf that `specialize` replaces.
 """
 
 from collections.abc import Mapping
@@ -76,7 +76,7 @@ class Comprehension:
     reset: bool  # as written
     value: Expr  # of the type `dtype.computed` of the target; for `argmax` and `argmin`, of the compared values
     left_indices: tuple[str, ...]
-    reduction_indices: tuple[str, ...]
+    reduction_indices: tuple[str, ...]  # with those of a scatter whose bounds name an index or read a tensor
     ranges: tuple[Range, ...]  # the `in` clauses, each after those whose indices its bounds name
     exists: tuple[Expr, ...]
     position: Position
@@ -98,6 +98,7 @@ class Program:
     position: Position
     warnings: tuple[str, ...]
     # For each output whose first statement reduces without `!`: what to tell a caller that gives no `out=`.
+    # That is nothing, "", where the statement is in a block.
     carried_warnings: Mapping[str, str]
     refusal: ProgramError | None = None  # the first of `traps.py`; only a stored program is loaded with one
     is_relaxed: bool = False

@@ -11,6 +11,7 @@ from polyevo.dsl.check.promotion import (
     Value,
     ValueKind,
     cast,
+    compared,
     element,
     explicit_cast,
     first_value,
@@ -24,7 +25,7 @@ from polyevo.dsl.check.promotion import (
 from polyevo.dsl.check.traps import floored_operand, lossy_store
 from polyevo.dsl.display import NOWHERE, syntax_of
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read
-from polyevo.dsl.program import Comprehension, Program, Size, Variable
+from polyevo.dsl.program import Comprehension, Loop, Program, Size, Variable
 from polyevo.dsl.syntax import printer, tree
 
 
@@ -35,9 +36,9 @@ def program_text(program: Program) -> str:
     statements = []
     for statement in program.statements:
         assignment = speller.assignment(statement, variables[statement.target])
-        statements.append(printer.statement_text(assignment, statement.target))
+        statements.append((assignment, printer.statement_text(assignment, statement.target)))
     parameters, outputs = (map(speller.declaration, group) for group in (program.parameters, program.outputs))
-    return printer.definition_text(program.name, parameters, outputs, statements)
+    return printer.definition_text(program.name, parameters, outputs, printer.in_blocks(statements), program.is_relaxed)
 
 
 class _Spelling(NamedTuple):
@@ -68,6 +69,7 @@ class Speller:
         self._parameters = {parameter.name: parameter for parameter in parameters}
         self._assigned: dict[str, Variable] = {}  # as the checker would know them from the statements spelt so far
         self._spellings: dict[tuple[Expr, bool], list[_Spelling]] = {}
+        self._headers: dict[Loop, tree.ForHeader] = {}
 
     def declaration(self, variable: Variable) -> str:
         if variable.dimensions is None:
@@ -81,10 +83,16 @@ class Speller:
         fixes_type = not known and target.dimensions is None
         dtype = (target.promoted_as if fixes_type else None) or target.dtype
 
+        finds_place = statement.reduction in tree.PLACES.values()
+
         def after(value: Value) -> Variable:
+            if finds_place:
+                return known or target
             return first_value(target, value) if fixes_type else later_value(known or target, value)
 
         def fits(value: Value) -> bool:
+            if finds_place:
+                return compared(value) is statement.value
             counts = value.dtype is DType.BOOL and statement.reduction in ("add", "mul")
             has_type = not fixes_type or (DType.INT32 if counts else value.dtype) is dtype
             is_same = has_type and stored(value, name, dtype, statement.reduction) is statement.value
@@ -93,7 +101,7 @@ class Speller:
         if statement.is_recurrence:
             self._assigned[name] = replace(target, quotient=None)
         spellings = self._spell(statement.value, False)
-        choices = [*spellings, spellings[-1].cast(dtype)]
+        choices = [*spellings, spellings[-1].cast(statement.value.dtype if finds_place else dtype)]
         if statement.is_recurrence and fixes_type and dtype is dtype.computed:
             choices = [each.cast(dtype) for each in spellings]  # its own reads say nothing of its type
         (value,) = _plainest([choices], fits)
@@ -103,9 +111,15 @@ class Speller:
         ]
         left = self._addresses(statement.subscripts)
         self._assigned[name] = after(value.value)
+        blocks = tuple(map(self._header, statement.blocks))
         return tree.Assignment(
-            NOWHERE, statement.target, left, statement.reduction, statement.reset, value.text, tuple(clauses)
+            NOWHERE, name, left, statement.reduction, statement.reset, value.text, tuple(clauses), blocks=blocks
         )
+
+    def _header(self, loop: Loop) -> tree.ForHeader:
+        if loop not in self._headers:
+            self._headers[loop] = tree.ForHeader(NOWHERE, loop.step, *self._addresses([loop.low, loop.high]))
+        return self._headers[loop]
 
     def _addresses(self, roots: Sequence[Expr]) -> tuple[tree.Node, ...]:
         return tuple(map(self._address, roots))
@@ -131,7 +145,10 @@ class Speller:
                 bare = _Spelling(syntax_of(Const(DType.INT64, number), ()), literal(number, NOWHERE))
                 return [bare, bare.cast(dtype)]
             case Read(tensor=name):
-                value = element(node, self._parameters.get(name) or self._assigned[name], name in self._parameters)
+                # A block may read a declared output before any statement has assigned it.
+                declared = Variable(name, node.dtype, len(node.subscripts), (), NOWHERE)
+                tensor = self._parameters.get(name) or self._assigned.get(name, declared)
+                value = element(node, tensor, name in self._parameters)
                 return [_Spelling(syntax_of(node, self._addresses(node.subscripts)), value)]
             case Cast(dtype):
                 whole = cast(node, dtype.computed)

@@ -1,39 +1,31 @@
-"""From a def's syntax to a checked program: its signature here, its statements in `check_statement.py`."""
+"""From a def's syntax to a checked program: its signature and its blocks here, each statement in `statement.py`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.check.bounds import size_expression
+from polyevo.dsl.check.budget import OperationBudget
 from polyevo.dsl.check.scope import Resolver, Scope
-from polyevo.dsl.check.statement import OperationBudget, check_statement, size_expression
+from polyevo.dsl.check.statement import check_statement
 from polyevo.dsl.check.traps import UnreadWrites
 from polyevo.dsl.expr import Expr
-from polyevo.dsl.program import Program, Variable, warning_at
+from polyevo.dsl.program import Comprehension, Loop, Program, StepName, Variable, warning_at
 from polyevo.dsl.syntax import tree
+from polyevo.dsl.syntax.blocks import shared_depth, with_distinct_temporaries, written_by_outermost
 from polyevo.dsl.syntax.canonical import canonical_text
+from polyevo.dsl.syntax.editing import signature_roots
 from polyevo.dsl.syntax.near_misses import suggestion
 
 
 def check(definition: tree.Definition, source: str, budget: OperationBudget) -> Program:
-    _check_signature(definition)
-    scope = _scope_of(definition, budget)
-    unread = UnreadWrites()
-    outputs = dict.fromkeys(output.name for output in definition.outputs)
-    statements, warnings, carried_warnings = [], [], {}
-    inputs = {parameter.name for parameter in definition.parameters}
+    definition = with_distinct_temporaries(definition)
+    body = BodyChecker(definition, budget)
     for assignment in definition.statements:
-        target = assignment.target
-        if target in inputs or target in scope.sizes:
-            role = "an input, and inputs are read-only" if target in inputs else "a size, and cannot be assigned"
-            raise ProgramError(f"`{target}` is {role}", assignment.position, "Assign to a tensor of another name.")
-        if assignment.reduction and not assignment.reset and target not in scope.defined:
-            if target in outputs:
-                carried_warnings[target] = _missing_reset(assignment, " and no `out=` is given")
-            else:
-                warnings.append(_missing_reset(assignment, ""))
-        statement, scope.defined[target] = check_statement(assignment, scope, budget)
-        statements.append(statement)
-        scope.refuse(unread.wiped_by(statement, scope.defined[target].dtype))
+        body.add(assignment)
+    scope, outputs = body.scope, [output.name for output in definition.outputs]
     for output in definition.outputs:
         if output.name not in scope.defined:
             cure = suggestion(output.name, scope.assigned) or "Assign it, or remove it from the outputs."
@@ -47,14 +39,106 @@ def check(definition: tree.Definition, source: str, budget: OperationBudget) -> 
         canonical=canonical,
         parameters=tuple(scope.defined[parameter.name] for parameter in definition.parameters),
         outputs=tuple(scope.defined[name] for name in outputs),
-        temporaries=tuple(v for name, v in scope.defined.items() if name not in inputs and name not in outputs),
+        temporaries=tuple(variable for name, variable in body.targets.items() if name not in scope.outputs),
         size_names=tuple(scope.sizes),
-        statements=tuple(statements),
+        statements=body.statements(),
         position=definition.position,
-        warnings=tuple(warnings),
-        carried_warnings=carried_warnings,
+        warnings=tuple(body.warnings),
+        carried_warnings=body.carried_warnings,
         refusal=min(traps, key=lambda trap: (trap.line, trap.column), default=None),
+        is_relaxed=definition.is_relaxed,
     )
+
+
+class BodyChecker:
+    """Takes a def's statements in order."""
+
+    def __init__(self, definition: tree.Definition, budget: OperationBudget) -> None:
+        _check_signature(definition)
+        self.scope = _scope_of(definition, budget)
+        self.targets: dict[str, Variable] = {}  # by first definition
+        self.warnings: list[str] = []
+        self.carried_warnings: dict[str, str] = {}
+        self._budget = budget
+        self._inputs = frozenset(self.scope.defined)
+        self._unread = UnreadWrites()
+        self._statements: list[Comprehension] = []
+        self._loops: dict[tree.ForHeader, Loop] = {}
+        self._temporaries: dict[tree.ForHeader, list[str]] = {}
+        self._written: dict[tree.ForHeader, list[str]] = {}
+        self._around: tuple[tree.ForHeader, ...] = ()
+        self.expect(definition.statements)
+
+    def expect(self, assignments: Sequence[tree.Assignment]) -> None:
+        """What a statement means can depend on those that follow it, so announce them all before adding any."""
+        for assignment in assignments:
+            self.scope.assigned.setdefault(assignment.target, set()).add(assignment.reduction)
+        self._written |= written_by_outermost(assignments)
+
+    def enter(self, blocks: tuple[tree.ForHeader, ...]) -> None:
+        """End and begin blocks, until these are the ones around."""
+        scope, shared = self.scope, shared_depth(self._around, blocks)
+        for header in self._around[shared:]:
+            del scope.steps[header.step]
+            for name in self._temporaries[header]:
+                del scope.defined[name]
+                scope.expired[name] = header.position
+        for header in blocks[shared:]:
+            scope.defined |= {
+                name: scope.declared[name] for name in self._written.get(header, ()) if name in scope.declared
+            }
+            self._begin(header)
+        self._around = blocks
+
+    def add(self, assignment: tree.Assignment) -> None:
+        self.enter(assignment.blocks)
+        scope, name = self.scope, assignment.target
+        self.check_target(name, assignment)
+        if name not in self.targets:
+            self._note_first(assignment)
+        statement, target = check_statement(assignment, scope, self._budget)
+        scope.defined[name] = self.targets[name] = target
+        statement = replace(statement, blocks=tuple(self._loops[header] for header in assignment.blocks))
+        self._statements.append(statement)
+        scope.refuse(self._unread.wiped_by(statement, target.dtype))
+
+    def statements(self) -> tuple[Comprehension, ...]:
+        loops = [replace(loop, temporaries=tuple(self._temporaries[header])) for header, loop in self._loops.items()]
+        return tuple(replace(s, blocks=tuple(loops[loop.number] for loop in s.blocks)) for s in self._statements)
+
+    def check_target(self, name: str, assignment: tree.Assignment) -> None:
+        scope, at = self.scope, assignment.position
+        if name in self._inputs or name in scope.sizes or name in scope.steps:
+            kind = "a size" if name in scope.sizes else "a step"
+            role = "an input, and inputs are read-only" if name in self._inputs else f"{kind}, and cannot be assigned"
+            raise ProgramError(f"`{name}` is {role}", at, "Assign to a tensor of another name.")
+        if name in scope.expired:
+            raise scope.unavailable(name, at)
+        if assignment.blocks and name in scope.outputs and name not in scope.defined:
+            message = f"the output `{name}` is first assigned inside a block, where it would be new at each step"
+            raise ProgramError(message, at, "Assign it before the block, or declare its type and shape after `->`.")
+
+    def _begin(self, header: tree.ForHeader) -> None:
+        scope, step = self.scope, header.step
+        if step in scope or step in scope.outputs:
+            message = f"`{step}` already names a tensor, a scalar, a size or a step"
+            raise ProgramError(message, header.position, "Choose another name for this step.")
+        low, high = _sizes((header.low, header.high), scope, self._budget)
+        self._loops[header] = loop = Loop(len(self._loops), step, low, high, (), header.position)
+        self._temporaries[header] = []
+        scope.steps[step] = StepName(DType.INT64, loop.number, step)
+
+    def _note_first(self, assignment: tree.Assignment) -> None:
+        name, is_output = assignment.target, assignment.target in self.scope.outputs
+        if assignment.blocks and not is_output:
+            self._temporaries[assignment.blocks[-1]].append(name)
+        if not assignment.reduction or assignment.reset:
+            return
+        if not is_output:
+            self.warnings.append(_missing_reset(assignment, ""))
+        else:  # in a block no `!` is missing, since one would reset the output at each step
+            warning = "" if assignment.blocks else _missing_reset(assignment, " and no `out=` is given")
+            self.carried_warnings[name] = warning
 
 
 def _missing_reset(assignment: tree.Assignment, besides: str) -> str:
@@ -91,15 +175,13 @@ def _scope_of(definition: tree.Definition, budget: OperationBudget) -> Scope:
         if isinstance(dimension, tree.Name) and dimension.name not in parameter_names
     )
     scope = Scope(sizes, {}, {}, {}, frozenset(output.name for output in definition.outputs))
-    for statement in definition.statements:
-        scope.assigned.setdefault(statement.target, set()).add(statement.reduction)
     in_addresses = _names_in_addresses(definition)
     # Scalars first: a dimension may name one that comes later.
     for parameter in sorted(definition.parameters, key=lambda parameter: bool(parameter.dimensions)):
         assert parameter.dtype
         rank = len(parameter.dimensions)
         is_constant = not rank and parameter.dtype.is_integer and parameter.name in in_addresses
-        dimensions = _dimensions(parameter.dimensions, scope, budget)
+        dimensions = _sizes(parameter.dimensions, scope, budget)
         scope.defined[parameter.name] = Variable(
             parameter.name, parameter.dtype, rank, dimensions, parameter.position, is_constant
         )
@@ -107,14 +189,14 @@ def _scope_of(definition: tree.Definition, budget: OperationBudget) -> Scope:
         if output.name in sizes:
             raise ProgramError(f"`{output.name}` is both a size and an output", output.position, "Rename one of them.")
         if output.dtype:
-            dimensions = _dimensions(output.dimensions, scope, budget)
+            dimensions = _sizes(output.dimensions, scope, budget)
             scope.declared[output.name] = Variable(
                 output.name, output.dtype, len(dimensions), dimensions, output.position
             )
     return scope
 
 
-def _dimensions(nodes: Sequence[tree.Node], scope: Scope, budget: OperationBudget) -> tuple[Expr, ...]:
+def _sizes(nodes: Sequence[tree.Node], scope: Scope, budget: OperationBudget) -> tuple[Expr, ...]:
     resolver = Resolver(scope)
     dimensions = tuple(size_expression(node, resolver, budget) for node in nodes)
     for name, position in resolver.indices.items():
@@ -125,10 +207,13 @@ def _dimensions(nodes: Sequence[tree.Node], scope: Scope, budget: OperationBudge
 
 def _names_in_addresses(definition: tree.Definition) -> set[str]:
     """The names that dimensions, ranges and subscripts use, also through `where` values."""
-    declarations = (*definition.parameters, *definition.outputs)
     tensors = {parameter.name for parameter in definition.parameters}
-    names = _addressing([(node, True) for declaration in declarations for node in declaration.dimensions], tensors)
+    names = _addressing([(node, True) for node in signature_roots(definition)], tensors)
+    written = written_by_outermost(definition.statements)
+    declared = {output.name for output in definition.outputs if output.dtype}
     for statement in definition.statements:
+        for header in statement.blocks[:1]:
+            tensors.update(declared.intersection(written.pop(header, ())))
         if statement.target not in BUILTINS:  # a recurrence reads it already
             tensors.add(statement.target)
         roots = [(statement.value, False), *((node, True) for node in statement.subscripts)]

@@ -10,10 +10,12 @@ import numpy as np
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
-from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Read
+from polyevo.dsl.expr import BIT_OPERATORS, COMPARISONS, SHIFTS, Apply, Cast, Const, Expr, Read
 from polyevo.dsl.folding import INTEGER_OPERATORS, fits, fold_floats, to_integer
 from polyevo.dsl.program import Variable
 from polyevo.dsl.sized import Reduction, identity
+from polyevo.dsl.syntax.near_misses import POWER
+from polyevo.dsl.syntax.tree import SYMBOLS
 
 ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "neg"})
 KEEPS_INTEGERS = ARITHMETIC | {"min", "max", "abs"}
@@ -39,6 +41,7 @@ class Value:
     quotient: Position | None = None  # of a `/` on integers that it comes from, with no cast since
     in_double: Expr | None = None  # for data made of literals, sizes, indices and integer scalars alone
     unfit: ProgramError | None = None  # why it has only that form: a literal in it is too large for float32
+    wraps: bool = False  # of literals under an operator on bits: they wrap to the type that they meet, and need not fit
 
     @property
     def is_dataless(self) -> bool:
@@ -81,6 +84,9 @@ def converted(value: Value, dtype: DType) -> Expr:
         return value.in_double
     if value.unfit:
         raise value.unfit
+    if value.wraps and dtype.is_integer:
+        expr = value.expr
+        return Const(dtype, to_integer(expr.value, dtype)) if isinstance(expr, Const) else cast(expr, dtype)
     if value.kind is ValueKind.WEAK:
         return _settled(value.expr, dtype.computed, value.position)
     if value.kind is ValueKind.EXACT and value.dtype is DType.INT32 and dtype is not DType.INT64:
@@ -132,7 +138,7 @@ def common_type(values: Sequence[Value], position: Position, counts_bools: bool)
 
 def computes_in_floats(op: str, values: Sequence[Value]) -> bool:
     """`values` are the operands, without the condition of a `select`."""
-    needs_floats = op not in KEEPS_INTEGERS and op not in COMPARISONS and op != "select"
+    needs_floats = op not in KEEPS_INTEGERS and op not in COMPARISONS | BIT_OPERATORS and op != "select"
     return needs_floats or any(value.dtype.is_float for value in values)
 
 
@@ -141,6 +147,8 @@ def operate(op: str, values: Sequence[Value], position: Position, in_subscript: 
     if op in ("and", "or", "not"):
         operands = tuple(map(_condition, values))
         return Value(Apply(DType.BOOL, op, operands), DType.BOOL, ValueKind.DATA, position)
+    if op in BIT_OPERATORS:
+        return _on_bits(op, values, position)
     leading: tuple[Expr, ...] = ()
     if op == "select":
         leading, values = (_condition(values[0]),), values[1:]
@@ -152,7 +160,33 @@ def operate(op: str, values: Sequence[Value], position: Position, in_subscript: 
         return result
     quotient = position if op == "div" else next((value.quotient for value in values if value.quotient), None)
     in_double = cast(result.expr, DType.FLOAT64) if is_dataless and result.kind is ValueKind.DATA else None
-    return replace(result, quotient=quotient, in_double=in_double)
+    wraps = result.kind is ValueKind.WEAK and any(value.wraps for value in values)
+    return replace(result, quotient=quotient, in_double=in_double, wraps=wraps)
+
+
+def _on_bits(op: str, values: Sequence[Value], position: Position) -> Value:
+    if floating := next((value for value in values if value.dtype.is_float), None):
+        cures = {"bitxor": POWER, "shl": "Multiply by a power of two.", "shr": "Divide by a power of two."}
+        message = f"`{SYMBOLS[op]}` works on integers, but this operand is {floating.dtype}"
+        cure = cures.get(op, "Put comparisons in parentheses, or join them with `&&` or `||`.")
+        raise ProgramError(message, position, f"{cure} Or cast it with `int(...)`.")
+    if op not in SHIFTS and all(value.dtype is DType.BOOL for value in values):
+        expr = Apply(DType.BOOL, "not" if op == "bitnot" else op, tuple(value.expr for value in values))
+        return Value(expr, DType.BOOL, ValueKind.DATA, position)
+    is_weak = all(value.kind is ValueKind.WEAK for value in values)
+    numbers = [value.expr.value for value in values if isinstance(value.expr, Const)]
+    if is_weak and len(numbers) == len(values):
+        return replace(literal(INTEGER_OPERATORS[op](*numbers), position), wraps=True)
+    dtype = common_type(values, position, counts_bools=True)
+    held = DType.INT64 if is_weak else DType.INT32 if is_narrow(dtype) else dtype
+    operands = [converted(value, held) for value in values]
+    if held is DType.INT64 and all(value.kind is not ValueKind.DATA for value in values):
+        operands[0] = Cast(held, operands[0])  # it marks where exact arithmetic ends
+    expr = Apply(held, op, tuple(operands))
+    if is_weak:
+        return Value(expr, dtype, ValueKind.WEAK, position, wraps=True)
+    in_double = cast(expr, DType.FLOAT64) if all(value.is_dataless for value in values) else None
+    return Value(expr, dtype, ValueKind.DATA, position, in_double=in_double)
 
 
 def _dataless_float(op: str, leading: tuple[Expr, ...], values: Sequence[Value], position: Position) -> Value:
@@ -238,6 +272,11 @@ def stored(value: Value, target: str, dtype: DType, reduction: Reduction | None)
         limit = Const(DType.INT32, identity(reduction, dtype))
         return cast(Apply(DType.INT32, reduction, (value.expr, limit)), dtype)
     return converted(value, dtype)
+
+
+def compared(value: Value) -> Expr:
+    """`value` as `argmax=!` and `argmin=!` compare it."""
+    return converted(value, DType.INT32 if value.dtype is DType.BOOL or is_narrow(value.dtype) else value.dtype)
 
 
 def first_value(target: Variable, value: Value) -> Variable:

@@ -10,7 +10,7 @@ from polyevo.dsl.check.promotion import Value, ValueKind, element, explicit_cast
 from polyevo.dsl.check.traps import chained_comparison, floored_operand
 from polyevo.dsl.expr import Index, Read
 from polyevo.dsl.limits import MAX_INDICES
-from polyevo.dsl.program import Extent, Size, Variable
+from polyevo.dsl.program import Extent, Size, StepName, Variable
 from polyevo.dsl.sized import Reduction
 from polyevo.dsl.syntax import tree
 from polyevo.dsl.syntax.near_misses import FOREIGN_WORDS, suggestion
@@ -25,6 +25,8 @@ class Scope:
     declared: dict[str, Variable]  # the outputs that have a declaration
     assigned: dict[str, set[Reduction | None]]  # the targets of all statements, and how those assign them
     outputs: frozenset[str]
+    steps: dict[str, StepName] = field(default_factory=dict)  # of the blocks around the statement
+    expired: dict[str, Position] = field(default_factory=dict)  # the temporaries of ended blocks, and those blocks
     traps: list[ProgramError] = field(default_factory=list)
     chains: list[ProgramError] = field(default_factory=list)  # the traps of the form `a < b < c`
 
@@ -32,7 +34,14 @@ class Scope:
         self.traps += [trap] if trap else []
 
     def __contains__(self, name: str) -> bool:
-        return name in self.sizes or name in self.defined
+        return name in self.sizes or name in self.defined or name in self.steps
+
+    def unavailable(self, name: str, at: Position) -> ProgramError:
+        """For a tensor that some statement assigns, but that this one cannot see."""
+        if name not in self.expired:
+            return read_too_early(name, at)
+        message = f"`{name}` is a temporary of the block on line {self.expired[name].line}, and ends with it"
+        return ProgramError(message, at, "To keep it, assign it before the block too.")
 
     def near_name(self, name: str) -> str | None:
         return suggestion(name, [*self.sizes, *self.defined]) or FOREIGN_WORDS.get(name.lower())
@@ -94,7 +103,7 @@ class Resolver:
             case tree.Operation(symbol="+"):
                 return explicit_cast(operands[0], DType.INT32, at) if operands[0].dtype is DType.BOOL else operands[0]
             case tree.Operation(symbol=symbol):
-                return operate("neg" if symbol == "-" else "not", operands, at, inside)
+                return operate(tree.PREFIX_OPERATORS[symbol], operands, at, inside)
             case tree.Conversion(dtype=dtype):
                 return explicit_cast(operands[0], dtype, at)
             case tree.Invocation(name=name) if self.recurrent and name == self.recurrent[0].name:
@@ -119,6 +128,8 @@ class Resolver:
             return self.bindings[name][inside]
         if name in self.scope.defined:
             return self._read(self.scope.defined[name], [], at)
+        if name in self.scope.steps:
+            return Value(self.scope.steps[name], DType.INT32, ValueKind.EXACT, at)
         if name in self.scope.sizes:
             return Value(Size(DType.INT64, name), DType.INT32, ValueKind.EXACT, at)
         if name in tree.NAMED_NUMBERS and name not in self.local_names:
@@ -132,8 +143,8 @@ class Resolver:
         if self.recurrent and name == self.recurrent[0].name:
             return True
         if name in self.scope.assigned:
-            raise read_too_early(name, call.position)
-        if name in self.scope.sizes or name in self.local_names:
+            raise self.scope.unavailable(name, call.position)
+        if name in self.scope or name in self.local_names:
             raise ProgramError(f"`{name}` is not a tensor", call.position, f"To multiply, write `{name} * (...)`.")
         known = [*self.scope.defined, *BUILTINS, *tree.TYPE_NAMES]
         without_suffix = name.lstrip("_").removesuffix("f")  # of C's `expf` and CUDA's `__expf`
@@ -151,6 +162,8 @@ class Resolver:
     def _extent(self, node: tree.ExtentOf) -> Value:
         name, at = node.tensor, node.position
         tensor = self.scope.defined.get(name) or self.scope.declared.get(name)
+        if name in self.scope.expired:
+            raise self.scope.unavailable(name, at)
         if tensor is None:
             cure = suggestion(name, self.scope.defined) or "Only an input or an earlier tensor has known extents."
             raise ProgramError(f"there is no tensor `{name}` yet", at, cure)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from graphlib import CycleError, TopologicalSorter
+from dataclasses import replace
 
 from polyevo._core.dtypes import DType
-from polyevo._core.errors import Position, ProgramError
+from polyevo._core.errors import ProgramError
 from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.check.bounds import data_indices, in_dependence_order, range_bound, reads_data
+from polyevo.dsl.check.budget import OperationBudget
 from polyevo.dsl.check.promotion import (
     Value,
     ValueKind,
+    compared,
     element,
     first_value,
     is_narrow,
@@ -20,33 +22,14 @@ from polyevo.dsl.check.promotion import (
 )
 from polyevo.dsl.check.scope import Resolver, Scope, check_rank, read_too_early
 from polyevo.dsl.check.traps import idle_index, lossy_store
-from polyevo.dsl.expr import Expr, Index, Read, indices_of, is_scattering, walk
-from polyevo.dsl.limits import MAX_OPERATIONS
-from polyevo.dsl.program import Comprehension, Variable
+from polyevo.dsl.expr import Cast, Expr, Index, Read, indices_of, is_scattering, walk
+from polyevo.dsl.program import Comprehension, StepName, Variable
 from polyevo.dsl.sized import Range
 from polyevo.dsl.sizes.linear import exact_nodes, keeps_affine
 from polyevo.dsl.syntax import tree
+from polyevo.dsl.syntax.editing import nodes_in
 
 _GROWING = frozenset({"add", "mul"})
-
-
-@dataclass
-class OperationBudget:
-    """Counts operations as if each `where` value were copied to its uses: a few of them can double a program."""
-
-    left: int = MAX_OPERATIONS
-
-    def spend(self, roots: Sequence[Expr], position: Position) -> None:
-        sizes: dict[Expr, int] = {}
-        for node in walk(*roots):
-            sizes[node] = min(1 + sum(sizes[operand] for operand in node.operands), MAX_OPERATIONS + 1)
-        self.left -= sum(sizes[root] for root in roots)
-        if self.left < 0:
-            raise ProgramError(
-                f"with its `where` values substituted, the source passes the limit of {MAX_OPERATIONS:,} operations",
-                position,
-                "Store values that are used many times in temporaries.",
-            )
 
 
 def check_statement(
@@ -63,45 +46,77 @@ def check_statement(
     intervals = [clause for clause in assignment.clauses if isinstance(clause, tree.Interval)]
     for clause in intervals:
         resolver.index(clause.name, clause.position)
-    ranges = [
-        Range(clause.name, *(size_expression(bound, resolver, budget) for bound in (clause.low, clause.high)))
-        for clause in intervals
-    ]
+    ranges = in_dependence_order(
+        [Range(c.name, range_bound(c.low, resolver, budget), range_bound(c.high, resolver, budget)) for c in intervals],
+        resolver,
+    )
+    data = data_indices(ranges) if assignment.reduction else set()
+    # An index whose range is data is reduced over wherever it stands, so on the left it scatters.
+    subscripts = tuple(Cast(DType.INT64, s) if isinstance(s, Index) and s.name in data else s for s in subscripts)
     exists = tuple(resolver.value(c.value).expr for c in assignment.clauses if isinstance(c, tree.Exists))
     budget.spend([*subscripts, value.expr, *exists], assignment.position)
     _check_equivalent(assignment, resolver)
-    _check_early_reads(assignment, resolver, [*subscripts, value.expr, *exists])
+    bounds = [bound for each in ranges for bound in (each.low, each.high)]
+    _check_early_reads(assignment, resolver, [*subscripts, value.expr, *exists, *bounds])
 
     name = assignment.target
     target = scope.defined.get(name) or scope.declared.get(name)
     if target:
         check_rank(target, len(subscripts), assignment.position)
     _check_left_side(assignment, subscripts, scope, has_shape=target is not None)
-    target = target or recurrent
-    target = later_value(target, value) if target else first_value(_undeclared(assignment, value, scope), value)
-    if target.dtype is value.dtype is DType.BOOL and assignment.reduction in _GROWING:
-        message = f"`{name}` is bool, and cannot hold a sum or a product"
-        raise ProgramError(message, assignment.position, "Use `max=` for any and `min=` for all, or cast to `int`.")
+    finds_place = assignment.reduction in tree.PLACES.values()
+    if finds_place:
+        target = target or Variable(name, DType.INT64, len(subscripts), None, assignment.position)
+    else:
+        target = _value_target(assignment, target or recurrent, value, scope)
 
-    left = indices_of(*subscripts)
+    dependent = {each.index for each in ranges if indices_of(each.low, each.high)}
+    ragged = data | dependent.difference(s.name for s in subscripts if isinstance(s, Index))
+    left = tuple(index for index in indices_of(*subscripts) if index not in ragged)
     statement = Comprehension(
         target=name,
         subscripts=subscripts,
         reduction=assignment.reduction,
         reset=assignment.reset,
-        value=stored(value, name, target.dtype, assignment.reduction),
+        value=compared(value) if finds_place else stored(value, name, target.dtype, assignment.reduction),
         left_indices=left,
-        reduction_indices=tuple(index for index in indices_of(value.expr) if index not in left),
-        ranges=_in_dependence_order(ranges, resolver),
+        reduction_indices=tuple(index for index in indices_of(value.expr, *subscripts) if index not in left),
+        ranges=ranges,
         exists=exists,
         position=assignment.position,
         index_positions=resolver.indices,
         is_recurrence=recurrent is not None,
     )
     _check_indices(statement, scope)
-    (_check_recurrence if recurrent else _check_own_reads)(statement)
-    scope.refuse(lossy_store(value, target, assignment.position) or idle_index(statement))
+    if recurrent:
+        _check_recurrence(statement)
+    else:
+        _check_own_reads(statement, is_in_block=bool(assignment.blocks))
+    if finds_place:
+        _check_place(statement, target)
+    scope.refuse((None if finds_place else lossy_store(value, target, assignment.position)) or idle_index(statement))
     return statement, target
+
+
+def _value_target(assignment: tree.Assignment, known: Variable | None, value: Value, scope: Scope) -> Variable:
+    target = later_value(known, value) if known else first_value(_undeclared(assignment, value, scope), value)
+    if target.dtype is value.dtype is DType.BOOL and assignment.reduction in _GROWING:
+        message = f"`{target.name}` is bool, and cannot hold a sum or a product"
+        raise ProgramError(message, assignment.position, "Use `max=` for any and `min=` for all, or cast to `int`.")
+    return target
+
+
+def _check_place(statement: Comprehension, target: Variable) -> None:
+    symbol, at, indices = f"`{statement.reduction}=!`", statement.position, statement.reduction_indices
+    if not target.dtype.is_integer or target.dtype.is_unsigned:
+        message = f"`{target.name}` is {target.dtype}, but {symbol} gives a signed integer, -1 for an empty range"
+        raise ProgramError(message, at, "Make it an int64, or leave it undeclared.")
+    if any(map(is_scattering, statement.subscripts)):
+        raise ProgramError(f"{symbol} cannot scatter", at, "Find the places in a temporary, and scatter that.")
+    if len(indices) != 1:
+        found = " and ".join(f"`{index}`" for index in indices) or "none"
+        cure = "Run one index over all, as in `A(k / N, k % N)`." if indices else "Leave one index off the left side."
+        raise ProgramError(f"{symbol} takes exactly one reduction index, but has {found}", at, cure)
 
 
 def _recurrent_target(assignment: tree.Assignment, scope: Scope) -> Variable | None:
@@ -129,13 +144,8 @@ def _recurrent_target(assignment: tree.Assignment, scope: Scope) -> Variable | N
 
 
 def _calls_target(assignment: tree.Assignment) -> bool:
-    stack = [assignment.value, *(clause.value for clause in assignment.clauses if isinstance(clause, tree.Binding))]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, tree.Invocation) and node.name == assignment.target:
-            return True
-        stack += node.operands
-    return False
+    nodes = nodes_in(assignment.value, *(c.value for c in assignment.clauses if isinstance(c, tree.Binding)))
+    return any(isinstance(node, tree.Invocation) and node.name == assignment.target for node in nodes)
 
 
 def _check_recurrence(statement: Comprehension) -> None:
@@ -161,7 +171,7 @@ def _is_affine(root: Expr) -> bool:
         flags = [operand in varying for operand in node.operands]
         if isinstance(node, Read) or (any(flags) and not (node in exact and keeps_affine(node, flags))):
             return False
-        if any(flags) or isinstance(node, Index):
+        if any(flags) or isinstance(node, Index | StepName):
             varying.add(node)
     return True
 
@@ -177,36 +187,13 @@ def _undeclared(assignment: tree.Assignment, value: Value, scope: Scope) -> Vari
     return Variable(name, dtype, len(assignment.subscripts), None, assignment.position, promoted_as=promoted_as)
 
 
-def size_expression(node: tree.Node, resolver: Resolver, budget: OperationBudget) -> Expr:
-    """A dimension or a bound: integers that need no data, and affine in any index that they name."""
-    root = subscript(resolver.value(node, in_subscript=True))
-    budget.spend([root], node.position)
-    varying: set[Expr] = set()
-    for part in walk(root):
-        if isinstance(part, Read) or part.dtype.is_float:
-            raise ProgramError(
-                "a size or a bound can only be computed from sizes, integer scalars and integer literals",
-                part.position if isinstance(part, Read) else node.position,
-                "For a range that depends on data, guard the value instead: `j < Length(i) ? A(i, j) : 0`.",
-            )
-        flags = [operand in varying for operand in part.operands]
-        if any(flags) and not keeps_affine(part, flags):
-            unknown = indices_of(part)[0]
-            cure = "Give the widest range, and guard the value: `j < i * i ? A(j) : 0`."
-            message = f"this is not affine in `{unknown}`, which is not a size or an integer scalar"
-            raise ProgramError(message, node.position, resolver.scope.near_name(unknown) or cure)
-        if any(flags) or isinstance(part, Index):
-            varying.add(part)
-    return root
-
-
 def _bind_clauses(assignment: tree.Assignment, resolver: Resolver) -> None:
     named = set()
     for clause in assignment.clauses:
         if isinstance(clause, tree.Exists):
             continue
         if clause.name in resolver.scope or clause.name in named:
-            role = "has a clause" if clause.name in named else "names a tensor, a scalar or a size"
+            role = "has a clause" if clause.name in named else "names a tensor, a scalar, a size or a step"
             raise ProgramError(f"`{clause.name}` already {role}", clause.position, "Choose another name.")
         named.add(clause.name)
         if isinstance(clause, tree.Binding):
@@ -228,13 +215,20 @@ def _check_early_reads(assignment: tree.Assignment, resolver: Resolver, roots: S
         true_indices = {*assignment.local_names, *indices_of(*subscripts)}
         for name in suspects:
             if name not in true_indices:
-                raise read_too_early(name, resolver.indices[name])
+                raise resolver.scope.unavailable(name, resolver.indices[name])
 
 
 def _check_left_side(assignment: tree.Assignment, subscripts: Sequence[Expr], scope: Scope, has_shape: bool) -> None:
     name = assignment.target
     declare = f"Declare it as an output with its shape, as in `-> (float({', '.join('N' * len(subscripts))}) {name})`"
     for axis, (node, expr) in enumerate(zip(assignment.subscripts, subscripts, strict=True)):
+        has_step = any(isinstance(part, StepName) for part in walk(expr))
+        if has_step and not has_shape:
+            message = f"`{name}` is a temporary of this block, new at each step, so no step can be its subscript"
+            raise ProgramError(message, node.position, f"{declare}, or assign it before the block.")
+        if has_step and assignment.reset:
+            message = f"`!` resets the whole of `{name}`, and so would wipe what the other steps write"
+            raise ProgramError(message, node.position, f"Reduce into a temporary, and then copy that into `{name}`.")
         if is_scattering(expr):
             if not has_shape or not assignment.reduction:
                 cure = "Reduce with `+=!`, or move the arithmetic to the right side."
@@ -250,17 +244,6 @@ def _check_left_side(assignment: tree.Assignment, subscripts: Sequence[Expr], sc
             raise ProgramError(f"a {sort} subscript cannot give `{name}` its shape", node.position, cure)
 
 
-def _in_dependence_order(ranges: Sequence[Range], resolver: Resolver) -> tuple[Range, ...]:
-    by_index = {clause.index: clause for clause in ranges}
-    try:
-        order = TopologicalSorter({clause.index: indices_of(clause.low, clause.high) for clause in ranges})
-        return tuple(by_index[index] for index in order.static_order() if index in by_index)
-    except CycleError as cycle:
-        index = cycle.args[1][0]
-        message = f"the range of `{index}` depends on itself"
-        raise ProgramError(message, resolver.indices[index], "Bound it by sizes, or by another index.") from None
-
-
 def _check_indices(statement: Comprehension, scope: Scope) -> None:
     positions = statement.index_positions
     if statement.reduction is None and statement.reduction_indices:
@@ -273,6 +256,12 @@ def _check_indices(statement: Comprehension, scope: Scope) -> None:
         raise ProgramError(message, positions[index], f"{near} {cure}" if near else cure)
     iterated = {*statement.left_indices, *statement.reduction_indices}
     for clause in statement.ranges:
+        if clause.index not in statement.reduction_indices and reads_data(clause.low, clause.high):
+            if statement.reduction and clause.index not in indices_of(*statement.exists):
+                continue  # the trap of an idle index says it better
+            message = f"the range of `{clause.index}` reads a tensor, which only that of a reduction's index may"
+            cure = "Give it the widest range, and guard the value: `j < Length(i) ? A(i, j) : 0`."
+            raise ProgramError(message, positions[clause.index], cure)
         for other in indices_of(clause.low, clause.high) if clause.index in iterated else ():
             if other not in iterated:
                 message = f"the range of `{clause.index}` names `{other}`, which is not a size or an iterated index"
@@ -284,12 +273,21 @@ def _check_indices(statement: Comprehension, scope: Scope) -> None:
                 raise ProgramError(message, positions[clause.index], cure)
 
 
-def _check_own_reads(statement: Comprehension) -> None:
+def _check_own_reads(statement: Comprehension, is_in_block: bool) -> None:
+    """In a block it may read elements that the step does not write. Proving that needs the sizes."""
     name = statement.target
-    for node in walk(*statement.subscripts, statement.value):
+    in_bounds = list(walk(*(bound for each in statement.ranges for bound in (each.low, each.high))))
+    for node in (*walk(*statement.subscripts, statement.value), *in_bounds):
         if not isinstance(node, Read) or node.tensor != name:
             continue
-        if node.subscripts != statement.subscripts or any(map(is_scattering, statement.subscripts)):
+        is_elsewhere = node.subscripts != statement.subscripts
+        if node in in_bounds:
+            reason = "in a bound"
+        elif is_in_block and is_elsewhere:
+            if not statement.reset:
+                continue
+            reason = "which its `!` resets"
+        elif is_elsewhere or any(map(is_scattering, statement.subscripts)):
             reason = "at another element than the one it writes"
         elif statement.reset:
             reason = "which its `!` resets"

@@ -12,7 +12,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl.check.promotion import Value, computes_in_floats
 from polyevo.dsl.expr import Cast, Const, Expr, Read, indices_of, is_scattering, walk
-from polyevo.dsl.program import Comprehension, Variable
+from polyevo.dsl.program import Comprehension, Loop, Variable
 from polyevo.dsl.sized import Reduction, identity
 from polyevo.dsl.syntax import tree
 
@@ -93,10 +93,14 @@ class UnreadWrites:
     def __init__(self) -> None:
         # By tensor, then by which subscripts are numbers, then by those: a read of `S(0)` is none of `S(1)`.
         self._writers: dict[str, dict[tuple[int, ...], dict[tuple[Expr, ...], list[Comprehension]]]] = {}
+        self._blocks: tuple[Loop, ...] = ()
 
     def wiped_by(self, statement: Comprehension, dtype: DType) -> ProgramError | None:
         """Give it each statement in turn, with the type of its target."""
-        for read in walk(*statement.subscripts, statement.value):
+        if statement.blocks != self._blocks:  # a block may run many times or never, so nothing is surely lost
+            self._blocks, self._writers = statement.blocks, {}
+        bounds = (bound for each in statement.ranges for bound in (each.low, each.high))
+        for read in walk(*statement.subscripts, statement.value, *bounds):
             if isinstance(read, Read) and read.tensor in self._writers:
                 axes, numbers = _fixed_subscripts(read.subscripts)
                 alike = self._writers[read.tensor].get(axes, {})
@@ -130,6 +134,9 @@ def _writes_identity(statement: Comprehension, reduction: Reduction, dtype: DTyp
 
 def _wiping(statement: Comprehension, reduction: Reduction, lost: Comprehension, dtype: DType) -> ProgramError:
     name, line, symbol = statement.target, lost.position.line, tree.REDUCTION_SYMBOLS[reduction]
+    if reduction in tree.PLACES.values():
+        message = f"this wipes the values that line {line} wrote to `{name}`, which nothing has read"
+        return ProgramError(message, statement.position, "Find the places in a tensor of another name.")
     start = identity(reduction, dtype)
     if lost.reset and lost.reduction != reduction:
         other = f"That starts from what `{name}` holds, so to start from {start}, reduce into a temporary instead."

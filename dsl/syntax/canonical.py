@@ -7,13 +7,14 @@ from the syntax alone, which keeps it independent of how the checker represents 
 from collections.abc import Iterable, Mapping
 
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.syntax import tree
-from polyevo.dsl.syntax.printer import Role, Spelling, declaration_text, definition_text, statement_text
+from polyevo.dsl.syntax import printer, tree
+from polyevo.dsl.syntax.blocks import shared_depth, written_by_outermost
+from polyevo.dsl.syntax.printer import Role, Spelling
 from polyevo.dsl.syntax.tree import NAMED_NUMBERS
 
 
 def canonical_text(definition: tree.Definition, sizes: Iterable[str]) -> str:
-    """Sizes become N0.., parameters X0.., outputs Y0.., temporaries T0.., and a statement's own names i0..."""
+    """Sizes become N0.., parameters X0.., outputs Y0.., temporaries T0.., steps s0.., a statement's own names i0..."""
     visible = {name: f"N{count}" for count, name in enumerate(sizes)}
     visible |= {parameter.name: f"X{count}" for count, parameter in enumerate(definition.parameters)}
     targets = {output.name: f"Y{count}" for count, output in enumerate(definition.outputs)}
@@ -21,14 +22,25 @@ def canonical_text(definition: tree.Definition, sizes: Iterable[str]) -> str:
         targets.setdefault(statement.target, f"T{len(targets) - len(definition.outputs)}")
 
     spell = _spelling(visible, targets, set())
-    parameters = [declaration_text(parameter, visible[parameter.name], spell) for parameter in definition.parameters]
-    outputs = [declaration_text(output, targets[output.name], spell) for output in definition.outputs]
-    statements = []
+    parameters = [printer.declaration_text(each, visible[each.name], spell) for each in definition.parameters]
+    outputs = [printer.declaration_text(each, targets[each.name], spell) for each in definition.outputs]
+    declared = {output.name for output in definition.outputs if output.dtype}
+    written = written_by_outermost(definition.statements)
+    statements, headers = [], dict[tree.ForHeader, str]()
+    around: tuple[tree.ForHeader, ...] = ()
+    scopes = [visible]  # outside all blocks, and in each one that is around the statement
     for statement in definition.statements:
-        spell = _spelling(visible, targets, statement.local_names)
-        statements.append(statement_text(statement, targets[statement.target], spell))
-        visible[statement.target] = targets[statement.target]
-    return definition_text("f", parameters, outputs, statements)
+        del scopes[shared_depth(around, statement.blocks) + 1 :]
+        around = statement.blocks
+        for header in around[len(scopes) - 1 :]:
+            visible |= {name: targets[name] for name in written.get(header, ()) if name in declared}
+            scopes.append(scopes[-1] | {header.step: f"s{len(headers)}"})
+            headers[header] = printer.header_text(header, _spelling(scopes[-1], targets, set()))
+        spell = _spelling(scopes[-1], targets, statement.local_names)
+        statements.append((statement, printer.statement_text(statement, targets[statement.target], spell)))
+        scopes[-1][statement.target] = targets[statement.target]
+    lines = printer.in_blocks(statements, headers.__getitem__)
+    return printer.definition_text("f", parameters, outputs, lines, definition.is_relaxed)
 
 
 def _spelling(visible: Mapping[str, str], targets: Mapping[str, str], local_names: set[str]) -> Spelling:
@@ -36,7 +48,7 @@ def _spelling(visible: Mapping[str, str], targets: Mapping[str, str], local_name
 
     def spell(name: str, role: Role) -> str:
         if role == "call":
-            is_tensor = name in visible and not visible[name].startswith("N")
+            is_tensor = name in visible and not visible[name].startswith(("N", "s"))
             return visible[name] if is_tensor else name if name in BUILTINS else targets[name]
         if name in visible:
             return visible[name]

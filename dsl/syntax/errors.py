@@ -8,7 +8,11 @@ from polyevo.dsl.syntax.scanner import KEYWORDS, Word
 from polyevo.dsl.syntax.tree import TYPE_NAMES
 
 _FORM = "A def looks like `def f(float(N) A) -> (O) { O(i) = A(i) }`."
-_ASSIGNMENTS = "A statement assigns with `=`, or reduces with `+=`, `*=`, `min=` or `max=` and an optional `!`."
+_ASSIGNMENTS = (
+    "A statement assigns with `=`, or reduces with `+=`, `*=`, `min=` or `max=` and an optional `!`, or with "
+    "`argmax=!` or `argmin=!`."
+)
+_BLOCK = "A block looks like `for t in 0:N { O(i) += A(t, i) }`."
 _FOREIGN_KEYWORDS = ("and", "or", "not", "if", "else", "for", "while", "mod", "return", "range")
 _DESCRIPTIONS = {"NAME": "a name", "TYPE": "a type", "NUMBER": "a number", "END": "the end of the text"}
 _CLOSERS = (")", ":", ",", "}", "{", "->", "in", "=", "(", "def", "TYPE", "NAME", "NUMBER", "exists")
@@ -51,7 +55,11 @@ def _head_before(words: Sequence[Word], at: int) -> int:
 
 
 def _is_in_body(words: Sequence[Word], at: int) -> bool:
-    return next((word.kind == "{" for word in reversed(words[:at]) if word.kind in ("{", "}")), False)
+    return sum((word.kind == "{") - (word.kind == "}") for word in words[:at]) > 0
+
+
+def _is_in_header(words: Sequence[Word], at: int) -> bool:
+    return next((word.kind == "for" for word in reversed(words[:at]) if word.kind in ("for", "{")), False)
 
 
 def _foreign_word(words: Sequence[Word], at: int, accepted: Set[str]) -> ProgramError | None:
@@ -89,11 +97,13 @@ def _cure(words: Sequence[Word], at: int, accepted: Set[str]) -> str:
     word = words[at]
     if not _is_in_body(words, at):
         return _FORM
+    if _is_in_header(words, at):
+        return _BLOCK
     if "REDUCE" in accepted:
         follows_value = words[max(_head_before(words, at) - 1, 0)].kind in ("NAME", "NUMBER", ")")
         return _ASSIGNMENTS + " Or is an operator missing before this?" * follows_value
-    if word.kind in ("END", "def") and "}" in accepted:
-        return "Close the def with `}`."
+    if word.kind in ("END", "def", "relaxed") and "}" in accepted:
+        return "Close the def, and each block in it, with `}`."
     if "in" in accepted or "exists" in accepted:
         return "A clause is `i in 0:4`, `t = value` or `exists A(i)`."
     if word.kind == ":" or ":" in accepted:

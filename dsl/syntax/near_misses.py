@@ -7,35 +7,32 @@ from collections.abc import Iterable
 from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl.syntax.source import UNREADABLE
 
-_POWER = "For a power, write `pow(x, y)` or `x * x`."
+POWER = "For a power, write `pow(x, y)` or `x * x`."
 _SUBSCRIPTS = "Subscripts and sizes go in round brackets: `A(i, j)`, `float(M, N) A`."
 _RANGE = "A range is written with a colon, and excludes its end: `where i in 0:4`."
 _CHOICE = "A choice is written `condition ? a : b`."
-_SHIFT = "There are no shifts: multiply or divide by a power of two."
-_LOOP = "There are no loops: a statement runs over all values of its indices, as in `O(i) = A(i)`."
+_LOOP = (
+    "A statement runs over all values of its indices, as in `O(i) = A(i)`. To repeat statements, write "
+    "`for t in 0:N { ... }`."
+)
 
 FOREIGN_SYMBOLS = {
     "[": _SUBSCRIPTS,
     "]": _SUBSCRIPTS,
-    "**": _POWER,
-    "^": f"{_POWER} For exclusive or, write `a != b`.",
+    "**": POWER,
     "//": "Write `/`, which floors on integers. If you meant a comment, start it with `#`.",
     "/*": "A comment starts with `#`.",
     "-=": "Add the negated value instead: `+= -(x)`.",
     "/=": "Multiply by the reciprocal, `*= 1.0 / x`, or write `T(i) = T(i) / x`.",
-    "%=": "Write `T(i) = T(i) % x`.",
-    "&=": "For `all`, reduce a bool with `min=!`.",
-    "|=": "For `any`, reduce a bool with `max=!`.",
+    **{f"{symbol}=": f"Write `T(i) = T(i) {symbol} x`." for symbol in ("%", "^", "<<", ">>")},
+    ">>>": "Write `>>`, which shifts zeros into an unsigned type.",
+    "&=": "Write `T(i) = T(i) & x`. For `all`, reduce a bool with `min=!`.",
+    "|=": "Write `T(i) = T(i) | x`. For `any`, reduce a bool with `max=!`.",
     ":=": "Write `=`.",
     "=>": "Write `->` before the outputs, and `>=` to compare.",
     "=<": "Write `<=`.",
     "<>": "Write `!=`.",
     "..": _RANGE,
-    "&": "Write `&&`. There are no bitwise operators.",
-    "|": "Write `||`, or `abs(x)` for an absolute value. There are no bitwise operators.",
-    "~": "Write `!`. There are no bitwise operators.",
-    "<<": _SHIFT,
-    ">>": _SHIFT,
     "@": "A matrix product is written `C(m, n) +=! A(m, k) * B(k, n)`.",
     "\\": "Remove it: a statement may go on over several lines.",
     "`": "Remove the Markdown backticks around the program.",
@@ -55,6 +52,7 @@ FOREIGN_WORDS = {
     "range": _RANGE,
     "sum": "A sum is a statement of its own: `S(i) +=! A(i, j)`.",
     "mean": "A mean is a statement of its own: `S(i) +=! A(i, j) / N`.",
+    **{name: f"A place is a statement of its own: `I(i) {name}=! A(i, j)`." for name in ("argmax", "argmin")},
     "relu": "Write `fmax(x, 0)`.",
     "clamp": "Write `min(max(x, low), high)`.",
     "clip": "Write `min(max(x, low), high)`.",

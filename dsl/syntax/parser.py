@@ -13,7 +13,7 @@ from lark.lexer import Lexer
 from lark.parsers.lalr_interactive_parser import InteractiveParser
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.limits import MAX_NESTING, MAX_RANK, MAX_STATEMENTS
+from polyevo.dsl.limits import MAX_BLOCK_DEPTH, MAX_NESTING, MAX_RANK, MAX_STATEMENTS
 from polyevo.dsl.syntax import tree
 from polyevo.dsl.syntax.errors import unexpected
 from polyevo.dsl.syntax.scanner import Word, number_of, scan, too_deep
@@ -52,15 +52,20 @@ def _in_context(
 ) -> tuple[tuple[Word, ...], int]:
     """The tokens that begin at `words[at]`, and where the next begin. `max=` and `.0` depend on what precedes them."""
     word = words[at]
-    if word.text in ("min", "max") and "REDUCE" in _offered(parser):
+    if f"{word.text}=" in tree.REDUCTIONS and _takes_reduction(word, parser, terminals):
         for spelling in (word.text + "=!", word.text + "="):
             if word.position.text.startswith(spelling, word.position.column - 1):
-                end = at + len(spelling) - 2
+                end = at + 1 + len(spelling) - len(word.text)
                 if "".join(part.text for part in words[at:end]) == spelling:
                     return (word._replace(kind="REDUCE", text=spelling),), end
     if word.kind == "NUMBER" and word.text[0] == "." and terminals["."] in _offered(parser):
         return (word._replace(kind=".", text="."), word._replace(text=word.text[1:])), at + 1
     return (word,), at + 1
+
+
+def _takes_reduction(word: Word, parser: InteractiveParser, terminals: dict[str, str]) -> bool:
+    """The table also offers one after a value. There `argmax=` begins a statement that assigns to that name."""
+    return "REDUCE" in _offered(parser) and (word.text in ("min", "max") or "REDUCE" in _accepted(parser, terminals))
 
 
 def _offered(parser: InteractiveParser) -> Mapping[str, object]:
@@ -132,19 +137,28 @@ class _TreeBuilder(Transformer[Token, Any]):
     assign = prefix = first
 
     def definition(
-        self, keyword: Token, name: Token, parameters: Any, outputs: Any, statements: Any, close: Token
+        self, relaxed: Any, keyword: Token, name: Token, parameters: Any, outputs: Any, statements: Any, close: Token
     ) -> tree.Definition:
-        span = (keyword.value.offset, close.value.offset + 1)
-        return tree.Definition(name.value.position, str(name), parameters, outputs, tuple(statements), span)
+        at, span = name.value.position, ((relaxed or keyword).value.offset, close.value.offset + 1)
+        return tree.Definition(at, str(name), parameters, outputs, tuple(statements), span, bool(relaxed))
 
-    def statements(self, earlier: list[Any] | None = None, statement: Any = None) -> list[Any]:
+    def statements(self, earlier: list[Any] | None = None, more: Any = None) -> list[Any]:
         if earlier is None:
             return []
-        if len(earlier) == MAX_STATEMENTS:
+        earlier += more
+        if len(earlier) > MAX_STATEMENTS:
             message = f"this def has more than the limit of {MAX_STATEMENTS:,} statements"
-            raise ProgramError(message, statement.position, "Split it into several defs.")
-        earlier.append(statement)
+            raise ProgramError(message, earlier[MAX_STATEMENTS].position, "Split it into several defs.")
         return earlier
+
+    def block(self, keyword: Token, step: Token, low: Node, high: Node, body: Any, close: Token) -> list[Any]:
+        header = tree.ForHeader(keyword.value.position, str(step), low, high)
+        if any(len(statement.blocks) == MAX_BLOCK_DEPTH for statement in body):
+            message = f"these blocks nest deeper than the limit of {MAX_BLOCK_DEPTH}"
+            raise ProgramError(
+                message, header.position, "Merge blocks, and take their steps from one with `/` and `%`."
+            )
+        return [replace(statement, blocks=(header, *statement.blocks)) for statement in body]
 
     def parameter(self, dtype: Token, dimensions: Nodes | None, name: Token) -> tree.Declaration:
         return tree.Declaration(name.value.position, str(name), tree.TYPE_NAMES[dtype], _ranked(name.value, dimensions))
@@ -154,12 +168,13 @@ class _TreeBuilder(Transformer[Token, Any]):
 
     def statement(
         self, name: Token, subscripts: Nodes | None, assign: Token, value: Node, equivalent: Any, clauses: Any
-    ) -> tree.Assignment:
+    ) -> list[tree.Assignment]:
         reduction, reset = tree.REDUCTIONS.get(assign.removesuffix("!")), assign.endswith("!")
-        subscripts = _ranked(name.value, subscripts)
-        return tree.Assignment(
-            name.value.position, str(name), subscripts, reduction, reset, value, clauses or (), equivalent or ()
-        )
+        if assign in tree.PLACES:
+            message = f"`{assign}` needs its `!`, since a place cannot go on from an earlier one"
+            raise ProgramError(message, assign.value.position, f"Write `{assign}!`.")
+        at, subscripts = name.value.position, _ranked(name.value, subscripts)
+        return [tree.Assignment(at, str(name), subscripts, reduction, reset, value, clauses or (), equivalent or ())]
 
     def equivalent(self, name: Token, arguments: Nodes) -> Nodes:
         return arguments

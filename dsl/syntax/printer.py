@@ -1,14 +1,16 @@
 """From a syntax tree to text, with no redundant parentheses."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from polyevo.dsl.syntax import tree
+from polyevo.dsl.syntax.blocks import shared_depth
 from polyevo.dsl.syntax.tree import Node
 
-_LEVELS = ("?", "||", "&&", "< <= > >= == !=", "+ -", "* / %")
+_LEVELS = ("?", "||", "&&", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 _PREFIX = len(_LEVELS)
+_INDENT = "    "
 
 # Gives the text for a name in its role: bare, before brackets, or before a dot.
 Role = Literal["bare", "call", "extent"]
@@ -92,6 +94,25 @@ def declaration_text(declaration: tree.Declaration, name: str, spell: Spelling =
     return f"{declaration.dtype}{_arguments(declaration.dimensions, spell)} {name}" if declaration.dtype else name
 
 
-def definition_text(name: str, parameters: Iterable[str], outputs: Iterable[str], statements: Iterable[str]) -> str:
-    body = "".join(f"    {statement}\n" for statement in statements)
-    return f"def {name}({', '.join(parameters)}) -> ({', '.join(outputs)}) {{\n{body}}}\n"
+def header_text(header: tree.ForHeader, spell: Spelling = as_written) -> str:
+    return f"for {_clause_text(tree.Interval(header.position, header.step, header.low, header.high), spell)}"
+
+
+def in_blocks(
+    statements: Iterable[tuple[tree.Assignment, str]], text_of: Callable[[tree.ForHeader], str] = header_text
+) -> Iterator[str]:
+    """The lines of a body, from each statement and its text."""
+    around: tuple[tree.ForHeader, ...] = ()
+    for blocks, text in [*((statement.blocks, text) for statement, text in statements), ((), "")]:
+        shared = shared_depth(around, blocks)
+        yield from (_INDENT * depth + "}" for depth in reversed(range(shared, len(around))))
+        yield from (f"{_INDENT * depth}{text_of(blocks[depth])} {{" for depth in range(shared, len(blocks)))
+        yield from (_INDENT * len(blocks) + line for line in text.splitlines())
+        around = blocks
+
+
+def definition_text(
+    name: str, parameters: Iterable[str], outputs: Iterable[str], lines: Iterable[str], is_relaxed: bool = False
+) -> str:
+    body = "".join(f"{_INDENT}{line}\n" for line in lines)
+    return f"{'relaxed ' * is_relaxed}def {name}({', '.join(parameters)}) -> ({', '.join(outputs)}) {{\n{body}}}\n"

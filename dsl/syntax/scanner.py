@@ -13,7 +13,9 @@ from polyevo.dsl.syntax.source import displayed
 from polyevo.dsl.syntax.tree import TYPE_NAMES
 
 KEYWORDS = frozenset({"def", "where", "in", "exists"})
-_SYMBOLS = "<=> -> <= >= == != && || ( ) { } , ; : ? . = < > + - * / % !"
+# Each is a keyword only before tokens of these kinds, and a name elsewhere.
+SOFT_KEYWORDS = {"for": ["NAME", "in"], "relaxed": ["def"]}
+_SYMBOLS = "<=> -> <= >= == != && || ( ) { } , ; : ? . = < > + - * / % ! & | ^ ~ << >>"
 # White space, and what editors leave unseen: zero-width spaces, and marks of direction, byte order and end of file.
 _BLANK = r"\s\u200b\u200e\u200f\u2060\ufeff\x1a"
 _ANY_SYMBOL = "|".join(map(re.escape, sorted([*_SYMBOLS.split(), *FOREIGN_SYMBOLS], key=len, reverse=True)))
@@ -51,6 +53,11 @@ def scan(text: str, filename: str | None) -> list[Word]:
             message = f"the source has more than the limit of {MAX_TOKENS:,} tokens"
             raise ProgramError(message, word.position, "Split it into several files.")
         words.append(word)
+    for at, word in enumerate(words):
+        if (kinds := SOFT_KEYWORDS.get(word.text)) and [
+            each.kind for each in words[at + 1 : at + 1 + len(kinds)]
+        ] == kinds:
+            words[at] = word._replace(kind=word.text)
     return words
 
 

@@ -15,12 +15,16 @@ TYPE_NAMES: dict[str, DType] = {dtype.value: dtype for dtype in DType} | {
     "byte": DType.UINT8,
 }
 NAMED_NUMBERS = ("inf", "nan")
-REDUCTIONS: dict[str, Reduction] = {"+=": "add", "*=": "mul", "min=": "min", "max=": "max"}
+PLACES: dict[str, Reduction] = {"argmin=": "argmin", "argmax=": "argmax"}
+REDUCTIONS: dict[str, Reduction] = {"+=": "add", "*=": "mul", "min=": "min", "max=": "max", **PLACES}
 REDUCTION_SYMBOLS = {reduction: symbol for symbol, reduction in REDUCTIONS.items()}
 BINARY_OPERATORS = {
     **{"||": "or", "&&": "and", "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
     **{"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod"},
+    **{"|": "bitor", "^": "bitxor", "&": "bitand", "<<": "shl", ">>": "shr"},
 }
+PREFIX_OPERATORS = {"-": "neg", "!": "not", "~": "bitnot"}
+SYMBOLS = {op: symbol for symbol, op in (*BINARY_OPERATORS.items(), *PREFIX_OPERATORS.items(), ("?", "select"))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +99,16 @@ class Exists:
 Clause = Interval | Binding | Exists
 
 
+@dataclass(frozen=True, eq=False)
+class ForHeader:
+    """`for step in low:high`. The statements of one block share one such object."""
+
+    position: Position
+    step: str
+    low: Node
+    high: Node
+
+
 @dataclass(frozen=True)
 class Assignment:
     position: Position
@@ -105,6 +119,7 @@ class Assignment:
     value: Node
     clauses: tuple[Clause, ...] = ()
     equivalent: tuple[Node, ...] = ()  # the arguments after `<=>`
+    blocks: tuple[ForHeader, ...] = ()  # around it, outermost first
 
     @property
     def local_names(self) -> set[str]:
@@ -127,5 +142,6 @@ class Definition:
     name: str
     parameters: tuple[Declaration, ...]
     outputs: tuple[Declaration, ...]
-    statements: tuple[Assignment, ...]
+    statements: tuple[Assignment, ...]  # those in blocks too
     span: tuple[int, int] = (0, 0)  # of its text in the file
+    is_relaxed: bool = False

@@ -72,7 +72,7 @@ MEANINGS = [
     ("O(i) = A(i) where §N in 0:3", "already"),
     ("O(i) = A(i) where i in 0:3, §i in 0:4", "already"),
     ("O(i) = s where s = §t, t = A(i)", "earlier"),
-    ("O(i) +=! A(j) where j in 0:§I(i)", "guard"),
+    ("O(i) +=! A(j) where j in 0:int(§A(i))", "integer tensors"),
     ("O(i) +=! A(j) where j in 0:i §* i", "affine"),
     ("O(i, §j) = B(i, j) where j in 0:i", "on the left"),
     ("O +=! A(§j) where j in 0:j", "itself"),
