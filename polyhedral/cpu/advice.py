@@ -27,6 +27,7 @@ from polyevo.polyhedral.genes import NONE
 from polyevo.polyhedral.rewrites.inline import INLINE
 from polyevo.polyhedral.rewrites.reuse import IN_PLACE
 from polyevo.polyhedral.rewrites.split import SPLIT
+from polyevo.polyhedral.rewrites.steps import DEPTH
 from polyevo.polyhedral.schedule.fusion import FUSE
 from polyevo.polyhedral.schedule.halos import OVERLAP
 
@@ -72,6 +73,9 @@ def _other_shapes(nest: Nest, machine: Machine) -> Iterator[Settings]:
 
 def _other_numbers(default: Settings) -> Iterator[Settings]:
     yield {locus: "dynamic" for locus, value in of_kinds(default, THREADING).items() if value == "static"}
+    depths = of_kinds(default, DEPTH)
+    yield {locus: 4 if value == 1 else 1 for locus, value in depths.items()}
+    yield {locus: 8 if value in (1, 4) else 4 for locus, value in depths.items()}
     for prefetch in "far", NONE:
         yield {locus: prefetch for locus, value in default.items() if locus.kind is PREFETCH and value != "task"}
     yield {locus: 2 * int(value) for locus, value in of_kinds(default, UNROLL).items()}

@@ -38,6 +38,7 @@ from polyevo.polyhedral.ir.work import value_nodes
 
 Rest = ParamSpec("Rest")
 
+PART = "part"  # the index that numbers the parts of a split reduction
 LARGEST_STAGE = 600  # nodes, up to which passes may grow one; a chain of stencils would grow exponentially
 
 
@@ -161,6 +162,12 @@ class Stage:
     @property
     def is_ragged(self) -> bool:
         return any(loop.is_ragged for loop in self.loops)
+
+    @cached_property
+    def uneven_axes(self) -> frozenset[str]:
+        """Those along which the loops change their lengths. The parts of a split are even but for the last."""
+        named = frozenset().union(*(indices_of(bound) for loop in self.loops for bound in loop.bounds or ()))
+        return named & {axis.name for axis in self.axes} - {PART}
 
     @property
     def runs(self) -> int:

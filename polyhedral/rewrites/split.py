@@ -4,7 +4,7 @@
                                                 S = sum over part of Partial[part]
 
 The number of parts is a gene, so the result does not depend on how many threads run. An open loop has parts of the
-length that the gene gives its typical size, and as many as a call needs.
+length that the gene gives its typical size, and as many as a call needs. A ragged one is cut evenly as it runs.
 """
 
 import math
@@ -12,16 +12,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply
+from polyevo.dsl.expr import Apply, Expr
 from polyevo.dsl.sized import identity
 from polyevo.dsl.sizes.extents import formula, tiles_in
-from polyevo.dsl.sizes.linear import expression, index, integer, linear
+from polyevo.dsl.sizes.linear import Linear, expression, index, integer, linear
 from polyevo.polyhedral.genes import Choices, GeneKind, nearest
 from polyevo.polyhedral.ir.nodes import Buffer, Result, Role, constant, load, substitute
-from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store
+from polyevo.polyhedral.ir.stages import PART, Axis, Fold, Stage, Stages, Store
 
 SPLIT = GeneKind("split", is_ordered=True, is_structural=True)
-PART = "part"  # the index that numbers the parts
 
 _PARTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _SHORTEST_PART = 4  # terms
@@ -30,9 +29,9 @@ _ALIGNMENT = 64  # elements, so that each part starts on a whole vector
 
 
 def possible_parts(stage: Stage) -> tuple[int, ...]:
-    lead = stage.leading_loop
-    if not lead or not stage.folds or not stage.is_rectangular:
+    if not stage.folds or any(loop.bounds for loop in stage.loops[stage.loops[0].is_ragged :]):
         return (1,)
+    lead = stage.loops[0]
     most = min(lead.extent, stage.points // stage.outputs // _SHORTEST_PART, _LARGEST_PARTIALS // stage.outputs)
     return tuple(parts for parts in _PARTS if parts <= max(most, 1))
 
@@ -55,15 +54,26 @@ def _part_length(extent: int, parts: int) -> int:
     return length
 
 
+def _parts(lead: Axis, parts: int) -> tuple[Axis, Axis, Linear[Expr]]:
+    """The axis of the parts, the loop within one, and what to add to that loop's index."""
+    if lead.is_ragged:
+        low, high = map(linear, lead.range)
+        length = Apply(DType.INT64, "div", (expression(high - low + (parts - 1)), integer(parts)))
+        length = Apply(DType.INT64, "max", (length, integer(0)))
+        first = low + linear(Apply(DType.INT64, "mul", (index(PART), length)))
+        end = Apply(DType.INT64, "min", (expression(first + linear(length)), lead.range[1]))
+        return Axis(PART, parts), replace(lead, bounds=(expression(first), end), usual=lead.extent // parts), Linear()
+    step = _part_length(lead.extent, parts)
+    start, inner = linear(index(PART)) * step, Axis(lead.name, step)
+    if lead.is_open or lead.extent % step:
+        end = Apply(DType.INT64, "min", (integer(step), expression(start * -1 + linear(formula(lead.size)))))
+        inner = replace(inner, bounds=(integer(0), end))
+    return Axis(PART, tiles_in(lead.size, step)), inner, start
+
+
 def _split(stage: Stage, parts: int) -> Stages:
     lead = stage.loops[0]
-    length = _part_length(lead.extent, parts)
-    part = Axis(PART, tiles_in(lead.size, length))
-    start = linear(index(part.name)) * length
-    inner = Axis(lead.name, length)
-    if lead.is_open or lead.extent % length:
-        end = Apply(DType.INT64, "min", (integer(length), expression(start * -1 + linear(formula(lead.size)))))
-        inner = replace(inner, bounds=(integer(0), end))
+    part, inner, start = _parts(lead, parts)
     axes = (part, *stage.axes)
     shape, element = tuple(axis.size for axis in axes), tuple(index(axis.name) for axis in axes)
     moved = {lead.name: expression(start + linear(index(lead.name)))}

@@ -13,9 +13,10 @@ settles into a total now and then, as `cascades.py` describes.
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Expr
+from polyevo.dsl.expr import Expr, Index
 from polyevo.dsl.sized import identity
 from polyevo.dsl.sizes.extents import Size, formula, greatest
 from polyevo.dsl.sizes.linear import Linear, index, integer, linear
@@ -23,6 +24,7 @@ from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.emit.points import Row, VectorPoint
 from polyevo.polyhedral.cpu.emit.values import VectorEvaluator
 from polyevo.polyhedral.cpu.plan.carrying import carried_rows
+from polyevo.polyhedral.cpu.plan.interior import Interior, interior_of
 from polyevo.polyhedral.cpu.plan.nests import Nest
 from polyevo.polyhedral.cpu.plan.packing import panel_number
 from polyevo.polyhedral.cpu.schedule import Length, waiting_results
@@ -51,6 +53,13 @@ def emit_register_tile(
 ) -> None:
     """`lengths` has the axes along which the tile is not full."""
     row_axis = nest.registers.row_axis or ""
+    if not lengths and (interior := interior_of(nest)):
+        builder = evaluator.ops.builder
+        with builder.when(_is_inside(evaluator, interior, spans)):
+            _Emitter(evaluator, interior.nest, spans, lengths).emit()
+        with builder.otherwise():
+            _Emitter(evaluator, nest, spans, lengths).emit()
+        return
     if nest.stage.folds or row_axis not in lengths or not lengths[row_axis].is_ragged:
         _Emitter(evaluator, nest, spans, lengths).emit()
         return
@@ -62,6 +71,26 @@ def emit_register_tile(
         evaluator.frame.counters["row"] = row
         one_row = {**spans, row_axis: Span(index("row"), ())}
         _Emitter(evaluator, nest, one_row, {**lengths, row_axis: Length(row_axis, 1)}).emit()
+
+
+def _is_inside(evaluator: VectorEvaluator, interior: Interior, spans: Mapping[str, Span]) -> Value:
+    ops, nest, point = evaluator.ops, interior.nest, VectorPoint({})
+
+    def corner(atom: Expr, factor: int) -> Linear[Expr]:
+        """Where the term is least."""
+        if not isinstance(atom, Index):
+            return Linear.of(atom)
+        start = linear(spans[atom.name].start)
+        if nest.stage.is_loop(atom.name):
+            return start if factor > 0 else linear(spans[atom.name].limits[0]) - 1
+        return start if factor > 0 else start + (nest.registers.extent(atom.name) - 1)
+
+    tests = []
+    for margin in interior.margins:
+        least = sum((corner(atom, factor) * factor for atom, factor in margin.terms), Linear[Expr]((), margin.constant))
+        value = ops.builder.index(evaluator.offset(least, point))
+        tests.append(ops.apply("ge", DType.INT64, value, literal(DType.INT64, 0)))
+    return reduce(partial(ops.apply, "and", DType.BOOL), tests)
 
 
 class _Emitter:

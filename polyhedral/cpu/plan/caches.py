@@ -104,10 +104,11 @@ def choose_tiles(
 
     chosen = tiles(setting)
     plan = GroupPlan(tuple(replace(nest, tiles=own) for nest, own in zip(nests, chosen, strict=True)), shared)
+    usual = "dynamic" if group.is_uneven else "static"
     threading = choices.pick(
         THREADING.of(nests[leader].stage),
         THREADINGS if plan.tasks.tiles and machine.threads > 1 else ("serial",),
-        lambda: min(("static", "serial"), key=lambda each: largest.estimate(chosen, each != "serial").cycles),
+        lambda: min((usual, "serial"), key=lambda each: largest.estimate(chosen, each != "serial").cycles),
     )
     if is_open and threading != "serial":
         work = product(axis.usual or axis.size for axis in nests[leader].stage.indices.values())

@@ -25,6 +25,8 @@ _NEW_RUN = 25.0  # cycles until the prefetcher has caught up with a new run of a
 _FOLLOWED_RUNS = 16  # at once, by the prefetcher
 _TILE_OVERHEAD = 10.0
 THREADS_OVERHEAD = 5000.0
+_HEAVY_TASK = 0.5  # of an average task's time, for which the other threads may wait at the end
+_TAKING_A_TASK = 150.0  # cycles, from a counter that the threads share
 
 Tiles = Mapping[str, int]
 
@@ -111,6 +113,7 @@ class TrafficCost:
             {name: a.usual or value_at(a.size, choose) for name, a in nest.stage.indices.items()} for nest in nests
         ]
         self._streams = [_streams(nests, position) for position in range(len(nests))]
+        self._is_uneven = any(nest.stage.uneven_axes for nest in nests)
         self._known: dict[tuple[object, ...], TrafficEstimate] = {}
 
     def estimate(self, tiles: Sequence[Tiles], is_parallel: bool | None = None) -> TrafficEstimate:
@@ -124,16 +127,23 @@ class TrafficCost:
         private = sum(part.private_bytes for part in parts)
         serial = sum(part.cycles for part in parts) * max(1.0, private / LARGEST_PRIVATE_BYTES) ** 2
         parallel = serial * self._busiest_share(tiles[-1]) + THREADS_OVERHEAD
+        parallel += _TAKING_A_TASK * math.prod(map(math.ceil, self._spans(tiles[-1]))) * self._is_uneven
         cycles = min(serial, parallel) if is_parallel is None else parallel if is_parallel else serial
         return TrafficEstimate(
             cycles, sum(part.traffic for part in parts), max(p.resident_bytes for p in parts), private
         )
 
+    def _spans(self, tiles: Tiles) -> list[float]:
+        """The tiles along each shared loop that has several."""
+        extents, names = self._extents[-1], [loop[-1] for loop in self._shared if loop[-1] in tiles]
+        return [extents[name] / tiles[name] for name in names if tiles[name] < extents[name]]
+
     def _busiest_share(self, tiles: Tiles) -> float:
         """The share of the work that falls to the busiest thread."""
-        extents, names = self._extents[-1], [loop[-1] for loop in self._shared if loop[-1] in tiles]
-        spans = [extents[name] / tiles[name] for name in names if tiles[name] < extents[name]]
+        spans = self._spans(tiles)
         tasks = math.prod(map(math.ceil, spans))
+        if self._is_uneven:  # threads take tasks as they come, and the last to end may be a heavy one
+            return min(1.0, 1 / self._threads + _HEAVY_TASK / tasks)
         # The short tiles of an inner loop are spread over all threads; those of the outermost all go to the last.
         full_tasks = spans[0] * tasks / math.ceil(spans[0]) if tasks > 4 * self._threads else math.prod(spans)
         return min(1.0, math.ceil(tasks / self._threads) / full_tasks)

@@ -1,0 +1,99 @@
+"""Finds the guards that only matter near a stage's edges, so that the register tiles inside can run without them.
+
+Y[i] = i == 0 ? X[i] : X[i - 1] + X[i]      =>      if the tile starts at 1 or later: Y[i] = X[i - 1] + X[i]
+                                                    otherwise: as written
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index, Step, walk
+from polyevo.dsl.sizes.extents import typical
+from polyevo.dsl.sizes.linear import Intervals, Linear, expression, is_size, linear
+from polyevo.polyhedral.cpu.plan.nests import Nest
+from polyevo.polyhedral.ir.nodes import FALSE, TRUE, constant, indices_of
+from polyevo.polyhedral.ir.work import value_nodes
+
+_EDGE = 8  # a guard must hold but for this fraction of an axis at each end
+_FEWEST_TILES = 4  # along an axis that a guard names
+
+
+@dataclass(frozen=True, eq=False)
+class Interior:
+    margins: tuple[Linear[Expr], ...]  # sums of indices and sizes; a tile is inside if none is negative at any point
+    nest: Nest
+
+
+def interior_of(nest: Nest) -> Interior | None:
+    stage = nest.stage
+    if stage.is_recurrence or nest.is_blocked:
+        return None
+    inside: dict[str, tuple[int, int]] = {loop.name: (0, loop.extent - 1) for loop in stage.loops if not loop.bounds}
+    for axis in stage.axes:
+        if axis.extent >= _FEWEST_TILES * nest.registers.extent(axis.name):
+            edge = max(axis.extent // _EDGE, 1)
+            inside[axis.name] = edge, axis.extent - 1 - edge
+    intervals = stage.intervals()
+    outcomes: dict[Expr, Expr] = {}
+    margins: list[Linear[Expr]] = []
+    for node in stage.repeated_nodes if stage.loops else value_nodes(*stage.values):
+        for margin, outcome in _deciding_margins(node, intervals):
+            if indices_of(expression(margin)) <= inside.keys() and _least(margin, inside) >= 0:
+                outcomes[node] = constant(DType.BOOL, outcome)
+                margins.append(margin)
+    if not outcomes:
+        return None
+    return Interior(tuple(dict.fromkeys(margins)), replace(nest, stage=stage.replaced(outcomes).rewritten(_folded)))
+
+
+def _deciding_margins(node: Expr, intervals: Intervals) -> list[tuple[Linear[Expr], bool]]:
+    """For a comparison of indices: sums that settle its outcome wherever they are not negative."""
+    if not isinstance(node, Apply) or node.op not in COMPARISONS:
+        return []
+    left, right = map(_affine, node.arguments)
+    if left is None or right is None or not any(isinstance(each, Index | Step) for each in walk(node)):
+        return []
+    if not all(intervals.within(expression(side), *node.arguments[0].dtype.limits) for side in (left, right)):
+        return []  # it wraps
+    gap = left - right
+    if node.op in ("eq", "ne"):
+        return [(gap - 1, node.op == "ne"), (-gap - 1, node.op == "ne")]
+    margin = (gap if node.op in ("gt", "ge") else -gap) - (node.op in ("lt", "gt"))
+    return [(margin, True), (-margin - 1, False)]
+
+
+def _affine(node: Expr) -> Linear[Expr] | None:
+    """It sees through the 32-bit lanes that `rewrites/simplify.py` gave the indices."""
+    match node:
+        case Const(value=value) if node.dtype in (DType.INT32, DType.INT64):
+            return Linear((), int(value))
+        case Apply(dtype=DType.INT32, op="add" | "sub" | "mul" | "neg", arguments=arguments):
+            forms = [form for form in map(_affine, arguments) if form is not None]
+            if len(forms) < len(arguments):
+                return None
+            return _affine(Apply(DType.INT64, node.op, tuple(map(expression, forms))))
+        case Cast(dtype=DType.INT32, operand=operand) if operand.dtype is DType.INT64:
+            return _affine(operand)
+    if node.dtype is not DType.INT64 or not all(isinstance(a, Index) or is_size(a) for a, _ in linear(node).terms):
+        return None
+    return linear(node)
+
+
+def _least(margin: Linear[Expr], box: Mapping[str, tuple[int, int]]) -> int:
+    """At typical sizes."""
+    values = (box[a.name][factor < 0] if isinstance(a, Index) else typical(a) for a, factor in margin.terms)
+    return margin.constant + sum(value * factor for value, (_, factor) in zip(values, margin.terms, strict=True))
+
+
+def _folded(node: Expr) -> Expr:
+    match node:
+        case Apply(op="select", arguments=(Const(value=holds), then, otherwise)):
+            return then if holds else otherwise
+        case Apply(op="not", arguments=(Const(value=holds),)):
+            return FALSE if holds else TRUE
+        case Apply(op="and" | "or" as op, arguments=(Const(value=holds) as known, other)):
+            return other if bool(holds) == (op == "and") else known
+        case Apply(op="and" | "or" as op, arguments=(other, Const(value=holds))) if bool(holds) == (op == "and"):
+            return other
+    return node
