@@ -1,14 +1,14 @@
 """A program at given sizes: what the reference evaluator runs and the optimizer compiles."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position
 from polyevo._core.records import Shape
-from polyevo.dsl.expr import Expr, OpenSize, Step
+from polyevo.dsl.expr import BIT_OPERATORS, Apply, Cast, Expr, Index, OpenSize, Read, Step, walk
 
 Reduction = Literal["add", "mul", "min", "max", "argmin", "argmax"]
 PLACES = ("argmin", "argmax")  # the reductions that give the value of their one index
@@ -25,7 +25,7 @@ class Tensor:
     # Set for an output whose first statement reduces without `!`. It then starts as the caller's `out=`, and a caller
     # that has none fills it with this reduction's identity.
     carried: Reduction | None = None
-    # Where sizes are open: each extent as a formula of them, which is never less than 1. `shape` is then its greatest.
+    # Where sizes are open: each extent as a formula of them, which is at least 1 in a call. `shape` is its greatest.
     formulas: tuple[Expr, ...] | None = None
 
 
@@ -65,6 +65,7 @@ class Statement:
     position: Position
     is_recurrence: bool = False  # whether its reads of the target see what the statement itself gives those elements
     blocks: tuple[Block, ...] = ()  # around it, outermost first; neighbours with an equal block are in one loop
+    origin: int | None = None  # its number among the checked program's; None where it fills an output before a block
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,22 @@ class SizedProgram:
     warnings: tuple[str, ...] = ()
     open_sizes: tuple[tuple[str, OpenSize], ...] = ()  # by name. Only the optimizer takes a program that has any
     is_relaxed: bool = False
+    premises: tuple[Expr, ...] = ()  # formulas of the open sizes, which are at least 0 in every call
+
+
+def bounds_of(ranges: Iterable[Range]) -> list[Expr]:
+    return [bound for each in ranges for bound in (each.low, each.high)]
+
+
+def data_indices(ranges: Iterable[Range]) -> set[str]:
+    """Those whose bounds are data. A subscript that uses one is checked as the kernel runs."""
+    found: set[str] = set()
+    for each in ranges:
+        for node in walk(each.low, each.high):
+            is_bitwise = isinstance(node, Apply) and node.op in BIT_OPERATORS
+            if is_bitwise or isinstance(node, Read | Cast) or (isinstance(node, Index) and node.name in found):
+                found.add(each.index)
+    return found
 
 
 def identity(reduction: Reduction, dtype: DType) -> int | float:

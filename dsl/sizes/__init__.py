@@ -8,6 +8,8 @@
 | `bounding.py` | The least value of a formula over ranges, and the range in which a formula is not negative |
 | `inference.py` | The rounds of range inference, for numbers, open sizes and size names alike |
 | `extents.py`, `opening.py` | Formulas of open sizes: their arithmetic, their one form, and their refusals |
+| `premises.py` | What a kernel for open sizes presumes of each call |
 | `shapes.py`, `exact.py` | A call's sizes, and substituting them |
 | `statement.py`, `skipping.py` | One statement at those sizes, and what can be wrong with its ranges |
+| `steps.py`, `definition.py` | Blocks, and the whole def |
 """

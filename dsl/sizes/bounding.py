@@ -10,7 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from polyevo.dsl.expr import Apply, Expr, Index
-from polyevo.dsl.sizes.formula import ZERO, Formula, formula, maximum, minimum
+from polyevo.dsl.sizes.formula import ZERO, Formula, applied, formula, maximum, minimum
 from polyevo.dsl.sizes.linear import index
 
 MAX_POINTS = 1 << 14  # tried for a formula that is not monotonic; with more, it bounds nothing
@@ -42,14 +42,18 @@ def minimum_over(affine: Formula, ranges: Ranges) -> Minimum:
     for name, (low, high) in reversed(list(ranges.items())):
         if name not in form.indices:
             continue
-        if form.is_numeric and not form.divisions:  # the common case, made quick
+        if all(isinstance(atoms[0], Index) for atoms, _ in form.terms):  # the common case, made quick
             plain = next(term for term in form.terms if term[0] == (index(name),))
             form = (form - Formula((plain,)) + (low if plain[1] > 0 else high - 1) * plain[1]).floored
-        elif len(directions := _directions(form, name)) == 1:
+        elif len(directions := _directions(form, name)) <= 1:
             form = form.substituted({index(name): low if directions == {1} else high - 1}).floored
+        elif _extreme_in(form, name) and (choices := form.choices):
+            parts = [minimum_over(each, ranges) for each in choices]
+            candidates = [each for part in parts for each in part.candidates]
+            return Minimum(candidates * all(part.candidates for part in parts), all(part.is_exact for part in parts))
         elif low.number is not None and high.number is not None and _period(form, name):
             wavering[name] = range(low.number, max(high.number, low.number + 1))
-        elif all(each.is_numeric for each in (form, low, high)):
+        elif all(each.is_numeric for each in (form, low, high)) and not _extreme_in(form, name):
             return Minimum([])
         else:
             return Minimum([least(affine, ranges, presuming=True)], is_exact=False)
@@ -129,8 +133,17 @@ def _quotient(atom: Expr) -> tuple[Formula, Formula] | None:
     return (numerator * sign, divisor * sign) if sign else None
 
 
+def _extreme_in(affine: Formula, name: str) -> Apply | None:
+    """A `min` or a `max` of an index, which the bounds of another have brought in."""
+    atoms = affine.parts(name)[0]
+    return next((atom for atom in atoms if isinstance(atom, Apply) and atom.op in ("min", "max")), None)
+
+
 def _directions(affine: Formula, name: str) -> set[int]:
     """The signs with which an index enters."""
+    if extreme := _extreme_in(affine, name):  # it is continuous, so it runs as its pieces do
+        pieces = (affine.substituted({extreme: formula(each)}) for each in extreme.arguments)
+        return set[int]().union(*(_directions(each, name) for each in pieces))
     signs = set[int]()
     for atom, coefficient in affine.parts(name)[0].items():
         quotient, sign = _quotient(atom), _sign(coefficient)
@@ -143,7 +156,7 @@ def _period(affine: Formula, name: str) -> int:
     """A step of an index that changes the formula alike wherever it is taken, or 0 if that depends on a size."""
     periods = []
     for atom, coefficient in affine.parts(name)[0].items():
-        if coefficient.number is None:
+        if coefficient.number is None or (isinstance(atom, Apply) and atom.op in ("min", "max")):
             return 0
         if isinstance(atom, Apply):
             numerator, divisor = map(formula, atom.arguments)
@@ -179,6 +192,12 @@ def _least_over(affine: Formula, name: str, interval: Bounds, presuming: bool) -
 def _ends(atom: Expr, name: str, interval: Bounds, presuming: bool) -> tuple[Formula, Formula]:
     if not isinstance(atom, Apply):
         return interval.low, interval.high - 1
+    if atom.op in ("min", "max"):
+        low, high = (
+            applied(atom.op, *(end(formula(each), {name: interval}, presuming) for each in atom.operands))
+            for end in (least, greatest)
+        )
+        return low, high
     numerator, divisor = map(formula, atom.operands)
     is_positive = divisor.is_nonnegative(presuming)
     if atom.op == "mod":

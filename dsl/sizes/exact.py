@@ -1,20 +1,20 @@
 """Arithmetic on indices, sizes and constants: substituting it, folding it, and showing that it never wraps."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
 from polyevo._core.records import Shape
-from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, walk
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Step, walk
 from polyevo.dsl.folding import INTEGER_OPERATORS, fits, to_integer
-from polyevo.dsl.program import Extent, Size
+from polyevo.dsl.program import Extent, Size, StepName
 from polyevo.dsl.sizes import extents
 from polyevo.dsl.sizes.linear import Interval, exact_nodes, is_exact, is_size, spans
-from polyevo.dsl.sizes.opening import OpenNames, decided, settled
+from polyevo.dsl.sizes.opening import Opening, decided, settled
 
 
-def _overflow(value: int, dtype: DType, position: Position) -> ProgramError:
+def overflow(value: int, dtype: DType, position: Position) -> ProgramError:
     return ProgramError(
         f"arithmetic on sizes, constants and indices can reach {value} here, which leaves {dtype}",
         position,
@@ -28,17 +28,21 @@ class Substitution:
 
     values: Mapping[str, extents.Size]
     shapes: Mapping[str, tuple[extents.Size, ...]]
-    opening: OpenNames | None = None  # where some values are open sizes
+    opening: Opening | None = None  # where some values are open sizes
+    steps: Mapping[int, Step] = field(default_factory=dict)  # of the blocks around, by their numbers
 
     def substitute(self, roots: Sequence[Expr], position: Position) -> tuple[Expr, ...]:
         """The roots with values for their sizes, and with integer operations on constants folded."""
         exact = exact_nodes(roots)
         looks_exact: set[Expr] = set()
+        stepping: set[Expr] = set()  # what varies with a step keeps its written form, which says whether it is affine
         new: dict[Expr, Expr] = {}
         for node in walk(*roots):
             operands = tuple(new[operand] for operand in node.operands)
             result = self._folded(node, operands, exact, position)
-            if self.opening and (size := _on_open_sizes(result)):
+            if isinstance(node, StepName) or not stepping.isdisjoint(node.operands):
+                stepping.add(node)
+            if self.opening and node not in stepping and (size := _on_open_sizes(result)):
                 result = size
                 looks_exact.update([size] if is_size(size) else [])
             elif result.dtype is DType.INT64 and is_exact(result, looks_exact):
@@ -65,13 +69,15 @@ class Substitution:
         match node:
             case Size(name=name):
                 value = self.values[name]
+            case StepName(number=number):
+                value = self.steps[number]
             case Extent(tensor=tensor, axis=axis):
                 value = self.shapes[tensor][axis]
             case Cast(dtype) if numbers and dtype.is_float and abs(numbers[0]) <= 2**53 and dtype is dtype.computed:
                 return Const(dtype, float(numbers[0]))
             case Cast(dtype) if numbers and not dtype.is_float:
                 if dtype is DType.INT32 and node.operand in exact and not fits(numbers[0], dtype):
-                    raise _overflow(numbers[0], dtype, position)
+                    raise overflow(numbers[0], dtype, position)
                 value = to_integer(numbers[0], dtype)
             case Apply(dtype, op) if len(numbers) == len(operands) and not dtype.is_float:
                 value = numbers[1 if numbers[0] else 2] if op == "select" else INTEGER_OPERATORS[op](*numbers)
@@ -81,7 +87,7 @@ class Substitution:
         if isinstance(value, Expr):
             return value
         if node in exact and not fits(value, DType.INT64):
-            raise _overflow(value, DType.INT64, position)
+            raise overflow(value, DType.INT64, position)
         return Const(node.dtype, bool(value) if node.dtype is DType.BOOL else value)
 
 
@@ -100,11 +106,9 @@ def _on_open_sizes(node: Expr) -> Expr | None:
     return extents.formula(settled(node)) if is_size(node) else None
 
 
-def check_spans(roots: Sequence[Expr], indices: Mapping[str, Interval], position: Position) -> None:
-    """Refuse exact arithmetic that can leave int64, or that can leave int32 where it becomes a value."""
+def overflows(roots: Sequence[Expr], indices: Mapping[str, Interval]) -> Iterator[tuple[Expr, int, DType]]:
+    """Exact arithmetic that can leave int64, or int32 where it becomes a value, with a value that it can reach."""
     narrowed = {node.operand for node in walk(*roots) if isinstance(node, Cast) and node.dtype is DType.INT32}
     for node, span in spans(roots, indices):
         dtype = DType.INT32 if node in narrowed else DType.INT64
-        for value in span:
-            if not fits(value, dtype):
-                raise _overflow(value, dtype, position)
+        yield from ((node, value, dtype) for value in span if not fits(value, dtype))

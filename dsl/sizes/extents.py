@@ -4,11 +4,12 @@ Heuristics plan at a size's `typical` value. Whatever must be right uses the for
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Const, Expr, OpenSize, rewrite
+from polyevo.dsl.expr import Apply, Const, Expr, OpenSize, rewrite, walk
+from polyevo.dsl.folding import INTEGER_OPERATORS
 from polyevo.dsl.sizes.linear import Intervals, Linear, expression, integer, linear, remembered
 
 Size = int | Expr  # a formula is in normal form, and has an open size in it
@@ -68,6 +69,30 @@ def value_at(size: Size, choose: Callable[[OpenSize], int]) -> int:
     return Intervals({}).of(fixed)[0]
 
 
+class Evaluator:
+    """Computes formulas from the values of the open sizes, each shared part once."""
+
+    def __init__(self, sizes: Iterable[Size]) -> None:
+        roots = list(map(formula, sizes))
+        nodes = {node: place for place, node in enumerate(walk(*roots))}
+        self._start = [int(node.value) if isinstance(node, Const) else 0 for node in nodes]
+        self._given = [(place, node.number) for node, place in nodes.items() if isinstance(node, OpenSize)]
+        self._operations = [
+            (place, node.op, [nodes[each] for each in node.arguments])
+            for node, place in nodes.items()
+            if isinstance(node, Apply)
+        ]
+        self._results = [nodes[root] for root in roots]
+
+    def __call__(self, values: Sequence[int]) -> list[int]:
+        known = self._start.copy()
+        for place, number in self._given:
+            known[place] = values[number]
+        for place, op, operands in self._operations:
+            known[place] = INTEGER_OPERATORS[op](*[known[each] for each in operands])
+        return [known[place] for place in self._results]
+
+
 def middle(size: OpenSize) -> int:
     """By ratio, since speed changes with a size's magnitude."""
     if size.typical is not None:
@@ -82,4 +107,4 @@ def typical(size: Size) -> int:
 
 @remembered
 def _typical(size: Expr) -> int:
-    return int(size.value) if isinstance(size, Const) else value_at(size, middle)
+    return int(size.value) if isinstance(size, Const) else max(value_at(size, middle), 1)

@@ -1,17 +1,17 @@
 """Exact integer expressions in a normal form: polynomials in indices, sizes, and operations that do not expand."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from itertools import product
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.display import expr_text
-from polyevo.dsl.expr import Apply, Const, Expr, Index, OpenSize, Read, indices_of, walk
+from polyevo.dsl.expr import Apply, Const, Expr, Index, OpenSize, Read, Step, indices_of, walk
 from polyevo.dsl.folding import INTEGER_OPERATORS
 from polyevo.dsl.limits import MAX_DIVISIONS
-from polyevo.dsl.program import Size
-from polyevo.dsl.sizes.linear import Linear, exact_nodes, keeps_affine, remembered
+from polyevo.dsl.program import Size, StepName
+from polyevo.dsl.sizes.linear import Linear, exact_nodes, has_steps, keeps_affine, remembered
 
 Monomial = tuple[Expr, ...]  # a product of atoms, those with indices last
 _MAX_TERMS = 256  # a product with more is not expanded
@@ -132,7 +132,17 @@ class Formula(Linear[Monomial]):
     @cached_property
     def is_affine(self) -> bool:
         """Whether it will be, once its sizes are numbers."""
-        return all(not indices_of(*atoms[:-1]) and _is_affine(atoms[-1]) for atoms, _ in self.terms)
+        return all(
+            _is_affine(atoms[-1]) and (not _indices(atoms[-1]) or _is_constant(*atoms[:-1])) for atoms, _ in self.terms
+        )
+
+    @property
+    def choices(self) -> list["Formula"]:
+        """Those whose minimum this is, by its first `min` that is added or `max` that is taken away; else none."""
+        for atoms, factor in self.terms:
+            if len(atoms) == 1 and isinstance(atom := atoms[0], Apply) and atom.op == ("min" if factor > 0 else "max"):
+                return [self.substituted({atom: formula(each)}) for each in atom.arguments]
+        return []
 
     def parts(self, *indices: str) -> tuple[dict[Expr, "Formula"], "Formula"]:
         """Of an affine formula: the coefficient of each atom that names one of the indices, and the rest."""
@@ -202,17 +212,19 @@ def formulas_in(*roots: Expr) -> Mapping[Expr, Formula]:
     return found
 
 
-def affine_forms(roots: Iterable[Expr]) -> dict[Expr, Formula]:
+def affine_forms(roots: Iterable[Expr], data: Container[str] = ()) -> dict[Expr, Formula]:
     """The formula of each node that is affine as it is written, or will be once its sizes are numbers.
 
-    Raises `TooManyDivisions`.
+    A step counts as an index, and the indices in `data` do not. Raises `TooManyDivisions`.
     """
     nodes = list(walk(*roots))
     exact, varying, forms = exact_nodes(nodes), set[Expr](), dict[Expr, Formula]()
     for node in nodes:
         flags = [operand in varying for operand in node.operands]
-        if any(flags) or isinstance(node, Index | Read):
+        if any(flags) or isinstance(node, Index | Read | Step | StepName):
             varying.add(node)
+        if isinstance(node, Index) and node.name in data:
+            continue
         if node in exact and (not any(flags) or (keeps_affine(node, flags) and forms.keys() >= set(node.operands))):
             form = _parsed(node, forms)
             forms[node] = form if form.floored.divisions else form.floored
@@ -313,10 +325,14 @@ def _floored(atom: Expr) -> Formula:
     return quotient if atom.op == "div" else numerator - quotient * number
 
 
+def _is_constant(*roots: Expr) -> bool:
+    return not indices_of(*roots) and not has_steps(*roots)
+
+
 def _is_affine(atom: Expr) -> bool:
     match atom:
         case Apply(op="div" | "mod", arguments=(numerator, divisor)):
-            return formula(numerator).is_affine and not indices_of(divisor) and formula(divisor).is_affine
+            return formula(numerator).is_affine and _is_constant(divisor) and formula(divisor).is_affine
         case Apply():
             return not any(isinstance(node, Index | Read) for node in walk(atom))
     return True

@@ -6,7 +6,7 @@ from itertools import product
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS, Apply, Const, Expr, Read, walk
-from polyevo.dsl.sizes.formula import Formula
+from polyevo.dsl.sizes.formula import Formula, formula
 from polyevo.dsl.sizes.inequalities import MAX_INEQUALITIES, are_contradictory, are_satisfiable
 
 # A condition in disjunctive form: one of the cases holds, and in a case every expression is at least 0.
@@ -39,9 +39,14 @@ class Guard:
         return any(are_satisfiable([*case, *given, -limit.floored - 1]) for case in self.cases)
 
 
-def guarded_reads(roots: Sequence[Expr], forms: Mapping[Expr, Formula]) -> Iterator[tuple[Read, Guard]]:
-    """Each read with its guard, from left to right; once for each guard that it stands under."""
-    conditions = _conditions(roots, forms)
+def guarded_reads(
+    roots: Sequence[Expr], forms: Mapping[Expr, Formula], *, with_sizes: bool = False
+) -> Iterator[tuple[Read, Guard]]:
+    """Each read with its guard, from left to right; once for each guard that it stands under.
+
+    Conditions on sizes and steps alone count only `with_sizes`, since inference looks at both arms of those.
+    """
+    conditions = _conditions(roots, forms, with_sizes)
     seen: set[tuple[Expr, Guard]] = set()
     stack = [(root, Guard()) for root in reversed(roots)]
     while stack:
@@ -59,16 +64,21 @@ def guarded_reads(roots: Sequence[Expr], forms: Mapping[Expr, Formula]) -> Itera
         stack.extend(zip(reversed(node.operands), reversed(guards), strict=True))
 
 
-def _conditions(roots: Sequence[Expr], forms: Mapping[Expr, Formula]) -> dict[Expr, tuple[Guard, Guard, bool]]:
+def _conditions(
+    roots: Sequence[Expr], forms: Mapping[Expr, Formula], with_sizes: bool
+) -> dict[Expr, tuple[Guard, Guard, bool]]:
     """For each condition: what is known where it holds, where it fails, and whether all of it is affine."""
     known: dict[Expr, tuple[Guard, Guard, bool]] = {}
     for node in walk(*roots):
         if isinstance(node, Const) and node.dtype is DType.BOOL:
-            known[node] = (Guard(), Guard(), True)  # a comparison of sizes, folded
+            # A comparison of sizes, folded.
+            known[node] = (*(_comparison("gt", formula(int(node.value))) if with_sizes else (Guard(), Guard())), True)
         if not isinstance(node, Apply):
             continue
         if node.op in COMPARISONS and all(operand in forms for operand in node.operands):
-            known[node] = (*_comparison(node.op, (forms[node.operands[0]] - forms[node.operands[1]]).floored), True)
+            gap = (forms[node.operands[0]] - forms[node.operands[1]]).floored
+            counts = with_sizes or gap.indices or not gap.terms
+            known[node] = (*(_comparison(node.op, gap) if counts else (Guard(), Guard())), True)
         elif node.op in ("not", "and", "or"):
             (a_holds, a_fails, a_affine), *others = (known.get(o, (Guard(), Guard(), False)) for o in node.operands)
             if not others:

@@ -2,14 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import product
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply
+from polyevo.dsl.expr import Apply, Expr, Step
 from polyevo.dsl.sizes.formula import Formula, Monomial, formula, term_order
-from polyevo.dsl.sizes.linear import Intervals, is_size
+from polyevo.dsl.sizes.linear import Intervals, has_steps, is_size
 
 MAX_INEQUALITIES = 128  # past this many, a proof gives up
+
+
+@dataclass(frozen=True, eq=False)
+class BoundedStep(Step):
+    """A step that knows its block, so that what holds inside the block can be proved."""
+
+    bounds: tuple[Expr, ...] = ()  # low and high
+    name: str = ""
 
 
 def is_never_negative(size: Formula) -> bool:
@@ -18,11 +27,8 @@ def is_never_negative(size: Formula) -> bool:
         return size.number >= 0
     if are_contradictory([-size - 1]):
         return True
-    for atoms, factor in size.terms:
-        # The facts of a minimum bound it from above. From below, each of its operands has to do.
-        if len(atoms) == 1 and isinstance(atom := atoms[0], Apply) and atom.op == ("min" if factor > 0 else "max"):
-            return all(is_never_negative(size.substituted({atom: formula(each)})) for each in atom.arguments)
-    return False
+    # The facts of a minimum bound it from above. From below, each of its operands has to do.
+    return bool(choices := size.choices) and all(map(is_never_negative, choices))
 
 
 def are_contradictory(inequalities: Iterable[Formula]) -> bool:
@@ -34,6 +40,11 @@ def are_satisfiable(inequalities: Iterable[Formula]) -> bool:
     """Whether `are_contradictory` finds nothing, at whichever values the open sizes are fixed."""
     rows = _eliminated(inequalities, lambda atoms: bool(Formula.of(atoms).indices))
     return rows is None or all(map(is_never_negative, rows))
+
+
+def conditions_on_sizes(inequalities: Iterable[Formula]) -> set[Formula] | None:
+    """What is at least 0 wherever some values of the indices and steps satisfy them. None if that is too much work."""
+    return _eliminated(inequalities, lambda atoms: bool(Formula.of(atoms).indices) or has_steps(*atoms))
 
 
 def _eliminated(inequalities: Iterable[Formula], is_unknown: Callable[[Monomial], bool]) -> set[Formula] | None:
@@ -70,6 +81,8 @@ def _facts(atoms: Monomial) -> Iterator[Formula]:
         yield from (term - low, -term + high) if (low, high) != DType.INT64.limits else ()
     elif term.is_nonnegative(presuming=True):
         yield term
+    if isinstance(step := term.expr, BoundedStep):
+        yield from (term - formula(step.bounds[0]), formula(step.bounds[1]) - 1 - term)
     if len(atoms) > 1 or not isinstance(atom := atoms[0], Apply) or atom.op not in ("div", "mod", "min", "max"):
         return
     left, right = map(formula, atom.arguments)

@@ -3,6 +3,7 @@
 Sizes may be numbers, open sizes or names. Numbers are the authority, since what the rounds do can depend on them: a
 stride may be negative, and a guard may imply a limit at some sizes only. With names, constants are presumed positive,
 and a limit counts as implied only if it always is. So such formulas are compared with each call's numbers.
+A step is a size here, though like an index it may not multiply another.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,11 +11,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.expr import Expr, Index, Read
+from polyevo.dsl.expr import Expr, Index, Read, indices_of
 from polyevo.dsl.limits import MAX_DIVISIONS
 from polyevo.dsl.program import Comprehension
+from polyevo.dsl.sized import bounds_of
 from polyevo.dsl.sizes.bounding import MAX_POINTS, Bounds, HalfLine, half_line, minimum_over
-from polyevo.dsl.sizes.formula import ZERO, Formula, TooManyDivisions, affine_forms, formula, maximum, minimum
+from polyevo.dsl.sizes.formula import (
+    ZERO,
+    Formula,
+    TooManyDivisions,
+    affine_forms,
+    formula,
+    formulas_in,
+    maximum,
+    minimum,
+)
 from polyevo.dsl.sizes.guards import Guard, guarded_reads
 from polyevo.dsl.sizes.linear import index
 
@@ -53,6 +64,17 @@ class Solution:
     accesses: list[Subscript]
     ranges: dict[str, Bounds] = field(default_factory=dict)  # in the order of solving
     approximate: set[str] = field(default_factory=set)  # the indices for which numbers may give another range
+    data: set[str] = field(default_factory=set)  # the indices whose bounds are data, each such bound as one atom
+    is_by_guards: bool = False  # whether a guarded subscript has solved an index
+
+    def limits(self) -> list[Formula]:
+        """What is at least 0 at each point, leaving out the ranges that are empty."""
+        return [
+            limit
+            for name, (low, high) in self.ranges.items()
+            if name not in self.data and (low.terms or high.terms or low.constant < high.constant)
+            for limit in (formula(index(name)) - low.floored, high.floored - 1 - formula(index(name)))
+        ]
 
     def half_lines(self, name: str, inequalities: Iterable[Formula]) -> Iterator[HalfLine]:
         """In which the inequalities hold for every value of the solved indices."""
@@ -66,11 +88,19 @@ class Solution:
 
 def infer_ranges(statement: Comprehension, shapes: Shapes) -> Solution:
     """An index that no rule solves is missing from the result. Call it under `limited_divisions`."""
-    roots = [*statement.subscripts, statement.value, *statement.exists]
-    forms = affine_forms([*roots, *(bound for clause in statement.ranges for bound in (clause.low, clause.high))])
-    solution = Solution(_accesses(statement, roots, forms, shapes))
-    clauses = {clause.index: Bounds(forms[clause.low], forms[clause.high]) for clause in statement.ranges}
-    bare = [subscript.name for subscript in statement.subscripts if isinstance(subscript, Index)]
+    bounds = bounds_of(statement.ranges)
+    roots = [*statement.subscripts, statement.value, *statement.exists, *bounds]
+    exact, data = formulas_in(*bounds), set[str]()
+    for clause in statement.ranges:
+        if not exact.keys() >= {clause.low, clause.high} or not data.isdisjoint(indices_of(clause.low, clause.high)):
+            data.add(clause.index)
+    forms = affine_forms(roots, data)
+    solution = Solution(_accesses(statement, roots, forms, shapes), data=data)
+    clauses = {
+        clause.index: Bounds(*(forms.get(b) or exact.get(b) or Formula.of((b,)) for b in (clause.low, clause.high)))
+        for clause in statement.ranges
+    }
+    bare = [each.name for each in statement.subscripts if isinstance(each, Index) and each.name not in data]
     iterated = {*statement.left_indices, *statement.reduction_indices}
     while True:
         for name, (low, high) in clauses.items():
@@ -95,7 +125,7 @@ def _accesses(
     uses: list[tuple[Read | None, str, Sequence[Expr], Guard]] = [
         (read, read.tensor, read.subscripts, guard)
         for read, guard in guarded_reads(roots, forms)
-        if not (statement.is_recurrence and read.tensor == statement.target)
+        if read.tensor != statement.target or not (statement.is_recurrence or statement.blocks)
     ]
     if statement.target in shapes:
         uses.append((None, statement.target, statement.subscripts, Guard()))
@@ -114,10 +144,7 @@ def _solve_round(solution: Solution, with_clause: Iterable[str], bare: Sequence[
         unsolved = access.indices - solution.ranges.keys()
         if len(unsolved) == 1 and unsolved.isdisjoint(with_clause):
             candidates.setdefault(min(unsolved), []).append(access)
-    given = [formula(index(name)) for name in bare]
-    for name, (first, end) in solution.ranges.items():
-        if first.terms or end.terms or first.constant < end.constant:
-            given += [formula(index(name)) - first.floored, end.floored - 1 - formula(index(name))]
+    given = [*(formula(index(name)) for name in bare), *solution.limits()]
 
     def usable(access: Subscript, attempt: str) -> Iterable[Formula]:
         if not access.is_guarded or attempt == "all":
@@ -147,5 +174,6 @@ def _solve_round(solution: Solution, with_clause: Iterable[str], bare: Sequence[
                     solution.approximate.add(name)
         if solved:
             solution.ranges |= solved
+            solution.is_by_guards |= attempt != "unguarded"
             return True
     return False

@@ -7,9 +7,9 @@ from itertools import product
 from typing import Generic, Self, TypeVar, cast
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize, walk
+from polyevo.dsl.expr import BIT_OPERATORS, Apply, Cast, Const, Expr, Index, OpenSize, Step, walk
 from polyevo.dsl.folding import INTEGER_OPERATORS
-from polyevo.dsl.program import Extent, Size
+from polyevo.dsl.program import Extent, Size, StepName
 
 Atom = TypeVar("Atom", bound=Hashable)
 Fact = TypeVar("Fact")
@@ -136,8 +136,13 @@ def exact_nodes(roots: Iterable[Expr]) -> set[Expr]:
 
 def is_exact(node: Expr, exact: set[Expr]) -> bool:
     if isinstance(node, Apply):
-        return all(operand in exact for operand in node.operands[node.op == "select" :])
-    return isinstance(node, Const | Index | OpenSize | Size | Extent)
+        operands = node.operands[node.op == "select" :]
+        return node.op not in BIT_OPERATORS and all(operand in exact for operand in operands)
+    return isinstance(node, Const | Index | OpenSize | Size | Extent | StepName)
+
+
+def has_steps(*roots: Expr) -> bool:
+    return any(isinstance(node, Step | StepName) for node in walk(*roots))
 
 
 def keeps_affine(node: Expr, varying: Sequence[bool]) -> bool:
@@ -222,11 +227,20 @@ class Intervals:
                 return self.of(operand)
             case Apply(op=op, arguments=arguments) if op == "select" or (op in _ON_SIZES and node.dtype.is_integer):
                 return _span_of(op, [self.of(each) for each in arguments[op == "select" :]])
+            case Apply(op="bitand", arguments=arguments) if node.dtype.is_integer:
+                if masks := [high for low, high in map(self.of, arguments) if low >= 0]:
+                    return 0, min(masks)
+            case Apply(op="shr", arguments=(shifted, count)):
+                (low, high), places = self.of(shifted), max(self.of(count)[0], 0)
+                return min(low >> places, 0), max(high >> places, -1 if high < 0 else 0)
         return node.dtype.limits
 
 
 def spans(roots: Sequence[Expr], indices: Mapping[str, Interval]) -> Iterator[tuple[Expr, Interval]]:
-    """Each exact node of a sized expression, operands first, with an interval that holds all its values."""
+    """Each exact node of a sized expression, operands first, with an interval that holds all its values.
+
+    An index that has no interval counts as data.
+    """
     known: dict[Expr, Interval] = {}
     for node in walk(*roots):
         match node:
@@ -234,9 +248,11 @@ def spans(roots: Sequence[Expr], indices: Mapping[str, Interval]) -> Iterator[tu
                 known[node] = (value, value)
             case OpenSize(least=least, greatest=greatest):
                 known[node] = (least, greatest)
-            case Index(name=name):
+            case Index(name=name) if name in indices:
                 known[node] = indices[name]
-            case Apply(DType.INT64, op) if all(o in known for o in node.operands[op == "select" :]):
+            case Apply(DType.INT64, op) if op not in BIT_OPERATORS and all(
+                operand in known for operand in node.operands[op == "select" :]
+            ):
                 known[node] = _span_of(op, [known[operand] for operand in node.operands[op == "select" :]])
             case _:
                 continue

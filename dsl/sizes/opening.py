@@ -1,16 +1,13 @@
-"""Formulas of open sizes: one form for equal sizes, and the refusal of ranges that one kernel cannot serve."""
+"""Formulas of open sizes: one form for equal sizes, what a kernel presumes of them, and their refusals."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
-from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
-from polyevo.dsl import program
 from polyevo.dsl.display import expr_text
-from polyevo.dsl.expr import Apply, Expr, OpenSize, rewrite, walk
+from polyevo.dsl.expr import Apply, Expr, OpenSize, Step, walk
 from polyevo.dsl.sizes.extents import Size
 from polyevo.dsl.sizes.formula import Formula, applied, contenders, formula, term_order
 from polyevo.dsl.sizes.inequalities import is_never_negative
@@ -83,55 +80,57 @@ def _spread(op: str, size: Formula) -> list[Formula]:
     return [size]
 
 
-@dataclass(frozen=True)
-class OpenNames:
-    """The names of the open sizes, in order, for the refusals that concern them."""
+class CannotOpen(ProgramError):
+    """One kernel cannot serve these ranges. It may once `names` are fixed, or narrowed where `is_too_wide`."""
+
+    names: tuple[str, ...] = ()
+    is_too_wide = False
+
+
+@dataclass
+class Opening:
+    """The names of the open sizes, in order, and what inference has found about them so far."""
 
     names: Sequence[str]
+    premises: dict[Formula, None] = field(default_factory=dict)  # at least 0 in each call that the kernel serves
+    is_doubtful: bool = False  # whether numeric inference may differ from the formulas
 
-    def require_positive(self, size: Formula, what: str, position: Position) -> None:
-        if is_never_negative(size - 1):
-            return
-        root = _settled(size).expr
-        opened = _open_sizes([root])
-        cure = f"Narrow the range of {self._listed(opened)} until it is." if opened else "Fix every size instead."
-        for each in opened:
-            if ends := _narrowed(root, each):
-                cure = f"Narrow the range of {self._listed([each])} to {ends}, and compile for other sizes apart."
-        message = f"{what} is {self._text(root)}, but with open sizes it must be at least 1 throughout their ranges"
-        raise ProgramError(message, position, cure)
+    def presume(self, size: Formula) -> bool:
+        """That it is at least 0. Where it never is, nothing is presumed, and the answer is False."""
+        if is_never_negative(size):
+            return True
+        if is_never_negative(-size - 1):
+            return False
+        self.premises[_settled(size)] = None
+        return True
 
-    def refusal(self, roots: Iterable[Expr], reason: str, position: Position, other_cure: str = "") -> ProgramError:
+    def presume_positive(self, size: Formula, what: str, position: Position) -> None:
+        if not self.presume(size - 1):
+            raise self.refusal([], f"{what} is less than 1 throughout the ranges", position)
+
+    def refusal(self, roots: Iterable[Expr], reason: str, position: Position, other_cure: str = "") -> CannotOpen:
         """Of the open sizes under `roots`, or of all if there are none."""
-        names = self._listed(_open_sizes(roots)) or " and ".join(f"`{name}`" for name in self.names)
-        return ProgramError(
-            f"{names} cannot be open: {reason}", position, f"Give {names} one value. {other_cure}".strip()
-        )
+        names = self._names_in(roots)
+        cure = f"Give {_listed(names)} one value. {other_cure}".strip()
+        error = CannotOpen(f"{_listed(names)} cannot be open: {reason}", position, cure)
+        error.names = names
+        return error
 
-    def _listed(self, opened: Iterable[OpenSize]) -> str:
-        return " and ".join(f"`{self.names[each.number]}`" for each in opened)
+    def too_wide(self, roots: Iterable[Expr], fault: ProgramError) -> CannotOpen:
+        """For a limit that is passed at the ends of the ranges."""
+        names = self._names_in(roots)
+        error = CannotOpen(fault.message, fault.position, f"Narrow the range of {_listed(names)}. {fault.cure}")
+        error.names, error.is_too_wide = names, True
+        return error
 
-    def _text(self, root: Expr) -> str:
-        def named(node: Expr) -> Expr:
-            return program.Size(DType.INT64, self.names[node.number]) if isinstance(node, OpenSize) else node
-
-        return expr_text(rewrite(root, named))
-
-
-def _open_sizes(roots: Iterable[Expr]) -> list[OpenSize]:
-    return sorted((node for node in walk(*roots) if isinstance(node, OpenSize)), key=lambda each: each.number)
+    def _names_in(self, roots: Iterable[Expr]) -> tuple[str, ...]:
+        return tuple(self.names[each.number] for each in open_sizes_in(*roots)) or tuple(self.names)
 
 
-def _narrowed(size: Expr, which: OpenSize) -> tuple[int, int] | None:
-    """The widest part of one size's range, from either end, in which `size` is at least 1."""
+def open_sizes_in(*roots: Expr) -> list[OpenSize]:
+    found = (node for node in walk(*roots) if isinstance(node, OpenSize) and not isinstance(node, Step))
+    return sorted(found, key=lambda each: each.number)
 
-    def serves(least: int, greatest: int) -> bool:
-        narrow = formula(OpenSize(DType.INT64, which.number, least, greatest))
-        return is_never_negative(formula(size).substituted({which: narrow}) - 1)
 
-    values = range(which.least, which.greatest + 1)
-    if (cut := bisect_left(values, True, key=lambda least: serves(least, which.greatest))) < len(values):
-        return values[cut], which.greatest
-    if cut := bisect_left(values, True, key=lambda greatest: not serves(which.least, greatest)):
-        return which.least, values[cut - 1]
-    return None
+def _listed(names: Iterable[str]) -> str:
+    return " and ".join(f"`{name}`" for name in names)

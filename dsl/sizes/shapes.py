@@ -11,6 +11,8 @@ from polyevo.dsl.program import Program, Size, Variable
 from polyevo.dsl.sizes.exact import Substitution
 from polyevo.dsl.syntax.near_misses import suggestion
 
+SizeRange = int | tuple[int, int]  # both ends included
+
 
 def bind_sizes(
     program: Program, shapes: Sequence[Sequence[int]], constants: Sequence[int]
@@ -85,6 +87,32 @@ def size_values(program: Program, sizes: Mapping[str, int], constants: Mapping[s
         raise ArgumentError(f"{program.name} needs a value for {', '.join(missing)}")
     values = {name: _extent(f"the size {name}", given[name]) for name in program.size_names}
     return values | {scalar.name: _constant(scalar, given[scalar.name]) for scalar in scalars}
+
+
+def range_ends(
+    program: Program, sizes: Mapping[str, SizeRange], constants: Mapping[str, SizeRange]
+) -> tuple[dict[str, int], dict[str, int]]:
+    """`size_values` at the low ends of the ranges, and at the high ends."""
+    for name, each in (*sizes.items(), *constants.items()):
+        if isinstance(each, tuple | list) and not (
+            len(each) == 2 and all(isinstance(value, Integral) for value in each) and each[0] <= each[1]
+        ):
+            raise ArgumentError(f"the range of {name} must be two integers, the least first, but is {each!r}")
+
+    def at(end: int, ranges: Mapping[str, SizeRange]) -> dict[str, int]:
+        return {name: each[end] if isinstance(each, tuple | list) else each for name, each in ranges.items()}
+
+    lows, highs = (size_values(program, at(end, sizes), at(end, constants)) for end in (0, 1))
+    return lows, highs
+
+
+def places_of(program: Program) -> dict[str, int]:
+    """Where among a call's extents and constants each size, and then each constant, first stands alone."""
+    dimensions = [each for tensor in program.parameters if tensor.rank for each in tensor.dimensions or ()]
+    first = {each.name: at for at, each in reversed(list(enumerate(dimensions))) if isinstance(each, Size)}
+    constants = [each.name for each in program.parameters if each.is_constant]
+    places = {name: first[name] for name in program.size_names}
+    return places | {name: len(dimensions) + at for at, name in enumerate(constants)}
 
 
 def _declared(tensor: Variable) -> str:

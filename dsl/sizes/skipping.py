@@ -13,6 +13,7 @@ from polyevo.dsl.program import Comprehension
 from polyevo.dsl.sizes.bounding import Bounds, minimum_over
 from polyevo.dsl.sizes.formula import ZERO, Formula, formula, maximum, minimum
 from polyevo.dsl.sizes.inference import Solution, Subscript
+from polyevo.dsl.sizes.linear import has_steps
 from polyevo.dsl.sizes.linear import index as index_named
 
 _ALWAYS, _NEVER = ZERO, formula(-1)
@@ -62,7 +63,8 @@ class SkippedParts:
         condition = _both(skip.condition, only_if)
         if condition == _ALWAYS and not self._is_open:
             raise skip.refusal
-        self.refused = _either(self.refused, condition)
+        if not has_steps(condition.expr):
+            self.refused = _either(self.refused, condition)
 
 
 def _both(*conditions: Formula) -> Formula:
@@ -110,6 +112,8 @@ def _skipping(
     spans = [_span(each, solution) for each in alike]
     covered = first, end = Bounds(minimum(low for low, _ in spans), maximum(high for _, high in spans))
     if not given.isdisjoint(statement.left_indices):  # a clause crops the result
+        return _NEVER, covered
+    if has_steps(first.expr, end.expr):  # other steps read other parts
         return _NEVER, covered
     # A remainder shorter than a stride is no fault, and nor is an offset from a left-hand index, which starts at 0.
     stride = max(abs(factor) for atoms, factor in access.floored.terms if indices_of(*atoms))

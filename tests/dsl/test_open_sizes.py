@@ -1,19 +1,28 @@
 """Programs with open sizes, against the same programs at each size."""
 
+import pickle
 import random
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 
-from polyevo._core.errors import ArgumentError, BoundsError, InternalError, ProgramError
+from polyevo._core.errors import ArgumentError, BoundsError, ProgramError
 from polyevo.dsl.expr import Apply, Const, OpenSize, rewrite, walk
 from polyevo.dsl.reference import evaluate
 from polyevo.dsl.sized import Range
 from polyevo.dsl.sizes.extents import value_at
 from polyevo.dsl.sizes.linear import integer, is_size
 from polyevo.dsl.sizes.shapes import bind_sizes
-from polyevo.dsl.specialize import open_size_values, shapes_from_sizes, specialize, specialize_open
+from polyevo.dsl.specialize import (
+    CannotOpen,
+    Unserved,
+    open_size_values,
+    shapes_from_sizes,
+    specialize,
+    specialize_open,
+)
 from tests.dsl.sizing import program
 from tests.dsl.test_inference import EXTENTS, source
 from tests.fuzz.programs import random_case
@@ -44,7 +53,7 @@ def at_sizes(opened, values):
         name: replace(each, shape=tuple(size.value for size in fixed(*each.formulas)), formulas=None)
         for name, each in opened.tensors.items()
     }
-    return replace(opened, tensors=tensors, statements=statements, open_sizes=())
+    return replace(opened, tensors=tensors, statements=statements, open_sizes=(), premises=())
 
 
 def outcome(sized, seed):
@@ -77,7 +86,10 @@ def agreeing_calls(opened, rng, count):
             with pytest.raises(ProgramError):
                 open_size_values(opened, *call)
             continue
-        values = open_size_values(opened, *call)
+        try:
+            values = open_size_values(opened, *call)
+        except Unserved:
+            continue
         assert values == tuple(sizes.values())
         substituted = at_sizes(opened, values)
         assert substituted.tensors == fixed.tensors
@@ -154,23 +166,60 @@ def test_equal_sizes_are_one_node(one, other, n, m):
 
 
 @pytest.mark.parametrize(
-    ("body", "sizes", "words"),
+    ("body", "sizes", "names", "is_too_wide"),
     [
-        ("O(i) = A(i)", {"N": (0, 9)}, "range of `N` to (1, 9)"),
-        ("O(i) +=! A(2 * i + k) * K(k)", {"N": (1, 9)}, "range of `N` to (3, 9)"),
-        ("O(i) = A(i + M)", {"M": (1, 20)}, "range of `M` to (1, 8)"),
-        ("O +=! A(k) where k in M:N", {"N": (1, 9), "M": (1, 9)}, "range of `N` and `M`"),
-        ("O(i) = A(W * i) + B(i)", {"M": (1, 9), "W": (1, 9)}, "Give `W` one value"),
-        ("O(i) = A(i) where i in 0:(M > 3 ? 1 : 2)", {"M": (1, 9)}, "Give `M` one value"),
-        ("O(i) = i < M ? A(i) : K(i - M)", {"N": (1, 20)}, "where i in"),
-        ("O(i) = A(i) / (N * M)", {"N": (1, 2**20), "M": (1, 2**20)}, "leaves int32"),
-        ("O(i, j) = A(i) * B(j)", {"N": (1, 2**30), "M": (1, 2**30)}, "Narrow the ranges"),
+        ("O(i) = A(W * i) + B(i)", {"M": (1, 9), "W": (1, 9)}, ("W",), False),
+        ("O(i) = A(i)  for t in 0:2 { O(i) += A(W * t) }", {"N": (1, 9), "W": (1, 9)}, ("W",), False),
+        ("O(i) = A(i) where i in 0:(M > 3 ? 1 : 2)", {"N": (1, 9), "M": (1, 9)}, ("M",), False),
+        ("O(i) = A(i) where i in 0:M >> 1", {"N": (1, 9), "M": (1, 9)}, ("M",), False),
+        ("O(i) = i < M ? A(i) : K(i - M)", {"N": (1, 20)}, ("N",), False),
+        ("O(i) = A(i) * i", {"N": (1, 2**32), "M": (1, 9)}, ("N",), True),
+        ("O(i, j) = A(i) * B(j)", {"N": (1, 2**30), "M": (1, 2**30), "W": (1, 9)}, ("N", "M"), True),
     ],
 )
-def test_ranges_that_one_kernel_cannot_serve(body, sizes, words):
-    with pytest.raises(ProgramError) as caught:
+def test_a_refusal_names_the_sizes_that_stand_in_the_way(body, sizes, names, is_too_wide):
+    with pytest.raises(CannotOpen) as caught:
         specialize_open(program(source(body)), {"N": 9, "M": 4, "W": 3} | sizes)
-    assert words in f"{caught.value.message} {caught.value.cure}"
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.names, error.is_too_wide) == (names, is_too_wide) and f"`{names[0]}`" in error.cure
+
+
+def verdict(check, *arguments):
+    try:
+        check(*arguments)
+    except (ProgramError, Unserved) as error:
+        return type(error), str(error)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_served"),
+    [
+        ("O(i) = A(i)", lambda n, m: True),
+        ("O(i) +=! A(2 * i + k) * K(k)", lambda n, m: n >= 3),
+        ("O(i) = A(i + M)", lambda n, m: n > m),
+        ("O +=! A(k) where k in 0:M", lambda n, m: m <= n),
+        ("O +=! k < 5 ? A(k) : 0 where k in 0:M", lambda n, m: min(m, 5) <= n),
+        ("O +=! A(k) * B(k)", lambda n, m: n == m),
+        ("O = 0.0  for t in 0:M { O += t > 0 ? A(t - 1) : B(0) }", lambda n, m: m <= n + 1),
+        ("O(i) = A(i) / (N * M * 100000000)", lambda n, m: n * m <= 21),
+    ],
+)
+def test_each_size_is_served_or_left_to_the_fixed_program(body, is_served):
+    checked = program(source(body))
+    opened = specialize_open(checked, {"N": (0, 7), "M": (0, 7), "W": 3})
+    for n, m in product(range(8), repeat=2):
+        shapes = [(n,), (m,), (3,)]
+        found, refusal = verdict(open_size_values, opened, shapes), verdict(specialize, checked, shapes)
+        if n and m and is_served(n, m):
+            assert found is refusal is None and opened.tensors_at((n, m)) == specialize(checked, shapes).tensors
+        else:
+            assert found == refusal if refusal else found[0] is Unserved
+
+
+def test_a_served_call_needs_no_inference(monkeypatch):
+    opened = specialize_open(program(source("O(i) +=! A(i + k) * B(k)")), {"N": (1, 99), "M": (1, 99), "W": 3})
+    monkeypatch.setattr("polyevo.dsl.specialize.bind_sizes", None)
+    assert opened.shapes_at(open_size_values(opened, [(50,), (7,), (3,)]))["O"] == (44,)
 
 
 PREFIX = "def f(float(B,T) X, int pos) -> (Y) { Y(b) +=! X(b,t) where t in 0:pos }"
@@ -199,8 +248,8 @@ def test_a_bad_range(bad):
 
 
 def test_a_wrong_formula_is_caught_at_the_call():
-    opened = specialize_open(program(PREFIX), {"B": (2, 8), "T": 64, "pos": 5})
+    opened = specialize_open(program(source("O(i) = i >= 2 ? A(i - 2) : 0")), {"N": (2, 8), "M": 4, "W": 3})
     (statement,) = opened.statements
-    wrong = replace(statement, ranges=(replace(statement.ranges[0], high=integer(2)), statement.ranges[1]))
-    with pytest.raises(InternalError, match="`b`"):
-        open_size_values(replace(opened, statements=(wrong,)), [(3, 64)], [5])
+    wrong = replace(statement, ranges=(replace(statement.ranges[0], high=integer(2)),))
+    with pytest.raises(Unserved):
+        open_size_values(replace(opened, statements=(wrong,)), [(3,), (4,), (3,)])
