@@ -11,6 +11,10 @@ from polyevo._core.settings import settings
 
 _AVX2 = {"avx2", "fma"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+_X86_INSTRUCTIONS = (
+    *("sse", "ssse", "pni", "avx", "amx", "apx", "fma", "f16c", "xop", "gfni", "aes", "vaes", "pclmul", "vpclmul"),
+    *("bmi", "abm", "tbm", "adx", "popcnt", "movbe", "cx16", "lahf", "cmpccxadd", "3dnow"),
+)
 
 
 def host_device() -> Device:
@@ -22,6 +26,11 @@ def host_features() -> frozenset[str]:
     """Every extension that a binary built here may use. Virtual machines of one model can differ in these."""
     fields = _processor_fields()
     return frozenset((fields.get("flags") or fields.get("Features") or "").split())
+
+
+def host_instructions() -> frozenset[str]:
+    """Those of the features that a compiler may emit by itself. Most of x86's concern only the operating system."""
+    return frozenset(each for each in host_features() if is_arm() or each.startswith(_X86_INSTRUCTIONS))
 
 
 def is_arm() -> bool:

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from polyevo._core.errors import ArgumentError, InternalError
+from polyevo._core.errors import ArgumentError, InternalError, ToolchainError
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.generated import Generated
 from polyevo.runtime.arrays.strides import Array
-from polyevo.runtime.building.binaries import load_binary
+from polyevo.runtime.building.binaries import load_anywhere
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.building.library import Fault
 from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.executable import CpuExecutable, Executable
-from polyevo.runtime.targets import Target
+from polyevo.runtime.targets import Target, toolchain_version
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,22 @@ class _CompiledOnly(Executable):
         )
 
 
+def has_compiler(target: Target) -> bool:
+    """Whether one is installed. It is not run."""
+    try:
+        if target.mode in ("cpu", "simulate"):
+            find_toolchain()
+        else:
+            toolchain_version(target.device)
+    except ToolchainError:
+        return False
+    return True
+
+
 def load_executable(sized: SizedProgram, generated: Generated, target: Target, disk: DiskCache) -> Executable:
     device = target.device
     if target.mode == "cpu":
-        library = load_binary(generated.source, find_toolchain(), device, disk)
+        library = load_anywhere(generated.source, device, disk)
         return CpuExecutable(sized, generated, library, device.threads)
     if target.mode == "simulate":
         from polyevo.runtime.cuda.simulator.simulation import simulate

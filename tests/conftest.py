@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 
 import pytest
 
@@ -34,3 +35,14 @@ def home(tmp_path, monkeypatch):
     """An empty POLYEVO_HOME for one test."""
     monkeypatch.setenv("POLYEVO_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def compiler_runs(home, tmp_path, monkeypatch):
+    """A function that counts the C compiler's runs, in this process and its children. The cache starts empty."""
+    log, wrapper = tmp_path / "runs", tmp_path / "counting-cc"
+    log.touch()
+    wrapper.write_text(f'#!/bin/sh\necho >> "{log}"\nexec "{shutil.which("cc")}" "$@"\n')
+    wrapper.chmod(0o700)
+    monkeypatch.setenv("CC", str(wrapper))
+    return lambda: len(log.read_text())

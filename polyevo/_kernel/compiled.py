@@ -1,23 +1,23 @@
 """A kernel built for one workload."""
 
 import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
 from polyevo._core.errors import ArgumentError, ProgramError
-from polyevo._core.forks import no_fork
-from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Workload
 from polyevo._core.settings import settings
-from polyevo._kernel.generation import text_for
+from polyevo._kernel.binaries import BinarySpec, load
+from polyevo._kernel.opening.history import Symbolic
 from polyevo._lookup.choice import Choice, Origin
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.workloads import sizes_of
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.call.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
-from polyevo.runtime.loading import load_executable
 from polyevo.runtime.targets import Target
 
 _SHOWN_REPAIRS = 5
@@ -36,29 +36,39 @@ class Owner(Protocol):
 
     def _on_target(self, target: str) -> Dispatcher: ...
 
-    def _forget_launchers(self) -> None: ...
+    def _open_gradient(
+        self, inputs: tuple[int, ...], outputs: tuple[int, ...], sizes: Mapping[str, Symbolic]
+    ) -> None: ...
+
+    def _built_with(self, workload: Workload, target: Target, choice: Choice) -> "Built": ...
+
+    def _check(self, call: Workload) -> None: ...
+
+    def _forget_calls(self) -> None: ...
 
 
 class Built(Dispatcher):
-    """One binary of a kernel."""
+    """What `compile` gives. It has one binary for each spec, and shows the first."""
 
-    def __init__(self, kernel: Owner, sized: SizedProgram, identity: str, target: Target, choice: Choice) -> None:
+    def __init__(self, kernel: Owner, sized: SizedProgram, workload: Workload, specs: Sequence[BinarySpec]) -> None:
         super().__init__(kernel._program)
         disk = DiskCache(settings().cache_dir)
-        with compiler_lock():
-            with no_fork():
-                text = text_for(sized, identity, target.device, choice, disk)
-            self._executable = load_executable(sized, text.generated, target, disk)
-        self._kernel = kernel
-        self._choice = Choice(choice.origin, text.values)
-        self._target = target
-        if text.repairs:
-            more = len(text.repairs) - _SHOWN_REPAIRS
+        self._binaries = [load(spec, sized, disk) for spec in specs]
+        first = self._binaries[0]
+        self._kernel, self._workload, self._target = kernel, workload, specs[0].target
+        self._executable = first.executable
+        self._choice = Choice(first.origin, first.text.values)
+        if repairs := [repair for binary in self._binaries for repair in binary.text.repairs]:
+            more = len(repairs) - _SHOWN_REPAIRS
             warn(
-                f"The {choice.origin} options do not fit {sized.name} at these sizes, on this device and in this "
-                f"release, and were repaired: {'; '.join(text.repairs[:_SHOWN_REPAIRS])}"
+                f"The {first.origin} options do not fit {sized.name} at these sizes, on this device and in this "
+                f"release, and were repaired: {'; '.join(repairs[:_SHOWN_REPAIRS])}"
                 + (f"; and {more} more" if more > 0 else "")
             )
+
+    def __repr__(self) -> str:
+        target = "" if self._target.mode == "cpu" else f" for {self._target.name}"
+        return f"<compiled {describe(self._program, self._workload)}{target}, {self.origin} options>"
 
     @property
     def source(self) -> str:
@@ -87,20 +97,12 @@ class Built(Dispatcher):
                 "The kernel itself takes any."
             )
 
-    def _described(self, sizes: str) -> str:
-        target = "" if self._target.mode == "cpu" else f" for {self._target.name}"
-        return f"<compiled {sizes}{target}, {self.origin} options>"
-
 
 class Compiled(Built):
     """Callable like its kernel, for the shapes and constants that it was compiled for."""
 
     def __init__(self, kernel: Owner, sized: SizedProgram, workload: Workload, target: Target, choice: Choice) -> None:
-        super().__init__(kernel, sized, workload.key, target, choice)
-        self._workload = workload
-
-    def __repr__(self) -> str:
-        return self._described(describe(self._program, self._workload))
+        super().__init__(kernel, sized, workload, [BinarySpec(workload, target, choice)])
 
     def __reduce__(self) -> tuple[Any, ...]:
         workload = self._workload
@@ -145,7 +147,11 @@ class RefusedCompiled:
 
 
 def describe(program: Program, workload: Workload) -> str:
-    """Such as `conv(X: 8x32, K: 3, stride=2)`."""
+    """Such as `conv(X: 8x32, K: 3, stride=2)`, or over ranges `conv(B=1..8, N=32, K=3, stride=2)`."""
+    if workload.ranges:
+        sizes = sorted(sizes_of(program, workload).items(), key=lambda size: isinstance(size[1], int))
+        shown = [f"{name}={each}" if isinstance(each, int) else f"{name}={each[0]}..{each[1]}" for name, each in sizes]
+        return f"{program.name}({', '.join(shown)})"
     facts = [
         f"{name}: {'x'.join(map(str, fact))}" if isinstance(fact, tuple) else f"{name}={fact}"
         for name, fact in _facts(program, workload).items()

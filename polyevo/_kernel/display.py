@@ -5,8 +5,8 @@ from html import escape
 
 from rich.text import Text
 
-from polyevo._kernel.compiled import Compiled, describe
-from polyevo.dsl.syntax.scanner import KEYWORDS, scan
+from polyevo._kernel.compiled import Built, describe
+from polyevo.dsl.syntax.scanner import KEYWORDS, SOFT_KEYWORDS, scan
 from polyevo.tuner.markup import preformatted_html, table_html
 
 # For each role of a token: a terminal's style, and a colour that is legible on light and on dark.
@@ -16,16 +16,16 @@ _STYLES = {
     "number": ("green", "#2e9960"),
     "comment": ("dim", "#888888"),
 }
-_ROLES = {**dict.fromkeys((*KEYWORDS, "REDUCE"), "keyword"), "TYPE": "type", "NUMBER": "number"}
+_ROLES = {**dict.fromkeys((*KEYWORDS, *SOFT_KEYWORDS, "REDUCE"), "keyword"), "TYPE": "type", "NUMBER": "number"}
 
 
-def kernel_text(program: str, builds: Iterable[Compiled]) -> Text:
+def kernel_text(program: str, builds: Iterable[Built]) -> Text:
     source = Text.assemble(*((text, _STYLES[role][0]) if role else text for text, role in _pieces(program)))
     built = [Text(f"{workload} for {target}: {origin} options", "dim") for workload, target, origin in _rows(builds)]
     return Text("\n").join([source, *built])
 
 
-def kernel_html(program: str, builds: Iterable[Compiled]) -> str:
+def kernel_html(program: str, builds: Iterable[Built]) -> str:
     source = "".join(
         f'<span style="color:{_STYLES[role][1]}">{escape(text)}</span>' if role else escape(text)
         for text, role in _pieces(program)
@@ -36,7 +36,7 @@ def kernel_html(program: str, builds: Iterable[Compiled]) -> str:
     )
 
 
-def _rows(builds: Iterable[Compiled]) -> list[tuple[str, str, str]]:
+def _rows(builds: Iterable[Built]) -> list[tuple[str, str, str]]:
     return [(describe(each._program, each._workload), each._target.name, each.origin) for each in builds]
 
 

@@ -5,44 +5,47 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from polyevo._core.errors import ArgumentError, InternalError, ProgramError, ToolchainError
-from polyevo._core.forks import no_fork
-from polyevo._core.locks import compiler_lock
+from polyevo._core.errors import ArgumentError, ProgramError, ToolchainError
 from polyevo._core.notices import warn
-from polyevo._core.records import GeneValue, Shape, Workload
+from polyevo._core.records import GeneValue, Shape, TunedRange, Workload
 from polyevo._core.settings import settings
+from polyevo._kernel.binaries import specialized
 from polyevo._kernel.compiled import Built, Compiled, RefusedCompiled, describe
 from polyevo._kernel.gradient_names import chosen_positions
+from polyevo._kernel.opening.history import Symbolic
+from polyevo._kernel.opening.router import Router
 from polyevo._kernel.ranged import CompiledForRanges
-from polyevo._kernel.slots import Slot, SlotKey, admit, forget_program
+from polyevo._kernel.slots import Slot, SlotKey, forget_program
 from polyevo._kernel.space import SearchSpace, gene_values, plain
 from polyevo._lookup import source_for
 from polyevo._lookup.choice import Choice, Origin, remember
-from polyevo._lookup.source import Adopt
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
-from polyevo.dsl.specialize import SizeRange, shapes_from_sizes, specialize
+from polyevo.dsl.specialize import SizeRange
+from polyevo.dsl.workloads import sized_for, workload_of
 from polyevo.runtime.arrays.strides import as_dense, row_major
 from polyevo.runtime.building.cache import DiskCache
-from polyevo.runtime.building.toolchain import CompileTimeout
 from polyevo.runtime.call.arguments import in_order, read_inputs
 from polyevo.runtime.call.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
 from polyevo.runtime.targets import Target, find_target, preferring
 from polyevo.tuner import advisor
 from polyevo.tuner.advisor.report import Report
+from polyevo.tuner.requests import advice, checked_weights
 from polyevo.tuner.trials import Budget, Strategy, Task, Tuning
 
 if TYPE_CHECKING:
     from rich.text import Text
 
-Sizes = Mapping[str, int]
+Sizes = Mapping[str, SizeRange]
 
 
 class Kernel(Dispatcher):
-    """One def. Call it on arrays: it compiles for each new shape, with the best options that are known for it.
+    """One def. Call it on arrays: it compiles with the best options that are known for their shapes.
 
+    Sizes that keep changing are opened, so that one binary serves them all.
     `compile`, `space`, `analyze` and `tune` take the arguments of a call, or `sizes=` and `constants=` in their place.
+    A size or a constant may be a range, `(least, greatest)`.
     Their `target` is "cpu", "cuda", an architecture such as "cuda:sm_90" (which only compiles) or "cuda-sim" (which
     runs the CUDA text on the CPU). None follows the arguments.
     """
@@ -52,7 +55,9 @@ class Kernel(Dispatcher):
         super().__init__(program)
         self._definitions = definitions
         self._slots: dict[SlotKey, Slot] = {}
-        self._gradients: dict[tuple[tuple[int, ...], tuple[int, ...]], Kernel] = {}
+        self._routers: dict[tuple[str, int | None], Router] = {}
+        self._declared: dict[str, Symbolic] = {}
+        self._gradients: dict[tuple[tuple[int, ...], tuple[int, ...]], Gradient] = {}
         self._on_targets: dict[str, Dispatcher] = {}
 
     @property
@@ -77,24 +82,18 @@ class Kernel(Dispatcher):
         *arguments: Any,
         target: str | None = None,
         options: Mapping[str, GeneValue] | None = None,
-        sizes: Mapping[str, SizeRange] | None = None,
-        constants: Mapping[str, SizeRange] | None = None,
+        sizes: Sizes | None = None,
+        constants: Sizes | None = None,
     ) -> Built:
         """Build it for these shapes, with `options` or else with those that a call would use.
 
-        A size or a constant may be a range, `(least, greatest)`. One binary then serves all of it.
+        With ranges, the result is callable at any sizes within them.
         Options that do not fit, such as those saved under another release, are repaired with a warning.
         """
-        named = _named(sizes, "sizes"), _named(constants, "constants")
-        if not arguments and any(isinstance(value, tuple | list) for each in named for value in each.values()):
-            return self._rebuild_for_ranges(
-                *named, target, None if options is None else gene_values(options, "options")
-            )
         workload, place = self._request(arguments, target, sizes, constants)
         if options is None:
-            return self._compiled_for(workload, place.name, place.gpu)
-        choice = Choice("given", gene_values(options, "options"))
-        return Compiled(self, self._specialize(workload), workload, place, choice)
+            return self._router(place.name, place.gpu).compiled_for(workload)
+        return self._built_with(workload, place, Choice("given", gene_values(options, "options")))
 
     def space(
         self, *arguments: Any, target: str | None = None, sizes: Sizes | None = None, constants: Sizes | None = None
@@ -115,9 +114,9 @@ class Kernel(Dispatcher):
         """What will cost speed or correctness at these shapes. `hard_check` makes any warning a ProgramError."""
         workload, place = self._request(arguments, target, sizes, constants)
         # Not `_specialize`, whose warnings the report holds.
-        sized = specialize(self._program, workload.shapes, workload.constants, workload.layouts)
+        sized = sized_for(self._program, workload)
         checked_pin = {} if pin is None else SearchSpace(sized, place.device)._checked_pin(pin)
-        return advisor.analyze(self._program, sized, place.device, checked_pin, hard_check)
+        return advice(self._program, workload, place.device, checked_pin, hard_check)
 
     def gradient(self, *, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> "Kernel":
         """The backward kernel: (inputs..., gradients of the float outputs...) -> gradients of the float inputs.
@@ -139,12 +138,14 @@ class Kernel(Dispatcher):
         hard_check: bool = False,
         sizes: Sizes | None = None,
         constants: Sizes | None = None,
+        weights: Sequence[tuple[Mapping[str, int], float]] | None = None,
     ) -> Tuning:
         """Search for fast options at these shapes, here or on POLYEVO_SERVER, and use them for later calls.
 
         It stops at whichever of `seconds` and `trials` comes first; Ctrl-C stops it too, and keeps the best so far.
         A workload that is tuned already gives its stored result unless `retune` is set. `pin` fixes genes.
         The advisor's warnings are shown first, and with `hard_check` they are a ProgramError.
+        `weights` says which sizes within ranges matter, as in `[({"M": 1}, 80), ({"M": 512}, 20)]`.
         """
         from polyevo.tuner.progress import show_progress
 
@@ -154,18 +155,19 @@ class Kernel(Dispatcher):
             raise ArgumentError(f"Nothing is timed on the target '{place.name}', so it cannot be tuned: use 'cuda'")
         sized = self._specialize(workload)
         checked_pin = SearchSpace(sized, place.device)._checked_pin({} if pin is None else pin)
-        task, config = Task(workload, place.device, budget, plain(seed), strategy, checked_pin), settings()
-        advisor.warn_of(advisor.analyze(self._program, sized, place.device, checked_pin, hard_check), sized)
+        weighted, config = checked_weights(self._program, workload, weights), settings()
+        task = Task(workload, place.device, budget, plain(seed), strategy, checked_pin, weighted)
+        advisor.warn_of(advice(self._program, workload, place.device, checked_pin, hard_check), sized)
         with preferring(place.gpu), show_progress(describe(self._program, workload), budget) as observer:
             tuning = source_for(config).tune(self._program, task, retune, observer)
         if not tuning.best and (tuning.stop != "interrupted" or tuning.trials):
             warn(f"Tuning {self._program.name} gave no result. {tuning.reason}")
         if tuning.keep and tuning.best:
-            remember(workload, task.device, Choice("tuned", tuning.best.options), DiskCache(config.cache_dir))
+            remember(workload, task.device, Choice.found_by(tuning), DiskCache(config.cache_dir))
             forget_program(self._program)  # every shape may now borrow the result
             # So that the next call, in any process, finds it built. One who only submits jobs may have no compiler.
             with contextlib.suppress(ToolchainError):
-                self._compiled_for(workload, place.name, place.gpu)
+                self._router(place.name, place.gpu).compiled_for(workload)
         return tuning
 
     def __repr__(self) -> str:
@@ -188,13 +190,21 @@ class Kernel(Dispatcher):
 
     def _rebuild_for_ranges(
         self,
-        sizes: Mapping[str, SizeRange],
-        constants: Mapping[str, SizeRange],
+        sizes: Sizes,
+        constants: Sizes,
         target: str | None,
         options: Mapping[str, GeneValue] | None,
-    ) -> CompiledForRanges:
+        origin: Origin = "given",
+        tuned_range: Mapping[str, Any] | None = None,
+    ) -> Built:
         """Users' pickles name this method too."""
-        return CompiledForRanges(self, sizes, constants, target, options)
+        workload, place = workload_of(self._program, sizes, constants), find_target(target)
+        if tuned_range:
+            rule = TunedRange.from_json(tuned_range, self._program.canonical)
+            return self._built_with(workload, place, Choice.within(rule, workload))
+        compiled = self._built_with(workload, place, Choice("given", options or {}))
+        compiled._choice = Choice("default" if options is None else origin, compiled.options)
+        return compiled
 
     def _rebuild(
         self,
@@ -204,13 +214,11 @@ class Kernel(Dispatcher):
         origin: Origin,
         options: Mapping[str, GeneValue],
         target: str,
-    ) -> Compiled | RefusedCompiled:
+    ) -> Built | RefusedCompiled:
         """Unpickle a Compiled. Users' pickles name this method, so it must keep its name and parameters."""
         workload = Workload(self._program.canonical, shapes, constants, layouts)
         try:
-            compiled = Compiled(
-                self, self._specialize(workload), workload, find_target(target), Choice("given", options)
-            )
+            compiled = self._built_with(workload, find_target(target), Choice("given", options))
         except ProgramError as error:
             state = shapes, constants, layouts, origin, options, target
             return RefusedCompiled(error.with_traceback(None), dict(options), origin, (self._rebuild, state))
@@ -218,13 +226,28 @@ class Kernel(Dispatcher):
         return compiled
 
     @property
-    def _compiled(self) -> dict[SlotKey, Compiled]:
+    def _compiled(self) -> dict[SlotKey, Built]:
         return {key: slot.compiled for key, slot in list(self._slots.items())}
 
-    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Kernel":
+    def _open(self, sizes: Mapping[str, Symbolic]) -> None:
+        """Open these sizes and constants from the next new shape on, in its gradients too. It builds nothing."""
+        self._declared.update(sizes)
+        for gradient in list(self._gradients.values()):
+            gradient._inherit(sizes)
+
+    def _prepare(self, *arguments: Any) -> bool:
+        """Build what a call would run, without running it. False if a size that `_open` named had to stay fixed."""
+        inputs = read_inputs(self._program, arguments)
+        self._executable_for(inputs.workload, gpu := inputs.family.gpu)
+        return self._router("cpu" if gpu is None else "cuda", gpu).history.refused.isdisjoint(self._declared)
+
+    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Gradient":
         if (inputs, outputs) not in self._gradients:
-            self._gradients.setdefault((inputs, outputs), Gradient(self, inputs, outputs))
+            self._gradients.setdefault((inputs, outputs), Gradient(self, inputs, outputs))._inherit(self._declared)
         return self._gradients[inputs, outputs]
+
+    def _open_gradient(self, inputs: tuple[int, ...], outputs: tuple[int, ...], sizes: Mapping[str, Symbolic]) -> None:
+        self._gradient_for(inputs, outputs)._inherit(sizes)
 
     def _on_target(self, target: str) -> Dispatcher:
         """This kernel, running there wherever its tensors are."""
@@ -236,6 +259,19 @@ class Kernel(Dispatcher):
         super()._forget_launchers()
         self._on_targets = {}
 
+    def _forget_calls(self) -> None:
+        """Route each shape anew."""
+        for router in list(self._routers.values()):
+            router.forget_calls()
+        self._forget_launchers()
+
+    def _forget_results(self) -> None:
+        """Look each workload up anew."""
+        self._slots = {}
+        for router in list(self._routers.values()):
+            router.forget_results()
+        self._forget_calls()
+
     def _request(
         self, arguments: Sequence[Any], target: str | None, sizes: object, constants: object
     ) -> tuple[Workload, Target]:
@@ -244,40 +280,28 @@ class Kernel(Dispatcher):
             return inputs.workload, find_target(target, inputs.family.gpu)
         if arguments:
             raise ArgumentError("sizes= and constants= stand in for a call's arguments: give those or these, not both")
-        shapes, values = shapes_from_sizes(self._program, _named(sizes, "sizes"), _named(constants, "constants"))
-        return Workload(self._program.canonical, shapes, values), find_target(target)
+        return workload_of(self._program, _named(sizes, "sizes"), _named(constants, "constants")), find_target(target)
 
-    def _specialize(self, workload: Workload) -> SizedProgram:
-        sized = specialize(self._program, workload.shapes, workload.constants, workload.layouts)
+    def _check(self, call: Workload) -> None:
+        """Refuse a call for a reason that the program's text does not show."""
+
+    def _specialize(self, workload: Workload, typical: tuple[int, ...] = ()) -> SizedProgram:
+        if not workload.ranges:
+            self._check(workload)
+        sized = specialized(self._program, workload, typical)
         for message in sized.warnings:
             warn(message)
         return sized
 
+    def _built_with(self, workload: Workload, target: Target, choice: Choice) -> Built:
+        kind = CompiledForRanges if workload.ranges else Compiled
+        return kind(self, self._specialize(workload), workload, target, choice)
+
     def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
-        return self._compiled_for(workload, "cpu" if gpu is None else "cuda", gpu)._executable
+        return self._router("cpu" if gpu is None else "cuda", gpu).executable_for(workload)
 
-    def _compiled_for(self, workload: Workload, target: str, gpu: int | None) -> Compiled:
-        if (slot := self._slots.get(key := (workload, target, gpu))) is None:
-            with compiler_lock():  # threads that race on one workload build it once
-                if (slot := self._slots.get(key)) is None:
-                    slot = Slot()
-                    slot.compiled = self._build(workload, find_target(target, gpu), slot.adopt)
-                    admit(self, key, slot)
-        return slot.use()
-
-    def _build(self, workload: Workload, target: Target, adopt: Adopt) -> Compiled:
-        with no_fork():
-            sized, config = self._specialize(workload), settings()
-            if target.mode in ("cpu", "gpu"):
-                choice = source_for(config).look_up(workload, target.device, config, self._program, adopt)
-            else:
-                choice = source_for(config).look_up(workload, target.device, config)
-        if choice.origin != "default":
-            try:
-                return Compiled(self, sized, workload, target, choice)
-            except (InternalError, CompileTimeout) as error:
-                warn(f"{sized.name} uses the default options, since the {choice.origin} ones do not build: {error}")
-        return Compiled(self, sized, workload, target, Choice("default"))
+    def _router(self, target: str, gpu: int | None) -> Router:
+        return self._routers.get((target, gpu)) or self._routers.setdefault((target, gpu), Router(self, target, gpu))
 
 
 class Gradient(Kernel):
@@ -295,9 +319,13 @@ class Gradient(Kernel):
         forward, inputs, outputs = self._origin
         return forward._gradient_for, (inputs, outputs)
 
-    def _specialize(self, workload: Workload) -> SizedProgram:
-        self._derivation.check(workload.shapes, workload.constants)
-        return super()._specialize(workload)
+    def _inherit(self, sizes: Mapping[str, Symbolic]) -> None:
+        """They go by the forward program's names."""
+        names = self._derivation.size_names
+        self._open({names[name]: size for name, size in list(sizes.items()) if name in names})
+
+    def _check(self, call: Workload) -> None:
+        self._derivation.check(call.shapes, call.constants)
 
 
 class _OnTarget(Dispatcher):
@@ -309,7 +337,7 @@ class _OnTarget(Dispatcher):
         return self._kernel._gradient_for(inputs, outputs)._on_target(self._target)
 
     def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
-        return self._kernel._compiled_for(workload, self._target, gpu)._executable
+        return self._kernel._router(self._target, gpu).executable_for(workload)
 
 
 def _named(values: object, subject: str) -> dict[str, Any]:

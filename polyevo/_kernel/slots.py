@@ -6,51 +6,117 @@ call on another thread. A later call takes it from the disk cache.
 
 import itertools
 import weakref
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from polyevo._core.errors import ArgumentError, InternalError
+from polyevo._core.forks import no_fork
 from polyevo._core.locks import compiler_lock
+from polyevo._core.notices import warn
 from polyevo._core.records import Device, Workload
-from polyevo._kernel.compiled import Compiled, Owner
+from polyevo._core.settings import settings
+from polyevo._kernel.binaries import BinarySpec
+from polyevo._kernel.compiled import Built, Compiled, Owner
+from polyevo._kernel.ranged import CompiledForRanges, specs_for
+from polyevo._lookup import source_for
 from polyevo._lookup.choice import Choice
 from polyevo.dsl.program import Program
+from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.workloads import workload_at
+from polyevo.runtime.building.toolchain import CompileTimeout
+from polyevo.runtime.targets import find_target
 
 MAX_WORKLOADS = 1024  # each takes five of a process's 65,530 mappings
-
-SlotKey = tuple[Workload, str, int | None]  # with its target and GPU
 
 _clock = itertools.count()
 _kernels: "weakref.WeakSet[SlotOwner]" = weakref.WeakSet()  # guarded by the compiler's lock
 
 
+class SlotKey(NamedTuple):
+    workload: Workload
+    target: str
+    gpu: int | None
+    typical: tuple[int, ...] = ()  # of ranges that the kernel opened by itself
+
+
+class SlotOwner(Owner, Protocol):
+    _slots: dict[SlotKey, "Slot"]
+
+    def _specialize(self, workload: Workload, typical: tuple[int, ...] = ()) -> SizedProgram: ...
+
+    def _forget_results(self) -> None: ...
+
+
 class Slot:
-    """What serves one workload of a kernel. The server is asked about the workload for as long as this lives."""
+    """What serves one workload of a kernel. The server is asked about the workload for as long as this lives.
 
-    compiled: Compiled
+    Making one looks its options up, and `fill` builds it. Both need the compiler's lock.
+    """
 
-    def __init__(self) -> None:
+    compiled: Built
+
+    def __init__(self, kernel: SlotOwner, key: SlotKey) -> None:
+        self._kernel, self._key = kernel, key
+        self._target = find_target(key.target, key.gpu)
         self.last_used = next(_clock)
+        self.serves_calls = True  # plain ones, besides those of `compiled` itself
+        with no_fork():
+            self._sized = kernel._specialize(key.workload, key.typical)
+            self.choice = self._look_up()
 
-    def use(self) -> Compiled:
+    @property
+    def specs(self) -> list[BinarySpec]:
+        return specs_for(self._key.workload, self._target, self.choice, self._key.typical)
+
+    def fill(self) -> "Slot":
+        """Build it, and give it to its kernel."""
+        try:
+            self.compiled = self._build(self.choice)
+        except (InternalError, CompileTimeout) as error:
+            if (origin := self.choice.origin) == "default":
+                raise
+            warn(f"{self._sized.name} uses the default options, since the {origin} ones do not build: {error}")
+            self.compiled = self._build(Choice("default"))
+        if sum(len(each._slots) for each in _kernels) >= MAX_WORKLOADS:
+            _evict()
+        self._kernel._slots[self._key] = self
+        _kernels.add(self._kernel)
+        return self
+
+    def use(self) -> Built:
         self.last_used = next(_clock)
         return self.compiled
 
     def adopt(self, workload: Workload, device: Device, choice: Choice) -> None:
         """Build a result that was tuned since the lookup, and give it later calls. It runs on a background thread."""
-        old = self.compiled
-        self.compiled = Compiled(old._kernel, old._executable.sized, workload, old._target, choice)
-        old._kernel._forget_launchers()
+        self.compiled, self.choice = self._build(choice), choice
+        self._kernel._forget_calls()
+
+    def _build(self, choice: Choice) -> Built:
+        workload = self._key.workload
+        if workload.ranges:
+            return CompiledForRanges(self._kernel, self._sized, workload, self._target, choice, self._key.typical)
+        return Compiled(self._kernel, self._sized, workload, self._target, choice)
+
+    def _look_up(self) -> Choice:
+        program, workload, device, config = self._kernel._program, self._key.workload, self._target.device, settings()
+        if self._key.typical:  # such a range is too wide to tune, so it borrows from what is tuned near its plan
+            try:
+                planned = workload_at(program, workload, self._key.typical)
+            except ArgumentError:
+                return Choice("default")
+            found = source_for(config).look_up(planned, device, config)
+            return found if found.origin == "default" else Choice("nearest", found.values)
+        if self._target.mode in ("cpu", "gpu"):
+            return source_for(config).look_up(workload, device, config, program, self.adopt)
+        return source_for(config).look_up(workload, device, config)
 
 
-class SlotOwner(Owner, Protocol):
-    _slots: dict[SlotKey, Slot]
-
-
-def admit(kernel: SlotOwner, key: SlotKey, slot: Slot) -> None:
-    """Within the compiler's lock."""
-    if sum(len(each._slots) for each in _kernels) >= MAX_WORKLOADS:
-        _evict()
-    kernel._slots[key] = slot
-    _kernels.add(kernel)
+def slot_for(kernel: SlotOwner, key: SlotKey) -> Slot:
+    """Built, if it is not yet."""
+    if (slot := kernel._slots.get(key)) is None:
+        with compiler_lock():  # threads that race on one workload build it once
+            slot = kernel._slots.get(key) or Slot(kernel, key).fill()
+    return slot
 
 
 def forget_program(program: Program) -> None:
@@ -58,8 +124,7 @@ def forget_program(program: Program) -> None:
     with compiler_lock():
         for kernel in _kernels:
             if kernel._program.kernel_id == program.kernel_id:
-                kernel._slots = {}
-                kernel._forget_launchers()
+                kernel._forget_results()
 
 
 def _evict() -> None:
@@ -70,4 +135,4 @@ def _evict() -> None:
         del kernel._slots[key]
     # A launcher holds its library, and skips `Slot.use`. Without it, a workload's next call shows that it is in use.
     for kernel in _kernels:
-        kernel._forget_launchers()
+        kernel._forget_calls()

@@ -1,6 +1,7 @@
 """From generated text to a loaded library, by way of the disk cache."""
 
 import contextlib
+import json
 import platform
 from collections.abc import Callable
 from functools import partial
@@ -13,21 +14,45 @@ from polyevo._core.records import Device
 from polyevo.runtime.building.cache import DiskCache, cache_key
 from polyevo.runtime.building.library import Library
 from polyevo.runtime.building.scratch import OutOfSpace, scratch_folder
-from polyevo.runtime.building.toolchain import Toolchain
-from polyevo.runtime.device import host_features
+from polyevo.runtime.building.toolchain import Toolchain, find_toolchain
+from polyevo.runtime.device import host_features, host_instructions
 
 Loaded = TypeVar("Loaded")
+
+_MOST_BUILDS = 16  # of one text, by different compilers or for different processors
 
 # Equal texts share one library, for as long as something holds it.
 _loaded: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
 _binaries: "WeakKeyDictionary[Any, bytes]" = WeakKeyDictionary()
 
 
+def load_anywhere(source: str, device: Device, cache: DiskCache) -> Library:
+    """By this host's compiler. Where it has none that works, any cached build that this processor can run."""
+    key = cache_key("builds", source, platform.machine())
+    builds: dict[str, list[str]] = json.loads(cache.get(key) or "{}")  # the instructions that each may use, by its key
+    try:
+        toolchain = find_toolchain()
+        library = load_binary(source, toolchain, device, cache)
+    except ToolchainError:
+        for other, needed in reversed(builds.items()):
+            if host_instructions().issuperset(needed) and (binary := cache.get(other)):
+                with contextlib.suppress(ToolchainError):
+                    return _loaded.get(other) or _load(binary, other, Library, cache)
+        raise
+    if (own := _binary_key(source, toolchain, device)) not in builds:
+        builds[own] = sorted(host_instructions())
+        cache.put(key, json.dumps(dict(list(builds.items())[-_MOST_BUILDS:])).encode())
+    return library
+
+
 def load_binary(source: str, toolchain: Toolchain, device: Device, cache: DiskCache) -> Library:
     """The library built from `source`. The compiler runs only if neither this process nor the cache has it."""
+    return load_built(_binary_key(source, toolchain, device), partial(toolchain.compile, source), Library, cache)[0]
+
+
+def _binary_key(source: str, toolchain: Toolchain, device: Device) -> str:
     machine = [device.to_json(), sorted(host_features()), platform.machine()]
-    key = cache_key("binary", source, toolchain.command, toolchain.stamp, toolchain.flags, machine)
-    return load_built(key, partial(toolchain.compile, source), Library, cache)[0]
+    return cache_key("binary", source, toolchain.command, toolchain.stamp, toolchain.flags, machine)
 
 
 def load_built(

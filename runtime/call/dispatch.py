@@ -114,7 +114,8 @@ class Dispatcher(ABC):
             allocated[name] = family.allocator(tensor.shape, tensor.dtype)()
             arrays[name] = (family_of(allocated[name]) or NUMPY).view(allocated[name], f"output `{name}`")
             if tensor.carried:
-                warn(program.carried_warnings[name])
+                if message := program.carried_warnings[name]:
+                    warn(message)
                 family.fill(arrays[name], identity(tensor.carried, tensor.dtype))
 
         is_uncopied = executable.run(inputs.arrays, arrays, family)

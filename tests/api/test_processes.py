@@ -41,13 +41,13 @@ def test_a_warm_cache_needs_neither_the_optimizer_nor_the_compiler(home):
 
 
 def test_a_change_to_the_generator_is_never_served_old_text(home, monkeypatch):
-    from polyevo._kernel import generation
+    from polyevo._kernel import binaries
     from polyevo.polyhedral import pipeline
 
     generate, generated = pipeline.generate, []
     monkeypatch.setattr(pipeline, "generate", lambda *arguments: generated.append(1) or generate(*arguments))
     for fingerprint, count in [("old", 1), ("old", 1), ("new", 2)]:
-        monkeypatch.setattr(generation, "_generator_fingerprint", lambda fingerprint=fingerprint: fingerprint)
+        monkeypatch.setattr(binaries, "_generator_fingerprint", lambda fingerprint=fingerprint: fingerprint)
         polyevo.define(MATMUL).matmul.compile(floats(2, 2), floats(2, 2))
         assert len(generated) == count
 

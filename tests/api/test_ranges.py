@@ -46,8 +46,3 @@ def test_it_can_be_pickled(ops):
     assert repr(compiled) == "<compiled product(M=1..40, K=1..50, N=9), given options>"
     a, b = operands(5, 6)
     np.testing.assert_allclose(compiled(a, b), a @ b, atol=1e-5)
-
-
-def test_only_compile_takes_ranges(ops):
-    with pytest.raises(polyevo.ArgumentError, match="M"):
-        ops.product.space(sizes=SIZES)

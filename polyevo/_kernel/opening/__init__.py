@@ -1,0 +1,1 @@
+"""Which binary a plain call runs: one for exactly its shapes, or one whose sizes the kernel has opened."""
