@@ -98,6 +98,8 @@ class _Proof:
     def domain(self, ranges: tuple[Range, ...]) -> isl.Set:
         if ranges not in self.domains:
             domain = self.points("true")
+            for premise in self.program.premises:
+                domain = domain.intersect(self.points("{} >= 0", premise))
             for block in self.statement.blocks:
                 domain = domain.intersect(self.points("{} <= {} < {}", block.low, block.step, block.high))
             for each in ranges:

@@ -1,5 +1,7 @@
 """One text serves every size in its ranges."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -58,11 +60,12 @@ def test_programs(device, name, seed):
     verify(source, ranges, device, lambda opened: {} if seed is None else Space(opened, device).sample(seed), *sizes)
 
 
-def test_bounds_are_proved_for_the_whole_range():
+def test_bounds_are_proved_for_the_whole_range_under_its_premises():
     source = "def f(float(N) X, float(M) Z) -> (Y) { Y(i) = X(i) + Z(i) where i in 0:N }"
-    generate(specialize_open(program(source), {"N": (1, 8), "M": (8, 20)}), DEVICE, {})
+    opened = specialize_open(program(source), {"N": (1, 9), "M": (8, 20)})
+    generate(opened, DEVICE, {})
     with pytest.raises(ProgramError, match="is 8 at i = 8, but that dimension has 8 elements"):
-        generate(specialize_open(program(source), {"N": (1, 9), "M": (8, 20)}), DEVICE, {})
+        generate(replace(opened, premises=()), DEVICE, {})
 
 
 @pytest.mark.parametrize("device", [DEVICE, GPU], ids=["cpu", "cuda"])
