@@ -65,6 +65,7 @@ def list_genes(stages: Stages, backend: Backend[Plan, Layout]) -> dict[str, Gene
     return {
         gene.locus.name: gene
         for stage in as_written
+        if stage.runs  # no trial would show what a retry's genes do
         for gene in (
             *_structural(stage, stage is stages[0] is as_written[0], may_overlap),
             *depths.get(stage.name, ()),

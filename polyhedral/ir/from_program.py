@@ -30,7 +30,7 @@ from polyevo.polyhedral.ir.nodes import (
 )
 from polyevo.polyhedral.ir.places import as_reductions
 from polyevo.polyhedral.ir.ranges import Reach, StepExtents, is_checked_at_ends, split_ranges, with_whole_windows
-from polyevo.polyhedral.ir.regions import Repeat
+from polyevo.polyhedral.ir.regions import Repeat, Retry
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store, without_dead_stores
 from polyevo.polyhedral.ir.versions import Versions, argument_name
 
@@ -65,6 +65,7 @@ def _outer_tensors(program: SizedProgram, block: Block) -> list[str]:
     roots = [root for s in inside for root in (s.value, *s.subscripts, *(e for r in s.ranges for e in (r.low, r.high)))]
     used = {each.target for each in inside} | {node.tensor for node in walk(*roots) if isinstance(node, Read)}
     own = {name for each in inside for inner in each.blocks[each.blocks.index(block) :] for name in inner.temporaries}
+    used |= {block.flag} if isinstance(block, Retry) else set()
     return [name for name in program.tensors if name in used - own]
 
 
@@ -93,8 +94,12 @@ class _Staging:
         axes, loops = self.settled(axes, are_loops=False), self.settled(loops, are_loops=True)
         nest = Stage(name, axes, (), _ordered(loops, value))
         covers = nest.covers(load(Buffer("", tensor.dtype, sizes_of(tensor), Role.TEMPORARY), *place))
+        # A proof of the target's bounds says nothing of the points whose loops are empty.
+        unsure = (
+            d for d in guards.doubtful_dimensions(guards.target) if has_checks(place[0][d]) or not nest.is_rectangular
+        )
         is_scatter = any(loop.name in indices_of(each) for loop in loops for each in place[0]) or bool(
-            loops and guards.doubtful_dimensions(guards.target)
+            loops and list(unsure)
         )
         if start is not None and (is_scatter or not covers):
             versions.assign(versions.renew(tensor), start)
@@ -116,7 +121,8 @@ class _Staging:
                 nest, value = replace(nest, folds=(fold,)), Result(dtype, 0)
             else:
                 value = Apply(dtype, statement.reduction, (old, value))
-        target = load(versions.renew(tensor) if covers else versions.present(tensor), *place)
+        accumulates = bool(loops) and start is None and versions.outlives_step(tensor)  # one buffer then serves
+        target = load(versions.renew(tensor) if covers and not accumulates else versions.present(tensor), *place)
         versions.add(replace(nest, stores=(Store(target, cast(tensor.dtype, value)),)), self.repeats)
 
     def settled(self, axes: tuple[Axis, ...], *, are_loops: bool) -> tuple[Axis, ...]:

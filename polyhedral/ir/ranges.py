@@ -156,7 +156,9 @@ class StepExtents:
     def settled(self, axis: Axis, blocks: tuple[Block, ...], *, is_loop: bool) -> tuple[Axis, tuple[Repeat, ...]]:
         """The axis with such a size, and the repeat that skips its stage while it is empty."""
         size = axis.size
-        if isinstance(size, int) or (least(size) >= 1 and not any(isinstance(node, Step) for node in walk(size))):
+        if isinstance(size, int | StepExtent) or (
+            least(size) >= 1 and not any(isinstance(node, Step) for node in walk(size))
+        ):
             return axis, ()
         ceiling = _at_least_one(_extreme(size, blocks, 1))
         if is_loop and least(size_of(_extreme(size, blocks, -1))) < 1:

@@ -15,6 +15,7 @@ from itertools import groupby
 from typing import Generic, TypeVar
 
 from polyevo.dsl.expr import Expr, Step, rewrite
+from polyevo.dsl.sized import Block
 from polyevo.dsl.sizes.extents import Size, formula, size_of, typical
 from polyevo.dsl.sizes.linear import linear
 from polyevo.polyhedral.ir.nodes import Buffer
@@ -32,15 +33,25 @@ class StepExtent(Step):
 
 
 @dataclass(frozen=True)
+class Retry(Block):
+    """A block of a variant's. Its step 0 always runs, and its step 1 only where a rewrite has proved unsound."""
+
+    flag: str = ""  # an int32 tensor of rank 0, which is then not 0
+
+
+@dataclass(frozen=True)
 class Repeat:
     step: Step
     low: Expr
     high: Expr
     swaps: tuple[tuple[str, str], ...] = ()  # the names of buffers that exchange their addresses as each step ends
+    flag: str | None = None  # a `Retry`'s, as the name of a buffer
 
     @property
     def trips(self) -> int:
         """At typical sizes."""
+        if self.flag:
+            return 1 - linear(self.low).constant
         return max(typical(size_of(linear(self.high) - linear(self.low))), 1)
 
 

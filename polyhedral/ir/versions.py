@@ -17,7 +17,7 @@ from polyevo.dsl.sizes.extents import product
 from polyevo.dsl.sizes.linear import expression
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, load
-from polyevo.polyhedral.ir.regions import EARLIER, Region, Repeat
+from polyevo.polyhedral.ir.regions import EARLIER, Region, Repeat, Retry
 from polyevo.polyhedral.ir.stages import Stage, Stages, assignment, with_buffers
 
 
@@ -53,6 +53,11 @@ class Versions:
             self._current[tensor.name] = self.temporary(tensor, tensor.dtype)
         return self._current[tensor.name]
 
+    def outlives_step(self, tensor: Tensor) -> bool:
+        """Whether its present buffer is the one that the innermost block began with."""
+        before = next(reversed(self._open.values()), {})
+        return tensor.name in before and before[tensor.name] == self._current[tensor.name]
+
     def present(self, tensor: Tensor) -> Buffer:
         if tensor.name not in self._current:
             self.assign(self.renew(tensor), 0)
@@ -71,7 +76,10 @@ class Versions:
 
     @property
     def _repeats(self) -> tuple[Repeat, ...]:
-        return tuple(Repeat(block.step, block.low, block.high) for block in self._open)
+        return tuple(
+            Repeat(block.step, block.low, block.high, (), before[block.flag].name if isinstance(block, Retry) else None)
+            for block, before in self._open.items()
+        )
 
     def leave_all_but(self, blocks: tuple[Block, ...]) -> None:
         while self._open and next(reversed(self._open)) not in blocks:
@@ -104,10 +112,11 @@ class Versions:
         for stage in stages:
             for buffer in stage.reads | stage.writes:
                 regions[buffer].add(stage.region)
+        kept = swapped | {repeat.flag for stage in stages for repeat in stage.region.repeats}
         states = {
             buffer: replace(buffer, role=Role.STATE)
             for buffer, users in regions.items()
-            if buffer.role is Role.TEMPORARY and (len(users) > 1 or buffer.name in swapped)
+            if buffer.role is Role.TEMPORARY and (len(users) > 1 or buffer.name in kept)
         }
         return tuple(with_buffers(stage, states) for stage in stages)
 

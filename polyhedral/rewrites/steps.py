@@ -57,11 +57,11 @@ def _swapped(body: Stages) -> list[tuple[Buffer, Buffer]]:
 
 
 def _possible_depths(body: Stages, stages: Stages) -> tuple[int, ...]:
-    if not (repeats := body[0].region.repeats) or not (pairs := _swapped(body)):
+    repeats = body[0].region.repeats
+    if not repeats or repeats[-1].flag or sum(repeats[-1] in stage.region.repeats for stage in stages) > len(body):
         return (1,)
-    is_whole_block = sum(repeats[-1] in stage.region.repeats for stage in stages) == len(body)
-    is_plain = all(storage_name(each) == each.name for stage in body for each in stage.reads)
-    if not is_whole_block or not is_plain or any(old.sizes != new.sizes or not old.bytes for old, new in pairs):
+    pairs, is_plain = _swapped(body), all(storage_name(each) == each.name for stage in body for each in stage.reads)
+    if not pairs or not is_plain or any(old.sizes != new.sizes or not old.bytes for old, new in pairs):
         return (1,)
     if any(stage.is_recurrence for stage in body):
         return (1,)

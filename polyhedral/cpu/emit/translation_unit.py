@@ -81,6 +81,8 @@ def _repeated(body: Iterable[int | Repeated[int]], call: Callable[[int], Iterato
             continue
         step = f"n{each.repeat.step.number}"
         yield f"for (i64 {step} = {_size(each.repeat.low)}; {step} < {_size(each.repeat.high)}; {step}++) {{"
+        if each.repeat.flag:
+            yield f"  if ({step} && !*(i32 *){each.repeat.flag}) break;"
         yield from (f"  {line}" for line in _repeated(each.body, call))
         yield from (f"  {{ void *old = {old}; {old} = {new}; {new} = old; }}" for old, new in each.repeat.swaps)
         yield "}"
