@@ -20,6 +20,7 @@ from polyevo.polyhedral.ir.nodes import TRUE, indices_of
 from polyevo.polyhedral.ir.stages import Stage, Stages
 
 _SET = isl.dim_type.set
+_SKEWS = range(5)
 
 
 def order_recurrences(stages: Stages, program: SizedProgram) -> Stages:
@@ -48,11 +49,11 @@ def order_of(program: SizedProgram, written: Statement) -> dict[str, int]:
         return {}
     notation, names = Notation(), [each.index for each in statement.ranges]
     target, reads = _own_accesses(program, statement)
-    writes = _relation(notation, statement, [(target, TRUE)])
-    flow = writes.apply_range(
-        _relation(notation, statement, reads).reverse()
-    )  # the point that makes an element -> a point that reads it
     point = f"point[{', '.join(names)}]"
+    ranges = [f"{notation.text(each.low)} <= {each.index} < {notation.text(each.high)}" for each in statement.ranges]
+    writes = _relation(notation, point, ranges, [(target.subscripts, TRUE)])
+    needs = _relation(notation, point, ranges, [(read.subscripts, guard) for read, guard in reads])
+    flow = writes.apply_range(needs.reverse())  # the point that makes an element -> a point that reads it
 
     def distances_where(constraint: str) -> isl.UnionSet:
         return distances.intersect(notation.union_set([f"{point} : {constraint}"]))
@@ -78,6 +79,22 @@ def order_of(program: SizedProgram, written: Statement) -> dict[str, int]:
     return directions
 
 
+def least_skew(stage: Stage, time: str, lanes: str) -> int | None:
+    """The least with which every element of a recurrence is made at a lower `time + skew * lanes` than it is read."""
+    notation, (target,) = Notation(), stage.targets
+    point = f"point[{', '.join(stage.extents)}]"
+    ranges = [f"0 <= {axis.name} < {notation.text(formula(axis.size))}" for axis in stage.axes]
+    try:
+        with sets.limited():
+            writes = _relation(notation, point, ranges, [(target.subscripts, TRUE)])
+            own = [(each.subscripts, each.guard) for each in stage.loads if each.buffer == target.buffer]
+            distances = writes.apply_range(_relation(notation, point, ranges, own).reverse()).deltas()
+            too_soon = (notation.union_set([f"{point} : {time} + {skew} * {lanes} <= 0"]) for skew in _SKEWS)
+            return next((skew for skew in _SKEWS if distances.intersect(next(too_soon)).is_empty()), None)
+    except isl.Error:
+        return None
+
+
 def _own_accesses(program: SizedProgram, statement: Statement) -> tuple[Read, list[tuple[Read, Expr]]]:
     """The target, and each read of its tensor with the guard that it stands under."""
     reads = []
@@ -92,14 +109,14 @@ def _own_accesses(program: SizedProgram, statement: Statement) -> tuple[Read, li
     return guards.target, reads
 
 
-def _relation(notation: Notation, statement: Statement, accesses: list[tuple[Read, Expr]]) -> isl.UnionMap:
-    """point -> element"""
-    ranges = [f"{notation.text(each.low)} <= {each.index} < {notation.text(each.high)}" for each in statement.ranges]
-    point = f"point[{', '.join(each.index for each in statement.ranges)}]"
+def _relation(
+    notation: Notation, point: str, ranges: list[str], accesses: list[tuple[tuple[Expr, ...], Expr]]
+) -> isl.UnionMap:
+    """point -> element, from the subscripts and the guard of each access"""
     return notation.union_map(
-        f"{point} -> element[{', '.join(map(notation.text, access.subscripts))}] : "
+        f"{point} -> element[{', '.join(map(notation.text, subscripts))}] : "
         + sets.conjunction([*ranges, notation.condition(guard)])
-        for access, guard in accesses
+        for subscripts, guard in accesses
     )
 
 

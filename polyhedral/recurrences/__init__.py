@@ -1,0 +1,1 @@
+"""Rewrites that make recurrences fast on every target: scans, states and wavefronts."""
