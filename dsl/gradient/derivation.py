@@ -1,45 +1,54 @@
 """A program's gradient, and the check that it holds at given sizes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from polyevo._core.errors import ProgramError
 from polyevo._core.records import Shape
-from polyevo.dsl.expr import Const, Expr
-from polyevo.dsl.gradient.backward import Backward
-from polyevo.dsl.gradient.forward import Forward
+from polyevo.dsl.expr import Expr, rewrite
+from polyevo.dsl.gradient.backward.reversal import Backward
+from polyevo.dsl.gradient.backward.transposition import Stride
+from polyevo.dsl.gradient.forward.translation import Forward
 from polyevo.dsl.gradient.text import program_text
-from polyevo.dsl.gradient.transposition import Stride
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.program import Comprehension, Program, Size, Variable
-from polyevo.dsl.sized import Statement
+from polyevo.dsl.program import Comprehension, Program, Size, StepName, Variable
+from polyevo.dsl.sized import Block, Statement
 from polyevo.dsl.sizes.bounding import Ranges
 from polyevo.dsl.sizes.exact import Substitution
-from polyevo.dsl.sizes.formula import Formula
+from polyevo.dsl.sizes.formula import Formula, formula
+from polyevo.dsl.sizes.linear import integer
 from polyevo.dsl.sizes.shapes import bind_sizes
 from polyevo.dsl.specialize import specialize
+
+_CHECKED_STEPS = 3  # at each end of a block
 
 
 @dataclass(frozen=True)
 class Derivation:
     forward: Program
     backward: Program
-    ranges: Sequence[Ranges]  # that it takes each forward statement to have
+    ranges: Sequence[Ranges]  # that it takes each forward statement to have; none if they cannot be wrong
     strides: Sequence[tuple[Stride, Comprehension]]
     size_names: Mapping[str, str]  # in the backward program, of each size and constant
+    steps: Mapping[int, StepName]  # in the ranges, of each of the forward program's blocks
 
     def check(self, shapes: Sequence[Shape], constants: Sequence[int]) -> None:
         """Raise `ProgramError` if what the derivation presumed fails for these arguments of the backward program."""
+        if not self.ranges and not self.strides:
+            return
         forward = self.forward
         given = iter(constants)
         values = [next(given) if parameter.is_constant else 0 for parameter in self.backward.parameters]
         own = [value for value, parameter in zip(values, forward.parameters, strict=False) if parameter.is_constant]
         shapes = shapes[: sum(bool(parameter.rank) for parameter in forward.parameters)]
-        bound = bind_sizes(forward, shapes, own)[0]
-        sizes = Substitution({self.size_names[name]: value for name, value in bound.items()}, {})
-        sized = specialize(forward, shapes, own)
-        for written, statement, ranges in zip(forward.statements, sized.statements, self.ranges, strict=True):
-            _check_ranges(written, statement, ranges, sizes)
+        sizes = {self.size_names[name]: value for name, value in bind_sizes(forward, shapes, own)[0].items()}
+        for statement in specialize(forward, shapes, own).statements if self.ranges else ():
+            if statement.origin is not None:
+                written = forward.statements[statement.origin]
+                names = [self.steps[loop.number].name for loop in written.blocks]
+                for steps in _some_steps(statement.blocks, {}):
+                    numbers = sizes | dict(zip(names, steps.values(), strict=True))
+                    _check_ranges(written, statement, steps, self.ranges[statement.origin], numbers)
         for stride, written in self.strides:
             value, *shape = (_value(each, sizes, written) for each in (stride.value, *stride.tensor.shape))
             if value < 1 and all(shape):
@@ -49,17 +58,33 @@ class Derivation:
                 raise ProgramError(message, written.position, "Write the value as a literal, or pass another.")
 
 
-def _value(value: Formula, sizes: Substitution, statement: Comprehension) -> int:
-    return sizes.evaluate([value.expr], statement.position)[0]
+def _value(value: Formula, numbers: Mapping[str, int], statement: Comprehension) -> int:
+    root = rewrite(value.expr, lambda node: integer(numbers[node.name]) if isinstance(node, StepName) else node)
+    return Substitution(numbers, {}).evaluate([root], statement.position)[0]
 
 
-def _check_ranges(written: Comprehension, real: Statement, presumed: Ranges, sizes: Substitution) -> None:
-    for each in real.ranges:
-        low, high = presumed[each.index]
-        if not isinstance(each.low, Const) or not isinstance(each.high, Const) or low.indices or high.indices:
-            continue  # only a clause gives such bounds
-        wanted = range(int(each.low.value), int(each.high.value))
-        found = range(_value(low, sizes, written), _value(high, sizes, written))
+def _at(root: Expr, steps: Mapping[Expr, int]) -> int:
+    return formula(root).substituted({step: formula(value) for step, value in steps.items()}).constant
+
+
+def _some_steps(blocks: Sequence[Block], outer: dict[Expr, int]) -> Iterator[dict[Expr, int]]:
+    """The first and the last few of each block, since it is there that a guard or a limit starts to count."""
+    if not blocks:
+        yield outer
+        return
+    values = range(_at(blocks[0].low, outer), _at(blocks[0].high, outer))
+    few = _CHECKED_STEPS if len(outer) < 2 else 1
+    for value in sorted({*values[:few], *values[-few:]}):
+        yield from _some_steps(blocks[1:], {**outer, blocks[0].step: value})
+
+
+def _check_ranges(
+    written: Comprehension, real: Statement, steps: Mapping[Expr, int], presumed: Ranges, numbers: Mapping[str, int]
+) -> None:
+    given = {clause.index for clause in written.ranges}
+    for each in (each for each in real.ranges if each.index not in given):
+        wanted = range(_at(each.low, steps), _at(each.high, steps))
+        found = range(*(_value(end, numbers, written) for end in presumed[each.index]))
         if found != wanted:
             raise ProgramError(
                 f"at these sizes `{each.index}` is inferred to run over {wanted.start}:{wanted.stop}, but the "
@@ -78,10 +103,6 @@ def derive(program: Program, inputs: Sequence[int] | None = None, outputs: Seque
     """`inputs` and `outputs` are positions of floats, and default to all of those."""
     varied = _floats(program, program.parameters, inputs, "input", "Only floats have gradients.")
     given = _floats(program, program.outputs, outputs, "output", "An integer or a bool does not vary smoothly.")
-    for statement in program.statements:
-        if statement.is_recurrence:
-            message = f"`{statement.target}` is a recurrence, and gradients of recurrences are not supported"
-            raise ProgramError(message, statement.position, "Write the backward recurrence as a def of its own.")
     forward = Forward(program)
     body, parameters = forward.body, [forward.current[parameter.name] for parameter in program.parameters]
     wanted = {t.name: body.tensor(f"d{t.name}", t.dtype, t.shape) for t in (forward.current[v.name] for v in varied)}
@@ -93,7 +114,9 @@ def derive(program: Program, inputs: Sequence[int] | None = None, outputs: Seque
 
     def written(*constants: Expr) -> Program:
         name = f"{program.name}_gradient"
-        text = program_text(name, body, [*parameters, *seeds.values()], list(wanted.values()), constants)
+        text = program_text(
+            name, body, [*parameters, *seeds.values()], list(wanted.values()), constants, program.is_relaxed
+        )
         return load_programs(text, f"<{name}>")[name]
 
     derived = written()
@@ -101,7 +124,8 @@ def derive(program: Program, inputs: Sequence[int] | None = None, outputs: Seque
     if lost := [forward.sizes[old.name] for old, new in pairs if old.is_constant and not new.is_constant]:
         derived = written(*lost)  # `Derivation.check` needs their values
     size_names = {old: new.name for old, new in forward.sizes.items() if isinstance(new, Size)}
-    return Derivation(program, derived, forward.ranges, backward.strides, size_names)
+    ranges = forward.ranges if forward.presumes else ()
+    return Derivation(program, derived, ranges, backward.strides, size_names, forward.steps)
 
 
 def _floats(

@@ -6,7 +6,7 @@ from typing import Any
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.expr import Apply, Const, Expr, walk
 from polyevo.dsl.folding import INTEGER_OPERATORS
-from polyevo.dsl.gradient.forward import Forward
+from polyevo.dsl.gradient.forward.translation import Forward
 from polyevo.dsl.program import Program, Size
 
 _ARITHMETIC = {op: INTEGER_OPERATORS[op] for op in ("add", "sub", "mul", "neg", "div", "mod", "abs")}

@@ -7,6 +7,7 @@ from functools import reduce
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, rewrite
 from polyevo.dsl.folding import INTEGER_OPERATORS, to_integer
+from polyevo.dsl.gradient.ranges import is_affine_bound, pieces
 from polyevo.dsl.sized import Reduction, identity
 from polyevo.dsl.sizes.bounding import Bounds, Ranges, least
 from polyevo.dsl.sizes.formula import Formula, affine_formula, formulas_in
@@ -48,7 +49,8 @@ def compare(op: str, left: Formula, right: Formula) -> Expr:
 
 
 def within(value: Formula, interval: Bounds) -> list[Expr]:
-    return [compare("ge", value, interval.low), compare("lt", value, interval.high)]
+    lows, highs = pieces(interval.low, "max"), pieces(interval.high, "min")
+    return [*(compare("ge", value, low) for low in lows), *(compare("lt", value, high) for high in highs)]
 
 
 def negation(condition: Expr) -> Expr:
@@ -74,6 +76,7 @@ def conjuncts(conditions: Iterable[Expr]) -> Iterator[Expr]:
 def undecided(conditions: Iterable[Expr], ranges: Ranges, given: Sequence[Expr] = ()) -> list[Expr]:
     """The terms that do not provably hold all over the ranges, or wherever a `given` inequality does."""
     known = [margin for margin in map(_margin, given) if margin]
+    ranges = {name: interval for name, interval in ranges.items() if all(map(is_affine_bound, interval))}
 
     def holds(condition: Expr) -> bool:
         if (margin := _margin(condition)) is None:

@@ -1,4 +1,4 @@
-"""From steps to source: without what no output needs, with names for repeated values, and with few clauses."""
+"""From nests to source: without what no output needs, with names for repeated values, and with few clauses."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,11 +7,12 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.check.promotion import cast
 from polyevo.dsl.display import NOWHERE, expr_text
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, walk
-from polyevo.dsl.formatter import formatted, needed, with_bindings
-from polyevo.dsl.gradient.body import Body, Step, SymbolicTensor
+from polyevo.dsl.formatter import formatted, with_bindings
+from polyevo.dsl.gradient.body import Body, SymbolicLoop, SymbolicNest, SymbolicTensor, live_nests
+from polyevo.dsl.gradient.ranges import is_fixed
 from polyevo.dsl.gradient.substitution import compare, guarded, neutral, total
-from polyevo.dsl.program import Comprehension, Variable
-from polyevo.dsl.sized import Range
+from polyevo.dsl.program import Comprehension, Loop, Variable
+from polyevo.dsl.sized import PLACES, Range
 from polyevo.dsl.sizes.bounding import Bounds
 from polyevo.dsl.sizes.formula import ZERO, affine_formula, formula
 from polyevo.dsl.sizes.linear import exact_nodes, index
@@ -25,71 +26,86 @@ def program_text(
     parameters: Sequence[SymbolicTensor],
     outputs: Sequence[SymbolicTensor],
     constants: Sequence[Expr] = (),
+    is_relaxed: bool = False,
 ) -> str:
     """Only what a range or a subscript names is a constant of the workload, so `constants` get a range of their own."""
     speller = Speller(map(_variable, parameters))
     shaped = {tensor.name for tensor in outputs}
-    steps, read = needed(body.steps, shaped, lambda step: step.target.name)
+    read = set(shaped)
+    nests = list(_with_blocks(live_nests(body.nests, read), ()))
     statements = []
-    for step in steps:
-        is_first = step.target.name not in shaped
-        statement = _comprehension(step, body, is_first)
-        if step is steps[-1]:  # says that these inputs are left unread on purpose
+    for nest, blocks in nests:
+        statement = replace(_comprehension(nest, body, is_first=nest.target.name not in shaped), blocks=blocks)
+        if len(statements) == len(nests) - 1:  # says that these inputs are left unread on purpose
             unread = [t for t in parameters if t.name not in read and (t.shape or not t.dtype.is_integer)]
-            idle = [Range(body.local_name("unused", step.ranges), ZERO.expr, total(constants))] if constants else []
+            idle = [Range(body.local_name("unused", nest.ranges), ZERO.expr, total(constants))] if constants else []
             exists = tuple(tensor.read(ZERO.expr for _ in tensor.shape) for tensor in unread)
-            exists += tuple(index(each.index) for each in idle if step.reduction)  # which refuses an unused index
+            exists += tuple(index(each.index) for each in idle if nest.reduction)  # which refuses an unused index
             statement = replace(statement, ranges=(*statement.ranges, *idle), exists=exists)
-        target = _variable(step.target)
-        target = target if step.target in outputs else replace(target, dimensions=None)
+        target = _variable(nest.target)
+        target = target if nest.target in outputs else replace(target, dimensions=None)
         assignment = speller.assignment(statement, target)
-        statements.append(_with_bindings(assignment, step, body))
-        shaped.add(step.target.name)
+        statements.append(_with_bindings(assignment, nest, body))
+        shaped.add(nest.target.name)
     given, returned = ([speller.declaration(_variable(t)) for t in group] for group in (parameters, outputs))
-    return formatted(name, given, returned, statements)
+    return formatted(name, given, returned, statements, is_relaxed)
+
+
+def _with_blocks(
+    items: Sequence[SymbolicNest | SymbolicLoop], around: tuple[Loop, ...]
+) -> Iterator[tuple[SymbolicNest, tuple[Loop, ...]]]:
+    for item in items:
+        if isinstance(item, SymbolicNest):
+            yield item, around
+        else:
+            loop = Loop(item.step.number, item.step.name, item.bounds.low.expr, item.bounds.high.expr, (), NOWHERE)
+            yield from _with_blocks(item.nests, (*around, loop))
 
 
 def _variable(tensor: SymbolicTensor) -> Variable:
     return Variable(tensor.name, tensor.dtype, len(tensor.shape), tuple(each.expr for each in tensor.shape), NOWHERE)
 
 
-def _comprehension(step: Step, body: Body, is_first: bool) -> Comprehension:
-    value, dtype = step.value, step.target.dtype
+def _comprehension(nest: SymbolicNest, body: Body, is_first: bool) -> Comprehension:
+    value, dtype = nest.value, nest.target.dtype
     # An index that only clauses name would not be iterated.
-    named = indices_of(value, *step.subscripts)
-    tests = [compare("ge", formula(index(name)), low) for name, (low, _) in step.ranges.items() if name not in named]
-    value = guarded(tests, value, neutral(step.reduction, dtype))
-    if is_first:  # the value fixes the type
+    named = indices_of(value, *nest.subscripts)
+    tests = [compare("ge", formula(index(name)), low) for name, (low, _) in nest.ranges.items() if name not in named]
+    value = guarded(tests, value, neutral(nest.reduction, dtype))
+    if is_first and nest.reduction not in PLACES:  # the value fixes the type
         is_exact = value in exact_nodes([value])
         value = Cast(dtype, value) if is_exact else cast(cast(value, dtype), dtype.computed)
-    inferred = _plainly_inferred(replace(step, value=value), body.tensors, has_shape=not is_first)
+    inferred = _plainly_inferred(replace(nest, value=value), body.tensors, has_shape=not is_first)
     ranges = tuple(
-        Range(name, low.expr, high.expr) for name, (low, high) in step.ranges.items() if name not in inferred
+        Range(name, low.expr, high.expr) for name, (low, high) in nest.ranges.items() if name not in inferred
     )
-    is_update = not step.reduction or not step.reset
-    return Comprehension(
-        step.target.name, step.subscripts, step.reduction, not is_update, value, (), (), ranges, (), NOWHERE, {}
+    is_update = not nest.reduction or not nest.reset
+    statement = Comprehension(
+        nest.target.name, nest.subscripts, nest.reduction, not is_update, value, (), (), ranges, (), NOWHERE, {}
     )
+    return replace(statement, is_recurrence=is_first and nest.is_recurrence)
 
 
-def _plainly_inferred(step: Step, tensors: Mapping[str, SymbolicTensor], has_shape: bool) -> set[str]:
+def _plainly_inferred(nest: SymbolicNest, tensors: Mapping[str, SymbolicTensor], has_shape: bool) -> set[str]:
     """The indices that need no clause: each spans every dimension that it subscripts, and one of those unguarded."""
-    uses = list(_reads(step))
+    if not all(map(is_fixed, nest.ranges.values())):
+        return set()
+    uses = [use for use in _reads(nest) if use[0] != nest.target.name]  # which inference may pass over
     if has_shape:
-        uses.append((step.target.name, step.subscripts, frozenset()))
+        uses.append((nest.target.name, nest.subscripts, frozenset()))
     bounded, irregular = set[str](), set[str]()
     for name, subscripts, tested in uses:
         for subscript, extent in zip(subscripts, tensors[name].shape, strict=True):
-            if isinstance(subscript, Index) and step.ranges[subscript.name] == Bounds(ZERO, extent):
+            if isinstance(subscript, Index) and nest.ranges[subscript.name] == Bounds(ZERO, extent):
                 bounded.update({subscript.name} - tested)
             elif affine_formula(subscript) or subscript in exact_nodes([subscript]):
                 irregular.update(indices_of(subscript))
     return bounded - irregular
 
 
-def _reads(step: Step) -> Iterator[tuple[str, tuple[Expr, ...], frozenset[str]]]:
+def _reads(nest: SymbolicNest) -> Iterator[tuple[str, tuple[Expr, ...], frozenset[str]]]:
     """Each read, with the indices that the exact comparisons around it name."""
-    stack = [(root, frozenset[str]()) for root in (step.value, *step.subscripts)]
+    stack = [(root, frozenset[str]()) for root in (nest.value, *nest.subscripts)]
     exact, seen = exact_nodes(root for root, _ in stack), set(stack)
     while stack:
         node, tested = stack.pop()
@@ -104,10 +120,10 @@ def _reads(step: Step) -> Iterator[tuple[str, tuple[Expr, ...], frozenset[str]]]
         stack += fresh
 
 
-def _with_bindings(assignment: tree.Assignment, step: Step, body: Body) -> tree.Assignment:
+def _with_bindings(assignment: tree.Assignment, nest: SymbolicNest, body: Body) -> tree.Assignment:
     """Each value that is written out more than once moves to a `where` clause."""
-    labels = {expr_text(part): label for part, label in step.labels.items()}
-    taken = set(step.ranges)
+    labels = {expr_text(part): label for part, label in nest.labels.items()}
+    taken = set(nest.ranges)
 
     def name_of(node: tree.Node, written: tree.Node, uses: int) -> str | None:
         if uses < 2 or _is_short(written):

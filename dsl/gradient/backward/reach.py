@@ -2,21 +2,23 @@
 
 Any other element has the gradient 0, but 0 times an infinite derivative, or times a NaN beside it, is NaN. So a tensor
 that may be needed only in part gets a mask, which counts the needed reads of each element. Masks flow backward as
-gradients do, and one that guards nothing is dropped with the other dead steps.
+gradients do, and one that guards nothing is dropped with the other dead nests.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
+from polyevo._core.errors import Position
 from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, indices_of, rewrite, walk
-from polyevo.dsl.gradient.body import Body, Step, SymbolicTensor
-from polyevo.dsl.gradient.pullback import Condition, Path, pull_back
+from polyevo.dsl.gradient.backward.pullback import Condition, Path, pull_back
+from polyevo.dsl.gradient.backward.recurrences import reverse_recurrence
+from polyevo.dsl.gradient.backward.summation import summed
+from polyevo.dsl.gradient.backward.transposition import Contribution, transpose
+from polyevo.dsl.gradient.body import Body, SymbolicNest, SymbolicTensor
 from polyevo.dsl.gradient.substitution import guarded, undecided
-from polyevo.dsl.gradient.summation import summed
-from polyevo.dsl.gradient.transposition import Contribution, transpose
 from polyevo.dsl.sizes.linear import index
 
 _ONE, _ZERO = Const(DType.FLOAT32, 1.0), Const(DType.FLOAT32, 0.0)
@@ -51,27 +53,46 @@ class Reach:
         self._body = body
         self._uses: dict[str, list[_Use | None]] = defaultdict(list)  # None for one that needs every element
 
-    def note(self, step: Step, mask: Mask | None, read: Read, path: Path) -> None:
-        """`step`, whose target has this `mask`, needs `read` where the `path` holds."""
-        self._uses[read.tensor].append(self._use(step, mask, read, path))
+    def note(self, nest: SymbolicNest, mask: Mask | None, read: Read, path: Path) -> None:
+        """`nest`, whose target has this `mask`, needs `read` where the `path` holds."""
+        self._uses[read.tensor].append(self._use(nest, mask, read, path))
 
-    def mask_of(self, tensor: SymbolicTensor) -> Mask | None:
-        """None if all of it is needed. Every reader must have been noted."""
-        return self._mask(tensor, self._uses.pop(tensor.name))
+    def note_whole(self, name: str) -> None:
+        self._uses[name].append(None)
 
-    def cleaned_factors(self, step: Step, mask: Mask, path: Path) -> dict[str, str]:
-        """For each operand of a contraction, a copy with 0 in the elements that no needed result reads.
+    def mask_of(self, nest: SymbolicNest, at: Position) -> Mask | None:
+        """Of its target, or None if all of that is needed. Every other reader must have been noted."""
+        tensor = nest.target
+        found = self._counted(tensor, self._uses.pop(tensor.name))
+        if not found:
+            return None
+        mask, direct = found
+        if not nest.is_recurrence:
+            self._body.add_up(mask.counts, direct)
+            return mask
+        needed, outer = mask.condition(nest.subscripts), indices_of(*nest.subscripts)
+        own = [
+            Contribution(tensor, read.subscripts, (*path, needed), _ONE, nest.ranges, outer)
+            for read, path, _ in pull_back(nest.value, nest.value, (), {tensor.name}, at)
+        ]
+        reverse_recurrence(nest, mask.counts, direct, own, self._body, at)
+        return mask
+
+    def cleaned_factors(self, nest: SymbolicNest, mask: Mask, path: Path, others: Container[str]) -> dict[str, str]:
+        """For each operand of a contraction but the `others`, a copy with 0 wherever no needed result reads it.
 
         A guard on each term would do the same, but then the gradient would be no contraction, and slow.
         """
         uses: dict[str, list[_Use | None]] = defaultdict(list)
-        indexed = {name for name, tensor in self._body.tensors.items() if tensor.shape}
-        for read, conditions, _ in pull_back(step.value, step.value, path, indexed, NOWHERE):
-            uses[read.tensor].append(self._use(step, mask, read, conditions))
+        indexed = {name for name, tensor in self._body.tensors.items() if tensor.shape and name not in others}
+        for read, conditions, _ in pull_back(nest.value, nest.value, path, indexed, NOWHERE):
+            uses[read.tensor].append(self._use(nest, mask, read, conditions))
         copies = {}
         for name, own in uses.items():
             tensor = self._body.tensors[name]
-            if needed := self._mask(tensor, own):
+            if found := self._counted(tensor, own):
+                needed, counting = found
+                self._body.add_up(needed.counts, counting)
                 indices = self._body.indices_for([None] * len(tensor.shape))
                 element = tuple(map(index, indices))
                 copy = self._body.tensor(f"{name}_used", tensor.dtype, tensor.shape)
@@ -79,41 +100,44 @@ class Reach:
                 copies[name] = copy.name
         return copies
 
-    def _use(self, step: Step, mask: Mask | None, read: Read, path: Path) -> _Use | None:
+    def _use(self, nest: SymbolicNest, mask: Mask | None, read: Read, path: Path) -> _Use | None:
         tensor = self._body.tensors[read.tensor]
-        path = tuple(condition for condition in path if undecided([condition.test], step.ranges))
-        is_whole = Step(tensor, read.subscripts, None, read, step.ranges).covers
+        path = tuple(condition for condition in path if undecided([condition.test], nest.ranges))
+        is_whole = SymbolicNest(tensor, read.subscripts, None, read, nest.ranges).covers
         if is_whole and not path and not mask:
             return None
         leaves_unread = not is_whole or any(each.protects for each in path) or bool(mask and mask.has_unread)
         if mask:
-            path = (*path, self._projected(step, mask, indices_of(*read.subscripts, *(each.test for each in path))))
-        named = indices_of(*read.subscripts, *(condition.test for condition in path))
-        ranges = {name: interval for name, interval in step.ranges.items() if name in named}
+            bounds = (end.expr for interval in nest.ranges.values() for end in interval)
+            relevant = indices_of(*read.subscripts, *(each.test for each in path), *bounds)
+            path = (*path, self._projected(nest, mask, relevant))
+        named = set(indices_of(*read.subscripts, *(condition.test for condition in path)))
+        for name, (low, high) in reversed(list(nest.ranges.items())):
+            named.update((*low.indices, *high.indices) if name in named else ())
+        ranges = {name: interval for name, interval in nest.ranges.items() if name in named}
         return _Use(
-            Contribution(tensor, read.subscripts, path, _ONE, ranges, indices_of(*step.subscripts)), leaves_unread
+            Contribution(tensor, read.subscripts, path, _ONE, ranges, indices_of(*nest.subscripts)), leaves_unread
         )
 
-    def _projected(self, step: Step, mask: Mask, named: Sequence[str]) -> Condition:
+    def _projected(self, nest: SymbolicNest, mask: Mask, named: Sequence[str]) -> Condition:
         """Summed over the indices that make no difference to a read, so that no mask costs as much as a contraction."""
-        kept = [axis for axis, each in enumerate(step.subscripts) if isinstance(each, Index) and each.name in named]
-        if not step.covers or len(kept) == len(step.subscripts):
-            return mask.condition(step.subscripts)
-        counts, subscripts = mask.counts, tuple(step.subscripts[axis] for axis in kept)
+        kept = [axis for axis, each in enumerate(nest.subscripts) if isinstance(each, Index) and each.name in named]
+        if not nest.covers or len(kept) == len(nest.subscripts):
+            return mask.condition(nest.subscripts)
+        counts, subscripts = mask.counts, tuple(nest.subscripts[axis] for axis in kept)
         sums = self._body.tensor(f"{counts.name}_sum", counts.dtype, (counts.shape[axis] for axis in kept))
-        value = guarded([mask.condition(step.subscripts).test], _ONE)
-        self._body.define(Step(sums, subscripts, "add", value, counts.whole(indices_of(*step.subscripts))))
+        value = guarded([mask.condition(nest.subscripts).test], _ONE)
+        self._body.define(SymbolicNest(sums, subscripts, "add", value, counts.whole(indices_of(*nest.subscripts))))
         return replace(mask, counts=sums).condition(subscripts)
 
-    def _mask(self, tensor: SymbolicTensor, uses: Sequence[_Use | None]) -> Mask | None:
+    def _counted(self, tensor: SymbolicTensor, uses: Sequence[_Use | None]) -> tuple[Mask, list[SymbolicNest]] | None:
+        """The mask, and the terms of its counts."""
         partial = [use for use in uses if use]
         if len(partial) < len(uses):
             return None
         counts = self._body.tensor(f"{tensor.name}_needed", DType.FLOAT32, tensor.shape)
-        first, *others = summed(transpose(use.iterations, counts, self._body)[0] for use in partial)
-        self._body.define(first)
-        self._body.steps += [replace(step, reduction="add", reset=False) for step in others]
-        return Mask(counts, all(use.leaves_unread for use in partial))
+        terms = summed(transpose(use.iterations, counts, self._body)[0] for use in partial)
+        return Mask(counts, all(use.leaves_unread for use in partial)), terms
 
 
 def _keeps_zero(value: Expr, gradient: SymbolicTensor) -> bool:
@@ -130,12 +154,12 @@ def _keeps_zero(value: Expr, gradient: SymbolicTensor) -> bool:
     return not any(isinstance(node, Read | Index) for node in walk(rewrite(value, others)))
 
 
-def is_contraction(step: Step) -> bool:
+def is_contraction(nest: SymbolicNest) -> bool:
     """A sum of products of reads, some of which serve several results."""
-    reads = [node for node in walk(step.value) if isinstance(node, Read) and node.dtype.is_float]
-    left = set(indices_of(*step.subscripts))
+    reads = [node for node in walk(nest.value) if isinstance(node, Read) and node.dtype.is_float]
+    left = set(indices_of(*nest.subscripts))
     is_reused = any(read.subscripts and not left.issubset(indices_of(read)) for read in reads)
-    return step.reduction == "add" and is_reused and _is_product(step.value)
+    return nest.reduction == "add" and is_reused and _is_product(nest.value)
 
 
 def _is_product(value: Expr) -> bool:

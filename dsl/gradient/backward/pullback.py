@@ -39,7 +39,7 @@ def pull_back(
 ) -> Iterator[tuple[Read, Path, Expr]]:
     """The gradient of each read, once for each set of conditions under which the value depends on it."""
     varying = varying_nodes(root, varying_tensors)
-    pending: dict[Expr, dict[Path, list[Expr]]] = {root: {path: [gradient]}}
+    pending: dict[Expr, dict[Path, list[Expr]]] = {root: {path: [gradient]}} if root in varying else {}
     reads = []
     for node in reversed(list(walk(root))):
         for conditions, terms in pending.pop(node, {}).items():

@@ -7,32 +7,38 @@ With a stride most of those terms would be missing, so each phase of the stride 
     dX(2 * i + k) += dY(i) * K(k)   =>    Part(p, a) +=! (... ? dY(a - q) : 0) * (... ? K(2 * q + p) : 0)
                                           dX(i2) = Part(i2 % 2, i2 / 2)
 
-Subscripts that are not affine stay a scatter.
+Subscripts that are not affine stay a scatter, and so do ragged ranges.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 
+from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, walk
-from polyevo.dsl.gradient.body import Body, Step, SymbolicTensor
-from polyevo.dsl.gradient.pullback import Path
+from polyevo.dsl.gradient.backward.pullback import Path
+from polyevo.dsl.gradient.body import Body, SymbolicNest, SymbolicTensor
+from polyevo.dsl.gradient.ranges import affine_subscript, is_fixed
 from polyevo.dsl.gradient.substitution import compare, guarded, normalized, substituted, undecided, within
 from polyevo.dsl.sizes.bounding import Bounds, Ranges, greatest, least
-from polyevo.dsl.sizes.formula import ONE, ZERO, Formula, affine_formula, formula, formulas_in, maximum
+from polyevo.dsl.sizes.formula import ONE, ZERO, Formula, formula, formulas_in, maximum
 from polyevo.dsl.sizes.linear import index
 
 
 @dataclass(frozen=True)
 class Contribution:
-    """What the iterations of one step add to the gradient of one of its reads."""
+    """What the iterations of one nest add to the gradient of one of its reads."""
 
     tensor: SymbolicTensor  # that is read
     subscripts: tuple[Expr, ...]
     path: Path
     value: Expr
-    ranges: Ranges  # rectangular
-    outer: tuple[str, ...]  # the indices on the left of the step
+    ranges: Ranges  # rectangular, or ragged
+    outer: tuple[str, ...]  # the indices on the left of the nest
+
+    def changed(self, change: Callable[[Expr], Expr]) -> "Contribution":
+        path = tuple(condition._replace(test=change(condition.test)) for condition in self.path)
+        return replace(self, subscripts=tuple(map(change, self.subscripts)), path=path, value=change(self.value))
 
 
 @dataclass(frozen=True)
@@ -43,17 +49,26 @@ class Stride:
     tensor: SymbolicTensor
 
 
-def transpose(contribution: Contribution, target: SymbolicTensor, body: Body) -> tuple[Step, list[Stride]]:
-    """The step that adds the contribution to `target`. It is an assignment where nothing is left to sum."""
-    if all(map(affine_formula, contribution.subscripts)):
+def transpose(contribution: Contribution, target: SymbolicTensor, body: Body) -> tuple[SymbolicNest, list[Stride]]:
+    """The nest that adds the contribution to `target`. It is an assignment where nothing is left to sum."""
+    if can_gather(contribution):
         gather, subscripts = _Gather(contribution, body), contribution.subscripts
         plain_first = sorted(range(len(subscripts)), key=lambda axis: not isinstance(subscripts[axis], Index))
         if all(map(gather.solve_axis, plain_first)):
-            return gather.step(target), gather.strides
+            return gather.nest(target), gather.strides
     return _scatter(contribution, target), []
 
 
-def _scatter(contribution: Contribution, target: SymbolicTensor) -> Step:
+def can_gather(contribution: Contribution) -> bool:
+    return all(map(affine_subscript, contribution.subscripts)) and all(map(is_fixed, contribution.ranges.values()))
+
+
+def is_always_inside(read: Read, ranges: Ranges, body: Body) -> bool:
+    shape = body.tensors[read.tensor].shape
+    return all(_is_inside(*pair, ranges) for pair in zip(read.subscripts, shape, strict=True))
+
+
+def _scatter(contribution: Contribution, target: SymbolicTensor) -> SymbolicNest:
     ranges, path = dict(contribution.ranges), contribution.path
     protection = undecided([condition.test for condition in path if condition.protects], ranges)
     # The left side is evaluated whatever the conditions say, so where they fail it must name a harmless element.
@@ -61,19 +76,25 @@ def _scatter(contribution: Contribution, target: SymbolicTensor) -> Step:
         subscript if _is_inside(subscript, extent, ranges) else guarded(protection, subscript)
         for subscript, extent in zip(contribution.subscripts, target.shape, strict=True)
     )
-    for name in indices_of(*subscripts):  # only a reduction index may have a negative extent
-        ranges[name] = Bounds(ranges[name].low, maximum(reversed(ranges[name])))
+    for name in indices_of(*subscripts):
+        is_whole = any(ranges[name] == Bounds(ZERO, extent) for extent in target.shape)
+        if is_fixed(ranges[name]) and not is_whole:  # only a reduction index may have a negative extent
+            ranges[name] = Bounds(ranges[name].low, maximum(reversed(ranges[name])))
     value = guarded(undecided([condition.test for condition in path], ranges), contribution.value)
     if subscripts != contribution.subscripts and ranges:  # an empty tensor has no such element
         redirected = zip(target.shape, subscripts, contribution.subscripts, strict=True)
         needs = undecided((compare("gt", extent, ZERO) for extent, new, old in redirected if new is not old), {})
-        name, (low, high) = ranges.popitem()
-        ranges[name] = Bounds(low, formula(guarded(needs, high.expr, low.expr)))
-    return Step(target, subscripts, "add", value, ranges)
+        if name := next((name for name in reversed(ranges) if is_fixed(ranges[name])), None):
+            low, high = ranges[name]
+            ranges[name] = Bounds(low, formula(guarded(needs, high.expr, low.expr)))
+    # Only an index that the subscripts compute with may have a ragged range.
+    ragged = {index(name) for name, interval in ranges.items() if not is_fixed(interval)}
+    subscripts = tuple(Cast(DType.INT64, each) if each in ragged else each for each in subscripts)
+    return SymbolicNest(target, subscripts, "add", value, ranges)
 
 
 def _is_inside(subscript: Expr, extent: Formula, ranges: Ranges) -> bool:
-    found = affine_formula(subscript)
+    found = affine_subscript(subscript)
     return found is not None and not undecided(within(found, Bounds(ZERO, extent)), ranges)
 
 
@@ -90,7 +111,7 @@ class _Gather:
         self._axes: dict[str, int] = {}  # of the element, that each kept index stands for
         self._pinned: list[tuple[str, Formula]] = []  # axes on which only one element gets anything
         self._solutions: list[dict[Expr, Formula]] = []  # to be substituted in turn
-        self._tests: dict[str, list[Expr]] = {}  # for each index of the step that no longer has its own range
+        self._tests: dict[str, list[Expr]] = {}  # for each index of the nest that no longer has its own range
         self._multiples: dict[Expr, Formula] = {}  # what each `c * (n / c)` is, where the tests hold
         self._needless: list[Expr] = []  # tests that only fail where no element looks
         self._names = set(contribution.ranges)
@@ -201,7 +222,7 @@ class _Gather:
         self._multiples[(stride * (element // stride)).expr] = element - element % stride
         return True
 
-    def step(self, target: SymbolicTensor) -> Step:
+    def nest(self, target: SymbolicTensor) -> SymbolicNest:
         element, whole = tuple(map(index, self._element)), target.whole(self._element)
         pins = [compare("eq", formula(index(name)), at) for name, at in self._pinned]
         names = [name for name in self._tests if name in self._contribution.ranges and name not in self._kept]
@@ -210,17 +231,19 @@ class _Gather:
             tests, value = self._tests_and_value()
             tests = undecided([self._whole_quotients(substituted(t, self._lookup)) for t in [*pins, *tests]], whole)
             value = self._whole_quotients(substituted(value, self._lookup))
-            return Step(target, element, None, guarded(tests, value), whole, labels=labels)
+            return SymbolicNest(target, element, None, guarded(tests, value), whole, labels=labels)
         value = self._guarded_factors() or guarded(*self._tests_and_value())
         if self._kept.keys() == whole.keys():
-            return Step(target, element, "add", value, whole | self._free, labels=labels)
+            return SymbolicNest(target, element, "add", value, whole | self._free, labels=labels)
         kept = sorted(self._kept, key=self._axes.__getitem__)
         part = self._body.tensor(f"{target.name}_part", value.dtype, (self._kept[name].high for name in kept))
         self._body.define(
-            Step(part, tuple(map(index, kept)), "add", value, part.whole(kept) | self._free, labels=labels)
+            SymbolicNest(part, tuple(map(index, kept)), "add", value, part.whole(kept) | self._free, labels=labels)
         )
         found = part.read(self._lookup[index(name)].expr for name in kept)
-        return Step(target, element, None, guarded([substituted(pin, self._lookup) for pin in pins], found), whole)
+        return SymbolicNest(
+            target, element, None, guarded([substituted(pin, self._lookup) for pin in pins], found), whole
+        )
 
     def _whole_quotients(self, root: Expr) -> Expr:
         """Reads of the tensor itself get the element's own subscripts back."""
@@ -249,7 +272,9 @@ class _Gather:
         if self._open([condition.test for condition in contribution.path], self._needless):
             return None
         for read in reads:
-            if indices_of(read) and not (isinstance(read, Read) and self._is_always_inside(read)):
+            if indices_of(read) and not (
+                isinstance(read, Read) and is_always_inside(read, contribution.ranges, self._body)
+            ):
                 return None
         if not self._tests.keys() <= set(indices_of(*reads)):
             return None
@@ -258,10 +283,6 @@ class _Gather:
             for f in factors
         )
         return reduce(lambda a, b: Apply(a.dtype, "mul", (a, b)), guarded_factors)
-
-    def _is_always_inside(self, read: Read) -> bool:
-        shape = self._body.tensors[read.tensor].shape
-        return all(_is_inside(*pair, self._contribution.ranges) for pair in zip(read.subscripts, shape, strict=True))
 
 
 def _holds_terms_of(whole: Formula, part: Formula) -> bool:

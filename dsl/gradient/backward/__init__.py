@@ -1,0 +1,12 @@
+"""From the gradients of a program's outputs to those of its inputs.
+
+| File | Job |
+|---|---|
+| `reversal.py` | The nests and the blocks in reverse |
+| `pullback.py`, `reductions.py` | What one nest's gradient gives to each of its reads |
+| `reach.py` | Which elements the outputs depend on |
+| `transposition.py`, `summation.py` | From "add this at these subscripts" to "this element gets this" |
+| `accumulation.py` | The same within a block, for a tensor that outlives the step |
+| `recurrences.py` | The gradient of a nest that reads its own target |
+| `history.py` | What a backward step needs of its forward step: computed again, or kept from the forward run |
+"""
