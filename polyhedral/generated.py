@@ -11,7 +11,7 @@ Number = TypeVar("Number")
 
 CUDA_ALIGNMENT = 16  # bytes; CUDA text assumes it of every tensor of rank 1 and more, and of the workspace
 
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
+OPERATORS: dict[str, Callable[[int, int], int]] = {
     **{"add": operator.add, "mul": operator.mul, "min": min, "max": max},
     **{"div": lambda a, b: a // b if b else 0, "mod": lambda a, b: a % b if b else 0},
 }
@@ -89,7 +89,8 @@ class Generated:
     the inputs and then to the outputs. The entry returns 0; or 1 after a failed check, with the check's number and the
     subscript in `fault`; or 2 when it cannot allocate its workspace.
 
-    CUDA has a kernel for each of `launches`, which the caller puts on one stream, in turn or as `order` says.
+    CUDA has a kernel for each of `launches`, which the caller puts on one stream, in turn or as `order` says. It
+    leaves out a launch whose formula gives it no blocks.
 
     Where sizes are open, the numbers here are the greatest that they can be, and `at` gives those of one call. C then
     takes one more argument, which points to the sizes as 64-bit integers.
@@ -115,7 +116,7 @@ class Generated:
 
         def value(greatest: int, *key: str | int) -> int:
             formula = formulas.get(formula_key(*key))
-            return greatest if formula is None else value_of(formula, sizes.__getitem__)
+            return greatest if formula is None else evaluated(formula, sizes.__getitem__, int, _applied)
 
         def moved(each: int | HostLoop) -> int | HostLoop:
             if isinstance(each, int):
@@ -165,9 +166,8 @@ def formula_key(*words: str | int) -> str:
     return " ".join(map(str, words))
 
 
-def value_of(formula: str, size: Callable[[int], int]) -> int:
-    """`size` gives each open size and step by its number."""
-    return evaluated(formula, size, int, lambda op, left, right: _OPERATORS[op](left, right))
+def _applied(op: str, left: int, right: int) -> int:
+    return OPERATORS[op](left, right)
 
 
 def evaluated(
@@ -176,10 +176,10 @@ def evaluated(
     number: Callable[[int], Number],
     apply: Callable[[str, Number, Number], Number],
 ) -> Number:
-    """In any kind of number."""
+    """In any kind of number. `size` gives each open size and step by its own."""
     stack: list[Number] = []
     for word in formula.split():
-        if word in _OPERATORS:
+        if word in OPERATORS:
             stack[-2:] = [apply(word, *stack[-2:])]
         else:
             stack.append(size(int(word[1:])) if word.startswith("n") else number(int(word)))

@@ -10,11 +10,13 @@ from polyevo.polyhedral.cuda import advice, catalog
 from polyevo.polyhedral.cuda.describe import describe_result
 from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
 from polyevo.polyhedral.cuda.emit.translation_unit import launch_of, print_translation_unit
+from polyevo.polyhedral.cuda.host import order_of, with_blocks
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, Gpu
 from polyevo.polyhedral.cuda.plan import planning
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan
 from polyevo.polyhedral.cuda.proof.races import prove_no_races
 from polyevo.polyhedral.cuda.schedule import KernelLayout, schedule_kernels
+from polyevo.polyhedral.cuda.versions import versions_of
 from polyevo.polyhedral.emit.arena import lay_out
 from polyevo.polyhedral.emit.formulas import formulas_of
 from polyevo.polyhedral.generated import Check, Generated, formula_key
@@ -56,14 +58,16 @@ class CudaBackend:
         passes.run("storage", lambda: layouts)
         placed, size = lay_out([_workspace_needs(layout) for layout in layouts], LINE_BYTES)
         starts = {buffer.name: greatest(start) for buffer, start in placed.items()}
-        pairs = list(zip(layouts, loops, strict=True))
-        kernels = passes.run("loops", lambda: [lower_kernel(layout, code, checks) for layout, code in pairs])
+        pairs = [(each, code) for layout, code in zip(layouts, loops, strict=True) for each in versions_of(layout)]
+        steps = (each.step.number for layout in layouts for each in layout.plan.mappings[0].stage.region.repeats)
+        wave = max([len(program.open_sizes) - 1, *steps]) + 1
+        kernels = passes.run("loops", lambda: [lower_kernel(version, code, checks, wave) for version, code in pairs])
         passes.run("races", lambda: [prove_no_races(kernel) for kernel in kernels])
         source = passes.run("cuda", print_translation_unit, program, kernels, starts)
-        launches = tuple(launch_of(program, number, kernel, starts) for number, kernel in enumerate(kernels))
-        sizes = {formula_key("workspace"): size} | {formula_key("start", greatest(at)): at for at in placed.values()}
-        sizes |= {formula_key("blocks", number): product(kernel.grid) for number, kernel in enumerate(kernels)}
-        return Generated(source, tuple(checks), greatest(size), launches, formulas_of(program, checks, sizes))
+        launches, sizes = with_blocks((launch_of(program, *each, starts) for each in enumerate(kernels)), kernels)
+        sizes |= {formula_key("workspace"): size} | {formula_key("start", greatest(at)): at for at in placed.values()}
+        formulas, order = formulas_of(program, checks, sizes), order_of(kernels, starts)
+        return Generated(source, tuple(checks), greatest(size), launches, formulas, order=order)
 
     def describe(self, result: object) -> str | None:
         return describe_result(result)
@@ -82,5 +86,5 @@ def _workspace_needs(layout: KernelLayout) -> dict[Buffer, Size]:
     return {
         buffer: product([*home.sizes, buffer.dtype.itemsize])
         for buffer, home in layout.homes.items()
-        if buffer.role is Role.TEMPORARY and home.array.space == "global"
+        if buffer.role in (Role.TEMPORARY, Role.STATE) and home.array.space == "global"
     }

@@ -16,7 +16,7 @@ def genes_of(stage: Stage, gpu: Gpu) -> Iterator[Gene]:
     stage = atomic or stage
     yield threads.FIRST_AXIS.of(stage).offering(stage.extents)
     for name, extent in stage.extents.items():
-        yield threads.THREADS.of(stage, name).offering(threads.thread_counts(extent))
+        yield threads.THREADS.of(stage, name).offering(threads.thread_counts(stage.indices[name], extent))
         yield threads.REGISTERS.of(stage, name).offering(threads.point_counts(extent))
     if stage.extents:
         yield threads.LANES.of(stage).offering(threads.LANE_COUNTS)

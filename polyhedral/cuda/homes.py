@@ -98,9 +98,10 @@ def _in_registers(plan: KernelPlan, buffer: Buffer) -> Array | None:
 
 
 def _is_plain_value(mapping: StageMapping, access: Load) -> bool:
-    """Past an edge a register holds no element, so it must not feed an address, nor another thread's copy."""
+    """Past an edge a register holds no element, so it must not feed an address, a range, or another thread's copy."""
     stage = mapping.stage
     elsewhere = [*mapping.promoted, *(part for each in stage.loads + stage.targets for part in each.operands)]
+    elsewhere += [bound for loop in stage.loops for bound in loop.bounds or ()]
     return access.guard is TRUE and not mapping.warp_tiles and access not in loads_in(*elsewhere)
 
 

@@ -23,7 +23,7 @@ from polyevo.polyhedral.cuda.barriers import Phase, with_barriers
 from polyevo.polyhedral.cuda.homes import Home, choose_homes
 from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, load, loads_in
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, compared, load, loads_in
 from polyevo.polyhedral.schedule.tasks import local_boxes
 from polyevo.polyhedral.schedule.tree import (
     Box,
@@ -34,7 +34,6 @@ from polyevo.polyhedral.schedule.tree import (
     Scheduled,
     Site,
     build_tree,
-    compared,
     nested,
     stored,
 )
@@ -102,7 +101,7 @@ class _StageTree:
     def phases(self) -> Iterator[Node]:
         stage, mapping, site, sums = self.stage, self.mapping, self.site, self.sums
         if stage.is_scatter:
-            yield self.leaf(Phase("scatter"), site, stage.loads, stage.targets)
+            yield replace(self.leaf(Phase("scatter"), site, stage.loads, stage.targets), is_atomic=mapping.is_atomic)
             return
         meets = mapping.sharing_warps > 1 or mapping.warp_tiles is not None  # in shared memory
         if stage.folds:
@@ -127,7 +126,8 @@ class _StageTree:
     def reduce(self, phase: Phase, site: Site, *copies: Load) -> Leaf:
         stage = self.stage
         updates = [part for update in stage.updates for part in (update.value, *update.target.operands)]
-        reads = [*loads_in(*(fold.term for fold in stage.folds), *updates), self.sums, *copies]
+        bounds = [bound for loop in stage.loops for bound in loop.bounds or ()]
+        reads = [*loads_in(*(fold.term for fold in stage.folds), *updates, *bounds), self.sums, *copies]
         return self.leaf(phase, site, reads, [self.sums, *(update.target for update in stage.updates)])
 
     def pipeline(self, site: Site) -> Iterator[Node]:

@@ -14,10 +14,10 @@ def formulas_of(program: SizedProgram, checks: list[Check], sizes: Mapping[str, 
     """For the open ones among these sizes, and among the extents that the checks report."""
     shapes = list(map(sizes_of, program.tensors.values()))
     extents = {formula_key("extent", c.tensor, c.dimension): shapes[c.tensor][c.dimension] for c in checks}
-    return tuple((key, _postfix(size)) for key, size in {**sizes, **extents}.items() if not isinstance(size, int))
+    return tuple((key, postfix(size)) for key, size in {**sizes, **extents}.items() if not isinstance(size, int))
 
 
-def _postfix(size: Expr) -> str:
+def postfix(size: Expr) -> str:
     form = linear(size)
     return " ".join([str(form.constant), *(f"{_atom(atom)} {factor} mul add" for atom, factor in form.terms)])
 
@@ -26,4 +26,4 @@ def _atom(atom: Expr) -> str:
     if isinstance(atom, OpenSize):
         return f"n{atom.number}"
     assert isinstance(atom, Apply)
-    return " ".join([*map(_postfix, atom.arguments), atom.op])
+    return " ".join([*map(postfix, atom.arguments), atom.op])

@@ -77,8 +77,8 @@ class _Launcher:
         self.interface, self.generated, self.prefix = interface, generated, _prefix(interface, number)
         self.formulas = dict(generated.formulas)
 
-    def size(self, names: Names, greatest: int, *key: str | int) -> str:
-        return as_c(parsed(self.formulas.get(formula_key(*key), greatest)), names)
+    def size(self, names: Names, otherwise: str | int, *key: str | int) -> str:
+        return as_c(parsed(self.formulas.get(formula_key(*key), otherwise)), names)
 
     def lines(self) -> Iterator[str]:
         generated, names = self.generated, self.interface.size_names
@@ -128,13 +128,12 @@ class _Launcher:
     def launch(self, number: int, names: Names) -> Iterator[str]:
         launch = self.generated.launches[number]
         words = list(self.words(launch, names)) or ["0"]
-        blocks = as_c(parsed(launch.blocks), names) if launch.blocks else None
-        grid = f"dim3((unsigned)({blocks or self.size(names, launch.grid[0], 'blocks', number)}))"
-        yield "if (!status)"
+        blocks = self.size(names, launch.blocks or launch.grid[0], "blocks", number)
+        yield f"if (int64_t blocks = {blocks}; !status && blocks > 0)"
         yield f"uint64_t words[] = {{{', '.join(words)}}};"
         yield f"void *parameters[] = {{{', '.join(f'&words[{at}]' for at in range(len(words)))}}};"
-        yield f"status = cudaLaunchKernel({self.kernel(launch)}, {grid}, dim3{launch.block}, parameters,"
-        yield f"                          {launch.shared_bytes}, stream);"
+        shape = f"dim3((unsigned)blocks), dim3{launch.block}"
+        yield f"status = cudaLaunchKernel({self.kernel(launch)}, {shape}, parameters, {launch.shared_bytes}, stream);"
 
     def words(self, launch: Launch, names: Names) -> Iterator[str]:
         for parameter in launch.parameters:

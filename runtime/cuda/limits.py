@@ -31,7 +31,7 @@ def launch_objection(
     """Why a GPU would refuse one of the launches, if it would."""
     bounds = {name: int(n) for n, name in re.findall(r"__launch_bounds__\((\d+)[^)]*\)\s*(\w+)", generated.source)}
     most_shared = Gpu.of(device).shared_bytes
-    for launch in generated.launches:
+    for launch in (each for each in generated.launches if each.grid[0] or not generated.sizes):
         used = resources[launch.kernel] if resources else Resources(1, 0, 0, 0)
         threads, shared = math.prod(launch.block), launch.shared_bytes + used.shared_bytes
         most_threads = min(MOST_THREADS, bounds.get(launch.kernel, MOST_THREADS))

@@ -7,6 +7,7 @@ from polyevo._core.settings import settings
 from polyevo.dsl.expectation import expect
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
+from polyevo.polyhedral.cuda.versions import KernelVersion
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.schedule.isl_ast import generate_loops
 from polyevo.runtime.arrays import families
@@ -131,7 +132,7 @@ def kernels_of(program, genes):
     """Each kernel's loop IR, and where the buffers are."""
     with sets.compiling():
         trees = trees_of(program, genes, GPU)
-        kernels = [lower_kernel(each.layout, generate_loops(each.tree), []) for each in trees]
+        kernels = [lower_kernel(KernelVersion(each.layout, {}), generate_loops(each.tree), [], 0) for each in trees]
         return kernels, {buffer: home for each in trees for buffer, home in each.layout.homes.items()}
 
 

@@ -5,10 +5,12 @@ import re
 
 import pytest
 
+from polyevo.polyhedral.cuda import machine
 from polyevo.polyhedral.cuda.plan.products import find_product
 from polyevo.polyhedral.ir.operands import footprint, operands
 from polyevo.polyhedral.pipeline import generate, prepare
 from polyevo.polyhedral.space import Space
+from polyevo.runtime.cuda.parameters import Parameters
 from tests.dsl.sizing import sized
 from tests.polyhedral.gpu_harness import GPU, PROGRAMS, kernels_of, program_named, verify
 
@@ -186,5 +188,12 @@ def test_offsets_beyond_32_bits_are_computed_in_64():
 
 def test_the_grid_stays_within_its_limit():
     program = sized("def f(int8(N) X) -> (Y) { Y(i) = X(i) }", N=1 << 33)
-    (launch,) = generate(program, GPU, {"s0.threads.i0": 1, "s0.registers.i0": 1}).launches
-    assert launch.grid[0] == 1 << 30
+    generated = generate(program, GPU, {"s0.threads.i0": 1, "s0.registers.i0": 1})
+    parameters = Parameters(generated, 2)
+    assert [grid[0] for _, grid in parameters.launches([0] * parameters.count)] == [2**31 - 1] * 4 + [4]
+
+
+def test_blocks_beyond_a_grid_run_in_further_launches(monkeypatch):
+    monkeypatch.setattr(machine, "MOST_BLOCKS", 5)
+    (launch,) = verify(program_named("softmax", ragged=True), {"s0.threads.i0": 1, "s0.registers.i0": 1}).launches
+    assert launch.grid[0] == 5

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from polyevo.dsl.expr import Expr
+from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cuda.emit import memory
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO, number
 from polyevo.polyhedral.cuda.emit.points import Point, Window, each_lane, each_vector
 from polyevo.polyhedral.cuda.emit.values import Evaluator
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
+from polyevo.polyhedral.cuda.plan.alignment import divisor_of
 from polyevo.polyhedral.cuda.plan.mapping import SharedTile, StageMapping, ThreadMapping
 from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset, Type
 from polyevo.polyhedral.ir.nodes import TRUE, Load, indices_of, loads_in, stride_along
@@ -98,9 +100,9 @@ def _lanes(frame: Frame, tile: SharedTile, corners: list[tuple[Offset, Offset, O
     source = max(loads_in(tile.operand), key=lambda each: each.buffer.bytes)
     if stride_along(source.offset, carrier) != 1:
         return 1
-    others = [factor for atom, factor in source.offset.terms if not indices_of(atom) <= names]
+    others = tuple(term for term in source.offset.terms if not set() < indices_of(term[0]) <= names)
     ends = [frame.integers.range(each).multiple for each in (start, least, greatest + 1)]
-    divisor = math.gcd(tile.spans[-1], source.offset.constant, *others, *ends)
+    divisor = math.gcd(tile.spans[-1], divisor_of(Linear(others, source.offset.constant), frame.multiples.get), *ends)
     return power_of_two_in(divisor, VECTOR_BYTES // tile.operand.dtype.itemsize)
 
 

@@ -9,6 +9,7 @@ from polyevo._core.dtypes import DType
 from polyevo.polyhedral.cuda.emit.integers import TRUTH, Integers, KnownRange, number
 from polyevo.polyhedral.cuda.homes import array_bytes
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, round_up
+from polyevo.polyhedral.cuda.plan.alignment import Multiples
 from polyevo.polyhedral.cuda.schedule import KernelLayout
 from polyevo.polyhedral.emit.builder import Builder
 from polyevo.polyhedral.emit.loops import Array, Effect, Element, Local, Offset, Operand, stored_type
@@ -16,8 +17,8 @@ from polyevo.polyhedral.generated import Check
 
 
 class Frame:
-    def __init__(self, layout: KernelLayout, checks: list[Check]) -> None:
-        self.plan, self.homes, self.checks = layout.plan, layout.homes, checks
+    def __init__(self, layout: KernelLayout, multiples: Multiples, checks: list[Check]) -> None:
+        self.plan, self.homes, self.multiples, self.checks = layout.plan, layout.homes, multiples, checks
         self.builder = Builder()
         self.integers = Integers(self.builder)
         self.thread = self.integers.define("thread", KnownRange(0, self.plan.threads - 1))

@@ -103,6 +103,12 @@ class Integers:
         least, greatest = pick(each.least for each in ranges), pick(each.greatest for each in ranges)
         return self.define(op, KnownRange(least, greatest, math.gcd(*(each.multiple for each in ranges))), left, right)
 
+    def either(self, value: Operand, *choices: Offset) -> Offset:
+        """A value that is known to be one of some indices."""
+        ranges = [self.range(each) for each in choices]
+        known = KnownRange(min(each.least for each in ranges), max(each.greatest for each in ranges))
+        return self.define("convert", known, value)
+
     def less(self, left: Offset, right: Offset) -> list[Local]:
         """The test, or none where it always holds."""
         return [] if self.range(right - left).least > 0 else [self.builder.define("below", TRUTH, left, right)]

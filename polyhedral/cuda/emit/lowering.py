@@ -3,37 +3,43 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from polyevo.dsl.expr import Apply, Expr
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Apply, Expr, Step
 from polyevo.dsl.sizes.extents import Size, formula, greatest, product
+from polyevo.polyhedral.cuda import machine
 from polyevo.polyhedral.cuda.barriers import Phase
 from polyevo.polyhedral.cuda.emit.frame import Frame
-from polyevo.polyhedral.cuda.emit.integers import TRUTH, KnownRange
+from polyevo.polyhedral.cuda.emit.integers import TRUTH, ZERO, KnownRange
 from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.cuda.emit.pruning import without_unused
 from polyevo.polyhedral.cuda.emit.thread_tile import ThreadTile
 from polyevo.polyhedral.cuda.emit.values import Evaluator
-from polyevo.polyhedral.cuda.schedule import KernelLayout, StageStart
+from polyevo.polyhedral.cuda.schedule import StageStart
+from polyevo.polyhedral.cuda.versions import KernelVersion
 from polyevo.polyhedral.emit.loops import Comment, Offset, Value
 from polyevo.polyhedral.emit.walker import Walker
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.schedule.isl_ast import CallNode, Code, ForNode, TasksNode
 
 
-def lower_kernel(layout: KernelLayout, code: Code, checks: list[Check]) -> KernelCode:
-    """Adds the kernel's run-time checks to `checks`."""
-    lowering = _KernelLowering(Frame(layout, checks))
+def lower_kernel(version: KernelVersion, code: Code, checks: list[Check], spare_step: int) -> KernelCode:
+    """Adds the kernel's run-time checks to `checks`. No open size and no other step has the number `spare_step`."""
+    lowering = _KernelLowering(Frame(version.layout, version.multiples, checks), spare_step)
     lowering.walk(code)
-    return KernelCode(layout.plan, lowering.grid, without_unused(lowering.builder.body), lowering.integers.ranges)
+    body, ranges = without_unused(lowering.builder.body), lowering.integers.ranges
+    return KernelCode(version.layout.plan, lowering.grid, body, ranges, version.is_taken, lowering.wave)
 
 
 class _KernelLowering(Walker):
     tile: ThreadTile  # of the stage at hand
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, spare_step: int) -> None:
         self.frame, self.builder, self.integers = frame, frame.builder, frame.integers
         self.evaluator = Evaluator(frame)
         self.grid: tuple[Size, ...] = ()
+        self.spare_step = spare_step
+        self.wave: Step | None = None
 
     def offset(self, node: Expr) -> Offset:
         return self.evaluator.offset(node, Point())
@@ -42,7 +48,11 @@ class _KernelLowering(Walker):
     def tasks(self, node: TasksNode) -> Iterator[None]:
         loops = node.loops[::-1]
         self.grid = tuple(loop.count for loop in loops)
-        block = self.integers.define("block", KnownRange(0, greatest(product(self.grid)) - 1))
+        last, first = greatest(product(self.grid)) - 1, ZERO
+        if last >= machine.MOST_BLOCKS:
+            self.wave = Step(DType.INT64, self.spare_step, 0, last // machine.MOST_BLOCKS)
+            first = self.offset(self.wave) * machine.MOST_BLOCKS
+        block = self.integers.define("block", KnownRange(0, last), first)
         digits = self.integers.digits(block, [self.offset(formula(count)) for count in self.grid])
         for loop, digit in zip(loops, digits, strict=False):
             self.frame.counters[loop.iterator] = self.offset(loop.start) + digit * loop.step

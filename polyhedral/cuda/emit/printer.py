@@ -236,6 +236,8 @@ class _CudaPrinter(Printer):
         sums = [each for each in operands if isinstance(each, Linear)]
         bits = 32 if all(self.magnitude(each) < _NARROW for each in sums) else 64
         match op, operands:
+            case "block", (Linear(terms=(_, *_)) as first,):
+                return f"({name})blockIdx.x + {self.term(first)}"
             case "thread" | "block", _:
                 return f"({name}){op}Idx.x"
             case "convert", (value,):

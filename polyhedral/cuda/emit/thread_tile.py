@@ -1,11 +1,12 @@
 """Expands the leaves of one stage: each becomes what one thread does for a tile of the whole block."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import reduce
+from typing import cast
 
 from polyevo.dsl.expr import Apply, Expr
-from polyevo.dsl.sized import identity
+from polyevo.dsl.sized import Reduction, identity
 from polyevo.dsl.sizes.extents import formula
 from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cuda.barriers import Phase
@@ -19,10 +20,12 @@ from polyevo.polyhedral.cuda.emit.settling import Totals
 from polyevo.polyhedral.cuda.emit.tensor_cores import Fragments
 from polyevo.polyhedral.cuda.emit.values import Evaluator
 from polyevo.polyhedral.cuda.plan.mapping import StageMapping, ThreadMapping
-from polyevo.polyhedral.cuda.plan.traits import traits_of, varies
-from polyevo.polyhedral.emit.loops import Array, Element, Offset, literal, stored_type
+from polyevo.polyhedral.cuda.plan.traits import may_be_empty, traits_of, varies
+from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset, Value, literal, stored_type
 from polyevo.polyhedral.ir.nodes import FALSE, Result, constant, stride_along
-from polyevo.polyhedral.ir.stages import Axis
+from polyevo.polyhedral.ir.stages import Axis, Store
+
+_NEVER_ENDS = 1 << 61  # steps
 
 
 class ThreadTile:
@@ -56,8 +59,9 @@ class ThreadTile:
             case "start":
                 self.start()
             case "copy" if step:
-                for tile in self.mapping.shared_tiles:
-                    copy_tile(self.frame, step, tile)
+                with self.frame.when(self.has_terms()):
+                    for tile in self.mapping.shared_tiles:
+                        copy_tile(self.frame, step, tile)
             case "reduce":
                 self.reduce(axes, step)
             case "gather":
@@ -70,6 +74,11 @@ class ThreadTile:
 
     def offset(self, node: Expr) -> Offset:
         return self.evaluator.offset(node, Point())
+
+    def has_terms(self) -> list[Local]:
+        """Where a loop is empty, it has no last point to read again."""
+        ends = (self.offset(loop.range[1]) for loop in self.stage.loops if may_be_empty(loop))
+        return [test for end in ends for test in self.integers.less(ZERO, end)]
 
     def window(self, name: str, span: Span) -> Window:
         """The first limit is the axis's end. The others matter only if they can cut a tile short."""
@@ -94,16 +103,16 @@ class ThreadTile:
         return ReductionStep(self.mapping, {**windows, **axes}, tile_arrays(self.frame, self.mapping), slot)
 
     @contextmanager
-    def each_tile(self, axes: Windows) -> Iterator[Windows]:
+    def each_tile(self, axes: Windows, loops: Sequence[Axis]) -> Iterator[Windows]:
         """Steps through a reduction that copies nothing to shared memory."""
         windows: dict[str, Window] = {}
-        with ExitStack() as loops:
-            for loop in self.stage.loops:
+        with ExitStack() as nest:
+            for loop in loops:
                 if varies(loop):
-                    windows[loop.name] = loops.enter_context(self.each_varying_step(loop, {**axes, **windows}))
+                    windows[loop.name] = nest.enter_context(self.each_varying_step(loop, {**axes, **windows}))
                 else:
                     unroll = 4 if self.stage.is_scatter else 1
-                    count = loops.enter_context(self.integers.counter(f"{loop.name}_step", self.steps_of(loop), unroll))
+                    count = nest.enter_context(self.integers.counter(f"{loop.name}_step", self.steps_of(loop), unroll))
                     windows[loop.name] = self.window_of(loop, count, axes)
             yield {**windows, **axes}
 
@@ -113,9 +122,13 @@ class ThreadTile:
         spread, bounding = self.spreads[loop.name], traits_of(self.stage).bounding
         with each_point(self.frame, {name: outer[name] for name in outer if name in bounding}, skips=False) as point:
             low, high = (self.evaluator.offset(bound, point) for bound in loop.range)
+        origin, step = ZERO, spread.threads * spread.lanes
+        if self.integers.range(low + step).wraps or self.integers.range(high + step).wraps:  # a counter must not
+            length = high - self.integers.extreme("min", low, high)
+            origin, low, high = low, ZERO, self.integers.extreme("min", length, number(_NEVER_ENDS))
         start = low + self.threads[loop.name] * spread.lanes
-        with self.integers.stride(loop.name, start, high, spread.threads * spread.lanes, spread.repeats) as first:
-            yield Window(ThreadMapping(lanes=spread.lanes), ZERO, first, None)
+        with self.integers.stride(loop.name, start, high, step, spread.repeats) as first:
+            yield Window(ThreadMapping(lanes=spread.lanes), ZERO, origin + first, None)
 
     def stores_innermost(self, windows: Windows) -> Windows:
         """The lanes of a store must be the innermost."""
@@ -143,8 +156,8 @@ class ThreadTile:
 
     def reduce(self, axes: Windows, step: ReductionStep | None) -> None:
         with (
-            self.frame.when(self.fragments.is_working if self.fragments else self.is_working),
-            nullcontext(step.windows) if step else self.each_tile(axes) as windows,
+            self.frame.when((self.fragments.is_working if self.fragments else self.is_working) + self.has_terms()),
+            nullcontext(step.windows) if step else self.each_tile(axes, self.stage.loops) as windows,
         ):
             if self.fragments and step:
                 self.fragments.multiply(step)
@@ -194,7 +207,8 @@ class ThreadTile:
                     total = evaluator.apply(fold.op, evaluator.value(fold.initial, point), total)
                 point.known[Result(dtype, position)] = total
             if self.mapping.is_atomic:
-                self.update_atomically(point)
+                (store,) = stage.stores
+                self.update_atomically(store, evaluator.value(store.value.operands[1], point), point)
                 return
             # A stage may read the element that it writes, so all its values come before its first store.
             values = [evaluator.value(store.value, point) for store in stage.stores]
@@ -202,19 +216,35 @@ class ThreadTile:
                 evaluator.write(store.target, value, point, self.is_first if self.is_kept_by_all else [])
 
     def scatter(self, axes: Windows) -> None:
-        frame, evaluator = self.frame, self.evaluator
+        frame, evaluator, loops = self.frame, self.evaluator, self.stage.loops
+        folded = [loop for loop in loops if not loop.bounds] if self.mapping.is_atomic else []
         with (
-            frame.when(self.is_working),
-            self.each_tile(axes) as windows,
+            frame.when(self.is_working + self.has_terms()),
+            self.each_tile(axes, loops[: len(loops) - len(folded)]) as windows,
             each_point(frame, windows, skips=True) as point,
         ):
             for update in self.stage.updates:
-                evaluator.write(update.target, evaluator.value(update.value, point), point)
+                if self.mapping.is_atomic:
+                    self.update_atomically(update, self.folded_term(update, folded, point), point)
+                else:
+                    evaluator.write(update.target, evaluator.value(update.value, point), point)
 
-    def update_atomically(self, point: Point) -> None:
-        (store,) = self.stage.stores
+    def folded_term(self, update: Store, loops: Sequence[Axis], outer: Point) -> Value:
+        """All that this thread has for one element, along the loops that do not move the target."""
+        assert isinstance(update.value, Apply)
+        evaluator, op, term = self.evaluator, cast(Reduction, update.value.op), update.value.arguments[1]
+        if not loops:
+            return evaluator.value(term, outer)
+        own = Element(self.frame.declare(Array(f"{self.stage.name}_term", term.dtype, (), "register")), ())
+        evaluator.assign(own, literal(term.dtype, identity(op, term.dtype)))
+        with self.each_tile({}, loops) as windows, each_point(self.frame, windows, skips=True) as point:
+            point.indices |= outer.indices
+            value = evaluator.value(term, point)
+            evaluator.assign(own, evaluator.apply(op, evaluator.current(own, term.dtype), value))
+        return evaluator.current(own, term.dtype)
+
+    def update_atomically(self, store: Store, term: Value, point: Point) -> None:
         assert isinstance(store.value, Apply)
-        term = self.evaluator.value(store.value.arguments[1], point)
         element = self.evaluator.element(store.target, point)
         if store.target.guard is not FALSE:
             self.frame.emit(f"atomic_{store.value.op}", element, term)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from polyevo.dsl.sized import SizedProgram
-from polyevo.dsl.sizes.extents import greatest, product
+from polyevo.dsl.sizes.extents import greatest
 from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.emit.printer import dimensions, print_body, value_type
 from polyevo.polyhedral.cuda.homes import array_bytes
@@ -11,7 +11,8 @@ from polyevo.polyhedral.cuda.support import support_for
 from polyevo.polyhedral.describe import size_text
 from polyevo.polyhedral.emit.loops import Array, Define, Element, Type, all_instructions, operands_of
 from polyevo.polyhedral.generated import Launch, Parameter
-from polyevo.polyhedral.ir.from_program import argument_name
+from polyevo.polyhedral.ir.regions import storage_name
+from polyevo.polyhedral.ir.versions import argument_name
 
 Starts = Mapping[str, int]  # of each temporary in the workspace, by its name, at the greatest sizes
 
@@ -24,7 +25,7 @@ def print_translation_unit(program: SizedProgram, kernels: Sequence[KernelCode],
 def launch_of(program: SizedProgram, number: int, kernel: KernelCode, starts: Starts) -> Launch:
     ends = [array.start + array_bytes(array) for array in _arrays(kernel) if array.space == "shared"]
     parameters = tuple(parameter for parameter, _ in _parameters(program, kernel, starts))
-    grid, block = (greatest(product(kernel.grid)), 1, 1), (kernel.plan.threads, 1, 1)
+    grid, block = (greatest(kernel.blocks), 1, 1), (kernel.plan.threads, 1, 1)
     return Launch(f"polyevo_kernel{number}", grid, block, max(ends, default=0), parameters)
 
 
@@ -40,23 +41,23 @@ def _scalars(program: SizedProgram) -> set[str]:
 def _parameters(program: SizedProgram, kernel: KernelCode, starts: Starts) -> Iterator[tuple[Parameter, str]]:
     positions = {argument_name(at): at for at in range(len(program.inputs + program.outputs))}
     written = {buffer.name for mapping in kernel.plan.mappings for buffer in mapping.stage.writes}
+    storage = {buffer.name: storage_name(buffer) for mapping in kernel.plan.mappings for buffer in mapping.stage.reads}
     for array in (each for each in _arrays(kernel) if each.space == "global"):
-        name, element = array.name, value_type(Type(array.dtype))
+        name, element, stored = array.name, value_type(Type(array.dtype)), storage.get(array.name, array.name)
         # What is both const and restrict is read through the read-only cache. What is written must not be restrict:
         # the compiler would take it that no other thread writes it, and move its reads above a barrier.
         restrict = "__restrict__ " if name not in written and kernel.plan.uses_read_only_cache else ""
         pointer = f"{'' if name in written else 'const '}{element} *{restrict}"
-        if name in starts:
-            yield Parameter("workspace", starts[name]), pointer + name
+        if stored in starts:
+            yield Parameter("workspace", starts[stored]), pointer + name
         elif name in _scalars(program):
             yield Parameter("tensor", positions[name]), f"{pointer}{name}_at"
             yield Parameter("value", positions[name]), f"u64 {name}_bits"
         else:
-            yield Parameter("tensor", positions[name]), pointer + name
+            yield Parameter("tensor", positions[stored]), pointer + name
     definitions = [each for each in all_instructions(kernel.body) if isinstance(each, Define)]
-    for position in range(len(program.open_sizes)):
-        if any(each.op == "size" and each.operands == (position,) for each in definitions):
-            yield Parameter("size", position), f"i64 n{position}"
+    for number in sorted({n for each in definitions if each.op == "size" for n in each.operands if isinstance(n, int)}):
+        yield Parameter("size", number), f"i64 n{number}"
     if any(each.op == "checked" for each in definitions):
         yield Parameter("fault"), "u64 *fault"
 
@@ -74,7 +75,7 @@ def _definition(program: SizedProgram, number: int, kernel: KernelCode, starts: 
             )
     bounds = ", ".join(str(count) for count in (kernel.plan.threads, kernel.plan.resident) if count)
     parameters = ", ".join(text for _, text in _parameters(program, kernel, starts))
-    blocks = size_text(product(kernel.grid))
+    blocks = size_text(kernel.blocks)
     return [
         f"/* {blocks} blocks of {launch.block[0]} threads, {launch.shared_bytes} bytes of shared memory */",
         f'extern "C" __global__ void __launch_bounds__({bounds}) {launch.kernel}({parameters}) {{',

@@ -75,7 +75,10 @@ class Evaluator:
             case Index(name=name):
                 return point.indices[name] if name in point.indices else self.frame.counters[name]
             case OpenSize(number=position, least=low, greatest=high):
-                return self.integers.define("size", KnownRange(low, high), position)
+                size = self.integers.define("size", KnownRange(low, high), position)
+                if (lanes := self.frame.multiples.get(atom)) is None:
+                    return size
+                return self.integers.define("div", KnownRange(-(-low // lanes), high // lanes), size, lanes) * lanes
             case Apply(op="mul", arguments=(left, right)) if is_size(right):
                 return self.integers.times(self.offset(left, point), self.offset(right, point))
             case Apply(op="div" | "mod" as op, arguments=(dividend, divisor)) if is_division(atom):
@@ -85,11 +88,14 @@ class Evaluator:
             case Apply(op=op, arguments=arguments) if is_size(atom):
                 sides = (self.offset(side, point) for side in arguments)
                 return self.integers.define(op, KnownRange(least(atom), greatest(atom)), *sides)
+            case Apply(op="select", arguments=(_, *arms)):
+                return self.integers.either(self.value(atom, point), *(self.offset(arm, point) for arm in arms))
             case Checked(subscript=subscript, guard=guard, check=check, size=size):
                 operands = self.value(subscript, point), self.offset(size, point), self.value(guard, point)
                 inside = KnownRange(0, max(greatest(size) - 1, 0))
                 return self.integers.define("checked", inside, *operands, number_of(check, self.frame.checks))
-        return self.integers.define("convert", KnownRange(), self.value(atom, point))
+        source = atom.operand.dtype if isinstance(atom, Cast) and atom.operand.dtype.is_integer else DType.INT64
+        return self.integers.define("convert", KnownRange(*source.limits), self.value(atom, point))
 
     def element(self, access: Load, point: Point) -> Element:
         home = self.frame.homes[access.buffer]

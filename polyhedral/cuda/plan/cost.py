@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from polyevo.dsl.sizes.extents import greatest
 from polyevo.polyhedral.cuda.instructions import FRAGMENT
 from polyevo.polyhedral.cuda.machine import (
     LINE_BYTES,
@@ -35,6 +36,7 @@ _MEMORY_LATENCY = 600
 _BARRIER_LATENCY = 40
 _SHUFFLE_LATENCY = 25
 _BLOCK_START = 30
+_LONGEST_TO_USUAL = 8  # among the lengths of a ragged range
 _SETUP_INSTRUCTIONS = 20
 _STEP_INSTRUCTIONS = 6
 _IN_FLIGHT = 48  # registers that the compiler fills with loads before it waits for the first
@@ -92,7 +94,17 @@ def estimate(mapping: StageMapping, setting: Setting, gpu: Gpu) -> float:
     cramped = _CRAMPED if registers > registers_for(threads) else 1.0
     halos = zip(setting.gridded, setting.halos, strict=False) if setting.block_tiles is None else ()
     recomputed = math.prod(1 + halo / tiles[name] for name, halo in halos)  # by the stages that will follow these tiles
-    return cramped * recomputed * math.hypot(busy, max(1.0, turns / max(resident, 1)) * waiting)
+    usual = math.hypot(busy, max(1.0, turns / max(resident, 1)) * waiting)
+    return cramped * recomputed * (usual + _tail(mapping))
+
+
+def _tail(mapping: StageMapping) -> float:
+    """What the longest of some ragged ranges adds: the kernel waits for its threads, however few they are."""
+    loops = [loop for loop in mapping.stage.loops if loop.is_ragged]
+    longest = sum(
+        min(_LONGEST_TO_USUAL * loop.extent, greatest(loop.size)) / mapping.tiles[loop.name] for loop in loops
+    )
+    return longest * _MEMORY_LATENCY * traits_of(mapping.stage).depth
 
 
 def _latency(mapping: StageMapping, demand: _Demand) -> float:

@@ -11,19 +11,21 @@ Threads along a reduction's loop hold partial results.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Expr
-from polyevo.dsl.sizes.extents import Size, greatest, tiles_in, typical
+from polyevo.dsl.expr import Apply, Expr
+from polyevo.dsl.sizes.extents import Size, greatest, size_of, tiles_in, typical
+from polyevo.dsl.sizes.linear import integer
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cuda.instructions import FRAGMENT
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, VECTOR_BYTES, WARP, round_up
+from polyevo.polyhedral.cuda.plan.traits import may_be_empty
 from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
 from polyevo.polyhedral.ir.nodes import Buffer, Load, loads_in
 from polyevo.polyhedral.ir.operands import Coordinate, footprint
-from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.ir.stages import Axis, Stage
 from polyevo.polyhedral.schedule.tasks import Tasks, tile_length
 
 _CROWDED_CELLS = 32
@@ -113,7 +115,7 @@ class StageMapping:
     @cached_property
     def step_counts(self) -> Mapping[str, Size]:
         """The tiles along each loop, at most."""
-        return {loop.name: tiles_in(loop.size, self.tiles[loop.name]) for loop in self.stage.loops}
+        return {loop.name: tiles_in(_longest(loop), self.tiles[loop.name]) for loop in self.stage.loops}
 
     @cached_property
     def terms_in_step(self) -> int:
@@ -123,7 +125,10 @@ class StageMapping:
     @cached_property
     def cascade(self) -> Cascade | None:
         steps = math.prod(map(greatest, self.step_counts.values()))
-        return cascade_for(self.stage, steps * self.terms_in_step, is_crowded=self.cells > _CROWDED_CELLS)
+        loops = tuple(replace(loop, bounds=None) if may_be_empty(loop) else loop for loop in self.stage.loops)
+        return cascade_for(
+            replace(self.stage, loops=loops), steps * self.terms_in_step, is_crowded=self.cells > _CROWDED_CELLS
+        )
 
     @cached_property
     def cells(self) -> int:
@@ -199,6 +204,11 @@ class StageMapping:
             return operands
         partials = math.prod(self.partials_shape)
         return max(operands, sum(round_up(partials * f.term.dtype.itemsize, LINE_BYTES) for f in self.stage.folds))
+
+
+def _longest(loop: Axis) -> Size:
+    """At least 1, since a pipeline's barriers must be reached."""
+    return size_of(Apply(DType.INT64, "max", (loop.range[1], integer(1)))) if may_be_empty(loop) else loop.size
 
 
 @dataclass(frozen=True)

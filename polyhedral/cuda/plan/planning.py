@@ -3,9 +3,8 @@
 import math
 from dataclasses import replace
 
-from polyevo.dsl.sizes.extents import greatest
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
-from polyevo.polyhedral.cuda.machine import MOST_BLOCKS, RESIDENT_THREADS, WARP, Gpu, round_up
+from polyevo.polyhedral.cuda.machine import RESIDENT_THREADS, WARP, Gpu, round_up
 from polyevo.polyhedral.cuda.plan.cost import accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, Setting, StageMapping
 from polyevo.polyhedral.cuda.plan.products import TENSOR_CORES, find_product, map_product, product_pays, usable_product
@@ -82,9 +81,7 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
 
     first = max(range(len(stages)), key=lambda at: _weight(stages[at]))
     lead = _map(stages[first], settings[first], gpu, choices, atomics[first] is not None, None)
-    tiles = _within_grid(
-        [(greatest(lead.stage.indices[name].size), lead.tiles[name]) for name in settings[first].gridded]
-    )
+    tiles = tuple(lead.tiles[name] for name in settings[first].gridded)
     threads = round_up(lead.threads, WARP)
     settings = [replace(setting, block_tiles=tiles, threads=threads) for setting in settings]
     mappings = tuple(
@@ -96,7 +93,9 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
     homes = tuple(_home(stage, stages[at + 1 :], choices) for at, stage in enumerate(stages))
     reads_inputs = any(buffer.role is Role.INPUT for stage in stages for buffer in stage.reads)
     is_read_only = reads_inputs and choices.flag(READ_ONLY.of(lead.stage), True)
-    cycles = tuple(estimate(mapping, setting, gpu) for mapping, setting in zip(mappings, settings, strict=True))
+    cycles = tuple(
+        each.stage.runs * estimate(each, setting, gpu) for each, setting in zip(mappings, settings, strict=True)
+    )
     plan = KernelPlan(mappings, shared, tiles, threads, homes, is_read_only, 0, cycles)
     return replace(plan, resident=_resident(plan, lead.stage, gpu, choices))
 
@@ -128,16 +127,6 @@ def _map(
     if product and choices.flag(TENSOR_CORES.of(stage), product_pays(stage, product, setting)):
         return replace(map_product(stage, product, setting, gpu, choices), is_atomic=is_atomic)
     return map_threads(stage, setting, gpu, choices, is_atomic=is_atomic, like=like)
-
-
-def _within_grid(axes: list[tuple[int, int]]) -> tuple[int, ...]:
-    """The tiles of the blocks, from each axis's extent and least tile."""
-    tiles = [tile for _, tile in axes]
-    while (
-        math.prod(counts := [-(-extent // tile) for (extent, _), tile in zip(axes, tiles, strict=True)]) > MOST_BLOCKS
-    ):
-        tiles[counts.index(max(counts))] *= 2
-    return tuple(tiles)
 
 
 def _like(lead: StageMapping, first: int, stage: Stage, at: int, shared: tuple[SharedLoop, ...]) -> StageMapping | None:

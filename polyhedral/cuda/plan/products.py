@@ -18,7 +18,7 @@ from polyevo.polyhedral.cuda.machine import (
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import Product, Setting, StageMapping, ThreadMapping, WarpTiles
 from polyevo.polyhedral.cuda.plan.threads import BUFFER_COUNTS, BUFFERS, PAD, block_shape_kind
-from polyevo.polyhedral.cuda.plan.traits import traits_of, varies
+from polyevo.polyhedral.cuda.plan.traits import range_divisor, traits_of, varies
 from polyevo.polyhedral.genes import Choices, GeneKind, Locus
 from polyevo.polyhedral.ir.nodes import indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.stages import Stage
@@ -141,7 +141,7 @@ def _mapping(stage: Stage, product: Product, counts: tuple[int, ...], is_padded:
     height, width = FRAGMENT * warp_rows * rows, FRAGMENT * warp_columns * columns
     stored = [each for each in traits_of(stage).accesses if not each.is_repeated and each.contiguous == product.column]
     widest = max((each.widest for each in stored), default=1)
-    lanes = power_of_two_in(stage.extents[product.column], min(widest, VECTOR_BYTES // 2))
+    lanes = power_of_two_in(range_divisor(stage, product.column), min(widest, VECTOR_BYTES // 2))
     across = min(width // lanes, threads)
     spreads = {
         product.column: ThreadMapping(across, width // lanes // across, lanes),

@@ -7,12 +7,13 @@ from functools import lru_cache, partial
 from itertools import permutations
 
 from polyevo._core.records import GeneValue
+from polyevo.dsl.sizes.extents import greatest
 from polyevo.polyhedral.cuda.machine import MOST_THREADS, WARP, Gpu, power_of_two_above, power_of_two_in, registers_for
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import Setting, StageMapping, ThreadMapping
 from polyevo.polyhedral.cuda.plan.traits import traits_of, widest_lanes
 from polyevo.polyhedral.genes import FLAG, Choices, Detail, GeneKind, Locus, nearest
-from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.ir.stages import Axis, Stage
 from polyevo.polyhedral.rewrites.split import PART
 
 DETERMINISTIC = GeneKind("deterministic")  # without it a scatter takes its atomic form, which has other axes
@@ -44,8 +45,9 @@ _X: _Knob = (FIRST_AXIS, None)
 _BUFFERS: _Knob = (BUFFERS, None)
 
 
-def thread_counts(extent: int) -> tuple[int, ...]:
-    """Powers of two, and what covers a short axis with little waste."""
+def thread_counts(axis: Axis, reach: int) -> tuple[int, ...]:
+    """Powers of two, and what covers a short axis with little waste. A ragged range may be far longer than usual."""
+    extent = greatest(axis.size) if axis.is_ragged else reach
     counts = {1 << shift for shift in range(min(power_of_two_above(extent), MOST_THREADS).bit_length())}
     return tuple(sorted(counts | {count for share in (1, 2, 4, 8) if (count := -(-extent // share)) <= 2 * WARP}))
 
@@ -72,7 +74,7 @@ def map_threads(
 ) -> StageMapping:
     """`like` is a mapping under this stage's names to follow where no gene says otherwise."""
     locus = partial(Locus, stage.name)
-    allowed = {knob: choices.offered(locus(*knob), values) for knob, values in _allowed(stage, setting)}
+    allowed = {knob: choices.offered(locus(*knob), values) for knob, values in _allowed(stage, setting, is_atomic)}
     wanted = {knob: choices.wanted(locus(*knob), values) for knob, values in allowed.items()}
     fixed = {knob: value for knob, value in wanted.items() if value is not None}
     if like:
@@ -92,15 +94,15 @@ def map_threads(
     return mapping
 
 
-def _allowed(stage: Stage, setting: Setting) -> Iterator[tuple[_Knob, tuple[GeneValue, ...]]]:
+def _allowed(stage: Stage, setting: Setting, is_atomic: bool) -> Iterator[tuple[_Knob, tuple[GeneValue, ...]]]:
     traits = traits_of(stage)
     spreadable = (name for name, axis in stage.indices.items() if not axis.is_sequential)
     if names := tuple(name for name in spreadable if name != PART or stage.is_loop(name)):
         yield _X, names
     for name in stage.extents:
         reach = setting.reach(stage, name)
-        is_serial = name not in names or (stage.is_scatter and stage.is_loop(name))
-        counts = (1,) if is_serial else thread_counts(reach)
+        is_serial = name not in names or (stage.is_scatter and stage.is_loop(name) and not is_atomic)
+        counts = (1,) if is_serial else thread_counts(stage.indices[name], reach)
         if stage.is_loop(name) or (setting.is_fused and setting.threads is None):
             counts = tuple(count for count in counts if count.bit_count() == 1)
         yield (THREADS, name), counts

@@ -9,8 +9,9 @@ from typing import cast
 
 from polyevo.dsl.expr import Apply, Cast, Expr
 from polyevo.dsl.sized import Reduction, identity
-from polyevo.dsl.sizes.linear import integer, linear
+from polyevo.dsl.sizes.linear import Linear, integer, is_size, linear
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
+from polyevo.polyhedral.cuda.plan.alignment import divisor_of
 from polyevo.polyhedral.ir.nodes import Load, Result, constant, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.operands import footprint, operands
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Store
@@ -42,7 +43,13 @@ class Traits:
 
 def varies(loop: Axis) -> bool:
     """Whether the threads of a block may have different bounds. The shorter last part of a split is one block's."""
-    return loop.bounds is not None and (loop.bounds[0] is not integer(0) or indices_of(loop.bounds[1]) != {PART})
+    low, high = loop.range
+    return low is not integer(0) or not (is_size(high) or indices_of(high) == {PART})
+
+
+def may_be_empty(loop: Axis) -> bool:
+    """Whether it has one length in all the threads of a launch, and that may be 0 or less."""
+    return loop.bounds is not None and not varies(loop) and is_size(loop.bounds[1])
 
 
 @lru_cache(maxsize=1024)
@@ -76,9 +83,12 @@ def _as_stored(operand: Expr) -> Expr:
 def _access(stage: Stage, load: Load, is_repeated: bool, operand: Expr | None) -> Access:
     along = {name: stride_along(load.offset, name) for name in stage.extents}
     strides = {name: FAR if stride is None else abs(stride) for name, stride in along.items() if stride != 0}
+    for loop in reversed(stage.loops):  # a ragged range usually begins where its neighbour's ends
+        if loop.is_ragged and loop.name in strides:
+            strides = dict.fromkeys(sorted(indices_of(loop.range[0])), strides[loop.name] * loop.extent) | strides
     contiguous = next((name for name, stride in along.items() if stride == 1), None)
-    others = [factor for atom, factor in load.offset.terms if indices_of(atom) != {contiguous}]
-    widest = power_of_two_in(math.gcd(load.offset.constant, *others), VECTOR_BYTES // load.dtype.itemsize)
+    others = tuple(term for term in load.offset.terms if indices_of(term[0]) != {contiguous})
+    widest = power_of_two_in(divisor_of(Linear(others, load.offset.constant)), VECTOR_BYTES // load.dtype.itemsize)
     return Access(
         load, strides, is_repeated, operand, contiguous, 1 if contiguous in indices_of(load.guard) else widest
     )
@@ -108,7 +118,7 @@ def widest_lanes(stage: Stage, promoted: tuple[Expr, ...], is_atomic: bool) -> M
     accesses = [each for each in traits.accesses if each.is_repeated or not traits.operands]
     for access in sorted(accesses, key=lambda each: each.load.buffer.bytes):
         if access.contiguous and access.widest > 1 and access.operand not in promoted:
-            widest[access.contiguous] = power_of_two_in(_divisor(stage, access.contiguous), access.widest)
+            widest[access.contiguous] = power_of_two_in(range_divisor(stage, access.contiguous), access.widest)
     for operand in promoted:
         last = footprint(stage, operand)[-1]
         if len(last.terms) == 1:
@@ -118,37 +128,35 @@ def widest_lanes(stage: Stage, promoted: tuple[Expr, ...], is_atomic: bool) -> M
     return widest
 
 
-def _divisor(stage: Stage, name: str) -> int:
+def range_divisor(stage: Stage, name: str) -> int:
     """A number that divides both ends of an index's range."""
-
-    def of(bound: Expr) -> int:
-        form = linear(bound)
-        is_choice = [isinstance(atom, Apply) and atom.op in ("min", "max") for atom, _ in form.terms]
-        parts = [
-            factor * (math.gcd(*map(of, atom.operands)) if chooses else 1)
-            for (atom, factor), chooses in zip(form.terms, is_choice, strict=True)
-        ]
-        return math.gcd(form.constant, *parts)
-
-    return math.gcd(*map(of, next(each for each in stage.axes + stage.loops if each.name == name).range))
+    return math.gcd(*(divisor_of(linear(end)) for end in stage.indices[name].range))
 
 
 def atomic_form(stage: Stage) -> Stage | None:
     """A scatter as a stage whose store is atomic, or None if atomics cannot update its target.
 
-    The loops that move the target become axes. The others are folded in registers first.
+    The loops that move the target become axes. The others are folded in registers first. Where a loop's bounds vary it
+    cannot be an axis, so the stage stays a scatter, whose last loops are those that leave the target alone.
     """
-    if not stage.is_scatter or len(stage.updates) > 1 or not stage.is_rectangular:
+    if not stage.is_scatter or len(stage.updates) > 1:
         return None
     target, value = stage.updates[0].target, stage.updates[0].value
     if target.dtype.itemsize < 4 or not isinstance(value, Apply) or value.arguments[0] is not target:
         return None
     if any(each.buffer == target.buffer for each in loads_in(*value.arguments[1:], *target.operands)):
         return None
-    axes = stage.axes + tuple(loop for loop in stage.loops if loop.name in indices_of(target))
+    bounds = [bound for loop in stage.loops for bound in loop.bounds or ()]
+    if any(each.buffer == target.buffer for each in loads_in(*bounds)):
+        return None
+    moving = indices_of(target).union(*map(indices_of, bounds))
+    axes = stage.axes + tuple(loop for loop in stage.loops if loop.name in moving and not loop.bounds)
     loops = tuple(loop for loop in stage.loops if loop not in axes)
+    if bounds:
+        return replace(stage, axes=axes, loops=tuple(sorted(loops, key=lambda loop: not loop.bounds)))
     if not loops:
-        return Stage(stage.name, axes, stage.updates)
+        return replace(stage, axes=axes, stores=stage.updates, loops=(), updates=())
     op, dtype = cast(Reduction, value.op), value.dtype
     fold = Fold(op, constant(dtype, identity(op, dtype)), value.arguments[1])
-    return Stage(stage.name, axes, (Store(target, Apply(dtype, op, (target, Result(dtype, 0)))),), loops, (fold,))
+    store = Store(target, Apply(dtype, op, (target, Result(dtype, 0))))
+    return replace(stage, axes=axes, stores=(store,), loops=loops, folds=(fold,), updates=())

@@ -47,6 +47,7 @@ class EventLog:
     origins: dict[Local, Define | Loop] = field(default_factory=dict)
     accesses: list[MemoryEvent] = field(default_factory=list)
     waits: list[tuple[Offset, Offset]] = field(default_factory=list)  # the phase, and the groups that are then complete
+    names: dict[tuple[object, ...], str] = field(default_factory=dict)  # of uniform values, by their definitions
     divergence: str | None = None  # an operation that needs all threads, under a condition
 
     def is_uniform(self, variable: Local) -> bool:
@@ -55,6 +56,18 @@ class EventLog:
         if isinstance(origin, Loop) or origin.op in ("thread", "block", *INTRINSICS):
             return False
         return all(self.is_uniform(each) for operand in origin.operands for each in variables_in(operand))
+
+    def uniform_name(self, variable: Local) -> str:
+        """One name for a uniform value, however often the kernel computes it."""
+
+        def described(operand: Operand) -> object:
+            if isinstance(operand, Linear):
+                return frozenset((self.uniform_name(each), factor) for each, factor in operand.terms), operand.constant
+            return self.uniform_name(operand) if isinstance(operand, Local) else operand
+
+        origin = self.origins[variable]
+        assert isinstance(origin, Define)
+        return self.names.setdefault((origin.op, variable.type, *map(described, origin.operands)), variable.name)
 
 
 def trace(kernel: KernelCode) -> EventLog:

@@ -148,7 +148,8 @@ class _Side:
         return " + ".join([*(f"{factor} * {self.name(each)}" for each, factor in offset.terms), str(offset.constant)])
 
     def name(self, variable: Local) -> str:
-        name = ("u_" if self.traced.is_uniform(variable) else self.prefix) + variable.name  # both sides share the sizes
+        is_shared = self.traced.is_uniform(variable)  # by both sides, as the sizes and the steps are
+        name = f"u_{self.traced.uniform_name(variable)}" if is_shared else self.prefix + variable.name
         if variable not in self.variables:
             self.variables.append(variable)
             known = self.traced.ranges[variable]
