@@ -202,7 +202,9 @@ def interface_of(
     ]
     checks = (check for each in variants for check in each.generated.checks)
     failures = {check: _failure(program, check, names) for check in checks}
-    demands = [-program.refused - 1] if isinstance(program, OpenProgram) else []
+    demands = list(map(formula, program.premises)) + (
+        [-program.refused - 1] if isinstance(program, OpenProgram) else []
+    )
     demands = list(dict.fromkeys(part for each in demands for part in conjuncts(each)))
     function = name or f"polyevo_{program.name}"  # a def may be called `exp` or `select`
     parts = sizes, arguments, description, variants

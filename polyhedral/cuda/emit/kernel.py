@@ -17,6 +17,7 @@ from polyevo.polyhedral.emit.loops import Instruction, Local
 class KernelCode:
     plan: KernelPlan
     grid: tuple[Size, ...]  # the radices of a block's number
+    most_blocks: int
     body: list[Instruction]
     ranges: Mapping[Local, KnownRange]  # of its indices
     is_taken: Size = 1  # or 0, at the sizes that another version of it serves

@@ -1,11 +1,12 @@
 """Lowers the loops of a kernel's schedule tree to loop IR."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Step
-from polyevo.dsl.sizes.extents import Size, formula, greatest, product
+from polyevo.dsl.sizes.extents import Size, formula, greatest, product, tiles_in
 from polyevo.polyhedral.cuda import machine
 from polyevo.polyhedral.cuda.barriers import Phase
 from polyevo.polyhedral.cuda.emit.frame import Frame
@@ -28,7 +29,9 @@ def lower_kernel(version: KernelVersion, code: Code, checks: list[Check], spare_
     lowering = _KernelLowering(Frame(version.layout, version.multiples, checks), spare_step)
     lowering.walk(code)
     body, ranges = without_unused(lowering.builder.body), lowering.integers.ranges
-    return KernelCode(version.layout.plan, lowering.grid, body, ranges, version.is_taken, lowering.wave)
+    return KernelCode(
+        version.layout.plan, lowering.grid, lowering.most_blocks, body, ranges, version.is_taken, lowering.wave
+    )
 
 
 class _KernelLowering(Walker):
@@ -38,6 +41,7 @@ class _KernelLowering(Walker):
         self.frame, self.builder, self.integers = frame, frame.builder, frame.integers
         self.evaluator = Evaluator(frame)
         self.grid: tuple[Size, ...] = ()
+        self.most_blocks = 1
         self.spare_step = spare_step
         self.wave: Step | None = None
 
@@ -48,12 +52,14 @@ class _KernelLowering(Walker):
     def tasks(self, node: TasksNode) -> Iterator[None]:
         loops = node.loops[::-1]
         self.grid = tuple(loop.count for loop in loops)
-        last, first = greatest(product(self.grid)) - 1, ZERO
-        if last >= machine.MOST_BLOCKS:
-            self.wave = Step(DType.INT64, self.spare_step, 0, last // machine.MOST_BLOCKS)
+        radices = [self.offset(formula(count)) for count in self.grid]
+        self.most_blocks = math.prod(self.integers.range(radix).greatest for radix in radices)
+        last, first = self.most_blocks - 1, ZERO
+        if (waves := tiles_in(product(self.grid), machine.MOST_BLOCKS)) != 1:
+            self.wave = Step(DType.INT64, self.spare_step, 0, greatest(waves) - 1)
             first = self.offset(self.wave) * machine.MOST_BLOCKS
         block = self.integers.define("block", KnownRange(0, last), first)
-        digits = self.integers.digits(block, [self.offset(formula(count)) for count in self.grid])
+        digits = self.integers.digits(block, radices)
         for loop, digit in zip(loops, digits, strict=False):
             self.frame.counters[loop.iterator] = self.offset(loop.start) + digit * loop.step
         yield

@@ -11,7 +11,7 @@ from polyevo.polyhedral.cuda.support import support_for
 from polyevo.polyhedral.describe import size_text
 from polyevo.polyhedral.emit.loops import Array, Define, Element, Type, all_instructions, operands_of
 from polyevo.polyhedral.generated import Launch, Parameter
-from polyevo.polyhedral.ir.regions import storage_name
+from polyevo.polyhedral.ir.regions import Repeat, storage_name
 from polyevo.polyhedral.ir.versions import argument_name
 
 Starts = Mapping[str, int]  # of each temporary in the workspace, by its name, at the greatest sizes
@@ -56,15 +56,34 @@ def _parameters(program: SizedProgram, kernel: KernelCode, starts: Starts) -> It
         else:
             yield Parameter("tensor", positions[stored]), pointer + name
     definitions = [each for each in all_instructions(kernel.body) if isinstance(each, Define)]
-    for number in sorted({n for each in definitions if each.op == "size" for n in each.operands if isinstance(n, int)}):
+    numbers = {n for each in definitions if each.op == "size" for n in each.operands if isinstance(n, int)}
+    for retry in _retries(kernel):
+        numbers.add(retry.step.number)
+        yield Parameter("workspace", starts[str(retry.flag)]), f"i32 *flag{retry.step.number}"
+    for number in sorted(numbers):
         yield Parameter("size", number), f"i64 n{number}"
     if any(each.op == "checked" for each in definitions):
         yield Parameter("fault"), "u64 *fault"
 
 
+def _retries(kernel: KernelCode) -> list[Repeat]:
+    return [repeat for repeat in kernel.plan.mappings[0].stage.region.repeats if repeat.flag]
+
+
+def _early_returns(kernel: KernelCode) -> Iterator[str]:
+    """The host launches a retry's second step without waiting to see its flag, so each kernel looks for itself."""
+    written = {buffer.name for mapping in kernel.plan.mappings for buffer in mapping.stage.writes}
+    for retry in _retries(kernel):
+        step, flag = f"n{retry.step.number}", f"flag{retry.step.number}"
+        if retry.flag in written:  # which leaves it as it is at this step, but must not race with the look
+            yield from (f"if ({step} && !atomicAdd({flag}, 0)) return;", "__syncthreads();")
+        else:
+            yield f"if ({step} && !*{flag}) return;"
+
+
 def _definition(program: SizedProgram, number: int, kernel: KernelCode, starts: Starts) -> list[str]:
     launch = launch_of(program, number, kernel, starts)
-    declarations = []
+    declarations = list(_early_returns(kernel))
     for array in _arrays(kernel):
         name, element = array.name, value_type(Type(array.dtype))
         if array.space == "shared":

@@ -1,10 +1,8 @@
 """Lists a kernel's accesses to shared and global memory, each with the barriers and conditions that it comes under."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from polyevo.dsl.sizes.extents import greatest
 from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cuda.emit.integers import ZERO, KnownRange, range_of
 from polyevo.polyhedral.cuda.emit.kernel import KernelCode
@@ -71,7 +69,7 @@ class EventLog:
 
 
 def trace(kernel: KernelCode) -> EventLog:
-    traced = EventLog(kernel.ranges, {"thread": kernel.plan.threads, "block": math.prod(map(greatest, kernel.grid))})
+    traced = EventLog(kernel.ranges, {"thread": kernel.plan.threads, "block": kernel.most_blocks})
     _walk(traced, kernel.body, (), ZERO, ZERO)
     return traced
 
