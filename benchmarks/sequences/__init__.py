@@ -1,0 +1,1 @@
+"""Recurrences, time-stepped stencils and ragged programs, beside plain loops and libraries."""
