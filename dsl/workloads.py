@@ -1,14 +1,16 @@
 """Between a workload, which goes by positions, and the names of a program's sizes. Any of them may be a range."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
 
 from polyevo._core.errors import ArgumentError
-from polyevo._core.records import SizeLimits, Workload
+from polyevo._core.records import Shape, SizeLimits, Workload
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Program, Size
 from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.sizes.exact import Substitution
 from polyevo.dsl.sizes.shapes import bind_sizes, shapes_from_sizes, size_values
 from polyevo.dsl.specialize import SizeRange, specialize, specialize_open
 
@@ -21,11 +23,12 @@ def workload_of(
 ) -> Workload:
     """A constant may also be given among the sizes. A range of one value is that value. Raises ArgumentError."""
     lows, highs = (size_values(program, _ends(sizes, end), _ends(constants or {}, end)) for end in (0, 1))
-    ranges: tuple[SizeLimits, ...] = ()
-    if lows != highs:
-        places = _places(program)
-        ranges = tuple(SizeLimits(places[name], lows[name], highs[name]) for name in lows)
-    return Workload(program.canonical, *shapes_from_sizes(program, highs, {}), tuple(map(tuple, layouts)), ranges)
+    greatest = Workload(program.canonical, *shapes_from_sizes(program, highs, {}), tuple(map(tuple, layouts)))
+    if lows == highs:
+        return greatest
+    places = _places(program)
+    ranges = tuple(SizeLimits(places[name], lows[name], highs[name]) for name in lows)
+    return replace(greatest, ranges=ranges, least_numbers=_numbers(program, lows))
 
 
 def sizes_of(program: Program, workload: Workload) -> dict[str, SizeRange]:
@@ -76,6 +79,17 @@ def _places(program: Program) -> dict[str, int]:
     constants = [each.name for each in program.parameters if each.is_constant]
     places = {name: first[name] for name in program.size_names}
     return places | {name: len(dimensions) + at for at, name in enumerate(constants)}
+
+
+def _numbers(program: Program, values: Mapping[str, int]) -> tuple[int, ...]:
+    """An extent that would be negative at these sizes, which calls then cannot have, is given as 0."""
+    shapes: dict[str, Shape] = {}
+    for tensor in program.parameters:
+        if tensor.dimensions:
+            shape = Substitution(values, shapes).evaluate(tensor.dimensions, tensor.position)
+            shapes[tensor.name] = tuple(max(extent, 0) for extent in shape)
+    constants = (values[each.name] for each in program.parameters if each.is_constant)
+    return (*(extent for shape in shapes.values() for extent in shape), *constants)
 
 
 def _ends(ranges: Mapping[str, SizeRange], end: int) -> dict[str, int]:

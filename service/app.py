@@ -10,7 +10,7 @@ from fastapi.middleware.gzip import GZipMiddleware
 from polyevo._core.records import Device
 from polyevo._core.settings import settings
 from polyevo.service import documents
-from polyevo.service.api import best, jobs, kernels, metrics, problems, workers
+from polyevo.service.api import best, jobs, kernels, metrics, problems, regions, workers
 from polyevo.service.api.context import Service, TheService
 from polyevo.service.api.guard import RequestGuard, Tokens
 from polyevo.service.dashboard import routes as dashboard
@@ -65,7 +65,7 @@ def create_app(database: Database, host: Device, tokens: Tokens, account: int | 
         docs_url=None,  # FastAPI's pages would run scripts from another site, with this server's origin
         redoc_url=None,
     )
-    for routes in kernels.router, best.router, jobs.router, workers.router, router:
+    for routes in kernels.router, best.router, jobs.router, regions.router, workers.router, router:
         app.include_router(routes)
     dashboard.install(app)
     app.add_middleware(GZipMiddleware, minimum_size=_WORTH_COMPRESSING, compresslevel=1)

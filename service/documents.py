@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr
 
+from polyevo._core.records import Configuration, TunedRange, Workload
 from polyevo.service import results
 from polyevo.tuner import trials as search
 
@@ -18,6 +19,7 @@ Instant = Annotated[float, Field(description="Seconds since the epoch.", example
 KernelId = Annotated[str, Field(examples=["k1-5d41402abc4b2a76b9719d91"])]
 JobId = Annotated[str, Field(pattern=r"^[\w-]+$", examples=["3f9c1b7e52a04d68"])]
 DeviceId = Annotated[str, Field(examples=["cpu-avx2-8t-9f86d081"])]
+Timings = Annotated[list[tuple[list[int], Seconds]], Field(examples=[[]])]  # the open sizes' values, and a call's time
 State = Literal["queued", "running", "done", "cancelled", "failed"]
 Phase = Literal["waiting", "preparing", "searching", "blocked", "finals"]
 Item = TypeVar("Item")
@@ -71,6 +73,32 @@ class WorkloadSizes(Document):
     constants: list[int] = Field(examples=[[]])
     layouts: list[list[int]] = Field(examples=[[]])
     """Each shape's dimensions in memory, outermost first. Empty where all are row-major."""
+    ranges: list[tuple[int, int, int]] = Field([], examples=[[]])
+    """Of a range: for each size and then each constant, its place among all the extents and constants, its least value
+    and its greatest. `shapes` and `constants` are then those of the call in which each is at its greatest."""
+    least_numbers: list[int] = Field([], examples=[[]])
+    """Of a range: all the extents and constants of the call in which each size is at its least."""
+
+
+class ConfigurationDocument(Document):
+    options: Genes
+    boxes: list[list[tuple[int, int]]]
+    """The parts of the range that it serves. Each has the least and the greatest value of every open size."""
+    trial: int
+
+
+class RangeDocument(WorkloadSizes):
+    configurations: list[ConfigurationDocument]
+    """Each is built for the whole range. The first serves the most."""
+
+
+class SurveyDocument(Document):
+    ranges: list[RangeDocument]
+    """The narrowest first."""
+    exact: list[str] = Field(examples=[[]])
+    """The keys by which polyevo's own client knows the fixed workloads that are tuned."""
+    is_whole: bool
+    """False, with both lists empty, past 1,000 results of either sort."""
 
 
 class BestDocument(Document):
@@ -78,14 +106,17 @@ class BestDocument(Document):
     options: Genes
     space_version: StrictInt = Field(examples=[1])
     seconds: Seconds | None
-    """For one call. Null for "nearest", which was not timed on this workload."""
+    """For one call. Of a range, the mean over its samples. Null where this very workload was not timed."""
     default_seconds: Seconds | None
     device: DeviceId
     """The device that the options were tuned on."""
+    tuned_range: RangeDocument | None = None
+    """Where the options are those of a range that covers the workload."""
 
     @classmethod
     def of(cls, best: results.Best) -> Self:
-        return cls.model_validate(vars(best) | best.options.to_json())
+        tuned_range = best.tuned_range and best.tuned_range.to_json()
+        return cls.model_validate(vars(best) | best.options.to_json() | {"tuned_range": tuned_range})
 
 
 class Tuned(WorkloadSizes, BestDocument):
@@ -111,6 +142,7 @@ class Output(Document):
     name: str = Field(examples=["Z"])
     dtype: str = Field(examples=["float32"])
     shape: list[int] = Field(examples=[[500, 26, 26]])
+    """Of a range, the greatest."""
 
 
 class FindingDocument(Document):
@@ -173,6 +205,11 @@ class TrialDocument(Document):
     finished: Instant
     worker: str = ""
     """The id of the worker that measured it. Empty where `kernel.tune` did, with no server."""
+    timings: Timings = []
+    """Of a range. `seconds` is then their weighted geometric mean."""
+
+    def trial(self) -> search.Trial:
+        return search.Trial(**dict(self) | {"timings": search.timings_from(self.timings)})
 
 
 class Job(WorkloadSizes):
@@ -183,6 +220,8 @@ class Job(WorkloadSizes):
     seed: int
     strategy: search.Strategy
     pin: Genes
+    weights: list[tuple[list[int], float]] = Field([], examples=[[]])
+    """Of a range: pairs of the open sizes' values and a weight."""
     state: State
     phase: Phase | None
     """While it runs."""
@@ -193,6 +232,11 @@ class Job(WorkloadSizes):
     best_seconds: Seconds | None
     """The best so far; in the end, its time beside the default in the finals."""
     default_seconds: Seconds | None
+    configurations: list[ConfigurationDocument] = Field([], examples=[[]])
+    """Of a range that has ended. `best_trial` is then the first one's, and `best_seconds` is that of them together."""
+    best_timings: Timings = []
+    """Of a range that has ended: from the finals, each by the configuration that serves its sizes."""
+    default_timings: Timings = []
     stop: search.Stop | None
     """What ended the search."""
     reason: str | None = Field(examples=[None])
@@ -213,19 +257,25 @@ class Job(WorkloadSizes):
         phase = "waiting" if self.waiting_for and self.phase != "blocked" else self.phase or "finals"
         return search.Progress(phase, self.trials, self.generation, self.best_seconds, self.default_seconds)
 
-    def tuning(self, trials: Sequence[search.Trial]) -> search.Tuning:
-        """The search's result as the tuner gave it; for a job that has not ended, what it has found so far."""
+    def tuning(self, trials: Sequence[search.Trial], workload: Workload | None = None) -> search.Tuning:
+        """The search's result as the tuner gave it; for a job that has not ended, what it has found so far.
+
+        A range needs its `workload`, whose program no job holds.
+        """
+        configurations = tuple(Configuration.from_json(dict(each)) for each in self.configurations)
         numbered = {trial.number: trial for trial in trials}
         best = None if self.best_trial is None else numbered.get(self.best_trial)
         default = numbered.get(0)
         return search.Tuning(
-            best=best and replace(best, seconds=self.best_seconds),
-            default=default and replace(default, seconds=self.default_seconds),
+            best=best and replace(best, seconds=self.best_seconds, timings=search.timings_from(self.best_timings)),
+            default=default
+            and replace(default, seconds=self.default_seconds, timings=search.timings_from(self.default_timings)),
             trials=tuple(trials),
             stop=self.stop or "interrupted",
             reason=self.reason or "Interrupted; the job goes on without this process.",
             keep=self.kept,
             toolchain=self.toolchain_version or "",
+            tuned_range=TunedRange(workload, configurations) if workload and configurations else None,
         )
 
 

@@ -4,11 +4,12 @@ Importing this loads no more than a lookup needs.
 """
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
-from polyevo.service.results import Best
+from polyevo.service.results import Best, Inventory
 from polyevo.service.store import embedded, lookup
 
 if TYPE_CHECKING:
@@ -18,26 +19,17 @@ if TYPE_CHECKING:
 _LOOKUP_PATIENCE = 1.0
 _QUEUE_PATIENCE = 5.0
 
+_Answer = TypeVar("_Answer")
+
 
 def find_best(workload: Workload, device: Device, url: str | None = None) -> Best | None:
-    """What is tuned for the workload, or else the nearest result. Never creates a database. Raises StoreError."""
-    url = url or settings().database_url
-    if file := embedded.sqlite_file(url):
-        if not os.path.exists(file):  # noqa: PTH110 (Path.exists raises where a folder cannot be searched)
-            return None
-        with embedded.reading(file, _LOOKUP_PATIENCE) as query:
-            if embedded.revision(query) == lookup.REVISION:
-                return lookup.exact_or_nearest(query, workload, device)
+    """What is tuned for the workload, or else the nearest result."""
+    return _read(url, lambda query: lookup.best_for(query, workload, device))
 
-    from polyevo.service.store.bests import query_of
-    from polyevo.service.store.database import Database
 
-    with Database(url, _LOOKUP_PATIENCE) as database:
-        if database.revision() is None:
-            return None
-        database.prepare()
-        with database.read() as connection:
-            return lookup.exact_or_nearest(query_of(connection), workload, device)
+def inventory(workload: Workload, device: Device, url: str | None = None) -> Inventory | None:
+    """Of the workload's kernel."""
+    return _read(url, lambda query: lookup.inventory(query, workload.kernel_id, workload.program, device.id))
 
 
 def queue(program: "Program", task: "Task", url: str) -> None:
@@ -57,3 +49,24 @@ def tune(program: "Program", task: "Task", *, retune: bool = False, observer: "O
     from polyevo.service.jobs.foreground import tune_here
 
     return tune_here(program, task, retune, observer or (lambda progress: None))
+
+
+def _read(url: str | None, read: Callable[[lookup.Query], _Answer]) -> _Answer | None:
+    """None where there is no database, which this never creates. Raises StoreError."""
+    url = url or settings().database_url
+    if file := embedded.sqlite_file(url):
+        if not os.path.exists(file):  # noqa: PTH110 (Path.exists raises where a folder cannot be searched)
+            return None
+        with embedded.reading(file, _LOOKUP_PATIENCE) as query:
+            if embedded.revision(query) == lookup.REVISION:
+                return read(query)
+
+    from polyevo.service.store.bests import query_of
+    from polyevo.service.store.database import Database
+
+    with Database(url, _LOOKUP_PATIENCE) as database:
+        if database.revision() is None:
+            return None
+        database.prepare()
+        with database.read() as connection:
+            return read(query_of(connection))

@@ -1,12 +1,18 @@
 """What a lookup finds, and the versions that a result was measured under. Cheap to import."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, Self
 
 from polyevo._core.errors import Error
 from polyevo._core.records import Options, TunedRange, Workload
+from polyevo.tuner.phrases import format_ends
+
+MOST_SURVEYED = 1000  # results of one kernel on one device, in an inventory
+MOST_FAMILIES = 200  # of regions, in one question. A proxy may refuse a longer URL
+
+Regions = Mapping[str, Mapping[str, Any]]  # by family and then by region: what `tune_model` has learnt of it
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -25,11 +31,30 @@ class Best:
 
     origin: Literal["tuned", "nearest"]
     options: Options
-    seconds: float | None  # None for "nearest", whose times belong to another workload or device
+    seconds: float | None  # None where its times belong to another workload or device
     default_seconds: float | None
     device: str  # the id of the device that they were tuned on
     etag: str | None = field(default=None, compare=False)  # where a server gave them
     tuned_range: TunedRange | None = None  # where they are one of its configurations, and not an exact result
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The results of one kernel on one device."""
+
+    ranges: tuple[TunedRange, ...] = ()
+    exact: frozenset[str] = frozenset()  # the keys of the fixed workloads
+    is_whole: bool = True
+    etag: str | None = field(default=None, compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        ranges = [each.to_json() for each in self.ranges]
+        return {"ranges": ranges, "exact": sorted(self.exact), "is_whole": self.is_whole}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any], program: str) -> Self:
+        ranges = tuple(TunedRange.from_json(each, program) for each in data["ranges"])
+        return cls(ranges, frozenset(data["exact"]), data["is_whole"])
 
 
 @dataclass(frozen=True)
@@ -43,12 +68,17 @@ class Versions:
 
 def as_query(workload: Workload) -> dict[str, str]:
     """The workload's sizes as the parameters of `GET /kernels/{id}/best`."""
+    numbers = iter(map(format_ends, workload.ends))
     query = {
-        "shapes": ",".join("x".join(map(str, shape)) for shape in workload.shapes),
-        "constants": ",".join(map(str, workload.constants)),
+        "shapes": ",".join("x".join(next(numbers) for _ in shape) for shape in workload.shapes),
+        "constants": ",".join(numbers),
         "layouts": ",".join("x".join(map(str, layout)) for layout in workload.layouts),
     }
     return {name: value for name, value in query.items() if value}
+
+
+def describe(workload: Workload) -> str:
+    return "&".join(f"{name}={value}" for name, value in as_query(workload).items()) or "no shapes"
 
 
 def layouts_fit(shapes: Sequence[Sequence[int]], layouts: Sequence[Sequence[int]]) -> bool:

@@ -10,25 +10,31 @@ from polyevo.tuner.markup import table_html
 from polyevo.tuner.phrases import format_seconds
 
 Change = tuple[str, str, str]  # a gene, its default value, and its best
+Section = tuple[str, Sequence[Change]]  # with its heading, if it needs one
 
 _WIDTH, _HEIGHT, _LEFT, _EDGE = 480, 150, 64, 16  # of the chart, and its margins
 _MOST_DOTS = 1000
 
 
-def tuning_text(summary: str, changes: Sequence[Change]) -> Text:
-    text = Text(summary, "bold")
-    width = max((len(gene) for gene, _, _ in changes), default=0)
-    rows = [
-        Text.assemble(f"    {gene:<{width}}  ", (f"{old} -> ", "dim"), (new, "green")) for gene, old, new in changes
-    ]
-    return Text("\n").join([text, *rows])
+def tuning_text(summary: str, sections: Sequence[Section]) -> Text:
+    lines = [Text(summary, "bold")]
+    width = max((len(gene) for _, changes in sections for gene, _, _ in changes), default=0)
+    for heading, changes in sections:
+        lines += [Text(f"  {heading}")] if heading else []
+        lines += [
+            Text.assemble(f"    {gene:<{width}}  ", (f"{old} -> ", "dim"), (new, "green")) for gene, old, new in changes
+        ]
+    return Text("\n").join(lines)
 
 
-def tuning_html(summary: str, changes: Sequence[Change], times: Mapping[int, float | None]) -> str:
+def tuning_html(summary: str, sections: Sequence[Section], times: Mapping[int, float | None]) -> str:
     """`times` has each trial's, by its number."""
-    rows = [[f"<code>{escape(cell)}</code>" for cell in change] for change in changes]
-    table = table_html(("Gene", "Default", "Best"), rows) if rows else ""
-    return f"<div><b>{escape(summary)}</b>{_chart(times)}{table}</div>"
+    tables = ""
+    for heading, changes in sections:
+        rows = [[f"<code>{escape(cell)}</code>" for cell in change] for change in changes]
+        tables += f"<p>{escape(heading)}</p>" if heading else ""
+        tables += table_html(("Gene", "Default", "Best"), rows) if rows else ""
+    return f"<div><b>{escape(summary)}</b>{_chart(times)}{tables}</div>"
 
 
 def _chart(times: Mapping[int, float | None]) -> str:

@@ -22,11 +22,15 @@ def tuning_bytes(sized: SizedProgram) -> int:
     return sum(map(tensor_bytes, inputs)) + sum(tensor_bytes(t) * (3 if t.carried else 2) for t in outputs)
 
 
-def too_little_memory(sized: SizedProgram) -> ArgumentError:
-    return ArgumentError(
-        f"There is too little memory to tune at these sizes: the test tensors take {_text(tuning_bytes(sized))}, "
+class TooLittleMemory(ArgumentError):
+    """The test tensors do not fit."""
+
+
+def too_little_memory(needed: int) -> TooLittleMemory:
+    return TooLittleMemory(
+        f"There is too little memory to tune at these sizes: the test tensors take {_text(needed)}, "
         f"the reference needs a little more, and {_text(available_bytes())} is free. "
-        "Tune at a smaller size: calls at this one will borrow the result."
+        "Tune at a smaller size, or over a narrower range: calls at this one will borrow the result."
     )
 
 

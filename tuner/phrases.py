@@ -1,4 +1,4 @@
-"""Times and counts, as a search's progress and its result word them."""
+"""Times, counts and sizes, as a search's progress and its result word them."""
 
 
 def format_seconds(seconds: float) -> str:
@@ -15,3 +15,8 @@ def format_count(trials: int) -> str:
 def format_best(seconds: float, default_seconds: float | None) -> str:
     gain = f" ({default_seconds / seconds:.2f}x the default)" if default_seconds else ""
     return f"best {format_seconds(seconds)}{gain}"
+
+
+def format_ends(ends: tuple[int, int]) -> str:
+    """As the command line takes a size: `8`, or `1..700`."""
+    return "..".join(map(str, dict.fromkeys(ends)))

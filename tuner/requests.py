@@ -7,9 +7,10 @@ from numbers import Integral, Real
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device, GeneValue, Workload
 from polyevo.dsl.program import Program
-from polyevo.dsl.workloads import open_names, sized_for, sizes_of, workload_at
+from polyevo.dsl.workloads import open_names, sized_for, sizes_of
 from polyevo.tuner import advisor
 from polyevo.tuner.advisor.report import Report
+from polyevo.tuner.samples import largest_call
 from polyevo.tuner.trials import Weighted
 
 MOST_WEIGHTS = 1000
@@ -41,14 +42,14 @@ def checked_weights(program: Program, workload: Workload, weights: object) -> tu
 def advice(
     program: Program, workload: Workload, device: Device, pin: Mapping[str, GeneValue], hard_check: bool = False
 ) -> Report:
-    """The advisor's report. A range is judged at its greatest sizes, where a fault costs the most.
+    """The advisor's report. A range is judged at its largest call, where a fault costs the most.
 
     `pin` comes from `checked_pin`. Raises ProgramError as `advisor.analyze` does.
     """
     if workload.ranges:
         from polyevo.polyhedral.space import Space
 
-        workload = workload_at(program, workload, [each.greatest for each in workload.open_sizes])
+        workload = largest_call(program, workload)
         adapted, _ = Space(sized_for(program, workload), device).adapt(pin) if pin else ({}, [])
         pin = {gene: adapted[gene] for gene in pin if gene in adapted}
     return advisor.analyze(program, sized_for(program, workload), device, pin, hard_check)

@@ -2,18 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, get_args
 
 from polyevo._core.errors import ArgumentError
-from polyevo._core.records import Device, GeneValue, Options, TunedRange, Workload
-from polyevo.tuner.phrases import format_best, format_count
+from polyevo._core.records import Configuration, Device, GeneValue, Options, TunedRange, Workload
+from polyevo.tuner.phrases import format_best, format_count, format_ends
 
 if TYPE_CHECKING:
     from rich.text import Text
 
 Values = dict[str, GeneValue]
+Point = tuple[int, ...]  # within a range: a value for each open size, in their order
 
 # "rejected" needs more than the device has. "failed" is a fault of ours, such as text that does not compile.
 Status = Literal["ok", "rejected", "wrong", "crashed", "timeout", "failed"]
@@ -42,8 +43,15 @@ class Budget:
 class Weighted(NamedTuple):
     """A point in a range, and how much its speed counts."""
 
-    sizes: tuple[int, ...]  # of the open sizes, in their order
+    sizes: Point
     weight: float
+
+
+class Timing(NamedTuple):
+    """One call at one point of a range."""
+
+    sizes: Point
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -73,13 +81,14 @@ class Trial:
     generation: int
     options: Values
     status: Status
-    seconds: float | None = None  # for one call; only where the status is "ok"
+    seconds: float | None = None  # for one call, or the weighted geometric mean of `timings`; only where it is "ok"
     message: str = ""  # why it is not "ok"
     predicted_seconds: float | None = None  # by the cost model, where it had a say
     started: float = 0.0  # since the epoch
     finished: float = 0.0
     digest: str = ""  # of the generated text
     worker: str = ""  # who measured it, where that was not the search's own machine
+    timings: tuple[Timing, ...] = ()  # of a range
 
 
 @dataclass(frozen=True)
@@ -88,7 +97,8 @@ class Tuning:
 
     `best` and `default` carry the times of the finals, where they ran side by side; `trials` keep their first times.
     `best` is None where no candidate was right or the machine allowed no fair comparison, and `default` where the
-    search was stopped before its first trial.
+    search was stopped before its first trial. Of a range, `best` is the trial that serves the most, but its times are
+    those of all that calls use: at each size, of the configuration that serves it.
     """
 
     best: Trial | None
@@ -140,7 +150,7 @@ Observer = Callable[[Progress], None]
 class History(Protocol):
     """The past, as one search sees it. It is called only from the search's thread; what it raises ends the search."""
 
-    def best(self) -> Options | None:
+    def best(self) -> Options | TunedRange | None:
         """What is stored for this very workload and device. It is tried early, and defends its place in the finals."""
 
     def nearest(self, limit: int) -> Sequence[Options]:
@@ -153,11 +163,37 @@ class History(Protocol):
         """Keep a trial that has just ended. Trials come in the order of their numbers, each once."""
 
 
+class Timed(Protocol):
+    @property
+    def seconds(self) -> float | None: ...
+
+    @property
+    def timings(self) -> Sequence[Timing]: ...
+
+
+def times_of(timed: Timed) -> dict[Point, float]:
+    """By point. That of a fixed workload is ()."""
+    return dict(timed.timings) if timed.timings or timed.seconds is None else {(): timed.seconds}
+
+
+def best_timings(timings: Iterable[Timing]) -> tuple[Timing, ...]:
+    """The least at each point."""
+    return tuple({each.sizes: each for each in sorted(timings, key=lambda each: -each.seconds)}.values())
+
+
+def timings_from(data: Iterable[Sequence[Any]]) -> tuple[Timing, ...]:
+    """From their JSON."""
+    return tuple(Timing(tuple(sizes), seconds) for sizes, seconds in data)
+
+
 def summary(tuning: Tuning) -> str:
     if tuning.best is None or tuning.best.seconds is None:
         return tuning.reason
     result = format_best(tuning.best.seconds, tuning.default.seconds if tuning.default else None)
     failures = Counter(trial.status for trial in tuning.trials if trial.status != "ok")
+    if tuning.tuned_range:
+        count = len(tuning.tuned_range.configurations)
+        result += f" in the mean over {len(tuning.best.timings)} sizes, with {count} configuration{'s' * (count > 1)}"
     if tuning.trials:
         result += f", from {format_count(len(tuning.trials))}"
     if failures:
@@ -165,16 +201,26 @@ def summary(tuning: Tuning) -> str:
     return f"{result}. {tuning.reason}".rstrip()
 
 
-def _changes(tuning: Tuning) -> list[tuple[str, str, str]]:
-    """Each gene in which the best options differ from the default, with both values."""
+def _changes(tuning: Tuning) -> list[tuple[str, list[tuple[str, str, str]]]]:
+    """Each gene in which the best options differ from the default, with both values. A range's have headings."""
     if not (tuning.best and tuning.default):
         return []
     default = tuning.default.options
+    sections: list[tuple[str, Mapping[str, GeneValue]]] = [("", tuning.best.options)]
+    if tuning.tuned_range:
+        sections = [(_heading(each), each.values) for each in tuning.tuned_range.configurations]
     return [
-        (gene, str(default.get(gene)), str(new))
-        for gene, new in tuning.best.options.items()
-        if new != default.get(gene)
+        (
+            heading,
+            [(gene, str(default.get(gene)), str(new)) for gene, new in values.items() if new != default.get(gene)],
+        )
+        for heading, values in sections
     ]
+
+
+def _heading(configuration: Configuration) -> str:
+    boxes = " and ".join(" x ".join(map(format_ends, box)) for box in configuration.boxes)
+    return f"At {boxes}: {f'trial {configuration.trial}' if configuration.trial else 'the default'}"
 
 
 def _is_number(value: object, *types: type) -> bool:

@@ -41,6 +41,8 @@ def _loss(file: Path, head: bytes, new: Export, is_salvage: bool) -> str | None:
         )
     if lacking := {each.place for each in old.jobs} - {each.place for each in new.jobs}:
         return f"has the history of {_workloads(len(lacking))} that the new export lacks"
+    if lacking := {each.key for each in old.regions} - {each.key for each in new.regions}:
+        return f"has choices for {len(lacking):,} of models' regions that the database lacks"
     if is_salvage and not _records(old) <= _records(new):
         return "has records that the damaged database no longer gives"
     return None

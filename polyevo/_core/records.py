@@ -1,10 +1,11 @@
 """The records that cross the layers: what to run, where, and how."""
 
 import hashlib
+import itertools
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +14,7 @@ Shape = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]  # the least and the greatest value of each open size
 
 _KERNEL_ID_VERSION = "k1"
+_MOST_BOXES = 256
 
 
 def _digest(content: object) -> str:
@@ -43,6 +45,7 @@ class Workload:
     # Empty at fixed sizes. Otherwise it has every size and then every constant, open or not, and `shapes` and
     # `constants` are those of the call in which each is at its greatest.
     ranges: tuple[SizeLimits, ...] = ()
+    least_numbers: tuple[int, ...] = ()  # with `ranges`: the `numbers` of the call in which each is at its least
 
     def __post_init__(self) -> None:
         if all(layout == tuple(range(len(layout))) for layout in self.layouts):
@@ -63,6 +66,12 @@ class Workload:
         return (*(extent for shape in self.shapes for extent in shape), *self.constants)
 
     @cached_property
+    def ends(self) -> Box:
+        """Between which each of `numbers` lies."""
+        pairs = zip(self.least_numbers or self.numbers, self.numbers, strict=True)
+        return tuple((min(pair), max(pair)) for pair in pairs)
+
+    @cached_property
     def open_sizes(self) -> tuple[SizeLimits, ...]:
         """In the order in which the binary takes them."""
         return tuple(each for each in self.ranges if each.least != each.greatest)
@@ -70,7 +79,7 @@ class Workload:
     @cached_property
     def breadth(self) -> tuple[int, str]:
         """Orders the ranges that cover one call. The narrowest was tuned the closest to it."""
-        return math.prod(each.greatest - each.least + 1 for each in self.ranges), self.key
+        return _volume([each[1:] for each in self.ranges]), self.key
 
     def covers(self, other: "Workload") -> bool:
         """Whether these ranges hold a call of the same program, or all of another range."""
@@ -88,14 +97,17 @@ class Workload:
             "shapes": [list(shape) for shape in self.shapes],
             "constants": list(self.constants),
             "layouts": [list(layout) for layout in self.layouts],
-            **({"ranges": [list(each) for each in self.ranges]} if self.ranges else {}),
+            "ranges": [list(each) for each in self.ranges],
+            "least_numbers": list(self.least_numbers),
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        shapes, layouts = (tuple(map(tuple, data[field])) for field in ("shapes", "layouts"))
-        ranges = tuple(SizeLimits(*each) for each in data.get("ranges") or ())
-        return cls(data["program"], shapes, tuple(data["constants"]), layouts, ranges)
+        shapes, layouts = (tuple(map(tuple, data[name])) for name in ("shapes", "layouts"))
+        ranges = tuple(SizeLimits(*each) for each in data.get("ranges", ()))
+        return cls(
+            data["program"], shapes, tuple(data["constants"]), layouts, ranges, tuple(data.get("least_numbers", ()))
+        )
 
 
 @dataclass(frozen=True)
@@ -147,16 +159,19 @@ class Configuration:
 
     values: Mapping[str, GeneValue]
     boxes: tuple[Box, ...]
+    trial: int = field(default=0, compare=False)  # its number in the search that found it
 
     def serves(self, sizes: Sequence[int]) -> bool:
         return any(all(low <= n <= high for n, (low, high) in zip(sizes, box, strict=True)) for box in self.boxes)
 
     def to_json(self) -> dict[str, Any]:
-        return {"options": dict(self.values), "boxes": [[list(ends) for ends in box] for box in self.boxes]}
+        boxes = [[list(ends) for ends in box] for box in self.boxes]
+        return {"options": dict(self.values), "boxes": boxes, "trial": self.trial}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(dict(data["options"]), tuple(tuple((low, high) for low, high in box) for box in data["boxes"]))
+        boxes = tuple(tuple((low, high) for low, high in box) for box in data["boxes"])
+        return cls(dict(data["options"]), boxes, data["trial"])
 
 
 @dataclass(frozen=True)
@@ -165,6 +180,20 @@ class TunedRange:
 
     workload: Workload
     configurations: tuple[Configuration, ...]
+
+    def is_sound(self) -> bool:
+        """Of one from a file or a server: whether it has open sizes, and boxes that tile them."""
+        workload, boxes = self.workload, [box for each in self.configurations for box in each.boxes]
+        whole = [(each.least, each.greatest) for each in workload.open_sizes]
+        if not whole or len(boxes) > _MOST_BOXES or any(len(box) != len(whole) for box in boxes):
+            return False
+        return (
+            all(0 <= each.place < len(workload.numbers) for each in workload.ranges)
+            and len(workload.least_numbers) == len(workload.numbers)
+            and all(a <= low <= high <= b for box in boxes for (a, b), (low, high) in zip(whole, box, strict=True))
+            and not any(_overlap(*pair) for pair in itertools.combinations(boxes, 2))
+            and sum(map(_volume, boxes)) == _volume(whole)
+        )
 
     def pick(self, call: Workload) -> int:
         """The number of the configuration for a call that the range covers."""
@@ -177,10 +206,18 @@ class TunedRange:
 
     def to_json(self) -> dict[str, Any]:
         """Without the program, which its reader knows."""
-        sizes = {field: value for field, value in self.workload.to_json().items() if field != "program"}
+        sizes = {name: value for name, value in self.workload.to_json().items() if name != "program"}
         return sizes | {"configurations": [each.to_json() for each in self.configurations]}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any], program: str) -> Self:
         configurations = tuple(map(Configuration.from_json, data["configurations"]))
         return cls(Workload.from_json({**data, "program": program}), configurations)
+
+
+def _volume(box: Sequence[tuple[int, int]]) -> int:
+    return math.prod(high - low + 1 for low, high in box)
+
+
+def _overlap(one: Box, other: Box) -> bool:
+    return all(max(a[0], b[0]) <= min(a[1], b[1]) for a, b in zip(one, other, strict=True))

@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Self
 
 from polyevo._core.records import Device, GeneValue, TunedRange, Workload
+from polyevo._lookup.survey import surveyed
 from polyevo.runtime.building.cache import DiskCache, cache_key
+from polyevo.service.results import Best, Inventory
 
 if TYPE_CHECKING:
-    from polyevo.service.results import Best
     from polyevo.tuner.trials import Tuning
 
 Origin = Literal["tuned", "nearest", "default", "given"]
-
-_MOST_RANGES = 32  # that the disk cache holds for one kernel and device
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Choice:
     tuned_range: TunedRange | None = None
 
     @classmethod
-    def of(cls, best: "Best") -> Self:
+    def of(cls, best: Best) -> Self:
         return cls(best.origin, best.options.values, best.tuned_range)
 
     @classmethod
@@ -44,15 +43,15 @@ class Choice:
 
 def remember(workload: Workload, device: Device, choice: Choice, disk: DiskCache) -> None:
     """A range is kept once for its kernel, so that it also serves the shapes that have never been asked about."""
-    if (latest := choice.tuned_range) is None:
-        disk.put(_key(workload, device), json.dumps([choice.origin, dict(choice.values)]).encode())
+    if choice.tuned_range:
+        surveyed(Inventory(ranges=(choice.tuned_range,)), workload, device, disk)
         return
-    others = [each for each in _remembered_ranges(workload, device, disk) if each.workload != latest.workload]
-    ranges = [each.to_json() for each in (latest, *others)][:_MOST_RANGES]
-    disk.put(_ranges_key(workload, device), json.dumps(ranges).encode())
+    disk.put(_key(workload, device), json.dumps([choice.origin, dict(choice.values)]).encode())
+    if choice.origin == "tuned":
+        surveyed(Inventory(exact=frozenset([workload.key])), workload, device, disk)
 
 
-def choose(best: "Best | None", workload: Workload, device: Device, disk: DiskCache) -> Choice:
+def choose(best: Best | None, workload: Workload, device: Device, disk: DiskCache) -> Choice:
     """Between a source's answer and the remembered one. The last resort is the default."""
     found = Choice.of(best) if best else None
     remembered = _remembered(workload, device, disk)
@@ -68,20 +67,9 @@ def _remembered(workload: Workload, device: Device, disk: DiskCache) -> Choice |
     own = Choice(*json.loads(entry)) if entry else None
     if own and own.origin == "tuned":
         return own
-    covering = [each for each in _remembered_ranges(workload, device, disk) if each.workload.covers(workload)]
-    if not covering:
-        return own
-    return Choice.within(min(covering, key=lambda each: each.workload.breadth), workload)
-
-
-def _remembered_ranges(workload: Workload, device: Device, disk: DiskCache) -> list[TunedRange]:
-    entry = disk.get(_ranges_key(workload, device))
-    return [TunedRange.from_json(each, workload.program) for each in json.loads(entry or "[]")]
+    covering = surveyed(None, workload, device, disk).covering(workload)
+    return Choice.within(covering, workload) if covering else own
 
 
 def _key(workload: Workload, device: Device) -> str:
     return cache_key("choice", workload.key, device.id)
-
-
-def _ranges_key(workload: Workload, device: Device) -> str:
-    return cache_key("ranges", workload.kernel_id, device.id)

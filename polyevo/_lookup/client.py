@@ -8,6 +8,7 @@ from urllib.parse import quote, urlencode
 from pydantic import BaseModel, ValidationError
 
 from polyevo._core.errors import ArgumentError, Error, Position, ProgramError
+from polyevo._core.records import Workload
 from polyevo._lookup.bodies import submission
 from polyevo._lookup.endpoint import Endpoint
 from polyevo._lookup.errors import ServerError, ServerUnavailable
@@ -42,12 +43,12 @@ class Client:
         if receipt.job_id is None:
             raise self._server.nonsense(200)
         try:
-            tuning = self.follow(receipt.job_id, observer)
+            tuning = self.follow(receipt.job_id, observer, task.workload)
         except KeyboardInterrupt:
             if receipt.joined or receipt.best:
-                return self.job(receipt.job_id).tuning(self.trials(receipt.job_id))
+                return self.job(receipt.job_id).tuning(self.trials(receipt.job_id), task.workload)
             self.cancel(receipt.job_id)
-            tuning = self.follow(receipt.job_id, observer)
+            tuning = self.follow(receipt.job_id, observer, task.workload)
             return replace(tuning, stop="interrupted") if tuning.stop == "cancelled" else tuning
         return as_stored(tuning) if receipt.best else tuning
 
@@ -62,8 +63,8 @@ class Client:
                     raise
             time.sleep(_BUSY_SECONDS)
 
-    def follow(self, job_id: str, observer: Observer | None = None) -> Tuning:
-        """Wait for the job to end, through a restart of the server if need be."""
+    def follow(self, job_id: str, observer: Observer | None = None, workload: Workload | None = None) -> Tuning:
+        """Wait for the job to end, through a restart of the server if need be. A range needs its `workload`."""
         last_seen = time.monotonic()
         while True:
             try:
@@ -71,7 +72,7 @@ class Client:
                 if job.state == "failed":
                     raise Error(f"The tuning job failed on the server: {job.error}")
                 if job.has_ended:
-                    return job.tuning(self.trials(job_id))
+                    return job.tuning(self.trials(job_id), workload)
             except ServerUnavailable as error:
                 if time.monotonic() - last_seen > self._patience:
                     raise ServerError(f"{error} Job {job_id} goes on when the server is back.") from None
@@ -96,9 +97,7 @@ class Client:
         while True:
             query = urlencode({"after": cursors[-1], "limit": _PAGE_SIZE})
             page = self._request(Page[documents.TrialDocument], "GET", f"{_job_path(job_id)}/trials?{query}")
-            found += [
-                Trial(**{name: value for name, value in trial if name in Trial.__annotations__}) for trial in page.items
-            ]
+            found += [trial.trial() for trial in page.items]
             if page.next is None:
                 return found
             if page.next in cursors or not page.items:

@@ -7,7 +7,7 @@ from polyevo._core.records import Device, Workload
 from polyevo._lookup.source import Source
 from polyevo.dsl.program import Program
 from polyevo.service import local
-from polyevo.service.results import Best
+from polyevo.service.results import Best, Inventory
 from polyevo.tuner.trials import Observer, Task, Tuning
 
 
@@ -20,6 +20,9 @@ class LocalSource(Source):
 
     def _find(self, workload: Workload, device: Device, known: Best | None = None) -> Best | None:
         return local.find_best(workload, device, self._url)
+
+    def _inventory(self, workload: Workload, device: Device, known: Inventory | None = None) -> Inventory | None:
+        return local.inventory(workload, device, self._url)
 
     def _queue(self, program: Program, task: Task) -> None:
         local.queue(program, task, self._url)

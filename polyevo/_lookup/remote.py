@@ -1,17 +1,22 @@
 """The source of a process that has POLYEVO_SERVER set."""
 
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from polyevo._core.records import Device, Workload
-from polyevo._lookup.bodies import best_from, submission
+from polyevo._lookup.bodies import best_from, inventory_from, submission
 from polyevo._lookup.endpoint import Endpoint
 from polyevo._lookup.source import Source
 from polyevo.dsl.program import Program
-from polyevo.service.results import Best, as_query
+from polyevo.service.results import MOST_FAMILIES, Best, Inventory, Regions, as_query
 from polyevo.tuner.trials import Observer, Task, Tuning
 
 TIMEOUT = 1.0
 _SUBMIT_TIMEOUT = 10.0
+_MOST_BYTES = 2**24
+
+_Answer = TypeVar("_Answer")
 
 
 class RemoteSource(Source):
@@ -24,10 +29,29 @@ class RemoteSource(Source):
     def _find(self, workload: Workload, device: Device, known: Best | None = None) -> Best | None:
         return find_best(self._url, self._read_token, workload, device, known)
 
+    def _inventory(self, workload: Workload, device: Device, known: Inventory | None = None) -> Inventory | None:
+        server = Endpoint(self._url, self._read_token)
+        target = f"/kernels/{workload.kernel_id}/survey?{urlencode({'device': device.id})}"
+        found = _get(server, target, known, lambda document, etag: inventory_from(document, etag, workload), TIMEOUT)
+        return found or Inventory(is_whole=False)  # an older server has no such route
+
+    def _regions(self, device: Device, library: str, families: Sequence[str]) -> Regions:
+        server, found = Endpoint(self._url, self._read_token), dict[str, Any]()
+        for start in range(0, len(families), MOST_FAMILIES):
+            query = {"device": device.id, "library": library, "families": ",".join(families[start:][:MOST_FAMILIES])}
+            found |= _get(server, f"/regions?{urlencode(query, safe=',')}", None, _regions_from, TIMEOUT) or {}
+        return found
+
+    def share_regions(self, device: Device, library: str, regions: Regions) -> None:
+        self._post("/regions", {"device": device.id, "library": library, "families": regions})
+
     def _queue(self, program: Program, task: Task) -> None:
+        self._post("/kernels", submission(program, task))
+
+    def _post(self, target: str, body: object) -> None:
         server = Endpoint(self._url, self._write_token)
-        response = server.request("POST", "/kernels", _SUBMIT_TIMEOUT, body=submission(program, task))
-        if response.status not in (200, 202):
+        response = server.request("POST", target, _SUBMIT_TIMEOUT, body=body)
+        if response.status not in (200, 202, 204):
             with server.reading(response) as document:
                 detail = str(document["detail"])
             raise server.refusal(response.status, detail)
@@ -45,16 +69,28 @@ def find_best(
 
     An earlier answer, `known`, is revalidated by its ETag.
     """
-    server = Endpoint(url, token)
     query = urlencode(as_query(workload) | {"device": device.id}, safe=",")
-    condition = {"If-None-Match": known.etag} if known and known.etag else {}
-    response = server.request("GET", f"/kernels/{workload.kernel_id}/best?{query}", timeout, headers=condition)
+    target = f"/kernels/{workload.kernel_id}/best?{query}"
+    return _get(Endpoint(url, token), target, known, lambda found, etag: best_from(found, etag, workload), timeout)
+
+
+def _get(
+    server: Endpoint, target: str, known: _Answer | None, read: Callable[[Any, str | None], _Answer], timeout: float
+) -> _Answer | None:
+    """None where it is not found."""
+    etag = getattr(known, "etag", None)
+    condition = {"If-None-Match": etag} if etag else {}
+    response = server.request("GET", target, timeout, headers=condition, most_bytes=_MOST_BYTES)
     if response.status == 304 and condition:
         return known
     with server.reading(response) as document:
         if response.status == 200:
-            return best_from(document, response.etag)
+            return read(document, response.etag)
         detail = str(document["detail"])
     if response.status == 404:
         return None
     raise server.refusal(response.status, detail)
+
+
+def _regions_from(document: Any, etag: str | None) -> Regions:
+    return {family: dict(members) for family, members in dict(document["families"]).items()}

@@ -10,10 +10,11 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TypeVar
 
 from polyevo._core.background import unbroken
 from polyevo._core.locks import compiler_lock
@@ -24,14 +25,14 @@ from polyevo._core.settings import Settings
 from polyevo._lookup.choice import Choice, choose, remember
 from polyevo._lookup.misses import MissQueue
 from polyevo._lookup.revalidation import Revalidator
+from polyevo._lookup.survey import Survey, surveyed
 from polyevo.dsl.program import Program
 from polyevo.runtime.building.cache import DiskCache
+from polyevo.service.results import Best, Inventory, Regions
 from polyevo.tuner.trials import Observer, Task, Tuning
 
-if TYPE_CHECKING:
-    from polyevo.service.results import Best
-
 Adopt = Callable[[Workload, Device, Choice], None]
+_Answer = TypeVar("_Answer")
 
 RETRY_SECONDS = 30.0
 _SLOW_SECONDS = 0.25
@@ -51,8 +52,12 @@ class Source(ABC):
         self._revalidator = Revalidator()
 
     @abstractmethod
-    def _find(self, workload: Workload, device: Device, known: "Best | None" = None) -> "Best | None":
+    def _find(self, workload: Workload, device: Device, known: Best | None = None) -> Best | None:
         """What is tuned for the workload, or else the nearest result. `known` is an earlier answer."""
+
+    @abstractmethod
+    def _inventory(self, workload: Workload, device: Device, known: Inventory | None = None) -> Inventory | None:
+        """All that is tuned for the workload's kernel."""
 
     @abstractmethod
     def _queue(self, program: Program, task: Task) -> None:
@@ -61,6 +66,16 @@ class Source(ABC):
     @abstractmethod
     def _tune(self, program: Program, task: Task, retune: bool, observer: Observer) -> Tuning:
         """Have a job run, and wait for its end."""
+
+    def _regions(self, device: Device, library: str, families: Sequence[str]) -> Regions:
+        return {}
+
+    def share_regions(self, device: Device, library: str, regions: Regions) -> None:  # noqa: B027
+        """Give a server what `tune_model` has learnt. Raises ServerError. A process without one has its own files."""
+
+    def shared_regions(self, device: Device, library: str, families: Sequence[str]) -> Regions:
+        """What others have shared of these families. Never fails."""
+        return self._ask(partial(self._regions, device, library, families)) or {}
 
     def _in_background(self) -> AbstractContextManager[object]:
         """What a background thread holds while it uses this source."""
@@ -79,7 +94,7 @@ class Source(ABC):
         With `program` and `adopt`, a bound method, a miss may queue a job and later results are handed to `adopt`.
         """
         close_folders(config)
-        best = self._ask(workload, device)
+        best = self._ask(partial(self._find, workload, device))
         choice = choose(best, workload, device, DiskCache(config.cache_dir))
         if program and adopt and (config.server or config.tune_on_miss):
             follower = _Follower(self, program, workload, device, config, weakref.WeakMethod(adopt), best, choice)
@@ -88,6 +103,18 @@ class Source(ABC):
             if config.refresh_seconds:
                 self._revalidator.watch(follower.revalidate, config.refresh_seconds)
         return choice
+
+    def survey(
+        self, workload: Workload, device: Device, config: Settings, adopt: Callable[[Survey], None] | None = None
+    ) -> Survey:
+        """Of the workload's kernel. Never fails. `adopt`, a bound method, is handed each later one that differs."""
+        close_folders(config)
+        known, disk = self._ask(partial(self._inventory, workload, device)), DiskCache(config.cache_dir)
+        survey = surveyed(known, workload, device, disk)
+        if adopt and (config.server or config.tune_on_miss) and config.refresh_seconds:
+            surveyor = _Surveyor(self, workload, device, disk, weakref.WeakMethod(adopt), known, survey)
+            self._revalidator.watch(surveyor.revalidate, config.refresh_seconds)
+        return survey
 
     def tune(self, program: Program, task: Task, retune: bool, observer: Observer) -> Tuning:
         tuning = self._tune(program, task, retune, observer)
@@ -101,15 +128,15 @@ class Source(ABC):
         self._misses.leave_to_parent()
         self._revalidator.restart()
 
-    def _ask(self, workload: Workload, device: Device) -> "Best | None":
+    def _ask(self, question: Callable[[], _Answer]) -> _Answer | None:
         started = time.monotonic()
         if (retry_at := self._retry_at) is not None:
             if started >= retry_at:
                 self._retry_at = math.inf
-                threading.Thread(target=self._retry, args=(workload, device), name="polyevo-retry", daemon=True).start()
+                threading.Thread(target=self._retry, args=(question,), name="polyevo-retry", daemon=True).start()
             return None
         try:
-            best = self._find(workload, device)
+            answer = question()
         except Exception as error:  # whatever is wrong with the source, the call must go on
             is_news, self._has_failed, ended = not self._has_failed, True, time.monotonic()
             self._retry_at = ended + RETRY_SECONDS if ended - started > _SLOW_SECONDS else None
@@ -120,19 +147,19 @@ class Source(ABC):
                 )
             return None
         self._note_answer()
-        return best
+        return answer
 
-    def _retry(self, workload: Workload, device: Device) -> None:
+    def _retry(self, question: Callable[[], object]) -> None:
         try:
-            self._find_in_background(workload, device)
+            self._ask_in_background(question)
         except Exception:
             self._retry_at = time.monotonic() + RETRY_SECONDS
 
-    def _find_in_background(self, workload: Workload, device: Device, known: "Best | None" = None) -> "Best | None":
+    def _ask_in_background(self, question: Callable[[], _Answer]) -> _Answer:
         with self._in_background():
-            best = self._find(workload, device, known)
+            answer = question()
         self._note_answer()
-        return best
+        return answer
 
     def _queue_in_background(self, program: Program, task: Task) -> None:
         with self._in_background():
@@ -152,14 +179,14 @@ class _Follower:
     device: Device
     config: Settings
     adopt: "weakref.WeakMethod[Adopt]"  # so that a kernel which is dropped is no longer asked about
-    known: "Best | None"
+    known: Best | None
     choice: Choice
 
     def revalidate(self) -> bool:
         """False once the workload is no longer in use."""
         if self.adopt() is None:
             return False
-        self.known = self.source._find_in_background(self.workload, self.device, self.known)
+        self.known = self.source._ask_in_background(partial(self.source._find, self.workload, self.device, self.known))
         # A nearer neighbour is not known to be faster, and is not worth a compilation in every process.
         if self.known and self.known.origin == "tuned":
             self._take(Choice.of(self.known))
@@ -184,3 +211,32 @@ class _Follower:
                 remember(self.workload, self.device, choice, DiskCache(self.config.cache_dir))
             finally:
                 self.choice = choice  # even if it does not build, which is not tried twice
+
+
+@dataclass
+class _Surveyor:
+    """Keeps one kernel's survey up to date with the source."""
+
+    source: Source
+    workload: Workload
+    device: Device
+    disk: DiskCache
+    adopt: "weakref.WeakMethod[Callable[[Survey], None]]"
+    known: Inventory | None
+    survey: Survey
+
+    def revalidate(self) -> bool:
+        """False once the kernel is no longer in use."""
+        if self.adopt() is None:
+            return False
+        source = self.source
+        self.known = source._ask_in_background(partial(source._inventory, self.workload, self.device, self.known))
+        with unbroken(), compiler_lock():
+            survey = surveyed(self.known, self.workload, self.device, self.disk)
+            if survey != self.survey and (adopt := self.adopt()):
+                self.survey = survey  # even if it does not build, which is not tried twice
+                try:
+                    adopt(survey)
+                except Exception as error:
+                    warn(f"A kernel keeps its options, since the newly tuned ones do not build: {error}")
+        return True

@@ -2,25 +2,28 @@
 
 import hashlib
 import re
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
-from polyevo._core.records import Device, Workload
+from polyevo._core.records import Device, SizeLimits, Workload
 from polyevo.service.api import problems
 from polyevo.service.api.context import TheService, architecture, unknown_device
 from polyevo.service.api.kernels import known_kernel
-from polyevo.service.documents import BestDocument
-from polyevo.service.results import as_query, layouts_fit
-from polyevo.service.store import bests, jobs, lookup
+from polyevo.service.documents import BestDocument, SurveyDocument
+from polyevo.service.results import Inventory, describe, layouts_fit, storable
+from polyevo.service.store import bests, catalog, jobs, lookup
 
 router = APIRouter(prefix="/kernels", tags=["kernels"])
 
 _NUMBER = "[0-9]{1,19}"
 _TUPLES = f"^({_NUMBER}([x,]{_NUMBER})*)?$"
-_INTEGERS = f"^(-?{_NUMBER}(,-?{_NUMBER})*)?$"
+_EXTENT, _CONSTANT = (rf"{each}(\.\.{each})?" for each in (_NUMBER, f"-?{_NUMBER}"))
+_SHAPES = f"^({_EXTENT}([x,]{_EXTENT})*)?$"
+_CONSTANTS = f"^({_CONSTANT}(,{_CONSTANT})*)?$"
 _DEVICE_ID = re.compile(r"([a-z]+)-(\w+)-([1-9][0-9]{0,5})t-[0-9a-f]+")
 _SHAPES_SHOWN = 5
 
@@ -29,10 +32,10 @@ class BestQuery(BaseModel):
     # A misspelt `layouts` would otherwise get another workload's options.
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    shapes: str = Field("", pattern=_TUPLES, examples=["500x26x72,500x26x72"])
-    """Of the inputs of rank 1 and more, in parameter order."""
-    constants: str = Field("", pattern=_INTEGERS, examples=["2,7"])
-    """In parameter order."""
+    shapes: str = Field("", pattern=_SHAPES, examples=["500x26x72,500x26x72"])
+    """Of the inputs of rank 1 and more, in parameter order. An extent may be a range, as in `1..700x320`."""
+    constants: str = Field("", pattern=_CONSTANTS, examples=["2,7"])
+    """In parameter order. One may be a range too."""
     layouts: str = Field("", pattern=_TUPLES, examples=["0x1x2,0x2x1"])
     """Each shape's dimensions in memory, outermost first. By default, row-major."""
     device: str | None = Field(None, max_length=1000, examples=["cpu"])
@@ -55,7 +58,8 @@ def get_best(
 ) -> Response:
     """The options to run a workload with. The answer has an ETag.
 
-    Where the workload is not tuned, `origin` is "nearest": the options are those of the nearest shape, on this device
+    An exact result comes before a tuned range that covers the workload, and a narrower range before a wider one.
+    Without either, `origin` is "nearest": the options are those of the nearest shape, on this device
     or another of the same ISA.
     """
     with service.database.read() as connection:
@@ -63,10 +67,36 @@ def get_best(
         device = service.find_device(connection, query.device) or architecture(query.device) or _stranger(query)
         if device is None:
             raise HTTPException(404, unknown_device(connection, query.device))
-        best = lookup.exact_or_nearest(bests.query_of(connection), workload, device)
+        best = lookup.best_for(bests.query_of(connection), workload, device)
         if best is None:
             raise HTTPException(404, _why_untuned(connection, workload, device, query))
-    body = BestDocument.of(best).model_dump_json().encode()
+    return _tagged(BestDocument.of(best), if_none_match)
+
+
+@router.get(
+    "/{kernel_id}/survey",
+    response_model=SurveyDocument,
+    responses={304: {"description": "The ETag in If-None-Match still holds."}},
+)
+def get_survey(
+    kernel_id: str,
+    device: Annotated[str, Query(max_length=1000, description="A device's id.")],
+    service: TheService,
+    if_none_match: Annotated[str, Header()] = "",
+) -> Response:
+    """All that is tuned for a kernel on a device, so that a client need not ask at each new shape. It has an ETag.
+
+    It is empty for a kernel or a device that is not known.
+    """
+    with service.database.read() as connection:
+        kernel = catalog.find_kernel(connection, kernel_id)
+        query = bests.query_of(connection)
+        found = lookup.inventory(query, kernel.id, kernel.program, storable(device)) if kernel else Inventory()
+    return _tagged(SurveyDocument.model_validate(found.to_json()), if_none_match)
+
+
+def _tagged(document: BaseModel, if_none_match: str) -> Response:
+    body = document.model_dump_json().encode()
     headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()[:32]}"', "Cache-Control": "no-cache"}
     if {tag.strip().removeprefix("W/") for tag in if_none_match.split(",")} & {headers["ETag"], "*"}:
         return Response(status_code=304, headers=headers)
@@ -74,10 +104,22 @@ def get_best(
 
 
 def _workload(program: str, query: BestQuery) -> Workload:
-    shapes, layouts = _tuples(query.shapes), _tuples(query.layouts)
-    if not layouts_fit(shapes, layouts):
+    """A range has limits for every number, since only its program says which are sizes. So it has no stored key."""
+    lows, highs = (re.sub(r"(-?\d+)\.\.(-?\d+)", end, f"{query.shapes};{query.constants}") for end in (r"\1", r"\2"))
+    least, greatest = (_call(program, *numbers.split(";"), query.layouts) for numbers in (lows, highs))
+    if least == greatest:
+        return greatest
+    ranges = tuple(SizeLimits(at, *ends) for at, ends in enumerate(zip(least.numbers, greatest.numbers, strict=True)))
+    if any(each.least > each.greatest for each in ranges):
+        raise HTTPException(422, "a range must have its least value first, as in 1..700")
+    return replace(greatest, ranges=ranges, least_numbers=least.numbers)
+
+
+def _call(program: str, shapes: str, constants: str, layouts: str) -> Workload:
+    if not layouts_fit(_tuples(shapes), _tuples(layouts)):
         raise HTTPException(422, "layouts must list the dimensions of each shape once, counting from 0")
-    return Workload(program, shapes, tuple(int(number) for number in query.constants.split(",") if number), layouts)
+    values = tuple(int(number) for number in constants.split(",") if number)
+    return Workload(program, _tuples(shapes), values, _tuples(layouts))
 
 
 def _tuples(text: str) -> tuple[tuple[int, ...], ...]:
@@ -91,16 +133,12 @@ def _stranger(query: BestQuery) -> Device | None:
 
 
 def _why_untuned(connection: Connection, workload: Workload, device: Device, query: BestQuery) -> str:
-    why = f"nothing is tuned for {_describe(workload)} on {query.device or device.id}"
+    why = f"nothing is tuned for {describe(workload)} on {query.device or device.id}"
     if job_id := jobs.open_job(connection, workload.key, device.id):
         return f"{why} yet; job {job_id} is at it"
     others = lookup.of_kernel(bests.query_of(connection), workload.kernel_id, workload.program, _SHAPES_SHOWN)
     if not others:
         return f"{why}, nor for any other shape of this kernel"
     return f"{why}, and no result is like enough to lend; among the tuned are " + "; ".join(
-        f"{_describe(other.workload)} on {other.device.id}" for other in others
+        f"{describe(other.workload)} on {other.device.id}" for other in others
     )
-
-
-def _describe(workload: Workload) -> str:
-    return "&".join(f"{name}={value}" for name, value in as_query(workload).items()) or "no shapes"

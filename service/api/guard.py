@@ -77,7 +77,8 @@ class RequestGuard:
         """After the token, so that a stranger behind the same proxy uses up nobody's allowance."""
         is_read, path = request.method in _READING_METHODS, request.scope["path"]
         # Health must be known under load, and a whole cluster behind one address may look its kernels up at once.
-        if is_read and (path == "/healthz" or (path.startswith("/kernels/") and path.endswith("/best"))):
+        is_lookup = path == "/regions" or (path.startswith("/kernels/") and path.endswith(("/best", "/survey")))
+        if is_read and (path == "/healthz" or is_lookup):
             return
         allowance, what = (self._reads, "reads") if is_read else (self._changes, "changes")
         if not allowance.take(request.client.host if request.client else ""):

@@ -75,7 +75,7 @@ async def submit_kernel(submission: Submission, service: TheService, response: R
         return receipt.model_copy(update={"options": inspected.options, "source": inspected.source})
     outcome = await to_thread.run_sync(_queue, service, submission, inspected, device, limiter=service.writers)
     if isinstance(outcome, lookup.StoredResult):
-        return receipt.model_copy(update={"job_id": outcome.job_id, "best": BestDocument.of(outcome.as_best("tuned"))})
+        return receipt.model_copy(update={"job_id": outcome.job_id, "best": BestDocument.of(outcome.as_best())})
     response.status_code = 202
     response.headers["Location"] = f"/jobs/{outcome.job_id}"
     return receipt.model_copy(update={"job_id": outcome.job_id, "joined": outcome.joined})
@@ -122,7 +122,9 @@ def _queue(
     service: Service, submission: Submission, inspected: Inspected, device: Device
 ) -> jobs.Queued | lookup.StoredResult:
     budget = submission.budget.as_budget()
-    task = Task(inspected.workload, device, budget, submission.seed, submission.strategy, inspected.pin)
+    task = Task(
+        inspected.workload, device, budget, submission.seed, submission.strategy, inspected.pin, inspected.weights
+    )
     with service.database.read() as connection:  # apart, since it may have to ask a compiler
         versions = versions_for(connection, device)
     with service.database.write() as connection:
@@ -140,4 +142,4 @@ def _tuned(result: lookup.StoredResult) -> Tuned:
         "compiler_version": result.versions.compiler,
         "toolchain_version": result.versions.toolchain,
     }
-    return Tuned.model_validate(dict(BestDocument.of(result.as_best("tuned"))) | result.workload.to_json() | origin)
+    return Tuned.model_validate(dict(BestDocument.of(result.as_best())) | result.workload.to_json() | origin)

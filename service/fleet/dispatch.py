@@ -18,6 +18,7 @@ from polyevo.service.fleet.messages import Order, Reply
 from polyevo.service.presence import SILENCE_SECONDS, Presence, served_devices
 from polyevo.service.workers.workforce import Unavailable
 from polyevo.tuner.measure.measurer import Batch, Outcome
+from polyevo.tuner.samples import Samples
 
 _WAIT_SECONDS = 0.1
 _PATROL_SECONDS = 1.0  # far less than a claim lasts, so that none comes and goes unseen
@@ -53,10 +54,17 @@ class OrderDispatcher:
     """A context manager, inside which the search is open. Raises Unavailable without workers or without the broker."""
 
     def __init__(
-        self, broker: Broker, job_id: str | None, workload: Workload, device: Device, shutdown: threading.Event
+        self,
+        broker: Broker,
+        job_id: str | None,
+        workload: Workload,
+        device: Device,
+        shutdown: threading.Event,
+        samples: Samples | None = None,
     ) -> None:
         self._broker, self._shutdown = broker, shutdown
         self._job_id, self._workload, self._device = job_id, workload, device
+        self._samples = samples or Samples()
         self._search = secrets.token_hex(8)
         self._attempts: dict[str, Attempt] = {}
         self._errors: dict[str, str] = {}  # of the workers that are shunned
@@ -86,6 +94,7 @@ class OrderDispatcher:
             job_id=self._job_id,
             workload=self._workload,
             device=self._device,
+            samples=self._samples,
             batch=batch,
             deadline=deadline,
             race_seconds=race_seconds,

@@ -13,7 +13,7 @@ from polyevo.service.fleet.broker import Broker
 from polyevo.service.fleet.measurer_cache import MeasurerCache, OpenMeasurer
 from polyevo.service.fleet.messages import Order, Reply
 from polyevo.service.presence import Presence
-from polyevo.service.results import storable
+from polyevo.service.results import describe, storable
 from polyevo.service.workers import hardware
 from polyevo.service.workers.workforce import Unavailable
 from polyevo.tuner.measure.measurer import Measurer, Outcome
@@ -87,7 +87,7 @@ class OrderHandler:
     def _work(self, order: Order, stop: threading.Event) -> dict[str, Any] | None:
         """The ending, or None if it was stopped."""
         if order.search not in self._measurers.searches:
-            _log.info("Job %s: measuring %s at %s.", order.job_id, order.workload.kernel_id, order.workload.shapes)
+            _log.info("Job %s: measuring %s at %s.", order.job_id, order.workload.kernel_id, describe(order.workload))
         is_done = False
         try:
             measurer, offset = self._measurers.measurer_for(order), self._broker.clock_offset()

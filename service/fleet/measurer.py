@@ -5,14 +5,14 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from polyevo._core.errors import Error
 from polyevo.service.fleet.dispatch import Attempt, OrderDispatcher, width_of
 from polyevo.service.workers.workforce import Unavailable
 from polyevo.tuner.measure.measurer import Batch, Control, Outcome
-from polyevo.tuner.trials import Values
+from polyevo.tuner.trials import Values, best_timings
 
 MOST_LOSSES = 3  # of workers, to one candidate
 
@@ -49,9 +49,10 @@ class FleetMeasurer:
                 yield from [outcome] * len(rest.candidates)
                 return
             yield outcome
-            control = Control(values, outcome.seconds) if outcome.seconds else None
+            control = Control(values, outcome.seconds, outcome.timings) if outcome.seconds else None
             known = rest.known | ({outcome.digest} - {""})
-            rest = replace(rest, candidates=others, known=known, control=control, best_seconds=outcome.seconds)
+            rest = replace(rest, candidates=others, known=known, control=control)
+            rest = _informed(rest, [outcome])
         yield from _BatchInFlight(self._dispatcher, rest, end).outcomes(cancel)
 
     def compare(self, candidates: Sequence[Values], seconds: float) -> list[Outcome]:
@@ -68,6 +69,13 @@ class FleetMeasurer:
                 return [attempt.outcomes[place] for place in range(len(candidates))]
             losses += attempt.ending == "lost"
         raise Error(f"{losses} workers died in turn while they compared the finalists.")
+
+
+def _informed(batch: Batch, outcomes: Collection[Outcome]) -> Batch:
+    """With the best times that are known by now."""
+    seconds = min(filter(None, [batch.best_seconds, *(outcome.seconds for outcome in outcomes)]), default=None)
+    timings = best_timings(itertools.chain(batch.best_timings, *(outcome.timings for outcome in outcomes)))
+    return replace(batch, best_seconds=seconds, best_timings=timings)
 
 
 @dataclass(frozen=True)
@@ -123,10 +131,9 @@ class _BatchInFlight:
     def _send(self) -> None:
         while self._unsent and len(self._out) < width_of(self._dispatcher.crew) and time.monotonic() < self._end:
             share = self._unsent.popleft()
-            times = [self._batch.best_seconds, *(outcome.seconds for outcome in self._outcomes.values())]
-            best = min(filter(None, times), default=None)
+            batch = _informed(self._batch, self._outcomes.values())
             candidates = [self._batch.candidates[place] for place in share.places]
-            attempt = self._dispatcher.send(replace(self._batch, candidates=candidates, best_seconds=best), self._end)
+            attempt = self._dispatcher.send(replace(batch, candidates=candidates), self._end)
             self._out[attempt] = share
 
     def _may_come(self, place: int) -> bool:

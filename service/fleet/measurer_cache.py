@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from polyevo._core.records import Device, Workload
 from polyevo.service.fleet.messages import Order
 from polyevo.tuner.measure.measurer import Measurer
+from polyevo.tuner.samples import Samples
 
 KEPT_WORKLOADS = 4
 
-OpenMeasurer = Callable[[Workload, Device], AbstractContextManager[Measurer]]
+OpenMeasurer = Callable[[Workload, Device, Samples], AbstractContextManager[Measurer]]
 
 
 @dataclass(frozen=True)
@@ -43,4 +44,4 @@ class MeasurerCache:
     def _set_up(self, order: Order) -> _Kept:
         self.discard(*self.searches[: -(KEPT_WORKLOADS - 1)])
         stack = ExitStack()
-        return _Kept(stack.enter_context(self._open(order.workload, order.device)), stack)
+        return _Kept(stack.enter_context(self._open(order.workload, order.device, order.samples)), stack)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from polyevo._core.records import Device, Workload
 from polyevo.tuner.measure.measurer import Batch, Outcome
+from polyevo.tuner.samples import Samples
 
 
 class _Message(BaseModel):
@@ -20,6 +21,7 @@ class Order(_Message):
     job_id: str | None
     workload: Workload
     device: Device
+    samples: Samples = Samples()
     batch: Batch  # with no `seconds`, which would pass in the queue
     deadline: float | None = None  # by the broker's clock
     race_seconds: float | None = None  # given for finalists, which are compared rather than measured

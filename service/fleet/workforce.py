@@ -11,6 +11,7 @@ from polyevo.service.fleet.measurer import FleetMeasurer
 from polyevo.service.fleet.measurer_cache import KEPT_WORKLOADS
 from polyevo.service.presence import Presence, served_devices
 from polyevo.service.workers.workforce import Capacity
+from polyevo.tuner.samples import samples_of
 from polyevo.tuner.search import loop
 from polyevo.tuner.trials import History, Observer, Task, Tuning
 
@@ -34,7 +35,8 @@ class Fleet:
     def tune(
         self, job_id: str | None, task: Task, history: History | None, observer: Observer, stop: threading.Event
     ) -> Tuning:
-        with OrderDispatcher(self._broker, job_id, task.workload, task.device, self._shutdown) as dispatcher:
+        samples = samples_of(task.workload, task.weights)
+        with OrderDispatcher(self._broker, job_id, task.workload, task.device, self._shutdown, samples) as dispatcher:
             return loop.tune(task, history, observer, stop, FleetMeasurer(dispatcher, stop))
 
     def name_for(self, device: Device) -> str:

@@ -4,11 +4,11 @@ import math
 import signal
 
 from polyevo._core.errors import ArgumentError, Position, ProgramError
-from polyevo._core.records import Device, Workload
+from polyevo._core.records import Device
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
-from polyevo.dsl.specialize import shapes_from_sizes, specialize
+from polyevo.dsl.workloads import sized_for, workload_of
 from polyevo.polyhedral.facts import iterations
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
@@ -18,21 +18,23 @@ from polyevo.runtime.cuda.nvrtc import compile_cubin
 from polyevo.service.documents import Output
 from polyevo.service.intake.inspector import Inspected
 from polyevo.service.intake.submission import MAX_TENSOR_BYTES, MAX_WORK, Submission
-from polyevo.tuner.advisor import analyze
 from polyevo.tuner.pins import checked_pin
+from polyevo.tuner.requests import advice, checked_weights
+from polyevo.tuner.samples import largest_call, samples_of
 
 
 def inspect(submission: Submission, device: Device) -> Inspected:
     program = _entry(submission)
-    shapes, constants = shapes_from_sizes(program, submission.sizes, submission.constants)
-    layouts = _layouts(program, submission)
-    sized = specialize(program, shapes, constants, layouts)
+    workload = workload_of(program, submission.sizes, submission.constants, _layouts(program, submission))
+    sized = sized_for(program, workload)
     _check_bytes(sized)
     if submission.mode == "tune":
-        _check_work(sized)
+        _check_work(sized_for(program, largest_call(program, workload)))
     space = Space(sized, device)
+    weights = checked_weights(program, workload, [(each.sizes, each.weight) for each in submission.weights])
+    samples_of(workload, weights, program)
     pin = checked_pin(space, submission.pin)
-    report = analyze(program, sized, device, pin, submission.hard_check)
+    report = advice(program, workload, device, pin, submission.hard_check)
     options = source = None
     if submission.mode == "compile_only":
         options = {**space.resolve(pin), **pin}
@@ -42,8 +44,9 @@ def inspect(submission: Submission, device: Device) -> Inspected:
     return Inspected(
         name=program.name,
         text=program.source,
-        workload=Workload(program.canonical, shapes, constants, layouts),
+        workload=workload,
         pin=pin,
+        weights=weights,
         outputs=[Output(name=tensor.name, dtype=tensor.dtype.value, shape=list(tensor.shape)) for tensor in outputs],
         warnings=list(sized.warnings),
         report=report,

@@ -10,6 +10,7 @@ from polyevo._core.records import Device, Workload
 from polyevo.service.documents import Genes, Output, Problem
 from polyevo.service.intake.submission import Submission
 from polyevo.tuner.advisor.report import Report
+from polyevo.tuner.trials import Weighted
 
 INSPECTION_SECONDS = 30.0
 
@@ -20,6 +21,7 @@ class Inspected:
     text: str  # the def as it was written
     workload: Workload
     pin: Genes
+    weights: tuple[Weighted, ...]
     outputs: list[Output]
     warnings: list[str]
     report: Report

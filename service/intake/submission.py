@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from polyevo.tuner import trials as search
+from polyevo.tuner.requests import MOST_WEIGHTS
 
 MAX_BODY_BYTES = 2**20
 MAX_TENSOR_BYTES = 8 * 2**30  # of a workload's inputs, outputs and temporaries together
@@ -38,6 +39,12 @@ class Limits(_Request):
         return search.Budget(self.seconds, self.trials) if self.seconds or self.trials else search.Budget()
 
 
+class Weight(_Request):
+    sizes: dict[Name, Int64]
+    """A value for each range."""
+    weight: Annotated[float, Field(strict=True, gt=0)]
+
+
 class Submission(_Request):
     model_config = ConfigDict(
         json_schema_extra={
@@ -51,10 +58,12 @@ class Submission(_Request):
     """One or more defs."""
     entry: Name | None = None
     """The def to take, where there are several."""
-    sizes: dict[Name, Size] = {}
-    """A value for each size that the def names."""
-    constants: dict[Name, Int64] = {}
-    """A value for each integer scalar that a range, a subscript or a dimension uses."""
+    sizes: dict[Name, Size | tuple[Size, Size]] = {}
+    """For each size that the def names, a value or a range such as [1, 700], with both ends included."""
+    constants: dict[Name, Int64 | tuple[Int64, Int64]] = {}
+    """The same for each integer scalar that a range, a subscript or a dimension uses."""
+    weights: Annotated[list[Weight], Field(max_length=MOST_WEIGHTS)] = []
+    """The sizes within the ranges that calls really have, and how much each counts."""
     layouts: dict[Name, Layout] | list[Layout] = {}
     """Each input's dimensions in memory, outermost first: by name for some, or for all of rank 1 and more in order."""
     device: Name | None = None

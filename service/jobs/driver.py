@@ -11,7 +11,7 @@ from time import monotonic
 from sqlalchemy import Connection
 
 from polyevo._core.errors import Error, ToolchainError
-from polyevo._core.records import Device, Options
+from polyevo._core.records import Device, Options, TunedRange
 from polyevo._core.settings import settings
 from polyevo.polyhedral.genes import SPACE_VERSION
 from polyevo.runtime.device import host_device
@@ -99,15 +99,15 @@ class _StoredHistory:
     worker: str
     defended: lookup.StoredResult | None = None  # what `best` last gave
 
-    def best(self) -> Options | None:
+    def best(self) -> Options | TunedRange | None:
         with self.database.read() as connection:
             self.defended = bests.find(connection, self.lease.task.workload, self.lease.task.device)
-        return self.defended.options if self.defended else None
+        return self.defended and (self.defended.tuned_range or self.defended.options)
 
     def nearest(self, limit: int) -> Sequence[Options]:
         with self.database.read() as connection:
             found = lookup.nearest(bests.query_of(connection), self.lease.task.workload, self.lease.task.device, limit)
-        return [result.options for result in found]
+        return [result.options_near(self.lease.task.workload) for result in found]
 
     def trials(self) -> Sequence[Trial]:
         with self.database.read() as connection:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from polyevo._core.errors import ArgumentError, Error
 from polyevo._core.settings import settings
 from polyevo.dsl.program import Program
-from polyevo.dsl.specialize import specialize
+from polyevo.dsl.workloads import sized_for
 from polyevo.polyhedral.space import Space
 from polyevo.service.documents import as_stored
 from polyevo.service.jobs.driver import current_versions, drive
@@ -16,6 +16,7 @@ from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import StoredResult
 from polyevo.service.workers.built_in import BuiltInWorker
 from polyevo.tuner.pins import checked_pin
+from polyevo.tuner.samples import samples_of
 from polyevo.tuner.trials import Observer, Task, Tuning
 
 _POLL_SECONDS = 0.2
@@ -39,8 +40,9 @@ def _checked(program: Program, task: Task) -> Task:
     for name, number in ("seed", task.seed), ("trials", task.budget.trials or 0):
         if not -(2**63) <= number < 2**63:
             raise ArgumentError(f"{name} must fit in a signed integer of 64 bits")
-    sized = specialize(program, task.workload.shapes, task.workload.constants, task.workload.layouts)
-    return replace(task, pin=checked_pin(Space(sized, task.device), task.pin))
+    space = Space(sized_for(program, task.workload), task.device)
+    samples_of(task.workload, task.weights, program)
+    return replace(task, pin=checked_pin(space, task.pin))
 
 
 def _follow(database: Database, job_id: str, versions: Versions, observer: Observer) -> Tuning:

@@ -20,7 +20,7 @@ from polyevo._core.settings import settings
 from polyevo.service import fleet, logs
 from polyevo.service.jobs import roofline
 from polyevo.service.jobs.driver import drive, versions_with
-from polyevo.service.results import StoreError
+from polyevo.service.results import StoreError, describe
 from polyevo.service.store import jobs, leases, peaks
 from polyevo.service.store.database import Database
 from polyevo.service.store.leases import Lease
@@ -77,7 +77,7 @@ class JobRunner:
 
     def _drive(self, lease: Lease) -> None:
         workload, device = lease.task.workload, lease.task.device
-        _log.info("Job %s: tuning %s at %s on %s.", lease.job_id, workload.kernel_id, workload.shapes, device.id)
+        _log.info("Job %s: tuning %s at %s on %s.", lease.job_id, workload.kernel_id, describe(workload), device.id)
         self._report(lease.job_id, device.id)
         try:
             tuning = drive(self._database, lease, self._workforce, lambda progress: None, self._shutdown)

@@ -1,5 +1,6 @@
 """Changing the best results. `lookup` reads them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, text
@@ -27,11 +28,18 @@ def offer(connection: Connection, result: StoredResult, defended: StoredResult |
     replaced. Any other yields only to a faster one.
     """
     stored = find(connection, result.workload, result.device)
-    if stored and stored != defended and stored.seconds <= result.seconds:
+    if stored and stored != defended and not is_faster(row_of(result, 0), row_of(stored, 0)):
         return False
     connection.execute(delete(bests).filter_by(workload_key=result.workload.key, device_id=result.device.id))
     connection.execute(insert(bests).values(row_of(result, now(connection))))
     return True
+
+
+def is_faster(row: Mapping[Any, Any], other: Mapping[Any, Any]) -> bool:
+    """Two searches may have weighted a range differently, so its results are compared by their gains."""
+    if row["configurations"] and row["default_seconds"] and other["default_seconds"]:
+        return bool(row["seconds"] / row["default_seconds"] < other["seconds"] / other["default_seconds"])
+    return bool(row["seconds"] < other["seconds"])
 
 
 def row_of(result: StoredResult, updated: float) -> dict[str, Any]:
@@ -43,9 +51,11 @@ def row_of(result: StoredResult, updated: float) -> dict[str, Any]:
         "default_seconds": result.default_seconds,
         "job_id": result.job_id,
         "updated": updated,
+        "configurations": [each.to_json() for each in result.configurations],
         "kernel_id": result.workload.kernel_id,
         "isa": result.device.isa,
         "scale": lookup.scale(result.workload),
+        **lookup.range_index(result.workload),
         **version_columns(result.versions),
     }
 

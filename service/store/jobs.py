@@ -17,7 +17,7 @@ from polyevo.service.store import bests, catalog, tables, workers
 from polyevo.service.store.database import now
 from polyevo.service.store.lookup import StoredResult
 from polyevo.service.store.tables import devices, jobs, kernels, trials, workloads
-from polyevo.tuner.trials import Budget, Task, Trial, Tuning
+from polyevo.tuner.trials import Budget, Task, Trial, Tuning, Weighted, timings_from
 
 # A job with all that its task is made of.
 _ROWS = (
@@ -28,7 +28,7 @@ _ROWS = (
 )
 HAS_ENDED = jobs.c.state.not_in(["queued", "running"])
 HOLDS_A_RESULT = exists().where(tables.bests.c.job_id == jobs.c.id).correlate(jobs)
-IS_FINALIST = (trials.c.number == 0) | (trials.c.number == func.coalesce(jobs.c.best_trial, 0))  # of a job's trials
+IS_FINALIST = (trials.c.number == 0) | (trials.c.number == func.coalesce(jobs.c.best_trial, 0)) | trials.c.serves
 
 MAX_QUEUED = 1000
 
@@ -48,7 +48,8 @@ def submit(
 ) -> Queued | StoredResult:
     """The job that does the task, or the stored result where no search is needed."""
     stored = bests.find(connection, task.workload, task.device)
-    if stored and not retune and stored.answers(task.pin, versions):
+    is_answer = stored and not retune and stored.answers(task.pin, versions)
+    if stored and is_answer and task.weights in ((), task_of(_row(connection, stored.job_id)).weights):
         return stored
     return enqueue(connection, task, name, source, waits)
 
@@ -73,6 +74,7 @@ def enqueue(connection: Connection, task: Task, name: str, source: str, waits: b
             seed=task.seed,
             strategy=task.strategy,
             pin=dict(task.pin),
+            weights=task.weights,
             open_key=key,
             state="queued",
             cancel_requested=False,
@@ -93,7 +95,7 @@ def find(connection: Connection, job_id: str) -> Job | None:
 
 def get(connection: Connection, job_id: str) -> Job:
     """A job that is known to exist."""
-    return _documents(connection, [connection.execute(_ROWS.where(jobs.c.id == job_id)).one()])[0]
+    return _documents(connection, [_row(connection, job_id)])[0]
 
 
 def find_row(connection: Connection, job_id: str) -> Row[Any] | None:
@@ -127,11 +129,12 @@ def list_trials(connection: Connection, job_id: str, after: int | None = None, l
     query = select(*columns).where(trials.c.job_id == job_id).order_by(trials.c.number).limit(limit)
     if after is not None:
         query = query.where(trials.c.number > after)
-    return [Trial(*row) for row in connection.execute(query)]
+    return [Trial(**row._asdict() | {"timings": timings_from(row.timings)}) for row in connection.execute(query)]
 
 
 def tuning_of(connection: Connection, job_id: str) -> Tuning:
-    return get(connection, job_id).tuning(list_trials(connection, job_id))
+    row = _row(connection, job_id)
+    return _documents(connection, [row])[0].tuning(list_trials(connection, job_id), task_of(row).workload)
 
 
 def cancel(connection: Connection, job_id: str) -> None:
@@ -167,13 +170,19 @@ def is_driven(row: Row[Any], time: float) -> bool:
 
 def task_of(row: Row[Any]) -> Task:
     workload, device = Workload.from_json(row._asdict()), Device.from_json(row._asdict())
-    return Task(workload, device, Budget(row.budget_seconds, row.budget_trials), row.seed, row.strategy, row.pin)
+    weights = tuple(Weighted(tuple(sizes), weight) for sizes, weight in row.weights)
+    budget = Budget(row.budget_seconds, row.budget_trials)
+    return Task(workload, device, budget, row.seed, row.strategy, row.pin, weights)
+
+
+def _row(connection: Connection, job_id: str) -> Row[Any]:
+    return connection.execute(_ROWS.where(jobs.c.id == job_id)).one()
 
 
 def _open_key(task: Task) -> str:
     seconds = task.budget.seconds and float(task.budget.seconds)
     request = [task.workload.key, task.device.id, seconds, task.budget.trials, task.seed, task.strategy, dict(task.pin)]
-    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps([*request, *task.weights], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _documents(connection: Connection, rows: Sequence[Row[Any]]) -> list[Job]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, insert, select
+from sqlalchemy import Connection, Row, func, insert, select, update
 
 from polyevo._core.errors import Error
 from polyevo._core.records import Device
@@ -126,9 +126,12 @@ def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: Store
     default_seconds = tuning.default.seconds if tuning.default else None
     # Workers may differ in their toolchains. That of the finals counts.
     versions = replace(lease.versions, toolchain=tuning.toolchain or lease.versions.toolchain)
+    configurations = tuning.tuned_range.configurations if tuning.tuned_range else ()
+    serving = tables.trials.c.job_id == lease.job_id, tables.trials.c.number.in_(each.trial for each in configurations)
+    connection.execute(update(tables.trials).where(*serving).values(serves=True))
     if tuning.keep and best and best.seconds is not None:
         times = best.seconds, default_seconds
-        result = StoredResult(task.workload, task.device, best.options, *times, versions, lease.job_id)
+        result = StoredResult(task.workload, task.device, best.options, *times, versions, lease.job_id, configurations)
         kept = bests.offer(connection, result, defended)
     jobs.end(
         connection,
@@ -141,6 +144,9 @@ def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: Store
         best_seconds=best.seconds if best else None,
         default_seconds=default_seconds,
         toolchain_version=versions.toolchain,
+        configurations=[each.to_json() for each in configurations],
+        best_timings=best.timings if best else (),
+        default_timings=tuning.default.timings if tuning.default else (),
     )
     return kept
 

@@ -4,16 +4,17 @@ A process's first call waits for this, and importing SQLAlchemy would take sever
 call. So these queries are plain SQL, which runs on a bare `sqlite3` connection as well as through the store's own.
 """
 
+import hashlib
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from polyevo._core.records import Device, GeneValue, Options, Workload
-from polyevo.service.results import Best, Versions
+from polyevo._core.records import Configuration, Device, GeneValue, Options, TunedRange, Workload
+from polyevo.service.results import MOST_SURVEYED, Best, Inventory, Versions
 
-REVISION = "0002"  # of the schema that this release reads and writes
+REVISION = "0003"  # of the schema that this release reads and writes
 
 # Runs a statement with named parameters, and gives rows that are indexed by column name.
 Query = Callable[[str, Mapping[str, object]], Iterable[Any]]
@@ -25,12 +26,17 @@ _OTHER_MODEL = 1.0
 
 _RESULTS = """
     SELECT CAST(options AS TEXT) AS options, CAST(shapes AS TEXT) AS shapes, CAST(constants AS TEXT) AS constants,
-           CAST(layouts AS TEXT) AS layouts, kind, model, devices.isa, threads, workload_key, device_id,
+           CAST(layouts AS TEXT) AS layouts, CAST(ranges AS TEXT) AS ranges,
+           CAST(least_numbers AS TEXT) AS least_numbers, CAST(configurations AS TEXT) AS configurations,
+           kind, model, devices.isa, threads, workload_key, device_id,
            seconds, default_seconds, space_version, compiler_version, toolchain_version, job_id
     FROM bests JOIN workloads ON workload_key = workloads.key JOIN devices ON device_id = devices.id
 """
 _EXACT = "workload_key = :key AND device_id = :device"
 _ALIKE = f"bests.kernel_id = :kernel AND bests.isa = :isa AND NOT ({_EXACT})"
+_OWN = "bests.kernel_id = :kernel AND device_id = :device"
+_NEXT_PLACES = f"SELECT fixed_places FROM bests WHERE {_OWN} AND fixed_places > :places ORDER BY fixed_places LIMIT 1"
+_SIZES = "shapes", "constants", "layouts", "ranges", "least_numbers"
 _SIDES = "bests.scale >= :scale ORDER BY bests.scale", "bests.scale < :scale ORDER BY bests.scale DESC"
 
 
@@ -45,6 +51,11 @@ class StoredResult:
     default_seconds: float | None
     versions: Versions
     job_id: str
+    configurations: tuple[Configuration, ...] = ()  # of a range, whose `values` are the first one's
+
+    @property
+    def tuned_range(self) -> TunedRange | None:
+        return TunedRange(self.workload, self.configurations) if self.configurations else None
 
     @property
     def options(self) -> Options:
@@ -52,23 +63,62 @@ class StoredResult:
 
     def answers(self, pin: Mapping[str, GeneValue], versions: Versions) -> bool:
         """Whether a request to tune needs no search. A result from other versions must first prove itself again."""
-        return self.versions == versions and all(self.values.get(gene) == value for gene, value in pin.items())
+        served = [each.values for each in self.configurations] or [self.values]
+        return self.versions == versions and all(own.get(gene) == pin[gene] for own in served for gene in pin)
 
-    def as_best(self, origin: Literal["tuned", "nearest"]) -> Best:
-        if origin == "nearest":
-            return Best(origin, self.options, None, None, self.device.id)
-        return Best(origin, self.options, self.seconds, self.default_seconds, self.device.id)
+    def options_near(self, workload: Workload) -> Options:
+        """Of a range, those of the configuration that serves the nearest sizes."""
+        middle = _middle(workload)
+        sizes = [min(max(middle[place], least), greatest) for place, least, greatest in self.workload.open_sizes]
+        values = next((each.values for each in self.configurations if each.serves(sizes)), self.values)
+        return Options(values, self.versions.space)
+
+    def as_best(self) -> Best:
+        seconds = self.seconds, self.default_seconds
+        return Best("tuned", self.options, *seconds, self.device.id, tuned_range=self.tuned_range)
 
 
-def exact_or_nearest(query: Query, workload: Workload, device: Device) -> Best | None:
+def best_for(query: Query, workload: Workload, device: Device) -> Best | None:
+    """Its own result, or else the narrowest range that covers it, or else the nearest result."""
     if result := exact(query, workload, device):
-        return result.as_best("tuned")
-    return next((result.as_best("nearest") for result in nearest(query, workload, device, 1)), None)
+        return result.as_best()
+    if (result := covering(query, workload, device)) and (tuned_range := result.tuned_range):
+        if result.workload.ends == workload.ends:
+            return result.as_best()
+        options = Options(tuned_range.values_for(workload), result.versions.space)
+        return Best("tuned", options, None, None, device.id, tuned_range=tuned_range)
+    lenders = nearest(query, workload, device, 1)
+    return next((Best("nearest", each.options_near(workload), None, None, each.device.id) for each in lenders), None)
 
 
 def exact(query: Query, workload: Workload, device: Device) -> StoredResult | None:
     found = _results(query, workload.program, _EXACT, {"key": workload.key, "device": device.id})
     return found[0] if found else None
+
+
+def covering(query: Query, workload: Workload, device: Device) -> StoredResult | None:
+    """The index is read once for each way in which the kernel's tuned ranges leave sizes fixed, and those are few."""
+    parameters = {"kernel": workload.kernel_id, "device": device.id, "places": ""}
+    found: list[StoredResult] = []
+    while rows := list(query(_NEXT_PLACES, parameters)):
+        parameters["places"] = rows[0]["fixed_places"]
+        places = json.loads(parameters["places"])
+        if max(places, default=-1) < len(workload.numbers):
+            condition = f"{_OWN} AND fixed_places = :places AND fixed_values = :values"
+            found += _results(query, workload.program, condition, parameters | {"values": _values(workload, places)})
+    covers = (each for each in found if each.workload.covers(workload))
+    return min(covers, key=lambda each: each.workload.breadth, default=None)
+
+
+def inventory(query: Query, kernel_id: str, program: str, device_id: str) -> Inventory:
+    parameters = {"kernel": kernel_id, "device": device_id, "limit": MOST_SURVEYED + 1}
+    ranged = _results(query, program, f"{_OWN} AND fixed_places > '' LIMIT :limit", parameters)
+    fixed = query(f"SELECT workload_key FROM bests WHERE {_OWN} AND fixed_places = '' LIMIT :limit", parameters)
+    keys = frozenset(row["workload_key"] for row in fixed)
+    if max(len(ranged), len(keys)) > MOST_SURVEYED:
+        return Inventory(is_whole=False)
+    ranged.sort(key=lambda each: each.workload.breadth)
+    return Inventory(tuple(TunedRange(each.workload, each.configurations) for each in ranged), keys)
 
 
 def nearest(query: Query, workload: Workload, device: Device, limit: int) -> list[StoredResult]:
@@ -92,8 +142,22 @@ def of_kernel(query: Query, kernel_id: str, program: str, limit: int) -> list[St
 
 
 def scale(workload: Workload) -> float:
-    """Two workloads are at least as far apart as their scales are."""
-    return sum(_coordinates(workload.shapes, workload.constants))
+    """Two fixed workloads are at least as far apart as their scales are. A range has that of its middle."""
+    return sum(map(_coordinate, _middle(workload)))
+
+
+def range_index(workload: Workload) -> dict[str, str]:
+    """The columns by which `covering` finds a range."""
+    if not workload.ranges:
+        return {"fixed_places": "", "fixed_values": ""}
+    places = [each.place for each in workload.ranges if each.least == each.greatest]
+    return {"fixed_places": json.dumps(places), "fixed_values": _values(workload, places)}
+
+
+def _values(workload: Workload, places: Sequence[int]) -> str:
+    """A digest, since PostgreSQL limits the length of what it indexes."""
+    text = json.dumps([[workload.numbers[place] for place in places], workload.layouts])
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _results(query: Query, program: str, condition: str, parameters: Mapping[str, object]) -> list[StoredResult]:
@@ -101,34 +165,44 @@ def _results(query: Query, program: str, condition: str, parameters: Mapping[str
 
 
 def _result(row: Mapping[str, Any], program: str) -> StoredResult:
-    sizes = {field: json.loads(row[field]) for field in ("shapes", "constants", "layouts")}
     return StoredResult(
-        Workload.from_json({"program": program, **sizes}),
+        Workload.from_json({"program": program, **{field: json.loads(row[field]) for field in _SIZES}}),
         Device.from_json(row),
         dict(json.loads(row["options"])),
         row["seconds"],
         row["default_seconds"],
         Versions(row["space_version"], row["compiler_version"], row["toolchain_version"]),
         row["job_id"],
+        tuple(map(Configuration.from_json, json.loads(row["configurations"]))),
     )
 
 
-def _coordinates(shapes: Sequence[Sequence[int]], constants: Sequence[int]) -> list[float]:
-    """A workload as a point, on axes along which a doubling is a step of 1."""
-    return [math.log2(abs(number) or 0.5) for numbers in (*shapes, constants) for number in numbers]
+def _middle(workload: Workload) -> list[int]:
+    """Of each of its numbers, by ratio."""
+    return [high if low == high or high < 1 else math.isqrt(max(low, 1) * high) for low, high in workload.ends]
+
+
+def _coordinate(number: int) -> float:
+    """On an axis along which a doubling is a step of 1."""
+    return math.log2(abs(number) or 0.5)
 
 
 def _distance_from(workload: Workload, device: Device) -> Callable[[Mapping[str, Any]], float | None]:
-    """How far a row is; None where it has nothing to lend."""
-    point = _coordinates(workload.shapes, workload.constants)
+    """How far a row is, or the nearest sizes of its range; None where it has nothing to lend."""
+    middle = _middle(workload)
+    point = list(map(_coordinate, middle))
     ranks = [*map(len, workload.shapes), len(workload.constants)]
     orders = list(map(list, workload.layouts))
 
     def distance(row: Mapping[str, Any]) -> float | None:
-        shapes, constants, layouts = json.loads(f"[{row['shapes']}, {row['constants']}, {row['layouts']}]")
+        lists = f"[{row['shapes']}, {row['constants']}, {row['layouts']}, {row['least_numbers']}]"
+        shapes, constants, layouts, leasts = json.loads(lists)
         if row["kind"] != device.kind or [*map(len, shapes), len(constants)] != ranks:
             return None
-        sizes = sum(abs(a - b) for a, b in zip(_coordinates(shapes, constants), point, strict=True))
+        numbers = [number for each in (*shapes, constants) for number in each]
+        if leasts:
+            numbers = [sorted(three)[1] for three in zip(leasts, middle, numbers, strict=True)]
+        sizes = sum(abs(_coordinate(number) - own) for number, own in zip(numbers, point, strict=True))
         machine = _OTHER_MODEL * (row["model"] != device.model) + abs(math.log2(row["threads"] / device.threads))
         return float(sizes + _OTHER_LAYOUT * (layouts != orders) + machine)
 

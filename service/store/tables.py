@@ -3,6 +3,8 @@
 Every type works on SQLite and PostgreSQL. Instants are seconds since the epoch, by the database's clock.
 """
 
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -17,6 +19,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
 )
 
 from polyevo.service.results import storable
@@ -30,6 +33,11 @@ class _Text(TypeDecorator[str]):
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         return None if value is None else storable(value)
+
+
+def _list(name: str) -> Column[Any]:
+    """JSON that is empty but for a range."""
+    return Column(name, JSON, nullable=False, server_default="[]")
 
 
 # SQLite's batch migrations can only alter constraints that have names.
@@ -61,6 +69,8 @@ workloads = Table(
     Column("constants", JSON, nullable=False),
     Column("layouts", JSON, nullable=False),
     Column("scale", Double, nullable=False),  # orders a kernel's workloads by size
+    _list("ranges"),
+    _list("least_numbers"),
     Index("ix_workloads_scale", "kernel_id", "scale"),
 )
 
@@ -87,6 +97,7 @@ jobs = Table(
     Column("seed", BigInteger, nullable=False),
     Column("strategy", _Text, nullable=False),
     Column("pin", JSON, nullable=False),
+    _list("weights"),
     Column("open_key", _Text, unique=True),  # a digest of the above, for as long as equal requests may join the job
     # Who drives it.
     Column("state", _Text, nullable=False),
@@ -109,6 +120,9 @@ jobs = Table(
     Column("reason", _Text),
     Column("kept", Boolean, nullable=False),
     Column("error", _Text),
+    _list("configurations"),
+    _list("best_timings"),
+    _list("default_timings"),
     Column("created", Double, nullable=False),
     Column("started", Double),
     Column("finished", Double),
@@ -131,6 +145,8 @@ trials = Table(
     Column("finished", Double, nullable=False),
     Column("digest", _Text, nullable=False),
     Column("worker", _Text, nullable=False, server_default=""),
+    _list("timings"),
+    Column("serves", Boolean, nullable=False, server_default=false()),  # as one of its job's configurations
 )
 
 bests = Table(
@@ -146,10 +162,15 @@ bests = Table(
     Column("toolchain_version", _Text, nullable=False),
     Column("job_id", _Text, ForeignKey("jobs.id"), nullable=False),  # where it came from
     Column("updated", Double, nullable=False),
+    _list("configurations"),  # `options` are the first one's
     # Copied from the workload and the device, so that one index finds the nearest results among any number of others.
     Column("kernel_id", _Text, nullable=False),
     Column("isa", _Text, nullable=False),
     Column("scale", Double, nullable=False),
+    # Of a range: which of its sizes are fixed, and at what. So an index finds the ranges that may cover a call.
+    Column("fixed_places", _Text, nullable=False, server_default=""),
+    Column("fixed_values", _Text, nullable=False, server_default=""),
+    Index("ix_bests_ranges", "kernel_id", "device_id", "fixed_places", "fixed_values"),
     Index("ix_bests_nearest", "kernel_id", "isa", "scale"),
     Index("ix_bests_job", "job_id"),
 )
@@ -178,4 +199,15 @@ peaks = Table(
     Column("operations_per_second", Double, nullable=False),
     Column("bandwidths", JSON, nullable=False),  # pairs of a footprint in bytes and the bytes per second at it
     Column("measured", Double, nullable=False),
+)
+
+regions = Table(
+    "regions",
+    metadata,
+    Column("device_id", _Text, primary_key=True),
+    Column("library", _Text, primary_key=True),
+    Column("family", _Text, primary_key=True),
+    Column("region", _Text, primary_key=True),
+    Column("content", JSON, nullable=False),
+    Column("updated", Double, nullable=False),
 )

@@ -21,6 +21,7 @@ from polyevo.runtime.device import host_device
 from polyevo.runtime.targets import ordinal_of, toolchain_version
 from polyevo.service.presence import Presence
 from polyevo.tuner.measure.measurer import Measurer
+from polyevo.tuner.samples import Samples
 
 LOCK_POLL_SECONDS = 0.05
 
@@ -37,10 +38,10 @@ class Hardware:
         versions = version("polyevo"), toolchain_version(self.device)
         return Presence(self.worker_id(process), self.device, socket.gethostname(), self.id, cores, *versions)
 
-    def measurer(self, workload: Workload, device: Device) -> AbstractContextManager[Measurer]:
+    def measurer(self, workload: Workload, device: Device, samples: Samples) -> AbstractContextManager[Measurer]:
         from polyevo.tuner.measure.local import LocalMeasurer
 
-        return LocalMeasurer(workload, device) if self.gpu is None else LocalMeasurer(workload, device, gpu=self.gpu)
+        return LocalMeasurer(workload, device, gpu=self.gpu, samples=samples)
 
     def worker_id(self, process: str) -> str:
         return f"{process}-{self.name}"

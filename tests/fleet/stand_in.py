@@ -45,7 +45,7 @@ class Scripted:
         self._name, self._pause, self._free, self._error = name, pause, free, error
         self._events = Path(f"{name}.events" if name else os.devnull).open("a", buffering=1)  # noqa: SIM115
 
-    def __call__(self, workload, device):
+    def __call__(self, workload, device, samples):
         if self._error:
             raise Error(self._error)
         is_tested = workload.program == PROGRAM.canonical  # an idle server has the device's peaks measured too
@@ -104,7 +104,7 @@ class Planted:
     def __init__(self, name, variants):
         self._variants = variants
 
-    def __call__(self, workload, device):
+    def __call__(self, workload, device, samples):
         from polyevo.tuner.measure.local import LocalMeasurer
         from tests.fleet.stand_in import generate  # by a name that the sandboxes can import
 
@@ -125,7 +125,7 @@ class Planted:
             def compare(self, candidates, seconds):
                 return super().compare(list(map(disguised, candidates)), seconds)
 
-        return Disguising(workload, device, generator=generate)
+        return Disguising(workload, device, generator=generate, samples=samples)
 
 
 def main(kind, hardware_id, script):

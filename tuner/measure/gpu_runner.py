@@ -7,21 +7,20 @@ import contextlib
 import pickle
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from polyevo._core.errors import ArgumentError, GpuError
-from polyevo._core.records import Workload
+from polyevo._core.errors import GpuError
 from polyevo.runtime.cuda.faults import borrow_record
 from polyevo.runtime.cuda.gpu import open_gpu
 from polyevo.runtime.cuda.module import Module, load_module
 from polyevo.runtime.cuda.timer import GpuTimer
 from polyevo.tuner.measure.builder import library_path
 from polyevo.tuner.measure.contention import Reader
-from polyevo.tuner.measure.runner import Runner, Wrong, alarm
+from polyevo.tuner.measure.runner import Runner, Station, Wrong, alarm
 from polyevo.tuner.measure.sandbox import Lost
+from polyevo.tuner.memory import TooLittleMemory
 
 _MARGIN = 4096  # bytes, which also keeps the alignment that allocators give
 _CANARY, _POISON = 0xFE, 0xFF
@@ -47,13 +46,13 @@ class _Guarded:
 class GpuRunner(Runner):
     """The verifier's tensors stay on the host, and each check copies them in and out."""
 
-    def __init__(self, workload: Workload, ordinal: int, folder: Path) -> None:
+    def __init__(self, ordinal: int, station: Station) -> None:
         self._gpu = open_gpu(ordinal)
-        super().__init__(workload, folder)
+        super().__init__(station)
         buffers = [*self._verifier.inputs, *self._verifier.outputs]
         with self._gpu.current() as cuda:
             if (needed := sum(buffer.bytes.size for buffer in buffers)) > (free := cuda.mem_get_info()[0]):
-                raise ArgumentError(
+                raise TooLittleMemory(
                     f"There is too little memory on the GPU to tune at these sizes: the test tensors take "
                     f"{needed >> 20:,} MiB, and {free >> 20:,} MiB is free. Tune at a smaller size: calls at this one "
                     "will borrow the result."
@@ -97,7 +96,7 @@ class GpuRunner(Runner):
                 was_free = self._is_free()
                 return replay(), self._is_free() and was_free
 
-        return self._sentry.repeating(read, "another program kept using its GPU")
+        return self._station.sentry.repeating(read, "another program kept using its GPU")
 
     def _is_free(self) -> bool:
         """Programs take turns on a GPU, so even a pair of events with nothing between them waits for another's turn."""
@@ -106,10 +105,12 @@ class GpuRunner(Runner):
         return time.perf_counter() - start < _ANSWER_SECONDS
 
     def _load(self, digest: str) -> tuple[Module, _Guarded, list[int]]:
-        generated, image = pickle.loads(library_path(self._folder, digest).read_bytes())
+        generated, image = pickle.loads(library_path(self._station.folder, digest).read_bytes())
         addresses = [twin.address for twin in self._twins.values()]
         module = load_module(self._gpu, generated, image, len(addresses))
         module.functions  # noqa: B018 (loaded now, and not between two events)
+        if self._station.point:
+            module = module.at(generated := generated.at(self._station.point))
         with self._gpu.current() as cuda:
             workspace = _Guarded(cuda, "its workspace", generated.workspace_bytes)
             cuda.Context.synchronize()

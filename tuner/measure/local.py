@@ -17,18 +17,19 @@ from polyevo._core.errors import ArgumentError, InternalError
 from polyevo._core.files import make_private_folder
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
-from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.pipeline import generate
 from polyevo.runtime.building.scratch import scratch_folder
 from polyevo.runtime.targets import ordinal_of, toolchain_version
 from polyevo.tuner.measure.build_pool import Build, BuildPool
 from polyevo.tuner.measure.builder import CandidateBuilder, Generator
+from polyevo.tuner.measure.circuit import Circuit, Times, program_at
 from polyevo.tuner.measure.gpu_runner import GpuRunner
 from polyevo.tuner.measure.measurer import Batch, Control, Outcome
 from polyevo.tuner.measure.runner import CpuRunner
 from polyevo.tuner.measure.sandbox import Cancelled, Lost, Sandbox, finished
 from polyevo.tuner.memory import available_bytes, too_little_memory, tuning_bytes
-from polyevo.tuner.trials import Values
+from polyevo.tuner.samples import Samples, samples_of
+from polyevo.tuner.trials import Values, times_of
 
 _MOST_BUILDERS = 16
 _BUILDER_BYTES = 1 << 29
@@ -41,14 +42,21 @@ _RUNNER_LIMIT = 3600.0  # the runner limits each kernel's call by itself; this o
 class LocalMeasurer:
     """A context manager. Use it from one thread, which must outlive it.
 
-    `gpu` is the ordinal of the GPU to measure on, where the machine has several of this kind.
+    `gpu` is the ordinal of the GPU to measure on, where the machine has several of this kind. `samples` are a range's, if it
+    has weights.
     """
 
     width = 1
 
     def __init__(
-        self, workload: Workload, device: Device, generator: Generator = generate, gpu: int | None = None
+        self,
+        workload: Workload,
+        device: Device,
+        generator: Generator = generate,
+        gpu: int | None = None,
+        samples: Samples | None = None,
     ) -> None:
+        samples = samples or samples_of(workload)
         cores = usable_cores()
         if device.kind == "cpu" and device.threads > cores:
             raise ArgumentError(
@@ -56,10 +64,9 @@ class LocalMeasurer:
                 f"this process may use only {cores} core{'s' * (cores > 1)}. Lower POLYEVO_THREADS or OMP_NUM_THREADS, "
                 "or give it more cores."
             )
-        sized = specialize_workload(workload)
-        spare = available_bytes() - tuning_bytes(sized)
-        if spare < 0:
-            raise too_little_memory(sized)
+        needed = _needed_bytes(workload, samples)
+        if (spare := available_bytes() - needed) < 0:
+            raise too_little_memory(needed)
         self.toolchain = toolchain_version(device)
         if device.kind == "cuda" and gpu is None:
             gpu = ordinal_of(device)
@@ -70,18 +77,18 @@ class LocalMeasurer:
         count = max(1, min(cores, _MOST_BUILDERS, spare // _BUILDER_BYTES))
         self._builders = [Sandbox(builder, environment) for _ in range(count)]
         self._pool = BuildPool(self._builders, folder)
+        circuit = functools.partial(Circuit, workload, samples, folder, on_host=gpu is None)
         if gpu is not None:
-            self._runner = Sandbox(functools.partial(GpuRunner, workload, gpu, folder), environment)
+            self._runner = Sandbox(functools.partial(circuit, functools.partial(GpuRunner, gpu)), environment)
         else:
             # Threads that wake on one core wait for each other's time slices, and a kernel of 1 ms reads as 8.
             # Where there are processors to spare, the scheduler knows better which are free.
             binding = {"OMP_PROC_BIND": "true"} if device.threads == len(allowed_processors()) else {}
-            self._runner = Sandbox(
-                functools.partial(CpuRunner, workload, device.threads, folder), binding | environment
-            )
+            runner = functools.partial(CpuRunner, device.threads)
+            self._runner = Sandbox(functools.partial(circuit, runner), binding | environment)
         self._excused: set[tuple[str, ...]] = set()  # whose first failure was laid to the machine
         self._call_limit = _FIRST_CALL_LIMIT
-        self._timing_seconds = 0.05  # what checking and timing one candidate takes
+        self._timing_seconds = 0.05 + 0.02 * len(samples.timed)  # what checking and timing one candidate takes
 
     def __enter__(self) -> Self:
         """The processes start up, and the reference is computed, while the search picks its first candidates."""
@@ -121,7 +128,8 @@ class LocalMeasurer:
             control, blocked = self._built_control(batch.control, cancel), None
         except Lost as lost:
             control, blocked = None, _lost(lost)
-        known, best = set(batch.known), batch.best_seconds
+        known = set(batch.known)
+        best = dict(batch.best_timings) or ({(): batch.best_seconds} if batch.best_seconds else {})
         for build in builds:
             if blocked:
                 outcome = blocked
@@ -136,25 +144,23 @@ class LocalMeasurer:
             if outcome.is_blocked:
                 blocked = outcome
             if outcome.seconds:
-                control = control or (build.digest, outcome.seconds)
-                best = min(best or math.inf, outcome.seconds)
+                control = control or (build.digest, times_of(outcome))
+                best |= {point: min(own, best.get(point, own)) for point, own in times_of(outcome).items()}
             known |= {build.digest} - {""}
             is_first = False
             yield _stamped(outcome, build)
 
-    def _built_control(self, control: Control | None, cancel: threading.Event) -> tuple[str, float] | None:
+    def _built_control(self, control: Control | None, cancel: threading.Event) -> tuple[str, Times] | None:
         if control is None:
             return None
         (build,) = self._pool.build([control.options], cancel=cancel)
         if build.failure and build.failure.is_blocked:
             raise build.failure
-        return None if build.failure else (build.digest, control.seconds)
+        return None if build.failure else (build.digest, times_of(control))
 
-    def _run(
-        self, digest: str, control: tuple[str, float] | None, best: float | None, cancel: threading.Event
-    ) -> Outcome:
+    def _run(self, digest: str, control: tuple[str, Times] | None, best: Times, cancel: threading.Event) -> Outcome:
         if control:
-            self._call_limit = _LEAST_CALL_LIMIT + _CALL_LIMIT_FACTOR * control[1]
+            self._call_limit = _LEAST_CALL_LIMIT + _CALL_LIMIT_FACTOR * max(control[1].values())
         try:
             self._await_runner(cancel)
             start = time.monotonic()
@@ -204,6 +210,13 @@ class LocalMeasurer:
             self._excused.add(digests)
             lost = lost.excused()
         return _lost(lost)
+
+
+def _needed_bytes(workload: Workload, samples: Samples) -> int:
+    """The timed sizes are all held at once, and the edges one at a time."""
+    timed = [each.sizes for each in samples.timed] or [()]
+    needs = [[tuning_bytes(program_at(workload, point)) for point in points] for points in (timed, samples.edges)]
+    return sum(needs[0]) + max(needs[1], default=0)
 
 
 def _lost(lost: Lost) -> Outcome:

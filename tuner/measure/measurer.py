@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, cast, get_args
 
-from polyevo.tuner.trials import Status, Values
+from polyevo.tuner.trials import Status, Timing, Values
 
 # The machine was busy, or short of disk, memory or the like. That says nothing of a candidate, which may be sent again.
 Obstacle = Literal["busy", "shortage"]
@@ -20,6 +20,7 @@ class Control:
 
     options: Values
     seconds: float
+    timings: tuple[Timing, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Batch:
     control: Control | None = None  # where there is none yet, the first right candidate serves
     best_seconds: float | None = None  # candidates far behind this get fewer repeats
     seconds: float | None = None  # the time left, if it is limited
+    best_timings: tuple[Timing, ...] = ()  # for a range, in place of `best_seconds`: the best at each size
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Outcome:
     started: float = 0.0
     finished: float = 0.0
     worker: str = ""  # who measured it, where that is not the search's own machine
+    timings: tuple[Timing, ...] = ()  # of a range. `seconds` is then their mean
 
     @property
     def is_blocked(self) -> bool:
@@ -71,4 +74,4 @@ class Measurer(Protocol):
         """
 
     def compare(self, candidates: Sequence[Values], seconds: float) -> list[Outcome]:
-        """Check the candidates again, and time them in turns on one device for about this long."""
+        """Check the candidates again, a range's at its edges too, and time them in turns on one device for about this long."""

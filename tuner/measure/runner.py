@@ -1,4 +1,4 @@
-"""Loads built candidates, checks them and times them. This runs in a sandbox, with nothing else at work."""
+"""Loads built candidates, checks them and times them at one size. This runs in a sandbox, with nothing else at work."""
 
 import contextlib
 import functools
@@ -8,18 +8,21 @@ import struct
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from polyevo._core.files import write_whole
-from polyevo._core.records import Workload
-from polyevo.dsl.workloads import specialize_workload
+from polyevo.dsl.sized import SizedProgram
 from polyevo.runtime.building.library import Fault, FaultRecord, Library
 from polyevo.tuner.measure import timing
 from polyevo.tuner.measure.builder import library_path
 from polyevo.tuner.measure.contention import Busy, Reader, Sentry, Watch
 from polyevo.tuner.measure.measurer import Outcome
-from polyevo.tuner.memory import available_bytes, limit_growth, too_little_memory
+from polyevo.tuner.memory import too_little_memory, tuning_bytes
+from polyevo.tuner.trials import Point
 from polyevo.tuner.verify.verifier import Verifier
 
 
@@ -31,25 +34,34 @@ class Wrong(Exception):
         return cls(f"it found the subscript {fault.value} out of bounds, and the reference did not")
 
 
+@dataclass(frozen=True)
+class Station:
+    """One size at which candidates are run."""
+
+    sized: SizedProgram
+    point: Point  # the values of the candidates' open sizes
+    folder: Path
+    sentry: Sentry
+    work: int  # that the reference may do
+    brevity: float
+
+
 class Runner(ABC):
     """Candidates go by the digests of their texts. `limit` is the time that one call may take."""
 
-    def __init__(self, workload: Workload, folder: Path) -> None:
-        sized = specialize_workload(workload)
-        saved = folder / "answers.pickle"  # so that a crash does not cost the reference's time again
+    def __init__(self, station: Station) -> None:
+        # So that a crash does not cost the reference's time again.
+        saved = station.folder / f"answers{''.join(f'_{size}' for size in station.point)}.pickle"
         try:
-            self._verifier = Verifier(sized, pickle.loads(saved.read_bytes()) if saved.exists() else None)
+            answers = pickle.loads(saved.read_bytes()) if saved.exists() else None
+            self._verifier = Verifier(station.sized, answers, station.work)
         except MemoryError:
-            raise too_little_memory(sized) from None
+            raise too_little_memory(tuning_bytes(station.sized)) from None
         if not saved.exists():
             with contextlib.suppress(OSError):  # on a full disk, the next process computes them again
                 write_whole({saved: pickle.dumps(self._verifier.answers)})
-        self._folder = folder
-        self._sentry = Sentry(spinning=True)
+        self._station = station
         self._paired_timers: dict[str, timing.PairedTimer] = {}
-
-    def prepare(self) -> None:  # noqa: B027
-        """Returns once the inputs and the reference's values are there."""
 
     def measure(
         self, digest: str, control: tuple[str, float] | None, best_seconds: float | None, limit: float
@@ -72,10 +84,7 @@ class Runner(ABC):
 
     def compare(self, digests: Sequence[str], seconds: float, limit: float) -> list[Outcome]:
         end = time.monotonic() + seconds
-        disputes = -1
-        while disputes < len(self._verifier.disputed):  # a later kernel may show that an earlier one is wrong
-            disputes = len(self._verifier.disputed)
-            outcomes = {digest: self._check(digest, limit) for digest in digests}
+        outcomes = self.check_all(digests, limit)
         if right := [digest for digest in digests if outcomes[digest].status == "ok"]:
             try:
                 times = timing.race([self._reader(digest, limit) for digest in right], end - time.monotonic())
@@ -83,6 +92,13 @@ class Runner(ABC):
                 return [Outcome("busy", message=str(busy))] * len(digests)
             outcomes |= {digest: Outcome("ok", each) for digest, each in zip(right, times, strict=True)}
         return [outcomes[digest] for digest in digests]
+
+    def check_all(self, digests: Sequence[str], limit: float) -> dict[str, Outcome]:
+        disputes = -1
+        while disputes < len(self._verifier.disputed):  # a later kernel may show that an earlier one is wrong
+            disputes = len(self._verifier.disputed)
+            outcomes = {digest: self._check(digest, limit) for digest in digests}
+        return outcomes
 
     def _check(self, digest: str, limit: float) -> Outcome:
         """Where it is right, with the time of this cold call, or 0 if that was disturbed."""
@@ -96,7 +112,7 @@ class Runner(ABC):
 
     def _paired_timer(self, digest: str, limit: float) -> timing.PairedTimer:
         if digest not in self._paired_timers:
-            self._paired_timers[digest] = timing.PairedTimer(self._reader(digest, limit))
+            self._paired_timers[digest] = timing.PairedTimer(self._reader(digest, limit), self._station.brevity)
         return self._paired_timers[digest]
 
     @abstractmethod
@@ -109,18 +125,19 @@ class Runner(ABC):
 
 
 class CpuRunner(Runner):
-    def __init__(self, workload: Workload, threads: int, folder: Path) -> None:
-        limit_growth(available_bytes())
-        super().__init__(workload, folder)
+    def __init__(self, threads: int, station: Station) -> None:
+        super().__init__(station)
         self._threads = threads
+        self._sizes = np.array(station.point, np.int64)
+        self._addresses = [*self._verifier.addresses, *([self._sizes.ctypes.data] if station.point else [])]
 
     def _checked_call(self, digest: str, limit: float) -> Callable[[], float]:
-        library = Library(library_path(self._folder, digest))
+        library = Library(library_path(self._station.folder, digest))
 
         def call() -> float:
             watch = Watch()
             with alarm(limit):
-                if fault := library.run(self._verifier.addresses, self._threads):
+                if fault := library.run(self._addresses, self._threads):
                     raise Wrong.out_of_bounds(fault)
             loss = watch.loss()
             return 0 if loss.is_stalled else loss.length
@@ -128,8 +145,8 @@ class CpuRunner(Runner):
         return call
 
     def _reader(self, digest: str, limit: float) -> Reader:
-        addresses = self._verifier.addresses
-        entry = Library(library_path(self._folder, digest)).entry
+        addresses = self._addresses
+        entry = Library(library_path(self._station.folder, digest)).entry
         call = functools.partial(entry, struct.pack(f"{len(addresses)}P", *addresses), self._threads, FaultRecord())
 
         def checked_call() -> None:
@@ -139,9 +156,9 @@ class CpuRunner(Runner):
         def read() -> float:
             self._verifier.reset_carried()
             with alarm(2 * limit):
-                return timing.reading(checked_call)
+                return timing.reading(checked_call, self._station.brevity)
 
-        return self._sentry.watching(read)
+        return self._station.sentry.watching(read)
 
 
 @contextlib.contextmanager

@@ -22,14 +22,15 @@ _LEAST_ROUNDS = 4  # of a race that was interrupted
 _HOPELESS, _CONTENDING = 2.5, 1.06  # times the best
 
 
-def reading(call: Callable[[], object]) -> float:
+def reading(call: Callable[[], object], brevity: float = 1) -> float:
+    """`brevity` is the share of the usual time that it takes, here and below."""
     start = time.perf_counter()
     call()
     if (warm_up := time.perf_counter() - start) > _LONG_CALL_SECONDS:
         return warm_up
     samples: list[float] = []
     calls = 1
-    while not samples or time.perf_counter() - start < _BURST_SECONDS:
+    while not samples or time.perf_counter() - start < brevity * _BURST_SECONDS:
         before = time.perf_counter()
         for _ in range(calls):
             call()
@@ -48,13 +49,14 @@ def is_hopeless(first_call_seconds: float, best_seconds: float) -> bool:
 class PairedTimer:
     """Times candidates against one control, and learns from it when the machine is disturbed."""
 
-    def __init__(self, control: Reader) -> None:
+    def __init__(self, control: Reader, brevity: float = 1) -> None:
         self._control = control
+        self._seconds = brevity * _CANDIDATE_SECONDS
         self._recent: deque[float] = deque(maxlen=48)  # a slowdown that lasts becomes the usual
 
     def usual(self) -> float:
         """The control's undisturbed time."""
-        while len(self._recent) < 9 and sum(self._recent) < _CANDIDATE_SECONDS:
+        while len(self._recent) < 9 and sum(self._recent) < self._seconds:
             self._recent.append(self._control())
         return _lower_quartile(self._recent)
 
@@ -81,7 +83,7 @@ class PairedTimer:
             ratio = statistics.median_low(calm) if calm else statistics.median_high(disturbed)
             wanted = 2 if ratio > _HOPELESS * best_ratio else 3 if ratio > _CONTENDING * best_ratio else 9
             spent += control + own
-            if len(calm) >= wanted or len(disturbed) > wanted + 3 or spent > _CANDIDATE_SECONDS * (1 if calm else 3):
+            if len(calm) >= wanted or len(disturbed) > wanted + 3 or spent > self._seconds * (1 if calm else 3):
                 return ratio
 
 

@@ -2,23 +2,27 @@
 
 import collections
 import contextlib
+import itertools
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from polyevo._core.records import Options, TunedRange
 from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.tuner.measure.local import LocalMeasurer
 from polyevo.tuner.measure.measurer import Batch, Control, Measurer, Outcome
 from polyevo.tuner.pins import checked_pin
-from polyevo.tuner.search.finals import Blocked, Standings, hold_finals, unconfirmed
+from polyevo.tuner.samples import samples_of
+from polyevo.tuner.search.finals import Blocked, Standings, call_seconds, hold_finals, unconfirmed
+from polyevo.tuner.search.goals import Goal, Rival, goal_for
 from polyevo.tuner.search.patience import Patience
 from polyevo.tuner.search.proposals import Proposal, Proposer
-from polyevo.tuner.trials import History, Observer, Phase, Progress, Stop, Task, Trial, Tuning, Values
+from polyevo.tuner.trials import History, Observer, Phase, Progress, Stop, Task, Trial, Tuning, best_timings
 
-_GENERATIONS = 8  # that the budget should hold; the founders may take the place of two
+_GENERATIONS = 8  # that the budget should hold
 _LARGEST_POPULATION = 16
 _GUESSED_TRIAL_SECONDS = 0.4
 _BREEDING_SHARE = 0.12  # of a generation's time
@@ -56,9 +60,11 @@ def tune(
     started = time.monotonic()
     space = Space(specialize_workload(task.workload), task.device)
     task = replace(task, pin=checked_pin(space, task.pin))
+    samples = samples_of(task.workload, task.weights)
     with contextlib.ExitStack() as stack:
-        measurer = measurer or stack.enter_context(LocalMeasurer(task.workload, task.device))
-        return _Search(task, space, measurer, history, observer, cancel or threading.Event(), started).run()
+        measurer = measurer or stack.enter_context(LocalMeasurer(task.workload, task.device, samples=samples))
+        goal = goal_for(task, samples)
+        return _Search(task, space, goal, measurer, history, observer, cancel or threading.Event(), started).run()
 
 
 class _Search:
@@ -66,6 +72,7 @@ class _Search:
         self,
         task: Task,
         space: Space,
+        goal: Goal,
         measurer: Measurer,
         history: History | None,
         observer: Observer | None,
@@ -74,6 +81,7 @@ class _Search:
     ) -> None:
         self._task = task
         self._space = space
+        self._goal = goal
         self._measurer = measurer
         self._history = history
         self._observer = observer
@@ -82,7 +90,7 @@ class _Search:
         self._started = started - _busy_seconds(self._trials)
         self._proposer = Proposer(task, space, self._trials, lambda: self._cancel.is_set() or self._seconds_left() <= 0)
         stored = history.best() if history else None
-        self._stored = [space.resolve(space.adapt(stored.values)[0])] if stored else []
+        self._stored = [_rival(stored, space)] if stored else []
         self._dry = 0
         self._patience = Patience(cancel)
 
@@ -97,10 +105,11 @@ class _Search:
         try:
             stop, verdict, reason = self._conclude(stop)
         except KeyboardInterrupt:
-            stop, verdict = "interrupted", unconfirmed(self._trials)
+            stop, verdict = "interrupted", unconfirmed(self._goal, self._trials)
             reason = f"{_ENDINGS[stop]} Without the finals, nothing is stored."
-        trials = tuple(self._trials)
-        return Tuning(verdict.best, verdict.default, trials, stop, reason, verdict.keep, self._measurer.toolchain)
+        trials, toolchain = tuple(self._trials), self._measurer.toolchain
+        tuned_range = verdict.winner.tuned_range if verdict.winner else None
+        return Tuning(verdict.best, verdict.default, trials, stop, reason, verdict.keep, toolchain, tuned_range)
 
     def _conclude(self, stop: Stop) -> tuple[Stop, Standings, str]:
         is_hurried, obstacle = stop in ("cancelled", "interrupted"), self._patience.cause
@@ -114,7 +123,7 @@ class _Search:
             if stop != "blocked":
                 return stop, verdict, _reason(_ENDINGS[stop], self._trials, verdict)
             # A default that was stored after so little search would keep the workload from being tuned.
-            if verdict.best and verdict.best.number:
+            if verdict.winner and not verdict.winner.is_default:
                 return stop, verdict, _reason(f"{_ENDINGS[stop]} {obstacle}", self._trials, verdict)
         stop = stop if is_hurried else "cancelled" if self._cancel.is_set() else "blocked"
         verdict = Standings(None, next(iter(self._trials), None), keep=False)
@@ -122,7 +131,7 @@ class _Search:
 
     def _finals(self, is_hurried: bool) -> Standings:
         """Raises Blocked where the machine allows none in the time that is left."""
-        rivals = [*self._stored, *([self._space.default()] if self._task.pin else [])]
+        rivals = [*self._stored, *([Rival((self._space.default(),))] if self._task.pin else [])]
         seconds = _finals_seconds(time.monotonic() - self._started)
         end = -math.inf if is_hurried else self._started + (self._task.budget.seconds or math.inf)
         if end < math.inf:  # without one, a search that has given up does not begin to wait anew
@@ -131,7 +140,7 @@ class _Search:
             self._report("finals")
             seconds = min(seconds, max(end - time.monotonic(), _HURRIED_FINALS_SECONDS))
             try:
-                return hold_finals(self._measurer, self._trials, rivals, seconds)
+                return hold_finals(self._measurer, self._goal, self._trials, rivals, seconds)
             except Blocked as blocked:
                 if not self._wait(blocked.outcome, end - time.monotonic(), _GRACE_SECONDS):
                     raise
@@ -148,7 +157,7 @@ class _Search:
             return "cancelled"
         if self._trials and self._seconds_left() <= 0:
             return "seconds"
-        if budget.trials is None and _has_stalled(self._trials):
+        if budget.trials is None and _has_stalled(self._goal.records(self._trials)):
             return "stalled"
         return "exhausted" if self._dry >= 2 * _DRY_CANDIDATES else None
 
@@ -180,6 +189,7 @@ class _Search:
             control=_control(self._trials),
             best_seconds=self._best_seconds(),
             seconds=left if left < math.inf else None,
+            best_timings=best_timings(timing for trial in self._trials for timing in trial.timings),
         )
         postponed: list[Proposal] = []
         blocked, measured = None, 0
@@ -205,13 +215,15 @@ class _Search:
             population = min(population, budget.trials - len(self._trials))
         if not self._trials:
             nearest = self._history.nearest(_NEAREST) if self._history else ()
-            remembered: list[Values] = [*self._stored, *(self._space.borrow(options.values) for options in nearest)]
-            return self._proposer.founders(remembered, population, max(population, int(2 * expected / _GENERATIONS)))
+            assured = itertools.chain(*(each.candidates for each in self._stored), self._goal.seeds(self._space))
+            borrowed = [self._space.borrow(options.values) for options in nearest]
+            most = max(population, int(self._goal.founders * expected / _GENERATIONS))
+            return self._proposer.founders(assured, borrowed, population, most)
         if self._task.strategy == "random" or self._dry >= _DRY_CANDIDATES:
             return self._proposer.random(population)
         # With a count of trials, the clock has no say in which they are.
         until = math.inf if budget.trials else time.monotonic() + _BREEDING_SHARE * population * per_trial
-        return self._proposer.offspring(self._trials, population, lambda: time.monotonic() > until)
+        return self._proposer.offspring(self._goal.niches(self._trials), population, lambda: time.monotonic() > until)
 
     def _record(self, proposal: Proposal, outcome: Outcome, generation: int) -> None:
         status = outcome.trial_status
@@ -232,6 +244,7 @@ class _Search:
             finished=outcome.finished,
             digest=outcome.digest,
             worker=outcome.worker,
+            timings=outcome.timings,
         )
         if self._history:
             self._history.record(trial)
@@ -247,9 +260,11 @@ class _Search:
         if seconds is None:
             return math.inf
         # However little time they are given, the finals check each finalist and read it twice.
-        least = 3 * (3 * (self._best_seconds() or 0) + (self._trials[0].seconds or 0)) if self._trials else 0
+        quickest = min(filter(None, map(call_seconds, self._trials)), default=0)
+        least = 3 * (self._goal.challengers * quickest + call_seconds(self._trials[0])) if self._trials else 0
+        finals = self._goal.finals_length * _finals_seconds(seconds)
         reserve = min(self._patience.waited / 2, _MOST_RESERVED * seconds) if self._trials else 0
-        return self._started + seconds - max(_finals_seconds(seconds), least, reserve) - time.monotonic()
+        return self._started + seconds - max(finals, least, reserve) - time.monotonic()
 
     def _report(self, phase: Phase) -> None:
         if self._observer is None:
@@ -257,6 +272,12 @@ class _Search:
         trials = self._trials
         generation, default = (trials[-1].generation, trials[0].seconds) if trials else (0, None)
         self._observer(Progress(phase, len(trials), generation, self._best_seconds(), default))
+
+
+def _rival(stored: Options | TunedRange, space: Space) -> Rival:
+    tuned_range = stored if isinstance(stored, TunedRange) else None
+    chosen = [stored] if isinstance(stored, Options) else stored.configurations
+    return Rival(tuple(space.resolve(space.adapt(each.values)[0]) for each in chosen), tuned_range)
 
 
 def _finals_seconds(search_seconds: float) -> float:
@@ -278,18 +299,18 @@ def _control(trials: Sequence[Trial]) -> Control | None:
     control = None
     for trial in trials:
         if trial.seconds and (control is None or trial.seconds < control.seconds / 2):
-            control = Control(trial.options, trial.seconds)
+            control = Control(trial.options, trial.seconds, trial.timings)
     return control
 
 
-def _has_stalled(trials: Sequence[Trial]) -> bool:
-    record, gained_at = math.inf, 0
-    for trial in trials:
-        if trial.seconds and trial.seconds < 0.99 * record:
-            record, gained_at = trial.seconds, trial.number
+def _has_stalled(records: Iterable[float]) -> bool:
+    record, gained_at, count = math.inf, 0, 0
+    for count, seconds in enumerate(records, 1):
+        if seconds < 0.99 * record:
+            record, gained_at = seconds, count - 1
     if record == math.inf:
-        return len(trials) >= _HOPELESS_TRIALS
-    return len(trials) - gained_at > max(_STALL_TRIALS, gained_at)
+        return count >= _HOPELESS_TRIALS
+    return count - gained_at > max(_STALL_TRIALS, gained_at)
 
 
 def _reason(ending: str, trials: Sequence[Trial], verdict: Standings) -> str:

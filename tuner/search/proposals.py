@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -38,21 +39,39 @@ class Proposer:
         self._model = CostModel(space)
         self._seen = {frozenset(trial.options.items()) for trial in recorded}
 
-    def founders(self, remembered: Sequence[Values], least: int, most: int) -> list[Proposal]:
-        """The default, then what history and the heuristics suggest, in turns. Both strategies start from these."""
+    def founders(self, assured: Iterable[Values], nearest: Sequence[Values], least: int, most: int) -> list[Proposal]:
+        """The default and the `assured`, then what history and the heuristics suggest, in turns.
+
+        Both strategies start from these.
+        """
         pin = self._task.pin
         default = self._claim([Proposal(repaired(self._space, {}, pin))])
-        seeds = self._space.seeds(pin) if most > 1 and not self._is_late() else []
-        mixed = (values for pair in itertools.zip_longest(remembered, seeds) for values in pair if values is not None)
-        chosen = default + self._claim(map(Proposal, itertools.islice(self._new(mixed), most - 1)))
+
+        def suggested() -> Iterator[Values]:
+            yield from assured
+            pairs = itertools.zip_longest(nearest, [] if self._is_late() else self._space.seeds(pin))
+            yield from (values for pair in pairs for values in pair if values is not None)
+
+        chosen = default + self._claim(map(Proposal, itertools.islice(self._new(suggested()), most - 1)))
         return chosen + self.random(least - len(chosen))
 
     def random(self, count: int) -> list[Proposal]:
         samples = self._new(self._samples(count + _SAMPLES))
         return self._claim(map(Proposal, itertools.islice(samples, max(count, 0))))
 
-    def offspring(self, trials: Sequence[Trial], count: int, has_bred_enough: Callable[[], bool]) -> list[Proposal]:
+    def offspring(
+        self, niches: Sequence[Sequence[Trial]], count: int, has_bred_enough: Callable[[], bool]
+    ) -> list[Proposal]:
         """`has_bred_enough` says when more children to choose from are no longer worth their time."""
+        if len(niches) == 1:
+            return self._bred(niches[0], count, has_bred_enough)
+        first = self._rng.randrange(len(niches))
+        shares = Counter((first + place) % len(niches) for place in range(count))
+        # A niche's model predicts its own sizes alone, which no trial's `seconds` could be held against.
+        broods = (self._bred(niches[niche], share, has_bred_enough) for niche, share in shares.items())
+        return [Proposal(child.values) for brood in broods for child in brood]
+
+    def _bred(self, trials: Sequence[Trial], count: int, has_bred_enough: Callable[[], bool]) -> list[Proposal]:
         is_ranked = len(trials) >= LEAST_TRIALS and any(trial.seconds for trial in trials)
         wanted = count * (_CHILDREN_PER_PLACE if is_ranked else 1)
         children: list[Values] = []

@@ -1,18 +1,19 @@
 """The file that `polyevo db export` writes: JSON with one record to a line, so that it diffs and merges well.
 
 These records are apart from the HTTP documents, since they must never change. A change is a new version.
+What version 2 added has defaults and is left out where it is empty. A file that needs none of it is still of version 1.
 """
 
 import json
 from collections import Counter
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, Strict, ValidationError
 
 from polyevo._core.errors import ArgumentError
 
 FORMAT = "polyevo-export"
-VERSION = 1
+VERSION = 2
 
 _MAX_FAULTS = 3
 
@@ -22,6 +23,10 @@ _Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 _Seconds = Annotated[float, Field(ge=0)]
 _Instant = Annotated[float, Field(ge=0, lt=2**37)]
 _Genes = Annotated[dict[str, bool | int | str], AfterValidator(lambda genes: dict(sorted(genes.items())))]
+_Pair = Annotated[list[_Int64], Field(min_length=2, max_length=2)]
+_Triple = Annotated[list[_Int64], Field(min_length=3, max_length=3)]
+_Positive = Annotated[float, Field(gt=0, strict=True)]
+_AtSizes = list[Annotated[tuple[list[_Int64], _Positive], Strict(False)]]  # JSON has lists in place of tuples
 
 
 class _Record(BaseModel):
@@ -50,12 +55,20 @@ class Placed(_Record):
     shapes: list[list[_Int64]]
     constants: list[_Int64]
     layouts: list[list[int]]
+    ranges: list[_Triple] = []
+    least_numbers: list[_Int64] = []
     device_id: str
 
     @property
     def place(self) -> tuple[object, ...]:
-        shapes, layouts = (tuple(map(tuple, lists)) for lists in (self.shapes, self.layouts))
-        return self.kernel_id, shapes, tuple(self.constants), layouts, self.device_id
+        shapes, layouts, ranges = (tuple(map(tuple, lists)) for lists in (self.shapes, self.layouts, self.ranges))
+        return self.kernel_id, shapes, tuple(self.constants), layouts, ranges, self.device_id
+
+
+class ConfigurationRecord(_Record):
+    options: _Genes
+    boxes: list[list[_Pair]]
+    trial: _Count
 
 
 class ResultRecord(Placed):
@@ -67,6 +80,7 @@ class ResultRecord(Placed):
     toolchain_version: str
     job_id: str
     updated: _Instant
+    configurations: list[ConfigurationRecord] = []
 
 
 class JobRecord(Placed):
@@ -92,6 +106,10 @@ class JobRecord(Placed):
     created: _Instant
     started: _Instant | None
     finished: _Instant
+    weights: _AtSizes = []
+    configurations: list[ConfigurationRecord] = []
+    best_timings: _AtSizes = []
+    default_timings: _AtSizes = []
 
 
 class TrialRecord(_Record):
@@ -107,6 +125,20 @@ class TrialRecord(_Record):
     finished: _Instant
     digest: str
     worker: str
+    timings: _AtSizes = []
+
+
+class RegionRecord(_Record):
+    device_id: Annotated[str, Field(max_length=200)]
+    library: Annotated[str, Field(max_length=200)]
+    family: Annotated[str, Field(max_length=32)]
+    region: Annotated[str, Field(max_length=32)]
+    content: dict[str, JsonValue]
+    updated: _Instant
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.device_id, self.library, self.family, self.region
 
 
 class Export(_Record):
@@ -115,17 +147,20 @@ class Export(_Record):
     results: list[ResultRecord]
     jobs: list[JobRecord]
     trials: list[TrialRecord]
+    regions: list[RegionRecord] = []
 
     def counts(self) -> dict[str, int]:
-        return {name: len(records) for name, records in self}
+        return {name: len(records) for name, records in self if records or name != "regions"}
 
     def to_text(self) -> str:
         """ASCII, which survives any shell's redirection."""
+        content = self.model_dump(exclude_defaults=True)
         sections = [
-            f'"{name}": [' + ",".join(f"\n{json.dumps(record.model_dump())}" for record in records) + "\n]"
-            for name, records in self
+            f'"{name}": [' + ",".join(f"\n{json.dumps(record)}" for record in records) + "\n]"
+            for name, records in content.items()
         ]
-        return f'{{"format": "{FORMAT}", "version": {VERSION},\n' + ",\n".join(sections) + "}\n"
+        version = VERSION if self.regions or any(job.ranges for job in self.jobs) else 1
+        return f'{{"format": "{FORMAT}", "version": {version},\n' + ",\n".join(sections) + "}\n"
 
 
 def parse(content: bytes) -> Export:

@@ -24,6 +24,7 @@ from polyevo.service.store.transfer.export_format import (
     Export,
     JobRecord,
     KernelRecord,
+    RegionRecord,
     ResultRecord,
     TrialRecord,
     fault_of,
@@ -41,7 +42,7 @@ class Salvage:
 
 
 def export(connection: Connection, history: bool = False) -> Export:
-    """Every best result, with its job and that job's default and best trials; or with all ended jobs and trials."""
+    """Every best result, with its job and that job's default and serving trials; or with all ended jobs and trials."""
     found = salvage(connection, history)
     if found.damage:
         raise Damaged(f"The database is damaged: {found.damage[0]}")
@@ -70,6 +71,7 @@ class _Exporter:
         self._jobs: dict[str, JobRecord] = {}
         self._trials: dict[tuple[str, int], TrialRecord] = {}
         self._results: list[ResultRecord] = []
+        self._regions: list[RegionRecord] = []
 
     def run(self) -> Salvage:
         self._read(tables.kernels, self._kernel)
@@ -82,6 +84,7 @@ class _Exporter:
         self._read(tables.bests, self._best)
         if self._is_damaged(tables.bests):
             self._results += rebuilding.lost_results(self._results, self._jobs.values(), self._trials)
+        self._read(tables.regions, lambda row: self._regions.append(_record(RegionRecord, row)))
         if self._is_thorough:
             for table in tables.workers, tables.peaks:
                 self._read(table, lambda row: None)
@@ -149,7 +152,8 @@ class _Exporter:
         return self._history or self._is_thorough or self._is_finalist(row["job_id"], row["number"])
 
     def _is_finalist(self, job_id: str, number: int) -> bool:
-        return job_id in self._jobs and number in (0, self._jobs[job_id].best_trial)
+        job = self._jobs.get(job_id)
+        return job is not None and number in (0, job.best_trial, *(each.trial for each in job.configurations))
 
     def _trial(self, row: Row) -> None:
         record = _record(TrialRecord, row)
@@ -170,6 +174,8 @@ class _Exporter:
         scale, device = lookup.scale(self._workloads[row["workload_key"]]), self._devices[record.device_id]
         if (row["kernel_id"], row["isa"]) != (record.kernel_id, device.isa) or not math.isclose(row["scale"], scale):
             raise ValueError("its copies of the kernel's id, the ISA and the scale are wrong")
+        if not lookup.range_index(self._workloads[row["workload_key"]]).items() <= row.items():
+            raise ValueError("its copies of the fixed sizes are wrong")
         if self._is_thorough and job and not rebuilding.is_as_measured(record, job):
             raise ValueError("its times or versions are not its job's. Calls are not affected, and a retune cures it")
 
@@ -184,8 +190,9 @@ class _Exporter:
                 self._reader.job(job := rebuilding.job_of(result))
                 self._jobs[job.id] = job
             job = self._jobs[result.job_id]
-            if (job.id, job.best_trial) not in self._trials and self._damage:
-                self._keep_trial(rebuilding.winner_of(result, job))
+            for winner in rebuilding.winners_of(result, job) if self._damage else ():
+                if (job.id, winner.number) not in self._trials:
+                    self._keep_trial(winner)
             self._reader.result(result)
             return True
         return False
@@ -199,6 +206,7 @@ class _Exporter:
             results=sorted(results, key=lambda result: result.place),
             jobs=jobs,
             trials=[self._trials[key] for key in sorted(self._trials) if key[0] in wanted],
+            regions=sorted(self._regions, key=lambda region: region.key),
         )
 
 

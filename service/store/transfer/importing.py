@@ -5,19 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from polyevo._core.errors import ArgumentError, ProgramError
-from polyevo._core.records import Device, Workload
+from polyevo._core.records import Configuration, Device, TunedRange, Workload
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Program
-from polyevo.dsl.sizes.shapes import bind_sizes
+from polyevo.dsl.workloads import sizes_of, workload_of
 from polyevo.service.results import Versions, layouts_fit
 from polyevo.service.store import bests, catalog
 from polyevo.service.store.lookup import StoredResult
 from polyevo.service.store.transfer.export_format import (
+    ConfigurationRecord,
     DeviceRecord,
     Export,
     JobRecord,
     KernelRecord,
     Placed,
+    RegionRecord,
     ResultRecord,
     TrialRecord,
 )
@@ -37,6 +39,7 @@ class Rows:
     jobs: dict[str, Row] = field(default_factory=dict)
     trials: dict[tuple[str, int], Row] = field(default_factory=dict)
     bests: list[Row] = field(default_factory=list)  # a file that was merged may have two for one place
+    regions: dict[tuple[str, ...], Row] = field(default_factory=dict)
 
 
 def checked_rows(export: Export) -> Rows:
@@ -47,6 +50,7 @@ def checked_rows(export: Export) -> Rows:
     _read_each("jobs", export.jobs, reader.job)
     _read_each("trials", export.trials, reader.trial)
     _read_each("results", export.results, reader.result)
+    _read_each("regions", export.regions, reader.region)
     return reader.rows
 
 
@@ -80,14 +84,17 @@ class Reader:
     def job(self, record: JobRecord) -> None:
         Budget(record.budget_seconds, record.budget_trials)  # which checks itself
         workload, device = self._workload_and_device(record)
+        _check_configurations(workload, record.configurations)
+        if any(len(sizes) != len(workload.open_sizes) for sizes, _ in record.weights):
+            raise ArgumentError("each of its weights must have a value for each open size")
         row = record.model_dump(exclude=set(Placed.model_fields))
         row |= {"workload_key": workload.key, "device_id": device.id, "cancel_requested": False, "lost_leases": 0}
         if self.rows.jobs.setdefault(record.id, row) != row:
             raise ArgumentError(f"another job has the id {record.id} too")
 
     def trial(self, record: TrialRecord) -> None:
-        _named(self.rows.jobs, record.job_id, "job")
-        row = record.model_dump()
+        job = _named(self.rows.jobs, record.job_id, "job")
+        row = record.model_dump() | {"serves": any(each["trial"] == record.number for each in job["configurations"])}
         if self.rows.trials.setdefault((record.job_id, record.number), row) != row:
             raise ArgumentError(f"another trial of the job {record.job_id} has the number {record.number} too")
 
@@ -99,11 +106,21 @@ class Reader:
             raise ArgumentError(f"the job {record.job_id} has no verified best trial for this workload and device")
         if winner["options"] != record.options:
             raise ArgumentError(f"its options are not those that the job {record.job_id} verified")
+        configurations = [each.model_dump() for each in record.configurations]
+        if configurations != job["configurations"] or bool(configurations) != bool(workload.ranges):
+            raise ArgumentError(f"its configurations are not those that the job {record.job_id} found")
+        for each in record.configurations:
+            trial = self.rows.trials.get((record.job_id, each.trial))
+            if not trial or (trial["status"], trial["options"]) != ("ok", each.options):
+                raise ArgumentError(f"one of its configurations is not a trial that the job {record.job_id} verified")
         versions = Versions(record.space_version, record.compiler_version, record.toolchain_version)
-        result = StoredResult(
-            workload, device, record.options, record.seconds, record.default_seconds, versions, job["id"]
-        )
+        times, served = (record.seconds, record.default_seconds), tuple(map(Configuration.from_json, configurations))
+        result = StoredResult(workload, device, record.options, *times, versions, job["id"], served)
         self.rows.bests.append(bests.row_of(result, record.updated))
+
+    def region(self, record: RegionRecord) -> None:
+        if record.updated >= self.rows.regions.get(record.key, {}).get("updated", 0):
+            self.rows.regions[record.key] = record.model_dump()
 
     def _workload_and_device(self, record: Placed) -> tuple[Workload, Device]:
         program = _named(self._programs, record.kernel_id, "kernel")
@@ -111,9 +128,16 @@ class Reader:
             raise ArgumentError("its layouts must list the dimensions of each shape once, counting from 0")
         workload = Workload.from_json(vars(record) | {"program": program.canonical})
         if workload.key not in self.rows.workloads:
-            bind_sizes(program, workload.shapes, workload.constants)
+            if workload != workload_of(program, sizes_of(program, workload), layouts=workload.layouts):
+                raise ArgumentError("its ranges do not fit its shapes and constants")
             self.rows.workloads[workload.key] = catalog.workload_row(workload)
         return workload, _named(self._devices, record.device_id, "device")
+
+
+def _check_configurations(workload: Workload, records: Sequence[ConfigurationRecord]) -> None:
+    configurations = tuple(Configuration.from_json(each.model_dump()) for each in records)
+    if configurations and not TunedRange(workload, configurations).is_sound():
+        raise ArgumentError("the boxes of its configurations must fill its range, without overlap")
 
 
 def _read_each(section: str, records: Sequence[_Item], read: Callable[[_Item], None]) -> None:

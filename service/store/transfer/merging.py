@@ -7,7 +7,9 @@ from typing import Any
 from sqlalchemy import Column, Connection, RowMapping, Table, bindparam, delete, insert, select
 
 from polyevo._core.errors import ArgumentError
-from polyevo.service.store.tables import bests, devices, jobs, kernels, trials, workloads
+from polyevo.service.store import regions as region_store
+from polyevo.service.store.bests import is_faster
+from polyevo.service.store.tables import bests, devices, jobs, kernels, regions, trials, workloads
 from polyevo.service.store.transfer.importing import Row, Rows, place
 
 _BATCH = 1000  # keys in a query, and rows in an insertion
@@ -42,6 +44,7 @@ def merge(connection: Connection, rows: Rows) -> Merged:
     missing = [row for key, row in rows.trials.items() if key not in known_trials and key[0] not in unended]
     new_trials = _insert(connection, trials, missing)
 
+    _merge_regions(connection, rows.regions)
     added, replaced = _merge_bests(connection, [row for row in rows.bests if row["job_id"] not in unended], known_jobs)
     return Merged(added, replaced, len(rows.bests) - added - replaced, new_jobs, new_trials)
 
@@ -60,12 +63,19 @@ def _merge_bests(connection: Connection, offered: list[Row], known_jobs: Collect
     return _insert(connection, bests, list(winners.values())) - len(losers), len(losers)
 
 
+def _merge_regions(connection: Connection, offered: Mapping[tuple[str, ...], Row]) -> None:
+    """The later one wins."""
+    found = _stored(connection, regions.c.family, {row["family"] for row in offered.values()}, *regions.c)
+    stored = {tuple(row[column.name] for column in regions.primary_key): row["updated"] for row in found}
+    region_store.replace(connection, [row for key, row in offered.items() if row["updated"] > stored.get(key, -1)])
+
+
 def _displaces(offered: Row, holder: Mapping[Any, Any], was_seen: bool) -> bool:
     has_other_versions = any(offered[version] != holder[version] for version in _VERSIONS)
     if offered["updated"] < holder["updated"] and (was_seen or has_other_versions):
         return False  # the holder came from a revalidation, after which the older time says nothing
     is_revalidation = has_other_versions and offered["options"] == holder["options"]
-    return bool(is_revalidation or offered["seconds"] < holder["seconds"])
+    return bool(is_revalidation or is_faster(offered, holder))
 
 
 def _stored(

@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from polyevo.service.store.transfer.export_format import JobRecord, Placed, ResultRecord, TrialRecord
 
 _REBUILT = "Rebuilt from its result, after damage to the database."
-_SHARED = {*Placed.model_fields, "space_version", "compiler_version", "toolchain_version", "default_seconds"}
+_VERSIONS = "space_version", "compiler_version", "toolchain_version"
+_SHARED = {*Placed.model_fields, *_VERSIONS, "default_seconds", "configurations"}
 
 
 def is_as_measured(result: ResultRecord, job: JobRecord) -> bool:
@@ -39,7 +40,8 @@ def lost_results(
 
 
 def job_of(result: ResultRecord) -> JobRecord:
-    """A job of one trial, since what was asked for is lost."""
+    """A job of no more trials than its result names, since what was asked for is lost."""
+    numbers = [each.trial for each in result.configurations] or [0]
     return JobRecord(
         **result.model_dump(include=_SHARED),
         id=result.job_id,
@@ -49,9 +51,9 @@ def job_of(result: ResultRecord) -> JobRecord:
         strategy="genetic",
         pin={},
         state="done",
-        trials=1,
+        trials=1 + max(numbers),
         generation=0,
-        best_trial=0,
+        best_trial=numbers[0],
         best_seconds=result.seconds,
         stop="trials",
         reason=_REBUILT,
@@ -63,18 +65,22 @@ def job_of(result: ResultRecord) -> JobRecord:
     )
 
 
-def winner_of(result: ResultRecord, job: JobRecord) -> TrialRecord:
-    return TrialRecord(
-        job_id=job.id,
-        number=job.best_trial or 0,
-        generation=job.generation,
-        status="ok",
-        seconds=result.seconds,
-        options=result.options,
-        message=_REBUILT,
-        predicted_seconds=None,
-        started=result.updated,
-        finished=result.updated,
-        digest="",
-        worker="",
-    )
+def winners_of(result: ResultRecord, job: JobRecord) -> list[TrialRecord]:
+    options = {each.trial: each.options for each in result.configurations} or {job.best_trial or 0: result.options}
+    return [
+        TrialRecord(
+            job_id=job.id,
+            number=number,
+            generation=job.generation,
+            status="ok",
+            seconds=result.seconds,
+            options=values,
+            message=_REBUILT,
+            predicted_seconds=None,
+            started=result.updated,
+            finished=result.updated,
+            digest="",
+            worker="",
+        )
+        for number, values in options.items()
+    ]
