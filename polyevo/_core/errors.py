@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 _SHOWN_COLUMNS = 160  # a generated program may be one huge line
+_SHOWN_CALLS = 8
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Position:
     column: int
     text: str = ""  # the whole line
     filename: str | None = None
+    callers: tuple["Position", ...] = ()  # in a def that another uses: the calls that led here, innermost first
 
 
 class Error(Exception):
@@ -37,16 +39,20 @@ class ProgramError(Error):
         return self.position.column
 
     def __str__(self) -> str:
-        at = self.position
-        lines = [f"{at.filename or '<source>'}:{at.line}:{at.column}: {self.message}"]
-        if at.text:
-            start = max(0, min(at.column - _SHOWN_COLUMNS // 2, len(at.text) - _SHOWN_COLUMNS))
-            before, after = "..." * (start > 0), "..." * (start + _SHOWN_COLUMNS < len(at.text))
-            lines.append(f"    {before}{at.text[start : start + _SHOWN_COLUMNS]}{after}")
-            lines.append(" " * (4 + len(before) + at.column - 1 - start) + "^")
-        if self.cure:
-            lines.append(self.cure)
-        return "\n".join(lines)
+        lines, callers = _shown(self.position, self.message), self.position.callers
+        for call in callers if len(callers) <= _SHOWN_CALLS else (*callers[: _SHOWN_CALLS - 1], callers[-1]):
+            lines += _shown(call, "called from here")
+        return "\n".join([*lines, self.cure] if self.cure else lines)
+
+
+def _shown(at: Position, message: str) -> list[str]:
+    lines = [f"{at.filename or '<source>'}:{at.line}:{at.column}: {message}"]
+    if at.text:
+        start = max(0, min(at.column - _SHOWN_COLUMNS // 2, len(at.text) - _SHOWN_COLUMNS))
+        before, after = "..." * (start > 0), "..." * (start + _SHOWN_COLUMNS < len(at.text))
+        lines.append(f"    {before}{at.text[start : start + _SHOWN_COLUMNS]}{after}")
+        lines.append(" " * (4 + len(before) + at.column - 1 - start) + "^")
+    return lines
 
 
 class ArgumentError(Error):
