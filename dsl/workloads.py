@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from numbers import Integral
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Shape, SizeLimits, Workload
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.program import Program, Size
+from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.sizes.exact import Substitution
-from polyevo.dsl.sizes.shapes import bind_sizes, shapes_from_sizes, size_values
+from polyevo.dsl.sizes.shapes import bind_sizes, places_of, range_ends, shapes_from_sizes
 from polyevo.dsl.specialize import SizeRange, specialize, specialize_open
 
 
@@ -22,11 +21,11 @@ def workload_of(
     layouts: Sequence[Sequence[int]] = (),
 ) -> Workload:
     """A constant may also be given among the sizes. A range of one value is that value. Raises ArgumentError."""
-    lows, highs = (size_values(program, _ends(sizes, end), _ends(constants or {}, end)) for end in (0, 1))
+    lows, highs = range_ends(program, sizes, constants or {})
     greatest = Workload(program.canonical, *shapes_from_sizes(program, highs, {}), tuple(map(tuple, layouts)))
     if lows == highs:
         return greatest
-    places = _places(program)
+    places = places_of(program)
     ranges = tuple(SizeLimits(places[name], lows[name], highs[name]) for name in lows)
     return replace(greatest, ranges=ranges, least_numbers=_numbers(program, lows))
 
@@ -35,12 +34,12 @@ def sizes_of(program: Program, workload: Workload) -> dict[str, SizeRange]:
     """Each size and then each constant, by name."""
     values, _ = bind_sizes(program, workload.shapes, workload.constants)
     opened = {each.place: (each.least, each.greatest) for each in workload.open_sizes}
-    return {name: opened.get(place, values[name]) for name, place in _places(program).items()}
+    return {name: opened.get(place, values[name]) for name, place in places_of(program).items()}
 
 
 def open_names(program: Program, workload: Workload) -> list[str]:
     """The names of `workload.open_sizes`."""
-    names = {place: name for name, place in _places(program).items()}
+    names = {place: name for name, place in places_of(program).items()}
     return [names[each.place] for each in workload.open_sizes]
 
 
@@ -72,15 +71,6 @@ def specialize_workload(workload: Workload) -> SizedProgram:
     return sized_for(canonical_program(workload.program), workload)
 
 
-def _places(program: Program) -> dict[str, int]:
-    """Where among `Workload.numbers` each size, and then each constant, first stands alone."""
-    dimensions = [each for tensor in program.parameters if tensor.rank for each in tensor.dimensions or ()]
-    first = {each.name: at for at, each in reversed(list(enumerate(dimensions))) if isinstance(each, Size)}
-    constants = [each.name for each in program.parameters if each.is_constant]
-    places = {name: first[name] for name in program.size_names}
-    return places | {name: len(dimensions) + at for at, name in enumerate(constants)}
-
-
 def _numbers(program: Program, values: Mapping[str, int]) -> tuple[int, ...]:
     """An extent that would be negative at these sizes, which calls then cannot have, is given as 0."""
     shapes: dict[str, Shape] = {}
@@ -90,12 +80,3 @@ def _numbers(program: Program, values: Mapping[str, int]) -> tuple[int, ...]:
             shapes[tensor.name] = tuple(max(extent, 0) for extent in shape)
     constants = (values[each.name] for each in program.parameters if each.is_constant)
     return (*(extent for shape in shapes.values() for extent in shape), *constants)
-
-
-def _ends(ranges: Mapping[str, SizeRange], end: int) -> dict[str, int]:
-    for name, each in ranges.items():
-        if isinstance(each, tuple | list) and not (
-            len(each) == 2 and all(isinstance(value, Integral) for value in each) and each[0] <= each[1]
-        ):
-            raise ArgumentError(f"the range of {name} must be two integers, the least first, but is {each!r}")
-    return {name: each[end] if isinstance(each, tuple | list) else each for name, each in ranges.items()}

@@ -5,11 +5,13 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import cast
 
 from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.records import Box, Workload
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.specialize import OpenProgram, open_size_values
 from polyevo.dsl.workloads import canonical_program, sized_for, workload_at
 from polyevo.tuner.trials import Point, Timing, Weighted
 
@@ -40,18 +42,21 @@ def samples_of(workload: Workload, weights: Sequence[Weighted] = (), program: Pr
     if not workload.ranges:
         return Samples()
     program = program or canonical_program(workload.program)
-    box = tuple((each.least, each.greatest) for each in workload.open_sizes)
+    opened = cast(OpenProgram, sized_for(program, workload))
+    box = tuple((size.least, size.greatest) for _, size in opened.open_sizes)  # without the ends that it cannot serve
     refusals: list[Exception] = []
 
     def is_accepted(point: Point) -> bool:
         try:
+            call = workload_at(program, workload, point)
+            open_size_values(opened, call.shapes, call.constants)
             sized_at(workload, point, program)
         except (ArgumentError, ProgramError) as error:
             refusals.append(error)
             return False
         return True
 
-    seen = _clustered(weights, box)
+    seen = _clustered(weights, tuple((each.least, each.greatest) for each in workload.open_sizes))
     if not all(is_accepted(each.sizes) for each in seen):
         raise refusals[0]
     count = max(_count(box) - len(seen) // 2, _FEWEST)

@@ -42,8 +42,8 @@ _RUNNER_LIMIT = 3600.0  # the runner limits each kernel's call by itself; this o
 class LocalMeasurer:
     """A context manager. Use it from one thread, which must outlive it.
 
-    `gpu` is the ordinal of the GPU to measure on, where the machine has several of this kind. `samples` are a range's, if it
-    has weights.
+    `gpu` is the ordinal of the GPU to measure on, where the machine has several of this kind.
+    A range needs its `samples` if it has weights.
     """
 
     width = 1

@@ -74,4 +74,4 @@ class Measurer(Protocol):
         """
 
     def compare(self, candidates: Sequence[Values], seconds: float) -> list[Outcome]:
-        """Check the candidates again, a range's at its edges too, and time them in turns on one device for about this long."""
+        """Check the candidates again, at a range's edges too, and time them in turns for about this long."""
