@@ -1,15 +1,16 @@
 """Programs, devices and finished jobs for the service's tests."""
 
 import time
+from dataclasses import replace
 
 from sqlalchemy import select
 
-from polyevo._core.records import Device, Workload
+from polyevo._core.records import Configuration, Device, TunedRange
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.specialize import shapes_from_sizes
+from polyevo.dsl.workloads import workload_of
 from polyevo.service.results import Versions
 from polyevo.service.store import bests, jobs, leases, tables
-from polyevo.tuner.trials import Budget, Task, Trial, Tuning
+from polyevo.tuner.trials import Budget, Task, Timing, Trial, Tuning
 
 SOURCE = """\
 def tmm(float(M, K) A, float(N, K) B) -> (C) {
@@ -26,7 +27,7 @@ VERSIONS = Versions(1, "0.1.0", "cc 1.0")
 
 
 def workload(layouts=(), **sizes):
-    return Workload(PROGRAM.canonical, *shapes_from_sizes(PROGRAM, SIZES | sizes, {}), layouts)
+    return workload_of(PROGRAM, SIZES | sizes, layouts=layouts)
 
 
 def task(device=DEVICE, trials=4, seed=0, pin=None, layouts=(), **sizes):
@@ -60,6 +61,22 @@ def store_result(database, task, seconds=0.5, versions=VERSIONS, **options):
     with database.write() as connection:
         defended = bests.find(connection, task.workload, task.device)
         leases.finish(connection, lease, Tuning(trials[1], trials[0], trials, reason="Spent."), defended)
+    return lease.job_id
+
+
+def store_range(database, task, versions=VERSIONS, seconds=0.5):
+    """Of one open size. Its third trial serves the least value, and its second all the others."""
+    ((_, least, greatest),) = task.workload.open_sizes
+    trials = [
+        replace(trial(number, each), timings=(Timing((least,), each / 2), Timing((greatest,), each * 2)))
+        for number, each in enumerate([1.0, seconds, 0.75, 0.9])
+    ]
+    boxes = {1: (least + 1, greatest), 2: (least, least)}
+    served = tuple(Configuration(trials[number].options, ((ends,),), number) for number, ends in boxes.items())
+    lease = start(database, task, *trials, versions=versions)
+    with database.write() as connection:
+        tuning = Tuning(trials[1], trials[0], trials, reason="Spent.", tuned_range=TunedRange(task.workload, served))
+        leases.finish(connection, lease, tuning, bests.find(connection, task.workload, task.device))
     return lease.job_id
 
 

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from polyevo._core.records import Workload
 from polyevo.dsl.load import load_programs
-from polyevo.service.store import jobs, leases
+from polyevo.service.store import jobs, leases, regions
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import REVISION
 from polyevo.service.store.transfer import export_format, exporting
-from polyevo.tuner.trials import Budget, Task, Tuning
-from tests.service.samples import DEVICE, GPU, VERSIONS, start, store_result, submit, task, trial
+from polyevo.tuner.trials import Budget, Task, Tuning, Weighted
+from tests.service.samples import DEVICE, GPU, VERSIONS, start, store_range, store_result, submit, task, trial
 
 FOLDER = Path(__file__).with_name("formats")
+REGIONS = {"a" * 32: {"b" * 32: {"wins": [[1, 64]]}}}
 STRIDED = "def every(float(R, C) X, int step) -> (Y) {\n    Y(r, c) = X(step * r, c)  # größer, 大\n}"
 STRIDED_WORKLOAD = Workload(load_programs(STRIDED)["every"].canonical, ((8, 6),), (2,), ((1, 0),))
 
@@ -43,9 +44,16 @@ def seed(database):
     submit(database, task(M=6))
 
 
+def seed_ranges(database):
+    store_range(database, replace(task(M=(1, 700), K=320), weights=(Weighted((1,), 8.0),)), seconds=0.625)
+    with database.write() as connection:
+        regions.share(connection, DEVICE.id, "torch 2", REGIONS)
+
+
 def _main():
     with tempfile.TemporaryDirectory() as folder, Database.open(f"sqlite:///{folder}/seed.db") as database:
         seed(database)
+        seed_ranges(database)
         with closing(sqlite3.connect(f"{folder}/seed.db")) as connection:
             _write_new(FOLDER / f"database-{REVISION}.sql", "\n".join(connection.iterdump()) + "\n")
         with database.read() as connection:

@@ -11,12 +11,12 @@ from sqlalchemy import MetaData, create_engine, insert, select
 
 from polyevo.service import local
 from polyevo.service.results import StoreError
-from polyevo.service.store import jobs, schema, tables
+from polyevo.service.store import jobs, regions, schema, tables
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import REVISION
 from polyevo.service.store.transfer import export_format, exporting, importing, merging
 from tests.service.samples import DEVICE, GPU, contents, store_result, task, workload
-from tests.service.seed import FOLDER, STRIDED_WORKLOAD
+from tests.service.seed import FOLDER, REGIONS, STRIDED_WORKLOAD
 
 REVISIONS = sorted(schema.revisions())
 SQLITE_ONLY = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -56,7 +56,9 @@ def assert_serves_the_seeded_results(database):
     assert local.find_best(STRIDED_WORKLOAD, DEVICE).origin == "tuned"
     with database.read() as connection:
         tunings = [jobs.tuning_of(connection, job.id) for _, job in jobs.list_jobs(connection, None, 100)]
-    assert sorted(tuning.best.seconds for tuning in tunings if tuning.keep and tuning.best) == [
+    assert sorted(
+        tuning.best.seconds for tuning in tunings if tuning.keep and tuning.best and not tuning.tuned_range
+    ) == [
         0.125,
         0.25,
         0.3,
@@ -64,6 +66,17 @@ def assert_serves_the_seeded_results(database):
         0.75,
     ]
     assert [trial.message for tuning in tunings for trial in tuning.trials if trial.message] == ["signal 11"]
+
+
+def assert_serves_the_seeded_range(database):
+    assert [local.find_best(workload(M=size, K=320), DEVICE).options.values for size in (1, 2)] == [
+        {"tile": 2},
+        {"tile": 1},
+    ]
+    with database.read() as connection:
+        ((_, job),) = jobs.list_jobs(connection, None, 1)
+        assert (job.weights, job.best_timings) == ([([1], 8)], [([1], 0.3125), ([700], 1.25)])
+        assert regions.of_families(connection, DEVICE.id, "torch 2", list(REGIONS)) == REGIONS
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
@@ -78,6 +91,8 @@ def test_each_releases_database_is_upgraded_whole(revision, database_url, home):
         with database.read() as connection:
             assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
         assert_serves_the_seeded_results(database)
+        if revision >= "0003":
+            assert_serves_the_seeded_range(database)
         store_result(database, task(), seconds=0.1)
         assert local.find_best(workload(), DEVICE).seconds == 0.1
 
@@ -89,8 +104,9 @@ def test_each_releases_export_is_imported_whole(version, database):
         merging.merge(connection, importing.checked_rows(export_format.parse(content)))
         again = exporting.export(connection, history=True).to_text()
     assert_serves_the_seeded_results(database)
-    if version == export_format.VERSION:
-        assert again == content.decode()
+    if version >= 2:
+        assert_serves_the_seeded_range(database)
+    assert again == content.decode()
 
 
 @SQLITE_ONLY
