@@ -5,16 +5,18 @@ import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
 from polyevo._cli import flags, output
 from polyevo._core.errors import ArgumentError
 from polyevo._core.files import write_whole
+from polyevo._core.records import Configuration
 from polyevo._core.settings import settings
 from polyevo._kernel import Kernel
-from polyevo._kernel.compiled import Compiled, describe
+from polyevo._kernel.compiled import Built, describe
+from polyevo._kernel.ranged import CompiledForRanges
 from polyevo._lookup import source_for
 
 _EVERY_PASS = "all"
@@ -57,7 +59,7 @@ def compile_(
         passes = _passes(kernel, request, dump)
         document, text = {"passes": passes}, "".join(f"{each.rstrip()}\n" for each in passes.values())
     else:
-        compiled = cast(Compiled, kernel.compile(**request))
+        compiled = kernel.compile(**request)
         document, text = _document(compiled) | {"source": compiled.source}, compiled.source
         output.note(repr(compiled).strip("<>"))
     if as_json:
@@ -87,9 +89,11 @@ def export(
     from polyevo.polyhedral import export as exporting
 
     request = flags.request(size, constant, target)
-    compiled = cast(Compiled, flags.kernel_in(file, entry).compile(**request))
+    compiled = flags.kernel_in(file, entry).compile(**request)
     executable, device = compiled._executable, compiled._target.device
-    variants = [exporting.Variant(executable.generated)]
+    boxes = [each.boxes for each in _configurations(compiled)] or [()]
+    texts = [binary.executable.generated for binary in compiled._binaries]
+    variants = [exporting.Variant(*pair) for pair in zip(texts, boxes, strict=True)]
     exported = exporting.export(executable.sized, variants, device, name, _description(compiled))
     if name is not None:
         refuse_taken(name, device)
@@ -104,8 +108,15 @@ def export(
         output.note(f"Call {exported.function}(), and compile it with: {exported.command}")
 
 
-def _document(compiled: Compiled) -> dict[str, Any]:
-    return {"device": compiled._target.device.id, "origin": compiled.origin, "options": compiled.options}
+def _document(compiled: Built) -> dict[str, Any]:
+    document = {"device": compiled._target.device.id, "origin": compiled.origin, "options": compiled.options}
+    configurations = [each.to_json() for each in _configurations(compiled)]
+    return document | ({"configurations": configurations} if configurations else {})
+
+
+def _configurations(compiled: Built) -> tuple[Configuration, ...]:
+    """Of a tuned range, in the order of its binaries."""
+    return compiled._rule.configurations if isinstance(compiled, CompiledForRanges) and compiled._rule else ()
 
 
 def _passes(kernel: Kernel, request: flags.Request, wanted: Sequence[str]) -> dict[str, str]:
@@ -124,15 +135,16 @@ def _passes(kernel: Kernel, request: flags.Request, wanted: Sequence[str]) -> di
     return {name: text for name, text in passes.items() if name in wanted or _EVERY_PASS in wanted}
 
 
-def _description(compiled: Compiled) -> list[str]:
+def _description(compiled: Built) -> list[str]:
     program, device = compiled._program, compiled._target.device
+    options = [each.to_json() for each in _configurations(compiled)] or [compiled.options]
     return [
         f"{describe(program, compiled._workload)}, for {device.model} ({device.isa}).",
         "",
         *(f"    {line}" for line in program.source.splitlines()),
         "",
         f"It has {_ORIGINS[compiled.origin]}:",
-        *(f"    {line}" for line in textwrap.wrap(json.dumps(compiled.options, separators=(", ", ":")), 110)),
+        *(f"    {line}" for each in options for line in textwrap.wrap(json.dumps(each, separators=(", ", ":")), 110)),
     ]
 
 

@@ -8,13 +8,16 @@ import typer
 
 from polyevo._cli import flags, output
 from polyevo._core.errors import ArgumentError
+from polyevo._core.records import Box
 from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import load
 from polyevo.dsl.sized import Tensor
-from polyevo.dsl.specialize import specialize
+from polyevo.dsl.sizes.extents import greatest, least
+from polyevo.dsl.workloads import sized_for
 from polyevo.runtime.targets import find_target
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.report import Report
+from polyevo.tuner.phrases import format_ends
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def check(
 def _at_sizes(kernel: Kernel, request: flags.Request, pins: dict[str, Any]) -> _Checked:
     report = kernel.analyze(pin=pins or None, **request)
     workload, _ = kernel._request((), **request)
-    sized = specialize(kernel._program, workload.shapes, workload.constants)
+    sized = sized_for(kernel._program, workload)
     return _Checked(kernel, report.findings, report, tuple(sized.tensors[name] for name in sized.outputs))
 
 
@@ -94,13 +97,24 @@ def _show(checked: _Checked) -> None:
 
 
 def _declaration(tensor: Tensor) -> str:
-    extents = f"({', '.join(map(str, tensor.shape))})" if tensor.shape else ""
+    extents = f"({', '.join(map(format_ends, _ends(tensor)))})" if tensor.shape else ""
     return f"{tensor.dtype}{extents} {tensor.name}"
+
+
+def _ends(tensor: Tensor) -> Box:
+    return tuple((max(least(size), 0), greatest(size)) for size in tensor.formulas or tensor.shape)
 
 
 def _document(checked: _Checked) -> dict[str, Any]:
     program, report = checked.kernel._program, checked.report
-    outputs = [{"name": each.name, "dtype": each.dtype, "shape": each.shape} for each in checked.outputs]
+    outputs = [
+        {
+            "name": each.name,
+            "dtype": each.dtype,
+            "shape": [low if low == high else [low, high] for low, high in _ends(each)],
+        }
+        for each in checked.outputs
+    ]
     return {
         "name": program.name,
         "kernel_id": program.kernel_id,

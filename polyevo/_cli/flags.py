@@ -10,13 +10,21 @@ from polyevo._core.errors import ArgumentError
 from polyevo._core.records import GeneValue
 from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import load
+from polyevo.dsl.specialize import SizeRange
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A file of defs.", show_default=False)]
 Entry = Annotated[str | None, typer.Option(metavar="NAME", help="Which def, if the file has several.")]
-Sizes = Annotated[list[str] | None, typer.Option("--size", metavar="M=128", help="A size. Repeat it for each.")]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option("--size", metavar="M=128", help="A size, or a range of them such as M=1..700. Repeat it for each."),
+]
 Constants = Annotated[
     list[str] | None,
-    typer.Option("--constant", metavar="stride=2", help="An integer parameter that ranges or subscripts use."),
+    typer.Option(
+        "--constant",
+        metavar="stride=2",
+        help="An integer parameter that ranges or subscripts use. It may be a range too.",
+    ),
 ]
 Pins = Annotated[list[str] | None, typer.Option("--pin", metavar="GENE=VALUE", help="Fix a gene. Repeat it for each.")]
 Target = Annotated[
@@ -36,13 +44,13 @@ Value = TypeVar("Value")
 class Request(TypedDict):
     """The keywords by which a kernel's methods take a workload and its target."""
 
-    sizes: dict[str, int]
-    constants: dict[str, int]
+    sizes: dict[str, SizeRange]
+    constants: dict[str, SizeRange]
     target: str
 
 
 def request(sizes: Sequence[str] | None, constants: Sequence[str] | None, target: str) -> Request:
-    return Request(sizes=_integers(sizes, "--size"), constants=_integers(constants, "--constant"), target=target)
+    return Request(sizes=_ranges(sizes, "--size"), constants=_ranges(constants, "--constant"), target=target)
 
 
 def kernel_in(file: Path, entry: str | None) -> Kernel:
@@ -59,8 +67,25 @@ def no_defs(file: Path) -> str:
     return f"{file} holds no def"
 
 
-def _integers(texts: Sequence[str] | None, flag: str) -> dict[str, int]:
-    return _assignments(texts, flag, "NAME=INTEGER", int)
+def _ranges(texts: Sequence[str] | None, flag: str) -> dict[str, SizeRange]:
+    return _assignments(texts, flag, "NAME=INTEGER or NAME=LEAST..GREATEST", _range)
+
+
+def _range(text: str) -> SizeRange:
+    least, dots, greatest = text.partition("..")
+    return (int(least), int(greatest)) if dots else int(text)
+
+
+def weights(texts: Sequence[str] | None) -> list[tuple[dict[str, int], float]]:
+    """Sizes with no weight have 1, so a list of calls will do."""
+    found, form = [], "NAME=INTEGER[,NAME=INTEGER...][:WEIGHT]"
+    for text in texts or ():
+        sizes, colon, weight = text.partition(":")
+        try:
+            found.append((_assignments(sizes.split(","), "--weight", form, int), float(weight) if colon else 1.0))
+        except ValueError:
+            raise typer.BadParameter(f"{text!r} is not of the form {form}", param_hint="--weight") from None
+    return found
 
 
 def pins(texts: Sequence[str] | None) -> dict[str, GeneValue]:

@@ -19,6 +19,10 @@ def tune(
     constant: flags.Constants = None,
     target: flags.Target = "cpu",
     pin: flags.Pins = None,
+    weight: Annotated[
+        list[str] | None,
+        typer.Option(metavar="M=1:80", help="Sizes within the ranges that calls have, and how much they count."),
+    ] = None,
     seconds: Annotated[float, typer.Option(help="Stop after this long.")] = 60,
     trials: Annotated[int | None, typer.Option(help="Stop after this many candidates, if that comes first.")] = None,
     seed: Annotated[int, typer.Option(help="Seeds the search.")] = 0,
@@ -34,18 +38,27 @@ def tune(
 
     For example: polyevo tune ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --seconds 30
     """
-    request, pins = flags.request(size, constant, target), flags.pins(pin)
+    request, pins, weights = flags.request(size, constant, target), flags.pins(pin), flags.weights(weight)
     kernel = flags.kernel_in(file, entry)
     report = kernel.analyze(pin=pins or None, **request)
     output.advise(report, hard_check)
     tuning = kernel.tune(
-        pin=pins, seconds=seconds, trials=trials, seed=seed, strategy=strategy, retune=retune, **request
+        pin=pins,
+        weights=weights,
+        seconds=seconds,
+        trials=trials,
+        seed=seed,
+        strategy=strategy,
+        retune=retune,
+        **request,
     )
     if as_json:
         output.print_json({"kernel_id": kernel._program.kernel_id, **_document(tuning), "report": report.to_json()})
     elif tuning.best or tuning.stop == "interrupted":  # otherwise a warning has said why there is no result
         output.show(tuning)
-        if tuning.best:
+        if tuning.tuned_range:
+            print(json.dumps([each.to_json() for each in tuning.tuned_range.configurations]))
+        elif tuning.best:
             print(json.dumps(tuning.best.options))
     if tuning.stop == "interrupted":
         raise typer.Exit(_INTERRUPTED)
@@ -54,9 +67,16 @@ def tune(
 
 
 def _document(tuning: Tuning) -> dict[str, Any]:
+    keys = "number", "options", "seconds", *(["timings"] if tuning.tuned_range else [])
     best, default = (
-        trial and {key: value for key, value in asdict(trial).items() if key in ("number", "options", "seconds")}
+        trial and {key: value for key, value in asdict(trial).items() if key in keys}
         for trial in (tuning.best, tuning.default)
     )
-    outcome = {"stop": tuning.stop, "reason": tuning.reason, "kept": tuning.keep and tuning.best is not None}
+    outcome: dict[str, Any] = {
+        "stop": tuning.stop,
+        "reason": tuning.reason,
+        "kept": tuning.keep and tuning.best is not None,
+    }
+    if tuning.tuned_range:
+        outcome["configurations"] = [each.to_json() for each in tuning.tuned_range.configurations]
     return {"best": best, "default": default, "speedup": tuning.speedup, "trials": len(tuning.trials), **outcome}

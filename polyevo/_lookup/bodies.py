@@ -30,7 +30,7 @@ def submission(program: Program, task: Task) -> dict[str, Any]:
     }
 
 
-def best_from(document: Any, etag: str | None, workload: Workload) -> Best:
+def best_from(workload: Workload, document: Any, etag: str | None) -> Best:
     """Like `inventory_from`, it trusts nothing that a server has sent."""
     origin, values, version, device = (document[key] for key in ("origin", "options", "space_version", "device"))
     times = document["seconds"], document["default_seconds"]
@@ -48,7 +48,7 @@ def best_from(document: Any, etag: str | None, workload: Workload) -> Best:
     return Best(origin, Options(values, version), *times, device, _printable(etag), tuned_range)
 
 
-def inventory_from(document: Any, etag: str | None, workload: Workload) -> Inventory:
+def inventory_from(workload: Workload, document: Any, etag: str | None) -> Inventory:
     ranges = tuple(_range_from(each, workload) for each in document["ranges"])
     if not all(isinstance(key, str) for key in document["exact"]):
         raise ValueError("not a survey")

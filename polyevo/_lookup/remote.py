@@ -1,6 +1,7 @@
 """The source of a process that has POLYEVO_SERVER set."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -14,7 +15,7 @@ from polyevo.tuner.trials import Observer, Task, Tuning
 
 TIMEOUT = 1.0
 _SUBMIT_TIMEOUT = 10.0
-_MOST_BYTES = 2**24
+_MOST_BEST_BYTES, _MOST_BYTES = 2**20, 2**24
 
 _Answer = TypeVar("_Answer")
 
@@ -32,14 +33,14 @@ class RemoteSource(Source):
     def _inventory(self, workload: Workload, device: Device, known: Inventory | None = None) -> Inventory | None:
         server = Endpoint(self._url, self._read_token)
         target = f"/kernels/{workload.kernel_id}/survey?{urlencode({'device': device.id})}"
-        found = _get(server, target, known, lambda document, etag: inventory_from(document, etag, workload), TIMEOUT)
+        found = _get(server, target, known, partial(inventory_from, workload))
         return found or Inventory(is_whole=False)  # an older server has no such route
 
     def _regions(self, device: Device, library: str, families: Sequence[str]) -> Regions:
         server, found = Endpoint(self._url, self._read_token), dict[str, Any]()
         for start in range(0, len(families), MOST_FAMILIES):
             query = {"device": device.id, "library": library, "families": ",".join(families[start:][:MOST_FAMILIES])}
-            found |= _get(server, f"/regions?{urlencode(query, safe=',')}", None, _regions_from, TIMEOUT) or {}
+            found |= _get(server, f"/regions?{urlencode(query, safe=',')}", None, _regions_from) or {}
         return found
 
     def share_regions(self, device: Device, library: str, regions: Regions) -> None:
@@ -71,16 +72,21 @@ def find_best(
     """
     query = urlencode(as_query(workload) | {"device": device.id}, safe=",")
     target = f"/kernels/{workload.kernel_id}/best?{query}"
-    return _get(Endpoint(url, token), target, known, lambda found, etag: best_from(found, etag, workload), timeout)
+    return _get(Endpoint(url, token), target, known, partial(best_from, workload), timeout, _MOST_BEST_BYTES)
 
 
 def _get(
-    server: Endpoint, target: str, known: _Answer | None, read: Callable[[Any, str | None], _Answer], timeout: float
+    server: Endpoint,
+    target: str,
+    known: _Answer | None,
+    read: Callable[[Any, str | None], _Answer],
+    timeout: float = TIMEOUT,
+    most_bytes: int = _MOST_BYTES,
 ) -> _Answer | None:
     """None where it is not found."""
     etag = getattr(known, "etag", None)
     condition = {"If-None-Match": etag} if etag else {}
-    response = server.request("GET", target, timeout, headers=condition, most_bytes=_MOST_BYTES)
+    response = server.request("GET", target, timeout, headers=condition, most_bytes=most_bytes)
     if response.status == 304 and condition:
         return known
     with server.reading(response) as document:

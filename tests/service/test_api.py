@@ -257,7 +257,7 @@ def test_the_best_has_an_etag_that_changes_with_it(api, database):
     store_result(database, task(HOST), tile=8)
     target = f"{BEST}?shapes={SHAPES}&device=cpu&layouts=0x1,0x1"
     response = api.get(target)
-    times = {"seconds": 0.5, "default_seconds": 1.0}
+    times = {"seconds": 0.5, "default_seconds": 1.0, "tuned_range": None}
     assert response.json() == {"origin": "tuned", "options": {"tile": 8}, "space_version": 1, "device": HOST.id} | times
     known = {"If-None-Match": f'"other", W/{response.headers["etag"]}'}
     unchanged = api.get(target, headers=known)
@@ -375,7 +375,7 @@ def test_openapi_describes_every_answer_and_its_example_works(api):
         for route in document["paths"].values()
         for operation in route.values()
         for status, answer in operation["responses"].items()
-        if status != "304"
+        if status not in ("204", "304")
     ]
     assert len(answers) > 9
     for status, answer in answers:

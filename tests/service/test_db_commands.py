@@ -199,7 +199,7 @@ def test_only_an_export_that_has_no_other_workloads_is_replaced(database, tmp_pa
         (SOURCE, "is not an export"),
         ('{"name": "a package"}', "is not an export"),
         (ours.replace('"jobs"', '<<<<<<< HEAD\n"jobs"'), "not valid JSON"),
-        (ours.replace('"version": 1', '"version": 2'), "newer"),
+        (ours.replace('"version": 1', '"version": 99'), "newer"),
         (SAMPLE.read_text(), "results for 2 workloads that the database lacks"),
         (other_device, "results for 2 workloads"),
     ]:
