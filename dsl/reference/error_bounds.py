@@ -22,6 +22,7 @@ LARGEST = {dtype: float(np.finfo(dtype.numpy).max) for dtype in ULP}
 _BUILTIN_ULPS = 8
 _ULPS = {
     **dict.fromkeys(["min", "max", "fmin", "fmax", "copysign", "fmod", "remainder", "nextafter", *STEPS], 0),
+    **dict.fromkeys(["select", "neg", "abs", "fabs"], 0),
     **dict.fromkeys(["add", "sub", "mul", "fma", "fdim", "mod", "sqrt"], 1),
     **dict.fromkeys(["div", "fdivide"], 2),
     **dict.fromkeys(["erfinv", "erfcinv", "erfcx", "normcdfinv", "cyl_bessel_i0", "cyl_bessel_i1"], 32),
@@ -57,6 +58,11 @@ def estimate(node: Expr, operands: Sequence[Estimate]) -> Estimate:
     if node.dtype.is_float:
         return _float_estimate(node, operands, value)
     return Estimate(value, _integer_error(node, operands, value))
+
+
+def ulps_of(op: str) -> int:
+    """What a float operation may err by."""
+    return _ULPS.get(op, _BUILTIN_ULPS)
 
 
 def rounded_estimate(operand: Estimate, dtype: DType) -> Estimate:
@@ -141,11 +147,13 @@ def _integer_error(node: Apply, operands: Sequence[Estimate], value: Array) -> A
         return _doubt(np.asarray(np.subtract(operands[0].value, operands[1].value, dtype=np.float64)), total)
     if node.op in ("isnan", "isinf"):
         return np.asarray(np.isinf(total), np.float64)
-    if node.op in ("and", "or"):
-        settled = [(operand.value == (node.op == "or")) & (_error(operand) == 0) for operand in operands]
+    if node.op in ("and", "or", "bitand", "bitor") and node.dtype is DType.BOOL:
+        settled = [(operand.value == node.op.endswith("or")) & (_error(operand) == 0) for operand in operands]
         return np.where(settled[0] | settled[1], 0.0, np.minimum(total, 1.0))
     if node.op in ("not", "min", "max"):
         return total
+    if node.dtype is DType.BOOL:
+        return np.asarray(np.minimum(total, 1.0))
     if node.op in ("add", "sub", "neg", "abs"):
         return unless_wrapping(value, total, node.dtype)
     return np.where(total > 0, np.inf, 0.0)
@@ -153,7 +161,7 @@ def _integer_error(node: Apply, operands: Sequence[Estimate], value: Array) -> A
 
 def _float_estimate(node: Apply, operands: Sequence[Estimate], raw: Array) -> Estimate:
     op, dtype = node.op, node.dtype
-    ulps = _ULPS.get(op, _BUILTIN_ULPS)
+    ulps = ulps_of(op)
     if not ulps and op not in _SINGULAR and _total_error(operands) is None:
         return Estimate(raw)
     if _is_exact(node, operands, raw):

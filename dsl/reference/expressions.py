@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Schedule:
     steps: tuple[tuple[Expr, tuple[Expr, ...]], ...]
 
     @staticmethod
+    @lru_cache(maxsize=256)
     def of(*roots: Expr) -> "Schedule":
         nodes = list(walk(*roots))
         last_user = {operand: node for node in nodes for operand in node.operands if operand not in roots}
@@ -29,7 +30,7 @@ class Schedule:
 
 
 @dataclass
-class Block:
+class Evaluation:
     """Computes every node at every point, and then works out which subscripts were really evaluated.
 
     A node's faults are an array with 0 where it is sound, and elsewhere the number of a subscript outside its tensor.
@@ -87,6 +88,7 @@ class Block:
                 None if fault is None else np.where(operands[0].value == truth, fault, 0)
                 for fault, truth in zip(faults[1:], evaluated_when, strict=True)
             ]
+            faults = [fault for fault in faults if fault is not None and fault.any()]
         if (fault := first_fault(faults)) is not None:
             self.faults[node] = fault
 

@@ -1,7 +1,7 @@
 """The iterations of a statement, cut into blocks that fit a cache."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -68,7 +68,10 @@ def independent_indices(statement: Statement) -> set[str]:
 
 @dataclass(frozen=True)
 class Grid:
-    """The values of each index, ascending. One whose range depends on others has every value that it ever takes."""
+    """The values of each index, ascending. One whose range depends on others has every value that it ever takes.
+
+    One whose bounds are data has no axis: `listing.py` finds its values.
+    """
 
     ranges: tuple[Range, ...]
     axes: Mapping[str, range | Array]
@@ -119,8 +122,11 @@ class Grid:
             if piece.points:
                 yield piece
 
-    def blocks(self) -> Iterator["Grid"]:
-        return self.pieces(self.steps(BLOCK_POINTS, [tuple(self.axes)]))
+    def blocks(self, whole: Collection[str] = ()) -> Iterator["Grid"]:
+        """The indices in `whole` are not cut."""
+        kept = {index: max(len(self.axes[index]), 1) for index in whole}
+        most = max(BLOCK_POINTS // math.prod(kept.values()), 1)
+        return self.pieces(self.steps(most, [[index for index in self.axes if index not in kept]]) | kept)
 
     def indices(self) -> dict[str, Array]:
         """The values of each index along an axis of its own."""
@@ -145,6 +151,8 @@ def _within(ranges: Sequence[Range], chosen: Mapping[str, range | Array]) -> dic
     known: dict[str, Interval] = {}
     for each in ranges:
         bounds = dict(spans([each.low, each.high], known))
+        if each.low not in bounds or each.high not in bounds:
+            continue
         low, high = bounds[each.low][0], bounds[each.high][1]
         values = axes.get(each.index, range(low, high))
         if isinstance(values, range):

@@ -4,17 +4,20 @@ Where a program treats all positions along a dimension alike, every tensor is co
 then takes one term of each run, times the run's length.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Const, Expr, Index, Read, walk
+from polyevo.dsl.expr import Apply, Const, Expr, Index, Read, indices_of, walk
 from polyevo.dsl.reference.grid import Box, Runs, distinct
 from polyevo.dsl.reference.values import Array
-from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.dsl.sized import PLACES, SizedProgram, Statement, bounds_of
+
+Member = TypeVar("Member", bound=Hashable)
 
 _ZERO = Const(DType.INT64, 0)
 
@@ -44,7 +47,7 @@ def dimensions_of(sized: SizedProgram) -> tuple[Dimension, ...]:
     for number, statement in enumerate(sized.statements):
         ties.note(sized, number, statement)
     dimensions = []
-    for members in {id(members): members for members in ties.groups.values()}.values():
+    for members in ties.groups:
         axes = frozenset(ties.axes & members)
         is_paired = bool(members & ties.paired)
         is_symmetric = not members & ties.asymmetric
@@ -80,11 +83,27 @@ def _ends(tensor: Array | Piecewise, axis: int) -> Array | None:
     return tensor.ends[axis] if isinstance(tensor, Piecewise) else None
 
 
+class Groups(Generic[Member]):
+    """Sets that grow by tying their members together."""
+
+    def __init__(self) -> None:
+        self._of: dict[Member, set[Member]] = {}
+
+    def __iter__(self) -> Iterator[set[Member]]:
+        return iter({id(members): members for members in self._of.values()}.values())
+
+    def tie(self, one: Member, other: Member) -> None:
+        small, large = sorted((self._of.setdefault(each, {each}) for each in (one, other)), key=len)
+        if small is not large:
+            large |= small
+            self._of |= dict.fromkeys(small, large)
+
+
 class _Ties:
     """Gathers axes and indices into groups, and notes what each is used for."""
 
     def __init__(self) -> None:
-        self.groups: dict[Hashable, set[Hashable]] = {}
+        self.groups = Groups[Hashable]()
         self.axes: set[tuple[str, int]] = set()
         self.indices: set[tuple[int, str]] = set()
         self.asymmetric: set[Hashable] = set()
@@ -93,17 +112,19 @@ class _Ties:
     def note(self, sized: SizedProgram, number: int, statement: Statement) -> None:
         spans = {each.index: (each.low, each.high) for each in statement.ranges}
         self.indices |= {(number, index) for index in spans}
-        in_bounds = walk(*(bound for span in spans.values() for bound in span))
-        self.asymmetric |= {(number, node.name) for node in in_bounds if isinstance(node, Index)}
+        bounds = bounds_of(statement.ranges)
+        self.asymmetric |= {(number, index) for index in indices_of(*bounds)}
+        if statement.reduction in PLACES:
+            self.asymmetric.add((number, statement.ranges[-1].index))
 
         def access(tensor: str, subscripts: tuple[Expr, ...]) -> None:
             for axis, (subscript, extent) in enumerate(zip(subscripts, sized.tensors[tensor].shape, strict=True)):
                 self.axes.add((tensor, axis))
                 if not isinstance(subscript, Index):
-                    self._tie((tensor, axis), (tensor, axis))
+                    self.groups.tie((tensor, axis), (tensor, axis))
                     self.asymmetric.add((tensor, axis))
                     continue
-                self._tie((tensor, axis), (number, subscript.name))
+                self.groups.tie((tensor, axis), (number, subscript.name))
                 if spans[subscript.name] != (_ZERO, Const(DType.INT64, extent)):
                     self.asymmetric.add((tensor, axis))
 
@@ -112,20 +133,14 @@ class _Ties:
         self.paired |= {(number, index) for index in left if left.count(index) > 1}
         if isinstance(statement.value, Index):
             self.asymmetric.add((number, statement.value.name))
-        for node in walk(statement.value, *statement.subscripts):
+        for node in walk(statement.value, *statement.subscripts, *bounds):
             match node:
                 case Read():
                     access(node.tensor, node.subscripts)
                 case Apply(op="eq" | "ne", arguments=(Index(name=one), Index(name=other))) if (
                     spans[one] == spans[other]
                 ):
-                    self._tie((number, one), (number, other))
+                    self.groups.tie((number, one), (number, other))
                     self.paired.add((number, one))
                 case _:
                     self.asymmetric |= {(number, each.name) for each in node.operands if isinstance(each, Index)}
-
-    def _tie(self, one: Hashable, other: Hashable) -> None:
-        small, large = sorted((self.groups.setdefault(each, {each}) for each in (one, other)), key=len)
-        if small is not large:
-            large |= small
-            self.groups |= dict.fromkeys(small, large)

@@ -11,13 +11,15 @@ import numpy as np
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Const, Index, Read, walk
-from polyevo.dsl.reference.execution import Execution
-from polyevo.dsl.reference.grid import Box, Grid, independent_indices
+from polyevo.dsl.reference.execution import Execution, unsplit_indices
+from polyevo.dsl.reference.feedback.blocks import outermost_block, unrolled, written_part
+from polyevo.dsl.reference.feedback.noise import Noise
+from polyevo.dsl.reference.grid import Box, Grid
 from polyevo.dsl.reference.piecewise import Piecewise
 from polyevo.dsl.reference.plans import Plan, elements_of, plan_before, reads_of, whole_plan, work_of
 from polyevo.dsl.reference.stored import Stored
-from polyevo.dsl.reference.values import Array
-from polyevo.dsl.sized import Range, SizedProgram, Statement, Tensor
+from polyevo.dsl.reference.values import Array, held
+from polyevo.dsl.sized import Range, Reduction, SizedProgram, Statement, Tensor, bounds_of, data_indices, identity
 from polyevo.dsl.sizes.formula import affine_forms
 
 Given = Array | Piecewise
@@ -55,11 +57,26 @@ def run(
     plan: Plan,
     with_errors: bool,
     chain: Chain = unlimited_chain,
+    noise: Noise | None = None,
 ) -> dict[str, Stored]:
     """The tensors as they end, less the large temporaries."""
     given = {name: _stored(sized.tensors[name], each) for name, each in given_tensors(sized, inputs, carried).items()}
+    for tensor in sized.tensors.values():
+        if tensor.carried:  # a block reads it before it writes it, or never runs
+            start = given.get(tensor.name) or _stored(tensor, _identities(tensor, tensor.carried))
+            is_written = any(each.target == tensor.name for each in sized.statements)
+            given[tensor.name] = start if is_written else _owned(start, tensor, (None,) * len(tensor.shape))
     with np.errstate(all="ignore"):
-        return _Run(sized, given, chain if with_errors else None).follow(plan)
+        return _Run(sized, given, chain if with_errors else None, noise).follow(plan)
+
+
+def _identities(tensor: Tensor, reduction: Reduction) -> Array:
+    return np.broadcast_to(np.asarray(identity(reduction, tensor.dtype), tensor.dtype.numpy), tensor.shape)
+
+
+def _owned(stored: Stored, tensor: Tensor, box: Box) -> Stored:
+    part = stored.part(box)
+    return replace(part, value=part.value.astype(held(tensor.dtype), copy=False))
 
 
 def _stored(tensor: Tensor, given: Given) -> Stored:
@@ -70,8 +87,12 @@ def _stored(tensor: Tensor, given: Given) -> Stored:
 
 
 class _Run:
-    def __init__(self, sized: SizedProgram, given: Mapping[str, Stored], chain: Chain | None) -> None:
-        self._sized = sized
+    def __init__(
+        self, sized: SizedProgram, given: Mapping[str, Stored], chain: Chain | None, noise: Noise | None
+    ) -> None:
+        self._sized, self._noise = sized, noise
+        # A block comes back to its tensors at every step, so they are never put off.
+        self._kept = {*sized.outputs}.union(*({s.target, *_names(s)} for s in sized.statements if s.blocks))
         self._chain_of: Callable[[Statement], float | None] = chain or (lambda _: None)
         self._tensors = dict(given)
         self._ready: set[int] = set()  # the statements that have run
@@ -82,7 +103,11 @@ class _Run:
         for number, box in plan.items():
             statement = self._sized.statements[number]
             target = self._sized.tensors[statement.target]
-            if target.name in self._sized.outputs or elements_of(self._sized, number, box) <= HELD_WHOLE:
+            if statement.blocks:
+                if number not in self._ready:
+                    self._repeat({at: plan[at] for at in outermost_block(self._sized, number)})
+                continue
+            if target.name in self._kept or elements_of(self._sized, number, box) <= HELD_WHOLE:
                 self._tensors[target.name] = self._execute(number, statement, target, box)
                 self._ready.add(number)
                 self._put_off.discard(target.name)
@@ -95,11 +120,24 @@ class _Run:
                 self._execute(number + 1, _reader_of(statement, target), replace(target, name="", shape=()), ())
         return self._tensors
 
+    def _repeat(self, plan: Plan) -> None:
+        """Run an outermost block. A statement that writes one slice of its target costs no more than that slice."""
+        statements = {number: self._sized.statements[number] for number in plan}
+        for name, box in {each.target: plan[number] for number, each in statements.items()}.items():
+            if name in self._tensors:
+                self._tensors[name] = _owned(self._tensors[name], self._sized.tensors[name], box)
+        for number, statement in unrolled(statements, {}):
+            target = self._sized.tensors[statement.target]
+            whole, box = self._tensors.get(target.name), written_part(statement, plan[number], target.shape)
+            part = self._execute(number, statement, target, box)
+            self._tensors[target.name] = whole.updated(part) if whole else part
+        self._ready.update(plan)
+
     def _execute(self, number: int, statement: Statement, target: Tensor, box: Box) -> Stored:
         earlier = self._tensors.get(target.name)
         if target.name in self._put_off and not statement.reset:
             earlier = self._computed(plan_before(self._sized, number, {target.name: box}, self._ready))[target.name]
-        execution = Execution(statement, target, box, earlier, self._chain_of(statement))
+        execution = Execution(statement, target, box, earlier, self._chain_of(statement), self._noise)
         if self._put_off.isdisjoint(_names(statement)):
             execution.cover(execution.grid, self._tensors)
         else:
@@ -116,7 +154,8 @@ class _Run:
         for number, box in plan.items():
             statement = self._sized.statements[number]
             tensors, target = computed | self._seen_by[number], self._sized.tensors[statement.target]
-            execution = Execution(statement, target, box, tensors.get(target.name), self._chain_of(statement))
+            earlier = tensors.get(target.name)
+            execution = Execution(statement, target, box, earlier, self._chain_of(statement), self._noise)
             execution.cover(execution.grid, tensors)
             computed[target.name] = execution.result()
         return {name: stored for name, stored in computed.items() if name in self._put_off}
@@ -132,7 +171,7 @@ class _Run:
             return work_of(self._sized, plan), largest
 
         steps = {index: max(len(values), 1) for index, values in grid.axes.items()}
-        divisible = [i for i in steps if not statement.is_recurrence or i in independent_indices(statement)]
+        divisible = [index for index in steps if index not in unsplit_indices(statement)]
         work, largest = cost(steps)
         while largest > SLAB:
             halves = [steps | {index: math.ceil(steps[index] / 2)} for index in divisible if steps[index] > 1]
@@ -147,14 +186,17 @@ class _Run:
 
 
 def _names(statement: Statement) -> set[str]:
-    reads = (node.tensor for node in walk(*statement.subscripts, statement.value) if isinstance(node, Read))
-    return {*reads, *([] if statement.reset else [statement.target])}
+    return {*(read.tensor for read in _reads(statement)), *([] if statement.reset else [statement.target])}
+
+
+def _reads(statement: Statement) -> list[Read]:
+    nodes = walk(*statement.subscripts, statement.value, *bounds_of(statement.ranges))
+    return [node for node in nodes if isinstance(node, Read)]
 
 
 def _has_checked_subscripts(statement: Statement) -> bool:
-    reads = (node for node in walk(*statement.subscripts, statement.value) if isinstance(node, Read))
-    subscripts = {*statement.subscripts, *(subscript for read in reads for subscript in read.subscripts)}
-    return not subscripts <= affine_forms(subscripts).keys()
+    subscripts = {*statement.subscripts, *(subscript for read in _reads(statement) for subscript in read.subscripts)}
+    return not subscripts <= affine_forms(subscripts, data_indices(statement.ranges)).keys()
 
 
 def _reader_of(statement: Statement, target: Tensor) -> Statement:

@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from polyevo._core.records import Shape
+from polyevo.dsl.reference.feedback.blocks import has_stencil
 from polyevo.dsl.reference.grid import Box
 from polyevo.dsl.reference.plans import Plan, plan_for, work_of
 from polyevo.dsl.reference.values import Array
 from polyevo.dsl.sized import SizedProgram
 
 _MOST_POSITIONS = 1 << 16  # along a dimension that is not taken whole
+_RUN = 64
 
 
 def least_work(sized: SizedProgram) -> int:
@@ -27,12 +29,13 @@ def least_work(sized: SizedProgram) -> int:
     )
 
 
-def sample_plans(sized: SizedProgram, output: str, work: int, rng: np.random.Generator) -> list[Plan]:
+def sample_boxes(sized: SizedProgram, output: str, work: int, rng: np.random.Generator) -> list[Box]:
     """One box that holds the corners, and then a thin one along each dimension, so that every position is seen."""
     shape = sized.tensors[output].shape
     if 0 in shape:
         return []
-    orders = [_positions_by_interest(extent, rng) for extent in shape]
+    in_patches = has_stencil(sized)
+    orders = [_positions_by_ends(extent) if in_patches else _positions_by_interest(extent, rng) for extent in shape]
 
     def plan(counts: Sequence[int], candidates: Sequence[Array]) -> Plan:
         return plan_for(sized, output, _box(shape, counts, candidates))
@@ -43,15 +46,22 @@ def sample_plans(sized: SizedProgram, output: str, work: int, rng: np.random.Gen
     everywhere = range(len(shape))
     # The work that even one element needs, such as a mean over everything, has to be paid.
     floor = work_of(sized, plan([1] * len(shape), orders))
-    counts = grow([1] * len(shape), orders, everywhere, max(work * 2 // 3, floor * 5 // 4))
-    plans = [plan(counts, orders)]
+    counts = grow([1] * len(shape), orders, everywhere, max(work * 2 // 3, floor * (8 if in_patches else 5) // 4))
+    boxes = [_box(shape, counts, orders)]
     unseen = [axis for axis in everywhere if counts[axis] < shape[axis]]
-    share = (work - work_of(sized, plans[0])) // max(len(unseen), 1)
+    share = (work - work_of(sized, plan(counts, orders))) // max(len(unseen), 1)
     for axis in unseen if share > floor else ():
         line = [rng.integers(extent, size=1) for extent in shape]
         line[axis] = np.roll(orders[axis], -counts[axis])
-        plans.append(plan(grow([1] * len(shape), line, [axis], share), line))
-    return plans
+        boxes.append(_box(shape, grow([1] * len(shape), line, [axis], share), line))
+    return boxes
+
+
+def _positions_by_ends(extent: int) -> Array:
+    """A run at the end, and then runs at both ends."""
+    steps = np.arange(min(extent, _MOST_POSITIONS))
+    from_end = steps // _RUN % 2 == 0
+    return np.where(from_end, extent - np.cumsum(from_end), np.cumsum(~from_end) - 1)
 
 
 def _positions_by_interest(extent: int, rng: np.random.Generator) -> Array:

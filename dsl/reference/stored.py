@@ -1,5 +1,6 @@
 """Parts of tensors, and the elements of them that a block of iterations touches."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyevo._core.records import Shape
-from polyevo.dsl.reference.grid import Box
+from polyevo.dsl.reference.grid import Box, box_shape
 from polyevo.dsl.reference.values import Array
 
 
@@ -19,6 +20,28 @@ class Stored:
     box: Box
     value: Array
     error: Array | None = None
+    # Of places of extremes: pairs of a flat position in `value` and another place that a near tie allows there.
+    rivals: Array | None = None
+
+    def part(self, box: Box) -> "Stored":
+        """In arrays of its own."""
+        if not self.value.size or 0 in box_shape(box, self.shape):
+            return Stored(self.shape, box, np.zeros(box_shape(box, self.shape), self.value.dtype))
+        region = self.region(_product(box, self.shape))
+        error = None if self.error is None else np.array(region.read(self.error), order="C")
+        return Stored(self.shape, box, np.array(region.read(self.value), order="C"), error)
+
+    def updated(self, part: "Stored") -> "Stored":
+        """With a part of its box replaced. It may write into its own arrays."""
+        if part.value.shape == self.value.shape:
+            return part
+        error = np.zeros(self.value.shape) if self.error is None and part.error is not None else self.error
+        if part.value.size:
+            region = self.region(_product(part.box, self.shape))
+            region.write(self.value, part.value)
+            if error is not None:
+                region.write(error, 0.0 if part.error is None else part.error)
+        return Stored(self.shape, self.box, self.value, error)
 
     def region(self, subscripts: Sequence[Array]) -> "Selection":
         return Selection(
@@ -34,12 +57,27 @@ class Selection:
         self._shape = np.broadcast_shapes(*(each.shape for each in places))
         self._slices: tuple[slice, ...] | None = None
         axes = [each.shape.index(each.size) for each in places if each.size > 1 and each.size in each.shape]
-        if len(set(axes)) == sum(each.size > 1 for each in places) and all(map(_is_consecutive, places)):
-            self._slices = tuple(slice(each.flat[0], each.flat[0] + each.size) for each in places)
+        self._is_product = len(set(axes)) == sum(each.size > 1 for each in places)  # each has an axis to itself
+        if self._is_product:
+            self._parts = [slice(p.flat[0], p.flat[0] + p.size) if _is_consecutive(p) else p.ravel() for p in places]
             self._order = sorted(range(len(places)), key=lambda at: np.argmax(places[at].shape or 0))
+            slices = tuple(each for each in self._parts if isinstance(each, slice))
+            self._slices = slices if len(slices) == len(places) else None
 
     def read(self, array: Array) -> Array:
-        return np.asarray(array[self._places]) if self._slices is None else self._view(array, self._shape)
+        if self._slices is not None:
+            return self._view(array, self._shape)
+        if not self._is_product:
+            return np.asarray(array[self._places])
+        # One axis at a time is several times as quick, as long as no step takes much more than the result.
+        part = array[tuple(each if isinstance(each, slice) else slice(None) for each in self._parts)]
+        gathered = [(axis, each) for axis, each in enumerate(self._parts) if not isinstance(each, slice)]
+        gathered.sort(key=lambda each: len(each[1]) / part.shape[each[0]])
+        if part.size // part.shape[gathered[0][0]] * len(gathered[0][1]) > 4 * math.prod(self._shape):
+            return np.asarray(array[self._places])
+        for axis, positions in gathered:
+            part = part[(*[slice(None)] * axis, positions)]
+        return part.transpose(self._order).reshape(self._shape)
 
     def write(self, array: Array, values: Array | float) -> None:
         if self._slices is None:
@@ -62,6 +100,10 @@ class Selection:
         index: Any = *self._slices, ...  # the ellipsis keeps a scalar a view
         view: Array = array[index]
         return view.transpose(self._order).reshape(shape)
+
+
+def _product(box: Box, shape: Shape) -> Sequence[Array]:
+    return np.ix_(*(np.arange(extent) if each is None else each for each, extent in zip(box, shape, strict=True)))
 
 
 def _places(subscript: Array, positions: Array | None) -> Array:

@@ -15,11 +15,30 @@ Array = NDArray[Any]
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 STEPS = frozenset({"floor", "ceil", "round", "trunc", "logb"})
+
+
+def _shifted_left(value: Array, count: Array) -> Array:
+    is_inside = (count >= 0) & (count < 8 * value.itemsize)
+    return np.asarray(np.where(is_inside, value << np.where(is_inside, count, 0), 0), value.dtype)
+
+
+def _shifted_right(value: Array, count: Array) -> Array:
+    last = 8 * value.itemsize - 1
+    is_inside = (count >= 0) & (count <= last)
+    return np.asarray(np.where(is_inside, value >> np.where(is_inside, count, 0), value >> last >> 1), value.dtype)
+
+
 _INTEGER_OPERATORS: dict[str, Callable[..., Any]] = FLOAT_OPERATORS | {
     "div": np.floor_divide,
     "and": np.logical_and,
     "or": np.logical_or,
     "not": np.logical_not,
+    "bitand": np.bitwise_and,
+    "bitor": np.bitwise_or,
+    "bitxor": np.bitwise_xor,
+    "bitnot": np.invert,
+    "shl": _shifted_left,
+    "shr": _shifted_right,
 }
 
 

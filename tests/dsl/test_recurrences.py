@@ -10,7 +10,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.expectation import DEFAULT_WORK, expect, unavoidable_work
 from polyevo.dsl.reference import evaluate
-from polyevo.dsl.reference.scans import scan_of
+from polyevo.dsl.reference.feedback.scans import scan_of
 from polyevo.dsl.unparse import program_text
 from tests.dsl.sizing import program, refusal, sized
 from tests.language.cases import f32
@@ -87,12 +87,6 @@ def test_the_reference_shows_an_element_that_is_needed_too_early():
     source = "def f(float(B,N) X) -> (Y) { Y(b,i) = X(b,i) + (i > 2 ? Y(b,i-1) : 0) + (i < N-1 ? Y(b,i+1) : 0) }"
     with pytest.raises(ProgramError, match=r"Y\(0, [34]\) is needed for Y\(0, [23]\)"):
         evaluate(sized(source, B=2, N=5), [f32(2, 5)])
-
-
-def test_a_gradient_is_refused_at_the_line():
-    with pytest.raises(ProgramError, match="recurrence") as caught:
-        polyevo.define(SELECTIVE_SCAN).f.gradient()
-    assert caught.value.line == 2
 
 
 def scan_inputs(t, d, n):

@@ -98,10 +98,14 @@ class Palette:
         if not any(deals):
             return expected
         ranks = np.arange(expected.value.size) if expected.elements is None else expected.elements
-        elements = self._moved(expected.name, ranks, [deal.positions if deal else None for deal in deals])
+        moves = [deal.positions if deal else None for deal in deals]
+        elements = self._moved(expected.name, ranks, moves)
         order = np.argsort(elements)
         kept = None if expected.elements is None else elements[order]
-        return dataclasses.replace(expected, elements=kept, value=expected.value[order], bound=expected.bound[order])
+        value, bound, rivals = expected.value[order], expected.bound[order], expected.rivals
+        if rivals is not None:
+            rivals = np.c_[self._moved(expected.name, rivals[:, 0], moves), rivals[:, 1]]
+        return dataclasses.replace(expected, elements=kept, value=value, bound=bound, rivals=rivals)
 
     def _deals_of(self, name: str) -> list[_Deal | None]:
         return [self._deals.get((name, axis)) for axis in range(len(self._sized.tensors[name].shape))]

@@ -1,11 +1,14 @@
-"""The order of a recurrence's elements, found by listing what each one reads.
+"""The order of a recurrence's elements.
 
 An element is ready once all that it reads is done. The ready ones are computed together, as one wavefront: a column of
-a moving average, or a diagonal of an edit distance.
+a moving average, or a diagonal of an edit distance. Reads at constant distances give the fronts at once. Otherwise
+they are found by listing what each element reads.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
@@ -13,12 +16,55 @@ from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
 from polyevo._core.records import Shape
 from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
-from polyevo.dsl.reference.expressions import Block, Schedule
-from polyevo.dsl.reference.grid import BLOCK_POINTS, Grid, distinct, independent_indices, own_reads
+from polyevo.dsl.reference.expressions import Evaluation, Schedule
+from polyevo.dsl.reference.grid import BLOCK_POINTS, Grid, as_array, distinct, independent_indices, own_reads
 from polyevo.dsl.reference.values import Array
 from polyevo.dsl.sized import Statement
+from polyevo.dsl.sizes.linear import linear
 
 _YES = np.ones((), np.bool_)
+_SLOPES = range(-3, 4)  # of a front, along each index
+_MOST_SLOPED_INDICES = 3
+_LEAST_CHUNK, _LEAST_CHUNKS = 256, 8
+_CHUNKED_POINTS = 1 << 13  # of a front through all chunks
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """One long sequence, cut into chunks that take their steps side by side, round after round.
+
+    At first each chunk starts from zeros, and then from where the one before it has ended. Most recurrences forget how
+    they started. So soon `lag` steps in a row change nothing, and then every element satisfies the equation.
+    """
+
+    index: str
+    length: int
+    lag: int  # the farthest back that a read reaches; negative where the sequence runs downwards
+
+    @staticmethod
+    def of(statement: Statement, grid: Grid) -> "Chunks | None":
+        indices, distances = _distances(statement)
+        if len(indices) != 1 or not distances or not grid.points:
+            return None
+        lags, length = [each for (each,) in distances], max(_LEAST_CHUNK, grid.points // _CHUNKED_POINTS)
+        is_one_way = 0 < min(lags) <= max(lags) <= length or -length <= min(lags) <= max(lags) < 0
+        is_long = len(grid.axes[indices[0]]) >= _LEAST_CHUNKS * length
+        return Chunks(indices[0], length, max(lags, key=abs)) if is_one_way and is_long else None
+
+    def fronts(self, grid: Grid) -> Iterator[dict[str, Array]]:
+        """The values of the indices, until single steps would hardly be slower."""
+        along = as_array(grid.axes[self.index])[:: 1 if self.lag > 0 else -1]
+        across = Grid((), {index: values for index, values in grid.axes.items() if index != self.index})
+        indices = {index: values[np.newaxis] for index, values in across.indices().items()}
+        for step in range(max(len(along) // _LEAST_CHUNKS, 3 * self.length)):
+            yield {self.index: along[step % self.length :: self.length].reshape(-1, *[1] * len(indices)), **indices}
+
+
+def usual_fronts(statement: Statement, grid: Grid) -> int:
+    if chunks := Chunks.of(statement, grid):
+        return 2 * chunks.length
+    free = independent_indices(statement)
+    return sum(len(values) for index, values in grid.axes.items() if index not in free)
 
 
 def wavefronts(statement: Statement, shape: Shape, grid: Grid) -> Iterator[dict[str, Array]]:
@@ -41,6 +87,8 @@ def wavefronts(statement: Statement, shape: Shape, grid: Grid) -> Iterator[dict[
 @lru_cache(maxsize=2)
 def _order(statement: Statement, shape: Shape) -> tuple[Array, list[int]]:
     """The points of the dependent indices, by their flat numbers, and where each wavefront ends among them."""
+    if (levels := _levels(statement, shape)) is not None:
+        return np.argsort(levels, kind="stable"), np.cumsum((counts := np.bincount(levels))[counts > 0]).tolist()
     graph = _Graph(statement, shape)
     sources, readers = graph.edges()
     by_source = np.argsort(sources, kind="stable")
@@ -62,13 +110,40 @@ def _order(statement: Statement, shape: Shape) -> tuple[Array, list[int]]:
     return np.concatenate(fronts), np.cumsum([front.size for front in fronts[:-1]]).tolist()
 
 
+def _distances(statement: Statement) -> tuple[list[str], list[tuple[int, ...]]]:
+    """The dependent indices, and how far back along them each read of the target is, if all that is constant."""
+    free, left = independent_indices(statement), statement.subscripts
+    indices = [each.index for each in statement.ranges if each.index not in free]
+    axes = {each.name: axis for axis, each in enumerate(left) if isinstance(each, Index) and left.count(each) == 1}
+    gaps = [
+        [linear(a) - linear(b) for a, b in zip(left, each.subscripts, strict=True)] for each in own_reads(statement)
+    ]
+    if not axes.keys() >= set(indices) or any(gap.terms for each in gaps for gap in each):
+        return indices, []
+    return indices, [tuple(each[axes[index]].constant for index in indices) for each in gaps]
+
+
+def _levels(statement: Statement, shape: Shape) -> Array | None:
+    """For each point of the dependent indices the number of its front, if parallel planes can be the fronts."""
+    indices, distances = _distances(statement)
+    if not distances or not 0 < len(indices) <= _MOST_SLOPED_INDICES:
+        return None
+    lengths = [len(Grid.of(statement, (None,) * len(shape)).axes[index]) for index in indices]
+    valid = (s for s in product(_SLOPES, repeat=len(indices)) if all(np.dot(s, each) > 0 for each in distances))
+    if not (slopes := min(valid, key=lambda each: np.abs(each) @ lengths, default=None)):
+        return None
+    levels = sum(np.ix_(*(slope * np.arange(n) for slope, n in zip(slopes, lengths, strict=True))), np.zeros((), int))
+    levels = levels.ravel() - levels.min()
+    return np.asarray(levels, np.uint16 if levels.max() < 1 << 16 else np.int64)  # which sorts in one pass
+
+
 class _Graph:
     """Which points may read which others' elements, for any values of the independent indices and of the data."""
 
     def __init__(self, statement: Statement, shape: Shape) -> None:
         self._statement, self._shape = statement, shape
         grid, free = Grid.of(statement, (None,) * len(shape)), independent_indices(statement)
-        self._block = Block(grid.indices(), {})
+        self._block = Evaluation(grid.indices(), {})
         self._across = tuple(axis for axis, index in enumerate(grid.axes) if index in free)
         lengths = [1 if index in free else len(values) for index, values in grid.axes.items()]
         self.points = np.arange(np.prod(lengths, dtype=np.int64)).reshape(lengths)

@@ -1,6 +1,6 @@
 """Recurrences whose steps compose: `Y(t) = gain * Y(t - lag) + rest`, and the same with `min` or `max` for the sum.
 
-Composing them by doubling takes a few passes, however long the sequence is. A kernel may group the steps in any way
+Composing them in pairs takes a few passes, however long the sequence is. A kernel may group the steps in any way
 too, so each step's error bound counts the largest value that such a group can hold.
 """
 
@@ -17,6 +17,8 @@ from polyevo.dsl.reference.grid import BLOCK_POINTS, Grid, own_reads
 from polyevo.dsl.reference.lattice import Lattice
 from polyevo.dsl.reference.values import Array, Estimate
 from polyevo.dsl.sized import Reduction, Statement
+
+Join = Callable[[Array, Array, Array], Array]  # of a step's own part, its gain, and the earlier value
 
 _ROUNDINGS = 2  # in ulps, of composing one more step with a group
 
@@ -71,14 +73,22 @@ class Scan:
             own[lag:] += np.broadcast_to(gain.error, own.shape)[lag:] * peak[:-lag]
         return self.values(size, np.where(peak < LARGEST[dtype] / 4, own, np.inf))
 
-    def _composed(self, gain: Array, rest: Array, join: Callable[[Array, Array, Array], Array]) -> Array:
+    def _composed(self, gain: Array, rest: Array, join: Join) -> Array:
         gain = gain.reshape((1,) * (rest.ndim - gain.ndim) + gain.shape)
-        gain, total, reach = np.array(np.broadcast_to(gain, (len(rest), *gain.shape[1:]))), rest.copy(), abs(self.lag)
-        while reach < len(total):
-            total[reach:] = join(total[reach:], gain[reach:], total[:-reach])
-            gain[reach:] = gain[reach:] * gain[:-reach]
-            reach *= 2
-        return total
+        gain, lag = np.broadcast_to(gain, (len(rest), *gain.shape[1:])), min(abs(self.lag), len(rest))
+        spare = [(0, -len(rest) % lag), *[(0, 0)] * (rest.ndim - 1)]  # the steps form `lag` separate sequences
+        gains, rests = ((np.pad(a, spare) if spare[0][1] else a).reshape(-1, lag, *a.shape[1:]) for a in (gain, rest))
+        return _prefixes(gains, rests, join).reshape(-1, *rest.shape[1:])[: len(rest)]
+
+
+def _prefixes(gain: Array, rest: Array, join: Join) -> Array:
+    """Neighbours are joined in pairs, whose results give the odd steps. Those give the even ones."""
+    total = rest.copy()
+    if len(rest) > 1:
+        pairs = len(rest) // 2 * 2
+        total[1::2] = _prefixes(gain[1::2] * gain[:pairs:2], join(rest[1::2], gain[1::2], rest[:pairs:2]), join)
+        total[2::2] = join(rest[2::2], gain[2::2], total[1:-1:2])
+    return total
 
 
 @lru_cache(maxsize=16)

@@ -1,0 +1,1 @@
+"""Statements that read what they have made themselves: recurrences and blocks."""
