@@ -13,12 +13,13 @@ import torch
 
 from benchmarks import native, report
 from benchmarks.fallbacks import refusing_fallbacks
+from benchmarks.frontier import FRONTIER
 from benchmarks.harness import ROUNDS, chosen, compile_from, fresh_home, interleaved, outputs_of
 from benchmarks.plot import progress_svg
 from benchmarks.unseen import UNSEEN
 from benchmarks.workloads import SUITE, Workload
 
-_SETS = {"suite": SUITE, "unseen": UNSEEN}
+_SETS = {"suite": SUITE, "unseen": UNSEEN, "frontier": FRONTIER}
 _RIVALS = {
     "eager": "Eager",
     "compile": "`torch.compile`",
@@ -124,7 +125,9 @@ def main() -> None:
     parser.add_argument("--resume", action="store_true", help="keep the workloads that the --json file has already")
     parser.add_argument("--svg", type=Path, help="draw best time against trials here")
     arguments = parser.parse_args()
-    workloads = chosen(parser, arguments.names, {w.name: w for w in (*SUITE, *UNSEEN)}) or _SETS[arguments.set]
+    workloads = (
+        chosen(parser, arguments.names, {w.name: w for each in _SETS.values() for w in each}) or _SETS[arguments.set]
+    )
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # no pool of compilers starting up beside the timing
 
     results: dict[str, Result] = {}

@@ -12,6 +12,8 @@ from polyevo.polyhedral.ir.stages import Axis, Stage
 from polyevo.polyhedral.schedule.groups import Group
 from polyevo.polyhedral.schedule.isl_ast import CallNode, Code, ForNode, IfNode, MarkNode, TasksNode
 from polyevo.polyhedral.schedule.tree import Scheduled
+from polyevo.polyhedral.variants.text import variant_text
+from polyevo.polyhedral.variants.variant import Variant
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "and": "&&", "or": "||"}
 _SYMBOLS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
@@ -27,6 +29,8 @@ def describe(result: object, for_target: Callable[[object], str | None]) -> str:
             return "\n".join(describe(each, for_target) for each in result)
         case dict():
             return describe(list(result.values()), for_target)
+        case Variant():
+            return variant_text(result)
         case Stage():
             return _stage(result)
         case Group(stages=stages, shared=shared):

@@ -57,7 +57,7 @@ class Locus(NamedTuple):
     def name(self) -> str:
         """As users see and store it: `s2.rows`, `s2.tile.i0`, `s2.pack1`."""
         suffix = "" if self.detail is None else f".{self.detail}" if isinstance(self.detail, str) else self.detail
-        return f"{self.stage}.{self.kind.name}{suffix}"
+        return f"{self.stage}.{self.kind.name}{suffix}" if self.stage else self.kind.name
 
     def offering(self, choices: Iterable[GeneValue]) -> "Gene":
         return Gene(self, (*choices, AUTO))

@@ -14,7 +14,6 @@ from polyevo._core.errors import InternalError
 from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.analysis import sets
-from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.analysis.recurrences import order_recurrences
 from polyevo.polyhedral.backend import Backend, list_genes
 from polyevo.polyhedral.cpu.backend import CpuBackend
@@ -39,6 +38,8 @@ from polyevo.polyhedral.schedule.halos import overlap_stages
 from polyevo.polyhedral.schedule.isl_ast import generate_loops
 from polyevo.polyhedral.schedule.legality import check_tree
 from polyevo.polyhedral.schedule.tree import Scheduled
+from polyevo.polyhedral.variants.catalog import chosen_variant, own_values, variants_of
+from polyevo.polyhedral.variants.variant import Variant
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +58,9 @@ def generate(
     passes = Passes(dump, _backend_for(device).describe)
     with sets.compiling():
         try:
-            prepared = _prepare(program, device, passes) if dump else prepare(program, device)
-            choices = Choices(prepared.genes, values)
+            variant = passes.run("variant", lambda: chosen_variant(variants_of(program, device), values))
+            prepared = _prepare(program, device, variant, passes) if dump else prepare(program, device, variant)
+            choices = Choices(prepared.genes, own_values(variant, values))
             groups = restructure(prepared, choices, passes)
             plans = passes.run("plan", lambda: [prepared.backend.plan(group, choices) for group in groups])
             trees = passes.run("schedule", prepared.backend.schedule, plans)
@@ -75,15 +77,15 @@ def lower(
     return backend.emit(program, [each.layout for each in trees], loops, passes)
 
 
-@lru_cache(maxsize=16)
-def prepare(program: SizedProgram, device: Device) -> Prepared:
-    return _prepare(program, device, Passes())
+@lru_cache(maxsize=64)
+def prepare(program: SizedProgram, device: Device, variant: Variant | None = None) -> Prepared:
+    """Without a variant, as the program is written."""
+    return _prepare(program, device, variant or variants_of(program, device)[0], Passes())
 
 
-def _prepare(program: SizedProgram, device: Device, passes: Passes) -> Prepared:
-    prove_bounds(program)
-    stages = passes.rewrite("stages", make_stages, program)
-    stages = passes.rewrite("recurrences", order_recurrences, stages, program)
+def _prepare(program: SizedProgram, device: Device, variant: Variant, passes: Passes) -> Prepared:
+    stages = passes.rewrite("stages", make_stages, variant.program, None if variant.program is program else program)
+    stages = passes.rewrite("recurrences", order_recurrences, stages, variant.program)
     stages = passes.rewrite("order", in_each_region(in_dependence_order), stages)
     stages = passes.rewrite("share", in_each_region(share_expensive_values), stages)
     stages = passes.rewrite("collapse", collapse_dimensions, stages)

@@ -1,141 +1,113 @@
-"""A workload's search space: its genes, and what the optimizer knows that helps to search them."""
+"""A workload's search space. It is a tree: the gene `variant` picks an algorithm, and each has its own genes below."""
 
-import math
 import random
-from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
 
 from polyevo._core.records import Device, GeneValue
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.analysis import sets
-from polyevo.polyhedral.genes import AUTO, Choices, nearest
-from polyevo.polyhedral.passes import Passes
-from polyevo.polyhedral.pipeline import prepare, restructure
-from polyevo.polyhedral.schedule.groups import Group
+from polyevo.polyhedral.genes import AUTO, Gene, GeneKind, Locus
+from polyevo.polyhedral.pipeline import prepare
+from polyevo.polyhedral.schedules import Schedules, Values
+from polyevo.polyhedral.variants.catalog import VARIANT, chosen_variant, own_values, variants_of
+from polyevo.polyhedral.variants.variant import Variant
 
-Values = Mapping[str, GeneValue]
-_Items = tuple[tuple[str, GeneValue], ...]
-
-_MOST_SEEDS = 16
-_BORROWED_TILES_SLACK = 1.1  # how much worse than fresh tiles the borrowed ones may look, and still be kept
-
-
-@dataclass(frozen=True)
-class _Planned:
-    values: Values
-    plans: tuple[Any, ...]  # the back end's, for each group
-    stage_cycles: Mapping[str, float]
-
-    @property
-    def cycles(self) -> float:
-        return math.fsum(self.stage_cycles.values())
+_VARIANT = Locus("", GeneKind(VARIANT, is_structural=True), None)
+_PLAUSIBLE = 0.3  # of the best variant's estimated gain, for another to be among the seeds
+_STILL_SUITS = 0.66  # likewise, for a variant that was tuned elsewhere to be kept
+_OTHER_VARIANT = 0.04  # the chance that a mutation leaves its variant
 
 
 class Space:
-    """Every combination of the genes' choices compiles. A value that does not fit the others moves to one that does."""
+    """Every combination of the genes' choices compiles. A value that does not fit the others moves to one that does.
+
+    Values name the genes of one variant only.
+    """
 
     def __init__(self, program: SizedProgram, device: Device) -> None:
+        self._program, self._device = program, device
         with sets.compiling():
-            self._prepared = prepare(program, device)
-        self.genes = self._prepared.genes
-        self._backend = self._prepared.backend
-        self._structure = lru_cache(maxsize=256)(self._restructure)
-        self._group_plan = lru_cache(maxsize=4096)(self._plan_group)
+            self._variants = variants_of(program, device)
+        self._spaces: dict[str, Schedules] = {}
+        self._schedules(self.variant({}))
+
+    @cached_property
+    def genes(self) -> dict[str, Gene]:
+        genes = [_VARIANT.offering(each.name for each in self._variants)] if len(self._variants) > 1 else []
+        for variant in self._variants:
+            for gene in self._schedules(variant).genes.values():
+                genes.append(replace(gene, locus=gene.locus._replace(stage=variant.prefix + gene.locus.stage)))
+        return {gene.locus.name: gene for gene in genes}
+
+    def variant(self, values: Mapping[str, object]) -> Variant:
+        return chosen_variant(self._variants, values)
 
     def resolve(self, values: Values) -> dict[str, GeneValue]:
         """The values that take effect: the heuristics' where none is given, and AUTO for a gene without effect."""
-        return dict(self._plan(values).values)
+        variant = self.variant(values)
+        return self._named(variant, self._schedules(variant).resolve(own_values(variant, values)))
 
     def default(self) -> dict[str, GeneValue]:
         return self.resolve({})
 
     def seeds(self, pin: Values | None = None) -> list[dict[str, GeneValue]]:
-        """The default, and then the heuristics' next best guesses."""
-        pin = pin or {}
-        default = self._plan(pin)
-        found: list[dict[str, GeneValue]] = []
-        settings = {self.genes[name].locus: value for name, value in default.values.items()}
-        for change in ({}, *self._backend.alternatives(default.plans, settings)):
-            named = {locus.name: value for locus, value in change.items()}
-            seed = {**self.resolve({**named, **pin}), **pin}
-            if seed not in found:
-                found.append(seed)
-            if len(found) == _MOST_SEEDS:
-                break
-        return found
+        """The default, that of each plausible variant, and then the heuristics' next best guesses."""
+        pin, first = pin or {}, self.variant(pin or {})
+        others = (each for each in self._allowed(pin) if each is not first and each.gain >= _PLAUSIBLE * first.gain)
+        rivals = [self.resolve({VARIANT: each.name}) for each in sorted(others, key=lambda each: -each.gain)]
+        default, *guesses = (self._named(first, each) for each in self._schedules(first).seeds(own_values(first, pin)))
+        return [{**seed, **pin} for seed in (default, *rivals, *guesses)]
 
     def sample(self, seed: int, pin: Values | None = None) -> dict[str, GeneValue]:
-        rng, pin = random.Random(seed), pin or {}
-        drawn = {name: rng.choice(gene.choices[:-1]) for name, gene in self.genes.items()}
-        return {**self.resolve({**drawn, **pin}), **pin}
+        pin = pin or {}
+        variant = random.Random(seed).choice(self._allowed(pin))
+        return {**self._named(variant, self._schedules(variant).sample(seed, own_values(variant, pin))), **pin}
 
     def mutate(self, values: Values, rng: random.Random) -> dict[str, GeneValue]:
-        """Change one gene, more likely of a stage that takes long, and let the heuristics redo what depended on it."""
-        planned = self._plan(values)
-        active = [name for name, value in planned.values.items() if value != AUTO]
-        if not active:
-            return dict(planned.values)
-        stages = [self.genes[name].locus.stage for name in active]
-        weights = [0.15 + planned.stage_cycles.get(stage, 0.0) / planned.cycles for stage in stages]
-        for name in rng.choices(active, weights, k=8):
-            gene = self.genes[name]
-            value = rng.choice(gene.neighbours(planned.values[name]) if rng.random() < 0.8 else gene.choices[:-1])
-            kept = {key: old for key, old in planned.values.items() if not self.genes[key].locus.depends_on(gene.locus)}
-            child = self.resolve({**kept, name: value})
-            if child != planned.values:
-                return child
-        return dict(planned.values)
+        variant = self.variant(values)
+        if len(self._variants) > 1 and rng.random() < _OTHER_VARIANT:
+            (variant,) = rng.choices(self._variants, [each.gain for each in self._variants])
+            values = {}
+        return self._named(variant, self._schedules(variant).mutate(own_values(variant, values), rng))
 
     def adapt(self, values: Mapping[str, object]) -> tuple[dict[str, GeneValue], list[str]]:
         """Options from elsewhere as valid ones, with a note for each change. Valid options come back as they are."""
-        notes = [f"{name} is not a gene here, and is dropped" for name in values if name not in self.genes]
-        adapted: dict[str, GeneValue] = {}
-        for name, gene in self.genes.items():
-            value = values.get(name, AUTO)
-            if isinstance(value, int | str) and gene.offers(value):
-                adapted[name] = value
-                continue
-            is_size = gene.locus.kind.is_ordered and isinstance(value, int) and not isinstance(value, bool)
-            adapted[name] = nearest(value, gene.choices[:-1]) if is_size and isinstance(value, int) else AUTO
-            notes.append(f"{name} cannot be {value!r}, and becomes {adapted[name]!r}")
-        return adapted, notes
+        variant = self.variant(values)
+        adapted, notes = self._schedules(variant).adapt(own_values(variant, values))
+        notes = [variant.prefix + note for note in notes]
+        if values.get(VARIANT, AUTO) not in (AUTO, variant.name):
+            notes.append(f"{VARIANT} cannot be {values[VARIANT]!r}, and becomes {variant.name!r}")
+        others = (name for name in values if name != VARIANT and not variant.owns(name) and values[name] != AUTO)
+        return self._named(variant, adapted), notes + [f"{name} is not a gene here, and is dropped" for name in others]
 
     def borrow(self, values: Mapping[str, object]) -> dict[str, GeneValue]:
-        """Options that were tuned at other sizes. Their tiles are kept only if they still suit."""
-        adapted, _ = self.adapt(values)
-        unsized = {name: value for name, value in adapted.items() if not self.genes[name].locus.kind.follows_sizes}
-        kept, fresh = self._plan(adapted), self._plan(unsized)
-        return dict((kept if kept.cycles <= _BORROWED_TILES_SLACK * fresh.cycles else fresh).values)
+        """Options that were tuned at other sizes. Their variant and their tiles are kept only if they still suit."""
+        if not self.suits(values):
+            return self.default()
+        variant = self.variant(values)
+        return self._named(variant, self._schedules(variant).borrow(own_values(variant, values)))
+
+    def suits(self, values: Mapping[str, object]) -> bool:
+        """Whether no variant is estimated to be far ahead of that of these values."""
+        return self.variant(values).gain >= _STILL_SUITS * self.variant({}).gain
 
     def features(self, values: Values) -> list[float]:
         """Numbers that bear on speed, for a cost model. They mean the same in every workload."""
-        return self._backend.features(self._plan(values).plans)
+        variant = self.variant(values)
+        return self._schedules(variant).features(own_values(variant, values))
 
-    def _plan(self, values: Values) -> _Planned:
-        given = [(name, gene.locus) for name, gene in self.genes.items() if values.get(name, AUTO) != AUTO]
-        structural = tuple((name, values[name]) for name, locus in given if locus.kind.is_structural)
-        by_stage: dict[str, list[tuple[str, GeneValue]]] = defaultdict(list)
-        for name, locus in given:
-            by_stage[locus.stage].append((name, values[name]))
-        with sets.compiling():
-            groups, decided = self._structure(structural)
-            made = {**dict.fromkeys(self.genes, AUTO), **decided}
-            plans = []
-            for group in groups:
-                own = tuple(item for stage in group.stages for item in by_stage[stage.name])
-                plan, decided = self._group_plan(group, own)
-                plans.append(plan)
-                made.update(decided)
-        cycles = {name: each for plan in plans for name, each in self._backend.cycles(plan).items()}
-        return _Planned(made, tuple(plans), cycles)
+    def _allowed(self, pin: Values) -> tuple[Variant, ...]:
+        """A pin on a gene holds the search to that gene's variant."""
+        return (self.variant(pin),) if pin else self._variants
 
-    def _restructure(self, given: _Items) -> tuple[tuple[Group, ...], Values]:
-        choices = Choices(self.genes, dict(given))
-        return restructure(self._prepared, choices, Passes()), choices.made
+    def _schedules(self, variant: Variant) -> Schedules:
+        if variant.name not in self._spaces:
+            with sets.compiling():
+                self._spaces[variant.name] = Schedules(prepare(self._program, self._device, variant))
+        return self._spaces[variant.name]
 
-    def _plan_group(self, group: Group, given: _Items) -> tuple[Any, Values]:
-        choices = Choices(self.genes, dict(given))
-        return self._backend.plan(group, choices), choices.made
+    def _named(self, variant: Variant, values: Values) -> dict[str, GeneValue]:
+        choice = {VARIANT: variant.name} if len(self._variants) > 1 else {}
+        return {**choice, **{variant.prefix + name: value for name, value in values.items()}}

@@ -30,20 +30,19 @@ from polyevo.polyhedral.ir.nodes import (
 )
 from polyevo.polyhedral.ir.places import as_reductions
 from polyevo.polyhedral.ir.ranges import Reach, StepExtents, is_checked_at_ends, split_ranges, with_whole_windows
-from polyevo.polyhedral.ir.regions import Repeat, Retry
+from polyevo.polyhedral.ir.regions import Chunks, Repeat, Retry
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store, without_dead_stores
-from polyevo.polyhedral.ir.versions import Versions, argument_name
+from polyevo.polyhedral.ir.versions import Versions, stored_sizes
 
 # Terms for one element of a scatter's target.
 _LONG, _ALWAYS_LONG = 256, 1 << 16
 _TERMS_THAT_PAY_FOR_A_COPY = 16
 
 
-__all__ = ["argument_name", "make_stages"]
-
-
-def make_stages(program: SizedProgram) -> Stages:
+def make_stages(program: SizedProgram, written: SizedProgram | None = None) -> Stages:
+    """The checks of a variant go by the statements of the `written` program."""
     versions, extents = Versions(program), StepExtents(program)
+    numbers = {each.position: number for number, each in enumerate(written.statements)} if written else {}
     for number, statement in enumerate(program.statements):
         versions.leave_all_but(statement.blocks)
         versions.number, tensors = number, program.tensors
@@ -56,7 +55,9 @@ def make_stages(program: SizedProgram) -> Stages:
             tensors = {**tensors, **{tensor.name: tensor for _, tensor in parts.values()}}
             versions.positions |= {tensor.name: versions.positions[statement.target] for _, tensor in parts.values()}
         for ending, (part, _) in parts.items():
-            _Staging(replace(program, tensors=tensors), versions, extents).add(f"s{number}{ending}", part)
+            _Staging(replace(program, tensors=tensors), versions, extents, numbers.get(statement.position, number)).add(
+                f"s{number}{ending}", part
+            )
     return without_dead_stores(versions.finish())
 
 
@@ -72,7 +73,8 @@ def _outer_tensors(program: SizedProgram, block: Block) -> list[str]:
 class _Staging:
     """Of one statement."""
 
-    def __init__(self, program: SizedProgram, versions: Versions, extents: StepExtents) -> None:
+    def __init__(self, program: SizedProgram, versions: Versions, extents: StepExtents, source: int) -> None:
+        self.source = source  # the number of the statement that a failed check names
         self.program, self.versions, self.extents = program, versions, extents
         self.reaches: list[Reach] = []
         self.repeats: dict[Repeat, None] = {}  # around its main stage alone
@@ -93,14 +95,12 @@ class _Staging:
         axes, loops = split_ranges(statement, place[0], guards, tuple(self.reaches))
         axes, loops = self.settled(axes, are_loops=False), self.settled(loops, are_loops=True)
         nest = Stage(name, axes, (), _ordered(loops, value))
-        covers = nest.covers(load(Buffer("", tensor.dtype, sizes_of(tensor), Role.TEMPORARY), *place))
+        covers = nest.covers(load(Buffer("", tensor.dtype, stored_sizes(tensor), Role.TEMPORARY), *place))
         # A proof of the target's bounds says nothing of the points whose loops are empty.
-        unsure = (
-            d for d in guards.doubtful_dimensions(guards.target) if has_checks(place[0][d]) or not nest.is_rectangular
+        unsure = any(map(has_checks, place[0])) or (
+            not nest.is_rectangular and guards.doubtful_dimensions(guards.target)
         )
-        is_scatter = any(loop.name in indices_of(each) for loop in loops for each in place[0]) or bool(
-            loops and list(unsure)
-        )
+        is_scatter = any(loop.name in indices_of(each) for loop in loops for each in place[0]) or bool(loops and unsure)
         if start is not None and (is_scatter or not covers):
             versions.assign(versions.renew(tensor), start)
             start = None
@@ -121,7 +121,8 @@ class _Staging:
                 nest, value = replace(nest, folds=(fold,)), Result(dtype, 0)
             else:
                 value = Apply(dtype, statement.reduction, (old, value))
-        accumulates = bool(loops) and start is None and versions.outlives_step(tensor)  # one buffer then serves
+        is_summing = bool(loops) or any(isinstance(block, Chunks) for block in statement.blocks)
+        accumulates = is_summing and bool(statement.reduction) and start is None and versions.outlives_step(tensor)
         target = load(versions.renew(tensor) if covers and not accumulates else versions.present(tensor), *place)
         versions.add(replace(nest, stores=(Store(target, cast(tensor.dtype, value)),)), self.repeats)
 
@@ -149,12 +150,11 @@ class _Staging:
         buffer = self.versions.present(tensor)
         subscripts, guard = self.place(read, guard)
         if buffer.role is Role.INPUT:
-            strides = row_major(tuple(sizes_of(tensor)[d] for d in tensor.layout))
-            subscripts = (expression(offset_of(tuple(subscripts[d] for d in tensor.layout), strides)),)
+            subscripts = (expression(offset_of(subscripts, row_major(stored_sizes(tensor)))),)
         return load(buffer, subscripts, guard)
 
     def place(self, read: Expr, guard: Expr) -> tuple[tuple[Expr, ...], Expr]:
-        """The subscripts of an access with their checks, and the guard that it still needs."""
+        """The subscripts of an access in memory's order, with their checks; and the guard that it still needs."""
         assert isinstance(read, Read)
         tensor, guards = self.program.tensors[read.tensor], self.guards
         shape, sizes = tensor.shape, sizes_of(tensor)
@@ -165,13 +165,13 @@ class _Staging:
             if guards.is_provable(subscript):
                 needed = guard if d in doubtful else needed
             elif d in doubtful or has_checks(subscript):
-                check = Check(self.versions.number, self.versions.positions[read.tensor], d, shape[d])
+                check = Check(self.source, self.versions.positions[read.tensor], d, shape[d])
                 if guard is TRUE and not guards.data.isdisjoint(indices_of(subscript)):
                     self.reaches.append(Reach(subscript, sizes[d], check))
                     if is_checked_at_ends(self.statement, subscript):
                         continue
                 subscripts[d] = Checked(DType.INT64, subscript, guard, check, formula(sizes[d]))
-        return tuple(subscripts), FALSE if 0 in shape else needed
+        return tuple(subscripts[d] for d in tensor.layout), FALSE if 0 in shape else needed
 
 
 def _is_long(scatter: Stage, target: Load) -> bool:

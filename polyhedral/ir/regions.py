@@ -40,6 +40,11 @@ class Retry(Block):
 
 
 @dataclass(frozen=True)
+class Chunks(Block):
+    """A block of a variant's, whose steps each add to their results in place."""
+
+
+@dataclass(frozen=True)
 class Repeat:
     step: Step
     low: Expr

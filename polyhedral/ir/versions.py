@@ -13,7 +13,7 @@ from itertools import groupby
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr, Step, rewrite
 from polyevo.dsl.sized import Block, SizedProgram, Tensor
-from polyevo.dsl.sizes.extents import product
+from polyevo.dsl.sizes.extents import Size, product
 from polyevo.dsl.sizes.linear import expression
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, load
@@ -24,6 +24,11 @@ from polyevo.polyhedral.ir.stages import Stage, Stages, assignment, with_buffers
 def argument_name(position: int) -> str:
     """The buffer of the kernel's argument at this position: inputs come first, then outputs."""
     return f"t{position}"
+
+
+def stored_sizes(tensor: Tensor) -> tuple[Size, ...]:
+    """Outermost first."""
+    return tuple(sizes_of(tensor)[d] for d in tensor.layout)
 
 
 class Versions:
@@ -45,7 +50,7 @@ class Versions:
 
     def temporary(self, tensor: Tensor, dtype: DType) -> Buffer:
         self._buffers += 1
-        return Buffer(f"t{self.positions[tensor.name]}_{self._buffers}", dtype, sizes_of(tensor), Role.TEMPORARY)
+        return Buffer(f"t{self.positions[tensor.name]}_{self._buffers}", dtype, stored_sizes(tensor), Role.TEMPORARY)
 
     def renew(self, tensor: Tensor) -> Buffer:
         """A buffer for a value that replaces the whole tensor."""

@@ -1,6 +1,6 @@
 """Rough costs of arithmetic, which the heuristics of every target compare."""
 
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, walk
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read, walk
 from polyevo.polyhedral.ir.nodes import Load
 
 # In units of one vector addition.
@@ -43,7 +43,7 @@ def value_nodes(*roots: Expr) -> list[Expr]:
     for node in reversed(list(walk(*roots))):
         if node in needed and not isinstance(node, Const):
             found.append(node)
-            needed.update((node.guard,) if isinstance(node, Load) else node.operands)
+            needed.update((node.guard,) if isinstance(node, Load) else () if isinstance(node, Read) else node.operands)
     return found
 
 

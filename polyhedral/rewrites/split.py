@@ -60,9 +60,13 @@ def _parts(lead: Axis, parts: int) -> tuple[Axis, Axis, Linear[Expr]]:
         low, high = map(linear, lead.range)
         length = Apply(DType.INT64, "div", (expression(high - low + (parts - 1)), integer(parts)))
         length = Apply(DType.INT64, "max", (length, integer(0)))
-        first = low + linear(Apply(DType.INT64, "mul", (index(PART), length)))
-        end = Apply(DType.INT64, "min", (expression(first + linear(length)), lead.range[1]))
-        return Axis(PART, parts), replace(lead, bounds=(expression(first), end), usual=lead.extent // parts), Linear()
+        starts = (Apply(DType.INT64, "mul", (expression(linear(index(PART)) + next_), length)) for next_ in (0, 1))
+        first, end = (low + linear(Apply(DType.INT64, "min", (each, expression(high - low)))) for each in starts)
+        return (
+            Axis(PART, parts),
+            replace(lead, bounds=(expression(first), expression(end)), usual=lead.extent // parts),
+            Linear(),
+        )
     step = _part_length(lead.extent, parts)
     start, inner = linear(index(PART)) * step, Axis(lead.name, step)
     if lead.is_open or lead.extent % step:

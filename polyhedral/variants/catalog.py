@@ -1,0 +1,48 @@
+"""Lists a program's variants, and says which one some options mean."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+from polyevo._core.records import Device
+from polyevo.dsl.sized import SizedProgram
+from polyevo.polyhedral.analysis.bounds import prove_bounds
+from polyevo.polyhedral.genes import AUTO
+from polyevo.polyhedral.variants.chunks import in_chunks
+from polyevo.polyhedral.variants.variant import AS_WRITTEN, Variant
+
+VARIANT = "variant"  # the gene's name
+
+Rewrite = Callable[[SizedProgram, Device], Iterable[Variant]]
+Value = TypeVar("Value")
+
+# Each is tried on the written program, and on the best variant that those before it have made.
+_REWRITES: tuple[Rewrite, ...] = (in_chunks,)
+
+
+@lru_cache(maxsize=16)
+def variants_of(program: SizedProgram, device: Device) -> tuple[Variant, ...]:
+    """The written program comes first. Raises `ProgramError` for it, and the others inherit its proof of bounds."""
+    prove_bounds(program)
+    variants = [Variant(AS_WRITTEN, program)]
+    for rewrite in _REWRITES:
+        best = max(variants, key=lambda each: each.gain)
+        variants += rewrite(program, device)
+        if best is not variants[0]:
+            further = rewrite(best.program, device)
+            variants += (Variant(f"{best.name}+{each.name}", each.program, best.gain * each.gain) for each in further)
+    return tuple(variants)
+
+
+def chosen_variant(variants: Sequence[Variant], values: Mapping[str, object]) -> Variant:
+    """The one that the values name; or else the first that they give a gene of; or else the best by the estimates."""
+    named = (each for each in variants if each.name == values.get(VARIANT))
+    given = [gene for gene, value in values.items() if value != AUTO] if values.get(VARIANT, AUTO) == AUTO else []
+    implied = (each for each in variants if any(map(each.owns, given)))
+    return next(named, None) or next(implied, None) or max(variants, key=lambda each: each.gain)
+
+
+def own_values(variant: Variant, values: Mapping[str, Value]) -> dict[str, Value]:
+    """Those of its genes, by the names that its passes know."""
+    own = (name for name in values if name != VARIANT and variant.owns(name))
+    return {name.removeprefix(variant.prefix): values[name] for name in own}

@@ -1,0 +1,90 @@
+"""Ranges that are read from tensors, sliding windows, and the places of extremes."""
+
+import numpy as np
+import pytest
+
+from polyevo.dsl.expr import walk
+from polyevo.polyhedral.ir.nodes import Checked
+from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.space import Space
+from tests.dsl.sizing import sized
+from tests.polyhedral.harness import DEVICE, arrays_for, plans_of, run, stages_of, verify
+
+SPARSE = """def f(int(R) Start, int(Z) Column, float(Z) Value, float(N) X) -> (Y) {
+    Y(r) +=! Value(j) * X(Column(j)) where j in Start(r):Start(r + 1) }"""
+STARTS = [0, 0, 3, 2, 150, 151, 300]  # with an empty row, and one that runs backwards
+
+
+def summing(term, bounds="Start(r):Start(r + 1)"):
+    return f"def f(int64(R) Start, float(Z) X) -> (Y) {{ Y(r) +=! {term} where j in {bounds} }}"
+
+
+@pytest.mark.parametrize("genes", [{}, {"s0.vector": "none"}, {"s0.vector": "i1", "s0.vectors": 2}, {"s0.split": 4}])
+def test_a_sparse_product(genes):
+    verify(sized(SPARSE, R=len(STARTS), Z=300, N=3), genes, Start=STARTS)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        summing("X(j / 2) * j"),
+        summing("j > 0 ? X(j - 1) : 0"),
+        summing("X(Start(r) + j)", "0:Start(r + 1) - Start(r)"),
+        summing("X(j)", "max(Start(r) - 9, 0):min(Start(r + 1), 200)"),
+        summing("X(j)", "Start(r) / 2:Start(r) / 2 + 4"),
+        summing("X(j) * X(k)", "Start(r):Start(r + 1), k in Start(r):j"),
+        "def f(int(R) Start, float(Z) X) -> (float(Z) Y) { Y(j) +=! X(j) * r where j in Start(r):Start(r + 1) }",
+        "def f(int(R) Start, float(Z) X) -> (I) { I(r) argmin=! X(j) where j in Start(r):Start(r + 1) }",
+    ],
+)
+def test_other_uses_of_the_index(source):
+    verify(sized(source, R=len(STARTS), Z=300), {}, Start=STARTS)
+
+
+def test_a_range_is_checked_at_its_ends_only():
+    (stage,) = stages_of(sized(SPARSE, R=100, Z=300, N=3), {})
+    assert {node.check.tensor for node in walk(stage.folds[0].term) if isinstance(node, Checked)} == {3}
+
+
+@pytest.mark.parametrize(
+    ("term", "starts", "subscript"),
+    [
+        ("X(j)", [0, 11], 10),
+        ("X(j)", [-2, 3], -2),
+        ("X(j)", [0, 2**62], 10),
+        ("X(j)", [-(2**62), 2**62], -(2**62)),
+        ("X(2 * j)", [0, 2**62], 10),
+        ("X(j / 3)", [0, 2**62], 10),
+    ],
+)
+def test_bad_bounds_are_reported_at_once(term, starts, subscript):
+    program = sized(summing(term), R=2, Z=10)
+    fault, _ = run(program, generate(program, DEVICE, {"s0.vector": "none"}), arrays_for(program, Start=starts))
+    assert fault[1] == subscript
+
+
+def test_an_empty_range_may_lie_anywhere():
+    verify(sized(summing("X(j)"), R=4, Z=10), {}, Start=[99, 99, -5, -(2**63)])
+
+
+def test_threads_take_uneven_rows_as_they_come():
+    (plan,) = plans_of(sized(SPARSE, R=100_001, Z=2_000_000, N=1000), {})
+    assert plan.threading == "dynamic"
+    assert plan.tasks.count >= 16
+
+
+@pytest.mark.parametrize("bounds", ["max(0, i - 3):i + 1", "max(i - 2, 0):min(i + 3, N)"])
+@pytest.mark.parametrize("reduction", ["+", "max", "argmax"])
+def test_vectors_run_across_sliding_windows(reduction, bounds):
+    program = sized(f"def f(float(N) X) -> (Y) {{ Y(i) {reduction}=! X(j) where i in 0:N, j in {bounds} }}", N=300)
+    assert all(stage.is_rectangular for stage in stages_of(program, {}))
+    verify(program, {})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_first_extreme_or_nan_wins(seed):
+    program = sized("def f(float(B, V) X) -> (Hi, Lo) { Hi(b) argmax=! X(b, v)  Lo(b) argmin=! X(b, v) }", B=9, V=70)
+    x = np.random.default_rng(seed).integers(-3, 3, (9, 70)).astype(np.float32)
+    x[0], x[1], x[2, [40, 66]] = np.inf, -np.inf, np.nan
+    _, (high, low) = run(program, generate(program, DEVICE, Space(program, DEVICE).sample(seed)), {"X": x})
+    assert (high.tolist(), low.tolist()) == (x.argmax(1).tolist(), x.argmin(1).tolist())
