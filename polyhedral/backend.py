@@ -10,6 +10,8 @@ from polyevo.polyhedral.generated import Generated
 from polyevo.polyhedral.genes import AUTO, FLAG, Choices, Gene, GeneKind, Locus
 from polyevo.polyhedral.ir.stages import Stage, Stages
 from polyevo.polyhedral.passes import Passes
+from polyevo.polyhedral.recurrences.breadth import Breadth
+from polyevo.polyhedral.recurrences.rewriting import recurrence_genes
 from polyevo.polyhedral.rewrites.inline import INLINE, may_inline
 from polyevo.polyhedral.rewrites.merge import MERGE
 from polyevo.polyhedral.rewrites.reuse import IN_PLACE, may_work_in_place
@@ -26,6 +28,9 @@ Settings = Mapping[Locus, GeneValue]
 
 
 class Backend(Protocol[Plan, Layout]):
+    @property
+    def breadth(self) -> Breadth: ...
+
     def genes_of(self, stage: Stage) -> Iterator[Gene]: ...
 
     def merging_pays(self, first: Stage, second: Stage) -> bool:
@@ -69,6 +74,7 @@ def list_genes(stages: Stages, backend: Backend[Plan, Layout]) -> dict[str, Gene
         for gene in (
             *_structural(stage, stage is stages[0] is as_written[0], may_overlap),
             *depths.get(stage.name, ()),
+            *recurrence_genes(stage, backend.breadth),
             *backend.genes_of(stage),
         )
         if sum(choice != AUTO for choice in gene.choices) > 1

@@ -24,6 +24,7 @@ from polyevo.polyhedral.ir.from_program import make_stages
 from polyevo.polyhedral.ir.graph import in_dependence_order
 from polyevo.polyhedral.ir.stages import Stages, in_each_region, regions_of
 from polyevo.polyhedral.passes import Dump, Passes
+from polyevo.polyhedral.recurrences.rewriting import rewrite_recurrences
 from polyevo.polyhedral.rewrites.collapse import collapse_dimensions
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
 from polyevo.polyhedral.rewrites.merge import merge_stages
@@ -49,6 +50,7 @@ class Prepared:
     stages: Stages
     backend: Backend[Any, Any]
     genes: Mapping[str, Gene]
+    open_sizes: int  # how many the program has
 
 
 def generate(
@@ -90,7 +92,7 @@ def _prepare(program: SizedProgram, device: Device, variant: Variant, passes: Pa
     stages = passes.rewrite("share", in_each_region(share_expensive_values), stages)
     stages = passes.rewrite("collapse", collapse_dimensions, stages)
     backend = _backend_for(device)
-    return Prepared(stages, backend, list_genes(stages, backend))
+    return Prepared(stages, backend, list_genes(stages, backend), len(program.open_sizes))
 
 
 def _backend_for(device: Device) -> Backend[Any, Any]:
@@ -106,6 +108,7 @@ def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[G
     stages, backend = prepared.stages, prepared.backend
     stages = passes.rewrite("steps", tile_steps, stages, choices)
     stages = passes.rewrite("inline", in_each_region(inline_temporaries), stages, choices)
+    stages = passes.rewrite("sweep", rewrite_recurrences, stages, choices, backend.breadth, prepared.open_sizes)
     stages = passes.rewrite("merge", in_each_region(merge_stages), stages, choices, backend.merging_pays)
     stages = passes.rewrite("reuse", reuse_outputs, stages, choices)
     stages = passes.rewrite("split", in_each_region(split_reductions), stages, choices, backend.wanted_parts)

@@ -1,9 +1,9 @@
 """Which elements a box of a stage's points touches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from polyevo.dsl.expr import Expr
+from polyevo.dsl.expr import Apply, Expr
 from polyevo.dsl.sizes.extents import formula
 from polyevo.dsl.sizes.linear import expression, index, linear
 from polyevo.polyhedral.analysis import sets
@@ -27,6 +27,15 @@ class Span:
 
 def whole_spans(stage: Stage) -> dict[str, Span]:
     return {name: Span(axis.range[0], (axis.range[1],)) for name, axis in stage.indices.items()}
+
+
+def _exact_parts(op: str, *bounds: Expr) -> Iterator[Expr]:
+    """Of a bound that is the `op` of others, those that isl can be told."""
+    for bound in bounds:
+        if is_exact(bound):
+            yield bound
+        elif isinstance(bound, Apply) and bound.op == op:
+            yield from _exact_parts(op, *bound.arguments)
 
 
 def touched(
@@ -53,8 +62,8 @@ def touched(
     for name in reversed(list(spans)):  # a bound names only the indices before its own
         if name in used:
             span = spans[name]
-            constraints += [f"{name} >= {notation.text(span.start)}"] if is_exact(span.start) else []
-            constraints += [f"{name} < {notation.text(limit)}" for limit in span.limits if is_exact(limit)]
+            constraints += [f"{name} >= {notation.text(start)}" for start in _exact_parts("max", span.start)]
+            constraints += [f"{name} < {notation.text(limit)}" for limit in _exact_parts("min", *span.limits)]
             used.update(*map(indices_of, (span.start, *span.limits)))
     inner = ", ".join(name for name in spans if name in used)
     condition = f"exists ({inner} : {sets.conjunction(constraints)})" if inner else sets.conjunction(constraints)

@@ -25,6 +25,7 @@ from polyevo.polyhedral.genes import Choices, Gene
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.passes import Passes
+from polyevo.polyhedral.recurrences.breadth import Breadth
 from polyevo.polyhedral.schedule.groups import Group
 from polyevo.polyhedral.schedule.isl_ast import Code
 from polyevo.polyhedral.schedule.tree import Scheduled
@@ -38,6 +39,10 @@ _WORTH_A_THREAD = 1 << 16  # additions
 @dataclass(frozen=True)
 class CpuBackend:
     machine: Machine
+
+    @property
+    def breadth(self) -> Breadth:
+        return Breadth(self.machine.vector_bytes // 4, self.machine.threads, runs_loops_in_lanes=True)
 
     def genes_of(self, stage: Stage) -> Iterator[Gene]:
         return catalog.genes_of(stage, self.machine)

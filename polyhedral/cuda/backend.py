@@ -11,7 +11,7 @@ from polyevo.polyhedral.cuda.describe import describe_result
 from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
 from polyevo.polyhedral.cuda.emit.translation_unit import launch_of, print_translation_unit
 from polyevo.polyhedral.cuda.host import order_of, with_blocks
-from polyevo.polyhedral.cuda.machine import LINE_BYTES, Gpu
+from polyevo.polyhedral.cuda.machine import LINE_BYTES, WARP, Gpu
 from polyevo.polyhedral.cuda.plan import planning
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan
 from polyevo.polyhedral.cuda.proof.races import prove_no_races
@@ -24,14 +24,21 @@ from polyevo.polyhedral.genes import Choices, Gene
 from polyevo.polyhedral.ir.nodes import Buffer, Role
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.passes import Passes
+from polyevo.polyhedral.recurrences.breadth import Breadth
 from polyevo.polyhedral.schedule.groups import Group
 from polyevo.polyhedral.schedule.isl_ast import Code
 from polyevo.polyhedral.schedule.tree import Scheduled
+
+_BUSY_WARPS = 4  # on a multiprocessor: one for each of its schedulers
 
 
 @dataclass(frozen=True)
 class CudaBackend:
     gpu: Gpu
+
+    @property
+    def breadth(self) -> Breadth:
+        return Breadth(WARP, _BUSY_WARPS * self.gpu.multiprocessors, runs_loops_in_lanes=False)
 
     def genes_of(self, stage: Stage) -> Iterator[Gene]:
         return catalog.genes_of(stage, self.gpu)

@@ -14,7 +14,7 @@ def check_stages(stages: Stages, after: str) -> None:
         faults = {
             "reads a temporary that nothing has written": any(
                 buffer.role is Role.TEMPORARY and buffer not in written and buffer.bytes
-                for buffer in stage.reads - (stage.writes if stage.is_recurrence else frozenset())
+                for buffer in stage.reads - (stage.writes if stage.is_sequential else frozenset())
             ),
             "writes an input": any(buffer.role is Role.INPUT for buffer in stage.writes),
             "gives a buffer another shape": any(

@@ -32,7 +32,8 @@ def operands(stage: Stage) -> tuple[Expr, ...]:
         if node in seen or not indices_of(node) & loops:
             continue
         seen.add(node)
-        if set() < indices_of(node) & axes < axes and node.dtype is not DType.BOOL and loads_in(node):
+        sources = {each.buffer for each in loads_in(node)} if set() < indices_of(node) & axes < axes else set()
+        if sources and node.dtype is not DType.BOOL and not (stage.is_sequential and sources & stage.writes):
             found.append(node)
         elif not isinstance(node, Load):
             pending.extend(reversed(node.operands))

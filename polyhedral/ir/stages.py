@@ -143,6 +143,11 @@ class Stage:
         return tuple(axis for axis in self.axes if not axis.is_sequential)
 
     @property
+    def is_sequential(self) -> bool:
+        """Whether later points need what earlier ones wrote: in a recurrence's target, or in a state beside it."""
+        return self.is_recurrence or any(axis.is_sequential for axis in self.indices.values())
+
+    @property
     def has_halo(self) -> bool:
         return any(axis.halo for axis in self.axes)
 
@@ -177,7 +182,7 @@ class Stage:
     @property
     def leading_loop(self) -> Axis | None:
         """The loop that may be cut into blocks, or split across threads."""
-        return self.loops[0] if self.loops and not self.loops[0].bounds else None
+        return self.loops[0] if self.loops and not self.loops[0].bounds and not self.is_sequential else None
 
     @property
     def is_scatter(self) -> bool:
@@ -343,7 +348,7 @@ def stable_buffers(stages: Stages) -> set[Buffer]:
     read: set[Buffer] = set()
     overwritten: set[Buffer] = set()
     for stage in stages:
-        read |= stage.reads
+        read |= stage.reads - stage.writes if stage.is_recurrence else stage.reads
         overwritten |= stage.writes & read
     return read - overwritten
 
@@ -355,6 +360,7 @@ def without_dead_stores(stages: Stages) -> Stages:
         dead = {buffer for buffer in stage.writes if buffer.role is Role.TEMPORARY and buffer not in needed}
         if dead == stage.writes and not stage.has_checks:
             continue
+        dead -= stage.reads if stage.is_sequential else frozenset()
         stores, updates = (
             tuple(each for each in part if each.target.buffer not in dead or each.has_checks)
             for part in (stage.stores, stage.updates)

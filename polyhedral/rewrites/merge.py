@@ -49,7 +49,7 @@ def _placed(stage: Stage, earlier: list[Stage], choices: Choices, pays: Callable
 def joined_stage(first: Stage, second: Stage) -> Stage | None:
     if first.is_scatter or second.is_scatter or second.writes & (first.reads | first.writes):
         return None
-    if first.is_recurrence or second.is_recurrence or first.size + second.size > LARGEST_STAGE:
+    if first.is_sequential or second.is_sequential or first.size + second.size > LARGEST_STAGE:
         return None
     if not second.loops:
         return _with_epilogue(first, second) or _with_sibling(first, second)

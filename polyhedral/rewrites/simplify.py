@@ -6,7 +6,7 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr
 from polyevo.dsl.sizes.linear import Intervals, integer, is_affine
-from polyevo.polyhedral.ir.nodes import cast, constant
+from polyevo.polyhedral.ir.nodes import cast, constant, indices_of
 from polyevo.polyhedral.ir.stages import Fold, Stage, Stages
 
 _INT32_MIN, _INT32_MAX = DType.INT32.limits
@@ -18,9 +18,14 @@ def simplify(stages: Stages) -> Stages:
 
 
 def _simplified(stage: Stage) -> Stage:
-    """A recurrence keeps its indices wide, since isl reads its guards to check its order."""
-    intervals = stage.intervals()
-    stage = stage.rewritten(_reduced if stage.is_recurrence else lambda node: _narrowed(_reduced(node), intervals))
+    """A recurrence keeps its indices wide, since isl reads its guards to check its order. No lanes run along time."""
+    intervals, time = stage.intervals(), {axis.name for axis in stage.axes if axis.is_sequential}
+
+    def simplified(node: Expr) -> Expr:
+        stays_wide = stage.is_recurrence or (time and indices_of(node) <= time)
+        return _reduced(node) if stays_wide else _narrowed(_reduced(node), intervals)
+
+    stage = stage.rewritten(simplified)
     return replace(stage, folds=tuple(map(_without_division, stage.folds)))
 
 

@@ -70,7 +70,7 @@ def _pays(producer: Stage) -> bool:
 
 def _with_producer(producer: Stage, group: Group) -> Group | None:
     """The group keeps the loops along which every read of the producer stays near the reader's own point."""
-    if not producer.is_recomputable or any(stage.updates or stage.is_recurrence for stage in group.stages):
+    if not producer.is_recomputable or any(stage.updates or stage.is_sequential for stage in group.stages):
         return None
     halos: dict[str, Halo] = {}
     shared = []

@@ -23,7 +23,6 @@ from polyevo.polyhedral.ir.nodes import (
     Buffer,
     Load,
     both,
-    compared,  # noqa: F401
 )
 
 Layout = TypeVar("Layout")

@@ -185,7 +185,7 @@ def test_tasks_may_not_share_an_accumulator():
 
 
 def test_lanes_may_not_run_along_a_recurrence():
-    stages = stages_of(sized(EMA, B=16, T=16), {})
+    stages = stages_of(sized(EMA, B=16, T=16), {"s0.state": False})
     check_plan(stages, ("i0",), RegisterTile("i0", 4, 4))
     with pytest.raises(IllegalScheduleError, match="race of lanes"):
         check_plan(stages, ("i0",), RegisterTile("i1", 4, 4))

@@ -4,11 +4,12 @@ import pytest
 
 from polyevo._core.errors import ProgramError
 from polyevo.polyhedral.analysis.bounds import prove_bounds
+from polyevo.polyhedral.pipeline import prepare
 from polyevo.polyhedral.space import Space
 from tests.dsl.sizing import sized
 from tests.polyhedral import gpu_harness, harness
 from tests.polyhedral.gpu_harness import GPU, kernels_of
-from tests.polyhedral.harness import DEVICE, outline, plans_of, stages_of
+from tests.polyhedral.harness import DEVICE, outline, plans_of
 
 # Each with its sequential axes, outermost first.
 BODIES = {
@@ -38,7 +39,7 @@ def program_of(body, rows=19, length=21):
 @pytest.mark.parametrize("name", BODIES)
 def test_order(name):
     body, sequential = BODIES[name]
-    assert [axis.name for axis in stages_of(program_of(body), {})[0].axes if axis.is_sequential] == sequential
+    assert [axis.name for axis in prepare(program_of(body), DEVICE).stages[0].axes if axis.is_sequential] == sequential
 
 
 @pytest.mark.parametrize("name", BODIES)
@@ -60,7 +61,7 @@ def test_the_rows_go_to_vectors_and_threads():
     program = program_of(BODIES["ema"][0], rows=256, length=4096)
     (plan,) = plans_of(program, {})
     assert plan.nests[0].registers.vector_axis == "i0" and plan.threading != "serial"
-    (kernel,), _ = kernels_of(program, {})
+    (kernel,), _ = kernels_of(program, {"s0.scan": 1})
     spreads = kernel.plan.mappings[0].spreads
     assert spreads["i0"].threads > 1 and spreads["i1"].tile == 1
 

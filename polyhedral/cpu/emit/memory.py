@@ -4,7 +4,7 @@ stride along the lanes      read                                write
 0                           one scalar
 1                           one vector, masked at an edge       one vector, or its leading lanes
 -1, 2                       one or two vectors, shuffled
-1 along the tile's rows     short rows, transposed in registers the same
+±1 along the tile's rows    short rows, transposed in registers the same
 any other                   lane by lane                        lane by lane
 
 At an edge that only a call's sizes decide, the mask is computed, and single lanes past it read the last one inside.
@@ -127,16 +127,20 @@ class VectorMemory:
         offset, size = self.frame.offset(access), block_size(access.dtype)
         if not point.row or point.row.is_ragged or min(point.row.count, point.lanes) < size or access.guard is not TRUE:
             return False
-        return stride_along(offset, point.row.axis) == 1 and stride_along(offset, point.axis) not in (0, 1, None)
+        return stride_along(offset, point.row.axis) in (1, -1) and stride_along(offset, point.axis) not in (0, 1, None)
+
+    def _runs_down(self, access: Load, point: VectorPoint) -> bool:
+        return point.row is not None and stride_along(self.frame.offset(access), point.row.axis) == -1
 
     def _block(self, access: Load, point: VectorPoint) -> tuple[int, list[Offset]]:
-        """The point's place in its block of rows, and where that block starts for each lane.
+        """The point's place in memory within its block of rows, and where that block starts for each lane.
 
         The last block overlaps the one before it rather than pass the edge.
         """
         assert point.row
         size = block_size(access.dtype)
         place = point.row.position - min(point.row.position // size * size, point.row.count - size)
+        place = size - 1 - place if self._runs_down(access, point) else place
         lanes = (self.evaluator.lane(point, min(lane, point.active - 1)) for lane in range(point.lanes))
         return place, [self._offset(access, lane) + -place for lane in lanes]
 
@@ -182,8 +186,9 @@ class VectorMemory:
     def _write_transposed(self, target: Load, point: VectorPoint, column: Sequence[Value]) -> None:
         size = block_size(target.dtype)
         place, starts = self._block(target, point)
-        if place == size - 1:
-            vectors = self.ops.transpose_blocks([self._stored(target, value, point) for value in column[-size:]])
+        if place == (0 if (runs_down := self._runs_down(target, point)) else size - 1):
+            rows = column[-size:][:: -1 if runs_down else 1]
+            vectors = self.ops.transpose_blocks([self._stored(target, value, point) for value in rows])
             for lane in range(point.active):
                 run = self.ops.part(vectors[lane % size], lane - lane % size, size)
                 with self._only_inside(point, lane):

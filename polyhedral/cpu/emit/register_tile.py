@@ -23,7 +23,7 @@ from polyevo.dsl.sizes.linear import Linear, index, integer, linear
 from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.emit.points import Row, VectorPoint
 from polyevo.polyhedral.cpu.emit.values import VectorEvaluator
-from polyevo.polyhedral.cpu.plan.carrying import carried_rows
+from polyevo.polyhedral.cpu.plan.carrying import carried_along
 from polyevo.polyhedral.cpu.plan.interior import Interior, interior_of
 from polyevo.polyhedral.cpu.plan.nests import Nest
 from polyevo.polyhedral.cpu.plan.packing import panel_number
@@ -31,7 +31,7 @@ from polyevo.polyhedral.cpu.schedule import Length, waiting_results
 from polyevo.polyhedral.emit.loops import INDEX, Assign, Local, Offset, Value, literal
 from polyevo.polyhedral.ir.cascades import settling_values
 from polyevo.polyhedral.ir.nodes import Load, Result, constant, offset_of
-from polyevo.polyhedral.ir.stages import Axis, Fold
+from polyevo.polyhedral.ir.stages import Axis, Fold, Store
 
 Indices = Mapping[str, Offset]
 
@@ -60,7 +60,8 @@ def emit_register_tile(
         with builder.otherwise():
             _Emitter(evaluator, nest, spans, lengths).emit()
         return
-    if nest.stage.folds or row_axis not in lengths or not lengths[row_axis].is_ragged:
+    run_together = nest.stage.folds and not carried_along(nest.stage, row_axis)
+    if run_together or row_axis not in lengths or not lengths[row_axis].is_ragged:
         _Emitter(evaluator, nest, spans, lengths).emit()
         return
     # Rows that accumulate nothing gain nothing from running together past an edge, so they go one at a time.
@@ -107,6 +108,7 @@ class _Emitter:
         # For each ragged axis, the last index inside the edge.
         self.lasts = {name: self.stop(name, {}) + -1 for name, length in lengths.items() if length.is_ragged}
         self.reduces_lanes = self.stage.is_loop(vector_axis)
+        self.carried = carried_along(self.stage, row_axis)
         self.accumulators: dict[_Cell, list[_Accumulator]] = {}
         self.settling_loop, self.chain = self.chains()
         self.is_settled = False  # whether no term has been taken since the last settlement
@@ -298,14 +300,28 @@ class _Emitter:
 
     def emit_step(self, indices: Indices, width: int) -> None:
         self.is_settled = False
+        points: dict[_Cell, VectorPoint] = {}
         for cell in self.cells(width):
             point = self.point(cell, indices, width)
             self.prefetch(point)
+            self.hand_on(points, cell, point)
             for fold, accumulator in zip(self.stage.folds, self.accumulators[cell], strict=True):
                 self.builder.emit(Assign(accumulator.running, self.folded(fold, accumulator.running, point)))
             point.row = None  # an update is written at once, not with its block of rows
-            for update in self.stage.updates:
+            for update in self.written(self.stage.updates, cell):
                 self.write(update.target, cell, point, [self.evaluator.value(update.value, point)])
+
+    def hand_on(self, points: dict[_Cell, VectorPoint], cell: _Cell, point: VectorPoint) -> None:
+        """What earlier rows of a recurrence made comes from their registers."""
+        points[cell] = point
+        for read, (value, rows) in self.carried.reads.items() if self.carried else ():
+            if rows <= cell.row:
+                point.known[read] = self.evaluator.value(value, points[replace(cell, row=cell.row - rows)])
+
+    def written(self, stores: Sequence[Store], cell: _Cell) -> Iterator[Store]:
+        """Only the last row stores a state."""
+        skipped = self.carried.states if self.carried and cell.row < self.rows - 1 else ()
+        return (store for store in stores if store.target not in skipped)
 
     def write(self, target: Load, cell: _Cell, point: VectorPoint, column: Sequence[Value]) -> None:
         """A ragged tile's rows past the edge repeat the last one, and write nothing."""
@@ -329,22 +345,20 @@ class _Emitter:
         return value
 
     def emit_stores(self) -> None:
-        columns: dict[tuple[int, int], list[Value]] = {}
-        along = carried_rows(self.stage)
-        carried = along.distances if along and along.axis == self.registers.row_axis else {}
+        columns: dict[tuple[Store, int], list[Value]] = {}
+        points: dict[_Cell, VectorPoint] = {}
         for cell in sorted(self.cells(1 if self.reduces_lanes else self.width), key=self.store_order):
             point = self.point(cell, self.origin, self.width, is_scalar=self.reduces_lanes)
             if not self.stage.loops:
                 self.prefetch(point)
+                self.hand_on(points, cell, point)
             for number, fold in enumerate(self.stage.folds):
                 point.known[Result(fold.term.dtype, number)] = self.result(number, cell, point)
-            earlier = columns.get((0, cell.vector), [])
-            point.known |= {read: earlier[-rows] for read, rows in carried.items() if rows <= len(earlier)}
             # A stage may read the element that it writes, so all its values come before its first store.
-            values = [self.evaluator.value(store.value, point) for store in self.stage.stores]
-            for number, (store, value) in enumerate(zip(self.stage.stores, values, strict=True)):
-                column = columns.setdefault((number, cell.vector), [])
-                column.append(value)
+            values = {store: self.evaluator.value(store.value, point) for store in self.stage.stores}
+            for store in self.written(self.stage.stores, cell):
+                column = columns.setdefault((store, cell.vector), [])
+                column.append(values[store])
                 self.write(store.target, cell, point, column)
 
     def store_order(self, cell: _Cell) -> tuple[int, int]:

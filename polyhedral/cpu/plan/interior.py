@@ -27,7 +27,7 @@ class Interior:
 
 def interior_of(nest: Nest) -> Interior | None:
     stage = nest.stage
-    if stage.is_recurrence or nest.is_blocked:
+    if nest.is_blocked:
         return None
     inside: dict[str, tuple[int, int]] = {loop.name: (0, loop.extent - 1) for loop in stage.loops if not loop.bounds}
     for axis in stage.axes:

@@ -52,7 +52,8 @@ def mask_type(stage: Stage) -> DType:
 def vector_axes(stage: Stage) -> list[str]:
     """Lanes and rows share their loops, so no loop's bounds may depend on their axis."""
     in_bounds = {name for loop in stage.loops for bound in loop.bounds or () for name in indices_of(bound)}
-    candidates = stage.parallel_axes + (stage.loops if stage.folds else ())
+    loops = (loop for loop in stage.loops if (stage.folds or stage.is_sequential) and not loop.is_sequential)
+    candidates = (*stage.parallel_axes, *loops)
     return [axis.name for axis in candidates if axis.name not in in_bounds]
 
 

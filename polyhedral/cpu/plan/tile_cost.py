@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine, block_size
-from polyevo.polyhedral.cpu.plan.carrying import carried_rows
+from polyevo.polyhedral.cpu.plan.carrying import carried_along, usual_form
 from polyevo.polyhedral.cpu.plan.nests import RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
 from polyevo.polyhedral.ir.nodes import TRUE, Load, has_checks, indices_of, stride_along
@@ -61,6 +61,7 @@ class TileCost:
     """For all register tiles on the axes of `axes`, and with its lanes."""
 
     def __init__(self, stage: Stage, axes: RegisterTile, packs: tuple[Expr, ...], machine: Machine) -> None:
+        stage = usual_form(stage)
         self._stage, self._axes, self._machine = stage, axes, machine
         self._reduces_lanes = stage.is_loop(axes.vector_axis)
         self._step, self._finish = _Code.empty(), _Code.empty()
@@ -69,16 +70,17 @@ class TileCost:
         # Of two row axes that are otherwise alike, the one that keeps the tile within a few pages is better.
         apart = (abs(stride_along(each.offset, axes.row_axis) or 0) * each.dtype.itemsize for each in stage.targets)
         self._scattering = _FAR_ROWS if any(distance > _FAR_ROW_BYTES for distance in apart) else 1.0
+        rows = carried_along(stage, axes.row_axis)
+        # Only the first rows load these, and only the last one stores the states.
+        self._carried = {*rows.reads, *rows.states} if rows else set()
+        self._rows_wait = bool(self._carried)
         self._count_step(packs)
-        rows = carried_rows(stage)
-        carried = rows.distances if rows and rows.axis == axes.row_axis else {}  # only the first rows load these
-        self._rows_wait = bool(carried)
         for node in value_nodes(*(store.value for store in stage.stores), *(fold.initial for fold in stage.folds)):
             uses_result = bool(stage.folds) and not isinstance(node, Load)
-            varies = (True, True) if uses_result else (False, True) if node in carried else self._varies(node)
+            varies = (True, True) if uses_result else self._varies(node)
             self._count(self._finish.works[varies], node)
         for store in stage.stores:
-            self._count(self._finish.works[True, True], store.target, is_store=True)
+            self._count(self._finish.works[store.target not in self._carried, True], store.target, is_store=True)
 
     def cycles(self, tile: RegisterTile) -> float:
         stage = self._stage
@@ -90,7 +92,7 @@ class TileCost:
         for rows, row_tiles in _pieces(stage.extents[tile.row_axis] if tile.row_axis else 1, tile.rows):
             for vectors, vector_tiles in _pieces(all_vectors, tile.vectors):
                 finish = 0 if self._reduces_lanes else self._finish.cycles(rows, vectors) + overhead
-                if stage.is_recurrence:
+                if stage.is_sequential and not stage.loops:
                     finish = max(finish, _RECURRENCE_LATENCY * (rows if self._rows_wait else 2))
                 total += row_tiles * vector_tiles * (steps * self._step_cycles(rows, vectors) + finish)
             if self._reduces_lanes:
@@ -112,7 +114,7 @@ class TileCost:
 
     def _varies(self, node: Expr) -> tuple[bool, bool]:
         names = indices_of(node)
-        return self._axes.row_axis in names, self._axes.vector_axis in names
+        return self._axes.row_axis in names and node not in self._carried, self._axes.vector_axis in names
 
     def _count_step(self, packs: tuple[Expr, ...]) -> None:
         stage, works = self._stage, self._step.works
@@ -130,7 +132,7 @@ class TileCost:
                 works[True, True].arithmetic += _ISSUE * (1 if fold.op in ("add", "mul") else 3)
                 self._temporaries = 2
         for update in stage.updates:
-            self._count(works[True, True], update.target, is_store=True)
+            self._count(works[update.target not in self._carried, True], update.target, is_store=True)
         for by_row in False, True:
             works[by_row, True].memory += _WHOLE_VECTOR * works[by_row, True].loads
         self._temporaries += min(8, int(works[True, True].arithmetic / 2))
@@ -160,7 +162,7 @@ class TileCost:
         elif stride in (-1, 2) and not is_store:
             work.memory += 1.3 * abs(stride) * one + 4 * _ISSUE * is_guarded
             work.arithmetic += 1.5
-        elif stride and row_axis and stride_along(access.offset, row_axis) == 1 and not is_guarded:
+        elif stride and row_axis and stride_along(access.offset, row_axis) in (1, -1) and not is_guarded:
             is_far = is_store and abs(stride) * access.dtype.itemsize > 8 * LINE_BYTES
             work.memory += (one + 4 * _FAR_STRIDE * is_far) * lanes / block_size(access.dtype)
             work.arithmetic += 1 + lanes / 16

@@ -35,7 +35,7 @@ class ThreadTile:
         self.frame, self.integers, self.mapping = frame, frame.integers, mapping
         self.stage = stage = mapping.stage
         self.spreads = mapping.spreads
-        self.evaluator = Evaluator(frame, stage.writes if stage.is_scatter or stage.is_recurrence else frozenset())
+        self.evaluator = Evaluator(frame, stage.writes if stage.is_scatter or stage.is_sequential else frozenset())
         digits, self.is_working = frame.threads([radix for _, radix in mapping.digits])
         self.threads = dict.fromkeys(self.spreads, ZERO)
         for (name, radix), digit in reversed(list(zip(mapping.digits, digits, strict=True))):
@@ -175,7 +175,9 @@ class ThreadTile:
 
     def accumulate(self, windows: Windows, step: ReductionStep | None) -> None:
         stage, evaluator = self.stage, self.evaluator
-        with each_point(self.frame, self.stores_innermost(windows) if stage.updates else windows, skips=False) as point:
+        windows = self.stores_innermost(windows) if stage.updates else windows
+        # A point past an edge would read the state of the last one inside, which another thread writes.
+        with each_point(self.frame, windows, skips=stage.is_sequential) as point:
             if step:
                 point.nearby = {tile.operand: step.element(tile, point.in_tile) for tile in self.mapping.shared_tiles}
             is_term = [test for loop in stage.loops for test in point.inside.get(loop.name, ())]
