@@ -163,15 +163,15 @@ class _Writer:
             moved = self._moved(number, statements[number])
             body += [moved] if statements[number].target in self.locals else self._added(number, moved, fills, ends)
         body += (self._copied_out(name) for name in sorted(_kept(self.written, self.panel)))
-        chunks = Chunks(
-            self.step, integer(0), formula(self.count), tuple(self.temporaries), self.like.position, "chunk"
-        )
+        chunks = Chunks(self.step, integer(0), formula(self.count), (), self.like.position, "chunk")
+        *blocks, innermost = *self.outer, chunks, *self.extents
+        blocks.append(replace(innermost, temporaries=tuple(self.temporaries)))
         return self.editor.finished(
             [
                 *(statements[number] for number in self.panel.before),
                 *self.prologue,
                 *(replace(each, blocks=self.outer) for each in fills.values()),
-                *(replace(each, blocks=(*self.outer, chunks, *self.extents)) for each in body),
+                *(replace(each, blocks=tuple(blocks)) for each in body),
                 *ends.values(),
                 *(statements[number] for number in self.panel.after),
             ]
