@@ -67,6 +67,17 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Agreement:
+    """Two sizes that a call of a def needs to be equal. They change no answer, and are no part of the `kernel_id`."""
+
+    actual: Expr
+    wanted: Expr
+    subject: str  # what has each size, for the message
+    origin: str
+    position: Position
+
+
+@dataclass(frozen=True)
 class Comprehension:
     """A statement whose ranges are yet to be inferred."""
 
@@ -83,6 +94,7 @@ class Comprehension:
     index_positions: Mapping[str, Position]  # the first mention of each index, iterated or not
     is_recurrence: bool = False
     blocks: tuple[Loop, ...] = ()  # around it, outermost first
+    agreements: tuple[Agreement, ...] = ()  # to check before its ranges are inferred
 
 
 @dataclass(frozen=True, eq=False)

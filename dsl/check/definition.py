@@ -8,21 +8,21 @@ from polyevo._core.errors import ProgramError
 from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.check.bounds import size_expression
 from polyevo.dsl.check.budget import OperationBudget
-from polyevo.dsl.check.scope import Resolver, Scope
+from polyevo.dsl.check.scope import OtherDefs, Resolver, Scope
 from polyevo.dsl.check.statement import check_statement
 from polyevo.dsl.check.traps import UnreadWrites
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.program import Comprehension, Loop, Program, StepName, Variable, warning_at
 from polyevo.dsl.syntax import tree
-from polyevo.dsl.syntax.blocks import shared_depth, with_distinct_temporaries, written_by_outermost
+from polyevo.dsl.syntax.blocks import shared_depth, written_by_outermost
 from polyevo.dsl.syntax.canonical import canonical_text
 from polyevo.dsl.syntax.editing import signature_roots
 from polyevo.dsl.syntax.near_misses import suggestion
 
 
-def check(definition: tree.Definition, source: str, budget: OperationBudget) -> Program:
-    definition = with_distinct_temporaries(definition)
-    body = BodyChecker(definition, budget)
+def check(definition: tree.Definition, source: str, budget: OperationBudget, defs: OtherDefs) -> Program:
+    """The def has no calls, is not generic, and has been through `with_distinct_temporaries`."""
+    body = BodyChecker(definition, budget, defs)
     for assignment in definition.statements:
         body.add(assignment)
     scope, outputs = body.scope, [output.name for output in definition.outputs]
@@ -53,9 +53,9 @@ def check(definition: tree.Definition, source: str, budget: OperationBudget) -> 
 class BodyChecker:
     """Takes a def's statements in order."""
 
-    def __init__(self, definition: tree.Definition, budget: OperationBudget) -> None:
+    def __init__(self, definition: tree.Definition, budget: OperationBudget, defs: OtherDefs) -> None:
         _check_signature(definition)
-        self.scope = _scope_of(definition, budget)
+        self.scope = _scope_of(definition, budget, defs)
         self.targets: dict[str, Variable] = {}  # by first definition
         self.warnings: list[str] = []
         self.carried_warnings: dict[str, str] = {}
@@ -68,12 +68,22 @@ class BodyChecker:
         self._written: dict[tree.ForHeader, list[str]] = {}
         self._around: tuple[tree.ForHeader, ...] = ()
         self.expect(definition.statements)
+        for output in definition.outputs:
+            self.declare(output)
 
     def expect(self, assignments: Sequence[tree.Assignment]) -> None:
         """What a statement means can depend on those that follow it, so announce them all before adding any."""
         for assignment in assignments:
-            self.scope.assigned.setdefault(assignment.target, set()).add(assignment.reduction)
+            for target in assignment.targets:
+                self.scope.assigned.setdefault(target, set()).add(assignment.reduction)
         self._written |= written_by_outermost(assignments)
+
+    def declare(self, output: tree.Declaration) -> None:
+        if output.name in self.scope.sizes:
+            raise ProgramError(f"`{output.name}` is both a size and an output", output.position, "Rename one of them.")
+        if output.dtype:
+            shape = _sizes(output.dimensions, self.scope, self._budget)
+            self.scope.declared[output.name] = Variable(output.name, output.dtype, len(shape), shape, output.position)
 
     def enter(self, blocks: tuple[tree.ForHeader, ...]) -> None:
         """End and begin blocks, until these are the ones around."""
@@ -166,7 +176,7 @@ def _check_signature(definition: tree.Definition) -> None:
             raise ProgramError(f"the parameter `{parameter.name}` needs a type", parameter.position, cure)
 
 
-def _scope_of(definition: tree.Definition, budget: OperationBudget) -> Scope:
+def _scope_of(definition: tree.Definition, budget: OperationBudget, defs: OtherDefs) -> Scope:
     parameter_names = {parameter.name for parameter in definition.parameters}
     sizes = dict.fromkeys(
         dimension.name
@@ -174,8 +184,8 @@ def _scope_of(definition: tree.Definition, budget: OperationBudget) -> Scope:
         for dimension in parameter.dimensions
         if isinstance(dimension, tree.Name) and dimension.name not in parameter_names
     )
-    scope = Scope(sizes, {}, {}, {}, frozenset(output.name for output in definition.outputs))
-    in_addresses = _names_in_addresses(definition)
+    scope = Scope(sizes, {}, {}, {}, frozenset(output.name for output in definition.outputs), defs)
+    in_addresses = names_in_addresses(definition)
     # Scalars first: a dimension may name one that comes later.
     for parameter in sorted(definition.parameters, key=lambda parameter: bool(parameter.dimensions)):
         assert parameter.dtype
@@ -185,14 +195,6 @@ def _scope_of(definition: tree.Definition, budget: OperationBudget) -> Scope:
         scope.defined[parameter.name] = Variable(
             parameter.name, parameter.dtype, rank, dimensions, parameter.position, is_constant
         )
-    for output in definition.outputs:
-        if output.name in sizes:
-            raise ProgramError(f"`{output.name}` is both a size and an output", output.position, "Rename one of them.")
-        if output.dtype:
-            dimensions = _sizes(output.dimensions, scope, budget)
-            scope.declared[output.name] = Variable(
-                output.name, output.dtype, len(dimensions), dimensions, output.position
-            )
     return scope
 
 
@@ -205,7 +207,7 @@ def _sizes(nodes: Sequence[tree.Node], scope: Scope, budget: OperationBudget) ->
     return dimensions
 
 
-def _names_in_addresses(definition: tree.Definition) -> set[str]:
+def names_in_addresses(definition: tree.Definition) -> set[str]:
     """The names that dimensions, ranges and subscripts use, also through `where` values."""
     tensors = {parameter.name for parameter in definition.parameters}
     names = _addressing([(node, True) for node in signature_roots(definition)], tensors)
@@ -227,7 +229,7 @@ def _names_in_addresses(definition: tree.Definition) -> set[str]:
             if isinstance(clause, tree.Binding):
                 found |= _addressing([(clause.value, clause.name in found)], tensors)
         names |= found
-        tensors.add(statement.target)
+        tensors.update(statement.targets)
     return names
 
 
@@ -236,8 +238,8 @@ def _addressing(stack: list[tuple[tree.Node, bool]], tensors: set[str]) -> set[s
     names = set()
     while stack:
         node, inside = stack.pop()
-        if inside and isinstance(node, tree.Name | tree.Invocation):
+        if inside and isinstance(node, tree.Name | tree.Invocation) and not isinstance(node, tree.BuiltinCall):
             names.add(node.name)
-        inside = inside or (isinstance(node, tree.Invocation) and node.name in tensors)
+        inside = inside or (type(node) is tree.Invocation and node.name in tensors)
         stack.extend((operand, inside) for operand in node.operands)
     return names

@@ -1,7 +1,8 @@
 """Names in expressions: from syntax to typed values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
@@ -16,6 +17,13 @@ from polyevo.dsl.syntax import tree
 from polyevo.dsl.syntax.near_misses import FOREIGN_WORDS, suggestion
 
 
+class OtherDefs(NamedTuple):
+    """The defs of the text, for messages."""
+
+    order: Mapping[str, int]
+    own: int  # the place of the one that is being checked
+
+
 @dataclass
 class Scope:
     """What a statement can see."""
@@ -25,6 +33,7 @@ class Scope:
     declared: dict[str, Variable]  # the outputs that have a declaration
     assigned: dict[str, set[Reduction | None]]  # the targets of all statements, and how those assign them
     outputs: frozenset[str]
+    defs: OtherDefs
     steps: dict[str, StepName] = field(default_factory=dict)  # of the blocks around the statement
     expired: dict[str, Position] = field(default_factory=dict)  # the temporaries of ended blocks, and those blocks
     traps: list[ProgramError] = field(default_factory=list)
@@ -73,7 +82,7 @@ class Resolver:
             node, inside, expanded = stack.pop()
             if node.operands and not expanded:
                 stack.append((node, inside, True))
-                inside = inside or (isinstance(node, tree.Invocation) and self._is_read(node))
+                inside = inside or (isinstance(node, tree.Invocation) and self.is_read(node))
                 stack.extend((operand, inside, False) for operand in reversed(node.operands))
             else:
                 first = len(values) - len(node.operands)
@@ -110,7 +119,7 @@ class Resolver:
                 target, value_of = self.recurrent
                 check_rank(target, len(operands), at)
                 return value_of(Read(target.dtype, name, tuple(map(subscript, operands)), at))
-            case tree.Invocation(name=name) if self._is_read(node):
+            case tree.Invocation(name=name) if self.is_read(node):
                 return self._read(self.scope.defined[name], operands, at)
             case tree.Invocation(name=name):
                 _check_arity(name, len(operands), at)
@@ -136,8 +145,10 @@ class Resolver:
             return literal(float(name), at)
         return self.index(name, at)
 
-    def _is_read(self, call: tree.Invocation) -> bool:
-        name = call.name
+    def is_read(self, call: tree.Invocation) -> bool:
+        name, defs = call.name, self.scope.defs
+        if isinstance(call, tree.BuiltinCall):
+            return False
         if name in self.scope.defined or name in BUILTINS:
             return name in self.scope.defined
         if self.recurrent and name == self.recurrent[0].name:
@@ -146,7 +157,13 @@ class Resolver:
             raise self.scope.unavailable(name, call.position)
         if name in self.scope or name in self.local_names:
             raise ProgramError(f"`{name}` is not a tensor", call.position, f"To multiply, write `{name} * (...)`.")
-        known = [*self.scope.defined, *BUILTINS, *tree.TYPE_NAMES]
+        if defs.order.get(name, -1) == defs.own:
+            message = f"`{name}` cannot call itself"
+            raise ProgramError(message, call.position, "Write a recurrence, or repeat statements with a `for` block.")
+        if defs.order.get(name, -1) > defs.own:
+            message = f"`{name}` is defined further down, but a def may use only those above it"
+            raise ProgramError(message, call.position, f"Move `{name}` up.")
+        known = [*self.scope.defined, *BUILTINS, *tree.TYPE_NAMES, *defs.order]
         without_suffix = name.lstrip("_").removesuffix("f")  # of C's `expf` and CUDA's `__expf`
         near = f"Did you mean `{without_suffix}`?" if without_suffix in BUILTINS else suggestion(name, known)
         cure = FOREIGN_WORDS.get(name) or near or "Make it a parameter, or assign it first."

@@ -1,6 +1,6 @@
 """The rules that a statement must keep at any size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ from polyevo.dsl.check.promotion import (
 from polyevo.dsl.check.scope import Resolver, Scope, check_rank, read_too_early
 from polyevo.dsl.check.traps import idle_index, lossy_store
 from polyevo.dsl.expr import Cast, Expr, Index, Read, indices_of, is_scattering, walk
-from polyevo.dsl.program import Comprehension, StepName, Variable
+from polyevo.dsl.program import Agreement, Comprehension, StepName, Variable
 from polyevo.dsl.sized import Range
 from polyevo.dsl.sizes.linear import exact_nodes, keeps_affine
 from polyevo.dsl.syntax import tree
@@ -36,7 +36,12 @@ def check_statement(
     assignment: tree.Assignment, scope: Scope, budget: OperationBudget
 ) -> tuple[Comprehension, Variable]:
     """The checked statement, and its target."""
-    recurrent = _recurrent_target(assignment, scope)
+    if assignment.more_targets:
+        assert isinstance(assignment.value, tree.Invocation)
+        Resolver(scope).is_read(assignment.value)  # which knows what to say of a name that means nothing
+        message = "only a call of a def can have several targets"
+        raise ProgramError(message, assignment.position, "Write one statement for each.")
+    recurrent = recurrent_target(assignment, scope)
     resolver = Resolver(scope, assignment.local_names)
     if recurrent:
         resolver.recurrent = recurrent, lambda read: element(read, recurrent, is_parameter=False)
@@ -86,6 +91,7 @@ def check_statement(
         position=assignment.position,
         index_positions=resolver.indices,
         is_recurrence=recurrent is not None,
+        agreements=tuple(_agreement(each, scope) for each in assignment.matches),
     )
     _check_indices(statement, scope)
     if recurrent:
@@ -96,6 +102,11 @@ def check_statement(
         _check_place(statement, target)
     scope.refuse((None if finds_place else lossy_store(value, target, assignment.position)) or idle_index(statement))
     return statement, target
+
+
+def _agreement(match: tree.SizeMatch, scope: Scope) -> Agreement:
+    actual, wanted = (subscript(Resolver(scope).value(node, True)) for node in (match.actual, match.wanted))
+    return Agreement(actual, wanted, match.subject, match.origin, match.position)
 
 
 def _value_target(assignment: tree.Assignment, known: Variable | None, value: Value, scope: Scope) -> Variable:
@@ -119,7 +130,7 @@ def _check_place(statement: Comprehension, target: Variable) -> None:
         raise ProgramError(f"{symbol} takes exactly one reduction index, but has {found}", at, cure)
 
 
-def _recurrent_target(assignment: tree.Assignment, scope: Scope) -> Variable | None:
+def recurrent_target(assignment: tree.Assignment, scope: Scope) -> Variable | None:
     """The target of a recurrence. Without a declaration, its type comes from the rest of the right side."""
     name, at = assignment.target, assignment.position
     if name in scope.defined or name in BUILTINS or assignment.reduction or not _calls_target(assignment):
@@ -129,8 +140,7 @@ def _recurrent_target(assignment: tree.Assignment, scope: Scope) -> Variable | N
 
     def typed_with(dtype: DType, kind: ValueKind) -> Variable:
         trial = Resolver(replace(scope, traps=[], chains=[]), assignment.local_names)
-        stand_in = Variable(name, dtype, len(assignment.subscripts), None, at)
-        trial.recurrent = stand_in, lambda read: Value(read, DType.INT32 if kind is ValueKind.WEAK else dtype, kind, at)
+        trial.recurrent = stand_in(Variable(name, dtype, len(assignment.subscripts), None, at), kind)
         _bind_clauses(assignment, trial)
         value = trial.value(assignment.value)
         return replace(first_value(_undeclared(assignment, value, scope), value), quotient=None)
@@ -141,6 +151,12 @@ def _recurrent_target(assignment: tree.Assignment, scope: Scope) -> Variable | N
         with suppress(ProgramError):
             return typed_with(DType.BOOL, ValueKind.DATA)
         raise error from None
+
+
+def stand_in(target: Variable, kind: ValueKind) -> tuple[Variable, Callable[[Read], Value]]:
+    """For `Resolver.recurrent`, while the target's type is not known."""
+    dtype = DType.INT32 if kind is ValueKind.WEAK else target.dtype
+    return target, lambda read: Value(read, dtype, kind, target.position)
 
 
 def _calls_target(assignment: tree.Assignment) -> bool:

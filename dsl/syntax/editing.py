@@ -1,6 +1,6 @@
 """Walking and rewriting syntax trees. Nothing recurses, since a long flat sum is a deep tree."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 
@@ -72,11 +72,17 @@ def edited(statement: tree.Assignment, rule: Rule) -> tree.Assignment:
         value=rewritten(statement.value, rule),
         clauses=tuple(edited_clause(clause, rule) for clause in statement.clauses),
         equivalent=tuple(rewritten(node, rule) for node in statement.equivalent),
+        matches=tuple(
+            replace(each, actual=rewritten(each.actual, rule), wanted=rewritten(each.wanted, rule))
+            for each in statement.matches
+        ),
     )
 
 
 def renamed(node: Node, names: Mapping[str, str]) -> Node:
     match node:
+        case tree.BuiltinCall():
+            return node
         case tree.Name(name=name) | tree.Invocation(name=name) if name in names:
             return replace(node, name=names[name])
         case tree.ExtentOf(tensor=name) if name in names:
@@ -88,18 +94,37 @@ class FreshNames:
     """Names that mean nothing yet in a def."""
 
     def __init__(self, definition: tree.Definition) -> None:
-        self._taken = {*BUILTINS, *tree.NAMED_NUMBERS, *(header.step for header in headers_of(definition))}
-        self._taken.update(each.name for each in (*definition.parameters, *definition.outputs))
-        self._taken.update(node.name for node in all_nodes(definition) if isinstance(node, tree.Name | tree.Invocation))
-        for statement in definition.statements:
-            self._taken.update([statement.target], statement.local_names)
+        declarations = (*definition.parameters, *definition.outputs)
+        self._lasting = {*BUILTINS, *tree.NAMED_NUMBERS, *(header.step for header in headers_of(definition))}
+        self._lasting.update(*(each.targets for each in definition.statements), (each.name for each in declarations))
+        self._lasting.update(_names(nodes_in(*signature_roots(definition))))
+        self._local = set(_names(all_nodes(definition))).union(*(each.local_names for each in definition.statements))
+        self._renamed: dict[str, str] = {}
+        self._given: set[str] = set()  # its values
         self._numbers: dict[str, Iterator[int]] = {}
 
     def take(self, wanted: str) -> str:
         """`wanted`, with a number if it needs one."""
+        name = self._unused(wanted)
+        self._lasting.add(name)
+        return name
+
+    def local(self, wanted: str) -> str:
+        """For an index of a new statement, which may be that of other statements too."""
+        if wanted not in self._renamed:
+            is_free = wanted not in self._lasting and wanted not in self._given
+            self._renamed[wanted] = name = wanted if is_free else self._unused(wanted)
+            self._local.add(name)
+            self._given.add(name)
+        return self._renamed[wanted]
+
+    def _unused(self, wanted: str) -> str:
         stem, _, number = wanted.rpartition("_")
         name, stem = wanted, stem if stem and number.isdigit() else wanted
-        while name in self._taken:
+        while name in self._lasting or name in self._local:
             name = f"{stem}_{next(self._numbers.setdefault(stem, count(2)))}"
-        self._taken.add(name)
         return name
+
+
+def _names(nodes: Iterable[Node]) -> Iterator[str]:
+    return (node.name for node in nodes if isinstance(node, tree.Name | tree.Invocation))

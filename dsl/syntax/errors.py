@@ -25,6 +25,9 @@ def unexpected(words: Sequence[Word], at: int, accepted: Set[str]) -> ProgramErr
         return stray_character(word.text, word.position)
     if word.kind in FOREIGN_SYMBOLS:
         return ProgramError(f"`{word.text}` is not part of the language", word.position, FOREIGN_SYMBOLS[word.kind])
+    if word.kind == "...":
+        cure = "It stands for leading dimensions, as in `X(..., i)`. A range is written `where i in 0:4`."
+        return ProgramError("`...` can only come first among dimensions or subscripts", word.position, cure)
     if error := _foreign_word(words, at, accepted) or _reserved_name(words, at, accepted):
         return error
     found = _DESCRIPTIONS["END"] if word.kind == "END" else f"`{word.text}`"
@@ -39,6 +42,7 @@ def _described(accepted: Set[str]) -> str:
     if {"NUMBER", "("} <= accepted:
         return "a value"
     options = [_DESCRIPTIONS.get(kind, f"`{kind}`") for kind in _CLOSERS if kind in accepted]
+    options += ["`>`"] * (accepted <= {",", ">"})
     if "*" in accepted:
         options = ["an operator", *(option for option in options if option not in ("`(`", "a name"))]
     return " or ".join(options)
@@ -90,6 +94,9 @@ def _reserved_name(words: Sequence[Word], at: int, accepted: Set[str]) -> Progra
     cure = "Choose another name, or add what is missing before it."
     if word.kind == "TYPE":
         cure = f"Choose another name. A cast is written `{word.text}(x)`, and a temporary needs no declaration."
+    if word.kind == "TYPE" and word.text not in TYPE_NAMES:
+        message = f"`{word.text}` is a type parameter of this def, and cannot stand here"
+        return ProgramError(message, word.position, "Give the type parameter or this another name.")
     return ProgramError(f"`{word.text}` is reserved, and cannot stand here", word.position, cure)
 
 

@@ -116,7 +116,7 @@ def _nesting(word: Word, operands: Nodes) -> int:
 
 
 def _ranked(word: Word, subscripts: Nodes | None) -> Nodes:
-    if subscripts and len(subscripts) > MAX_RANK:
+    if subscripts and len(subscripts) - isinstance(subscripts[0], tree.Dots) > MAX_RANK:
         message = f"`{word.text}` has rank {len(subscripts)}, above the limit of {MAX_RANK}"
         raise ProgramError(message, word.position, "Merge dimensions that are always used together.")
     return subscripts or ()
@@ -136,11 +136,15 @@ class _TreeBuilder(Transformer[Token, Any]):
 
     assign = prefix = first
 
-    def definition(
-        self, relaxed: Any, keyword: Token, name: Token, parameters: Any, outputs: Any, statements: Any, close: Token
-    ) -> tree.Definition:
+    def generics(self, *names: Token) -> tuple[str, ...]:
+        return tuple(map(str, names))
+
+    def definition(self, relaxed: Any, keyword: Token, name: Token, generics: Any, *rest: Any) -> tree.Definition:
+        parameters, outputs, statements, close = rest
         at, span = name.value.position, ((relaxed or keyword).value.offset, close.value.offset + 1)
-        return tree.Definition(at, str(name), parameters, outputs, tuple(statements), span, bool(relaxed))
+        return tree.Definition(
+            at, str(name), parameters, outputs, tuple(statements), span, bool(relaxed), generics or ()
+        )
 
     def statements(self, earlier: list[Any] | None = None, more: Any = None) -> list[Any]:
         if earlier is None:
@@ -161,7 +165,8 @@ class _TreeBuilder(Transformer[Token, Any]):
         return [replace(statement, blocks=(header, *statement.blocks)) for statement in body]
 
     def parameter(self, dtype: Token, dimensions: Nodes | None, name: Token) -> tree.Declaration:
-        return tree.Declaration(name.value.position, str(name), tree.TYPE_NAMES[dtype], _ranked(name.value, dimensions))
+        known, shape = tree.TYPE_NAMES.get(dtype), _ranked(name.value, dimensions)
+        return tree.Declaration(name.value.position, str(name), known, shape, None if known else str(dtype))
 
     def bare(self, name: Token) -> tree.Declaration:
         return tree.Declaration(name.value.position, str(name))
@@ -175,6 +180,16 @@ class _TreeBuilder(Transformer[Token, Any]):
             raise ProgramError(message, assign.value.position, f"Write `{assign}!`.")
         at, subscripts = name.value.position, _ranked(name.value, subscripts)
         return [tree.Assignment(at, str(name), subscripts, reduction, reset, value, clauses or (), equivalent or ())]
+
+    def results(self, first: Token, *rest: Any) -> list[tree.Assignment]:
+        *more, name, arguments = rest
+        call = self.call(name, arguments)
+        return [
+            tree.Assignment(first.value.position, str(first), (), None, False, call, more_targets=tuple(map(str, more)))
+        ]
+
+    def dots(self, dots: Token) -> Node:
+        return tree.Dots(dots.value.position, (), 0)
 
     def equivalent(self, name: Token, arguments: Nodes) -> Nodes:
         return arguments
@@ -217,4 +232,6 @@ class _TreeBuilder(Transformer[Token, Any]):
 
     def conversion(self, dtype: Token, operand: Node) -> Node:
         nesting = _nesting(dtype.value, (operand,))
+        if dtype not in tree.TYPE_NAMES:
+            return tree.GenericConversion(dtype.value.position, (operand,), nesting, str(dtype))
         return tree.Conversion(dtype.value.position, (operand,), nesting, tree.TYPE_NAMES[dtype])

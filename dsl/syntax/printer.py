@@ -43,7 +43,7 @@ def _pieces(node: Node, spell: Spelling) -> list[Node | str]:
             return [spell(name, "call")]
         case tree.Invocation(name=name, operands=(first, *rest)):
             separated: list[Node | str] = [piece for operand in rest for piece in (", ", operand)]
-            return [f"{spell(name, 'call')}(", first, *separated, ")"]
+            return [f"{name if isinstance(node, tree.BuiltinCall) else spell(name, 'call')}(", first, *separated, ")"]
         case tree.Operation(symbol=symbol, operands=(operand,)):
             return [symbol, *_bracketed(operand, _PREFIX)]
         case tree.Operation(symbol=symbol, operands=(left, right)):

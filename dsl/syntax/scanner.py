@@ -15,7 +15,7 @@ from polyevo.dsl.syntax.tree import TYPE_NAMES
 KEYWORDS = frozenset({"def", "where", "in", "exists"})
 # Each is a keyword only before tokens of these kinds, and a name elsewhere.
 SOFT_KEYWORDS = {"for": ["NAME", "in"], "relaxed": ["def"]}
-_SYMBOLS = "<=> -> <= >= == != && || ( ) { } , ; : ? . = < > + - * / % ! & | ^ ~ << >>"
+_SYMBOLS = "<=> -> <= >= == != && || ( ) { } , ; : ? . = < > + - * / % ! & | ^ ~ << >> ..."
 # White space, and what editors leave unseen: zero-width spaces, and marks of direction, byte order and end of file.
 _BLANK = r"\s\u200b\u200e\u200f\u2060\ufeff\x1a"
 _ANY_SYMBOL = "|".join(map(re.escape, sorted([*_SYMBOLS.split(), *FOREIGN_SYMBOLS], key=len, reverse=True)))
@@ -53,12 +53,26 @@ def scan(text: str, filename: str | None) -> list[Word]:
             message = f"the source has more than the limit of {MAX_TOKENS:,} tokens"
             raise ProgramError(message, word.position, "Split it into several files.")
         words.append(word)
+    return list(_in_context(words))
+
+
+def _in_context(words: list[Word]) -> Iterator[Word]:
+    """Some names are keywords by what follows them, and a def's type parameters are types throughout it."""
+    types: set[str] = set()
+    is_listing = False
     for at, word in enumerate(words):
-        if (kinds := SOFT_KEYWORDS.get(word.text)) and [
-            each.kind for each in words[at + 1 : at + 1 + len(kinds)]
-        ] == kinds:
-            words[at] = word._replace(kind=word.text)
-    return words
+        kind, following = word.kind, SOFT_KEYWORDS.get(word.text)
+        if kind == "def":
+            types = set()
+        elif kind != "NAME":
+            is_listing = (is_listing and kind == ",") or (kind == "<" and words[at - 2].kind == "def")
+        elif is_listing:
+            types.add(word.text)
+        elif following and following == [each.kind for each in words[at + 1 : at + 1 + len(following)]]:
+            kind = word.text
+        elif word.text in types:
+            kind = "TYPE"
+        yield word if kind == word.kind else word._replace(kind=kind)
 
 
 def too_deep(position: Position) -> ProgramError:

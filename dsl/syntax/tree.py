@@ -54,9 +54,24 @@ class ExtentOf(Node):
 
 @dataclass(frozen=True, eq=False)
 class Invocation(Node):
-    """A read or a builtin."""
+    """A read, a builtin or a call of a def."""
 
     name: str
+
+
+@dataclass(frozen=True, eq=False)
+class BuiltinCall(Invocation):
+    """One that comes from a called def, and means the builtin even where the caller has a tensor of that name."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dots(Node):
+    """`...`, the first of some dimensions or subscripts."""
+
+
+@dataclass(frozen=True, eq=False)
+class GenericConversion(Node):
+    type_parameter: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +125,17 @@ class ForHeader:
 
 
 @dataclass(frozen=True)
+class SizeMatch:
+    """Two sizes that an expanded call needs to be equal. It has no text, since it changes no answer."""
+
+    position: Position
+    actual: Node
+    wanted: Node
+    subject: str  # what has each size, for the message
+    origin: str
+
+
+@dataclass(frozen=True)
 class Assignment:
     position: Position
     target: str
@@ -120,6 +146,12 @@ class Assignment:
     clauses: tuple[Clause, ...] = ()
     equivalent: tuple[Node, ...] = ()  # the arguments after `<=>`
     blocks: tuple[ForHeader, ...] = ()  # around it, outermost first
+    more_targets: tuple[str, ...] = ()  # of `A, B = name(...)`
+    matches: tuple[SizeMatch, ...] = ()
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.target, *self.more_targets
 
     @property
     def local_names(self) -> set[str]:
@@ -132,8 +164,9 @@ class Assignment:
 class Declaration:
     position: Position
     name: str
-    dtype: DType | None = None  # None for a bare name
+    dtype: DType | None = None  # None for a bare name, and for a type parameter
     dimensions: tuple[Node, ...] = ()
+    type_parameter: str | None = None
 
 
 @dataclass(frozen=True)
@@ -145,3 +178,4 @@ class Definition:
     statements: tuple[Assignment, ...]  # those in blocks too
     span: tuple[int, int] = (0, 0)  # of its text in the file
     is_relaxed: bool = False
+    type_parameters: tuple[str, ...] = ()
