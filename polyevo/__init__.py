@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from polyevo._core.errors import ArgumentError, BoundsError, Error, ProgramError
 from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import define, load
+from polyevo._kernel.einsum import einsum
 from polyevo.tuner.pins import AUTOTUNE
 
-__all__ = ["AUTOTUNE", "ArgumentError", "BoundsError", "Error", "Kernel", "ProgramError", "define", "load"]
+__all__ = ["AUTOTUNE", "ArgumentError", "BoundsError", "Error", "Kernel", "ProgramError", "define", "einsum", "load"]
 
 # Tracebacks and users' pickles give these names, which must hold in later releases.
-for _public in (ArgumentError, BoundsError, Error, ProgramError, define):
+for _public in (ArgumentError, BoundsError, Error, ProgramError, define, einsum):
     _public.__module__ = __name__
 
 if _TYPE_CHECKING:

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from polyevo._core.errors import ArgumentError
+from polyevo._kernel.binding.generic import GenericKernel
 from polyevo._kernel.kernel import Kernel
 from polyevo.dsl.limits import MAX_SOURCE_LENGTH
-from polyevo.dsl.load import load_programs
+from polyevo.dsl.load import GenericDef, load_definitions
 from polyevo.dsl.syntax.near_misses import suggestion
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ class Definitions:
     def __init__(self, source: str | bytes, filename: str | None, stored: bool = False) -> None:
         self.__arguments = source, filename
         self.__kernels: Mapping[str, Kernel] = {
-            name: Kernel(program, self) for name, program in load_programs(source, filename, stored).items()
+            name: cast(Kernel, GenericKernel(each, self)) if isinstance(each, GenericDef) else Kernel(each, self)
+            for name, each in load_definitions(source, filename, stored).items()
         }
 
     def __getitem__(self, name: str) -> Kernel:

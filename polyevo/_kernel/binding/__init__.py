@@ -1,0 +1,1 @@
+"""Kernels whose program depends on their arguments: generic defs, and `einsum`."""
