@@ -42,6 +42,8 @@ def syntax_of(node: Expr, operands: tuple[tree.Node, ...]) -> tree.Node:
             return tree.ExtentOf(NOWHERE, (), 0, tensor, axis)
         case Apply(op=op) if op in tree.SYMBOLS:
             return tree.Operation(NOWHERE, operands, 0, tree.SYMBOLS[op])
-        case Read(tensor=name) | Apply(op=name):
+        case Apply(op=name):
+            return tree.BuiltinCall(NOWHERE, operands, 0, name)
+        case Read(tensor=name):
             return tree.Invocation(NOWHERE, operands, 0, name)
     return tree.Conversion(NOWHERE, operands, 0, node.dtype)

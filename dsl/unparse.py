@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import product
+from functools import partial
+from itertools import count, product
 from typing import NamedTuple
 
 from polyevo._core.dtypes import DType
@@ -26,19 +27,29 @@ from polyevo.dsl.check.traps import floored_operand, lossy_store
 from polyevo.dsl.display import NOWHERE, syntax_of
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read
 from polyevo.dsl.program import Comprehension, Loop, Program, Size, Variable
+from polyevo.dsl.sized import PLACES
 from polyevo.dsl.syntax import printer, tree
+from polyevo.dsl.syntax.editing import builtins_in, edited, nodes_in, renamed, statement_roots
 
 
 def program_text(program: Program) -> str:
     """Source for the program's typed tree, whatever its `source` says, with only the casts that it needs."""
     speller = Speller(program.parameters)
     variables = {variable.name: variable for variable in (*program.outputs, *program.temporaries)}
-    statements = []
-    for statement in program.statements:
-        assignment = speller.assignment(statement, variables[statement.target])
-        statements.append((assignment, printer.statement_text(assignment, statement.target)))
-    parameters, outputs = (map(speller.declaration, group) for group in (program.parameters, program.outputs))
-    return printer.definition_text(program.name, parameters, outputs, printer.in_blocks(statements), program.is_relaxed)
+    body = [speller.assignment(statement, variables[statement.target]) for statement in program.statements]
+    # A def that it called may have used a builtin that a name of its own would hide.
+    taken, hidden = {parameter.name for parameter in program.parameters}, set[str]()
+    for assignment in body:
+        hidden |= taken & builtins_in(nodes_in(*statement_roots(assignment)))
+        taken.add(assignment.target)
+    names = {name: next(new for n in count(2) if (new := f"{name}_{n}") not in taken) for name in hidden}
+    body = [replace(edited(a, partial(renamed, names=names)), target=names.get(a.target, a.target)) for a in body]
+    parameters, outputs = (
+        [speller.declaration(replace(each, name=names.get(each.name, each.name))) for each in group]
+        for group in (program.parameters, program.outputs)
+    )
+    lines = printer.in_blocks((each, printer.statement_text(each, each.target)) for each in body)
+    return printer.definition_text(program.name, parameters, outputs, lines, program.is_relaxed)
 
 
 class _Spelling(NamedTuple):
@@ -83,7 +94,7 @@ class Speller:
         fixes_type = not known and target.dimensions is None
         dtype = (target.promoted_as if fixes_type else None) or target.dtype
 
-        finds_place = statement.reduction in tree.PLACES.values()
+        finds_place = statement.reduction in PLACES
 
         def after(value: Value) -> Variable:
             if finds_place:

@@ -184,7 +184,7 @@ class _Expander:
         for name, at in resolver.indices.items():
             if name in self._scope.assigned:
                 raise self._scope.unavailable(name, at)
-            cure = self._scope.near_name(name) or "This call takes whole tensors, by their names, and scalars."
+            cure = f"{self._scope.near_name(name) or ''} This call takes whole tensors, by name, and scalars.".strip()
             raise ProgramError(f"`{name}` is not a tensor, a scalar or a size", at, cure)
         return value
 

@@ -1,6 +1,5 @@
 """A def as it is written, and the checked programs that it stands for."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ from polyevo.dsl.check.scope import OtherDefs
 from polyevo.dsl.formatter import formatted
 from polyevo.dsl.syntax import printer, tree
 from polyevo.dsl.syntax.blocks import with_distinct_temporaries
-from polyevo.dsl.syntax.editing import all_nodes
+from polyevo.dsl.syntax.editing import all_nodes, builtins_in
 from polyevo.dsl.syntax.parser import parse
 
 # Pairs of bindings that differ in type and in rank. A fault that both of a pair show alike is one at every binding.
@@ -104,12 +103,5 @@ def _source(plain: tree.Definition, canonical: str) -> str:
 def _hides_a_builtin(plain: tree.Definition) -> bool:
     """Whether a name of the caller's is that of a builtin, `inf` or `nan`, which a callee uses."""
     own = {each.name for each in plain.parameters} | {each.target for each in plain.statements}
-    used = set()
-    for node in all_nodes(plain):
-        if isinstance(node, tree.Name):
-            own.add(node.name)
-        elif isinstance(node, tree.BuiltinCall):
-            used.add(node.name)
-        elif isinstance(node, tree.Number) and not math.isfinite(node.value):
-            used.add(repr(node.value))
-    return not own.isdisjoint(used)
+    own.update(node.name for node in all_nodes(plain) if isinstance(node, tree.Name))
+    return not own.isdisjoint(builtins_in(all_nodes(plain)))

@@ -46,7 +46,7 @@ def reads_data(*bounds: Expr) -> bool:
     return any(isinstance(node, Read) for node in walk(*bounds))
 
 
-def data_indices(ranges: Sequence[Range]) -> set[str]:
+def ragged_indices(ranges: Sequence[Range]) -> set[str]:
     """Those whose bounds read a tensor, or name an index whose bounds do. The ranges are in dependence order."""
     found: set[str] = set()
     for each in ranges:

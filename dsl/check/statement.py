@@ -7,7 +7,7 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.check.bounds import data_indices, in_dependence_order, range_bound, reads_data
+from polyevo.dsl.check.bounds import in_dependence_order, ragged_indices, range_bound, reads_data
 from polyevo.dsl.check.budget import OperationBudget
 from polyevo.dsl.check.promotion import (
     Value,
@@ -24,7 +24,7 @@ from polyevo.dsl.check.scope import Resolver, Scope, check_rank, read_too_early
 from polyevo.dsl.check.traps import idle_index, lossy_store
 from polyevo.dsl.expr import Cast, Expr, Index, Read, indices_of, is_scattering, walk
 from polyevo.dsl.program import Agreement, Comprehension, StepName, Variable
-from polyevo.dsl.sized import Range
+from polyevo.dsl.sized import PLACES, Range, bounds_of
 from polyevo.dsl.sizes.linear import exact_nodes, keeps_affine
 from polyevo.dsl.syntax import tree
 from polyevo.dsl.syntax.editing import nodes_in
@@ -55,13 +55,13 @@ def check_statement(
         [Range(c.name, range_bound(c.low, resolver, budget), range_bound(c.high, resolver, budget)) for c in intervals],
         resolver,
     )
-    data = data_indices(ranges) if assignment.reduction else set()
+    data = ragged_indices(ranges) if assignment.reduction else set()
     # An index whose range is data is reduced over wherever it stands, so on the left it scatters.
     subscripts = tuple(Cast(DType.INT64, s) if isinstance(s, Index) and s.name in data else s for s in subscripts)
     exists = tuple(resolver.value(c.value).expr for c in assignment.clauses if isinstance(c, tree.Exists))
     budget.spend([*subscripts, value.expr, *exists], assignment.position)
     _check_equivalent(assignment, resolver)
-    bounds = [bound for each in ranges for bound in (each.low, each.high)]
+    bounds = bounds_of(ranges)
     _check_early_reads(assignment, resolver, [*subscripts, value.expr, *exists, *bounds])
 
     name = assignment.target
@@ -69,7 +69,7 @@ def check_statement(
     if target:
         check_rank(target, len(subscripts), assignment.position)
     _check_left_side(assignment, subscripts, scope, has_shape=target is not None)
-    finds_place = assignment.reduction in tree.PLACES.values()
+    finds_place = assignment.reduction in PLACES
     if finds_place:
         target = target or Variable(name, DType.INT64, len(subscripts), None, assignment.position)
     else:
@@ -292,7 +292,7 @@ def _check_indices(statement: Comprehension, scope: Scope) -> None:
 def _check_own_reads(statement: Comprehension, is_in_block: bool) -> None:
     """In a block it may read elements that the step does not write. Proving that needs the sizes."""
     name = statement.target
-    in_bounds = list(walk(*(bound for each in statement.ranges for bound in (each.low, each.high))))
+    in_bounds = list(walk(*bounds_of(statement.ranges)))
     for node in (*walk(*statement.subscripts, statement.value), *in_bounds):
         if not isinstance(node, Read) or node.tensor != name:
             continue

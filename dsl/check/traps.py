@@ -13,7 +13,7 @@ from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl.check.promotion import Value, computes_in_floats
 from polyevo.dsl.expr import Cast, Const, Expr, Read, indices_of, is_scattering, walk
 from polyevo.dsl.program import Comprehension, Loop, Variable
-from polyevo.dsl.sized import Reduction, identity
+from polyevo.dsl.sized import PLACES, Reduction, bounds_of, identity
 from polyevo.dsl.syntax import tree
 
 
@@ -71,7 +71,7 @@ def idle_index(statement: Comprehension) -> ProgramError | None:
     if not statement.reduction:
         return None
     iterated = {*statement.left_indices, *statement.reduction_indices}
-    bounds = [bound for clause in statement.ranges for bound in (clause.low, clause.high)]
+    bounds = bounds_of(statement.ranges)
     used = iterated.union(indices_of(*statement.exists, *bounds))
     idle = [clause.index for clause in statement.ranges if clause.index not in used]
     if statement.reset and not statement.reduction_indices and not any(map(is_scattering, statement.subscripts)):
@@ -99,7 +99,7 @@ class UnreadWrites:
         """Give it each statement in turn, with the type of its target."""
         if statement.blocks != self._blocks:  # a block may run many times or never, so nothing is surely lost
             self._blocks, self._writers = statement.blocks, {}
-        bounds = (bound for each in statement.ranges for bound in (each.low, each.high))
+        bounds = bounds_of(statement.ranges)
         for read in walk(*statement.subscripts, statement.value, *bounds):
             if isinstance(read, Read) and read.tensor in self._writers:
                 axes, numbers = _fixed_subscripts(read.subscripts)
@@ -134,7 +134,7 @@ def _writes_identity(statement: Comprehension, reduction: Reduction, dtype: DTyp
 
 def _wiping(statement: Comprehension, reduction: Reduction, lost: Comprehension, dtype: DType) -> ProgramError:
     name, line, symbol = statement.target, lost.position.line, tree.REDUCTION_SYMBOLS[reduction]
-    if reduction in tree.PLACES.values():
+    if reduction in PLACES:
         message = f"this wipes the values that line {line} wrote to `{name}`, which nothing has read"
         return ProgramError(message, statement.position, "Find the places in a tensor of another name.")
     start = identity(reduction, dtype)

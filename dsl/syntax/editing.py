@@ -90,6 +90,17 @@ def renamed(node: Node, names: Mapping[str, str]) -> Node:
     return node
 
 
+def builtins_in(nodes: Iterable[Node]) -> set[str]:
+    """The builtins, `inf` and `nan` among generated nodes. As text, a tensor of that name would hide one."""
+    found = set()
+    for node in nodes:
+        if isinstance(node, tree.BuiltinCall):
+            found.add(node.name)
+        elif isinstance(node, tree.Number) and repr(node.value) in tree.NAMED_NUMBERS:
+            found.add(repr(node.value))
+    return found
+
+
 class FreshNames:
     """Names that mean nothing yet in a def."""
 

@@ -14,6 +14,7 @@ from lark.parsers.lalr_interactive_parser import InteractiveParser
 
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.limits import MAX_BLOCK_DEPTH, MAX_NESTING, MAX_RANK, MAX_STATEMENTS
+from polyevo.dsl.sized import PLACES
 from polyevo.dsl.syntax import tree
 from polyevo.dsl.syntax.errors import unexpected
 from polyevo.dsl.syntax.scanner import Word, number_of, scan, too_deep
@@ -175,7 +176,7 @@ class _TreeBuilder(Transformer[Token, Any]):
         self, name: Token, subscripts: Nodes | None, assign: Token, value: Node, equivalent: Any, clauses: Any
     ) -> list[tree.Assignment]:
         reduction, reset = tree.REDUCTIONS.get(assign.removesuffix("!")), assign.endswith("!")
-        if assign in tree.PLACES:
+        if reduction in PLACES and not reset:
             message = f"`{assign}` needs its `!`, since a place cannot go on from an earlier one"
             raise ProgramError(message, assign.value.position, f"Write `{assign}!`.")
         at, subscripts = name.value.position, _ranked(name.value, subscripts)

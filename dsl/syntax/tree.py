@@ -15,8 +15,14 @@ TYPE_NAMES: dict[str, DType] = {dtype.value: dtype for dtype in DType} | {
     "byte": DType.UINT8,
 }
 NAMED_NUMBERS = ("inf", "nan")
-PLACES: dict[str, Reduction] = {"argmin=": "argmin", "argmax=": "argmax"}
-REDUCTIONS: dict[str, Reduction] = {"+=": "add", "*=": "mul", "min=": "min", "max=": "max", **PLACES}
+REDUCTIONS: dict[str, Reduction] = {
+    "+=": "add",
+    "*=": "mul",
+    "min=": "min",
+    "max=": "max",
+    "argmin=": "argmin",
+    "argmax=": "argmax",
+}
 REDUCTION_SYMBOLS = {reduction: symbol for symbol, reduction in REDUCTIONS.items()}
 BINARY_OPERATORS = {
     **{"||": "or", "&&": "and", "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},

@@ -2,9 +2,9 @@
 
 import pytest
 
-from polyevo._core.errors import ArgumentError, ProgramError
+from polyevo._core.errors import ArgumentError, Error, ProgramError
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.specialize import shapes_from_sizes, specialize
+from polyevo.dsl.specialize import open_size_values, shapes_from_sizes, specialize, specialize_open
 from tests.dsl.sizing import program, refusal, sized
 
 HEAD = "def f(float(N) A, float(N, Width) B, int(N) I, uint64(N) U, float scale) -> (O) {\n"
@@ -78,7 +78,63 @@ MEANINGS = [
     ("O +=! A(§j) where j in 0:j", "itself"),
     ("O(i) = A(i) <=> g(§Missing(i))", "no tensor"),
 ]
+ADDITIONS = [
+    ("O(i) = A(i) > 0 §& A(i) < 1", "parentheses"),
+    ("O(i) = §~A(i)", "integers"),
+    ("O(i) = I(i) O(i) §>>= 1", ">> x"),
+    ("O(i) §argmax= B(i, j)", "`argmax=!`"),
+    ("§O argmax=! B(i, j)", "exactly one"),
+    ("§O(i) argmin=! A(i)", "exactly one"),
+    ("O(i) = A(i) §O(i) argmax=! B(i, j)", "signed integer"),
+    ("O(i) = I(i) §O(I(i)) argmax=! B(i, j)", "scatter"),
+    ("O(i) = §argmax(B(i, j))", "argmax=!"),
+    ("O(§i) = A(i) where i in 0:I(0)", "reduction"),
+    ("O(i) = I(i) O(i) += I(j) where j in 0:§O(i)", "in a bound"),
+    ("for t in 0:3 { §O(i) = A(i) }", "before the block"),
+    ("O = 0 for t in §range(3) { O += 1 }", "0:4"),
+    ("O = 0 for t in 0:3§: O += 1", "for t in 0:N {"),
+    ("O = 0 for t in 0:§I(0) { O += 1 }", "bound of a block"),
+    ("O = 0 for t in 0:§Widht { O += 1 }", "`Width`"),
+    ("O = 0 for s in 0:3 { for t in 0:s §* s { O += 1 } }", "affine"),
+    ("O = 0 §for N in 0:3 { O += 1 }", "already"),
+    ("O = 0 for t in 0:3 { §for t in 0:3 { O += 1 } }", "already"),
+    ("O = 0 for t in 0:3 { §t = 1 }", "step"),
+    ("O = 0 for t in 0:3 { O += I(t) where §t in 0:3 }", "already"),
+    ("O = 0 for t in 0:3 { V(§t) = 1 }", "new at each step"),
+    ("O(i) = A(i) for t in 0:3 { O(§t) +=! B(t, j) }", "temporary"),
+    ("O(i) = A(i) for t in 0:3 { O(i) +=! §O(i + 1) * B(i, j) }", "resets"),
+    ("for t in 0:3 { S +=! A(i) } O = §S", "block on line 2"),
+    ("for t in 0:3 { S +=! A(i) } §S += 1 O = S", "block on line 2"),
+    ("O(i) = B(i, §...)", "first"),
+    ("O(§...) = 1", "no parameter"),
+    ("§O, P = exp(scale)", "only a call"),
+    ("O = §f(A, B, I, U, scale)", "itself"),
+]
+DEFS = """def twice(int x) -> (y) { y = 2 * x }
+def dot<T>(T(..., K) X, T(..., K) Y) -> (S) { S(...) +=! X(..., k) * Y(..., k) }
+def shifted(float(N) X, int by) -> (Y) { Y(i) = X(i + by) }
+"""
+CALLS = [
+    ("O(i) = twice(§A(i))", "int32(...)"),
+    ("O(i) = §twice(I(i), 2)", "twice(x)"),
+    ("O(i) = §twcie(I(i))", "`twice`"),
+    ("O(i) = §dot(A(i), A(i))", "statement of its own"),
+    ("O = dot(A, §I)", "`X` fixes `T`"),
+    ("O = dot(A, §B)", "`X` fixes `...`"),
+    ("O = shifted(§B, 1)", "rank 1"),
+    ("O = shifted(A, §I(0))", "constant"),
+    ("O = shifted(A, §i)", "whole tensors"),
+    ("O = dot(A, §Later) Later(i) = A(i)", "before"),
+    ("O = 0.0 §O = dot(A, A)", "must be new"),
+    ("§O, P = dot(A, A)", "1 output"),
+    ("§A = shifted(A, 1)", "read-only"),
+]
 SIGNATURES = [
+    ("def §f<T, U>(T(N) A) -> (U(N) O) { O(i) = A(i) }", "nothing binds"),
+    ("def f<T>(T(§T) A) -> (O) { O = 1 }", "type parameter"),
+    ("def f<T>(T(..., N) Data) -> (O) { O(..., i) = §Dta(..., i) }", "Read a tensor"),
+    ("def f<T>(T(N) Data) -> (O) { O(i) = §Dta(i) }", "`Data`"),
+    ("def g(int x) -> (y) { y +=! x } def f() -> (float O) { §O = g(1) }", "declared as float32"),
     ("def f(§A) -> (O) { O = 1 }", "needs a type"),
     ("def f(§flaot(N) A) -> (O) { O = 1 }", "`float`"),
     ("def f(float(N) A) §{ O = 1 }", "`->`"),
@@ -96,7 +152,10 @@ SIGNATURES = [
 
 
 @pytest.mark.parametrize(
-    ("marked", "word"), [(f"{HEAD}{body}\n}}", word) for body, word in NEAR_MISSES + MEANINGS] + SIGNATURES
+    ("marked", "word"),
+    [(f"{HEAD}{body}\n}}", word) for body, word in NEAR_MISSES + MEANINGS + ADDITIONS]
+    + [(f"{DEFS}{HEAD}{body}\n}}", word) for body, word in CALLS]
+    + SIGNATURES,
 )
 def test_refused_when_loaded(marked, word):
     error = refusal(marked.replace("§", ""))
@@ -115,6 +174,37 @@ def test_an_error_shows_file_line_caret_and_cure():
         "            ^",
         "Did you mean `Data`?",
     ]
+
+
+def test_an_error_in_a_callee_shows_each_caller():
+    source = """def low<T>(T x) -> (y) { y = x & 15 }
+def both<T>(T(N) X) -> (Y) { Y(i) = low(X(i)) }
+def f(float(N) A) -> (O) { O = both(A) }"""
+    places = [line.split(": ")[0] for line in str(refusal(source)).splitlines() if line.startswith("<source>")]
+    assert places == ["<source>:1:32", "<source>:2:37", "<source>:3:32"]
+    late = refusal(DEFS + HEAD + "O = shifted(A, 5) }", N=3, Width=1)
+    assert (late.line, [call.line for call in late.position.callers]) == (3, [5])
+
+
+@pytest.mark.parametrize(
+    ("callee", "caller"),
+    [
+        ("(float(K) X, float(K) Z) -> (Y) { Y +=! X(k) * Z(k) }", "(O) { O = g(A, B) }"),
+        ("(float(K) X, float(K) Z) -> (Y) { Y +=! X(k) * Z(k) }", "(O) { T(i) = B(i)  O = g(A, T) }"),
+        ("(float(K) X) -> (Y) { Y(k) = X(k) }", "(float(M) O) { O = g(A) }"),
+        ("(float(K) X) -> (float(K) Y) { Y(k) = X(k) }", "(float(M) O) { O = g(A) }"),
+        ("(float(n) X, int n) -> (Y) { Y +=! X(k) }", "(O) { O = g(A, M) }"),
+    ],
+)
+def test_the_sizes_of_a_call_must_match(callee, caller):
+    source = f"def g{callee}\ndef f(float(N) A, float(M) B) -> {caller}"
+    assert sized(source, N=4, M=4).statements
+    error = refusal(source, N=4, M=5)
+    assert error.line == 2 and all(word in error.message for word in ("dimension 0", "4", "5", "`g`"))
+    opened = specialize_open(program(source), {"N": (1, 9), "M": (1, 9)})
+    assert open_size_values(opened, [(4,), (4,)]) == (4, 4)
+    with pytest.raises(Error):
+        open_size_values(opened, [(4,), (5,)])
 
 
 def test_a_misspelt_size_in_a_reduction_waits_for_the_sizes():

@@ -37,7 +37,23 @@ def names(count):
     return [f"i{at}" for at in range(count)]
 
 
+def chain(signature, first, step, count, last):
+    """Each def is `step`, in which `g` is the one before."""
+    defs = [f"def g{at + 1}{signature} {{ {step.replace('g(', f'g{at}(')} }}" for at in range(count)]
+    return "\n".join([f"def g0{signature} {{ {first} }}", *defs, source(last.replace("g(", f"g{count}("))])
+
+
+OF_VALUES, OF_TENSORS = "<T>(T x) -> (y)", "<T>(T(N) X) -> (Y)"
 PAST_A_LIMIT = [
+    ("tokens", chain(OF_VALUES, "y = x + 1", "y = g(g(x))", 50, "O(i) = g(A(i))")),
+    ("operations", chain(OF_VALUES, "y = x * x", "y = g(g(x))", 6, "O(i) = g(A(i))")),
+    ("statements", chain(OF_TENSORS, "Y(i) = X(i)", "Z = g(X)  Y = g(Z)", 50, "O = g(A)")),
+    ("calls inside", chain(OF_VALUES, "y = x", "y = g(x)", 1000, "O(i) = g(A(i))")),
+    (
+        "this size",
+        "def g(int x) -> (y) { y = x * x }" + source("O = 0 for t in 0:" + "g(" * 50 + "N" + ")" * 50 + "{ O += 1 }"),
+    ),
+    ("blocks", source("O = 0 " + "for t in 0:2 { " * 5_000 + "O += 1" + "}" * 5_000)),
     ("characters", source("O = 1") + "#" * 5_000_000),
     ("tokens", source("O(i) = " + "+".join(["A(i)"] * 100_000))),
     ("nesting", source("O(i) = " + "(" * 20_000 + "A(i)" + ")" * 20_000)),
@@ -83,3 +99,16 @@ def test_long_programs_below_the_limits_work(body, factor):
     values = np.arange(4, dtype=np.float32)
     (result,) = evaluate(sized(program(source(body)).canonical, N0=4), [values])
     np.testing.assert_array_equal(result, factor * values)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        chain(OF_VALUES, "y = x", "y = g(x) + 1", 63, "O(i) = float(g(double(A(i))))"),
+        chain(OF_TENSORS, "Y(i) = X(i)", "Z = g(X)  Y(i) = Z(i) + 1", 63, "D(i) = double(A(i))  O = g(D)"),
+    ],
+    ids=["values", "tensors"],
+)
+def test_the_deepest_calls_work(text):
+    (result,) = evaluate(sized(text, N=2), [np.float32([0, 1])])
+    assert result.tolist() == [63, 64]

@@ -21,7 +21,7 @@ def i32(*values: int) -> np.ndarray:
 @dataclass(frozen=True)
 class Case:
     name: str
-    source: str  # one def, named f
+    source: str  # the def named f is called
     inputs: tuple[Any, ...]
     expected: Callable[..., Any]  # of the inputs; gives the values, the shapes and the element types
 

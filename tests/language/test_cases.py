@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 
 import polyevo
+from tests.language.additions import ADDITIONS, REFUSED_ADDITIONS
+from tests.language.calls import CALLS
 from tests.language.cases import CASES, REFUSED, f32, i32
 from tests.language.corrections import CORRECTED
 from tests.language.more_cases import MORE_CASES
 from tests.language.recurrences import RECURRENCES
 
-every_case = pytest.mark.parametrize("case", CASES + MORE_CASES + CORRECTED + RECURRENCES, ids=lambda case: case.name)
+every_case = pytest.mark.parametrize(
+    "case", CASES + MORE_CASES + CORRECTED + RECURRENCES + ADDITIONS + CALLS, ids=lambda case: case.name
+)
 pytestmark = pytest.mark.filterwarnings("ignore:.*missing `!`", "ignore:overflow encountered")
 
 
@@ -59,7 +63,7 @@ def test_more_random_options(case, seed):
     assert_right_with_random_options(case, seed)
 
 
-@pytest.mark.parametrize(("source", "inputs", "line", "word"), REFUSED)
+@pytest.mark.parametrize(("source", "inputs", "line", "word"), REFUSED + REFUSED_ADDITIONS)
 @pytest.mark.parametrize("way", ["__call__", "reference"])
 def test_refused(source, inputs, line, word, way):
     with pytest.raises(polyevo.ProgramError) as caught:
