@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.sized import Tensor
+from polyevo.tuner.verify.offsets import ragged_values
+from polyevo.tuner.verify.stability import gain_values
 from polyevo.tuner.verify.usage import Usage
 
 # "restricted" styles change only the inputs that reach a function such as log: the others keep both signs.
@@ -18,6 +20,7 @@ IntegerStyle = Literal["around_landmarks", "landmarks", "plain", "least", "zeros
 # "values" leaves the inputs alone from which subscripts are computed.
 WholeRange = Literal["all", "values"]
 
+_SEARCHING = ("around_landmarks", "landmarks")
 _CHUNK = 1 << 18
 _LANDMARK_SHARE = 0.25
 _PLAIN_INTEGERS = (-100, 100)
@@ -56,23 +59,36 @@ class Recipe:
     whole_range: WholeRange | None = None  # integers take any value of their type
     # At 1 the last float outweighs all others, so that any sum shows whether it got there. Less takes a root of it.
     spike: float = 0.0
+    is_uneven: bool = False  # the rows of ragged ranges differ widely in length
+    is_lasting: bool = False  # recurrences forget slowly
 
 
 def fill(flat: NDArray[Any], tensor: Tensor, usage: Usage, recipe: Recipe, seed: int) -> None:
     """The same arguments give the same values. `seed` is the tensor's place among the program's."""
     rng = np.random.default_rng(seed)
+    if usage.ragged:
+        flat[:] = np.resize(ragged_values(tensor, usage.ragged, recipe.is_uneven).transpose(tensor.layout), flat.size)
+        return
     for start in range(0, flat.size, _CHUNK):
         chunk = flat[start : start + _CHUNK]
         if tensor.dtype is DType.BOOL:
             chunk[:] = rng.random(chunk.size) < 0.5
         elif recipe.wholes and not (usage.subscript or usage.compared):
             chunk[:] = _wholes(rng, chunk.size, tensor, usage, recipe.wholes, seed)
+        elif usage.gain and recipe.floats not in ("small", "unit", "large"):
+            chunk[:] = gain_values(rng, chunk.size, usage.gain, recipe.is_lasting)
         elif tensor.dtype.is_float:
             chunk[:] = _floats(rng, chunk.size, tensor, usage, recipe.floats)
         else:
             chunk[:] = _integers(rng, chunk.size, tensor.dtype, usage, recipe.integers)
-            if recipe.whole_range == "all" or (recipe.whole_range and not usage.subscript):
+            if (recipe.whole_range == "all" and not usage.is_length) or (recipe.whole_range and not usage.subscript):
                 _widen(rng, chunk, tensor.dtype)
+            elif usage.is_packed and not (usage.subscript or usage.compared) and recipe.integers in _SEARCHING:
+                chunk[:] = rng.integers(*tensor.dtype.limits, chunk.size, tensor.dtype.numpy, endpoint=True)
+    if usage.gain and usage.gain.has_pivots and flat.size == math.prod(tensor.shape):
+        stored = flat.reshape([tensor.shape[axis] for axis in tensor.layout]).transpose(np.argsort(tensor.layout))
+        diagonal = np.arange(tensor.shape[-1])
+        stored[..., diagonal, diagonal] = rng.uniform(1.5, 2.5, tensor.shape[:-1])
     if recipe.spike and tensor.dtype.is_float and flat.size > 1 and not usage.subscript:
         height = min((_SPIKE * math.prod(tensor.shape)) ** recipe.spike, _LARGEST.get(tensor.dtype, math.inf))
         flat[-1] = height / (seed + 1)  # no two are alike, or their difference would vanish
@@ -106,7 +122,7 @@ def _floats(rng: np.random.Generator, size: int, tensor: Tensor, usage: Usage, s
     if style == "large" or (style == "restricted_large" and usage.is_restricted):
         return rng.uniform(1.1, 3, size)
     if not tensor.shape:  # a scalar is most often a rate, a scale or an epsilon
-        return rng.uniform(0.25, 0.75, size)
+        return rng.uniform(0.25, 0.75, size) / (8 if style == "small" else 1)
     if usage.is_multiplied and style != "small":  # long products neither vanish nor overflow
         return np.asarray(np.copysign(np.exp(rng.uniform(-0.05, 0.05, size)), rng.standard_normal(size)))
     values = rng.standard_normal(size, np.float64 if tensor.dtype is DType.FLOAT64 else np.float32)
@@ -125,7 +141,7 @@ def _integers(rng: np.random.Generator, size: int, dtype: DType, usage: Usage, s
     elif style == "least" and usage.subscript:
         high = min(high, low + 1)
     values = rng.integers(low, max(low, high), size, dtype.numpy, endpoint=True)
-    if style not in ("around_landmarks", "landmarks"):
+    if style not in _SEARCHING:
         return values
     # With a few values common, two tensors are sometimes equal, and a mask is sometimes off.
     common = usage.landmarks or (() if usage.subscript or usage.compared else (0,))

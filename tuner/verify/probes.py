@@ -9,17 +9,21 @@ import numpy as np
 
 from polyevo._core.errors import ArgumentError, BoundsError
 from polyevo.dsl.expectation import Expected, unavoidable_work
+from polyevo.dsl.reference.feedback.scans import scan_of
 from polyevo.dsl.reference.grid import Grid, distinct
+from polyevo.dsl.reference.listing import usual_lengths
 from polyevo.dsl.sized import SizedProgram
 from polyevo.tuner.verify.inputs import WHOLES, FloatStyle, IntegerStyle, Recipe, WholeRange, Wholes
 from polyevo.tuner.verify.operands import Operands
 from polyevo.tuner.verify.palette import classes_for, work_with
+from polyevo.tuner.verify.stability import feedback_statements
 
 _INFORMATIVE = 0.9
 _KEPT_ELEMENTS = 1 << 16  # of an output's reference values; comparing more with them would take longer than the trial
 _LONG_SUM = 2048  # terms, from which one of them can hide in the rounding of random ones
 # Bounds, as shares of their values.
 _SPIKE_SHOWS, _LOOSE, _SHARP = 0.1, 0.01, 2.0**-21
+_STEADY = 0.05
 _MUCH_SHARPER = 4
 _SPIKES = (1, 1 / 4)
 # The work of one evaluation, as a share of the reference's.
@@ -57,9 +61,11 @@ def main_probe(operands: Operands, work: int) -> Probe:
                 except BoundsError as error:
                     out_of_bounds = error
                     continue
-                if probe.informative >= _INFORMATIVE:
+                drift = _drift(sized, probe)
+                if probe.informative >= _INFORMATIVE and drift < _STEADY:
                     return probe
-                if (share := probe.informative + sum(each.informative for each in probe.expected)) > best_share:
+                share = probe.informative + sum(each.informative for each in probe.expected)
+                if (share := share * max(1 - drift, 0)) > best_share:
                     best, best_share = probe.thinned(), share
                 break
         if best and (best.informative or not classes):
@@ -67,17 +73,33 @@ def main_probe(operands: Operands, work: int) -> Probe:
     if best:
         return best
     cause = f"a subscript leaves its tensor ({out_of_bounds})" if out_of_bounds else "no output is finite"
+    cause += (
+        ""
+        if out_of_bounds or not feedback_statements(sized)
+        else ", or its steps magnify rounding until nothing is left"
+    )
     raise ArgumentError(f"This program cannot be checked, and so is not tuned: on every input that was tried, {cause}")
+
+
+def _drift(sized: SizedProgram, probe: Probe) -> float:
+    """The share of the outputs that rounding may change, where steps can magnify it. A scan has exact probes."""
+    if all(not s.blocks and scan_of(s, sized.tensors[s.target].dtype) for s in feedback_statements(sized)):
+        return 0.0
+    floats = [each for each in probe.thinned().expected if each.value.dtype.kind == "f" and each.value.any()]
+    return max((min(_looseness(each), 1.0) for each in floats if each.informative >= _INFORMATIVE), default=0.0)
 
 
 def extra_probes(operands: Operands, main: Probe, work: int) -> Iterator[Probe]:
     yield from _whole_range_probes(operands, main.recipe, work // _RANGE_SHARE)
+    yield from _varied_probes(operands, main.recipe, work // _RANGE_SHARE)
     looseness = [_looseness(each) for each in main.thinned().expected]
     is_loose = any(_LOOSE < each < math.inf for each in looseness)
     if is_loose or _has_long_sum(operands.sized):
         recipe = replace(main.recipe, classes=classes_for(operands.sized, work // _SUM_SHARE))
         affordable = work // max(work_with(operands.sized, recipe.classes), 1)  # evaluations
-        yield from _spiked_probes(operands, recipe, _SPIKES[: max(affordable, is_loose)], work // _SUM_SHARE)
+        has_spike = is_loose and not feedback_statements(operands.sized)
+        yield from _spiked_probes(operands, recipe, _SPIKES[: max(affordable, has_spike)], work // _SUM_SHARE)
+        affordable = max(affordable, is_loose and _has_scan(operands.sized))
         stride = math.ceil(len(WHOLES) / max(2 * affordable, 1))
         ladder = WHOLES[stride // 2 :: stride] if affordable else ()
         yield from _exact_probes(operands, recipe, ladder, looseness, work // _SUM_SHARE)
@@ -108,6 +130,14 @@ def _whole_range_probes(operands: Operands, recipe: Recipe, work: int) -> Iterat
             return
 
 
+def _varied_probes(operands: Operands, recipe: Recipe, work: int) -> Iterator[Probe]:
+    """Rows that threads cannot share evenly, and a scan whose blocks depend on more than their neighbours."""
+    sized, usages = operands.sized, operands.usage.values()
+    recipes = [replace(recipe, is_uneven=True)] * any(each.ragged and each.ragged.role != "count" for each in usages)
+    recipes += [replace(recipe, is_lasting=True)] * (_has_scan(sized) and any(each.gain for each in usages))
+    yield from filter(None, (_probe(operands, each, work) for each in recipes))
+
+
 def _spiked_probes(operands: Operands, recipe: Recipe, spikes: Sequence[float], work: int) -> Iterator[Probe]:
     """The highest spike, and lower ones until the bounds are tight: an exponential cannot take a high one."""
     for spike in spikes:
@@ -133,11 +163,15 @@ def _exact_probes(
     yield from {probe.recipe: probe for probe in chosen.values()}.values()
 
 
+def _has_scan(sized: SizedProgram) -> bool:
+    return any(scan_of(each, sized.tensors[each.target].dtype) for each in sized.statements)
+
+
 def _has_long_sum(sized: SizedProgram) -> bool:
     for statement in sized.statements:
         target = sized.tensors[statement.target]
         if statement.reduction == "add" and target.dtype.is_float:
-            terms = Grid.of(statement, (None,) * len(target.shape)).points
+            terms = math.prod(usual_lengths(sized, statement, Grid.of(statement, (None,) * len(target.shape))).values())
             if terms >= _LONG_SUM * math.prod(target.shape) > 0:
                 return True
     return False
