@@ -16,6 +16,7 @@ from polyevo.dsl.sizes.exact import Substitution
 from polyevo.dsl.sizes.extents import greatest
 from polyevo.dsl.sizes.formula import formula
 from polyevo.dsl.sizes.linear import index, integer
+from polyevo.dsl.sizes.shapes import check_agreements
 from polyevo.dsl.sizes.skipping import SkippedParts
 from polyevo.dsl.sizes.statement import size_statement
 from polyevo.dsl.sizes.steps import size_block
@@ -84,6 +85,7 @@ class _Sizing:
         target, sizes = self.variables[written.target], self._inside(written.blocks)
         # A declared output that a block writes first has been filled before it.
         is_new = written is self._first[target.name] and not (blocks and target.dimensions is not None)
+        check_agreements(written, sizes)
         statement, self.shapes[target.name] = size_statement(written, target.dtype, blocks, sizes, self._skipped)
         self._check_shape(target)
         resets = is_new and statement.reduction is not None and target.name not in self.carried

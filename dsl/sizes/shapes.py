@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 
-from polyevo._core.errors import ArgumentError
+from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.records import Shape
 from polyevo.dsl.display import expr_text
+from polyevo.dsl.expr import Const, Step, walk
 from polyevo.dsl.folding import fits
-from polyevo.dsl.program import Program, Size, Variable
+from polyevo.dsl.program import Comprehension, Program, Size, Variable
 from polyevo.dsl.sizes.exact import Substitution
+from polyevo.dsl.sizes.formula import formula
 from polyevo.dsl.syntax.near_misses import suggestion
 
 SizeRange = int | tuple[int, int]  # both ends included
@@ -129,3 +131,21 @@ def _constant(scalar: Variable, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not fits(int(value), scalar.dtype):
         raise ArgumentError(f"{scalar.name} must be an integer that fits {scalar.dtype}, but is {value!r}")
     return int(value)
+
+
+def check_agreements(statement: Comprehension, sizes: Substitution) -> None:
+    """The sizes that an expanded call needs to be equal. Where they are open, that becomes a premise."""
+    for each in statement.agreements:
+        actual, wanted = sizes.substitute([each.actual, each.wanted], each.position)
+        gap = formula(actual) - formula(wanted)
+        if gap.number == 0:
+            continue
+        if any(isinstance(node, Step) for node in walk(actual, wanted)):
+            fault = f"{each.subject} cannot match {each.origin}, which depends on a step"
+        elif isinstance(actual, Const) and isinstance(wanted, Const):
+            fault = f"{each.subject} is {actual.value}, but {each.origin} has {wanted.value} there"
+        elif sizes.opening and sizes.opening.presume(gap) and sizes.opening.presume(-gap):
+            continue
+        else:
+            fault = f"{each.subject} does not match {each.origin} at any of these sizes"
+        raise ProgramError(fault, each.position, "A call's tensors must match the def's in type, rank and sizes.")
