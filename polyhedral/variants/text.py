@@ -9,7 +9,7 @@ from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Step, indices_of, rewrite
 from polyevo.dsl.formatter import formatted
 from polyevo.dsl.program import Comprehension, Loop, Size, StepName, Variable
-from polyevo.dsl.sized import PLACES, Range, SizedProgram, Statement, Tensor
+from polyevo.dsl.sized import PLACES, Range, SizedProgram, Statement, Tensor, identity
 from polyevo.dsl.sizes.extents import formula
 from polyevo.dsl.sizes.linear import exact_nodes, expression, index, integer, linear
 from polyevo.dsl.unparse import Speller
@@ -75,7 +75,10 @@ class _Printer:
             own = {each.index: each for each in statement.ranges}
             ends = [own[each.name].high if isinstance(each, Index) else None for each in statement.subscripts]
             if is_first and ends != [each.high for each in ranges] and not statement.is_recurrence:
-                fill = Statement(tensor.name, element, None, False, constant(tensor.dtype.computed, 0), ranges, NOWHERE)
+                start = identity(statement.reduction, tensor.dtype) if statement.reduction else 0
+                fill = Statement(
+                    tensor.name, element, None, False, constant(tensor.dtype.computed, start), ranges, NOWHERE
+                )
                 yield self.comprehension(fill, loops, is_first=True)
                 is_first = False
             yield self.comprehension(statement, loops, is_first=is_first)

@@ -60,7 +60,7 @@ def test_a_range_is_checked_at_its_ends_only():
 def test_bad_bounds_are_reported_at_once(term, starts, subscript):
     program = sized(summing(term), R=2, Z=10)
     fault, _ = run(program, generate(program, DEVICE, {"s0.vector": "none"}), arrays_for(program, Start=starts))
-    assert fault.subscript == subscript
+    assert fault.value == subscript
 
 
 def test_an_empty_range_may_lie_anywhere():
