@@ -15,7 +15,7 @@ from polyevo._lookup.choice import Choice, Origin
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.workloads import sizes_of
-from polyevo.runtime.building.cache import DiskCache
+from polyevo.runtime.building.cache import DiskCache, cache_key
 from polyevo.runtime.call.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
 from polyevo.runtime.targets import Target
@@ -51,7 +51,9 @@ class Built(Dispatcher):
     """What `compile` gives. It has one binary for each spec, and shows the first."""
 
     def __init__(self, kernel: Owner, sized: SizedProgram, workload: Workload, specs: Sequence[BinarySpec]) -> None:
-        super().__init__(kernel._program)
+        super().__init__(
+            kernel._program, cache_key(workload.key, specs[0].target.name, dict(specs[0].choice.values))[:16]
+        )
         disk = DiskCache(settings().cache_dir)
         self._binaries = [load(spec, sized, disk) for spec in specs]
         first = self._binaries[0]

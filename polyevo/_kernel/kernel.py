@@ -26,6 +26,7 @@ from polyevo.dsl.workloads import sized_for, workload_of
 from polyevo.runtime.arrays.strides import as_dense, row_major
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.call.arguments import in_order, read_inputs
+from polyevo.runtime.call.callee import gradient_key
 from polyevo.runtime.call.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
 from polyevo.runtime.targets import Target, find_target, preferring
@@ -313,6 +314,7 @@ class Gradient(Kernel):
         self._derivation = derive(forward._program, inputs, outputs)
         self._origin = forward, inputs, outputs
         super().__init__(self._derivation.backward, forward._definitions)
+        self._key, self._key_source = gradient_key(forward._key, inputs, outputs), forward._key_source
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Users' pickles name this method, so it must keep its name and parameters.
@@ -330,7 +332,7 @@ class Gradient(Kernel):
 
 class _OnTarget(Dispatcher):
     def __init__(self, kernel: Kernel, target: str) -> None:
-        super().__init__(kernel._program)
+        super().__init__(kernel._program, target)
         self._kernel, self._target = kernel, target
 
     def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:

@@ -94,14 +94,14 @@ def _check_plain(tensor: torch.Tensor, subject: str) -> None:
         raise ArgumentError(f"{subject} must be a plain tensor, but it is a {type_name(tensor)}")
     if tensor.dtype not in _OUR_TYPES:
         raise ArgumentError(f"{subject} has the type {tensor.dtype}, which the language does not have")
-    if torch.jit.is_tracing() or _is_fx_tracing():
-        raise ArgumentError(f"{subject} is being traced, and torch.jit.trace and make_fx cannot record a kernel's work")
+    if torch.jit.is_tracing():  # its graph would hold the allocation of the outputs, and nothing that fills them
+        raise ArgumentError(f"{subject} is being traced, and torch.jit.trace cannot record a kernel's work")
     if forward_ad.unpack_dual(tensor).tangent is not None:
         raise ArgumentError(f"{subject} carries a forward-mode gradient, which a kernel would lose")
 
 
-def _is_fx_tracing() -> bool:
-    """Such a graph would hold the allocation of the outputs, and nothing that fills them."""
+def is_recording() -> bool:
+    """Whether `torch.export` or `make_fx` is making a graph of the operators that run."""
     if not is_in_torch_dispatch_mode():
         return False
     from torch.fx.experimental.proxy_tensor import get_proxy_mode

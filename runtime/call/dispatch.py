@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from sys import modules
 from typing import Any
 
+from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
 from polyevo._core.records import Workload
 from polyevo.dsl.program import Program
@@ -31,14 +32,16 @@ class _Warm:
 class Dispatcher(ABC):
     """Calls a program on any arrays. A subclass says which executable serves each workload."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, flavour: str = "") -> None:
+        """`flavour` tells it from dispatchers of the same program that accept other calls, or run them elsewhere."""
         self._program = program
         self._parameter_names = tuple(parameter.name for parameter in program.parameters)
         self._arity = len(program.parameters)
         self._constants = [position for position, parameter in enumerate(program.parameters) if parameter.is_constant]
         self._warm = _Warm()
         # PyTorch caches graphs on disk by their text, so the key tells programs apart in any process.
-        self._key = f"{program.name}:{program.kernel_id}:{next(_serials)}"
+        self._key = f"{program.name}:{program.kernel_id}:{flavour}:{next(_serials)}"
+        self._key_source = program.source
         CALLEES[self._key] = self
 
     @abstractmethod
@@ -58,7 +61,7 @@ class Dispatcher(ABC):
         `out` is an array to write to, or a tuple of them for several outputs.
         """
         if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
-            from polyevo.runtime.call.custom_operator import call_in_graph
+            from polyevo.runtime.call.tracing import call_in_graph
 
             return call_in_graph(self, arguments, out, named)
         if named or len(arguments) != self._arity:
@@ -90,10 +93,23 @@ class Dispatcher(ABC):
         # A new table, so that a call that is under way leaves its outdated launcher in the old one.
         self._warm = _Warm()
 
+    def _call_recorded(self, arguments: Sequence[Any], outs: Sequence[Any]) -> Any:
+        from polyevo.runtime.call.custom_operator import call_operator
+
+        if outs or (result := call_operator(self, arguments)) is None:
+            raise ArgumentError(
+                f"{self._program.name} is being traced, and a graph can record only a call on tensors and Python's "
+                "numbers, without `out`"
+            )
+        return result
+
     def _call_checked(self, arguments: Sequence[Any], outs: Sequence[Any], signature: Hashable) -> Any:
         if modules.get("torch"):
+            from polyevo.runtime.arrays.pytorch import is_recording
             from polyevo.runtime.call import autograd
 
+            if is_recording() and any(isinstance(each, modules["torch"].Tensor) for each in arguments):
+                return self._call_recorded(arguments, outs)
             if autograd.is_tracked(arguments):
                 return autograd.call_tracked(self, arguments, outs)
         program, warm = self._program, self._warm
