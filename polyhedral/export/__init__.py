@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from polyevo._core.records import Device
 from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.specialize import OpenProgram
+from polyevo.polyhedral.export.agreement import require_agreement
 from polyevo.polyhedral.export.c import c_files
 from polyevo.polyhedral.export.cuda import cuda_files
 from polyevo.polyhedral.export.interface import Exported, Variant, interface_of
@@ -16,4 +18,6 @@ def export(
 ) -> Exported:
     """`name` is that of the function and the files; by default they follow the def. `description` heads the header."""
     interface = interface_of(program, variants, name, description)
+    if isinstance(program, OpenProgram):
+        require_agreement(program, interface.demands)
     return cuda_files(interface, device) if device.kind == "cuda" else c_files(interface, device)

@@ -9,7 +9,7 @@ from typing import Any
 
 from polyevo.polyhedral.generated import Generated
 from polyevo.runtime.cuda import driver
-from polyevo.runtime.cuda.gpu import LocalGpu, kept_for_ever, pycuda
+from polyevo.runtime.cuda.gpu import LocalGpu, kept_for_ever
 from polyevo.runtime.cuda.limits import DEFAULT_SHARED_BYTES
 from polyevo.runtime.cuda.nvrtc import require_driver
 from polyevo.runtime.cuda.parameters import Parameters
@@ -99,5 +99,5 @@ class Module:
 @cache
 def load_module(gpu: LocalGpu, generated: Generated, image: bytes, arguments: int) -> Module:
     """The same for the same, as none is ever unloaded."""
-    require_driver(pycuda().get_driver_version())
+    require_driver()
     return Module(gpu, generated, image, arguments)

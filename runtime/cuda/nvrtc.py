@@ -1,120 +1,103 @@
 """CUDA text to a cubin, with the compiler's report of what each kernel uses. This needs no GPU and no driver."""
 
-import importlib.util
+import contextlib
+import ctypes
 import json
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any, Self
 
 from polyevo._core.errors import InternalError, ToolchainError
 from polyevo.runtime.building.cache import DiskCache, cache_key
 from polyevo.runtime.cuda.limits import Resources
+from polyevo.runtime.cuda.toolkits import MAJORS, chosen_toolkit, driver_objection, is_loadable
 
 _FLAGS = ("--std=c++17", "--fmad=false", "--ptxas-options=-v")
 # Where there is a driver, NVRTC has a cache of its own, and a hit there comes without the report.
 _NO_CACHE_SINCE = (12, 9)
-_HEADERS = ("cuda_fp16.h", "crt/mma.h")
-_INSTALL = "Install it with `pip install 'polyevo[nvrtc]'`."
+_FAULTY_TEXT = 6  # NVRTC_ERROR_COMPILATION
 
 
 @dataclass(frozen=True)
 class Cubin:
     image: bytes
     resources: Mapping[str, Resources]  # by kernel
+    compiler: str
 
     def to_bytes(self) -> bytes:
-        return json.dumps({name: asdict(used) for name, used in self.resources.items()}).encode() + b"\n" + self.image
+        report = {name: asdict(used) for name, used in self.resources.items()}
+        return json.dumps([report, self.compiler]).encode() + b"\n" + self.image
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
-        report, _, image = stored.partition(b"\n")
-        return cls(image, {name: Resources(**used) for name, used in json.loads(report).items()})
+        head, _, image = stored.partition(b"\n")
+        report, compiler = json.loads(head)
+        return cls(image, {name: Resources(**used) for name, used in report.items()}, compiler)
 
 
 def nvrtc_version() -> str:
     """Such as "NVRTC 13.0". Raises ToolchainError, which says what is missing."""
-    return "NVRTC {}.{}".format(*_library()[1])
+    return chosen_toolkit().name
 
 
-def require_driver(version: int) -> None:
-    """A driver cannot load the cubins of a later major release. `version` is the driver's, such as 12080."""
-    if (major := _library()[1][0]) > version // 1000:
-        raise ToolchainError(
-            f"NVIDIA's driver is for CUDA {version // 1000}, and cannot load what {nvrtc_version()} builds. Update it "
-            f"to one for CUDA {major}."
-        )
+def require_driver() -> None:
+    """That it can load what NVRTC builds. Where there is no NVRTC, only cubins that it can load leave the cache."""
+    objection = None
+    with contextlib.suppress(ToolchainError):
+        objection = driver_objection()
+    if objection:
+        raise ToolchainError(objection)
 
 
 def load_cubin(source: str, isa: str, disk: DiskCache) -> Cubin:
-    """NVRTC runs only if the cache lacks it."""
-    key = cache_key("cubin", source, isa, nvrtc_version(), _FLAGS)
-    if stored := disk.get(key):
-        return Cubin.from_bytes(stored)
-    cubin = compile_cubin(source, isa)
-    disk.put(key, cubin.to_bytes())
+    """NVRTC runs only if the cache lacks its build. Where it cannot run, any build serves that the driver can load."""
+    keys = {major: cache_key("cubin", source, isa, major, _FLAGS) for major in MAJORS}
+    try:
+        toolkit = chosen_toolkit()
+        stored = disk.get(keys[toolkit.major])
+        if stored and (cubin := Cubin.from_bytes(stored)).compiler == toolkit.name:
+            return cubin
+        cubin = compile_cubin(source, isa)
+    except ToolchainError:
+        for stored in filter(None, (disk.get(keys[major]) for major in filter(is_loadable, MAJORS))):
+            return Cubin.from_bytes(stored)
+        raise
+    disk.put(keys[toolkit.major], cubin.to_bytes())
     return cubin
 
 
 def compile_cubin(source: str, isa: str) -> Cubin:
     """Raises ToolchainError where NVRTC is missing or lacks the architecture, and InternalError for a faulty text."""
-    nvrtc, version = _library()
-    flags = [f"--gpu-architecture={isa}", *_FLAGS, *(["--no-cache"] if version >= _NO_CACHE_SINCE else [])]
-    if "#include" in source:
-        flags.append(f"--include-path={include_folder()}")
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    toolkit, program = chosen_toolkit(), ctypes.c_void_p()
+    flags = [f"--gpu-architecture={isa}", *_FLAGS, *(["--no-cache"] if toolkit.version >= _NO_CACHE_SINCE else [])]
+    if headers := frozenset(re.findall(r"#include <(.+)>", source)):
+        headers |= {"crt/mma.h"} if "mma.h" in headers else set()  # which CUDA 12 keeps in another wheel
+        flags += [f"--include-path={folder}" for folder in toolkit.header_folders(headers)]
+    nvrtc, options = toolkit.library, (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
+    if nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None):
+        raise MemoryError(f"{toolkit.name} has too little memory")
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])
-        log = (
-            _fetched(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            .rstrip(b"\0")
-            .decode(errors="replace")
-        )
-        if status == nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            return Cubin(_fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), _report(log, source))
+        status = nvrtc.nvrtcCompileProgram(program, len(flags), options)
+        log = _fetched(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        words = log.rstrip(b"\0").decode(errors="replace")
+        if not status:
+            image = _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+            return Cubin(image, _report(words, source), toolkit.name)
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
-    if status != nvrtc.nvrtcResult.NVRTC_ERROR_COMPILATION:
-        raise ToolchainError(f"{nvrtc_version()} cannot compile for {isa} ({status.name}). {log.strip()[:300]}")
-    complaint = next((line for line in log.splitlines() if "error" in line), log)
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    if status != _FAULTY_TEXT:
+        raise ToolchainError(f"{toolkit.name} cannot compile for {isa} (error {status}). {words.strip()[:300]}")
+    complaint = next((line for line in words.splitlines() if "error" in line), words)
     raise InternalError(f"NVRTC refused a generated kernel ({complaint.strip()[:300]}). This is a fault in polyevo.")
 
 
-@cache
-def include_folder() -> Path:
-    """CUDA's headers: those of NVIDIA's wheels, or else of a toolkit."""
-    wheels = importlib.util.find_spec("nvidia")
-    roots = [Path(folder) / f"cu{_library()[1][0]}" for folder in (wheels and wheels.submodule_search_locations) or ()]
-    roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
-    roots += [Path(nvcc).resolve().parents[1] for nvcc in [shutil.which("nvcc")] if nvcc]
-    for root in (*roots, Path("/usr/local/cuda"), Path("/usr")):
-        if all((root / "include" / header).exists() for header in _HEADERS):
-            return root / "include"
-    raise ToolchainError(
-        f"This kernel needs CUDA's headers, which were not found. Set CUDA_HOME to a toolkit. Or: {_INSTALL}"
-    )
-
-
-@cache
-def _library() -> tuple[Any, tuple[int, int]]:
-    try:
-        from cuda.bindings import nvrtc
-
-        _, major, minor = nvrtc.nvrtcVersion()
-    except (ImportError, RuntimeError, OSError) as error:
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise ToolchainError(f"CUDA text is compiled by NVRTC, which cannot be loaded ({cause}). {_INSTALL}") from None
-    return nvrtc, (major, minor)
-
-
-def _fetched(program: Any, size_of: Any, fetch: Any) -> bytes:
-    content = bytearray(size_of(program)[1])
-    fetch(program, content)
-    return bytes(content)
+def _fetched(program: ctypes.c_void_p, size_of: Any, fetch: Any) -> bytes:
+    size = ctypes.c_size_t()
+    size_of(program, ctypes.byref(size))
+    fetch(program, content := ctypes.create_string_buffer(size.value))
+    return content.raw
 
 
 def _report(log: str, source: str) -> dict[str, Resources]:

@@ -20,7 +20,9 @@ class Parameters:
 
     def __init__(self, generated: Generated, arguments: int) -> None:
         self._generated, self._arguments = generated, arguments
-        self._sizes = dict(enumerate(generated.sizes)) | {loop.step: 0 for loop in loops_in(generated.order)}
+        taken = (each.at for launch in generated.launches for each in launch.parameters if each.kind == "size")
+        numbers = (*taken, *(loop.step for loop in loops_in(generated.order)))
+        self._sizes = dict.fromkeys(numbers, 0) | dict(enumerate(generated.sizes))
         self._size_words = [size % 2**64 for size in self._sizes.values()]
         self._start_slots = {start: slot for slot, start in enumerate(generated.starts, 2 * arguments + 1)}
         self._size_slots = {n: slot for slot, n in enumerate(self._sizes, 2 * arguments + 1 + len(generated.starts))}

@@ -13,7 +13,8 @@ from polyevo._core.errors import InternalError, ToolchainError
 from polyevo._core.settings import settings
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.limits import spill_objection
-from polyevo.runtime.cuda.nvrtc import compile_cubin, include_folder, load_cubin
+from polyevo.runtime.cuda.nvrtc import compile_cubin, load_cubin
+from polyevo.runtime.cuda.toolkits import chosen_toolkit
 from tests.cuda import planted
 from tests.language.cases import CASES
 from tests.language.more_cases import MORE_CASES
@@ -23,7 +24,7 @@ slow = pytest.mark.slow
 
 
 def tool(name):
-    return shutil.which(name, path=include_folder().parent / "bin") or shutil.which(name) or pytest.skip(f"no {name}")
+    return shutil.which(name, path=chosen_toolkit().root / "bin") or shutil.which(name) or pytest.skip(f"no {name}")
 
 
 def default_cubin(kernel, inputs, isa):

@@ -58,8 +58,8 @@ def test_without_a_driver_nothing_falls_back():
             method(X, target="cuda")
 
 
-@pytest.mark.parametrize(("missing", "target", "extra"), [("pycuda", "cuda", "cuda"), ("cuda", "cuda:sm_90", "nvrtc")])
-def test_a_missing_package_is_named_with_its_extra(missing, target, extra, tmp_path):
+@pytest.mark.parametrize("missing", ["pycuda", "cuda"])
+def test_a_missing_package_is_named_with_its_extra(missing, tmp_path):
     if not stand_in.is_available():
         pytest.skip("pycuda is missing")
     script = f"""import sys, polyevo
@@ -67,13 +67,7 @@ kernel = polyevo.define({SOURCE!r}).twice
 kernel.compile(sizes={{"N": 5}})
 assert not {{"pycuda", "cuda"}} & set(sys.modules)
 sys.modules[{missing!r}] = None
-kernel.compile(sizes={{"N": 5}}, target={target!r})"""
+kernel.compile(sizes={{"N": 5}}, target="cuda")"""
     environment = os.environ | stand_in.environment(tmp_path)
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert f"pip install 'polyevo[{extra}]'" in done.stderr.splitlines()[-1]
-
-
-def test_a_driver_older_than_nvrtc_is_refused():
-    nvrtc.require_driver(99_000)
-    with pytest.raises(polyevo.Error, match=r"driver is for CUDA 11, .* Update it"):
-        nvrtc.require_driver(11_080)
+    assert "pip install 'polyevo[cuda]'" in done.stderr.splitlines()[-1]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import polyevo
-from polyevo.runtime.cuda import driver
+from polyevo.runtime.cuda import driver, nvrtc
 from polyevo.runtime.cuda.gpu import all_gpus
 from tests.cuda.device.libraries import library_named
 
@@ -25,6 +25,11 @@ def shares(float(M, N) X) -> (Y, Total) {
 def gather(float(N) X, int(B) I) -> (Y) { Y(b) = X(I(b)) }
 def greatest(float(M, N) X) -> (Y) { Y(m) max= X(m, n) }
 def count(int n) -> (Y) { Y(i) = 2 * i where i in 0:n }
+def smooth(float(N) X, int steps) -> (U) {
+    U(i) = X(i)
+    for t in 0:steps { V(i) = (i > 0 ? U(i - 1) : t) + U(i) where i in 0:N  U(i) = V(i) }
+}
+def segments(int(R) Start, float(Z) X) -> (Y) { Y(r) +=! X(j) where j in Start(r):Start(r + 1) }
 """
 X = np.arange(48, dtype=np.float32).reshape(6, 8) % 7
 TWICE = range(2)
@@ -174,6 +179,43 @@ def test_a_replays_fault_is_raised_by_the_next_call(ops, streaming):
     with pytest.raises(polyevo.BoundsError, match="in a replay of a captured graph, the subscript 99"):
         ops.gather(x, right)
     assert_equal(streaming, ops.gather(x, right), X[1, 1:3])
+
+
+def test_one_binary_takes_grids_and_workspace_from_each_call(ops, library):
+    compiled = ops.shares.compile(sizes={"M": (1, 300), "N": (1, 300)}, target="cuda")
+    for shape in (1, 1), (70, 12), (5, 131), (70, 12):
+        x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape) % 3
+        assert_equal(library, compiled(library.put(x)), ops.shares.reference(x))
+    with pytest.raises(polyevo.ArgumentError, match="N from 1 to 300"):
+        compiled(library.put(np.zeros((2, 301), np.float32)))
+
+
+def test_a_view_of_a_new_shape_is_copied_without_the_compiler(ops, streaming, monkeypatch):
+    compiled = ops.flip.compile(sizes={"M": (1, 9), "N": (1, 9)}, target="cuda")
+    compiled(streaming.put(X)[:, ::2])
+    monkeypatch.delattr(nvrtc, "compile_cubin")
+    assert_equal(streaming, compiled(streaming.put(X)[1:, ::3]), X[1:, ::3][::-1, ::-1])
+
+
+def test_steps_are_launched_in_turn_and_can_be_captured(ops, streaming):
+    compiled = ops.smooth.compile(sizes={"N": (1, 99)}, constants={"steps": (0, 9)}, target="cuda")
+    x = streaming.put(X.ravel())
+    for steps in 0, 3, 3, 4:
+        assert_equal(streaming, compiled(x, steps), ops.smooth.reference(X.ravel(), steps))
+    results, replay = streaming.capture(lambda: (compiled(x, 5), ops.smooth(x, 3)))
+    for factor in 2, 3:
+        streaming.assign_late(x, streaming.put(factor * X.ravel()))
+        replay()
+        assert_equal(streaming, results, tuple(ops.smooth.reference(factor * X.ravel(), n) for n in (5, 3)))
+    np.testing.assert_array_equal(compiled(X[1], 7), ops.smooth.reference(X[1], 7))
+
+
+def test_a_range_that_leaves_its_tensor_raises(ops, library):
+    x = library.put(X[0])
+    for _ in TWICE:
+        assert_equal(library, ops.segments(library.put(np.int32([0, 3, 3, 8])), x), [3, 0, 18])
+        with pytest.raises(polyevo.BoundsError, match="subscript 8 is out of bounds for dimension 0 of `X`"):
+            ops.segments(library.put(np.int32([0, 3, 3, 2**31 - 1])), x)
 
 
 def test_threads_share_a_kernel(ops):
