@@ -141,8 +141,8 @@ def verify(program, genes):
     return verify_generated(program, generate(program, GPU, genes))
 
 
-def verify_generated(program, generated):
-    arrays = arrays_for(program)
+def verify_generated(program, generated, **given):
+    arrays = arrays_for(program, **given)
     inputs = [arrays[name] for name in program.inputs]
     outputs = {
         name: np.empty(program.tensors[name].shape, program.tensors[name].dtype.numpy) for name in program.outputs
