@@ -113,5 +113,11 @@ def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[G
     stages = passes.rewrite("reuse", reuse_outputs, stages, choices)
     stages = passes.rewrite("split", in_each_region(split_reductions), stages, choices, backend.wanted_parts)
     stages = passes.rewrite("simplify", simplify, stages)
-    regions = passes.run("overlap", lambda: [overlap_stages(each, choices) for each in regions_of(stages)])
+    regions = passes.run(
+        "overlap",
+        lambda: [
+            overlap_stages(each, choices, backend.machine.vector_bytes if isinstance(backend, CpuBackend) else 0)
+            for each in regions_of(stages)
+        ],
+    )
     return passes.run("fuse", lambda: sum((fuse_groups(each, choices, backend.fusion_pays) for each in regions), ()))

@@ -111,7 +111,7 @@ def _ragged(statement: Statement, loop: Axis, reaches: Sequence[Reach], rows: in
     (low, high), own, longest = loop.range, index(loop.name), loop.size
     has_terms, sizes = compared("lt", low, high), []
     last = _plus(high, -1)
-    for reach in dict.fromkeys(reaches):
+    for reach in {(each.subscript, each.size): each for each in reversed(reaches)}.values():
         size = formula(reach.size)
         if reach.subscript is own and is_checked_at_ends(statement, own):
             low = Checked(DType.INT64, low, has_terms, reach.check, size)

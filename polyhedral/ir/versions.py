@@ -14,7 +14,7 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr, Step, rewrite
 from polyevo.dsl.sized import Block, SizedProgram, Tensor
 from polyevo.dsl.sizes.extents import Size, product
-from polyevo.dsl.sizes.linear import expression
+from polyevo.dsl.sizes.linear import expression, integer
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, load
 from polyevo.polyhedral.ir.regions import EARLIER, Region, Repeat, Retry
@@ -29,6 +29,10 @@ def argument_name(position: int) -> str:
 def stored_sizes(tensor: Tensor) -> tuple[Size, ...]:
     """Outermost first."""
     return tuple(sizes_of(tensor)[d] for d in tensor.layout)
+
+
+def _always_runs(block: Block) -> bool:
+    return isinstance(block, Retry) and block.low is integer(0)
 
 
 class Versions:
@@ -53,8 +57,9 @@ class Versions:
         return Buffer(f"t{self.positions[tensor.name]}_{self._buffers}", dtype, stored_sizes(tensor), Role.TEMPORARY)
 
     def renew(self, tensor: Tensor) -> Buffer:
-        """A buffer for a value that replaces the whole tensor."""
-        if not tensor.carried:
+        """A buffer for a value that replaces the whole tensor. A second try overwrites the first in place."""
+        is_retried = any(isinstance(block, Retry) and tensor.name in before for block, before in self._open.items())
+        if not tensor.carried and not is_retried:
             self._current[tensor.name] = self.temporary(tensor, tensor.dtype)
         return self._current[tensor.name]
 
@@ -91,11 +96,11 @@ class Versions:
             block, before = self._open.popitem()
             ends = ((buffer, self._current[name]) for name, buffer in before.items())
             self._swaps[block.step] = tuple((first.name, last.name) for first, last in ends if first != last)
-            self._current = before
+            self._current = {**self._current, **before} if _always_runs(block) else before
 
     def enter(self, block: Block, outer_tensors: Iterable[str]) -> None:
         """Of the tensors that the block uses, `outer_tensors` are those that outlive a step."""
-        for name in outer_tensors:
+        for name in () if _always_runs(block) else outer_tensors:
             self.present(self.program.tensors[name])
         self._open[block] = dict(self._current)
 

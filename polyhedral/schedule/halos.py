@@ -23,10 +23,11 @@ OVERLAP = GeneKind("overlap", is_structural=True)
 
 _LARGEST_GROUP = 12  # stages
 _WIDEST_HALO = 64
+_LONG_ROW = 256  # elements
 _STAYS_IN_CACHE = 256 << 10  # bytes
 
 
-def overlap_stages(stages: Stages, choices: Choices) -> tuple[Group, ...]:
+def overlap_stages(stages: Stages, choices: Choices, vector_bytes: int = 0) -> tuple[Group, ...]:
     """Every other stage becomes a group of its own."""
     if not any(stage.is_stencil for stage in stages):
         return tuple(map(Group.of, stages))
@@ -57,9 +58,20 @@ def overlap_stages(stages: Stages, choices: Choices) -> tuple[Group, ...]:
                 grown = joined if len(joined.shared) == len(grown.shared) else grown
             elif choices.flag(OVERLAP.of(stage), _pays(joined.stages[0])):
                 group = grown = joined
-        groups.append(group)
+        groups.append(_aligned(group, vector_bytes))
         left = [stage for stage in left if all(stage.name != each.name for each in group.stages)]
     return tuple(reversed(groups))
+
+
+def _aligned(group: Group, vector_bytes: int) -> Group:
+    """With halos of whole vectors along long rows, so that most loads and all stores stay within a cache line."""
+    if not vector_bytes or not group.has_halos:
+        return group
+    aligned: Group | None = Group.of(group.stages[-1])
+    for stage in reversed(group.stages[:-1]):
+        unit = vector_bytes // stage.targets[0].dtype.itemsize if stage.axes[-1].extent >= _LONG_ROW else 1
+        aligned = aligned and _with_producer(stage, aligned, unit)
+    return aligned if aligned and aligned.shared == group.shared else group
 
 
 def _pays(producer: Stage) -> bool:
@@ -68,7 +80,7 @@ def _pays(producer: Stage) -> bool:
     return is_thin and sum(buffer.bytes for buffer in producer.writes) > _STAYS_IN_CACHE and len(operands(producer)) < 2
 
 
-def _with_producer(producer: Stage, group: Group) -> Group | None:
+def _with_producer(producer: Stage, group: Group, unit: int = 1) -> Group | None:
     """The group keeps the loops along which every read of the producer stays near the reader's own point."""
     if not producer.is_recomputable or any(stage.updates or stage.is_sequential for stage in group.stages):
         return None
@@ -85,7 +97,9 @@ def _with_producer(producer: Stage, group: Group) -> Group | None:
         if len(found) < len(reaches) or len({name for name, _ in found}) > 1 or found[0][0] in halos:
             continue
         halo = Halo(max(each.before for _, each in found), max(each.after for _, each in found))
-        if halo.width <= _WIDEST_HALO:
+        if found[0][0] == producer.axes[-1].name:
+            halo = Halo(-(-halo.before // unit) * unit, -(-halo.after // unit) * unit)
+        if halo.width <= _WIDEST_HALO * unit:
             halos[found[0][0]] = halo
             shared.append((found[0][0], *loop))
     if not shared:

@@ -16,6 +16,8 @@ from polyevo.polyhedral.ir.nodes import Buffer, Role, compared
 from polyevo.polyhedral.ir.stages import Axis, Halo, Stages
 from polyevo.polyhedral.schedule.tree import Box, Branches, Mark, Node, Parallel, Site, nested, stored
 
+_LONG_ROW, _LINE_BYTES = 128, 64
+
 
 def tile_length(axis: Axis, tile: int | None) -> Size:
     """The most points of an axis that one tile has, with its halo. An axis without a tile is whole."""
@@ -92,6 +94,9 @@ class Tasks:
             halo = (stage.indices[loop[position]].halo if loop else None) or Halo()
             origin.append(self._start(loop, -halo.before) if loop else integer(0))
             sizes.append(self.tiles[loop] + halo.width if loop else size)
+        if stage.has_halo and len(sizes) > 1 and isinstance(sizes[-1], int) and sizes[-1] >= _LONG_ROW:
+            line = _LINE_BYTES // buffer.dtype.itemsize
+            sizes[-1] = (-(-sizes[-1] // line) | 1) * line  # an odd number of lines, so that rows fall in other sets
         return Box(buffer, tuple(origin), tuple(sizes))
 
     def around(self, parts: Sequence[Node], boxes: tuple[Box, ...]) -> Node:

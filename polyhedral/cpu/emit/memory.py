@@ -15,14 +15,16 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Expr
-from polyevo.dsl.sizes.linear import Linear
-from polyevo.polyhedral.cpu.emit.frame import GroupFrame
+from polyevo.dsl.expr import Cast, Expr
+from polyevo.dsl.sizes.extents import greatest
+from polyevo.dsl.sizes.linear import Linear, linear
+from polyevo.polyhedral.cpu.emit.frame import FAULT, GroupFrame
 from polyevo.polyhedral.cpu.emit.operations import Operations
 from polyevo.polyhedral.cpu.emit.points import VectorPoint
 from polyevo.polyhedral.cpu.machine import LINE_BYTES, block_size
 from polyevo.polyhedral.emit.loops import Local, Offset, Prefetch, Value, Write, literal
-from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Load, Role, indices_of, stride_along
+from polyevo.polyhedral.generated import number_of
+from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Checked, Load, Role, indices_of, stride_along
 
 
 class _Evaluating(Protocol):
@@ -61,9 +63,30 @@ class VectorMemory:
             return self._read_shuffled(access, point, stride)
         if self.is_transposed(access, point):
             return self._read_transposed(access, point)
+        if point.last is not None and (gathered := self._read_gathered(access, point)):
+            return gathered
         return self.ops.vector(
             [self._read_stored(access, self.evaluator.lane(point, lane)) for lane in range(point.active)], point.lanes
         )
+
+    def _read_gathered(self, access: Load, point: VectorPoint) -> Value | None:
+        """For 32-bit elements at 32-bit subscripts. Away from an edge, single lanes are as quick."""
+        offset = self.frame.offset(access)
+        match [term for term in offset.terms if point.axis in indices_of(term[0])]:
+            case [(Checked(subscript=Cast(operand=subscript), guard=guard, check=check, size=size) as atom, 1)]:
+                is_plain = guard is TRUE and access.guard is TRUE and greatest(size) < 2**31
+                if not is_plain or subscript.dtype is not DType.INT32 or access.dtype.itemsize != 4:
+                    return None
+            case _:
+                return None
+        mask = self.ops.as_wide_as(self.inside(point), DType.INT32)
+        subscripts, extent = self.evaluator.value(subscript, point), self.evaluator.offset(linear(size), point)
+        number = number_of(check, self.frame.checks)
+        subscripts = self.builder.define("checked", subscripts.type, subscripts, extent, mask, FAULT, number)
+        start = self.evaluator.offset(offset - Linear.of(atom), point)
+        pointer = self.builder.pointer(self.frame.pointers[access.buffer], start)
+        type_ = pointer[0].type.with_lanes(point.lanes)
+        return self.builder.load("gather", type_, *pointer, subscripts, mask, here=access.buffer in self.written)
 
     def inside(self, point: VectorPoint) -> Value:
         """The mask of the lanes that lie inside the axis."""

@@ -11,7 +11,7 @@ settles into a total now and then, as `cascades.py` describes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -254,6 +254,9 @@ class _Emitter:
             if block and not loop.is_open and block % steps[0] == loop.extent % steps[0] == 0:
                 steps = steps[:1]
         length = stop - start
+        if loop.is_ragged and loop.name == self.registers.vector_axis:
+            yield from self.ragged_runs(loop, start, stop)
+            return
         if length.terms:
             yield from self.varying_runs(loop, start, stop, steps)
             return
@@ -269,11 +272,38 @@ class _Emitter:
     def varying_runs(self, loop: Axis, start: Offset, stop: Offset, steps: list[int]) -> Iterator[tuple[Offset, int]]:
         stop = self.integer("max", stop, start)
         for step in dict.fromkeys(steps):
+            if step == 1 and loop.name == self.registers.vector_axis:  # one masked vector takes the rest
+                with self.if_before(start, stop):
+                    yield from self.masked_run(loop, start, stop)
+                return
             end = start + self.integer("quotient", stop - start, Linear((), step)) * step if step > 1 else stop
-            runs = self.ops.apply("lt", DType.INT64, self.builder.index(start), self.builder.index(end))
-            with self.builder.when(runs), self.repeated(loop, start, end, step, steps[0]) as first:
+            with self.if_before(start, end), self.repeated(loop, start, end, step, steps[0]) as first:
                 yield first, step
             start = end
+
+    def ragged_runs(self, loop: Axis, start: Offset, stop: Offset) -> Iterator[tuple[Offset, int]]:
+        """Most such ranges are short, and each branch on a length may be mispredicted. So the last vector is always a
+        masked one, and only a long range goes in chains.
+        """
+        with self.if_before(start, stop):
+            whole = start + self.integer("quotient", stop - start - 1, Linear((), self.lanes)) * self.lanes
+            chain = self.width * (self.chain if loop is self.settling_loop else 1)
+            if chain > self.lanes:
+                end = start + self.integer("quotient", stop - start - 1, Linear((), chain)) * chain
+                with self.if_before(start, end), self.repeated(loop, start, end, self.width, self.width) as first:
+                    yield first, self.width
+                start = end
+            with self.if_before(start, whole), self.builder.loop(loop.name, start, whole, self.lanes) as first:
+                yield first, self.lanes
+            yield from self.masked_run(loop, whole, stop)
+
+    def masked_run(self, loop: Axis, start: Offset, stop: Offset) -> Iterator[tuple[Offset, int]]:
+        self.lasts[loop.name] = stop + -1
+        yield start, self.lanes
+        del self.lasts[loop.name]
+
+    def if_before(self, first: Offset, second: Offset) -> AbstractContextManager[None]:
+        return self.builder.when(self.ops.apply("lt", DType.INT64, *map(self.builder.index, (first, second))))
 
     @contextmanager
     def repeated(self, loop: Axis, start: Offset, stop: Offset, step: int, longest_step: int) -> Iterator[Offset]:
@@ -340,8 +370,8 @@ class _Emitter:
             value = self.ops.apply("accumulate", fold.term.dtype, *factors, accumulator)
         else:
             value = self.ops.apply(fold.op, fold.term.dtype, accumulator, self.evaluator.value(fold.term, point))
-        if self.reduces_lanes and point.active < self.lanes:
-            return self.ops.select(self.ops.first_lanes(point.active, self.lanes), value, accumulator)
+        if self.reduces_lanes and (point.active < self.lanes or point.last is not None):
+            return self.ops.select(self.evaluator.memory.inside(point), value, accumulator)
         return value
 
     def emit_stores(self) -> None:

@@ -111,7 +111,13 @@ INLINE $T select_$T($I mask, $T a, $T b) { return ($T)((mask & ($I)a) | (~mask &
 INLINE int any_$T($T mask) { return (i64)mask != 0; }
 
 //@ any i32x.*
-INLINE int any_$T($T mask) { return any_$H(PART($H, mask, $LOW) | PART($H, mask, $HIGH)); }
+INLINE int any_$T($T mask) {
+#if $B == 32 && X86_BYTES
+  return __builtin_ia32_movmskps256((f32x8)mask) != 0;
+#else
+  return any_$H(PART($H, mask, $LOW) | PART($H, mask, $HIGH));
+#endif
+}
 
 //@ join .*x.*
 INLINE $T join_$T($H low, $H high) {
@@ -130,6 +136,31 @@ INLINE $T join_$T($H low, $H high) {
 #else
   return ((union { $H halves[2]; $T whole; }){{low, high}}).whole;
 #endif
+}
+
+//@ gather .32x.*
+/* The lanes outside the mask are 0. */
+INLINE $T gather_$T(const $S *p, i64 start, $I subscripts, $I mask) {
+  $T a = {0};
+#if 16 <= $B && $B <= 32 && X86_BYTES
+  __asm__("vgatherdps %1, (%2,%3,4), %0" : "+&x"(a), "+&x"(mask) : "r"(p + start), "x"(subscripts) : "memory");
+#else
+  for (int l = 0; l < $L; l++) if (mask[l]) a[l] = p[start + subscripts[l]];
+#endif
+  return a;
+}
+
+//@ checked i32x.*
+INLINE $T checked_$T($T subscripts, i64 extent, $T mask, i64 *fault, i64 check) {
+  if (__builtin_expect(any_$T(mask & ($T)(($U)subscripts >= (u32)extent)), 0))
+    return checked_lanes_$T(subscripts, extent, mask, fault, check);
+  return subscripts;
+}
+
+//@ checked_lanes i32x.*
+static __attribute__((noinline, unused)) $T checked_lanes_$T($T a, i64 extent, $T mask, i64 *fault, i64 check) {
+  for (int l = 0; l < $L; l++) a[l] = checked_i64(a[l], extent, mask[l], fault, check);
+  return a;
 }
 
 //@ checked i64

@@ -37,6 +37,8 @@ def _usual(plan: GroupPlan, nest: Nest, allowed: list[str]) -> str:
     if "task" in allowed:
         is_longest_in_cache = nest is max(plan.nests[1:], key=lambda each: each.cycles)
         return "task" if is_longest_in_cache else NONE
+    if nest.stage.is_ragged:
+        return NONE
     runs_along_memory = nest.stage.is_loop(nest.registers.vector_axis) or not nest.stage.loops
     return "far" if "far" in allowed and len(plan.nests) == 1 and runs_along_memory else NONE
 
