@@ -116,7 +116,8 @@ def test_a_models_choices_are_read(home):
     (stored,) = (FOLDER / "choices" / "v1").iterdir()
     shutil.copytree(stored, home / "choices" / "v1" / find_target("cpu").device.id)
     verdicts = {
-        recorded_verdict(SimpleNamespace(device=torch.device("cpu"), key=path.stem)) for path in stored.iterdir()
+        recorded_verdict(SimpleNamespace(device=torch.device("cpu"), key=path.stem, family="0"))
+        for path in stored.iterdir()
     }
     assert verdicts == {
         Verdict(8.044379310847254e-06, 1.848378260744895e-05),
