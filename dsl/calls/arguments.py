@@ -24,7 +24,9 @@ class Translation:
         self.names: dict[str, str] = {}  # of tensors, steps and indices
         self.nodes: dict[str, Node] = {}  # of sizes and scalars
         self.shapes: dict[str, tuple[Node, ...]] = {}  # of the declared outputs
-        self.rounded: dict[str, DType] = {}  # the outputs that are held in a wider type than their own
+        # The tensors that the callee reads through a cast: those held in a wider type than their own, and those that
+        # hold an integer quotient, which a call's boundary makes an ordinary integer.
+        self.casts: dict[str, DType] = {}
         self.prologue: list[tree.Assignment] = []
         self.matches: list[tree.SizeMatch] = []
         self.constants: set[str] = set()  # the caller's scalars that the call needs as constants
@@ -39,6 +41,8 @@ class Translation:
                 continue
             assert isinstance(argument, tree.Name)
             self.names[declaration.name] = argument.name
+            if (tensor := self.scope.defined[argument.name]).quotient:
+                self.casts[declaration.name] = tensor.dtype
             for axis, dimension in enumerate(declaration.dimensions):
                 if isinstance(dimension, tree.Name) and dimension.name in self.bound.program.size_names:
                     self.nodes.setdefault(dimension.name, self.extent(argument.name, axis))
@@ -110,7 +114,7 @@ class Translation:
                 return self.nodes[name]
             case tree.Name(name=name) | tree.Invocation(name=name):
                 node = replace(node, name=self._name(name))
-                return tree.Conversion(node.position, (node,), 0, self.rounded[name]) if name in self.rounded else node
+                return tree.Conversion(node.position, (node,), 0, self.casts[name]) if name in self.casts else node
         return renamed(node, self.names)
 
     def _pass_scalar(self, parameter: Variable, argument: Node, value: Value) -> None:

@@ -14,6 +14,8 @@ from polyevo.dsl.syntax import tree
 from polyevo.dsl.syntax.blocks import edited_headers, visible_targets
 from polyevo.dsl.syntax.editing import edited, rewritten
 
+_INNER_CALLS_KEPT = 7  # besides the outermost: more would not be shown, and every read is hashed with them
+
 
 @dataclass(frozen=True, eq=False)
 class BoundDef:
@@ -88,7 +90,8 @@ def _fixed(node: tree.Node, tensors: Sequence[Container[str]], others: Container
 
 
 def called_from(position: Position, call: Position) -> Position:
-    return Position(position.line, position.column, position.text, position.filename, (*position.callers, call))
+    callers = (*position.callers[:_INNER_CALLS_KEPT], call)
+    return Position(position.line, position.column, position.text, position.filename, callers)
 
 
 def scalar_actual(value: Value) -> Actual:

@@ -11,8 +11,8 @@ from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl.calls.arguments import Translation
 from polyevo.dsl.check.promotion import is_narrow
 from polyevo.dsl.display import syntax_of
-from polyevo.dsl.expr import Const
-from polyevo.dsl.program import Variable
+from polyevo.dsl.expr import Apply, Const, walk
+from polyevo.dsl.program import Program, Variable
 from polyevo.dsl.sized import identity
 from polyevo.dsl.syntax import printer, tree
 from polyevo.dsl.syntax.editing import nodes_in
@@ -75,10 +75,11 @@ class CallResults:
         own = [each for each in translation.bound.program.statements if each.target == name]
         reductions = scope.assigned[target].union(each.reduction for each in own) - {None}
         rounds = output.dtype is not output.dtype.computed and reductions and (declared or target not in scope.outputs)
-        if rounds or (is_narrow(output.dtype) and reductions & {"add", "mul"}):
-            translation.rounded[name] = output.dtype
+        wraps = is_narrow(output.dtype) and reductions & {"add", "mul"}
+        if rounds or wraps or output.quotient or (declaration.dtype and _may_floor(translation.bound.program, output)):
+            translation.casts[name] = output.dtype
         is_cut = bool(declaration.dtype and own[0].is_recurrence and own[0].exists)  # and so perhaps too short
-        if not (declared or is_cut or name in translation.rounded):
+        if not (declared or is_cut or name in translation.casts):
             translation.names[name] = target
             return
         translation.names[name] = held = translation.fresh.take(name)
@@ -134,6 +135,12 @@ class CallResults:
             value = _operation("?", is_written, value, _cast(zero, output.dtype))
         kept = (c for c in recurrence.clauses if not (isinstance(c, tree.Interval) and c.name in ranges))
         return replace(recurrence, subscripts=tuple(indices), value=value, clauses=(*kept, *ranges.values()))
+
+
+def _may_floor(program: Program, output: Variable) -> bool:
+    """Whether a declared output might hold an integer quotient, of which the checker keeps no note."""
+    nodes = walk(*(statement.value for statement in program.statements))
+    return output.dtype.is_integer and any(isinstance(n, Apply) and n.op == "div" and n.dtype.is_integer for n in nodes)
 
 
 def _number(value: int | float, at: Position) -> Node:

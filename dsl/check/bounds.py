@@ -7,7 +7,7 @@ from polyevo._core.errors import ProgramError
 from polyevo.dsl.check.budget import OperationBudget
 from polyevo.dsl.check.promotion import subscript
 from polyevo.dsl.check.scope import Resolver
-from polyevo.dsl.expr import Apply, Expr, Index, Read, indices_of, walk
+from polyevo.dsl.expr import BIT_OPERATORS, Apply, Cast, Expr, Index, Read, indices_of, walk
 from polyevo.dsl.program import StepName
 from polyevo.dsl.sized import Range
 from polyevo.dsl.sizes.linear import keeps_affine
@@ -24,7 +24,7 @@ def size_expression(node: tree.Node, resolver: Resolver, budget: OperationBudget
                 part.position if isinstance(part, Read) else node.position,
                 "For a number that depends on data, take the greatest, and guard the values: `t < Count ? A(t) : 0`.",
             )
-    _check_affine(root, node, resolver)
+    _check_affine(root, node, resolver, allows_data=False)
     return root
 
 
@@ -38,19 +38,28 @@ def range_bound(node: tree.Node, resolver: Resolver, budget: OperationBudget) ->
                 part.position if isinstance(part, Read) else node.position,
                 "Store it in a temporary first: `Length(i) = int(...)`.",
             )
-    _check_affine(root, node, resolver)
+    _check_affine(root, node, resolver, allows_data=True)
     return root
 
 
-def reads_data(*bounds: Expr) -> bool:
-    return any(isinstance(node, Read) for node in walk(*bounds))
+def is_data(*bounds: Expr) -> bool:
+    """Whether a range is known only as the kernel runs."""
+    return any(isinstance(node, Read) or (_wraps(node) and _varies(node)) for node in walk(*bounds))
+
+
+def _wraps(node: Expr) -> bool:
+    return isinstance(node, Cast) or (isinstance(node, Apply) and node.op in BIT_OPERATORS)
+
+
+def _varies(root: Expr) -> bool:
+    return any(isinstance(node, Index | StepName) for node in walk(root))
 
 
 def ragged_indices(ranges: Sequence[Range]) -> set[str]:
-    """Those whose bounds read a tensor, or name an index whose bounds do. The ranges are in dependence order."""
+    """Those whose bounds are data, or name an index whose bounds are. The ranges are in dependence order."""
     found: set[str] = set()
     for each in ranges:
-        if reads_data(each.low, each.high) or found.intersection(indices_of(each.low, each.high)):
+        if is_data(each.low, each.high) or found.intersection(indices_of(each.low, each.high)):
             found.add(each.index)
     return found
 
@@ -72,14 +81,14 @@ def _integer(node: tree.Node, resolver: Resolver, budget: OperationBudget) -> Ex
     return root
 
 
-def _check_affine(root: Expr, node: tree.Node, resolver: Resolver) -> None:
+def _check_affine(root: Expr, node: tree.Node, resolver: Resolver, allows_data: bool) -> None:
     """Whatever is not data must be affine in indices and steps, but for `min` and `max`."""
     varying: dict[Expr, str] = {}  # and a name that each varies with
     faults: dict[Expr, str] = {}
     data: set[Expr] = set()
     for part in walk(root):
         names = [varying[operand] for operand in part.operands if operand in varying]
-        if isinstance(part, Read) or data.intersection(part.operands):
+        if isinstance(part, Read) or data.intersection(part.operands) or (allows_data and names and _wraps(part)):
             data.add(part)
         elif isinstance(part, Index | StepName):
             varying[part] = part.name

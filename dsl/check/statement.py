@@ -7,7 +7,7 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.builtins import BUILTINS
-from polyevo.dsl.check.bounds import in_dependence_order, ragged_indices, range_bound, reads_data
+from polyevo.dsl.check.bounds import in_dependence_order, is_data, ragged_indices, range_bound
 from polyevo.dsl.check.budget import OperationBudget
 from polyevo.dsl.check.promotion import (
     Value,
@@ -272,10 +272,10 @@ def _check_indices(statement: Comprehension, scope: Scope) -> None:
         raise ProgramError(message, positions[index], f"{near} {cure}" if near else cure)
     iterated = {*statement.left_indices, *statement.reduction_indices}
     for clause in statement.ranges:
-        if clause.index not in statement.reduction_indices and reads_data(clause.low, clause.high):
+        if clause.index not in statement.reduction_indices and is_data(clause.low, clause.high):
             if statement.reduction and clause.index not in indices_of(*statement.exists):
                 continue  # the trap of an idle index says it better
-            message = f"the range of `{clause.index}` reads a tensor, which only that of a reduction's index may"
+            message = f"the range of `{clause.index}` is data, which only that of a reduction's index may be"
             cure = "Give it the widest range, and guard the value: `j < Length(i) ? A(i, j) : 0`."
             raise ProgramError(message, positions[clause.index], cure)
         for other in indices_of(clause.low, clause.high) if clause.index in iterated else ():

@@ -71,7 +71,7 @@ def _foreign_word(words: Sequence[Word], at: int, accepted: Set[str]) -> Program
     # the word `not` for a value. The parser notices only at what follows.
     head = _head_before(words, at)
     if not _is_in_body(words, at):
-        is_typed = words[head].kind == "NAME" and words[at].kind in ("NAME", "(")
+        is_typed = words[head].kind == "NAME" and words[at].kind in ("NAME", "(") and ">" not in accepted
         cure = suggestion(words[head].text, TYPE_NAMES) or f"The types are {', '.join(TYPE_NAMES)}."
         return ProgramError(f"`{words[head].text}` is not a type", words[head].position, cure) if is_typed else None
     for word in (words[max(head - 1, 0)], words[head], words[at]):

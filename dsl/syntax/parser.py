@@ -53,7 +53,7 @@ def _in_context(
 ) -> tuple[tuple[Word, ...], int]:
     """The tokens that begin at `words[at]`, and where the next begin. `max=` and `.0` depend on what precedes them."""
     word = words[at]
-    if f"{word.text}=" in tree.REDUCTIONS and _takes_reduction(word, parser, terminals):
+    if word.text in ("min", "max", *PLACES) and _takes_reduction(word, parser, terminals):
         for spelling in (word.text + "=!", word.text + "="):
             if word.position.text.startswith(spelling, word.position.column - 1):
                 end = at + 1 + len(spelling) - len(word.text)

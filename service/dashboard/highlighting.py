@@ -36,7 +36,8 @@ class _ProgramLexer(RegexLexer):  # type: ignore[misc]
     tokens = {  # noqa: RUF012
         "root": [
             (r"#.*", Comment),
-            (r"(?:[+*]|min|max)=(?!=)!?", Operator.Word),
+            (r"(?:[+*]|min|max)=(?!=)!?|arg(?:min|max)=!", Operator.Word),
+            (r"for(?=[ \t]+\w+[ \t]+in\b)|relaxed(?=[ \t]+def\b)", Keyword),
             (words(sorted(KEYWORDS), suffix=r"\b"), Keyword),
             (words(sorted(TYPE_NAMES), suffix=r"\b"), Keyword.Type),
             (words(sorted({*BUILTINS, "min", "max", "abs"}), suffix=r"(?=\()"), Name.Builtin),

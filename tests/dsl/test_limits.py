@@ -105,7 +105,7 @@ def test_long_programs_below_the_limits_work(body, factor):
     "text",
     [
         chain(OF_VALUES, "y = x", "y = g(x) + 1", 63, "O(i) = float(g(double(A(i))))"),
-        chain(OF_TENSORS, "Y(i) = X(i)", "Z = g(X)  Y(i) = Z(i) + 1", 63, "D(i) = double(A(i))  O = g(D)"),
+        chain(OF_TENSORS, "Y(i) = X(i) + 63", "Y = g(X)", 63, "D(i) = double(A(i))  O = g(D)"),
     ],
     ids=["values", "tensors"],
 )

@@ -114,6 +114,22 @@ CALLS = [
         lambda *_: (np.float32(2048), np.float64(2048), np.int8(-56), np.float64(-56)),
     ),
     Case(
+        "an integer quotient is a plain integer across a call",
+        """def halves(int(N) X) -> (Y, int(N) Z) { Y(i) = X(i) / 2  Z(i) = X(i) / 3 }
+        def scaled(int(N) X) -> (Y) { Y(i) = X(i) * 0.5 }
+        def f(int(N) X) -> (A, B) { Y, Z = halves(X)  A(i) = Y(i) * 0.5 + Z(i)  Q(i) = X(i) / 2  B = scaled(Q) }""",
+        (ONE_TO_FOUR,),
+        lambda x: (np.float32(x // 2 * 0.5 + x // 3), np.float32(x // 2 * 0.5)),
+    ),
+    Case(
+        "a function or a shift in a reduction's bound makes it data",
+        """def start(int i) -> (y) { y = max(i - 1, 0) }
+        def f(int(N) X) -> (Y, int(3) Z) { Y(i) +=! X(j) where i in 0:N, j in start(i):i + 1
+            for t in 0:3 { Z(t) += X(j) where j in 0:1 << t } }""",
+        (ONE_TO_FOUR,),
+        lambda _: (i32(1, 3, 5, 7), i32(1, 3, 10)),
+    ),
+    Case(
         "a declared recurrence in a temporary",
         """def g(int(N) X) -> (int64(2, N + 1) Y) { Y(1, t) = Y(1, t - 1) + X(t) where t in 1:N }
         def f(int(N) X) -> (Z) { Y = g(X)  Z(r, t) = Y(r, t) }""",
