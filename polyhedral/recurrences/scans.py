@@ -44,8 +44,8 @@ from polyevo.polyhedral.recurrences.steady import WIDEST_MARGIN, steady
 SCAN = GeneKind("scan", is_ordered=True, is_structural=True, follows_sizes=True)
 BLOCK = "block"  # the index that numbers the blocks
 
-# Whole cache lines, but an odd number of them, so that the lanes of a vector fall into different sets of the cache.
-_LENGTHS = (16, 48, 112, 272, 528, 1040, 2064, 4112, 8208)
+# Whole cache lines, in numbers that spread the lanes of a vector over the sets of the cache.
+_LENGTHS = (16, 48, 144, 400, 1168, 4240)
 _HEAD = WIDEST_MARGIN
 _SHORTEST_WORTH_BLOCKS = 1024  # steps
 _FOLDED: tuple[Reduction, ...] = ("add", "mul", "min", "max")

@@ -16,7 +16,7 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr, Step, rewrite
 from polyevo.dsl.sizes.extents import formula, greatest, product, size_of, tiles_in
-from polyevo.dsl.sizes.linear import Linear, expression, index, integer, linear
+from polyevo.dsl.sizes.linear import Linear, expression, index, integer, is_division, linear
 from polyevo.polyhedral.genes import ALL, NONE, Choices, GeneKind, nearest
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load, stride_along
 from polyevo.polyhedral.ir.regions import EARLIER, Repeat
@@ -25,7 +25,7 @@ from polyevo.polyhedral.recurrences.breadth import Breadth
 from polyevo.polyhedral.recurrences.consumers import Gathered, gather_readers
 from polyevo.polyhedral.recurrences.fronts import Ends, Front, front_of, operation, overlap
 from polyevo.polyhedral.recurrences.hosting import Hosting
-from polyevo.polyhedral.recurrences.lags import stands_alone
+from polyevo.polyhedral.recurrences.lags import Point, stands_alone
 from polyevo.polyhedral.recurrences.rings import fits_a_ring, with_ring
 
 WAVEFRONT = GeneKind("wavefront", is_structural=True, follows_sizes=True)
@@ -105,6 +105,17 @@ def _usual_height(gathered: Gathered, front: Front, form: str, breadth: Breadth)
     return min(height, front.width // (_STRIPS_FOR_A_THREAD * breadth.workers) or 1) if form == STEPS else height
 
 
+def _at(stage: Stage, values: Point) -> Stage:
+    """A ring's subscripts divide the front's number, from which the lanes must cancel."""
+
+    def normal(node: Expr) -> Expr:
+        if not is_division(node):
+            return node
+        return node.with_operands(tuple(expression(linear(operand)) for operand in node.operands))
+
+    return stage.substituted({name: expression(value) for name, value in values.items()}).rewritten(normal)
+
+
 def _loop(axis: Axis, ends: Ends) -> Axis:
     return replace(axis, bounds=(expression(ends[0]), expression(ends[1])))
 
@@ -116,7 +127,7 @@ def _in_strips(stage: Stage, front: Front, height: int | str, hosting: Hosting |
     stage = replace(stage, axes=stage.parallel_axes, loops=(*front.axes[:-1], lanes), updates=made, stores=results)
     if not front.skew:
         return stage
-    stage = stage.substituted({front.time.name: expression(number - linear(index(lanes.name)) * front.skew)})
+    stage = _at(stage, {front.time.name: number - linear(index(lanes.name)) * front.skew})
     if isinstance(height, str):
         fronts = replace(front.time, size=front.count)
         return replace(stage, loops=(fronts, _loop(lanes, front.crossed(number, front.all_lanes))))
@@ -159,7 +170,7 @@ def _in_steps(stage: Stage, front: Front, hosting: Hosting) -> Stage:
         flat = Buffer(node.buffer.name + EARLIER, node.dtype, (product(node.buffer.sizes),), Role.INPUT)
         return load(flat, (expression(node.offset),), node.guard)
 
-    stage = stage.substituted({name: expression(value) for name, value in values.items()})
+    stage = _at(stage, values)
     axes = (lanes if axis == front.lanes else axis for axis in stage.axes if axis != front.time)
     stage = stage.map(lambda root: rewrite(root, earlier), lambda target: target)
     return replace(stage, axes=tuple(replace(axis, is_sequential=False) for axis in axes))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from polyevo.dsl.expr import Expr
-from polyevo.polyhedral.ir.nodes import Load, indices_of, loads_in
+from polyevo.polyhedral.ir.nodes import Load, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.recurrences.lags import lag_of, sequential_axes
 from polyevo.polyhedral.recurrences.steady import steady
@@ -44,6 +44,12 @@ def carried_rows(stage: Stage) -> CarriedRows | None:
 def carried_along(stage: Stage, row_axis: str | None) -> CarriedRows | None:
     rows = carried_rows(stage)
     return rows if rows and rows.axis == row_axis else None
+
+
+def runs_along_memory(stage: Stage, row_axis: str) -> bool:
+    """Whether the rows are a recurrence's steps, and each lane has a stream of its own to follow."""
+    largest = max(stage.loads + stage.targets, key=lambda each: each.buffer.bytes)
+    return carried_along(stage, row_axis) is not None and stride_along(largest.offset, row_axis) in (1, -1)
 
 
 def usual_form(stage: Stage) -> Stage:
