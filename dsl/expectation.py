@@ -19,7 +19,7 @@ from polyevo.dsl.reference.values import Array, held
 from polyevo.dsl.sized import SizedProgram, Tensor
 
 DEFAULT_WORK = 120_000_000  # about a second
-_MOST_CERTAIN_WORK = 4 * DEFAULT_WORK  # of the steps of a block, with bounds that are certain
+_MOST_CERTAIN_WORK = 2 * DEFAULT_WORK  # of the steps of a block, with bounds that are certain
 
 
 @dataclass(frozen=True, eq=False)

@@ -179,7 +179,7 @@ def ragged_values(tensor: Tensor, ragged: Ragged, is_uneven: bool) -> NDArray[An
         return counts.reshape(tensor.shape)
     offsets = least + _offsets(rng, ragged.rows, total - least, ragged.longest, is_uneven)
     if ragged.role == "rows":
-        entries = np.linspace(least, offsets[-1], size, endpoint=False)
+        entries = np.linspace(offsets[0], offsets[-1], size, endpoint=False)
         return np.clip(np.searchsorted(offsets, entries, "right") - 1, 0, ragged.rows - 1).reshape(tensor.shape)
     values = {"offsets": offsets, "starts": offsets[:-1], "ends": offsets[1:], "lengths": np.diff(offsets)}[ragged.role]
     along = [extent if axis == ragged.axis else 1 for axis, extent in enumerate(tensor.shape)]
