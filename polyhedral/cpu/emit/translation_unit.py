@@ -59,11 +59,15 @@ def _entry(program: SizedProgram, functions: Sequence[Function], workspace: Work
     if workspace.shared or workspace.private:
         size = f"{_size(total([shared_bytes, LINE_BYTES]))} + (u64){private_bytes} * threads"
         calls = [
-            f"char *block = __builtin_malloc({size});",
+            "#ifndef TAKE_WORKSPACE",  # the runtime defines these, to keep a large one between calls
+            "#define TAKE_WORKSPACE __builtin_malloc",
+            "#define RETURN_WORKSPACE __builtin_free",
+            "#endif",
+            f"char *block = TAKE_WORKSPACE({size});",
             "if (!block) return 2;",
             f"char *workspace = block + (-(uintptr_t)block & {LINE_BYTES - 1});",
             *calls,
-            "__builtin_free(block);",
+            "RETURN_WORKSPACE(block);",
         ]
     sizes = [f"i64 n{n} = ((const i64 *)arguments[{len(arguments)}])[{n}];" for n in range(len(program.open_sizes))]
     body = [*sizes, "fault[0] = -1;", *calls, "return fault[0] >= 0;"]
