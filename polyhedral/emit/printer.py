@@ -43,7 +43,9 @@ def wrapped(number: int) -> str:
 
 
 class Printer(ABC):
-    unconditional = frozenset({"checked"})  # operations that must not move into an arm of `?:`, `&&` or `||`
+    unconditional = frozenset(
+        {"checked", "gather", "gather_at"}
+    )  # operations that must not move into an arm of `?:`, `&&` or `||`
 
     def __init__(self, body: list[Instruction]) -> None:
         self.uses = Counter(

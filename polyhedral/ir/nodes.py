@@ -126,6 +126,20 @@ def negation(condition: Expr) -> Expr:
     return Apply(DType.BOOL, "not", (condition,))
 
 
+def folded(node: Expr) -> Expr:
+    """Without a choice that a constant condition has made."""
+    match node:
+        case Apply(op="select", arguments=(Const(value=holds), then, otherwise)):
+            return then if holds else otherwise
+        case Apply(op="not", arguments=(Const(value=holds),)):
+            return FALSE if holds else TRUE
+        case Apply(op="and" | "or" as op, arguments=(Const(value=holds) as known, other)):
+            return other if bool(holds) == (op == "and") else known
+        case Apply(op="and" | "or" as op, arguments=(other, Const(value=holds))) if bool(holds) == (op == "and"):
+            return other
+    return node
+
+
 def offset_of(subscripts: tuple[Expr, ...], strides: tuple[Size, ...]) -> Linear[Expr]:
     """A subscript times an open stride is an atom of the sum."""
     terms = (

@@ -9,6 +9,7 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.genes import AUTO
 from polyevo.polyhedral.variants.chunks import in_chunks
+from polyevo.polyhedral.variants.residues import by_residues
 from polyevo.polyhedral.variants.variant import AS_WRITTEN, Variant
 
 VARIANT = "variant"  # the gene's name
@@ -17,7 +18,10 @@ Rewrite = Callable[[SizedProgram, Device], Iterable[Variant]]
 Value = TypeVar("Value")
 
 # Each is tried on the written program, and on the best variant that those before it have made.
-_REWRITES: tuple[Rewrite, ...] = (in_chunks,)
+_REWRITES: tuple[Rewrite, ...] = (
+    by_residues,
+    in_chunks,
+)
 
 
 @lru_cache(maxsize=16)

@@ -162,6 +162,12 @@ class _Writer:
             body += self._tests(number)
             moved = self._moved(number, statements[number])
             body += [moved] if statements[number].target in self.locals else self._added(number, moved, fills, ends)
+        for name in sorted({statements[each].target for each in self.panel.inside} - fills.keys()):
+            if name not in self.locals or name in _kept(self.written, self.panel):
+                element, ranges = whole(tensor := self.written.tensors[name])
+                fills[name] = self.editor.statement(
+                    self.like, tensor, element, constant(tensor.dtype.computed, 0), ranges
+                )
         body += (self._copied_out(name) for name in sorted(_kept(self.written, self.panel)))
         chunks = Chunks(self.step, integer(0), formula(self.count), (), self.like.position, "chunk")
         *blocks, innermost = *self.outer, chunks, *self.extents

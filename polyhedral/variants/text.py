@@ -6,7 +6,7 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.check.promotion import cast
 from polyevo.dsl.display import NOWHERE
-from polyevo.dsl.expr import Apply, Cast, Expr, Index, Step, indices_of, rewrite
+from polyevo.dsl.expr import Apply, Cast, Expr, Index, Step, indices_of, is_scattering, rewrite
 from polyevo.dsl.formatter import formatted
 from polyevo.dsl.program import Comprehension, Loop, Size, StepName, Variable
 from polyevo.dsl.sized import PLACES, Range, SizedProgram, Statement, Tensor, identity
@@ -64,12 +64,15 @@ class _Printer:
 
     def statements(self) -> Iterator[Comprehension]:
         """A temporary gets its shape and type from its first statement, so a fill comes first where need be."""
-        known = {*self.program.inputs, *self.program.outputs}
+        known = {name for name, tensor in self.program.tensors.items() if name in self.program.inputs or tensor.carried}
         for statement in self.program.statements:
             if any(isinstance(block, Retry) and block.low is not integer(0) for block in statement.blocks):
                 continue
             loops, is_first = self.enter(statement), statement.target not in known
             known.add(statement.target)
+            if not statement.reduction and any(map(is_scattering, statement.subscripts)):
+                statement = replace(statement, reduction="add")  # onto zeros, since only a reduction may scatter
+            is_first &= not (loops and statement.target in self.program.outputs)
             tensor = self.program.tensors[statement.target]
             element, ranges = whole(resized(tensor, [at_any_step(size) for size in sizes_of(tensor)]))
             own = {each.index: each for each in statement.ranges}

@@ -5,6 +5,7 @@ stride along the lanes      read                                write
 1                           one vector, masked at an edge       one vector, or its leading lanes
 -1, 2                       one or two vectors, shuffled
 ±1 along the tile's rows    short rows, transposed in registers the same
+checked subscripts          gathered                            lane by lane
 any other                   lane by lane                        lane by lane
 
 At an edge that only a call's sizes decide, the mask is computed, and single lanes past it read the last one inside.
@@ -63,30 +64,35 @@ class VectorMemory:
             return self._read_shuffled(access, point, stride)
         if self.is_transposed(access, point):
             return self._read_transposed(access, point)
-        if point.last is not None and (gathered := self._read_gathered(access, point)):
+        if gathered := self._read_gathered(access, point):
             return gathered
         return self.ops.vector(
             [self._read_stored(access, self.evaluator.lane(point, lane)) for lane in range(point.active)], point.lanes
         )
 
     def _read_gathered(self, access: Load, point: VectorPoint) -> Value | None:
-        """For 32-bit elements at 32-bit subscripts. Away from an edge, single lanes are as quick."""
+        """For 32-bit elements at 32-bit subscripts, which are then checked a vector at a time."""
         offset = self.frame.offset(access)
         match [term for term in offset.terms if point.axis in indices_of(term[0])]:
-            case [(Checked(subscript=Cast(operand=subscript), guard=guard, check=check, size=size) as atom, 1)]:
+            case [(Checked(subscript=Cast(operand=source), guard=guard, check=check, size=size) as atom, 1)]:
                 is_plain = guard is TRUE and access.guard is TRUE and greatest(size) < 2**31
-                if not is_plain or subscript.dtype is not DType.INT32 or access.dtype.itemsize != 4:
+                if not is_plain or source.dtype is not DType.INT32 or access.dtype.itemsize != 4 or point.lanes < 4:
                     return None
             case _:
                 return None
-        mask = self.ops.as_wide_as(self.inside(point), DType.INT32)
-        subscripts, extent = self.evaluator.value(subscript, point), self.evaluator.offset(linear(size), point)
-        number = number_of(check, self.frame.checks)
-        subscripts = self.builder.define("checked", subscripts.type, subscripts, extent, mask, FAULT, number)
         start = self.evaluator.offset(offset - Linear.of(atom), point)
         pointer = self.builder.pointer(self.frame.pointers[access.buffer], start)
-        type_ = pointer[0].type.with_lanes(point.lanes)
-        return self.builder.load("gather", type_, *pointer, subscripts, mask, here=access.buffer in self.written)
+        checking = self.evaluator.offset(linear(size), point), FAULT, number_of(check, self.frame.checks)
+        type_, here = pointer[0].type.with_lanes(point.lanes), access.buffer in self.written
+        is_whole = point.last is None and point.active == point.lanes
+        is_stored = isinstance(source, Load) and source.guard is TRUE and source.buffer not in self.written
+        if is_whole and is_stored and stride_along(self.frame.offset(source), point.axis) == 1:
+            subscripts = self.builder.pointer(self.frame.pointers[source.buffer], self._offset(source, point))
+            return self.builder.load("gather_at", type_, *pointer, *subscripts, *checking, here=here)
+        mask = self.ops.as_wide_as(self.inside(point), DType.INT32)
+        return self.builder.load(
+            "gather", type_, *pointer, self.evaluator.value(source, point), mask, *checking, here=here
+        )
 
     def inside(self, point: VectorPoint) -> Value:
         """The mask of the lanes that lie inside the axis."""

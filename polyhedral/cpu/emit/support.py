@@ -80,6 +80,7 @@ def _type_words(letter: str, bits: int, lanes: int) -> dict[str, object]:
         "LOW": ", ".join(map(str, range(lanes // 2))),  # the numbers of the lanes in each half
         "HIGH": ", ".join(map(str, range(lanes // 2, lanes))),
         "SPLAT": ", ".join(["a"] * lanes),
+        "GATHERED": ", ".join(f"p[q[{lane}]]" for lane in range(lanes)),
         "F": "f" if bits == 32 else "",  # the precision's letter in the C library's names and in x86 instructions
         "P": "s" if bits == 32 else "d",
         "EPSILON": "0x1p-23f" if bits == 32 else "0x1p-52",

@@ -139,27 +139,39 @@ INLINE $T join_$T($H low, $H high) {
 }
 
 //@ gather .32x.*
-/* The lanes outside the mask are 0. */
-INLINE $T gather_$T(const $S *p, i64 start, $I subscripts, $I mask) {
-  $T a = {0};
-#if 16 <= $B && $B <= 32 && X86_BYTES
-  __asm__("vgatherdps %1, (%2,%3,4), %0" : "+&x"(a), "+&x"(mask) : "r"(p + start), "x"(subscripts) : "memory");
+/* At subscripts that it checks. The lanes outside the mask are 0. */
+INLINE $T gather_$T(const $S *p, i64 start, $I subscripts, $I mask, i64 extent, i64 *fault, i64 check) {
+#if 16 <= $B && $B <= X86_BYTES
+  if (__builtin_expect(!any_$I(mask & ($I)(($U)subscripts >= (u32)extent)), 1)) {
+    $T a = {0};
+#if $B == 64
+    u16 bits = __builtin_ia32_cmpd512_mask(mask, ($I){0}, 4 /* not equal */, 0xffff);
+    a = ($T)__builtin_ia32_gathersiv16sf((f32x16){0}, p + start, subscripts, bits, 4);
 #else
-  for (int l = 0; l < $L; l++) if (mask[l]) a[l] = p[start + subscripts[l]];
+    __asm__("vgatherdps %1, (%2,%3,4), %0" : "+&x"(a), "+&x"(mask) : "r"(p + start), "x"(subscripts) : "memory");
 #endif
-  return a;
+    return a;
+  }
+#endif
+  return gather_lanes_$T(p + start, subscripts, mask, extent, fault, check);
 }
 
-//@ checked i32x.*
-INLINE $T checked_$T($T subscripts, i64 extent, $T mask, i64 *fault, i64 check) {
-  if (__builtin_expect(any_$T(mask & ($T)(($U)subscripts >= (u32)extent)), 0))
-    return checked_lanes_$T(subscripts, extent, mask, fault, check);
-  return subscripts;
+//@ gather_at .32x.*
+/* The same for subscripts in memory. On most processors, single loads are quicker than a gather instruction. */
+INLINE $T gather_at_$T(const $S *p, i64 start, const i32 *q, i64 first, i64 extent, i64 *fault, i64 check) {
+  p += start, q += first;
+  $I subscripts = load_$I(q);
+  if (__builtin_expect(any_$I(($I)(($U)subscripts >= (u32)extent)), 0))
+    return gather_lanes_$T(p, subscripts, ~($I){0}, extent, fault, check);
+  __asm__("" : "+r"(q)); /* or the compiler would take the lanes out of the vector */
+  return ($T){$GATHERED};
 }
 
-//@ checked_lanes i32x.*
-static __attribute__((noinline, unused)) $T checked_lanes_$T($T a, i64 extent, $T mask, i64 *fault, i64 check) {
-  for (int l = 0; l < $L; l++) a[l] = checked_i64(a[l], extent, mask[l], fault, check);
+//@ gather_lanes .32x.*
+static __attribute__((noinline, unused)) $T gather_lanes_$T(
+    const $S *p, $I subscripts, $I mask, i64 extent, i64 *fault, i64 check) {
+  $T a = {0};
+  for (int l = 0; l < $L; l++) if (mask[l]) a[l] = p[checked_i64(subscripts[l], extent, -1, fault, check)];
   return a;
 }
 

@@ -12,7 +12,7 @@ from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index, Step,
 from polyevo.dsl.sizes.extents import typical
 from polyevo.dsl.sizes.linear import Intervals, Linear, expression, is_size, linear
 from polyevo.polyhedral.cpu.plan.nests import Nest
-from polyevo.polyhedral.ir.nodes import FALSE, TRUE, constant, indices_of
+from polyevo.polyhedral.ir.nodes import constant, folded, indices_of
 from polyevo.polyhedral.ir.work import value_nodes
 
 _EDGE = 8  # a guard must hold but for this fraction of an axis at each end
@@ -44,7 +44,7 @@ def interior_of(nest: Nest) -> Interior | None:
                 margins.append(margin)
     if not outcomes:
         return None
-    return Interior(tuple(dict.fromkeys(margins)), replace(nest, stage=stage.replaced(outcomes).rewritten(_folded)))
+    return Interior(tuple(dict.fromkeys(margins)), replace(nest, stage=stage.replaced(outcomes).rewritten(folded)))
 
 
 def _deciding_margins(node: Expr, intervals: Intervals) -> list[tuple[Linear[Expr], bool]]:
@@ -84,16 +84,3 @@ def _least(margin: Linear[Expr], box: Mapping[str, tuple[int, int]]) -> int:
     """At typical sizes."""
     values = (box[a.name][factor < 0] if isinstance(a, Index) else typical(a) for a, factor in margin.terms)
     return margin.constant + sum(value * factor for value, (_, factor) in zip(values, margin.terms, strict=True))
-
-
-def _folded(node: Expr) -> Expr:
-    match node:
-        case Apply(op="select", arguments=(Const(value=holds), then, otherwise)):
-            return then if holds else otherwise
-        case Apply(op="not", arguments=(Const(value=holds),)):
-            return FALSE if holds else TRUE
-        case Apply(op="and" | "or" as op, arguments=(Const(value=holds) as known, other)):
-            return other if bool(holds) == (op == "and") else known
-        case Apply(op="and" | "or" as op, arguments=(other, Const(value=holds))) if bool(holds) == (op == "and"):
-            return other
-    return node
