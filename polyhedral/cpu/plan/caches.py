@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from polyevo._core.records import GeneValue
-from polyevo.dsl.expr import OpenSize
+from polyevo.dsl.expr import OpenSize, Step, walk
 from polyevo.dsl.sizes.extents import greatest, middle, product
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cpu.machine import Machine
@@ -36,6 +36,7 @@ def _scaled(factor: float) -> Callable[[OpenSize], int]:
 
 # Tiles for open sizes must suit all of these: the typical first, the largest last, and between them awkward ones.
 _SAMPLES = [_scaled(factor) for factor in (1, 0.13, 0.31, 0.53, 1.6, 2.3, 4.1, 16)]
+_STEP_SAMPLES = [_scaled(factor) for factor in (1, 1.7)]  # a length that varies with a step does so evenly
 
 
 @lru_cache(maxsize=1024)
@@ -75,8 +76,11 @@ def choose_tiles(
     """The genes of the stage with the most points set what the group shares. A stage with a halo only follows."""
     leader = max(range(len(nests)), key=lambda at: (not nests[at].stage.has_halo, nests[at].stage.points))
     shared = _ordered(group.shared, nests[leader], leader)
-    is_open = any(axis.is_open for stage in group.stages for axis in stage.indices.values())
-    costs = [TrafficCost(nests, shared, machine.threads, choose) for choose in (_SAMPLES if is_open else [middle])]
+    sizes = [node for s in group.stages for axis in s.indices.values() if axis.is_open for node in walk(axis.size)]
+    is_open = bool(sizes)
+    by_call = any(isinstance(size, OpenSize) and not isinstance(size, Step) for size in sizes)
+    samples = _SAMPLES if by_call else _STEP_SAMPLES if is_open else [middle]
+    costs = [TrafficCost(nests, shared, machine.threads, choose) for choose in samples]
     knobs, cost, largest = _knobs(shared, nests, leader), costs[0], costs[-1]
 
     def tiles(setting: _Setting) -> list[dict[str, int]]:

@@ -159,14 +159,18 @@ class TrafficCost:
             extents[axis] += halo * (counts[axis] - 1)  # the points that are computed
         tile_count = math.prod(counts.values())
         repeating = {axis.name for axis in stage.axes if tiles[axis.name] > registers.extent(axis.name)}
+        shared = {loop[position] for loop in self._shared}
+        task = {axis: tiles[axis] if axis in shared else extents[axis] for axis in tiles}
         traffic = resident = private = touched = 0.0
         for stream in self._streams[position]:
             elements = stream.elements(tiles)
             size = elements * stream.itemsize
             touched += size
-            resident += size if stream.is_packed or stream.is_kept or repeating - stream.axes else 0
+            # What passes from nest to nest waits whole, however a nest cuts its own loops.
+            held = stream.elements(task) * stream.itemsize if stream.is_kept and not stream.is_packed else size
+            resident += held if stream.is_packed or stream.is_kept or repeating - stream.axes else 0
             private += size if stream.is_packed else 0
-            if stream.is_packed or not stream.comes_from_cache or size > L2_BYTES / 2:
+            if stream.is_packed or not stream.comes_from_cache or held > L2_BYTES / 2:
                 visits = stream.visits(counts) if stream.is_packed or size <= L2_BYTES / 2 else tile_count
                 filled = math.prod(extents[axis] / (tiles[axis] * counts[axis]) for axis in sorted(stream.axes))
                 fetch = size * (_PACK_BYTE if stream.is_packed else _READ_BYTE)
