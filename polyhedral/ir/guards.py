@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
+from polyevo.dsl import sized
+from polyevo.dsl.expr import Apply, Expr, Read, walk
 from polyevo.dsl.sized import Block, SizedProgram, Statement, Tensor
 from polyevo.dsl.sizes.extents import Size, formula, size_of
 from polyevo.dsl.sizes.linear import Intervals, expression, index, integer, is_affine, is_size, linear
@@ -20,13 +21,8 @@ def sizes_of(tensor: Tensor) -> tuple[Size, ...]:
 
 
 def data_indices(statement: Statement) -> frozenset[str]:
-    """Those whose bounds are read from tensors, so that nothing is proved of their subscripts."""
-    data: set[str] = set()
-    for each in statement.ranges:
-        nodes = walk(each.low, each.high)
-        if any(isinstance(node, Read) or (isinstance(node, Index) and node.name in data) for node in nodes):
-            data.add(each.index)
-    return frozenset(data)
+    """Those whose bounds are data, so that nothing is proved of their subscripts."""
+    return frozenset(sized.data_indices(statement.ranges))
 
 
 class _StepIntervals(Intervals):
