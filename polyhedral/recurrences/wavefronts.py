@@ -98,9 +98,9 @@ def _usual_form(gathered: Gathered, front: Front, breadth: Breadth) -> str:
 
 
 def _usual_height(gathered: Gathered, front: Front, form: str, breadth: Breadth) -> int:
-    names, ring = {axis.name for axis in front.axes}, gathered.made[-1].target.buffer
+    names, rings = {axis.name for axis in front.axes}, gathered.stage.reads & gathered.stage.writes
     accesses = gathered.stage.loads + gathered.stage.targets
-    is_across = any(names <= indices_of(each) and each.buffer != ring for each in accesses)
+    is_across = any(names <= indices_of(expression(each.offset)) and each.buffer not in rings for each in accesses)
     height = _ACROSS_MEMORY if is_across else _ALONG_MEMORY
     return min(height, front.width // (_STRIPS_FOR_A_THREAD * breadth.workers) or 1) if form == STEPS else height
 
