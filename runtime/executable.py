@@ -6,7 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from polyevo.runtime.arrays.strides import Array, as_dense, is_dense
 from polyevo.runtime.building.library import Fault, FaultRecord, Library, fault_of
 from polyevo.runtime.undo import ArgumentMemory, Undo, undo_for
 
-Caller = Callable[[list[int]], None]  # takes the addresses of the inputs and the outputs, and checks nothing
+Caller = Callable[[list[int]], None]  # uses up the addresses of the inputs and the outputs, and checks nothing
 
 _Memory = ctypes.c_char * sys.maxsize  # one type for all sizes, since ctypes makes each anew
 _LOOK_BYTES, _LOOK_FACTOR = 1 << 16, 2  # a look at the subscripts is two calls of NumPy, each a pass over them
@@ -94,13 +94,13 @@ class CpuExecutable(Executable):
         return undo_for(self.sized, self.generated.checks, _LOOK_BYTES, _LOOK_FACTOR)
 
     @cached_property
-    def _sizes(self) -> Array:
-        return np.array(self.generated.sizes, np.int64)
+    def _sizes(self) -> "ctypes.Array[ctypes.c_int64]":
+        return (ctypes.c_int64 * len(self.generated.sizes))(*self.generated.sizes)
 
-    @cached_property
+    @property
     def _sizes_argument(self) -> list[int]:
         """The last address of a call, where sizes are open."""
-        return [self._sizes.ctypes.data] if self.generated.sizes else []
+        return [ctypes.addressof(self._sizes)] if self.generated.sizes else []
 
     def _run_or_undo(self, addresses: list[int]) -> Fault | None:
         def elements(block: ArgumentMemory) -> Array:
@@ -117,8 +117,7 @@ class CpuExecutable(Executable):
     def caller(self, family: Family, on_host: Collection[int]) -> Caller:
         entry, count = self.library.entry, self.threads
         last = self._sizes_argument
-        layout = struct.Struct(f"{len(self.sized.inputs) + len(self.sized.outputs) + len(last)}P")
-        pack: Callable[..., bytes] = (lambda *addresses: layout.pack(*addresses, *last)) if last else layout.pack
+        pack = _packer(len(self.sized.inputs) + len(self.sized.outputs) + len(last))
 
         def call_or_undo(addresses: list[int]) -> None:
             if fault := self._run_or_undo(addresses):
@@ -126,6 +125,7 @@ class CpuExecutable(Executable):
 
         def call(addresses: list[int]) -> None:
             record = FaultRecord()
+            addresses += last
             if status := entry(pack(*addresses), 1 if threads.is_forked else count, record):
                 raise self.bounds_error(fault_of(status, record))
 
@@ -134,7 +134,13 @@ class CpuExecutable(Executable):
         reference = ctypes.byref(unread)
 
         def call_without_checks(addresses: list[int]) -> None:
+            addresses += last
             if status := entry(pack(*addresses), 1 if threads.is_forked else count, reference):
                 raise self.bounds_error(fault_of(status, unread))
 
         return call_or_undo if self._undo else call if self.generated.checks else call_without_checks
+
+
+@cache
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}P").pack

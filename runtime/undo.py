@@ -49,10 +49,12 @@ def undo_for(sized: SizedProgram, checks: Sequence[Check], look_bytes: int, look
 
     A look at the subscripts takes as long as saving `look_bytes`, and `look_factor` for each of their own bytes.
     """
+    if not checks:
+        return None
     tensors = [sized.tensors[name] for name in (*sized.inputs, *sized.outputs)]
     blocks = {tensor.name: _block(position, tensor) for position, tensor in enumerate(tensors)}
     carried = tuple(blocks[tensor.name] for tensor in tensors if tensor.carried and 0 not in tensor.shape)
-    if not checks or not carried:
+    if not carried:
         return None
     if (extents := _plain_subscripts(sized, checks)) is None:
         return Undo(carried, None)

@@ -67,6 +67,11 @@ class Slot:
     def specs(self) -> list[BinarySpec]:
         return specs_for(self._key.workload, self._target, self.choice, self._key.typical)
 
+    @property
+    def has_own_result(self) -> bool:
+        """Whether it is tuned, and if its sizes are fixed, at exactly those."""
+        return self.choice.origin == "tuned" and bool(self._key.workload.ranges or not self.choice.tuned_range)
+
     def fill(self) -> "Slot":
         """Build it, and give it to its kernel."""
         try:

@@ -19,6 +19,8 @@ Probe = Callable[[Any], tuple[int, Hashable]]
 # Gives the addresses of all of a call's arguments if they are like an earlier call's, and otherwise None.
 Recogniser = Callable[[Sequence[Any]], list[int] | None]
 PROBES: dict[type, Probe] = {}
+# The types whose descriptions start with the element type, the shape and the strides; and whether those count bytes.
+STRIDES_IN_BYTES: dict[type, bool] = {np.ndarray: True}
 
 ALIGNMENT = 16  # the most that a kernel assumes
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # plain, and pinned for CUDA or ROCm

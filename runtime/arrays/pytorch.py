@@ -1,5 +1,6 @@
 """PyTorch's tensors. This module is imported only once a call has been given one."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +13,15 @@ from torch.autograd.graph import increment_version
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Shape
-from polyevo.runtime.arrays.families import ALIGNMENT, PROBES, Family, Recogniser, type_name, wrong_device
+from polyevo.runtime.arrays.families import (
+    ALIGNMENT,
+    PROBES,
+    STRIDES_IN_BYTES,
+    Family,
+    Recogniser,
+    type_name,
+    wrong_device,
+)
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.arrays.tensor_guards import recogniser_of
@@ -61,9 +70,9 @@ class TorchFamily(Family):
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
         allocate = partial(torch.empty, shape, dtype=TORCH_TYPES[dtype], device=_CPU)
-        if torch.Size(shape).numel() * dtype.itemsize >= WORTH_HUGE_PAGES:
+        if (count := math.prod(shape)) * dtype.itemsize >= WORTH_HUGE_PAGES:
             return lambda: _on_huge_pages(allocate())
-        if not 0 < torch.Size(shape).numel() <= _TEMPLATE_ELEMENTS:
+        if not 0 < count <= _TEMPLATE_ELEMENTS:
             return allocate
         return partial(torch.empty_like, allocate())  # a microsecond less, for want of arguments to parse
 
@@ -128,3 +137,4 @@ def _probe_tensor(tensor: torch.Tensor) -> tuple[int, Hashable]:
 
 TORCH = TorchFamily()
 PROBES[torch.Tensor] = PROBES[torch.nn.Parameter] = _probe_tensor
+STRIDES_IN_BYTES[torch.Tensor] = STRIDES_IN_BYTES[torch.nn.Parameter] = False

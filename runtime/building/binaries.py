@@ -15,6 +15,7 @@ from polyevo.runtime.building.cache import DiskCache, cache_key
 from polyevo.runtime.building.library import Library
 from polyevo.runtime.building.scratch import OutOfSpace, scratch_folder
 from polyevo.runtime.building.toolchain import Toolchain, find_toolchain
+from polyevo.runtime.building.workspace import PRELUDE
 from polyevo.runtime.device import host_features, host_instructions
 
 Loaded = TypeVar("Loaded")
@@ -52,7 +53,7 @@ def load_binary(source: str, toolchain: Toolchain, device: Device, cache: DiskCa
 
 def _binary_key(source: str, toolchain: Toolchain, device: Device) -> str:
     machine = [device.to_json(), sorted(host_features()), platform.machine()]
-    return cache_key("binary", source, toolchain.command, toolchain.stamp, toolchain.flags, machine)
+    return cache_key("binary", source, PRELUDE, toolchain.command, toolchain.stamp, toolchain.flags, machine)
 
 
 def load_built(

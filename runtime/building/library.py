@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from polyevo._core.errors import ToolchainError
+from polyevo.runtime.building.workspace import share_spare
 
 ENTRY = "polyevo_kernel"
 _OUT_OF_BOUNDS = 1
@@ -40,6 +41,7 @@ class Library:
         library = open_library(path)
         if (address := _address_of(library, ENTRY)) is None:
             raise ToolchainError(f"A library that was built here cannot be loaded: it has no function {ENTRY}")
+        share_spare(library)
         # It takes the packed addresses, the number of threads and a FaultRecord. ctypes releases the GIL.
         # The function that `library[ENTRY]` gives refers to itself, and would wait for the garbage collector.
         entry: Any = _Entry(address)

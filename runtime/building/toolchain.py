@@ -16,6 +16,7 @@ from typing import IO
 
 from polyevo._core.errors import InternalError, ToolchainError
 from polyevo._core.forks import no_fork
+from polyevo.runtime.building import workspace
 from polyevo.runtime.building.scratch import NO_ROOM, needing_room, out_of_space
 from polyevo.runtime.device import is_arm
 
@@ -78,6 +79,7 @@ class Toolchain:
         Raises CompileTimeout, OutOfSpace, ToolchainError where the compiler cannot build even a trivial text, and
         otherwise InternalError, since a text that we generated should always compile.
         """
+        source = workspace.PRELUDE + source if workspace.HOOK in source else source
         complaint = self._build(source, output_path, (*self.flags, *extra_flags), timeout)
         if complaint is None:
             return

@@ -16,10 +16,13 @@ from polyevo.runtime.arrays.families import NUMPY, PROBES, Recogniser
 from polyevo.runtime.call.arguments import in_order, out_values, read_inputs, read_outputs
 from polyevo.runtime.call.callee import CALLEES
 from polyevo.runtime.call.detection import family_of
-from polyevo.runtime.call.launcher import Launcher, prepare_launcher
+from polyevo.runtime.call.forms import CallForm
+from polyevo.runtime.call.launcher import Launcher, LauncherPlan
 from polyevo.runtime.executable import Executable
 
 _MAX_LAUNCHERS = 4096
+_MAX_FORMS = 8
+_REPEATS_TO_RECOGNISE = 16
 _serials = itertools.count()
 
 
@@ -27,6 +30,14 @@ _serials = itertools.count()
 class _Warm:
     launchers: dict[Hashable, Launcher] = field(default_factory=dict)  # by the arguments' descriptions
     latest: tuple[Recogniser, Launcher] | None = None  # for calls without `out=`
+    previous: Launcher | None = None
+    repeats: int = 0  # of the previous
+    forms: tuple[CallForm, ...] = ()  # of the calls that open binaries have served
+
+    def add(self, signature: Hashable, launcher: Launcher) -> None:
+        if len(self.launchers) >= _MAX_LAUNCHERS:
+            self.launchers.clear()
+        self.launchers[signature] = launcher
 
 
 class Dispatcher(ABC):
@@ -85,9 +96,29 @@ class Dispatcher(ABC):
             launcher = warm.launchers.get(signature)
         except (LookupError, RuntimeError):
             signature = launcher = None
-        if launcher is not None and (result := launcher(addresses, outs)) is not None:
-            return result
-        return self._call_checked(arguments, outs, signature)
+        if launcher is None and signature is not None and warm.forms and not outs:
+            launcher = self._resized(warm, signature, addresses)
+        if launcher is None or (result := launcher(addresses, outs)) is None:
+            return self._call_checked(arguments, outs, signature)
+        if launcher is not warm.previous:
+            warm.previous, warm.repeats = launcher, 0
+        elif warm.repeats < _REPEATS_TO_RECOGNISE:
+            warm.repeats += 1
+            if warm.repeats == _REPEATS_TO_RECOGNISE and not outs and arguments:
+                recogniser = (family_of(arguments[0]) or NUMPY).recogniser(arguments)
+                warm.latest = (recogniser, launcher) if recogniser else warm.latest
+        return result
+
+    def _resized(self, warm: _Warm, signature: Any, addresses: Sequence[Any]) -> Launcher | None:
+        """For a call that differs from a checked one only in its sizes."""
+        for form in warm.forms:
+            if workload := form.workload_of(signature, addresses):
+                executable = self._executable_for(workload, form.plan.family.gpu)
+                if form.suits(executable) and (launcher := form.plan.launcher(executable, ())):
+                    warm.add(signature, launcher)
+                    return launcher
+                break
+        return None
 
     def _forget_launchers(self) -> None:
         # A new table, so that a call that is under way leaves its outdated launcher in the old one.
@@ -135,13 +166,12 @@ class Dispatcher(ABC):
                 family.fill(arrays[name], identity(tensor.carried, tensor.dtype))
 
         is_uncopied = executable.run(inputs.arrays, arrays, family)
-        if signature is not None and is_uncopied:
-            if len(warm.launchers) >= _MAX_LAUNCHERS:
-                warm.launchers.clear()
-            if launcher := prepare_launcher(program, executable, arguments, outs, family):
-                warm.launchers[signature] = launcher
-                if not outs and (recogniser := family.recogniser(arguments)):
-                    warm.latest = recogniser, launcher
+        plan = LauncherPlan.of(program, arguments, family) if signature is not None and is_uncopied else None
+        if plan and (launcher := plan.launcher(executable, outs)):
+            warm.add(signature, launcher)
+            is_open = bool(executable.generated.sizes) and not outs
+            if is_open and (form := CallForm.of(program, arguments, signature, inputs.workload, executable, plan)):
+                warm.forms = (form, *warm.forms[: _MAX_FORMS - 1])
         results = [
             family.finish(allocated[name]) if value is None else value
             for name, value in zip(sized.outputs, given, strict=True)

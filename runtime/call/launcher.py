@@ -3,7 +3,8 @@
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from polyevo.runtime.executable import Caller, Executable
 # None, with nothing done, if these particular values need the full path after all.
 Launcher = Callable[[list[Any], Sequence[Any]], Any]
 
+_Number = tuple[int, Any, float, float]  # its position among the inputs, its C type, and its limits
 _NUMBERS = (bool, int, float, np.float64)
 
 
@@ -28,34 +30,46 @@ def _probe_number(number: Any) -> tuple[Any, type]:
 PROBES.update(dict.fromkeys(_NUMBERS, _probe_number))
 
 
-def prepare_launcher(
-    program: Program, executable: Executable, arguments: Sequence[Any], outs: Sequence[Any], family: Family
-) -> Launcher | None:
-    """A launcher for calls like this one, where that is possible. `outs` has every output's array, or is empty."""
-    constants, numbers, on_host = [], [], []
-    for position, (parameter, argument) in enumerate(zip(program.parameters, arguments, strict=True)):
-        is_number = type(argument) in _NUMBERS
-        if parameter.is_constant:
-            if not is_number:
-                return None  # an array's value can change under one description
-            constants.append(position)
-            continue
-        if (family_of(argument) or NUMPY).gpu is None:
-            on_host.append(position - len(constants))
-        if is_number:
-            if parameter.dtype.computed is not parameter.dtype:
-                return None  # ctypes has no 16-bit floats
-            numbers.append((position - len(constants), parameter.dtype))
-    if not (call := executable.caller(family, on_host)):
-        return None
-    outputs = [executable.sized.tensors[name] for name in executable.sized.outputs]
-    if outs:
-        launcher = _writing(call, executable.sized, outs)
-    elif any(output.carried for output in outputs):
-        return None
-    else:
-        launcher = _allocating(call, outputs, family)
-    return _with_scalars(launcher, constants, numbers) if constants or numbers else launcher
+@dataclass(frozen=True)
+class LauncherPlan:
+    """What a launcher needs to know of a call's arguments, apart from their sizes."""
+
+    family: Family
+    constants: Sequence[int]  # positions among the arguments
+    numbers: Sequence[_Number]
+    on_host: Sequence[int]  # positions among the inputs
+
+    @classmethod
+    def of(cls, program: Program, arguments: Sequence[Any], family: Family) -> Self | None:
+        """None where calls like this one can have no launcher."""
+        constants, numbers, on_host = [], [], []
+        for position, (parameter, argument) in enumerate(zip(program.parameters, arguments, strict=True)):
+            is_number, dtype = type(argument) in _NUMBERS, parameter.dtype
+            if parameter.is_constant:
+                if not is_number:
+                    return None  # an array's value can change under one description
+                constants.append(position)
+                continue
+            if (family_of(argument) or NUMPY).gpu is None:
+                on_host.append(position - len(constants))
+            if is_number:
+                if dtype.computed is not dtype:
+                    return None  # ctypes has no 16-bit floats
+                numbers.append((position - len(constants), np.ctypeslib.as_ctypes_type(dtype.numpy), *_limits(dtype)))
+        return cls(family, constants, numbers, on_host)
+
+    def launcher(self, executable: Executable, outs: Sequence[Any]) -> Launcher | None:
+        """Where that is possible. `outs` has every output's array, or is empty."""
+        if not (call := executable.caller(self.family, self.on_host)):
+            return None
+        outputs = [executable.sized.tensors[name] for name in executable.sized.outputs]
+        if outs:
+            launcher = _writing(call, executable.sized, outs)
+        elif any(output.carried for output in outputs):
+            return None
+        else:
+            launcher = _allocating(call, outputs, self.family)
+        return _with_scalars(launcher, self.constants, self.numbers) if self.constants or self.numbers else launcher
 
 
 def _allocating(call: Caller, outputs: Sequence[Tensor], family: Family) -> Launcher:
@@ -99,10 +113,9 @@ def _writing(call: Caller, sized: SizedProgram, examples: Sequence[Any]) -> Laun
     return launch
 
 
-def _with_scalars(launcher: Launcher, constants: Sequence[int], numbers: Sequence[tuple[int, DType]]) -> Launcher:
-    """Drop the constants, which are compiled in, and give the other numbers an address."""
+def _with_scalars(launcher: Launcher, constants: Sequence[int], boxed: Sequence[_Number]) -> Launcher:
+    """Drop the constants, which the executable has, and give the other numbers an address."""
     dropped = constants[::-1]
-    boxed = [(position, np.ctypeslib.as_ctypes_type(dtype.numpy), *_limits(dtype)) for position, dtype in numbers]
 
     def launch(addresses: list[Any], outs: Sequence[Any]) -> Any:
         for position in dropped:

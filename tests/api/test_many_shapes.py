@@ -21,6 +21,8 @@ def libraries():
 
 def check(add, size):
     a = floats(3, size)
+    if isinstance(add, polyevo.Kernel):
+        add.compile(a, a)  # or else it would open the size
     assert_array_equal(add(a, a), 3 * a)
 
 

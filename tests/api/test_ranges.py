@@ -46,3 +46,56 @@ def test_it_can_be_pickled(ops):
     assert repr(compiled) == "<compiled product(M=1..40, K=1..50, N=9), given options>"
     a, b = operands(5, 6)
     np.testing.assert_allclose(compiled(a, b), a @ b, atol=1e-5)
+
+
+def test_an_empty_tensor_within_the_ranges_is_served(ops):
+    compiled = ops.product.compile(sizes={"M": (0, 9), "K": (0, 9), "N": 9})
+    for a, b in [operands(0, 3), operands(3, 0), operands(3, 3)]:
+        np.testing.assert_allclose(compiled(a, b), a @ b, atol=1e-5)
+
+
+def test_plain_calls_use_it_but_arrays_are_still_compiled_exactly(ops, compiler_runs):
+    compiled = ops.product.compile(sizes=SIZES)
+    assert ops.product.compile(sizes=SIZES) is compiled
+    a, b = operands(5, 6)
+    np.testing.assert_allclose(ops.product(a, b), a @ b, atol=1e-5)
+    assert compiler_runs() == 1
+    assert repr(ops.product.compile(a, b)) == "<compiled product(A: 5x6, B: 6x9), default options>"
+    assert "product(M=1..40, K=1..50, N=9) for cpu" in ops.product.__rich__().plain
+
+
+def test_space_and_analyze_take_ranges(ops):
+    options = ops.product.space(sizes=SIZES).sample(3)
+    assert ops.product.compile(sizes=SIZES, options=options).options == options
+    report = ops.product.analyze(sizes=SIZES, pin={"s0.vector": "none"})
+    assert "pinned-gene" in str(report)
+
+
+def test_a_gradient_is_checked_at_each_size():
+    source = "def strided(float(N) X, int step) -> (Y) { Y(i) = X(N - 1 + step * i) where i in 0:N }"
+    compiled = polyevo.define(source).strided.gradient().compile(sizes={"N": (2, 9), "step": -1})
+    with pytest.raises(polyevo.ProgramError, match="positive"):
+        compiled(np.ones(4, np.float32), -1, np.ones(4, np.float32))
+
+
+def test_autograd_builds_one_gradient_for_the_ranges(ops, compiler_runs):
+    torch = pytest.importorskip("torch")
+    compiled = ops.product.compile(sizes=SIZES)
+    for rows, depth in [(3, 4), (40, 50), (1, 1), (17, 2), (5, 5)]:
+        a, b = (torch.tensor(each, requires_grad=True) for each in operands(rows, depth))
+        found, wanted = (torch.autograd.grad(y.square().sum(), (a, b)) for y in (compiled(a, b), a @ b))
+        torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-4)
+    assert compiler_runs() == 2
+
+
+@pytest.mark.slow
+def test_a_tuned_range_reaches_later_processes_and_pickles(ops, compiler_runs):
+    sizes = {"M": (1, 40), "K": 8, "N": 9}
+    assert ops.product.tune(sizes=sizes, trials=3, weights=[({"M": 1}, 3), ({"M": 32}, 1)]).best
+    runs, kernel = compiler_runs(), polyevo.define(SOURCE).product
+    copy = pickle.loads(pickle.dumps(kernel.compile(sizes=sizes)))
+    for rows in (1, 2, 17, 40):
+        a, b = operands(rows, 8)
+        np.testing.assert_allclose([kernel(a, b), copy(a, b)], [a @ b] * 2, atol=1e-5)
+    assert compiler_runs() == runs
+    assert (copy.origin, kernel.compile(*operands(7, 8)).origin) == ("tuned", "tuned")

@@ -7,16 +7,15 @@ goes to an exact build, which is the authority on what is accepted.
 
 import weakref
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from polyevo._core.background import unbroken
 from polyevo._core.errors import Error, InternalError, ProgramError, ToolchainError
 from polyevo._core.forks import no_fork
 from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
-from polyevo._core.records import TunedRange, Workload
+from polyevo._core.records import Workload
 from polyevo._core.settings import Settings, settings
 from polyevo._kernel.binaries import specialized
 from polyevo._kernel.compiled import Built
@@ -33,6 +32,8 @@ from polyevo._kernel.opening.openings import (
 )
 from polyevo._kernel.ranged import CompiledForRanges
 from polyevo._kernel.slots import Slot, SlotKey, SlotOwner, slot_for
+from polyevo._lookup import source_for
+from polyevo._lookup.survey import Survey
 from polyevo.dsl.workloads import open_names, sizes_of
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.building.toolchain import CompileTimeout
@@ -47,15 +48,23 @@ _MOST_PLANS = 5  # of one range
 _serving: list["weakref.ref[Router]"] = []  # one for each of those shapes
 
 
-class Survey(NamedTuple):
-    ranges: tuple[TunedRange, ...] = ()
-    exact: frozenset[str] = frozenset()
-
-
 class Routed(SlotOwner, Protocol):
     _declared: dict[str, Symbolic]
 
     def _forget_launchers(self) -> None: ...
+
+
+class _Surveyed:
+    """What is tuned for a kernel. The source is asked once, and then in the background for as long as this lives."""
+
+    def __init__(self, kernel: Routed, call: Workload, target: Target) -> None:
+        self._kernel, self.config = kernel, settings()
+        adopt = self._adopt if target.mode in ("cpu", "gpu") else None
+        self.survey = source_for(self.config).survey(call, target.device, self.config, adopt)
+
+    def _adopt(self, survey: Survey) -> None:
+        self.survey = survey
+        self._kernel._forget_calls()
 
 
 class Router:
@@ -68,7 +77,7 @@ class Router:
         self._declined: set[SlotKey] = set()  # what failed to build in the background
         self._served: dict[Workload, Executable] = {}
         self._far_heats: dict[tuple[OpenRange, tuple[int, ...]], Heat] = {}
-        self._known: tuple[Survey, Settings] | None = None
+        self._known: _Surveyed | None = None
 
     def executable_for(self, call: Workload) -> Executable:
         if executable := self._ready(call):
@@ -102,7 +111,7 @@ class Router:
             self._add(OpenRange(workload))
             return slot
         is_served = hash(workload) not in self._exact and any(each.covers(workload) for each in self._openings)
-        slot.serves_calls = not is_served or _is_exactly_tuned(slot) or bool(settings().refresh_seconds)
+        slot.serves_calls = not is_served or slot.has_own_result or bool(settings().refresh_seconds)
         slot.fill()
         if is_served and slot.serves_calls:
             self._hand_over(workload)
@@ -118,8 +127,8 @@ class Router:
         covering = [each for each in openings if each.covers(call)]
         if not covering or hash(call) in self._exact:
             return None
-        _, config = self._surveyed(call)
-        if (tuned := self._tuned_key(call)) and (executable := self._tuned(tuned, call, bool(config.refresh_seconds))):
+        config = self._surveyed(call).config
+        if executable := self._through_tuned(call, may_come_later=bool(config.refresh_seconds)):
             return executable
         if config.refresh_seconds and len(covering) > 1:  # otherwise a shape keeps its first binary
             covering.sort(key=lambda each: each.distance(call))
@@ -137,9 +146,9 @@ class Router:
             if self.history.varying() and all(all(shape) for shape in call.shapes) and (opened := self._open(call)):
                 return opened
         slot = Slot(kernel, key)
-        if (tuned := slot.choice.tuned_range) and (executable := self._tuned(self._key(tuned.workload), call, False)):
+        if (tuned := slot.choice.tuned_range) and (executable := self._through_range(tuned.workload, call, False)):
             return executable
-        is_worth_waiting = _is_exactly_tuned(slot) and has_compiler(self._target())
+        is_worth_waiting = slot.has_own_result and has_compiler(self._target())
         if not is_worth_waiting and not _is_cached(slot) and (executable := self._through_remembered(call)):
             return executable
         if len(self._exact) < _MOST_EXACT:
@@ -147,9 +156,7 @@ class Router:
         return slot.fill().use()._executable
 
     def _open(self, call: Workload) -> Executable | None:
-        if (tuned := self._tuned_key(call)) and (executable := self._tuned(tuned, call, False)):
-            return executable
-        if executable := self._through_remembered(call):
+        if executable := self._through_tuned(call, may_come_later=False) or self._through_remembered(call):
             return executable
         if not has_compiler(self._target()) or any(each.covers(call) for each in self._openings):
             return None
@@ -206,51 +213,51 @@ class Router:
         served[call] = executable
         return executable
 
-    def _surveyed(self, call: Workload) -> tuple[Survey, Settings]:
-        """What is tuned for the kernel. The source is asked once, and then in the background."""
+    def _surveyed(self, call: Workload) -> _Surveyed:
         if (known := self._known) is None:
             with compiler_lock(), no_fork():
-                if (known := self._known) is None:
-                    known = self._known = Survey(), settings()
+                known = self._known = self._known or _Surveyed(self._kernel, call, self._target())
         return known
 
-    def _adopt(self, survey: Survey) -> None:
-        if known := self._known:
-            self._known = survey, known[1]
-            self._kernel._forget_calls()
-
-    def _tuned_key(self, call: Workload) -> SlotKey | None:
-        survey, _ = self._surveyed(call)
-        if survey.exact and call.key in survey.exact:
-            return self._key(call)
-        covering = [each.workload for each in survey.ranges if covers(each.workload, call)]
-        return self._key(min(covering, key=lambda each: each.breadth)) if covering else None
-
-    def _tuned(self, key: SlotKey, call: Workload, may_come_later: bool) -> Executable | None:
-        """The binary of a tuned result, which is exact or a range's."""
-        if key in self._declined:
-            return None
-        if (slot := self._kernel._slots.get(key)) is None:
-            with compiler_lock(), suppress(InternalError, ProgramError, ToolchainError):
-                if (slot := self._kernel._slots.get(key)) is None:
-                    new = Slot(self._kernel, key)
-                    if may_come_later and not _is_cached(new):
-                        self._build_later(key, self._kernel._forget_calls)
-                        return None
-                    slot = new.fill()
-            if slot is None:
-                self._declined.add(key)
-                return None
-        if not key.workload.ranges:
+    def _through_tuned(self, call: Workload, may_come_later: bool) -> Executable | None:
+        survey = self._surveyed(call).survey
+        if survey.exact and call.key in survey.exact and (slot := self._tuned_slot(call, may_come_later)):
             return slot.use()._executable
-        if (opening := OpenRange(key.workload)) not in self._openings:
+        ranges = next((each.workload for each in survey.ranges if covers(each.workload, call)), None)
+        return self._through_range(ranges, call, may_come_later) if ranges else None
+
+    def _through_range(self, tuned: Workload, call: Workload, may_come_later: bool) -> Executable | None:
+        if not self._tuned_slot(tuned, may_come_later):
+            return None
+        if (opening := OpenRange(tuned)) not in self._openings:
             with compiler_lock():
                 self._add(opening)
         return self._serve(opening, call)
 
+    def _tuned_slot(self, workload: Workload, may_come_later: bool) -> Slot | None:
+        """None unless the workload's own result is built by now. A survey may list one that has none."""
+        slots, key = self._kernel._slots, self._key(workload)
+        if key not in slots and key not in self._declined:
+            with compiler_lock():
+                try:
+                    if key not in slots and (slot := Slot(self._kernel, key)).has_own_result:
+                        if may_come_later and not _is_cached(slot):
+                            self._build_later(key, self._kernel._forget_calls)
+                        else:
+                            slot.fill()
+                except Error:
+                    self._decline(key)
+        found = slots.get(key)
+        return found if found and found.has_own_result else None
+
+    def _decline(self, key: SlotKey) -> None:
+        if len(self._declined) >= _MOST_EXACT:
+            self._declined.clear()
+        self._declined.add(key)
+
     def _heats(self, opening: OpenRange, call: Workload) -> list[Heat]:
         """A shape that stays in use gets its own binary, and so do the sizes far from any plan."""
-        _, config = self._surveyed(call)
+        config = self._surveyed(call).config
         if not (config.refresh_seconds or config.tune_on_miss):
             return []
         heats = [Heat(partial(self._build_later, self._key(call), partial(self._hand_over, call)), counts_calls=True)]
@@ -276,16 +283,14 @@ class Router:
 
     def _build_later(self, key: SlotKey, done: Callable[[], None]) -> None:
         if key not in self._declined and (known := self._known):
-            BUILDER.submit((id(self), key), partial(self._build_in_background, key, known[1], done))
+            BUILDER.submit((id(self), key), partial(self._build_in_background, key, known.config, done))
 
     def _build_in_background(self, key: SlotKey, config: Settings, done: Callable[[], None]) -> None:
         kernel, declined = self._kernel, self._declined
         with unbroken(), compiler_lock():
             if key in kernel._slots or settings().cache_dir != config.cache_dir:
                 return
-            if len(declined) >= _MOST_EXACT:
-                declined.clear()
-            declined.add(key)  # unless it gets to the end
+            self._decline(key)  # unless it gets to the end
             slot = Slot(kernel, key)  # with POLYEVO_TUNE_ON_MISS, this also queues its job
             disk = DiskCache(config.cache_dir)
             missing = [spec for spec in slot.specs if not spec.is_cached(disk)]
@@ -300,10 +305,6 @@ class Router:
                     slot.fill()
                 declined.discard(key)
                 done()
-
-
-def _is_exactly_tuned(slot: Slot) -> bool:
-    return slot.choice.origin == "tuned" and slot.choice.tuned_range is None
 
 
 def _is_cached(slot: Slot) -> bool:
