@@ -199,6 +199,7 @@ def test_a_tuned_range_serves_calls_by_its_rule_and_an_exact_result_wins(compile
     kernel = polyevo.define(ADD).add
     for rows in range(1, 101):
         add_at(kernel, rows, 40)
+    eventually(lambda: BUILDER.is_idle)  # no call waited for the exact result's build
     assert compiler_runs() == 3
     for rows, sizes, options in [(8, (1, 100), small), (9, (1, 100), large), (50, 50, own)]:
         expected = kernel.compile(sizes={"M": sizes, "N": 40}, options=options).source

@@ -72,10 +72,10 @@ def test_space_and_analyze_take_ranges(ops):
 
 
 def test_a_gradient_is_checked_at_each_size():
-    source = "def strided(float(N) X, int step) -> (Y) { Y(i) = X(N - 1 + step * i) where i in 0:N }"
-    compiled = polyevo.define(source).strided.gradient().compile(sizes={"N": (2, 9), "step": -1})
+    source = "def f(float(N) X, int s) -> (Y) { Y +=! X(s * k) where k in 0:3 }"
+    compiled = polyevo.define(source).f.gradient().compile(sizes={"N": (2, 9), "s": 0})
     with pytest.raises(polyevo.ProgramError, match="positive"):
-        compiled(np.ones(4, np.float32), -1, np.ones(4, np.float32))
+        compiled(np.ones(4, np.float32), 0, 1.0)
 
 
 def test_autograd_builds_one_gradient_for_the_ranges(ops, compiler_runs):

@@ -6,12 +6,14 @@ wait milliseconds to get it back. So a child process fills the disk cache, and t
 
 import atexit
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from polyevo._core.background import unbroken
 from polyevo._core.children import Child, ChildEnded
@@ -49,7 +51,9 @@ class BackgroundBuilder:
         return not self._pending
 
     def prebuild(self, spec: BinarySpec, disk: DiskCache) -> bool:
-        """For a job to call, with no lock held. Whether it builds."""
+        """For a job to call, with no lock held. False if it does not build."""
+        if not _can_start_python():
+            return True  # the job then builds it on this thread
         with unbroken(), self._lock:
             if self._is_ending:
                 return False
@@ -91,6 +95,11 @@ class BackgroundBuilder:
             child, self._child = self._child, None
         if child:
             child.stop()
+
+
+def _can_start_python() -> bool:
+    """In a frozen application, or under a server that embeds Python, `sys.executable` would start that once more."""
+    return not getattr(sys, "frozen", False) and Path(sys.executable or "").name.lower().startswith("python")
 
 
 def serve(connection: Connection) -> None:
