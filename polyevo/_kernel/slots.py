@@ -22,6 +22,7 @@ from polyevo._lookup.choice import Choice
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.workloads import workload_at
+from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.building.toolchain import CompileTimeout
 from polyevo.runtime.targets import find_target
 
@@ -66,6 +67,11 @@ class Slot:
     @property
     def specs(self) -> list[BinarySpec]:
         return specs_for(self._key.workload, self._target, self.choice, self._key.typical)
+
+    @property
+    def is_cached(self) -> bool:
+        disk = DiskCache(settings().cache_dir)
+        return all(spec.is_cached(disk) for spec in self.specs)
 
     @property
     def has_own_result(self) -> bool:

@@ -46,6 +46,9 @@ class BackgroundBuilder:
                     return
             self._pending[key] = job
 
+    def is_pending(self, key: Hashable) -> bool:
+        return key in self._pending
+
     @property
     def is_idle(self) -> bool:
         return not self._pending

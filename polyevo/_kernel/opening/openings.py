@@ -78,9 +78,10 @@ def new_opening(
             return opening
         return None
 
-    varying = history.varying()
-    if not varying or (found := accepted(varying)):
-        return found if varying else None
+    if not (varying := history.varying()):
+        return None
+    if found := accepted(varying):
+        return found
     kept: list[str] = []
     for name in varying if len(varying) > 1 else ():
         if wider := accepted([*kept, name]):

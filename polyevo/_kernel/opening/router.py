@@ -6,34 +6,31 @@ goes to an exact build, which is the authority on what is accepted.
 """
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Protocol
 
-from polyevo._core.background import unbroken
 from polyevo._core.errors import Error, InternalError, ProgramError, ToolchainError
 from polyevo._core.forks import no_fork
 from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
 from polyevo._core.records import Workload
-from polyevo._core.settings import Settings, settings
+from polyevo._core.settings import settings
 from polyevo._kernel.binaries import specialized
 from polyevo._kernel.compiled import Built
-from polyevo._kernel.opening.builder import BUILDER
 from polyevo._kernel.opening.heat import Heat, Watched
 from polyevo._kernel.opening.history import SizeHistory, Symbolic
 from polyevo._kernel.opening.openings import (
     MOST_OPENINGS,
     OpenRange,
-    covers,
     new_opening,
     remember_opening,
     remembered_openings,
 )
+from polyevo._kernel.opening.results import KnownResults
+from polyevo._kernel.opening.upgrades import Upgrades
 from polyevo._kernel.ranged import CompiledForRanges
 from polyevo._kernel.slots import Slot, SlotKey, SlotOwner, slot_for
-from polyevo._lookup import source_for
-from polyevo._lookup.survey import Survey
 from polyevo.dsl.workloads import open_names, sizes_of
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.building.toolchain import CompileTimeout
@@ -54,19 +51,6 @@ class Routed(SlotOwner, Protocol):
     def _forget_launchers(self) -> None: ...
 
 
-class _Surveyed:
-    """What is tuned for a kernel. The source is asked once, and then in the background for as long as this lives."""
-
-    def __init__(self, kernel: Routed, call: Workload, target: Target) -> None:
-        self._kernel, self.config = kernel, settings()
-        adopt = self._adopt if target.mode in ("cpu", "gpu") else None
-        self.survey = source_for(self.config).survey(call, target.device, self.config, adopt)
-
-    def _adopt(self, survey: Survey) -> None:
-        self.survey = survey
-        self._kernel._forget_calls()
-
-
 class Router:
     def __init__(self, kernel: Routed, target: str, gpu: int | None) -> None:
         self._kernel, self._place = kernel, (target, gpu)
@@ -74,10 +58,9 @@ class Router:
         self._openings: tuple[OpenRange, ...] = ()  # the oldest first; replaced whole, since calls read it unlocked
         self._broken: set[OpenRange] = set()
         self._exact: set[int] = set()  # the hashes of the calls whose first binary was their own
-        self._declined: set[SlotKey] = set()  # what failed to build in the background
         self._served: dict[Workload, Executable] = {}
         self._far_heats: dict[tuple[OpenRange, tuple[int, ...]], Heat] = {}
-        self._known: _Surveyed | None = None
+        self._known: KnownResults | None = None
 
     def executable_for(self, call: Workload) -> Executable:
         if executable := self._ready(call):
@@ -96,7 +79,9 @@ class Router:
         self._served = {}
 
     def forget_results(self) -> None:
-        self._known, self._declined = None, set()
+        if self._known:
+            self._known.upgrades.is_cancelled = True
+        self._known, self._far_heats = None, {}
 
     def _key(self, workload: Workload, typical: tuple[int, ...] = ()) -> SlotKey:
         return SlotKey(workload, *self._place, typical)
@@ -127,7 +112,7 @@ class Router:
         covering = [each for each in openings if each.covers(call)]
         if not covering or hash(call) in self._exact:
             return None
-        config = self._surveyed(call).config
+        config = self._results(call).config
         if executable := self._through_tuned(call, may_come_later=bool(config.refresh_seconds)):
             return executable
         if config.refresh_seconds and len(covering) > 1:  # otherwise a shape keeps its first binary
@@ -148,8 +133,9 @@ class Router:
         slot = Slot(kernel, key)
         if (tuned := slot.choice.tuned_range) and (executable := self._through_range(tuned.workload, call, False)):
             return executable
-        is_worth_waiting = slot.has_own_result and has_compiler(self._target())
-        if not is_worth_waiting and not _is_cached(slot) and (executable := self._through_remembered(call)):
+        # Ranges that an earlier process built spare this one the compiler.
+        is_preferred = slot.is_cached or (slot.has_own_result and has_compiler(self._target()))
+        if not is_preferred and (executable := self._through_remembered(call)):
             return executable
         if len(self._exact) < _MOST_EXACT:
             self._exact.add(hash(call))
@@ -213,103 +199,54 @@ class Router:
         served[call] = executable
         return executable
 
-    def _surveyed(self, call: Workload) -> _Surveyed:
+    def _results(self, call: Workload) -> KnownResults:
         if (known := self._known) is None:
             with compiler_lock(), no_fork():
-                known = self._known = self._known or _Surveyed(self._kernel, call, self._target())
+                known = self._known = self._known or KnownResults(self._kernel, call, self._place)
         return known
 
     def _through_tuned(self, call: Workload, may_come_later: bool) -> Executable | None:
-        survey = self._surveyed(call).survey
-        if survey.exact and call.key in survey.exact and (slot := self._tuned_slot(call, may_come_later)):
+        results = self._results(call)
+        if slot := results.exact_slot(call, may_come_later):
             return slot.use()._executable
-        ranges = next((each.workload for each in survey.ranges if covers(each.workload, call)), None)
-        return self._through_range(ranges, call, may_come_later) if ranges else None
+        tuned = results.range_for(call)
+        return self._through_range(tuned, call, may_come_later) if tuned else None
 
     def _through_range(self, tuned: Workload, call: Workload, may_come_later: bool) -> Executable | None:
-        if not self._tuned_slot(tuned, may_come_later):
+        if not self._results(call).slot(tuned, may_come_later):
             return None
         if (opening := OpenRange(tuned)) not in self._openings:
             with compiler_lock():
                 self._add(opening)
         return self._serve(opening, call)
 
-    def _tuned_slot(self, workload: Workload, may_come_later: bool) -> Slot | None:
-        """None unless the workload's own result is built by now. A survey may list one that has none."""
-        slots, key = self._kernel._slots, self._key(workload)
-        if key not in slots and key not in self._declined:
-            with compiler_lock():
-                try:
-                    if key not in slots and (slot := Slot(self._kernel, key)).has_own_result:
-                        if may_come_later and not _is_cached(slot):
-                            self._build_later(key, self._kernel._forget_calls)
-                        else:
-                            slot.fill()
-                except Error:
-                    self._decline(key)
-        found = slots.get(key)
-        return found if found and found.has_own_result else None
-
-    def _decline(self, key: SlotKey) -> None:
-        if len(self._declined) >= _MOST_EXACT:
-            self._declined.clear()
-        self._declined.add(key)
-
     def _heats(self, opening: OpenRange, call: Workload) -> list[Heat]:
         """A shape that stays in use gets its own binary, and so do the sizes far from any plan."""
-        config = self._surveyed(call).config
+        results = self._results(call)
+        config, upgrades = results.config, results.upgrades
         if not (config.refresh_seconds or config.tune_on_miss):
             return []
-        heats = [Heat(partial(self._build_later, self._key(call), partial(self._hand_over, call)), counts_calls=True)]
+        heats = [Heat(partial(upgrades.request, self._key(call), partial(self._hand_over, call)), counts_calls=True)]
         if config.refresh_seconds and any(side := opening.side(call)):
             if (heat := self._far_heats.get((opening, side))) is None:
-                heat = self._far_heats[opening, side] = Heat(partial(self._replan, opening.planned_for(call)), False)
+                replan = partial(self._replan, upgrades, opening.planned_for(call))
+                heat = self._far_heats[opening, side] = Heat(replan, counts_calls=False)
             heats.append(heat)
         return heats
 
-    def _replan(self, opening: OpenRange) -> None:
+    def _replan(self, upgrades: Upgrades, opening: OpenRange) -> None:
         def done() -> None:
             self._add(opening)
             self._far_heats = {}
             self._kernel._forget_calls()
 
         if sum(each.workload == opening.workload for each in self._openings) < _MOST_PLANS:
-            self._build_later(self._key(*opening), done)
+            upgrades.request(self._key(*opening), done)
 
     def _hand_over(self, call: Workload) -> None:
         """To its exact binary."""
         self._served.pop(call, None)
         self._kernel._forget_launchers()
-
-    def _build_later(self, key: SlotKey, done: Callable[[], None]) -> None:
-        if key not in self._declined and (known := self._known):
-            BUILDER.submit((id(self), key), partial(self._build_in_background, key, known.config, done))
-
-    def _build_in_background(self, key: SlotKey, config: Settings, done: Callable[[], None]) -> None:
-        kernel, declined = self._kernel, self._declined
-        with unbroken(), compiler_lock():
-            if key in kernel._slots or settings().cache_dir != config.cache_dir:
-                return
-            self._decline(key)  # unless it gets to the end
-            slot = Slot(kernel, key)  # with POLYEVO_TUNE_ON_MISS, this also queues its job
-            disk = DiskCache(config.cache_dir)
-            missing = [spec for spec in slot.specs if not spec.is_cached(disk)]
-            if not config.refresh_seconds or (missing and not has_compiler(self._target())):
-                return
-        if not all(BUILDER.prebuild(spec, disk) for spec in missing):
-            return
-        with unbroken(), compiler_lock():
-            # Tuning in this process may have outdated the options meanwhile.
-            if declined is self._declined and settings().cache_dir == config.cache_dir:
-                if key not in kernel._slots:
-                    slot.fill()
-                declined.discard(key)
-                done()
-
-
-def _is_cached(slot: Slot) -> bool:
-    disk = DiskCache(settings().cache_dir)
-    return all(spec.is_cached(disk) for spec in slot.specs)
 
 
 def _make_room(router: Router) -> None:
