@@ -9,8 +9,8 @@ from polyevo.polyhedral.backend import Settings
 from polyevo.polyhedral.cuda import advice, catalog
 from polyevo.polyhedral.cuda.describe import describe_result
 from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
-from polyevo.polyhedral.cuda.emit.translation_unit import launch_of, print_translation_unit
-from polyevo.polyhedral.cuda.host import order_of, with_blocks
+from polyevo.polyhedral.cuda.emit.translation_unit import EntryPoint, print_translation_unit
+from polyevo.polyhedral.cuda.host import host_order, in_launches
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, WARP, Gpu
 from polyevo.polyhedral.cuda.plan import planning
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan
@@ -35,6 +35,7 @@ _BUSY_WARPS = 4  # on a multiprocessor: one for each of its schedulers
 @dataclass(frozen=True)
 class CudaBackend:
     gpu: Gpu
+    has_launches = True
 
     @property
     def breadth(self) -> Breadth:
@@ -70,10 +71,12 @@ class CudaBackend:
         wave = max([len(program.open_sizes) - 1, *steps]) + 1
         kernels = passes.run("loops", lambda: [lower_kernel(version, code, checks, wave) for version, code in pairs])
         passes.run("races", lambda: [prove_no_races(kernel) for kernel in kernels])
-        source = passes.run("cuda", print_translation_unit, program, kernels, starts)
-        launches, sizes = with_blocks((launch_of(program, *each, starts) for each in enumerate(kernels)), kernels)
+        launched = in_launches(kernels)
+        entries = [EntryPoint(program, number, each, starts) for number, each in enumerate(launched)]
+        source, launches = passes.run("cuda", print_translation_unit, entries), tuple(each.launch for each in entries)
+        sizes = {formula_key("blocks", n): each.blocks for n, each in enumerate(launched) if not each.varies_by_step}
         sizes |= {formula_key("workspace"): size} | {formula_key("start", greatest(at)): at for at in placed.values()}
-        formulas, order = formulas_of(program, checks, sizes), order_of(kernels, starts)
+        formulas, order = formulas_of(program, checks, sizes), host_order(launched, starts)
         return Generated(source, tuple(checks), greatest(size), launches, formulas, order=order)
 
     def describe(self, result: object) -> str | None:

@@ -5,11 +5,14 @@ The stages' scratch in shared memory counts as one buffer. A copy into it must w
 wait for the copy's `wait`. `proof/races.py` checks the outcome, element by element.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Literal
 
 from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cuda.homes import overlap
+from polyevo.polyhedral.emit.loops import Array
 from polyevo.polyhedral.ir.nodes import Buffer
 from polyevo.polyhedral.schedule.tree import Band, Branches, Leaf, Node, Site
 
@@ -28,20 +31,20 @@ class Phase:
 @dataclass(frozen=True)
 class _Touch:
     leaf: Leaf
-    buffer: Buffer | None  # None for the scratch
+    array: Array | None  # None for the scratch
     is_write: bool
 
 
 _Pending = frozenset[_Touch]  # since the last barrier
 
 
-def with_barriers(body: Node, site: Site, visible: frozenset[Buffer]) -> Node:
-    """`visible` are the buffers that several threads can reach."""
+def with_barriers(body: Node, site: Site, visible: Mapping[Buffer, Array]) -> Node:
+    """`visible` are the buffers that several threads can reach. Some may take turns in one place."""
     return _Barriers(visible).through(body, site, frozenset())[0]
 
 
 class _Barriers:
-    def __init__(self, visible: frozenset[Buffer]) -> None:
+    def __init__(self, visible: Mapping[Buffer, Array]) -> None:
         self.visible, self.numbers = visible, count()
 
     def through(self, node: Node, site: Site, pending: _Pending) -> tuple[Node, _Pending]:
@@ -66,7 +69,10 @@ class _Barriers:
         if phase.kind == "barrier":
             return leaf, frozenset()
         accesses = [(each, False) for each in leaf.reads] + [(each, True) for each in leaf.writes]
-        touches = {_Touch(leaf, each.buffer, is_write) for each, is_write in accesses if each.buffer in self.visible}
+        visible = self.visible
+        touches = {
+            _Touch(leaf, visible[each.buffer], is_write) for each, is_write in accesses if each.buffer in visible
+        }
         touches |= {_Touch(leaf, None, phase.writes_scratch)} if phase.reads_scratch or phase.writes_scratch else set()
         needs = (
             set() if phase.kind == "wait" else touches | {_Touch(leaf, None, True)} if phase.kind == "copy" else touches
@@ -92,4 +98,5 @@ class _Barriers:
 
 def _clash(earlier: _Touch, later: _Touch) -> bool:
     """One leaf's own instances share an element only where one thread has it in both."""
-    return earlier.leaf is not later.leaf and earlier.buffer == later.buffer and (earlier.is_write or later.is_write)
+    meet = overlap(earlier.array, later.array) if earlier.array and later.array else earlier.array is later.array
+    return meet and earlier.leaf is not later.leaf and (earlier.is_write or later.is_write)

@@ -14,10 +14,12 @@ def genes_of(stage: Stage, gpu: Gpu) -> Iterator[Gene]:
     if atomic := atomic_form(stage):
         yield threads.DETERMINISTIC.of(stage).offering(FLAG)
     stage = atomic or stage
+    if stage.runs > 1 or sum(axis.is_sequential for axis in stage.axes) > 1:  # a wavefront's steps come later
+        yield threads.ONE_BLOCK.of(stage).offering(FLAG)
     yield threads.FIRST_AXIS.of(stage).offering(stage.extents)
     for name, extent in stage.extents.items():
         yield threads.THREADS.of(stage, name).offering(threads.thread_counts(stage.indices[name], extent))
-        yield threads.REGISTERS.of(stage, name).offering(threads.point_counts(extent))
+        yield threads.REGISTERS.of(stage, name).offering(threads.point_counts(stage.indices[name], extent))
     if stage.extents:
         yield threads.LANES.of(stage).offering(threads.LANE_COUNTS)
     if operands := traits_of(stage).operands:

@@ -23,7 +23,7 @@ def describe_result(result: object) -> str | None:
 
 
 def _kernel(plan: KernelPlan) -> Iterator[str]:
-    yield f"kernel: {plan.blocks} blocks of {plan.threads} threads"
+    yield f"kernel: {plan.blocks} blocks of {plan.threads} threads{', for all steps' * plan.is_one_block}"
     for loop, tile in plan.tasks.tiles.items():
         yield f"  blocks along {'='.join(loop)}: tiles of {tile}"
     for mapping in plan.mappings:

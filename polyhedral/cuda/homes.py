@@ -11,6 +11,7 @@ from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, Gpu, registers_for, round_up
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping, ThreadMapping
+from polyevo.polyhedral.cuda.plan.traits import life_of
 from polyevo.polyhedral.emit.loops import Array, stored_type
 from polyevo.polyhedral.ir.nodes import TRUE, Buffer, Load, loads_in
 from polyevo.polyhedral.ir.stages import Halo
@@ -30,6 +31,12 @@ class Home:
 
 def array_bytes(array: Array) -> int:
     return math.prod(array.shape) * array.dtype.itemsize
+
+
+def overlap(one: Array, other: Array) -> bool:
+    if not one.space == other.space == "shared":
+        return one == other
+    return one.start < other.start + array_bytes(other) and other.start < one.start + array_bytes(one)
 
 
 def choose_homes(plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu) -> Mapping[Buffer, Home]:
@@ -60,7 +67,7 @@ def _accesses(plan: KernelPlan, buffer: Buffer | None = None) -> list[tuple[int,
 
 
 def _on_chip(plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu) -> Iterator[tuple[Buffer, Home]]:
-    taken = plan.scratch_bytes
+    placed: list[tuple[Array, range]] = []  # in shared memory, each with the positions of the stages that need it
     spare = registers_for(plan.threads) - SPARE_REGISTERS - max(map(accumulator_registers, plan.mappings))
     for box in sorted(boxes, key=lambda each: each.buffer.bytes):
         buffer = box.buffer
@@ -72,10 +79,20 @@ def _on_chip(plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu) -> Iterator[tup
         elif home != "global":
             shape = tuple(map(greatest, box.sizes))
             shape = (*shape[:-1], plan.mappings[0].pitch(shape, buffer.dtype)) if shape else ()
-            array = Array(buffer.name, stored_type(buffer.dtype), shape, "shared", taken)
-            if (end := taken + round_up(array_bytes(array), LINE_BYTES)) <= gpu.shared_bytes:
-                taken = end
+            life = life_of(buffer, plan.tasks.stages)
+            alive = [other for other, own in placed if own.start < life.stop and life.start < own.stop]
+            array = _after(alive, Array(buffer.name, stored_type(buffer.dtype), shape, "shared", plan.scratch_bytes))
+            if array.start + round_up(array_bytes(array), LINE_BYTES) <= gpu.shared_bytes:
+                placed.append((array, life))
                 yield buffer, Home(array, shape, box)
+
+
+def _after(others: list[Array], array: Array) -> Array:
+    """In the first gap between them that holds it."""
+    for other in sorted(others, key=lambda each: each.start):
+        if overlap(array, other):
+            array = replace(array, start=other.start + round_up(array_bytes(other), LINE_BYTES))
+    return array
 
 
 def _in_registers(plan: KernelPlan, buffer: Buffer) -> Array | None:

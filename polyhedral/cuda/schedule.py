@@ -63,7 +63,7 @@ def schedule_kernels(plans: Sequence[KernelPlan], gpu: Gpu) -> list[Scheduled[Ke
     for plan, boxes in zip(plans, local_boxes([plan.tasks for plan in plans]), strict=True):
         homes = choose_homes(plan, boxes, gpu)
         stages = Branches(tuple(_StageTree(plan, position).build() for position in range(len(plan.mappings))))
-        visible = frozenset(buffer for buffer, home in homes.items() if home.array.space != "register")
+        visible = {buffer: home.array for buffer, home in homes.items() if home.array.space != "register"}
         body = with_barriers(stages, plan.tasks.site, visible)
         tree = build_tree(plan.tasks.around([body], tuple(home.box for home in homes.values() if home.box)))
         scheduled.append(Scheduled(tree, KernelLayout(plan, homes)))

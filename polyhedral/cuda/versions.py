@@ -27,6 +27,8 @@ def versions_of(layout: KernelLayout) -> tuple[KernelVersion, ...]:
     multiples = multiples_for(need for mapping in layout.plan.mappings for need in _needs(mapping))
     if not multiples:
         return (KernelVersion(layout, {}),)
+    if layout.plan.is_one_block:  # only the host could choose between two
+        return (KernelVersion(_for_odd(layout), {}),)
     is_odd = minimum([sum((formula(size) % lanes for size, lanes in multiples.items()), ZERO), ONE])
     return KernelVersion(layout, multiples, (ONE - is_odd).expr), KernelVersion(_for_odd(layout), {}, is_odd.expr)
 

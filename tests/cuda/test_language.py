@@ -16,6 +16,7 @@ from polyevo.runtime.arrays.families import NUMPY
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.gpu import usable_gpus
 from polyevo.runtime.loading import load_executable
+from tests.language.additions import ADDITIONS
 from tests.language.cases import CASES, f32, i32
 from tests.language.more_cases import MORE_CASES
 from tests.language.recurrences import RECURRENCES
@@ -40,7 +41,7 @@ def built(kernel, inputs, target, seed):
 
 
 @pytest.mark.parametrize("seed", [None, pytest.param(0, marks=slow), pytest.param(1, marks=slow)])
-@pytest.mark.parametrize("case", CASES + MORE_CASES + RECURRENCES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES + MORE_CASES + RECURRENCES + ADDITIONS, ids=lambda case: case.name)
 def test_case(case, seed, target):
     assert_right(case, built(polyevo.define(case.source).f, case.inputs, target, seed)(*case.inputs))
 

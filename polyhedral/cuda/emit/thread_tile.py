@@ -6,6 +6,7 @@ from functools import reduce
 from typing import cast
 
 from polyevo.dsl.expr import Apply, Expr
+from polyevo.dsl.expr import indices_of as indices_in_order
 from polyevo.dsl.sized import Reduction, identity
 from polyevo.dsl.sizes.extents import formula
 from polyevo.polyhedral.analysis.footprints import Span
@@ -19,10 +20,11 @@ from polyevo.polyhedral.cuda.emit.points import Point, Window, each_point
 from polyevo.polyhedral.cuda.emit.settling import Totals
 from polyevo.polyhedral.cuda.emit.tensor_cores import Fragments
 from polyevo.polyhedral.cuda.emit.values import Evaluator
+from polyevo.polyhedral.cuda.homes import Home
 from polyevo.polyhedral.cuda.plan.mapping import StageMapping, ThreadMapping
-from polyevo.polyhedral.cuda.plan.traits import may_be_empty, traits_of, varies
+from polyevo.polyhedral.cuda.plan.traits import may_be_empty, states_of, traits_of, varies
 from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset, Value, literal, stored_type
-from polyevo.polyhedral.ir.nodes import FALSE, Result, constant, stride_along
+from polyevo.polyhedral.ir.nodes import FALSE, Buffer, Result, constant, stride_along
 from polyevo.polyhedral.ir.stages import Axis, Store
 
 _NEVER_ENDS = 1 << 61  # steps
@@ -35,7 +37,8 @@ class ThreadTile:
         self.frame, self.integers, self.mapping = frame, frame.integers, mapping
         self.stage = stage = mapping.stage
         self.spreads = mapping.spreads
-        self.evaluator = Evaluator(frame, stage.writes if stage.is_scatter or stage.is_sequential else frozenset())
+        changing = stage.writes if stage.is_scatter else stage.writes & stage.reads if stage.is_sequential else None
+        self.evaluator = Evaluator(frame, changing or frozenset())
         digits, self.is_working = frame.threads([radix for _, radix in mapping.digits])
         self.threads = dict.fromkeys(self.spreads, ZERO)
         for (name, radix), digit in reversed(list(zip(mapping.digits, digits, strict=True))):
@@ -123,9 +126,13 @@ class ThreadTile:
         with each_point(self.frame, {name: outer[name] for name in outer if name in bounding}, skips=False) as point:
             low, high = (self.evaluator.offset(bound, point) for bound in loop.range)
         origin, step = ZERO, spread.threads * spread.lanes
-        if self.integers.range(low + step).wraps or self.integers.range(high + step).wraps:  # a counter must not
+        if any(self.integers.range(end + spread.tile).wraps for end in (low, high)):  # which a counter must not
             length = high - self.integers.extreme("min", low, high)
             origin, low, high = low, ZERO, self.integers.extreme("min", length, number(_NEVER_ENDS))
+        if loop.is_ragged:  # in whole tiles, so that a short range too issues its loads together
+            with self.integers.stride(loop.name, low, high, spread.tile, 1) as first:
+                yield Window(spread, self.threads[loop.name], origin + first, origin + high)
+            return
         start = low + self.threads[loop.name] * spread.lanes
         with self.integers.stride(loop.name, start, high, step, spread.repeats) as first:
             yield Window(ThreadMapping(lanes=spread.lanes), ZERO, origin + first, None)
@@ -134,6 +141,31 @@ class ThreadTile:
         """The lanes of a store must be the innermost."""
         target = max(self.stage.targets, key=lambda each: each.buffer.bytes)
         return dict(sorted(windows.items(), key=lambda item: stride_along(target.offset, item[0]) == 1))
+
+    @contextmanager
+    def holding(self, stores: Sequence[Store], windows: Windows) -> Iterator[None]:
+        """Keeps the states among their targets in registers, for the steps of one tile."""
+        frame, evaluator = self.frame, self.evaluator
+        states = [store.target for store in stores if store.target in states_of(self.stage)]
+        across = {name: window for name, window in windows.items() if not self.stage.indices[name].is_sequential}
+        held = {}
+        for state in states:
+            shape = tuple(self.spreads[name].points for name in indices_in_order(*state.subscripts))
+            array = Array(f"{self.stage.name}_{state.buffer.name}", stored_type(state.dtype), shape, "register")
+            held[state.buffer] = Home(frame.declare(array), shape)
+
+        def copy(source: Mapping[Buffer, Home], destination: Mapping[Buffer, Home]) -> None:
+            for state in states:
+                with each_point(frame, across, skips=True) as point:
+                    evaluator.held = source
+                    value = evaluator.value(state, point)
+                    evaluator.held = destination
+                    evaluator.write(state, value, point)
+            evaluator.held = destination
+
+        copy({}, held)
+        yield
+        copy(held, {})
 
     def cell(self, point: Point) -> Offset:
         cell = ZERO
@@ -177,7 +209,7 @@ class ThreadTile:
         stage, evaluator = self.stage, self.evaluator
         windows = self.stores_innermost(windows) if stage.updates else windows
         # A point past an edge would read the state of the last one inside, which another thread writes.
-        with each_point(self.frame, windows, skips=stage.is_sequential) as point:
+        with self.holding(stage.updates, windows), each_point(self.frame, windows, skips=stage.is_sequential) as point:
             if step:
                 point.nearby = {tile.operand: step.element(tile, point.in_tile) for tile in self.mapping.shared_tiles}
             is_term = [test for loop in stage.loops for test in point.inside.get(loop.name, ())]
@@ -197,7 +229,7 @@ class ThreadTile:
         stage, frame, evaluator = self.stage, self.frame, self.evaluator
         if self.partials:
             self.partials.combine_across_warps()
-        with each_point(frame, self.stores_innermost(axes), skips=True) as point:
+        with self.holding(stage.stores, axes), each_point(frame, self.stores_innermost(axes), skips=True) as point:
             for position, (fold, array) in enumerate(zip(stage.folds, self.sums, strict=True)):
                 dtype = fold.term.dtype
                 if tiles := self.fragments:

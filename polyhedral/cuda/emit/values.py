@@ -1,6 +1,6 @@
 """Lowers a stage's expressions at one point."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError
@@ -11,6 +11,7 @@ from polyevo.polyhedral.cuda.emit import memory
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO, KnownRange, number
 from polyevo.polyhedral.cuda.emit.points import Point
+from polyevo.polyhedral.cuda.homes import Home
 from polyevo.polyhedral.emit.loops import ON_TRUTH_VALUES, Element, Local, Offset, Type, Value, literal, stored_type
 from polyevo.polyhedral.generated import number_of
 from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Checked, Load, offset_of, row_major
@@ -20,6 +21,7 @@ class Evaluator:
     def __init__(self, frame: Frame, changing: frozenset[Buffer] = frozenset()) -> None:
         self.frame, self.builder, self.integers = frame, frame.builder, frame.integers
         self.changing = changing  # the targets of a scatter or a recurrence
+        self.held: Mapping[Buffer, Home] = {}  # states, while they are in registers
 
     def value(self, node: Expr, point: Point) -> Value:
         if node not in point.known:
@@ -98,7 +100,7 @@ class Evaluator:
         return self.integers.define("convert", KnownRange(*source.limits), self.value(atom, point))
 
     def element(self, access: Load, point: Point) -> Element:
-        home = self.frame.homes[access.buffer]
+        home = self.held.get(access.buffer) or self.frame.homes[access.buffer]
         if home.array.space == "register":
             own = [point.in_registers[each.name] if isinstance(each, Index) else ZERO for each in access.subscripts]
             return Element(home.array, tuple(own))

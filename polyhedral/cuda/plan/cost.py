@@ -84,14 +84,17 @@ def estimate(mapping: StageMapping, setting: Setting, gpu: Gpu) -> float:
     busy = turns * (passes * (0.8 * max(pipes) + 0.2 * sum(pipes)) + _BLOCK_START)
 
     registers = SPARE_REGISTERS + accumulator_registers(mapping) + demand.held + min(demand.awaited, _IN_FLIGHT) / 2
+    shared_bytes = mapping.scratch_bytes + setting.kept_bytes(stage, tiles)
     resident = min(
         RESIDENT_BLOCKS,
         RESIDENT_THREADS // threads,
         REGISTER_FILE // (registers * threads),
-        gpu.shared_bytes // max(mapping.scratch_bytes, 1),
+        gpu.shared_bytes // max(shared_bytes, 1),
     )
     waiting = passes * (_latency(mapping, demand) + 2 * demand.instructions + 4 * _FRAGMENT_PRODUCT * demand.products)
     cramped = _CRAMPED if registers > registers_for(threads) else 1.0
+    if setting.passed_bytes:  # a second block must fit, to work while this one is at its barriers
+        cramped *= max(1.0, 2 * shared_bytes / gpu.shared_bytes) ** 2
     halos = zip(setting.gridded, setting.halos, strict=False) if setting.block_tiles is None else ()
     recomputed = math.prod(1 + halo / tiles[name] for name, halo in halos)  # by the stages that will follow these tiles
     usual = math.hypot(busy, max(1.0, turns / max(resident, 1)) * waiting)

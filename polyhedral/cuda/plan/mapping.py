@@ -138,7 +138,7 @@ class StageMapping:
     @cached_property
     def sharers(self) -> int:
         """The threads that hold parts of one result."""
-        return math.prod(self.spreads[loop.name].threads for loop in self.stage.loops)
+        return math.prod(self.spreads[loop.name].threads for loop in self.stage.loops) if self.stage.folds else 1
 
     @cached_property
     def digits(self) -> tuple[tuple[str, int], ...]:
@@ -157,7 +157,7 @@ class StageMapping:
         for name, radix in self.digits:
             warps *= radix if below >= WARP and self.stage.is_loop(name) else 1
             below *= radix
-        return warps
+        return min(warps, self.sharers)
 
     @cached_property
     def copied(self) -> frozenset[Load]:
@@ -221,6 +221,13 @@ class Setting:
     is_fused: bool = False
     nearby: frozenset[Buffer] = frozenset()  # temporaries of the kernel's own, which probably stay on the chip
     halos: tuple[int, ...] = ()  # along the gridded axes, the widest that a stage of the kernel has
+    passed_bytes: int = 0  # with halos: for each point of a tile, the most that its temporaries hold at one time
+
+    def kept_bytes(self, stage: Stage, tiles: Mapping[str, int]) -> int:
+        """The shared memory that those temporaries want, if the blocks get these tiles."""
+        spans = {name: tiles[name] + halo for name, halo in zip(self.gridded, self.halos, strict=False)}
+        points = math.prod(spans.get(axis.name, axis.extent) for axis in stage.axes)
+        return self.passed_bytes * points if self.block_tiles is None else 0
 
     def reach(self, stage: Stage, name: str) -> int:
         """How much of an index one block covers, or could."""
@@ -241,6 +248,7 @@ class KernelPlan:
     uses_read_only_cache: bool
     resident: int  # the blocks that must fit on a multiprocessor, which may then use all its registers; or 0
     cycles: tuple[float, ...]  # estimated, for each stage
+    is_one_block: bool = False  # so that it can share a launch with the other steps of its loop
 
     @cached_property
     def tasks(self) -> Tasks:

@@ -3,15 +3,16 @@
 import math
 from dataclasses import replace
 
+from polyevo.dsl.sizes.extents import greatest
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cuda.machine import RESIDENT_THREADS, WARP, Gpu, round_up
 from polyevo.polyhedral.cuda.plan.cost import accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, Setting, StageMapping
 from polyevo.polyhedral.cuda.plan.products import TENSOR_CORES, find_product, map_product, product_pays, usable_product
-from polyevo.polyhedral.cuda.plan.threads import DETERMINISTIC, block_shape_kind, map_threads
-from polyevo.polyhedral.cuda.plan.traits import atomic_form, traits_of
+from polyevo.polyhedral.cuda.plan.threads import DETERMINISTIC, ONE_BLOCK, block_shape_kind, map_threads
+from polyevo.polyhedral.cuda.plan.traits import atomic_form, life_of, traits_of
 from polyevo.polyhedral.genes import Choices, GeneKind
-from polyevo.polyhedral.ir.nodes import Role
+from polyevo.polyhedral.ir.nodes import Buffer, Role
 from polyevo.polyhedral.ir.stages import Halo, Stage
 from polyevo.polyhedral.rewrites.split import PART, possible_parts
 from polyevo.polyhedral.schedule.groups import Group
@@ -24,6 +25,7 @@ RESIDENT_COUNTS = (0, 1, 2, 3, 4, 6, 8)
 HOMES = ("registers", "shared", "global")
 
 _AS_LONG_AS_A_LAUNCH = 1 << 15  # points, for one block
+_ONE_BLOCK_THREADS = 512
 _CHEAP_TO_REREAD = 16 << 20  # bytes, from the L2 cache
 _LARGE_TILE = 16  # accumulators
 _PRODUCT_TILE = 32 * 32  # the fewest results for which a block reuses its operands well
@@ -67,22 +69,25 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
     atomics = [_as_atomic(stage, choices) for stage in group.stages]
     stages = [atomic or stage for atomic, stage in zip(atomics, group.stages, strict=True)]
     is_fused = len(stages) > 1
-    shared = group.shared if is_fused else Group.of(stages[0]).shared
+    first = max(range(len(stages)), key=lambda at: _weight(stages[at]))
+    is_one_block = stages[first].runs > 1 and choices.flag(ONE_BLOCK.of(stages[first]), _is_always_short(stages))
+    shared = () if is_one_block else group.shared if is_fused else Group.of(stages[0]).shared
     written = frozenset(each for stage in stages for each in stage.writes if each.role is Role.TEMPORARY)
     nearby = written & frozenset().union(*(stage.reads for stage in stages)) if is_fused else frozenset()
     halos = tuple(
         max((stage.indices[name].halo or Halo()).width for stage, name in zip(stages, loop, strict=True))
         for loop in shared
     )
+    given = _ONE_BLOCK_THREADS if is_one_block else None
+    passed = _passed_bytes(stages, nearby) if any(halos) else 0
     settings = [
-        Setting(tuple(loop[at] for loop in shared), is_fused=is_fused, nearby=nearby, halos=halos)
+        Setting(tuple(loop[at] for loop in shared), None, given, is_fused, nearby, halos, passed)
         for at in range(len(stages))
     ]
 
-    first = max(range(len(stages)), key=lambda at: _weight(stages[at]))
     lead = _map(stages[first], settings[first], gpu, choices, atomics[first] is not None, None)
     tiles = tuple(lead.tiles[name] for name in settings[first].gridded)
-    threads = round_up(lead.threads, WARP)
+    threads = given or round_up(lead.threads, WARP)
     settings = [replace(setting, block_tiles=tiles, threads=threads) for setting in settings]
     mappings = tuple(
         lead
@@ -96,8 +101,20 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
     cycles = tuple(
         each.stage.runs * estimate(each, setting, gpu) for each, setting in zip(mappings, settings, strict=True)
     )
-    plan = KernelPlan(mappings, shared, tiles, threads, homes, is_read_only, 0, cycles)
-    return replace(plan, resident=_resident(plan, lead.stage, gpu, choices))
+    plan = KernelPlan(mappings, shared, tiles, threads, homes, is_read_only, 1, cycles, is_one_block)
+    return plan if is_one_block else replace(plan, resident=_resident(plan, lead.stage, gpu, choices))
+
+
+def _is_always_short(stages: list[Stage]) -> bool:
+    """Whether one block does a step in less time than a launch takes, at any sizes."""
+    points = (math.prod(greatest(axis.size) for axis in stage.indices.values()) for stage in stages)
+    return sum(points) <= _AS_LONG_AS_A_LAUNCH
+
+
+def _passed_bytes(stages: list[Stage], temporaries: frozenset[Buffer]) -> int:
+    """For one element of each, while the most of them are in use."""
+    lives = {each: life_of(each, stages) for each in temporaries}
+    return max(sum(each.dtype.itemsize for each in lives if at in lives[each]) for at in range(len(stages)))
 
 
 def _weight(stage: Stage) -> tuple[bool, int, bool, int]:

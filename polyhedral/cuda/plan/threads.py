@@ -11,12 +11,13 @@ from polyevo.dsl.sizes.extents import greatest
 from polyevo.polyhedral.cuda.machine import MOST_THREADS, WARP, Gpu, power_of_two_above, power_of_two_in, registers_for
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import Setting, StageMapping, ThreadMapping
-from polyevo.polyhedral.cuda.plan.traits import traits_of, widest_lanes
+from polyevo.polyhedral.cuda.plan.traits import traits_of, unrollable_axis, widest_lanes
 from polyevo.polyhedral.genes import FLAG, Choices, Detail, GeneKind, Locus, nearest
 from polyevo.polyhedral.ir.stages import Axis, Stage
 from polyevo.polyhedral.rewrites.split import PART
 
 DETERMINISTIC = GeneKind("deterministic")  # without it a scatter takes its atomic form, which has other axes
+ONE_BLOCK = GeneKind("one_block", follows_sizes=True, follows_structure=True)
 FIRST_AXIS = GeneKind("x", follows_structure=True, follows=(DETERMINISTIC,))
 LANES = GeneKind("lanes", is_ordered=True)
 SHARED = GeneKind("shared")  # one for each operand
@@ -26,7 +27,8 @@ PAD = GeneKind("pad")
 
 def block_shape_kind(name: str, *, is_ordered: bool = True) -> GeneKind:
     """A kind of gene that fits a block to the stage's extents, and so follows whatever changes them."""
-    return GeneKind(name, is_ordered=is_ordered, follows_sizes=True, follows_structure=True, follows=(DETERMINISTIC,))
+    follows = DETERMINISTIC, ONE_BLOCK
+    return GeneKind(name, is_ordered=is_ordered, follows_sizes=True, follows_structure=True, follows=follows)
 
 
 THREADS = block_shape_kind("threads")  # one for each axis
@@ -35,6 +37,7 @@ REGISTERS = block_shape_kind("registers")  # likewise
 LANE_COUNTS = (1, 2, 4, 8, 16)
 BUFFER_COUNTS = (1, 2, 3, 4)
 _POINTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_RAGGED_POINTS = (1, 2, 3, 4, 6, 8)
 _MOST_ACCUMULATORS = 128
 _LONGEST_BODY = 2500  # instructions, once unrolled; more overflow the instruction cache, and compile slowly
 _WORTH_A_MOVE = 0.995
@@ -52,7 +55,9 @@ def thread_counts(axis: Axis, reach: int) -> tuple[int, ...]:
     return tuple(sorted(counts | {count for share in (1, 2, 4, 8) if (count := -(-extent // share)) <= 2 * WARP}))
 
 
-def point_counts(extent: int) -> tuple[int, ...]:
+def point_counts(axis: Axis, extent: int) -> tuple[int, ...]:
+    if axis.is_ragged:  # a long tile would mostly be wasted on the shorter ranges
+        return _RAGGED_POINTS
     counts = {count for count in _POINTS if count <= power_of_two_above(extent)}
     return tuple(sorted(counts | {count for count in (extent, -(-extent // 2)) if count <= 16}))
 
@@ -106,7 +111,8 @@ def _allowed(stage: Stage, setting: Setting, is_atomic: bool) -> Iterator[tuple[
         if stage.is_loop(name) or (setting.is_fused and setting.threads is None):
             counts = tuple(count for count in counts if count.bit_count() == 1)
         yield (THREADS, name), counts
-        yield (REGISTERS, name), (1,) if is_serial or name in traits.bounding else point_counts(reach)
+        is_single = (is_serial and name != unrollable_axis(stage)) or name in traits.bounding
+        yield (REGISTERS, name), (1,) if is_single else point_counts(stage.indices[name], reach)
     for number in range(len(traits.operands)):
         yield (SHARED, number), FLAG
     if traits.operands:
@@ -144,6 +150,8 @@ class _Descent:
         order = [name for name in self.traits.order if name in self.allowed.get(_X, ())]
         axes = [name for name in order if not self.stage.is_loop(name)]
         yield self.start(order, dict.fromkeys(order, 256), dict.fromkeys(order[:1], 4))
+        if time := unrollable_axis(self.stage):
+            yield self.start(order, dict.fromkeys(order, 64), {time: 8})
         contiguous = [name for name in axes if any(each.contiguous == name for each in self.traits.accesses)][:2]
         if len(contiguous) == 2 and not self.stage.loops:  # a transposition: each warp takes a square
             yield self.start(contiguous, dict(zip(contiguous, (8, 32), strict=True)), dict.fromkeys(contiguous, 4))

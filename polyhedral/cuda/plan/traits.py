@@ -2,17 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import cast
 
-from polyevo.dsl.expr import Apply, Cast, Expr
+from polyevo.dsl.expr import Apply, Cast, Expr, Index
 from polyevo.dsl.sized import Reduction, identity
 from polyevo.dsl.sizes.linear import Linear, integer, is_size, linear
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
 from polyevo.polyhedral.cuda.plan.alignment import divisor_of
-from polyevo.polyhedral.ir.nodes import Load, Result, constant, indices_of, loads_in, stride_along
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Result, constant, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.operands import footprint, operands
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Store
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
@@ -126,6 +126,34 @@ def widest_lanes(stage: Stage, promoted: tuple[Expr, ...], is_atomic: bool) -> M
     if is_atomic:  # each is one element wide, so adjacent threads should have adjacent ones
         widest |= {each.contiguous: 1 for each in traits.accesses if each.contiguous and each.load in stage.targets}
     return widest
+
+
+def life_of(buffer: Buffer, stages: Sequence[Stage]) -> range:
+    """The positions from the first of the stages that uses it to the last."""
+    users = [at for at, stage in enumerate(stages) if buffer in stage.reads | stage.writes]
+    return range(users[0], users[-1] + 1)
+
+
+def unrollable_axis(stage: Stage) -> str | None:
+    """The sequential axis along which a thread may take several points at once, and issue all their loads together."""
+    names = [axis.name for axis in stage.axes if axis.is_sequential]
+    results = loads_in(*(store.value for store in stage.stores)) if stage.loops else []
+    if any(loop.is_sequential for loop in stage.loops) or any(each.buffer in stage.writes for each in results):
+        return None
+    return names[-1] if names else None
+
+
+def states_of(stage: Stage) -> list[Load]:
+    """The elements that a sequential stage overwrites at each step, and that no other point reads."""
+
+    def is_state(target: Load) -> bool:
+        names = [each.name for each in target.subscripts if isinstance(each, Index)]
+        reads = [each for each in stage.loads if each.buffer == target.buffer]
+        is_own = len(names) == len(target.subscripts) and all(each.subscripts == target.subscripts for each in reads)
+        return bool(reads) and is_own and sorted(names) == parallel
+
+    parallel = sorted(name for name, axis in stage.indices.items() if not axis.is_sequential)
+    return list(filter(is_state, stage.targets)) if unrollable_axis(stage) and stage.is_rectangular else []
 
 
 def range_divisor(stage: Stage, name: str) -> int:

@@ -20,9 +20,9 @@ from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.cuda.emit.integers import range_of
 from polyevo.polyhedral.cuda.emit.kernel import KernelCode
-from polyevo.polyhedral.cuda.homes import array_bytes
+from polyevo.polyhedral.cuda.homes import overlap
 from polyevo.polyhedral.cuda.proof.accesses import EventLog, MemoryEvent, trace
-from polyevo.polyhedral.emit.loops import Array, Define, Local, Loop, Offset, variables_in
+from polyevo.polyhedral.emit.loops import Define, Local, Loop, Offset, variables_in
 
 
 class RaceError(InternalError):
@@ -46,12 +46,7 @@ def prove_no_races(kernel: KernelCode) -> str:
 def _may_conflict(first: MemoryEvent, second: MemoryEvent) -> bool:
     if not (first.is_write or second.is_write) or (first.intrinsic.is_atomic and second.intrinsic.is_atomic):
         return False
-    one, other = first.element.array, second.element.array
-    return one == other or (one.space == other.space == "shared" and _overlap(one, other))
-
-
-def _overlap(one: Array, other: Array) -> bool:
-    return one.start < other.start + array_bytes(other) and other.start < one.start + array_bytes(one)
+    return overlap(first.element.array, second.element.array)
 
 
 @dataclass(frozen=True, eq=False)
