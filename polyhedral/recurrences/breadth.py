@@ -10,5 +10,10 @@ class Breadth:
     runs_loops_in_lanes: bool  # whether lanes stay in step, so that an inner loop of one worker may run in them
 
     @property
+    def cached_bytes(self) -> int:
+        """Roughly what the second level of cache holds."""
+        return self.workers << (19 if self.runs_loops_in_lanes else 16)
+
+    @property
     def points(self) -> int:
         return self.lanes * self.workers

@@ -1,53 +1,51 @@
-"""Puts some stages in a loop that the host runs, as it does a `for` block's."""
+"""Puts some stages in a loop that the host runs, as it does a `for` block's.
+
+A rewrite sees one region, as if that were the whole program, and names the repeats that it wants within it.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import count
+from itertools import count, groupby
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Expr
-from polyevo.dsl.sizes.extents import Size, greatest, typical
+from polyevo.dsl.expr import Apply, Expr, Step
+from polyevo.dsl.sizes.extents import Size, formula, greatest, typical
 from polyevo.dsl.sizes.linear import expression, integer, linear
 from polyevo.polyhedral.ir.nodes import Buffer, Role
 from polyevo.polyhedral.ir.regions import Region, Repeat, StepExtent
 from polyevo.polyhedral.ir.stages import Stage, Stages, with_buffers
 
 
-class Hosting:
-    """Collects the loops that a pass wants around its stages, since the pass itself sees one region at a time."""
+class Host:
+    """Makes repeats, with steps whose numbers no open size or other step has."""
 
     def __init__(self, stages: Stages, open_sizes: int) -> None:
         steps = (each.step.number for stage in stages for each in stage.region.repeats)
-        self.numbers: Iterator[int] = count(max([open_sizes - 1, *steps]) + 1)  # for new steps
-        self._repeats: dict[tuple[str, Region], tuple[Repeat, ...]] = {}
+        self._numbers = count(max([open_sizes - 1, *steps]) + 1)
+
+    def counting(self, trips: Size) -> Repeat:
+        return Repeat(Step(DType.INT64, next(self._numbers), 0, greatest(trips) - 1), integer(0), formula(trips))
 
     def extent(self, size: Expr, ceiling: Size) -> Repeat:
         """Its step is the size, and it runs only where that is positive."""
-        step = StepExtent(DType.INT64, next(self.numbers), 1, greatest(ceiling), max(typical(ceiling), 1), ceiling)
+        step = StepExtent(DType.INT64, next(self._numbers), 1, greatest(ceiling), max(typical(ceiling), 1), ceiling)
         return Repeat(step, Apply(DType.INT64, "max", (size, integer(1))), expression(linear(size) + 1))
 
-    def repeat(self, stages: Stages, region: Region, *repeats: Repeat) -> None:
-        self._repeats |= {(stage.name, region): repeats for stage in stages}
 
-    def placed(self, stages: Stages) -> Stages:
-        """A temporary that now passes from one region to another, or from step to step, becomes a state."""
-        if not self._repeats:
-            return stages
-        placed, repeats, cuts = list[Stage](), tuple[Repeat, ...](), 0
-        for stage in stages:
-            before, repeats = repeats, self._repeats.get((stage.name, stage.region), ())
-            cuts += repeats != before
-            region = Region(f"{stage.region.name}c{cuts}", (*stage.region.repeats, *repeats))
-            placed.append(replace(stage, region=region))
-        states = _states(placed)
-        return tuple(with_buffers(stage, states) for stage in placed)
+def repeated(stages: Stages, *repeats: Repeat) -> Stages:
+    return tuple(replace(stage, region=Region("", repeats)) for stage in stages)
 
 
-def _states(stages: list[Stage]) -> Mapping[Buffer, Buffer]:
-    regions: dict[Buffer, set[Region]] = defaultdict(set)
-    for stage in stages:
-        for buffer in stage.reads | stage.writes:
-            regions[buffer].add(stage.region)
-    shared = (buffer for buffer, users in regions.items() if buffer.role is Role.TEMPORARY and len(users) > 1)
-    return {buffer: replace(buffer, role=Role.STATE) for buffer in shared}
+def within(region: Region, stages: Stages) -> Stages:
+    """A temporary that now passes from one part of the region to another becomes a state."""
+    placed: list[Stage] = []
+    parts: dict[Buffer, set[int]] = defaultdict(set)
+    for number, (own, run) in enumerate(groupby(stages, lambda stage: stage.region)):
+        part = Region(f"{region.name}c{number}" if number else region.name, region.repeats + own.repeats)
+        for stage in run:
+            placed.append(replace(stage, region=part))
+            for buffer in stage.reads | stage.writes:
+                parts[buffer].add(number)
+    shared = (buffer for buffer, users in parts.items() if buffer.role is Role.TEMPORARY and len(users) > 1)
+    states = {buffer: replace(buffer, role=Role.STATE) for buffer in shared}
+    return tuple(with_buffers(stage, states) for stage in placed)

@@ -36,7 +36,7 @@ from polyevo.polyhedral.ir.nodes import (
 )
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store
 from polyevo.polyhedral.recurrences.breadth import Breadth
-from polyevo.polyhedral.recurrences.hosting import Hosting
+from polyevo.polyhedral.recurrences.hosting import Host, repeated
 from polyevo.polyhedral.recurrences.lags import first_order_axis, own_reads
 from polyevo.polyhedral.recurrences.states import state_of
 from polyevo.polyhedral.recurrences.steady import WIDEST_MARGIN, steady
@@ -91,15 +91,13 @@ def block_lengths(stage: Stage) -> tuple[int, ...]:
     return 1, *(length for length in _LENGTHS if length <= room)
 
 
-def scan_in_blocks(
-    recurrence: Stage, stages: Stages, choices: Choices, breadth: Breadth, hosting: Hosting
-) -> Stages | None:
+def scan_in_blocks(recurrence: Stage, stages: Stages, choices: Choices, breadth: Breadth, host: Host) -> Stages | None:
     allowed, composition = block_lengths(recurrence), _composition(recurrence)
     length = choices.pick(SCAN.of(recurrence), allowed, lambda: nearest(_wanted_length(recurrence, breadth), allowed))
     if not composition or length == 1:
         return None
     position = stages.index(recurrence)
-    return *stages[:position], *_Blocks(recurrence, composition, length, hosting).stages(), *stages[position + 1 :]
+    return *stages[:position], *_Blocks(recurrence, composition, length, host).stages(), *stages[position + 1 :]
 
 
 def _wanted_length(stage: Stage, breadth: Breadth) -> int:
@@ -181,14 +179,14 @@ def _gain(value: Expr, reads: tuple[Load, ...], op: str) -> Expr | None:
 class _Blocks:
     """Builds the stages of one scan. Within a block, the recurrence's own index counts from the block's start."""
 
-    def __init__(self, stage: Stage, composition: _Composition, length: int, hosting: Hosting) -> None:
-        self.stage, self.composition, self.length, self.hosting = stage, composition, length, hosting
+    def __init__(self, stage: Stage, composition: _Composition, length: int, host: Host) -> None:
+        self.stage, self.composition, self.length = stage, composition, length
         self.time, self.target, self.dtype = composition.time, stage.targets[0], composition.value.dtype
         room = linear(formula(self.time.size)) + (-_HEAD - composition.after)
         self.count = size_of(Apply(DType.INT64, "div", (expression(room), integer(length))))
         # A call whose sequence is too short for one block skips their stages.
         ceiling = size_of(Apply(DType.INT64, "max", (formula(self.count), integer(1))))
-        self.repeat = hosting.extent(formula(self.count), ceiling) if least(self.count) < 1 else None
+        self.repeat = host.extent(formula(self.count), ceiling) if least(self.count) < 1 else None
         self.blocks = Axis(BLOCK, self.repeat.step if self.repeat else self.count)
         self.steps = Axis(self.time.name, length, is_sequential=True)
         self.first = linear(index(BLOCK)) * length + _HEAD  # of a block's steps
@@ -206,9 +204,7 @@ class _Blocks:
         steps = size_of(Apply(DType.INT64, "min", (integer(_HEAD), formula(self.time.size)))) if self.repeat else _HEAD
         head = replace(self.stage, name=self.named("h"), axes=self.in_place_of_time(replace(self.time, size=steps)))
         blocks = self.summaries(), self.carries(), self.rerun(), *([self.first_overflow()] if self.may_overflow else [])
-        if self.repeat:
-            self.hosting.repeat(blocks, self.stage.region, self.repeat)
-        return head, *blocks, self.rest()
+        return head, *(repeated(blocks, self.repeat) if self.repeat else blocks), self.rest()
 
     def named(self, suffix: str) -> str:
         return f"{self.stage.name}{suffix}"

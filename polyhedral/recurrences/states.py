@@ -35,6 +35,15 @@ def keep_state(recurrence: Stage, stages: Stages, choices: Choices, breadth: Bre
     return rewritten if choices.flag(STATE.of(recurrence), pays) else None
 
 
+def state_spares_history(recurrence: Stage, stages: Stages) -> bool:
+    time = first_order_axis(recurrence)
+    return time is not None and not _needs_history(_with_sums(recurrence, stages, time), time)
+
+
+def _with_sums(recurrence: Stage, stages: Stages, time: Axis) -> Gathered:
+    return gather_readers(recurrence, stages, lambda loops: time not in loops, time.name)
+
+
 def state_of(stage: Stage, name: str, like: Expr) -> Load:
     """An element for each point of the stage's parallel indices. Those that lanes are likely to take lie innermost."""
     parallel = [axis for axis in stage.indices.values() if not axis.is_sequential]
@@ -53,7 +62,7 @@ def _with_state(recurrence: Stage, stages: Stages, breadth: Breadth) -> tuple[St
     """And whether that pays. A sum joins only if that spares the history, whose layout would not suit its lanes."""
     time = first_order_axis(recurrence)
     assert time
-    gathered = gather_readers(recurrence, stages, lambda loops: time not in loops, time.name)
+    gathered = _with_sums(recurrence, stages, time)
     if _needs_history(gathered, time):
         gathered = gather_readers(recurrence, stages, lambda _: False, time.name)
     history, *others = gathered.made

@@ -13,18 +13,17 @@ The gene says who counts the fronts:
 import math
 from dataclasses import replace
 
-from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Expr, Step, rewrite
-from polyevo.dsl.sizes.extents import formula, greatest, product, size_of, tiles_in
-from polyevo.dsl.sizes.linear import Linear, expression, index, integer, is_division, linear
+from polyevo.dsl.expr import Expr, rewrite
+from polyevo.dsl.sizes.extents import greatest, product, tiles_in, total
+from polyevo.dsl.sizes.linear import Linear, expression, index, is_division, linear
 from polyevo.polyhedral.genes import ALL, NONE, Choices, GeneKind, nearest
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load, stride_along
-from polyevo.polyhedral.ir.regions import EARLIER, Repeat
+from polyevo.polyhedral.ir.regions import EARLIER
 from polyevo.polyhedral.ir.stages import Axis, Stage, Stages, with_buffers, without_dead_stores
 from polyevo.polyhedral.recurrences.breadth import Breadth
 from polyevo.polyhedral.recurrences.consumers import Gathered, gather_readers
 from polyevo.polyhedral.recurrences.fronts import Ends, Front, front_of, operation, overlap
-from polyevo.polyhedral.recurrences.hosting import Hosting
+from polyevo.polyhedral.recurrences.hosting import Host, repeated
 from polyevo.polyhedral.recurrences.lags import Point, stands_alone
 from polyevo.polyhedral.recurrences.rings import fits_a_ring, with_ring
 
@@ -48,9 +47,7 @@ def strip_heights(front: Front, breadth: Breadth) -> tuple[int | str, ...]:
     return *(height for height in _HEIGHTS if has_strips and height < greatest(front.lanes.size)), ALL
 
 
-def run_in_fronts(
-    recurrence: Stage, stages: Stages, choices: Choices, breadth: Breadth, hosting: Hosting
-) -> Stages | None:
+def run_in_fronts(recurrence: Stage, stages: Stages, choices: Choices, breadth: Breadth, host: Host) -> Stages | None:
     if not (front := front_of(recurrence)):
         return None
     has_ring = fits_a_ring(recurrence, front) and stands_alone(recurrence, stages)
@@ -75,8 +72,8 @@ def run_in_fronts(
             each: replace(each, role=Role.STATE) for each in stage.reads & stage.writes if each.role is Role.TEMPORARY
         }
         before, after = (tuple(with_buffers(each, kept) for each in part) for part in (gathered.before, gathered.after))
-        return without_dead_stores((*before, _in_steps(with_buffers(stage, kept), front, hosting), *after))
-    stage = _in_strips(stage, front, height, hosting if form == STEPS else None)
+        return without_dead_stores((*before, _in_steps(with_buffers(stage, kept), front, host), *after))
+    stage = _in_strips(stage, front, height, host if form == STEPS else None)
     return without_dead_stores((*gathered.before, stage, *gathered.after))
 
 
@@ -120,8 +117,8 @@ def _loop(axis: Axis, ends: Ends) -> Axis:
     return replace(axis, bounds=(expression(ends[0]), expression(ends[1])))
 
 
-def _in_strips(stage: Stage, front: Front, height: int | str, hosting: Hosting | None) -> Stage:
-    """The front's number takes the name of the time. With `hosting`, a step is one run of fronts for each strip."""
+def _in_strips(stage: Stage, front: Front, height: int | str, host: Host | None) -> Stage:
+    """The front's number takes the name of the time. With `host`, a step is one run of fronts for each strip."""
     made, results = (stage.updates, stage.stores) if stage.loops else (stage.stores, ())
     lanes, number = replace(front.lanes, is_sequential=False), linear(index(front.time.name))
     stage = replace(stage, axes=stage.parallel_axes, loops=(*front.axes[:-1], lanes), updates=made, stores=results)
@@ -131,37 +128,30 @@ def _in_strips(stage: Stage, front: Front, height: int | str, hosting: Hosting |
     if isinstance(height, str):
         fronts = replace(front.time, size=front.count)
         return replace(stage, loops=(fronts, _loop(lanes, front.crossed(number, front.all_lanes))))
-    strips, strip = Axis(_STRIP, tiles_in(lanes.size, height), is_sequential=not hosting), linear(index(_STRIP))
+    strips, strip = Axis(_STRIP, tiles_in(lanes.size, height), is_sequential=not host), linear(index(_STRIP))
     own = strip * height, operation("min", (strip + 1) * height, front.all_lanes[1])
     lanes = _loop(replace(lanes, size=height), front.crossed(number, own))
-    if not hosting:
+    if not host:
         fronts = replace(front.time, size=Front((front.time, lanes), front.skew).count)
         return replace(stage, loops=(strips, _loop(fronts, front.numbers(own)), lanes))
     run = max(height, math.ceil(_WORTH_A_STEP / height)) if height >= _ACROSS_MEMORY else height
-    repeat = _counting(linear(formula(tiles_in(front.count, run))) + linear(formula(strips.size)) + -1, hosting)
-    hosting.repeat((stage,), stage.region, repeat)
+    repeat = host.counting(total([tiles_in(front.count, run), strips.size, -1]))
     first = (linear(repeat.step) - strip) * run
     fronts = _loop(replace(front.time, size=run), overlap((first, first + run), front.numbers(own)))
-    return replace(stage, axes=(*stage.axes, strips), loops=(fronts, lanes))
+    return repeated((replace(stage, axes=(*stage.axes, strips), loops=(fronts, lanes)),), repeat)[0]
 
 
-def _counting(steps: Linear[Expr], hosting: Hosting) -> Repeat:
-    step = Step(DType.INT64, next(hosting.numbers), 0, greatest(size_of(steps)) - 1)
-    return Repeat(step, integer(0), expression(steps))
-
-
-def _in_steps(stage: Stage, front: Front, hosting: Hosting) -> Stage:
+def _in_steps(stage: Stage, front: Front, host: Host) -> Stage:
     """Each step is a plain stage, which reads the earlier fronts under another name."""
-    repeats = [_counting(linear(formula(front.count)), hosting)]
+    repeats = [host.counting(front.count)]
     number, lanes, values = linear(repeats[0].step), front.lanes, dict[str, Linear[Expr]]()
     values[front.time.name] = number
     if front.skew:
         first, stop = front.crossed(number, front.all_lanes)
-        repeats.append(hosting.extent(expression(stop - first), lanes.size))
+        repeats.append(host.extent(expression(stop - first), lanes.size))
         values[lanes.name] = first + linear(index(lanes.name))
         values[front.time.name] = number - values[lanes.name] * front.skew
         lanes = replace(lanes, size=repeats[1].step)
-    hosting.repeat((stage,), stage.region, *repeats)
     own = stage.reads & stage.writes
 
     def earlier(node: Expr) -> Expr:
@@ -173,4 +163,4 @@ def _in_steps(stage: Stage, front: Front, hosting: Hosting) -> Stage:
     stage = _at(stage, values)
     axes = (lanes if axis == front.lanes else axis for axis in stage.axes if axis != front.time)
     stage = stage.map(lambda root: rewrite(root, earlier), lambda target: target)
-    return replace(stage, axes=tuple(replace(axis, is_sequential=False) for axis in axes))
+    return repeated((replace(stage, axes=tuple(replace(axis, is_sequential=False) for axis in axes)),), *repeats)[0]
