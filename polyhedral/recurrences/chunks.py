@@ -18,12 +18,25 @@ from polyevo.dsl.sized import identity
 from polyevo.dsl.sizes.extents import Size, formula, greatest, tiles_in
 from polyevo.dsl.sizes.linear import Linear, expression, index, integer, is_affine, is_size, linear
 from polyevo.polyhedral.genes import Choices, GeneKind, nearest
-from polyevo.polyhedral.ir.nodes import TRUE, Buffer, Load, Result, Role, both, compared, constant, indices_of, load
+from polyevo.polyhedral.ir.nodes import (
+    TRUE,
+    Buffer,
+    Load,
+    Result,
+    Role,
+    both,
+    compared,
+    constant,
+    indices_of,
+    load,
+    stride_along,
+)
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store
 from polyevo.polyhedral.recurrences.breadth import Breadth
 from polyevo.polyhedral.recurrences.fronts import operation
 from polyevo.polyhedral.recurrences.hosting import Host, repeated
 from polyevo.polyhedral.recurrences.lags import fills_its_target, first_order_axis, stands_alone
+from polyevo.polyhedral.rewrites.share import share_expensive_values
 
 CHUNK = GeneKind("chunk", is_ordered=True, is_structural=True, follows_sizes=True)
 
@@ -103,9 +116,24 @@ def run_in_chunks(recurrence: Stage, stages: Stages, choices: Choices, breadth: 
     ahead = [each for each in sweep.histories if each.course.sign != sweep.sign]
     first, second = _Pass(sweep, -sweep.sign, length, host, "p"), _Pass(sweep, sweep.sign, length, host, "")
     kept = [stage for each in ahead for stage in first.stages_of(each.recurrence)]
-    main = [stage for member in sweep.members for stage in second.stages_of(member)]
-    loops = *repeated(tuple(kept), *first.repeats), *repeated(tuple(main), *second.repeats)
+    main = _sharing([stage for member in sweep.members for stage in second.stages_of(member)])
+    loops = *repeated(tuple(kept), *first.repeats), *repeated(main, *second.repeats)
     return *sweep.before, *loops, *second.totals, *sweep.after
+
+
+def _sharing(stages: list[Stage]) -> Stages:
+    """A costly value that was too large to store whole fits in a chunk. The stages show their indices in one order."""
+
+    def in_memory_order(stage: Stage) -> Stage:
+        largest = max(stage.loads, key=lambda each: (len(indices_of(each)), each.buffer.role is Role.TEMPORARY))
+        axes = sorted(stage.indices.values(), key=lambda axis: -abs(stride_along(largest.offset, axis.name) or 0))
+        return replace(stage, name=f"{stage.name}x", axes=tuple(axes), loops=())
+
+    shown = {f"{stage.name}x": stage for stage in stages}
+    return tuple(
+        replace(stage, name=own.name, axes=own.axes, loops=own.loops) if (own := shown.get(stage.name)) else stage
+        for stage in share_expensive_values(tuple(map(in_memory_order, stages)))
+    )
 
 
 def _wanted_length(sweep: _Sweep, breadth: Breadth) -> int:
