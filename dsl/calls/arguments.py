@@ -12,7 +12,7 @@ from polyevo.dsl.expr import Apply, Cast, Expr, Read, walk
 from polyevo.dsl.program import Program, Size, Variable
 from polyevo.dsl.syntax import printer, tree
 from polyevo.dsl.syntax.blocks import edited_headers
-from polyevo.dsl.syntax.editing import FreshNames, edited, nodes_in, renamed, rewritten
+from polyevo.dsl.syntax.editing import FreshNames, clause_roots, edited, nodes_in, renamed, rewritten
 from polyevo.dsl.syntax.tree import Node
 
 
@@ -155,15 +155,13 @@ class Translation:
         if not self._retyped:
             return statement
         bindings = [clause for clause in statement.clauses if isinstance(clause, tree.Binding)]
+        in_bounds = [root for c in statement.clauses if not isinstance(c, tree.Binding) for root in clause_roots(c)]
         uses = set(self._value_uses(statement.value))
+        exact = _names_outside(uses, statement.value, *statement.subscripts, *in_bounds)
         for binding in reversed(bindings):
-            mentions = [
-                n
-                for n in nodes_in(statement.value, *statement.subscripts, *(b.value for b in bindings))
-                if _is_named(n, binding.name)
-            ]
-            if mentions and uses.issuperset(mentions):
-                uses.update(self._value_uses(binding.value))
+            found = set() if binding.name in exact else set(self._value_uses(binding.value))
+            uses |= found
+            exact |= _names_outside(found, binding.value)
 
         def cast(node: Node) -> Node:
             if node in uses and isinstance(node, tree.Name | tree.Invocation) and node.name in self._retyped:
@@ -183,8 +181,8 @@ class Translation:
                 stack += node.operands
 
 
-def _is_named(node: Node, name: str) -> bool:
-    return isinstance(node, tree.Name) and node.name == name
+def _names_outside(uses: set[Node], *roots: Node) -> set[str]:
+    return {node.name for node in nodes_in(*roots) if isinstance(node, tree.Name) and node not in uses}
 
 
 def _is_read(node: Node) -> bool:

@@ -24,7 +24,7 @@ class Uses(NamedTuple):
 
 def uses_of(definitions: Sequence[tree.Definition]) -> dict[str, Uses]:
     found: dict[str, Uses] = {}
-    lines, total = {}, 0
+    lines, total = dict[str, int](), 0
     for definition in definitions:
         name, at = definition.name, definition.position
         if name in found:

@@ -30,8 +30,8 @@ class CallResults:
     def statements(self) -> list[tree.Assignment]:
         """All that replace the call."""
         translation, program = self.translation, self.translation.bound.program
-        for output, target in zip(translation.bound.portable.outputs, self.statement.targets, strict=True):
-            self._route(output, target)
+        for declaration, target in zip(translation.bound.portable.outputs, self.statement.targets, strict=True):
+            self._route(declaration, target)
         body: list[tree.Assignment] = []
         start = 0  # of the outermost block that the statement is in, or else of the statement
         for checked, new in zip(program.statements, translation.statements(), strict=True):

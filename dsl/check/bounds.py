@@ -44,15 +44,13 @@ def range_bound(node: tree.Node, resolver: Resolver, budget: OperationBudget) ->
 
 def is_data(*bounds: Expr) -> bool:
     """Whether a range is known only as the kernel runs."""
-    return any(isinstance(node, Read) or (_wraps(node) and _varies(node)) for node in walk(*bounds))
+    nodes = list(walk(*bounds))
+    wrapped = walk(*filter(_wraps, nodes))
+    return any(isinstance(node, Read) for node in nodes) or any(isinstance(node, Index | StepName) for node in wrapped)
 
 
 def _wraps(node: Expr) -> bool:
     return isinstance(node, Cast) or (isinstance(node, Apply) and node.op in BIT_OPERATORS)
-
-
-def _varies(root: Expr) -> bool:
-    return any(isinstance(node, Index | StepName) for node in walk(root))
 
 
 def ragged_indices(ranges: Sequence[Range]) -> set[str]:

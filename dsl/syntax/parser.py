@@ -208,8 +208,18 @@ class _TreeBuilder(Transformer[Token, Any]):
         operands = (condition, then, otherwise)
         return tree.Operation(mark.value.position, operands, _nesting(mark.value, operands), "?")
 
-    def binary(self, left: Node, symbol: Token, right: Node) -> Node:
-        return tree.Operation(symbol.value.position, (left, right), max(left.nesting, right.nesting), str(symbol))
+    def chain(self, first: Node, *rest: Any) -> Node:
+        """Operands with binary operators between them, which all group to the left."""
+        operands, waiting = [first], list[Token]()
+        for symbol, operand in zip((*rest[::2], None), (*rest[1::2], first), strict=True):
+            while waiting and (symbol is None or tree.PRECEDENCE[waiting[-1]] >= tree.PRECEDENCE[symbol]):
+                (left, right), done = operands[-2:], waiting.pop()
+                nesting = max(left.nesting, right.nesting)
+                operands[-2:] = [tree.Operation(done.value.position, (left, right), nesting, str(done))]
+            if symbol is not None:
+                waiting.append(symbol)
+                operands.append(operand)
+        return operands[0]
 
     def bracketed(self, node: Any) -> Any:
         return replace(node, is_bracketed=True) if tree.is_comparison(node) else node

@@ -7,9 +7,7 @@ from polyevo.dsl.syntax import tree
 from polyevo.dsl.syntax.blocks import shared_depth
 from polyevo.dsl.syntax.tree import Node
 
-_LEVELS = ("?", "||", "&&", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / %")
-_PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
-_PREFIX = len(_LEVELS)
+_PREFIX = max(tree.PRECEDENCE.values()) + 1
 _INDENT = "    "
 
 # Gives the text for a name in its role: bare, before brackets, or before a dot.
@@ -22,7 +20,7 @@ def as_written(name: str, role: Role) -> str:
 
 
 def _precedence(node: Node) -> int:
-    return _PRECEDENCE[node.symbol] if isinstance(node, tree.Operation) and len(node.operands) > 1 else _PREFIX
+    return tree.PRECEDENCE[node.symbol] if isinstance(node, tree.Operation) and len(node.operands) > 1 else _PREFIX
 
 
 def _bracketed(node: Node, least: int) -> list[Node | str]:
@@ -47,7 +45,7 @@ def _pieces(node: Node, spell: Spelling) -> list[Node | str]:
         case tree.Operation(symbol=symbol, operands=(operand,)):
             return [symbol, *_bracketed(operand, _PREFIX)]
         case tree.Operation(symbol=symbol, operands=(left, right)):
-            level = _PRECEDENCE[symbol]
+            level = tree.PRECEDENCE[symbol]
             # The canonical form, whose text is fixed by stored ids, has no brackets in `(a < b) < c`.
             is_chain = spell is as_written and tree.is_comparison(node)
             return [*_bracketed(left, level + is_chain), f" {symbol} ", *_bracketed(right, level + 1)]

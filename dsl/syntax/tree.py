@@ -29,6 +29,8 @@ BINARY_OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod"},
     **{"|": "bitor", "^": "bitxor", "&": "bitand", "<<": "shl", ">>": "shr"},
 }
+_LEVELS = ("?", "||", "&&", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / %")
+PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 PREFIX_OPERATORS = {"-": "neg", "!": "not", "~": "bitnot"}
 SYMBOLS = {op: symbol for symbol, op in (*BINARY_OPERATORS.items(), *PREFIX_OPERATORS.items(), ("?", "select"))}
 

@@ -31,15 +31,16 @@ def einsum(*arguments: Any, out: Any = None) -> Any:
         (arguments[0], arguments[1:]) if arguments and isinstance(arguments[0], str) else from_sublists(arguments)
     )
     if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
-        from polyevo._kernel.binding.traced import constant_in_graph
+        from polyevo._kernel.binding.traced import found_in_graph
 
-        kernel = constant_in_graph(_find_kernel, text)
+        kernel = found_in_graph(_find_kernel, text)
     else:
         kernel = _kernel_of(text)
     return kernel(*operands, out=out) if operands or out is not None else kernel
 
 
 def _find_kernel(text: str) -> "Einsum":
+    """Dynamo takes a plain function as a constant, but not a cached one."""
     return _kernel_of(text)
 
 
@@ -86,7 +87,7 @@ class Einsum(UnboundKernel):
         if len(arguments) < self._count:
             raise ArgumentError(f"einsum's {self._equation} takes {self._count} operands, but got {len(arguments)}")
         described = map(type_and_shape, arguments[: self._count])
-        return tuple([(dtype, tuple([extent == 1 for extent in shape])) for dtype, shape in described])
+        return tuple([(dtype, tuple(map(_is_one, shape))) for dtype, shape in described])
 
     def _bind(self, description: Any) -> Kernel:
         factors = [
@@ -108,6 +109,10 @@ class Einsum(UnboundKernel):
         ]
         sizes = zip(leading_sizes(count), leading or (), strict=True)
         return self._kernel_for(einsum_source(self._equation, factors)), dict(sizes)
+
+
+def _is_one(extent: int) -> bool:
+    return True if extent == 1 else False  # noqa: SIM210 (a symbolic extent must be decided here)
 
 
 def _as_array(operand: Any) -> Any:

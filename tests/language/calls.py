@@ -80,7 +80,7 @@ CALLS = [
     ),
     Case(
         "a constant keeps its type",
-        """def g(int(N) X, int64 n) -> (Y) { Y(i) = i >= n ? X(i - n) * n : 0 }
+        """def g(int(N) X, int64 n) -> (Y) { Y(i) = i >= n ? v : 0 where j = i - n, v = X(j) * n }
         def f(int(N) X) -> (Y) { Y = g(X, 2) }""",
         (i32(2**31 - 1),),
         lambda _: np.int64([0, 0, 2**32 - 2]),

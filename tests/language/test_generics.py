@@ -113,7 +113,7 @@ def test_autograd_and_torch_compile(kernel):
         return polyevo.einsum("...i,...i", kernel(x), x)
 
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
-    for shape, dtype in (((3, 5), torch.float32), ((5,), torch.float64)):
+    for shape, dtype in (((3, 5), torch.float32), ((4, 5), torch.float64)):
         x = torch.randn(shape, dtype=dtype, requires_grad=True)
         results = [run(x) for run in (lambda x: (x.softmax(-1) * x).sum(-1), compiled, model)]
         gradients = [torch.autograd.grad(each.sum(), x) for each in results]

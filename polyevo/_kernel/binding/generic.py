@@ -13,8 +13,12 @@ from polyevo.dsl.calls.generics import Actual, TypeBinding, binding_for
 from polyevo.dsl.load import GenericDef, type_binding, type_named
 from polyevo.dsl.syntax.near_misses import suggestion
 
-# Python's numbers count as the language's literals.
-_NUMBERS = {bool: Actual(DType.BOOL, 0), int: Actual(DType.INT32, 0, True), float: Actual(DType.FLOAT32, 0, True)}
+# Python's numbers count as the language's literals. So do PyTorch's symbolic ones.
+_NUMBERS = {
+    **dict.fromkeys(("bool", "SymBool"), Actual(DType.BOOL, 0)),
+    **dict.fromkeys(("int", "SymInt"), Actual(DType.INT32, 0, is_literal=True)),
+    **dict.fromkeys(("float", "SymFloat"), Actual(DType.FLOAT32, 0, is_literal=True)),
+}
 
 
 class GenericKernel(UnboundKernel):
@@ -52,7 +56,7 @@ class GenericKernel(UnboundKernel):
                 raise ArgumentError(f"{self._definition.name}({', '.join(names)}) needs the argument `{name}`{near}")
         return [*arguments[: len(names)], *(named[name] for name in names[len(arguments) :])]
 
-    def _bind(self, description: Description) -> Kernel:
+    def _bind(self, description: Any) -> Kernel:
         actuals = [self._actual(name, *each) for name, each in zip(self._parameter_names, description, strict=True)]
         try:
             binding = binding_for(
@@ -66,7 +70,7 @@ class GenericKernel(UnboundKernel):
         subject = f"argument `{name}` of {self._definition.name}"
         if not isinstance(dtype, type):
             return Actual(type_named(dtype, subject), rank)
-        if number := next((actual for kind, actual in _NUMBERS.items() if issubclass(dtype, kind)), None):
+        if number := next((_NUMBERS[kind.__name__] for kind in dtype.__mro__ if kind.__name__ in _NUMBERS), None):
             return number
         raise ArgumentError(
             f"{subject} must be an array (NumPy, PyTorch or DLPack) or a number, but it is a {dtype.__name__}"

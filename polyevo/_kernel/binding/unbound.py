@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import count
 from sys import modules
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from polyevo._core.errors import ArgumentError
 from polyevo._kernel.kernel import Kernel
@@ -12,9 +14,11 @@ from polyevo.runtime.call.detection import family_of
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from polyevo._kernel.compiled import Compiled
+    from polyevo._kernel.compiled import Built
 
 Description = tuple[Hashable, ...]
+_BY_TOKEN: "WeakValueDictionary[str, UnboundKernel]" = WeakValueDictionary()
+_serials = count()
 
 
 @Kernel.register
@@ -23,6 +27,8 @@ class UnboundKernel(ABC):
 
     def __init__(self) -> None:
         self._chosen: dict[Description, Kernel] = {}
+        self._token = f"unbound{next(_serials)}"  # a text, so that Dynamo ties a graph to it
+        _BY_TOKEN[self._token] = self
 
     @property
     @abstractmethod
@@ -47,9 +53,9 @@ class UnboundKernel(ABC):
         """Run the kernel that fits the arguments."""
         description = self._describe(arguments, named)
         if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
-            from polyevo._kernel.binding.traced import constant_in_graph
+            from polyevo._kernel.binding.traced import found_in_graph
 
-            return constant_in_graph(_chosen_by, self, description)(*arguments, out=out, **named)
+            return found_in_graph(_chosen_by, self._token, description)(*arguments, out=out, **named)
         return (self._chosen.get(description) or self._choose(description))(*arguments, out=out, **named)
 
     def reference(self, /, *arguments: Any, **named: Any) -> Any:
@@ -95,7 +101,7 @@ class UnboundKernel(ABC):
 
         return kernel_html(self.source, self._builds())
 
-    def _builds(self) -> "list[Compiled]":
+    def _builds(self) -> "list[Built]":
         return [each for kernel in dict.fromkeys(list(self._chosen.values())) for each in kernel._compiled.values()]
 
     def _choose(self, description: Description) -> Kernel:
@@ -142,8 +148,8 @@ class UnboundGradient(UnboundKernel):
         return _gradient_of, (self._forward_kernel, self._inputs, self._outputs)
 
 
-def _chosen_by(unbound: UnboundKernel, description: Description) -> Kernel:
-    return unbound._choose(description)
+def _chosen_by(token: str, description: Description) -> Kernel:
+    return _BY_TOKEN[token]._choose(description)
 
 
 def _gradient_of(forward: UnboundKernel, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> Any:
