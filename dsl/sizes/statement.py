@@ -116,7 +116,7 @@ def _check_length(
     if opening and (low.terms or high.terms):
         if has_steps(low.expr, high.expr):
             opening.is_doubtful |= is_left and not is_never_negative(high - low)
-        else:
+        elif is_left:
             opening.presume_positive(high - low, f"the number of values of `{index}`", at)
         return
     for steps in islice(first_and_last_steps(blocks if low.terms or high.terms else (), {}), _MOST_CORNERS * is_left):

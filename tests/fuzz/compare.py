@@ -4,7 +4,7 @@ import os
 import shutil
 import struct
 import subprocess
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from polyevo.dsl.expectation import expect
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.building.toolchain import find_toolchain
+from tests.fuzz.other_sizes import Disagreement, served_calls
 
 DRIVER = Path(__file__).with_name("driver.c")
 SANITIZERS = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -36,6 +37,7 @@ class Finding(AssertionError):
 class Build:
     command: tuple[str, ...]
     driver: Path  # compiled once
+    last_source: list[str] = field(default_factory=list)
 
     @staticmethod
     def named(name, folder):
@@ -63,10 +65,9 @@ class Build:
     def adapted(self, case):
         return case
 
-    def results(self, case, sized, inputs, carried, source=None):
+    def results(self, case, generated, sized, inputs, carried):
         """The outputs, or None where a bounds check failed."""
-        generated = generated_for(case, sized)
-        program, sizes = self.compile(source or generated.source), np.array(generated.sizes, np.int64).tobytes()
+        program, sizes = self.compile(generated.source), np.array(generated.sizes, np.int64).tobytes()
         outputs = [sized.tensors[name] for name in sized.outputs]
         given = [
             x.transpose(sized.tensors[name].layout).tobytes() for name, x in zip(sized.inputs, inputs, strict=True)
@@ -93,7 +94,10 @@ class Build:
 
     def compile(self, source):
         program = self.driver.with_suffix(".run")
-        _run("compiler", [*self.command, self.driver, "-x", "c", "-", "-o", program, "-lm"], source.encode())
+        if self.last_source != [source]:
+            self.last_source.clear()
+            _run("compiler", [*self.command, self.driver, "-x", "c", "-", "-o", program, "-lm"], source.encode())
+            self.last_source.append(source)
         return program
 
     def run(self, program, buffers, threads):
@@ -125,42 +129,64 @@ def device_of(case):
 
 
 def generated_for(case, sized):
+    """The kernel, and the values of its open sizes."""
     device = device_of(case)
-    sized, values = case.opened() or (sized, ())
-    return generate(sized, device, options_of(case, Space(sized, device))).at(values)
+    sized, values = case.opened or (sized, ())
+    return generate(sized, device, options_of(case, Space(sized, device))), values
 
 
-def compare(case, build, source=None):
+def compare(case, build, source=None, counts=None):
     """Raises `Finding`. Returns the share of elements that could have shown a fault, or None for a `BoundsError`."""
     sized = case.sized()
-    outputs = [sized.tensors[name] for name in sized.outputs]
-    if [list(output.shape) for output in outputs] != case.output_shapes:
-        raise Finding("shape", f"{[output.shape for output in outputs]}, not {case.output_shapes}")
+    if (shapes := [list(sized.tensors[name].shape) for name in sized.outputs]) != case.output_shapes:
+        raise Finding("shape", f"{shapes}, not {case.output_shapes}")
+    generated, values = generated_for(case, sized)
+    generated = replace(generated, source=source or generated.source)
+    results, informative = _checked_call(case, build, generated.at(values), sized)
+    try:
+        calls = served_calls(*case.opened, case.layouts, case.seed) if case.opened else []
+    except Disagreement as error:
+        raise Finding("open sizes", error) from None
+    for fixed, others in calls:
+        try:
+            _checked_call(case, build, generated.at(others), fixed)
+        except Finding as finding:
+            raise Finding(
+                finding.kind, f"at {dict(zip(case.opened[0].ranges, others, strict=True))}: {finding}"
+            ) from None
+    if counts is not None:
+        counts["calls at other sizes agreed"] += len(calls)
+    if results and source is None and case.seed % 2 and not _may_reassociate(sized):
+        generated, values = generated_for(other_case := replace(case, options={} if case.options else 1), sized)
+        others = build.results(other_case, generated.at(values), sized, *case.arrays(sized))
+        for name, result, other in zip(sized.outputs, results, others, strict=True):
+            if ((result != other) & ((result == result) | (other == other))).any():
+                raise Finding("options matter", f"{name} has other values under other options")
+    return informative
+
+
+def _checked_call(case, build, generated, sized):
     inputs, carried = case.arrays(sized)
     try:
         expected = expect(sized, inputs, carried, work=None)
     except BoundsError:
         expected = None
-    results = build.results(case, sized, inputs, carried, source)
+    results = build.results(case, generated, sized, inputs, carried)
     if (results is None) != (expected is None):
         raise Finding("bounds", f"the reference {'passes' if expected else 'raises'}, and the kernel does not")
     if expected is None:
-        return None
-    for output, result, wanted in zip(outputs, results, expected, strict=True):
-        if output.dtype == "bool" and result.tobytes().strip(b"\0\1"):
-            raise Finding("wrong", f"{output.name} holds a bool that is neither 0 nor 1")
+        return None, None
+    for name, result, wanted in zip(sized.outputs, results, expected, strict=True):
+        if result.dtype == bool and result.tobytes().strip(b"\0\1"):
+            raise Finding("wrong", f"{name} holds a bool that is neither 0 nor 1")
         if problem := wanted.mismatch(result):
             raise Finding("wrong", problem)
-    if source is None and case.seed % 2 and not _may_reassociate(sized):
-        others = build.results(replace(case, options={} if case.options else 1), sized, inputs, carried)
-        for output, result, other in zip(outputs, results, others, strict=True):
-            if ((result != other) & ((result == result) | (other == other))).any():
-                raise Finding("options matter", f"{output.name} has other values under other options")
-    return float(np.mean([wanted.informative for wanted in expected]))
+    return results, float(np.mean([wanted.informative for wanted in expected]))
 
 
 def _may_reassociate(sized):
-    return any(each.reduction in ("add", "mul") and each.value.dtype.is_float for each in sized.statements)
+    floats = (each for each in sized.statements if each.value.dtype.is_float)
+    return any(each.reduction in ("add", "mul") or each.is_recurrence for each in floats)
 
 
 def _size(tensor):

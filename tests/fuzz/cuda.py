@@ -11,7 +11,7 @@ from polyevo.runtime.arrays.families import NUMPY
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.loading import load_executable
 from polyevo.runtime.targets import Target, find_target
-from tests.fuzz.compare import Finding, device_of, generated_for
+from tests.fuzz.compare import Finding, device_of
 
 CUDA_BUILDS = ("simulated", "compiled and simulated", "gpu")
 # In place of the CPU's threads. With few multiprocessors, small tensors are mapped as large ones are on a real GPU.
@@ -27,10 +27,9 @@ class CudaBuild:
         isa, multiprocessors = _DEVICES[case.threads]
         return replace(case, isa=find_target("cuda").device.isa if self.name == "gpu" else isa, threads=multiprocessors)
 
-    def results(self, case, sized, inputs, carried, source=None):
+    def results(self, case, generated, sized, inputs, carried):
         """The outputs, or None where a bounds check failed."""
-        generated, device, disk = generated_for(case, sized), device_of(case), DiskCache(self.folder)
-        generated = replace(generated, source=source or generated.source)
+        device, disk = device_of(case), DiskCache(self.folder)
         tensors = [sized.tensors[name] for name in sized.outputs]
         outputs = {t.name: carried[t.name].copy() if t.carried else np.empty(t.shape, t.dtype.numpy) for t in tensors}
         target = find_target("cuda") if self.name == "gpu" else Target("cuda-sim", device)

@@ -11,12 +11,12 @@ from polyevo.polyhedral.space import Space
 from tests.fuzz.expressions import Dice
 
 DEVICE = Device("cpu", "fuzz", "avx2", 2)
-SYMBOLS = "( ) , { } ; : ? . = += +=! max= min=! *= <=> -> + - * / % ! < >= == && || [ ] ** // .. ^ #"
-WORDS = "def where in exists float int64 uint64 bool half i j p N3 X0 T0 T1 X0.0 T0.1 inf nan min exp"
+SYMBOLS = "( ) , { } ; : ? . = += +=! max= min=! *= <=> -> + - * / % ! < >= == && || [ ] ** // .. ^ # & | ~ << >>"
+WORDS = "def for ... argmax=! where in exists float int64 uint64 bool half i j p N3 X0 T0 T1 X0.0 T0.1 inf nan min exp"
 NUMBERS = "0 1 -1 2 .5 0.0 010 0x1F 1e999 3000000000 9223372036854775807 99999999999999999999"
 FRAGMENTS = [*f"{SYMBOLS} {WORDS} {NUMBERS}".split(), *"\nα−×\0\ufeff\u202e\ud800"]
 KINDS = (r"[a-z]", r"[XTN]\d+", r"[\d.]+", r"[-+*/%]", r"[<>=!]=|[<>]", r"u?int\d+|b?float\d+|bool", r"[a-z]\w+")
-TOKEN = re.compile(r"\s+|[\w.]+|[+*]=!?|[<>=!]=|&&|\|\||->|.")
+TOKEN = re.compile(r"\s+|[\w.]+|[+*]=!?|[<>=!]=|&&|\|\||->|<<|>>|.")
 
 
 def mutated(source, draw):

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from dataclasses import asdict, dataclass
+from functools import cached_property
 
 import ml_dtypes
 import numpy as np
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.specialize import open_size_values, specialize, specialize_open
+from polyevo.dsl.specialize import CannotOpen, Unserved, open_size_values, specialize, specialize_open
 from polyevo.polyhedral.analysis.bounds import prove_bounds
 from tests.fuzz.expressions import TYPES, Dice, Expressions, Tensor
 
@@ -83,19 +84,25 @@ class Case:
         return json.dumps(asdict(self))
 
     def sized(self, source=None):
-        return specialize(load_programs(source or self.source)["f"], self.shapes, (), self.layouts)
+        return specialize(load_programs(source or self.source)["f"], self.shapes, self.constants, self.layouts)
 
+    @property
+    def constants(self):
+        return [int(value) for value in re.findall(r"\bint C(\d+)", self.source)]
+
+    @cached_property
     def opened(self):
-        """The program for ranges of sizes around the case's, and their values; or None."""
-        values = {f"N{extent}": int(extent) for extent in re.findall(r"\bN(\d+)", self.source)}
-        # Ranges that end at a size's value then follow the size.
-        text = re.sub(r"(?<=:)\d+(?=,|\n)", lambda end: f"N{end[0]}" if f"N{end[0]}" in values else end[0], self.source)
+        """The program for ranges of sizes and constants around the case's, and their values; or None."""
+        values = {name: int(name[1:]) for name in re.findall(r"\b[NC]\d+", self.source)}
+        # What ends at a size's value then follows the size: a range, a guard, and a declared output.
+        ends = r"(?<=:)\d+(?=,|\n)|(?<=< )\d+(?= [?&])|(?:(?<=\()|(?<=, ))\d+(?=(?:, \d+)*\) T\d)"
+        text = re.sub(ends, lambda end: f"N{end[0]}" if f"N{end[0]}" in values else end[0], self.source)
         for source, part in itertools.product((text, self.source), (self.opening, 1)) if self.opening else ():
-            ranges = {name: (-(-value // part), value * self.opening) for name, value in values.items()}
-            with contextlib.suppress(ProgramError):
-                opened = specialize_open(load_programs(source)["f"], ranges, {}, self.layouts)
+            ranges = {name: (value // part, value * self.opening + 1) for name, value in values.items()}
+            with contextlib.suppress(ProgramError, Unserved):
+                opened = _opened_where_possible(load_programs(source)["f"], ranges, values, self.layouts)
                 prove_bounds(opened)
-                return (opened, open_size_values(opened, self.shapes)) if opened.open_sizes else None
+                return (opened, open_size_values(opened, self.shapes, self.constants)) if opened.open_sizes else None
         return None
 
     def arrays(self, sized):
@@ -108,6 +115,7 @@ class Case:
         shape, dtype = tensor.shape, tensor.dtype
         if tensor.name in self.ranges:
             values = rng.integers(*self.ranges[tensor.name], shape)
+            values = np.sort(values) if shape and self.seed % 3 == 1 else values  # as offsets rise
         else:
             values = (_floats if dtype.is_float else _integers)(self.data, shape, dtype, rng)
         if self.data in ("equal", "constant") and tensor.name not in self.ranges and np.size(values):
@@ -115,6 +123,15 @@ class Case:
             values = rng.choice(few, shape)
         with np.errstate(all="ignore"):
             return np.asarray(values).astype(dtype.numpy)
+
+
+def _opened_where_possible(program, ranges, values, layouts):
+    while True:
+        try:
+            return specialize_open(program, ranges, {}, layouts)
+        except CannotOpen as error:
+            assert any(isinstance(ranges[name], tuple) for name in error.names)
+            ranges = ranges | {name: values[name] for name in error.names}
 
 
 def _floats(kind, shape, dtype, rng):
@@ -145,11 +162,18 @@ def _integers(kind, shape, dtype, rng):
     return np.choose(rng.integers(3, size=shape), [values, wide, ends])
 
 
-class _Writer:
+class Writer:
+    expressions = Expressions
+    opening_chances = (0, 0, 0, 2, 40)
+
     def __init__(self, dice):
         self.dice = dice
         self.inputs, self.written, self.lines = [], [], []
+        self.callees, self.numbers = {}, itertools.count()  # the texts of other defs, and the numbers of new tensors
         self.sizes = [0 if dice.chance(3) else dice.pick(EXTENTS) for _ in range(2 + dice.below(3))]
+
+    def new_name(self):
+        return f"T{next(self.numbers)}"
 
     def indices(self, names, extents, wanted=()):
         """Add indices to `extents`, with the `wanted` extents first, while the statement stays small."""
@@ -178,14 +202,14 @@ class _Writer:
             rank = len(like) if like and not dice.chance(50) else dice.pick([1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 0, 4])
             extents = self.indices("ijkl"[:rank], {}, like[:rank])
             sort = dice.weighted(float=14, int=4, bool=1, uint64=1)
-            target = Tensor(f"T{len(self.written)}", sort, tuple(extents.values()))
+            target = Tensor(self.new_name(), sort, tuple(extents.values()))
         left = list(extents)
         reduces = kind == "scatter" or dice.chance(30 if kind == "update" else 55)
         if reduces:
             spare = like[len(left) :] if kind != "update" else ()
             self.indices("pqr"[: dice.pick([1, 1, 1, 1, 1, 1, 2, 2, 0, 3])], extents, spare)
         others = [tensor for tensor in self.written if tensor is not target]
-        writer = Expressions(dice, self.inputs, others, extents, may_stray=is_last and dice.chance(25))
+        writer = self.expressions(dice, self.inputs, others, extents, may_stray=is_last and dice.chance(25))
         subscripts, ranges = self.left_side(kind, target, left, writer)
 
         assign = "="
@@ -221,8 +245,8 @@ class _Writer:
             dict(zip("ijkl", source.shape, strict=False)) if source else self.indices("ijk"[: 1 + dice.below(3)], {})
         )
         sort = source.sort if source else dice.weighted(float=4, int=1)
-        target = Tensor(f"T{len(self.written)}", sort, tuple(extents.values()))
-        writer = Expressions(dice, self.inputs, self.written, extents, may_stray=False)
+        target = Tensor(self.new_name(), sort, tuple(extents.values()))
+        writer = self.expressions(dice, self.inputs, self.written, extents, may_stray=False)
         directions = {index: dice.pick([-1, -1, 1]) for index in dice.shuffled(list(extents))[: 1 + dice.below(2)]}
         terms = [writer.fresh_read(sort, list(extents)) if not source or dice.chance(30) else None]
         for _ in range(1 + dice.below(3)):
@@ -304,7 +328,7 @@ class _Writer:
         return f"{tensor.dtype}({', '.join(sizes)}) {tensor.name}"
 
 
-def random_case(draw):
+def random_case(draw, writer_type=Writer):
     """`draw(n)` gives an integer from 0 to n - 1."""
     dice = Dice(draw)
     build = {
@@ -313,18 +337,20 @@ def random_case(draw):
         "options": dice.below(1 << 30) if dice.chance(85) else {},
         "isa": dice.pick(ISAS + ISAS[:2]),
         "threads": dice.pick([1, 2, 3, 4]),
-        "opening": dice.pick([0, 0, 0, 2, 40]),
+        "opening": dice.pick(writer_type.opening_chances),
     }
-    writer = _Writer(dice)
+    writer = writer_type(dice)
     for remaining in reversed(range(dice.pick([1, 1, 2, 2, 3, 3, 4, 5]))):
         writer.statement(is_last=not remaining)
     last = writer.written[-1]
     outputs = [t for t in writer.written if t.dtype or t is last or dice.chance(15 if t.is_read else 90)]
     parameters, returned = (", ".join(map(writer.declaration, group)) for group in (writer.inputs, outputs))
     body = "".join(f"    {line}\n" for line in writer.lines)
+    constants = [f"int {name}" for name in sorted(set(re.findall(r"\bC\d+", body)))]
+    parameters = ", ".join(filter(None, [parameters, *constants]))
     shapes = [list(tensor.shape) for tensor in writer.inputs if tensor.shape]
     return Case(
-        source=f"def f({parameters}) -> ({returned}) {{\n{body}}}\n",
+        source="".join(writer.callees.values()) + f"def f({parameters}) -> ({returned}) {{\n{body}}}\n",
         shapes=shapes,
         layouts=[dice.shuffled(range(len(s))) if dice.chance(15) else list(range(len(s))) for s in shapes],
         output_shapes=[list(tensor.shape) for tensor in outputs],
@@ -334,5 +360,5 @@ def random_case(draw):
 
 
 @st.composite
-def cases(draw):
-    return random_case(lambda count: draw(st.integers(0, count - 1)))
+def cases(draw, writer_type=Writer):
+    return random_case(lambda count: draw(st.integers(0, count - 1)), writer_type)

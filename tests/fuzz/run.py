@@ -21,6 +21,7 @@ from pathlib import Path
 
 from polyevo.polyhedral.space import Space
 from tests.fuzz.compare import Build, Finding, compare, device_of, generated_for, options_of
+from tests.fuzz.compound import CompoundWriter
 from tests.fuzz.cuda import CUDA_BUILDS, CudaBuild
 from tests.fuzz.mutations import mutated, try_text
 from tests.fuzz.programs import Case, random_case
@@ -60,7 +61,7 @@ def case_from(build, choices):
         taken.append(min(choices[len(taken)], count - 1) if len(taken) < len(choices) else 0)
         return taken[-1]
 
-    return build.adapted(random_case(draw)), taken
+    return build.adapted(random_case(draw, CompoundWriter)), taken
 
 
 def shrink(build, choices, fails, seconds):
@@ -79,7 +80,7 @@ def shrink(build, choices, fails, seconds):
                     case, choices = simpler, taken
                     break
             at += width
-    options, _ = attempt(lambda: options_of(case, Space((case.opened() or [case.sized()])[0], device_of(case))))
+    options, _ = attempt(lambda: options_of(case, Space((case.opened or [case.sized()])[0], device_of(case))))
     deadline += seconds
     for gene in list(options or ()):
         fewer = {name: value for name, value in options.items() if name != gene}
@@ -103,9 +104,9 @@ def run_program(arguments, folder, number):
     name = arguments.build or builds[number % len(builds)]
     name = name if build_named(name, folder) else "plain"
     build = build_named(name, folder)
-    case = build.adapted(random_case(draw))
+    case = build.adapted(random_case(draw, CompoundWriter))
     counts, failures = Counter({"programs": 1, f"built {name}": 1, f"for {case.isa}": 1}), []
-    informative, finding = attempt(partial(compare, case, build))
+    informative, finding = attempt(partial(compare, case, build, counts=counts))
     if finding:
 
         def fails(other):
@@ -116,7 +117,7 @@ def run_program(arguments, folder, number):
         finding = attempt(partial(compare, case, build))[1] or finding
         failures.append({"kind": finding.kind, "finding": str(finding), "build": name, "case": asdict(case)})
     else:
-        counts["agreed at open sizes"] += case.opened() is not None
+        counts["agreed at open sizes"] += case.opened is not None
         counts["agreed on a BoundsError" if informative is None else "agreed on the values"] += 1
         counts["agreed, with at least half of the elements finite and bounded"] += (informative or 0) >= 0.5
     for count in range(MUTANTS if arguments.target == "cpu" else 0):
@@ -141,7 +142,7 @@ def replay(path, folder, shows_source):
         print(case.source, f"shapes {case.shapes}, layouts {case.layouts}, {case.data} data", sep="")
         print(f"options {case.options}, {case.isa}, {case.threads} threads, built {failure['build']}")
         if shows_source:
-            print(generated_for(case, case.sized()).source)
+            print(generated_for(case, case.sized())[0].source)
         _, finding = attempt(partial(compare, case, build))
     print(finding or "passes")
     return finding is not None

@@ -16,6 +16,7 @@ from polyevo.dsl.load import load_programs
 from polyevo.dsl.reference import evaluate
 from polyevo.dsl.unparse import program_text
 from tests.fuzz.compare import Build, Finding, compare
+from tests.fuzz.compound import CompoundWriter
 from tests.fuzz.cuda import CudaBuild
 from tests.fuzz.mutations import mutated, try_text
 from tests.fuzz.programs import Case, cases
@@ -44,7 +45,7 @@ def test_kernels_agree_with_the_reference(name, count, tmp_path):
     build = build_or_skip(name, tmp_path)
 
     @examples(count)
-    @given(cases())
+    @given(cases(CompoundWriter))
     def agree(case):
         compare(case, build)
 
@@ -58,7 +59,7 @@ def test_cuda_kernels_agree_with_the_reference(name, count, tmp_path):
     build = CudaBuild(name, tmp_path)
 
     @examples(count)
-    @given(cases())
+    @given(cases(CompoundWriter))
     def agree(case):
         compare(build.adapted(case), build)
 
@@ -66,7 +67,7 @@ def test_cuda_kernels_agree_with_the_reference(name, count, tmp_path):
 
 
 @examples(40)
-@given(cases())
+@given(cases(CompoundWriter))
 def test_printed_programs_keep_their_meaning(case):
     program = load_programs(case.source)["f"]
     assert load_programs(program.canonical)["f"].canonical == program.canonical
@@ -87,7 +88,7 @@ def test_printed_programs_keep_their_meaning(case):
 
 
 @examples(60)
-@given(cases(), st.randoms(use_true_random=True))
+@given(cases(CompoundWriter), st.randoms(use_true_random=True))
 def test_damaged_text_gives_a_program_or_a_program_error(case, rng):
     for _ in range(5):
         assert try_text(mutated(case.source, rng.randrange)) in ("accepted", "refused")
