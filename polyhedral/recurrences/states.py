@@ -80,7 +80,7 @@ def _with_state(recurrence: Stage, stages: Stages, breadth: Breadth) -> tuple[St
         for each in (() if has_history else gathered.after)
     ]
     is_along_memory = abs(stride_along(history.target.offset, time.name) or 0) == 1 and bool(state.subscripts)
-    pays = not has_history or bool(others) or (is_along_memory and breadth.runs_loops_in_lanes)
+    pays = not has_history or bool(others) or is_along_memory or not breadth.runs_loops_in_lanes
     stage = replace(stage, is_recurrence=False)
     return without_dead_stores((*gathered.before, stage, *(after or gathered.after))), pays
 
