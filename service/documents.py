@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr
 
+from polyevo._core.errors import ProgramError
 from polyevo._core.records import Configuration, TunedRange, Workload
 from polyevo.service import results
 from polyevo.tuner import trials as search
@@ -47,10 +48,19 @@ class Problem(Document):
     """Of a fault in the program, from 1."""
     column: int | None = None
     cure: str | None = None
+    callers: list[tuple[int, int]] | None = None
+    """Of a fault in a def that another uses: the line and the column of each call that led to it, innermost first."""
 
     @classmethod
     def of(cls, status: int, detail: str, **fault: Any) -> Self:
         return cls(title=HTTPStatus(status).phrase, status=status, detail=results.storable(detail), **fault)
+
+    @classmethod
+    def of_fault(cls, error: ProgramError) -> Self:
+        callers = [(call.line, call.column) for call in error.position.callers]
+        detail = f"line {error.line}, column {error.column}: {error.message}"
+        detail += f" (called from line {callers[-1][0]})" if callers else ""
+        return cls.of(422, detail, line=error.line, column=error.column, cure=error.cure, callers=callers or None)
 
 
 class Health(Document):

@@ -33,8 +33,8 @@ def checked_weights(program: Program, workload: Workload, weights: object) -> tu
         if not (isinstance(pair, Sequence) and len(pair) == 2 and isinstance(pair[0], Mapping)):
             raise ArgumentError(f"{_WEIGHTS}, but it has {pair!r}")
         sizes, weight = pair
-        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 < float(weight) < 1e300:
-            raise ArgumentError(f"a weight must be a positive number, not {weight!r}")
+        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 < weight < 1e300:  # type: ignore[operator]
+            raise ArgumentError(f"a weight must be a positive number, not {weight!r:.40}")
         totals[_point(program, workload, sizes)] += float(weight)
     return tuple(Weighted(sizes, totals[sizes]) for sizes in sorted(totals))
 

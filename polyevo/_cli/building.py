@@ -41,6 +41,8 @@ def compile_(
     entry: flags.Entry = None,
     size: flags.Sizes = None,
     constant: flags.Constants = None,
+    types: flags.Types = None,
+    leading: flags.Leading = None,
     target: flags.Target = "cpu",
     dump: Dumps = None,
     hard_check: flags.HardCheck = False,
@@ -50,8 +52,7 @@ def compile_(
 
     For example: polyevo compile ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --dump schedule
     """
-    request = flags.request(size, constant, target)
-    kernel = flags.kernel_in(file, entry)
+    kernel, request = flags.kernel_in(file, entry, flags.request(size, constant, target), types, leading)
     report = kernel.analyze(**request)
     output.advise(report, hard_check)
     document: dict[str, Any]
@@ -73,6 +74,8 @@ def export(
     entry: flags.Entry = None,
     size: flags.Sizes = None,
     constant: flags.Constants = None,
+    types: flags.Types = None,
+    leading: flags.Leading = None,
     target: flags.Target = "cpu",
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where the files go.")] = Path(),
     name: Annotated[
@@ -88,8 +91,8 @@ def export(
     from polyevo._cli.symbols import refuse_taken
     from polyevo.polyhedral import export as exporting
 
-    request = flags.request(size, constant, target)
-    compiled = flags.kernel_in(file, entry).compile(**request)
+    kernel, request = flags.kernel_in(file, entry, flags.request(size, constant, target), types, leading)
+    compiled = kernel.compile(**request)
     executable, device = compiled._executable, compiled._target.device
     boxes = [each.boxes for each in _configurations(compiled)] or [()]
     texts = [binary.executable.generated for binary in compiled._binaries]

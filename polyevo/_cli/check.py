@@ -10,7 +10,10 @@ from polyevo._cli import flags, output
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Box
 from polyevo._kernel import Kernel
+from polyevo._kernel.binding.generic import GenericKernel
 from polyevo._kernel.definitions import load
+from polyevo.dsl.load import GenericDef
+from polyevo.dsl.program import Program
 from polyevo.dsl.sized import Tensor
 from polyevo.dsl.sizes.extents import greatest, least
 from polyevo.dsl.workloads import sized_for
@@ -22,7 +25,7 @@ from polyevo.tuner.phrases import format_ends
 
 @dataclass(frozen=True)
 class _Checked:
-    kernel: Kernel
+    definition: Program | GenericDef
     findings: tuple[Finding, ...]
     report: Report | None = None  # these two where the sizes are known
     outputs: tuple[Tensor, ...] = ()
@@ -37,6 +40,8 @@ def check(
     entry: flags.Entry = None,
     size: flags.Sizes = None,
     constant: flags.Constants = None,
+    types: flags.Types = None,
+    leading: flags.Leading = None,
     target: flags.Target = "cpu",
     pin: flags.Pins = None,
     hard_check: flags.HardCheck = False,
@@ -49,8 +54,10 @@ def check(
     For example: polyevo check ops.tc --entry matmul --size M=128 --size K=64 --size N=256
     """
     request, pins = flags.request(size, constant, target), flags.pins(pin)
-    if size or constant or pins:
-        checked = [_at_sizes(flags.kernel_in(file, entry), request, pins)]
+    if size or constant or pins or types or leading is not None:
+        kernel, request = flags.kernel_in(file, entry, request, types, leading)
+        is_sized = request["sizes"] or constant or pins
+        checked = [_at_sizes(kernel, request, pins) if is_sized else _without_sizes(kernel, request)]
     else:
         find_target(target)
         if not (kernels := load(file)):
@@ -73,24 +80,26 @@ def _at_sizes(kernel: Kernel, request: flags.Request, pins: dict[str, Any]) -> _
     report = kernel.analyze(pin=pins or None, **request)
     workload, _ = kernel._request((), **request)
     sized = sized_for(kernel._program, workload)
-    return _Checked(kernel, report.findings, report, tuple(sized.tensors[name] for name in sized.outputs))
+    return _Checked(kernel._program, report.findings, report, tuple(sized.tensors[name] for name in sized.outputs))
 
 
-def _without_sizes(kernel: Kernel, request: flags.Request) -> _Checked:
+def _without_sizes(kernel: Kernel | GenericKernel, request: flags.Request) -> _Checked:
     from polyevo.tuner.advisor.rules import findings_at_any_sizes
 
+    if isinstance(kernel, GenericKernel):
+        return _Checked(kernel._definition, ())  # it has been checked at one binding, as it was loaded
     program = kernel._program
     if program.size_names or any(parameter.is_constant for parameter in program.parameters):
-        return _Checked(kernel, findings_at_any_sizes(program))
+        return _Checked(program, findings_at_any_sizes(program))
     return _at_sizes(kernel, request, {})
 
 
 def _show(checked: _Checked) -> None:
     from polyevo.tuner.advisor.display import finding_text
 
-    program, count = checked.kernel._program, checked.warnings
+    program, count = checked.definition, checked.warnings
     for finding in checked.findings:
-        output.show(finding_text(finding, program.position.filename))
+        output.show(finding_text(finding, program.position.filename if isinstance(program, Program) else None))
     verdict = f"{count} warning{'s' * (count > 1)}" if count else "ok"
     outputs = ", ".join(map(_declaration, checked.outputs))
     print(f"{program.name}: {verdict}{f' -> {outputs}' if outputs else ''}")
@@ -106,7 +115,7 @@ def _ends(tensor: Tensor) -> Box:
 
 
 def _document(checked: _Checked) -> dict[str, Any]:
-    program, report = checked.kernel._program, checked.report
+    program, report = checked.definition, checked.report
     outputs = [
         {
             "name": each.name,
@@ -117,7 +126,7 @@ def _document(checked: _Checked) -> dict[str, Any]:
     ]
     return {
         "name": program.name,
-        "kernel_id": program.kernel_id,
+        "kernel_id": program.kernel_id if isinstance(program, Program) else None,
         "warnings": checked.warnings,
         "outputs": report and outputs,
         "operations": report and report.operations,

@@ -9,7 +9,9 @@ import typer
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import GeneValue
 from polyevo._kernel import Kernel
+from polyevo._kernel.binding.unbound import UnboundKernel
 from polyevo._kernel.definitions import load
+from polyevo.dsl.load import bind_definition
 from polyevo.dsl.specialize import SizeRange
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A file of defs.", show_default=False)]
@@ -25,6 +27,13 @@ Constants = Annotated[
         metavar="stride=2",
         help="An integer parameter that ranges or subscripts use. It may be a range too.",
     ),
+]
+Types = Annotated[
+    list[str] | None, typer.Option("--type", metavar="T=float32", help="The type of a generic def's type parameter.")
+]
+Leading = Annotated[
+    str | None,
+    typer.Option(metavar="8,16", help="The sizes or ranges that `...` stands for. An empty text is none."),
 ]
 Pins = Annotated[list[str] | None, typer.Option("--pin", metavar="GENE=VALUE", help="Fix a gene. Repeat it for each.")]
 Target = Annotated[
@@ -53,7 +62,26 @@ def request(sizes: Sequence[str] | None, constants: Sequence[str] | None, target
     return Request(sizes=_ranges(sizes, "--size"), constants=_ranges(constants, "--constant"), target=target)
 
 
-def kernel_in(file: Path, entry: str | None) -> Kernel:
+def kernel_in(
+    file: Path, entry: str | None, request: Request, types: Sequence[str] | None, leading: str | None
+) -> tuple[Kernel, Request]:
+    """A generic def is bound, and the request gains its leading sizes."""
+    given = _assignments(types, "--type", "NAME=TYPE", str)
+    try:
+        ranges = None if leading is None else [_range(each) for each in leading.split(",") if leading.strip()]
+    except ValueError:
+        raise typer.BadParameter(f"{leading!r} is not of the form SIZE,SIZE,...", param_hint="--leading") from None
+    kernel = _entry_of(file, entry)
+    if not isinstance(kernel, UnboundKernel):
+        bind_definition(kernel._program, given, ranges)  # which refuses them
+        return kernel, request
+    kernel, sizes = kernel._bind_named(given, ranges)
+    if twice := sorted(sizes.keys() & request["sizes"].keys()):
+        raise ArgumentError(f"{twice[0]} is one of the leading sizes, so --size must not give it too")
+    return kernel, request | {"sizes": request["sizes"] | sizes}
+
+
+def _entry_of(file: Path, entry: str | None) -> Kernel | UnboundKernel:
     kernels = load(file)
     if entry is not None:
         return kernels[entry]

@@ -17,6 +17,8 @@ def tune(
     entry: flags.Entry = None,
     size: flags.Sizes = None,
     constant: flags.Constants = None,
+    types: flags.Types = None,
+    leading: flags.Leading = None,
     target: flags.Target = "cpu",
     pin: flags.Pins = None,
     weight: Annotated[
@@ -39,7 +41,7 @@ def tune(
     For example: polyevo tune ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --seconds 30
     """
     request, pins, weights = flags.request(size, constant, target), flags.pins(pin), flags.weights(weight)
-    kernel = flags.kernel_in(file, entry)
+    kernel, request = flags.kernel_in(file, entry, request, types, leading)
     report = kernel.analyze(pin=pins or None, **request)
     output.advise(report, hard_check)
     tuning = kernel.tune(

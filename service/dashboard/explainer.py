@@ -1,12 +1,13 @@
 """A child of the server's that reads programs for the page. Neither isl nor a lexer has a bound on its time."""
 
+import itertools
 import re
+from contextlib import suppress
 from typing import Literal
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.load import load_programs
+from polyevo.dsl.load import GenericDef, bind_definition, load_definitions, load_programs
 from polyevo.dsl.program import Program
-from polyevo.dsl.sizes.shapes import bind_sizes
 from polyevo.dsl.specialize import specialize, specialize_workload
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
@@ -24,7 +25,9 @@ from polyevo.service.dashboard.questions import (
     Subject,
 )
 from polyevo.service.documents import Problem
-from polyevo.tuner.advisor import analyze
+from polyevo.tuner.requests import advice
+from polyevo.tuner.samples import largest_call
+from polyevo.dsl.workloads import sized_for, sizes_of
 from polyevo.tuner.measure.builder import digest_of
 
 _KERNEL_START = re.compile(r"^.*(?:void group0\(|__global__)", re.MULTILINE)
@@ -43,22 +46,36 @@ def explain(subject: Subject) -> Outline | Analysis | Code:
 def _outline(source: str) -> Outline:
     lines = highlight(source, "polyevo")
     try:
-        return Outline(lines=lines, defs=[_signature(each) for each in load_programs(source).values()], fault=None)
+        return Outline(lines=lines, defs=list(map(_signature, load_definitions(source).values())), fault=None)
     except ProgramError as error:
-        fault = Problem.of(422, error.message, line=error.line, column=error.column, cure=error.cure)
+        fault = Problem.of_fault(error)
         return Outline(lines=lines, defs=[], fault=fault)
 
 
-def _signature(program: Program) -> Signature:
+def _signature(program: Program | GenericDef) -> Signature:
+    if isinstance(program, GenericDef):
+        return _generic_signature(program)
     constants = [parameter.name for parameter in program.parameters if parameter.is_constant]
     return Signature(name=program.name, sizes=list(program.size_names), constants=constants)
+
+
+def _generic_signature(definition: GenericDef) -> Signature:
+    """Its sizes are those of any binding that it accepts."""
+    signature = Signature(name=definition.name, sizes=[], constants=[])
+    for dtype, count in itertools.product(("float32", "int32"), range(1, 4) if definition.has_leading else [0]):
+        with suppress(ProgramError):
+            bound, leading = bind_definition(definition, dict.fromkeys(definition.type_parameters, dtype), [1] * count)
+            signature = _signature(bound)
+            signature.sizes = [name for name in signature.sizes if name not in leading]
+            break
+    signature.types, signature.has_leading = list(definition.type_parameters), definition.has_leading
+    return signature
 
 
 def _analysis(subject: AboutWorkload) -> Analysis:
     (program,) = load_programs(subject.source).values()
     workload, signature = subject.workload, _signature(program)
-    sized = specialize(program, workload.shapes, workload.constants, workload.layouts)
-    values, _ = bind_sizes(program, workload.shapes, workload.constants)
+    sized, values, call = sized_for(program, workload), sizes_of(program, workload), largest_call(program, workload)
     sizes, constants = ({name: values[name] for name in names} for names in (signature.sizes, signature.constants))
     genes = Space(sized, subject.device).genes
     pin = {name: value for name, value in subject.pin.items() if name in genes}  # the job may be an older release's
@@ -69,8 +86,8 @@ def _analysis(subject: AboutWorkload) -> Analysis:
             StatementNames(line=each.position.line, target=each.target, indices=[loop.index for loop in each.ranges])
             for each in sized.statements
         ],
-        report=analyze(program, sized, subject.device, pin),
-        python=highlight(snippets.python(subject, program, sized, constants), "python"),
+        report=advice(program, workload, subject.device, pin),
+        python=highlight(snippets.python(subject, program, call), "python"),
         curl=highlight(snippets.curl(subject, sizes, constants), "bash"),
     )
 

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from polyevo._core.records import Device, Workload
+from polyevo.dsl.specialize import SizeRange
 from polyevo.service.dashboard.highlighting import Lines
 from polyevo.service.documents import Genes, Problem
 from polyevo.tuner.advisor.report import Report
@@ -42,6 +43,8 @@ class Signature(BaseModel):
     name: str
     sizes: list[str]
     constants: list[str]
+    types: list[str] = []  # these two of a generic def
+    has_leading: bool = False
 
 
 class Outline(BaseModel):
@@ -59,8 +62,8 @@ class StatementNames(BaseModel):
 
 
 class Analysis(BaseModel):
-    sizes: dict[str, int]
-    constants: dict[str, int]
+    sizes: dict[str, SizeRange]
+    constants: dict[str, SizeRange]
     statements: list[StatementNames]
     report: Report
     python: Lines

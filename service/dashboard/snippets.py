@@ -2,15 +2,20 @@
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.program import Program
-from polyevo.dsl.sized import SizedProgram, Tensor
+from polyevo.dsl.sized import Tensor
+from polyevo.dsl.specialize import SizeRange
+from polyevo.dsl.workloads import sized_for, sizes_of
+from polyevo._core.records import Workload
+from polyevo.service.results import as_query
 from polyevo.service.dashboard.questions import AboutWorkload
 
 
-def python(subject: AboutWorkload, program: Program, sized: SizedProgram, constants: Mapping[str, int]) -> str:
+def python(subject: AboutWorkload, program: Program, call: Workload) -> str:
+    sized, constants = sized_for(program, call), sizes_of(program, call)
     on_gpu = subject.device.kind == "cuda"
     arguments = [
         (parameter.name, constants[parameter.name])
@@ -34,15 +39,10 @@ def python(subject: AboutWorkload, program: Program, sized: SizedProgram, consta
     return "\n".join(lines)
 
 
-def curl(subject: AboutWorkload, sizes: Mapping[str, int], constants: Mapping[str, int]) -> str:
+def curl(subject: AboutWorkload, sizes: Mapping[str, SizeRange], constants: Mapping[str, SizeRange]) -> str:
     workload, device = subject.workload, subject.device.id
-    query = {
-        "shapes": _listed(workload.shapes),
-        "constants": ",".join(map(str, workload.constants)),
-        "layouts": _listed(workload.layouts),
-        "device": device,
-    }
-    best = f"{subject.server}/kernels/{workload.kernel_id}/best?" + "&".join(f"{k}={v}" for k, v in query.items() if v)
+    query = as_query(workload) | {"device": device}
+    best = f"{subject.server}/kernels/{workload.kernel_id}/best?" + "&".join(f"{k}={v}" for k, v in query.items())
     request = {
         "source": subject.source,
         "sizes": sizes,
@@ -84,7 +84,3 @@ def _stand_in(tensor: Tensor, on_gpu: bool) -> str:
 def _literal(source: str) -> str:
     is_plain = '"""' not in source and "\\" not in source and source.replace("\n", "").replace("\t", "").isprintable()
     return f'"""\n{source}\n"""' if is_plain else repr(source)
-
-
-def _listed(groups: Sequence[Sequence[int]]) -> str:
-    return ",".join("x".join(map(str, group)) for group in groups)

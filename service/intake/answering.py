@@ -33,8 +33,7 @@ def _answer(question: Sequence[object], answer: Callable[..., object]) -> object
     try:
         return answer(*question)
     except ProgramError as error:
-        detail = f"line {error.line}, column {error.column}: {error.message}"
-        return Problem.of(422, detail, line=error.line, column=error.column, cure=error.cure)
+        return Problem.of_fault(error)
     except Exception as error:
         if isinstance(error, Error) and not isinstance(error, InternalError):
             is_ours = isinstance(error, ToolchainError) and not isinstance(error, CompileTimeout)

@@ -5,7 +5,7 @@ import signal
 
 from polyevo._core.errors import ArgumentError, Position, ProgramError
 from polyevo._core.records import Device
-from polyevo.dsl.load import load_programs
+from polyevo.dsl.load import GenericDef, bind_definition, load_definitions
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.workloads import sized_for, workload_of
@@ -24,8 +24,10 @@ from polyevo.tuner.samples import largest_call, samples_of
 
 
 def inspect(submission: Submission, device: Device) -> Inspected:
-    program = _entry(submission)
-    workload = workload_of(program, submission.sizes, submission.constants, _layouts(program, submission))
+    program, leading = bind_definition(_entry(submission), submission.types, submission.leading)
+    if twice := sorted(leading.keys() & submission.sizes.keys()):
+        raise ArgumentError(f"{twice[0]} is one of the leading sizes, so sizes must not give it too")
+    workload = workload_of(program, submission.sizes | leading, submission.constants, _layouts(program, submission))
     sized = sized_for(program, workload)
     _check_bytes(sized)
     if submission.mode == "tune":
@@ -55,11 +57,11 @@ def inspect(submission: Submission, device: Device) -> Inspected:
     )
 
 
-def _entry(submission: Submission) -> Program:
+def _entry(submission: Submission) -> Program | GenericDef:
     if "\0" in submission.source:  # even in a comment, since the text could not be stored as it is
         lines = (submission.source.partition("\0")[0] + "\0").splitlines()
         raise ProgramError("the source holds a NUL character", Position(len(lines), len(lines[-1])), "Remove it.")
-    programs = load_programs(submission.source)
+    programs = load_definitions(submission.source)
     names = ", ".join(programs) or "none"
     if submission.entry is None:
         if len(programs) != 1:

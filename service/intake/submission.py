@@ -58,6 +58,10 @@ class Submission(_Request):
     """One or more defs."""
     entry: Name | None = None
     """The def to take, where there are several."""
+    types: dict[Name, Name] = {}
+    """Of a generic def: the element type of each type parameter, such as {"T": "float32"}."""
+    leading: list[Size | tuple[Size, Size]] | None = None
+    """Of a def with `...`: the sizes or ranges that it stands for, none or more."""
     sizes: dict[Name, Size | tuple[Size, Size]] = {}
     """For each size that the def names, a value or a range such as [1, 700], with both ends included."""
     constants: dict[Name, Int64 | tuple[Int64, Int64]] = {}

@@ -16,6 +16,7 @@ from polyevo.service import local
 from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.trials import Trial, Tuning
 from tests.api.programs import MATMUL, run
+from tests.service.samples import GENERIC
 
 SIZES = "--entry matmul --size M=8 --size K=4 --size N=16"
 FLAWED = "flawed.tc --size N=4 --size M=8"
@@ -55,6 +56,39 @@ def test_check_as_json(polyevo_command):
     assert "tensor-core-type" in [finding["code"] for finding in document["findings"]]
     unsized = json.loads(polyevo_command("check ops.tc --json")[1])["defs"]
     assert [(each["name"], each["outputs"]) for each in unsized] == [("matmul", None), ("every", None)]
+
+
+def test_check_takes_ranges_types_and_leading_sizes(polyevo_command):
+    Path("generic.tc").write_text(GENERIC)
+    for line, last in [
+        ("ops.tc --entry matmul --size M=1..8 --size K=4 --size N=16", "matmul: ok -> float32(1..8, 16) C"),
+        ("generic.tc", "total: ok"),
+        ("generic.tc --entry total --type T=double --leading 3,1..9 --size N=5", "total: ok -> float64(3, 1..9) Y"),
+        ("generic.tc --entry total --type T=float --leading '' --size N=5", "total: ok -> float32 Y"),
+    ]:
+        assert polyevo_command(f"check {line}")[1].splitlines()[-1] == last
+    for line, status, words in [
+        ("generic.tc --entry total --size N=5", 1, "give T a type"),
+        ("generic.tc --entry total --leading 3,x", 2, "SIZE,SIZE"),
+        ("generic.tc --entry doubled --type T=float", 1, "not generic"),
+        ("generic.tc --entry doubled --size N=9..2", 1, "the least first"),
+        ("generic.tc --entry doubled --size N=2..", 2, "LEAST..GREATEST"),
+    ]:
+        ended, _, errors = polyevo_command(f"check {line}")
+        assert ended == status and words in errors
+
+
+@pytest.mark.slow
+def test_a_range_of_constants_is_tuned_compiled_and_exported(polyevo_command):
+    Path("prefix.tc").write_text("def f(float(T, D) X, int pos) -> (Y) { Y(d) +=! X(t, d) where t in 0:pos }")
+    request = "prefix.tc --size T=40 --size D=8 --constant pos=1..40 --json"
+    tuned = json.loads(polyevo_command(f"tune {request} --trials 2 --weight pos=11:3 --weight pos=12")[1])
+    assert tuned["kept"] and {11, 12} <= {size for (size,), _ in tuned["best"]["timings"]}
+    for command in "compile", "export":
+        document = json.loads(polyevo_command(f"{command} {request}")[1])
+        assert (document["origin"], document["configurations"]) == ("tuned", tuned["configurations"])
+    assert "size_pos" in Path("f.h").read_text()
+    assert polyevo_command(f"tune {request} --weight pos=1:many")[0] == 2
 
 
 def test_compile_prints_the_source(polyevo_command):

@@ -9,9 +9,8 @@ import time
 import httpx
 import uvicorn
 
-from polyevo._core.records import Workload
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.specialize import shapes_from_sizes
+from polyevo.dsl.workloads import workload_of
 from polyevo.service.api.guard import Tokens
 from polyevo.service.app import create_app
 from polyevo.service.store import bests, jobs, leases
@@ -45,7 +44,7 @@ class Stage:
 
     def queue(self, source=SOURCE, sizes=SIZES, budget=None, device=DEVICE, layouts=(), pin=None):
         (program,) = load_programs(source).values()
-        workload = Workload(program.canonical, *shapes_from_sizes(program, sizes, {}), layouts)
+        workload = workload_of(program, sizes, layouts=layouts)
         task = Task(workload, device, budget or Budget(None, 100), random.getrandbits(32), pin=pin or {})
         with self.database.write() as connection:
             return jobs.submit(connection, task, program.name, program.source, VERSIONS, retune=True).job_id

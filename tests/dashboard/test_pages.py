@@ -15,9 +15,9 @@ from sqlalchemy import delete, insert
 from polyevo.service.api.guard import Tokens
 from polyevo.service.store import jobs, leases, peaks, tables, workers
 from polyevo.service.store.peaks import Peaks
-from polyevo.tuner.trials import Budget
+from polyevo.tuner.trials import Budget, Weighted
 from tests.dashboard.stage import Stage, named, planted_search, trial
-from tests.service.samples import DEVICE, SOURCE, eventually
+from tests.service.samples import DEVICE, GENERIC, PROGRAM, SOURCE, eventually, store_range, task
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -242,6 +242,35 @@ def test_a_program_is_corrected_and_submitted(page, stage):
     job = stage.http.get(f"/jobs/{page.url.rpartition('/')[2]}").json()
     assert (job["shapes"], job["constants"], job["budget"]) == ([[40]], [2], {"seconds": 60, "trials": 7})
     expect(page.locator("main")).to_contain_text("The charts appear here")
+
+
+def test_a_range_is_shown_with_its_configurations_and_submitted_again(page, stage):
+    job_id = store_range(stage.database, replace(task(M=(1, 700), K=321), weights=(Weighted((1,), 8.0),)))
+    page.goto(f"{stage.url}/#/jobs/{job_id}")
+    expect(page.locator("main")).to_contain_text("1..700×321, 24×321")
+    expect(card(page, "Configurations")).to_contain_text("#1M=2..700#2M=1")
+    expect(card(page, "Times at each size")).to_contain_text(re.compile("M=1#2500 ms250 ms2.00×M=700#1"))
+    expect(card(page, "Trials").get_by_text("serves")).to_have_count(2)
+    page.goto(f"{stage.url}/#/kernels/{PROGRAM.kernel_id}?job={job_id}")
+    expect(card(page, "Tuned shapes")).to_contain_text(re.compile("1..700×321, 24×321.*mean 500 ms"))
+    expect(card(page, "Advisor")).to_contain_text("At the largest of M=1..700, K=321, N=24")
+    page.get_by_role("link", name="Tune another shape").click()
+    expect(page.get_by_label("M", exact=True)).to_have_value("1..700")
+    page.get_by_label("M", exact=True).fill("1..90")
+    expect(card(page, "Advisor")).to_contain_text("It gives up to float32(90, 24) C")
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Tuning tmm")
+    job = stage.http.get(f"/jobs/{page.url.rpartition('/')[2]}").json()
+    assert (job["ranges"][0], job["weights"]) == ([0, 1, 90], [[[1], 8]])
+
+
+def test_a_generic_def_is_given_its_types_and_leading_sizes(page, stage):
+    page.goto(f"{stage.url}/#/submit")
+    page.get_by_role("textbox", name="Program").fill(GENERIC)
+    page.get_by_label("Def").select_option("total")
+    page.get_by_label("T", exact=True).fill("float64")
+    page.get_by_label("Leading sizes").fill("3, 5")
+    expect(card(page, "Advisor")).to_contain_text("It gives float64(3, 5) Y")
 
 
 def test_every_example_is_free_of_warnings(page, stage):

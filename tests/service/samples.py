@@ -18,6 +18,10 @@ def tmm(float(M, K) A, float(N, K) B) -> (C) {
 }
 """
 RENAMED = "def product(float(P,R) Left, float(Q,R) Right) -> (Out) { Out(p,q) +=! Left(p,r)*Right(q,r) }  # the same"
+GENERIC = """\
+def doubled(float(N) X) -> (Y) { Y(i) = 2 * X(i) }
+def total<T>(T(..., N) X) -> (Y) { Y(...) +=! X(..., n) }
+"""
 SIZES = {"M": 16, "N": 24, "K": 8}
 SHAPES = "16x8,24x8"
 PROGRAM = load_programs(SOURCE)["tmm"]

@@ -63,7 +63,7 @@ class Proposer:
         self, niches: Sequence[Sequence[Trial]], count: int, has_bred_enough: Callable[[], bool]
     ) -> list[Proposal]:
         """`has_bred_enough` says when more children to choose from are no longer worth their time."""
-        if len(niches) == 1:
+        if not self._task.workload.ranges:
             return self._bred(niches[0], count, has_bred_enough)
         first = self._rng.randrange(len(niches))
         shares = Counter((first + place) % len(niches) for place in range(count))

@@ -51,11 +51,16 @@ export function ago(elapsed) {
   return elapsed < 86400 ? `${Math.floor(elapsed / 3600)} h ago` : `${plural(Math.floor(elapsed / 86400), "day")} ago`;
 }
 
-/** Of a job or a tuned result: "128×64, 256×64 in order 1,0; constants 2". */
-export function shapes({ shapes, constants, layouts }) {
+/** A size, or a range of them as [least, greatest]: "8", or "1..700". */
+export const size = (value) => [...new Set([value].flat())].join("..");
+
+/** Of a job or a tuned result: "1..128×64, 256×64 in order 1,0; constants 2". */
+export function shapes({ shapes, constants, layouts, least_numbers: leasts }) {
+  let place = 0;
+  const ends = (greatest) => size([leasts[place++] ?? greatest, greatest].sort((a, b) => a - b));
   const order = (layout = []) => (layout.some((axis, at) => axis !== at) ? ` in order ${layout}` : "");
-  const tensors = shapes.map((shape, at) => shape.join("×") + order(layouts[at])).join(", ") || "scalars";
-  return constants.length ? `${tensors}; constants ${constants.join(", ")}` : tensors;
+  const tensors = shapes.map((shape, at) => shape.map(ends).join("×") + order(layouts[at])).join(", ") || "scalars";
+  return constants.length ? `${tensors}; constants ${constants.map(ends).join(", ")}` : tensors;
 }
 
 export function budget({ seconds, trials }) {

@@ -11,6 +11,7 @@ const x = (trial) => trial.predicted_seconds;
 const y = (trial) => trial.seconds;
 
 export function predictionsFigure(job, log, { colours, zoom, width }) {
+  if (job.ranges.length) return { empty: "In a range, each prediction is for some sizes only, and is not kept." };
   const trials = log.timed.filter(x);
   if (!trials.length) {
     const why =

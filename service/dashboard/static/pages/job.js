@@ -16,6 +16,7 @@ import { failureList } from "../widgets/failures.js";
 import { card, empty, figure, heading, segments, setTitle, when } from "../widgets/frames.js";
 import { geneCards } from "../widgets/genes.js";
 import { activity, isOpen, progress, progressBar, speedupOf, statePill, timeLeft } from "../widgets/jobs.js";
+import { isRange, rangeCards } from "../widgets/ranges.js";
 import { download, linkButton, toast } from "../widgets/taking.js";
 import { trialCard } from "../widgets/trials.js";
 
@@ -42,9 +43,10 @@ export async function showJob(root, { id, query }, signal) {
   const timeline = chartOf("Trials over time, by worker", timelineFigure);
   const genes = geneCards(() => job, log, query, signal);
   const trials = trialCard(() => job, log, query);
+  const range = rangeCards(() => job, signal);
   const showFailures = () => patch(failures, failureList(job, log));
   const updates = [
-    ...[history, generations, genes, predictions, timeline, trials].map((part) => part.update),
+    ...[history, generations, genes, predictions, timeline, trials, range].map((part) => part.update),
     showFailures,
   ];
 
@@ -101,6 +103,7 @@ export async function showJob(root, { id, query }, signal) {
   showScales();
   const grid = h(
     "div.grid",
+    range.elements,
     card({ title: "Search", width: 8, tools: scales }, history.element),
     card({ title: "Generations", width: 4 }, generations.element),
     genes.elements,
@@ -147,6 +150,8 @@ function jobHeading(job, actions) {
 function figures(job, log) {
   const wasRaced = job.state === "done" && job.best_trial !== null;
   const finals = wasRaced ? ", in the finals" : "";
+  const count = job.configurations.length;
+  const winners = count > 1 ? `${count} configurations` : `trial ${job.best_trial}`;
   const failed = log.failed.length ? `${format.count(log.failed.length)} failed` : "none failed";
   const clock = isOpen(job)
     ? figure("Left", timeLeft(job), job.waiting_for ? `of ${format.budget(job.budget)}` : progressBar(job))
@@ -161,7 +166,7 @@ function figures(job, log) {
     figure(
       "Best",
       format.seconds(job.best_seconds),
-      job.best_trial === null ? "none yet" : `trial ${job.best_trial}${finals}`,
+      job.best_trial === null ? "none yet" : `${winners}${finals}`,
     ),
     figure(
       "Default",
@@ -179,6 +184,8 @@ function notices(job, log) {
     job.waiting_for && h("p.notice.warn", `${activity(job)}.`),
     job.error && h("p.notice.bad", job.error),
     job.reason && h("p.notice", job.reason + stored),
+    isRange(job) &&
+      h("p.notice", "A trial's time is the geometric mean over several sizes. The default is one binary for them all."),
     log.all.length < job.trials &&
       h("p.notice", `${format.count(log.all.length)} of its trials are still in the database.`),
     !log.all.length &&

@@ -12,6 +12,7 @@ import { findingList, marksOf } from "../widgets/findings.js";
 import { card, empty, heading, segments, setTitle, speedup, when } from "../widgets/frames.js";
 import { jobTable } from "../widgets/jobs.js";
 import { listing } from "../widgets/listing.js";
+import { isRange } from "../widgets/ranges.js";
 import { pager, table } from "../widgets/table.js";
 import { copyButton, linkButton, toast } from "../widgets/taking.js";
 
@@ -42,11 +43,13 @@ export async function showKernel(root, { id, query }, signal) {
   let page = Math.floor(Math.max(kernel.tuned.findIndex(isChosen), 0) / SHAPES_PER_PAGE);
   const shown = () => kernel.tuned.slice(page * SHAPES_PER_PAGE, (page + 1) * SHAPES_PER_PAGE);
   const peaks = () => devices.find((device) => device.id === subject?.device)?.peaks;
-  const plotted = () => shown().filter((result) => result.device === subject.device);
+  const plotted = () => shown().filter((result) => result.device === subject.device && !isRange(result));
 
   const roofline = chart(
     "The tuned shapes on this device's roofline",
     (view) => {
+      if (subject && isRange(subject) && !plotted().length)
+        return { empty: "A range has no one place here. Its job gives its time at each size." };
       const results = plotted().map((result) => ({
         ...result,
         report: analyses.get(result.job_id)?.report,
@@ -148,19 +151,21 @@ export async function showKernel(root, { id, query }, signal) {
   });
 }
 
-const placeOf = ({ shapes, constants, layouts, device }) => JSON.stringify([shapes, constants, layouts, device]);
+const placeOf = (each) => JSON.stringify([each.shapes, each.constants, each.layouts, each.ranges, each.device]);
 
-function subjectText({ device }, { sizes, constants }) {
-  const named = Object.entries({ ...sizes, ...constants }).map(([name, value]) => `${name}=${value}`);
-  return `${named.length ? `At ${named.join(", ")}, on` : "On"} ${device}`;
+function subjectText(subject, { sizes, constants }) {
+  const named = Object.entries({ ...sizes, ...constants }).map(([name, value]) => `${name}=${format.size(value)}`);
+  const at = isRange(subject) ? "At the largest of" : "At";
+  return `${named.length ? `${at} ${named.join(", ")}, on` : "On"} ${subject.device}`;
 }
 
 function shapeColumns(id) {
+  const time = (result, seconds) => [isRange(result) && h("span.dim", "mean "), format.seconds(seconds)];
   return [
     ["Shapes", (result) => h("a.name.wrapped", { href: toKernel(id, { job: result.job_id }) }, format.shapes(result))],
     ["Device", ({ device }) => h("span.shapes", { title: device }, device), "fill minor"],
-    ["Default", (result) => format.seconds(result.default_seconds), "number minor"],
-    ["Tuned", (result) => format.seconds(result.seconds), "number"],
+    ["Default", (result) => time(result, result.default_seconds), "number minor"],
+    ["Tuned", (result) => time(result, result.seconds), "number"],
     ["Speed-up", (result) => speedup(format.ratio(result.default_seconds, result.seconds)), "number"],
     ["From", (result) => h("a", { href: toJob(result.job_id) }, "job"), "number"],
   ];

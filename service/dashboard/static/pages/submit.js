@@ -8,6 +8,7 @@ import { askForToken } from "../app/token.js";
 import { editor } from "../widgets/editor.js";
 import { findingList, marksOf, prose } from "../widgets/findings.js";
 import { card, heading, select, setTitle } from "../widgets/frames.js";
+import { openNames } from "../widgets/ranges.js";
 import { requestFields } from "../widgets/request.js";
 import { toast } from "../widgets/taking.js";
 import { EXAMPLES } from "./examples.js";
@@ -73,7 +74,7 @@ export async function showSubmit(root, { query }, signal) {
       );
     }
     const outputs = answer.outputs.map(({ name, dtype, shape }, at) => [
-      at ? ", " : "It gives ",
+      at ? ", " : fields.hasRange() ? "It gives up to " : "It gives ",
       h("code", `${dtype}(${shape.join(", ")}) ${name}`),
     ]);
     text.mark(marksOf(answer.report.findings), null);
@@ -94,7 +95,7 @@ export async function showSubmit(root, { query }, signal) {
 
   const examples = select("Example", [["", "Examples…"], ...EXAMPLES.map(({ title }, at) => [at, title])], "", (at) => {
     const { source, sizes } = EXAMPLES[at];
-    fields.fill({ sizes, pin: "", layouts: "" });
+    fields.fill({ sizes, pin: "", layouts: "", weights: "" });
     examples.value = "";
     text.replace(source);
   });
@@ -147,16 +148,20 @@ async function settingsOf(jobId, signal) {
     analysisOf(job.id, signal),
   ]);
   const json = (value) => (Object.keys(value).length ? JSON.stringify(value) : "");
+  const all = { ...sizes, ...constants };
+  const open = openNames(all);
+  const named = (values) => Object.fromEntries(values.map((value, at) => [open[at], value]));
   const { device, strategy, seed, budget } = job;
   return {
     source,
-    sizes: { ...sizes, ...constants },
+    sizes: all,
     device,
     strategy,
     seed,
     ...budget,
     pin: json(job.pin),
     layouts: json(job.layouts),
+    weights: json(job.weights.map(([values, weight]) => ({ sizes: named(values), weight }))),
     retune: true,
   };
 }

@@ -11,6 +11,7 @@ import { analysisOf, orProblem } from "../app/analysis.js";
 import { code, plainText } from "../widgets/code.js";
 import { card, empty, figure, heading, pill, segments, setTitle } from "../widgets/frames.js";
 import { isOpen } from "../widgets/jobs.js";
+import { isRange, winnerPill } from "../widgets/ranges.js";
 import { table } from "../widgets/table.js";
 import { copyButton, download, linkButton } from "../widgets/taking.js";
 
@@ -68,6 +69,7 @@ function summary(job, trial, base) {
   const isBest = number === job.best_trial;
   const gain = format.ratio(base.seconds, seconds);
   const finals = isBest && job.state === "done" ? `${format.seconds(job.best_seconds)} in the finals` : "for one call";
+  const meaning = isRange(job) ? `the mean over ${format.plural(trial.timings.length, "size")}` : finals;
   return [
     heading({
       trail: [
@@ -76,7 +78,7 @@ function summary(job, trial, base) {
         ["Job", toJob(job.id)],
       ],
       title: `Trial ${number}`,
-      badges: [pill(status), isBest && pill("ok", "best"), number === 0 && pill("kind", "default")],
+      badges: [pill(status), winnerPill(job, number), number === 0 && pill("kind", "default")],
       facts: [format.shapes(job), job.device, `generation ${trial.generation}`, `worker: ${workerName(trial)}`],
       actions: [
         step("Previous", number - 1, "["),
@@ -88,7 +90,7 @@ function summary(job, trial, base) {
     status === "ok"
       ? h(
           "div.figures",
-          figure("Time", format.seconds(seconds), finals),
+          figure("Time", format.seconds(seconds), meaning),
           figure(
             "Speed-up",
             format.times(gain),

@@ -2,10 +2,12 @@
 
 import { Problem } from "../app/api.js";
 import { h } from "../app/dom.js";
+import * as format from "../app/format.js";
 import { deviceName } from "./devices.js";
 import { card } from "./frames.js";
 
 const [USUAL_SIZE, USUAL_CONSTANT] = [256, 1];
+const SIZE = String.raw`\s*-?\d+\s*(\.\.\s*-?\d+\s*)?`;
 
 export function requestFields(devices) {
   const input = (name, properties) => h("input", { name, autocomplete: "off", ...properties });
@@ -30,6 +32,8 @@ export function requestFields(devices) {
     seed: input("seed", { type: "number", value: 0 }),
     pin: input("pin", { placeholder: '{"s0.rows": 4}', spellcheck: "false" }),
     layouts: input("layouts", { placeholder: '{"B": [1, 0]}', spellcheck: "false" }),
+    weights: input("weights", { placeholder: '[{"sizes": {"M": 1}, "weight": 80}]', spellcheck: "false" }),
+    leading: input("leading", { pattern: `${SIZE}(,${SIZE})*`, placeholder: "none, or as 8, 1..64" }),
     retune: input("retune", { type: "checkbox" }),
     hard_check: input("hard_check", { type: "checkbox" }),
   };
@@ -45,6 +49,7 @@ export function requestFields(devices) {
       field("Seed", fields.seed),
       field("Pinned genes, as JSON", fields.pin, ".wide"),
       field("Layouts, as JSON", fields.layouts, ".wide"),
+      field("Weights within the ranges, as JSON", fields.weights, ".wide"),
       h("label.check.wide", fields.hard_check, "Refuse it if the advisor warns"),
     ),
   );
@@ -56,20 +61,22 @@ export function requestFields(devices) {
   const signature = () => defs.find(({ name }) => name === fields.entry.value);
 
   function showSizes() {
-    const { sizes = [], constants = [] } = signature() ?? {};
-    const names = JSON.stringify([sizes, constants]);
+    const { sizes = [], constants = [], types = [], has_leading: hasLeading } = signature() ?? {};
+    const names = JSON.stringify([sizes, constants, types, hasLeading]);
     if (names === shownNames) return;
     shownNames = names;
-    const sizeField = (name, usual, min) => {
+    const sizeField = (name, usual, properties = { pattern: SIZE, title: "A number, or a range such as 1..700" }) => {
       if (!values.has(name)) values.set(name, usual);
       const oninput = (event) => values.set(name, event.target.value);
       return field(
         h("code", name),
-        h("input", { type: "number", required: true, min, value: values.get(name), oninput }),
+        h("input", { ...properties, required: true, value: values.get(name), oninput }),
       );
     };
     const all = [
-      ...sizes.map((name) => sizeField(name, USUAL_SIZE, 0)),
+      ...types.map((name) => sizeField(name, "float32", { spellcheck: "false" })),
+      ...(hasLeading ? [field("Leading sizes", fields.leading, ".wide")] : []),
+      ...sizes.map((name) => sizeField(name, USUAL_SIZE)),
       ...constants.map((name) => sizeField(name, USUAL_CONSTANT)),
     ];
     sizeFields.replaceChildren(
@@ -87,13 +94,13 @@ export function requestFields(devices) {
 
   /** Take over what an example, a draft or an earlier job has. */
   function fill({ entry, sizes = {}, ...settings }) {
-    for (const [name, value] of Object.entries(sizes)) values.set(name, value);
+    for (const [name, value] of Object.entries(sizes)) values.set(name, format.size(value));
     [shownNames, wantedEntry] = [null, entry];
     for (const [name, value] of Object.entries(settings)) {
       if (fields[name]) fields[name][fields[name].type === "checkbox" ? "checked" : "value"] = value ?? "";
     }
     if (!fields.device.value) fields.device.selectedIndex = 0;
-    more.open ||= Boolean(fields.pin.value || fields.layouts.value);
+    more.open ||= Boolean(fields.pin.value || fields.layouts.value || fields.weights.value);
   }
 
   function draft() {
@@ -106,21 +113,24 @@ export function requestFields(devices) {
 
   /** As POST /kernels takes them. What is left empty is left out, for the server to ask for. */
   function read() {
-    const numbers = (names = []) =>
+    const given = (names = [], parse = sizeOf) =>
       Object.fromEntries(
-        names.filter((name) => values.get(name) !== "").map((name) => [name, Number(values.get(name))]),
+        names.filter((name) => values.get(name) !== "").map((name) => [name, parse(String(values.get(name)))]),
       );
     const number = ({ value }) => (value === "" ? null : Number(value));
     return {
       entry: fields.entry.value || null,
-      sizes: numbers(signature()?.sizes),
-      constants: numbers(signature()?.constants),
+      types: given(signature()?.types, (text) => text.trim()),
+      leading: signature()?.has_leading ? (fields.leading.value.match(/[^,]+/g) ?? []).map(sizeOf) : null,
+      sizes: given(signature()?.sizes),
+      constants: given(signature()?.constants),
       device: fields.device.value,
       budget: { seconds: number(fields.seconds), trials: number(fields.trials) },
       strategy: fields.strategy.value,
       seed: number(fields.seed),
       pin: parsed(fields.pin),
       layouts: parsed(fields.layouts),
+      weights: parsed(fields.weights),
       retune: fields.retune.checked,
       hard_check: fields.hard_check.checked,
     };
@@ -138,7 +148,14 @@ export function requestFields(devices) {
     card({ title: "Sizes" }, entryField, sizeFields),
     card({ title: "Search" }, h("div.fields", search, retune), more),
   ];
-  return { elements, setDefs, fill, draft, read };
+  const hasRange = () => [...sizeFields.querySelectorAll("input")].some(({ value }) => value.includes(".."));
+  return { elements, setDefs, fill, draft, read, hasRange };
+}
+
+/** What is neither a number nor a range goes to the server as it is, and is refused there. */
+function sizeOf(text) {
+  if (!new RegExp(`^${SIZE}$`).test(text)) return text;
+  return text.includes("..") ? text.split("..").map(Number) : Number(text);
 }
 
 function parsed({ name, value, placeholder }) {

@@ -5,6 +5,7 @@ import * as format from "../app/format.js";
 import { pageOf, pageText, remember, toTrial } from "../app/links.js";
 import { changes, defaultOf } from "../trials/log.js";
 import { card, empty, pill, segments, speedup } from "./frames.js";
+import { winnerPill } from "./ranges.js";
 import { lastPage, pager, table } from "./table.js";
 
 const PAGE_SIZE = 12;
@@ -54,7 +55,7 @@ function columns(job, base) {
   }
   const name = ({ number }) => [
     h("a.name", { href: toTrial(job.id, number) }, `#${number}`),
-    number === job.best_trial && pill("ok", "best"),
+    winnerPill(job, number),
   ];
   return [
     ["Trial", name],
