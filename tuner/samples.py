@@ -48,9 +48,9 @@ def samples_of(workload: Workload, weights: Sequence[Weighted] = (), program: Pr
 
     def is_accepted(point: Point) -> bool:
         try:
+            sized_at(workload, point, program)
             call = workload_at(program, workload, point)
             open_size_values(opened, call.shapes, call.constants)
-            sized_at(workload, point, program)
         except (ArgumentError, ProgramError) as error:
             refusals.append(error)
             return False

@@ -8,7 +8,7 @@ from typing import Literal
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.load import GenericDef, bind_definition, load_definitions, load_programs
 from polyevo.dsl.program import Program
-from polyevo.dsl.specialize import specialize, specialize_workload
+from polyevo.dsl.workloads import sized_for, sizes_of, specialize_workload
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.service.dashboard import snippets
@@ -25,10 +25,9 @@ from polyevo.service.dashboard.questions import (
     Subject,
 )
 from polyevo.service.documents import Problem
+from polyevo.tuner.measure.builder import digest_of
 from polyevo.tuner.requests import advice
 from polyevo.tuner.samples import largest_call
-from polyevo.dsl.workloads import sized_for, sizes_of
-from polyevo.tuner.measure.builder import digest_of
 
 _KERNEL_START = re.compile(r"^.*(?:void group0\(|__global__)", re.MULTILINE)
 

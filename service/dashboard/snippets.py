@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Mapping
 
 from polyevo._core.dtypes import DType
+from polyevo._core.records import Workload
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import Tensor
 from polyevo.dsl.specialize import SizeRange
 from polyevo.dsl.workloads import sized_for, sizes_of
-from polyevo._core.records import Workload
-from polyevo.service.results import as_query
 from polyevo.service.dashboard.questions import AboutWorkload
+from polyevo.service.results import as_query
 
 
 def python(subject: AboutWorkload, program: Program, call: Workload) -> str:

@@ -62,7 +62,13 @@ def test_an_exact_result_comes_first_and_then_the_narrowest_range(database):
     assert [found(M=size) for size in (8, 9)] == [("tuned", narrow.workload, 2), ("tuned", narrow.workload, 1)]
     assert [found(M=size)[1:] for size in (1, 700, (2, 40))] == [(WIDE.workload, tile) for tile in (2, 1, 1)]
     assert found(N=1) == ("tuned", tall.workload, 2)
-    for outside in {"M": 701}, {"M": (1, 701)}, {"M": 9, "K": 9}, {"M": 9, "N": (24, 25)}, {"layouts": ((1, 0), (0, 1))}:
+    for outside in (
+        {"M": 701},
+        {"M": (1, 701)},
+        {"M": 9, "K": 9},
+        {"M": 9, "N": (24, 25)},
+        {"layouts": ((1, 0), (0, 1))},
+    ):
         assert found(**outside)[:2] == ("nearest", None)
     assert (found(M=1, K=9)[2], found(M=900)[2]) == (2, 1)  # the configuration of the nearest sizes is lent
     assert [local.find_best(workload(M=size), DEVICE).seconds for size in (5, (1, 700))] == [None, 0.5]
@@ -246,7 +252,10 @@ STEPS = """
 def smooth(float(N) X) -> (Y) { Y(i) = (X(max(i - 1, 0)) + X(i)) / 2 where i in 0:N }
 def segments(float(N) X, int64(R + 1) Starts, float(R) Scale) -> (Y) {
     U(i) = X(i)
-    for t in 0:3 { U = smooth(U) }
+    for t in 0:3 {
+        V = smooth(U)
+        U(i) = V(i)
+    }
     Y(r) +=! U(j) * Scale(r) where j in Starts(r):Starts(r + 1)
 }
 """

@@ -40,7 +40,6 @@ class Rival:
 class Goal:
     """At fixed sizes."""
 
-    founders = 2  # the generations whose place they may take
     challengers = 3  # in the last round of the finals
     finals_length = 1  # over the time for which they race
 
@@ -73,7 +72,6 @@ class Goal:
 
 
 class RangeGoal(Goal):
-    founders = 2
     challengers = rules.MOST_CONFIGURATIONS + 1
     finals_length = 2  # the edges are checked first
 

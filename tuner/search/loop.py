@@ -22,7 +22,7 @@ from polyevo.tuner.search.patience import Patience
 from polyevo.tuner.search.proposals import Proposal, Proposer
 from polyevo.tuner.trials import History, Observer, Phase, Progress, Stop, Task, Trial, Tuning, best_timings
 
-_GENERATIONS = 8  # that the budget should hold
+_GENERATIONS = 8  # that the budget should hold; the founders may take the place of two, or a range's of four
 _LARGEST_POPULATION = 16
 _GUESSED_TRIAL_SECONDS = 0.4
 _BREEDING_SHARE = 0.12  # of a generation's time
@@ -217,8 +217,8 @@ class _Search:
             nearest = self._history.nearest(_NEAREST) if self._history else ()
             assured = itertools.chain(*(each.candidates for each in self._stored), self._goal.seeds(self._space))
             borrowed = [self._space.borrow(options.values) for options in nearest]
-            most = max(population, int(self._goal.founders * expected / _GENERATIONS))
-            return self._proposer.founders(assured, borrowed, population, most)
+            counts = int(expected / 2) + 1, max(population, int(2 * expected / _GENERATIONS)), population
+            return self._proposer.founders(assured, borrowed, counts)
         if self._task.strategy == "random" or self._dry >= _DRY_CANDIDATES:
             return self._proposer.random(population)
         # With a count of trials, the clock has no say in which they are.

@@ -39,21 +39,23 @@ class Proposer:
         self._model = CostModel(space)
         self._seen = {frozenset(trial.options.items()) for trial in recorded}
 
-    def founders(self, assured: Iterable[Values], nearest: Sequence[Values], least: int, most: int) -> list[Proposal]:
-        """The default and the `assured`, then what history and the heuristics suggest, in turns.
+    def founders(
+        self, assured: Iterable[Values], nearest: Sequence[Values], counts: tuple[int, int, int]
+    ) -> list[Proposal]:
+        """The default and the `assured`, then what history and the heuristics suggest, in turns, and then chance.
 
-        Both strategies start from these.
+        `counts` says up to how many in all each of those three may add. Both strategies start from these.
         """
         pin = self._task.pin
-        default = self._claim([Proposal(repaired(self._space, {}, pin))])
+        chosen = self._claim([Proposal(repaired(self._space, {}, pin))])
 
         def suggested() -> Iterator[Values]:
-            yield from assured
             pairs = itertools.zip_longest(nearest, [] if self._is_late() else self._space.seeds(pin))
             yield from (values for pair in pairs for values in pair if values is not None)
 
-        chosen = default + self._claim(map(Proposal, itertools.islice(self._new(suggested()), most - 1)))
-        return chosen + self.random(least - len(chosen))
+        for candidates, count in zip((assured, suggested()), counts, strict=False):
+            chosen += self._claim(map(Proposal, itertools.islice(self._new(candidates), max(count - len(chosen), 0))))
+        return chosen + self.random(counts[-1] - len(chosen))
 
     def random(self, count: int) -> list[Proposal]:
         samples = self._new(self._samples(count + _SAMPLES))
