@@ -112,7 +112,8 @@ def _c_compiler() -> str:
 
 def _cuda() -> Iterator[Diagnosis]:
     from polyevo.runtime.cuda.gpu import all_gpus
-    from polyevo.runtime.cuda.nvrtc import compile_cubin, nvrtc_version
+    from polyevo.runtime.cuda.nvrtc import compile_cubin, require_driver
+    from polyevo.runtime.cuda.toolkits import chosen_toolkit, driver_version
 
     try:
         gpus = list(all_gpus())
@@ -128,10 +129,16 @@ def _cuda() -> Iterator[Diagnosis]:
     try:
         for isa in {gpu.device.isa for gpu in gpus} or {_CUDA_PROBE_ISA}:
             compile_cubin(_CUDA_PROBE, isa)
-        yield Diagnosis("CUDA compiler", "ok", nvrtc_version())
+        require_driver()
+        toolkit, driver = chosen_toolkit(), driver_version()
+        loads = "the driver, for CUDA {}.{}, can load its output".format(*driver) if driver else "there is no driver"
+        yield Diagnosis("CUDA compiler", "ok", f"{toolkit.name}, from {toolkit.path}; {loads}")
     except Error as error:
         yield Diagnosis(
-            "CUDA compiler", "fault" if gpus else "absent", str(error), "The CUDA targets need a recent NVRTC."
+            "CUDA compiler",
+            "fault" if gpus else "absent",
+            str(error),
+            "The CUDA targets need the NVRTC of CUDA 12 or 13.",
         )
     if nvcc := shutil.which("nvcc"):
         yield Diagnosis("nvcc", "ok", nvcc)

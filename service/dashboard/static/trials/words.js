@@ -39,6 +39,7 @@ const GENES = {
   read_only: "Load through the read-only cache",
   home: "Where this temporary is kept",
   deterministic: "Do without atomic operations",
+  one_block: "Run all the steps of a loop in one block, with one launch",
   tensor_cores: "Multiply on tensor cores",
   warps: "A block's warps, for tensor cores",
   fragments: "Each warp's tensor-core fragments",
