@@ -5,6 +5,7 @@ import codecs
 import pytest
 
 from polyevo.dsl.load import load_programs
+from polyevo.service.dashboard.highlighting import highlight
 from tests.dsl.sizing import program, refusal
 
 PLAIN = "# Größe\ndef f(float(N) A) -> (O) {\n    O(i) = A(i) * 2  # twice\n}\n"
@@ -78,6 +79,26 @@ def test_the_canonical_form_is_fixed():
         "}\n"
     )
     assert loaded.kernel_id == "k1-2041a3f30ef86c481a648dd6"
+
+
+def test_the_canonical_form_of_the_additions_is_fixed():
+    loaded = program("""def low<T>(T x) -> (y) { y = ~x & 15 }
+    relaxed def f(int(R) Start, int(N) X) -> (int(R) Y) {
+        for t in 0:R - 1 { Best argmax=! low(X(j) >> 1) where j in Start(t):min(Start(t + 1), N)  Y(t) = Best }
+    }""")
+    assert loaded.canonical == (
+        "relaxed def f(int32(N0) X0, int32(N1) X1) -> (int32(N0) Y0) {\n"
+        "    for s0 in 0:N0 - 1 {\n"
+        "        T0 argmax=! i0 where i1 = X1(i2) >> 1, i0 = ~i1 & 15, i2 in X0(s0):min(X0(s0 + 1), N1)\n"
+        "        Y0(s0) = T0\n"
+        "    }\n"
+        "}\n"
+    )
+
+
+def test_a_soft_keyword_is_highlighted_only_as_one():
+    (line,) = highlight("relaxed def f(int relaxed) -> for { for t in 0:2 { argmax argmax=! for } }", "polyevo")
+    assert [text for kind, text in line if kind == "keyword"] == ["relaxed", "def", "for", "in", "argmax=!"]
 
 
 BASE = "def f(float(N) A, float b) -> (O) { O(i) = A(i) * 0.5 + b - 16 }"
