@@ -23,6 +23,7 @@ HOMES = {
     "dispatch_stack_length": "torch._C:_len_torch_dispatch_stack",
     "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
     "no_python_dispatcher": "torch._dispatch.python:no_python_dispatcher",
+    "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "DisableAutocast": "torch._C:_DisableAutocast",
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
     "core_aten_decompositions": "torch._decomp:core_aten_decompositions",
@@ -34,6 +35,10 @@ HOMES = {
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "DataDependentOutputException": "torch._subclasses.fake_tensor:DataDependentOutputException",
     "DynamicOutputShapeException": "torch._subclasses.fake_tensor:DynamicOutputShapeException",
+    # Symbolic sizes
+    "ConstantSource": "torch._dynamo.source:ConstantSource",
+    "PythonReferenceAnalysis": "torch.utils._sympy.reference:PythonReferenceAnalysis",
+    "sympy_interp": "torch.utils._sympy.interp:sympy_interp",
     # Autograd
     "are_functorch_transforms_active": "torch._C:_are_functorch_transforms_active",
     "current_autograd_node": "torch._C:_current_autograd_node",
@@ -51,6 +56,7 @@ HOMES = {
     "dynamo_guards": "torch._dynamo.guards",
     "dynamo_utils": "torch._dynamo.utils",
     "convert_frame": "torch._dynamo.convert_frame",
+    "maybe_mark_dynamic": "torch._dynamo:maybe_mark_dynamic",
     "optimize": "torch._dynamo:optimize",
     "GuardBuilder": "torch._dynamo.guards:GuardBuilder",
     "AttrSource": "torch._dynamo.source:AttrSource",

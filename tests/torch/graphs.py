@@ -4,11 +4,16 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.source import ConstantSource
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._pytree import tree_leaves
 
 from polyevo.torch._lowering import lower
 from polyevo.torch._lowering.decomposing.decompositions import decompositions
+from polyevo.torch._lowering.symbols.scope import SizeScope, detach_numbers
 
 
 def graph_of(function, *inputs):
@@ -17,6 +22,22 @@ def graph_of(function, *inputs):
     if any(node.target._schema.is_mutable for node in module.graph.nodes if hasattr(node.target, "_schema")):
         module = trace(torch.func.functionalize(module))(*inputs)
     return module.graph
+
+
+def symbolic_graph_of(function, make, sizes):
+    """`make` gives the tensors for some sizes. The graph takes those sizes, and then the tensors."""
+    symbols = ShapeEnv()
+    sources = [(size, ConstantSource(f"n{at}")) for at, size in enumerate(sizes)]
+    outer = [
+        symbols.create_symintnode(symbols.create_symbol(*each, DimDynamic.DYNAMIC), hint=each[0]) for each in sources
+    ]
+    with FakeTensorMode(shape_env=symbols), enable_python_dispatcher():
+        values = [*outer, *make(*outer)]
+    scope = SizeScope(values)
+    inputs = list(map(scope.like, values))
+    graph = scope.traced(lambda *xs: tree_leaves(function(*xs[len(sizes) :])), inputs, decompositions()).graph
+    detach_numbers(graph)
+    return graph
 
 
 def by_reference(lowered, *inputs):

@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from polyevo._core.errors import InternalError
 from polyevo._kernel import Kernel
-from polyevo.torch._backend import compiled_graph
 from tests.torch.models import blocks, check_training, compiled, kernel_calls
 
 pytestmark = pytest.mark.filterwarnings("error:polyevo")
@@ -161,21 +160,6 @@ def test_outputs_have_the_strides_of_eager_mode(make):
     assert check(lambda x: (x.tanh() + 1, (x * 2).softmax(1)), make())
 
 
-def test_dynamic_sizes_get_kernels_up_to_a_limit(monkeypatch):
-    def function(x, scale):
-        return (x.view(x.shape[0] * 2, -1) * scale).softmax(-1) / x.shape[0]
-
-    monkeypatch.setattr(compiled_graph, "MAX_SIZES", 2)
-    run = compiled(function, dynamic=True)
-    with kernel_calls() as calls:
-        for rows, scale in [(3, 2), (5, 3), (3, 2)]:
-            x = torch.randn(rows, 8)
-            torch.testing.assert_close(run(x, scale), function(x, scale))
-        with pytest.warns(UserWarning, match="for 2 different sizes"):
-            torch.testing.assert_close(run(x, 4), function(x, 4))
-    assert calls == {"mul _softmax div": 3}
-
-
 def test_a_number_that_changes_between_calls():
     def function(x, rate):
         return x.sin() * rate + rate**2
@@ -221,7 +205,7 @@ def test_a_region_that_does_not_build_is_left_to_pytorch(monkeypatch):
     def refuse(*_):
         raise InternalError("no schedule")
 
-    monkeypatch.setattr(Kernel, "compile", refuse)
+    monkeypatch.setattr(Kernel, "_prepare", refuse)
     with pytest.warns(UserWarning, match="leaves a region of cosh, add to PyTorch: no schedule"):
         assert not check(lambda x: x.cosh() + math.pi, torch.randn(13))
 

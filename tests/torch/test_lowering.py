@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 import polyevo
 from polyevo.torch._lowering import OperatorKind, Refused, Unsupported, kind_of, lower
 from polyevo.torch._lowering.operators import sketch
+from polyevo.torch._lowering.symbols.forms import GraphForms
 from tests.torch.graphs import by_reference, check_lowered, graph_of
 
 pytestmark = pytest.mark.filterwarnings("error:<traced")
@@ -287,6 +288,6 @@ def test_kinds_and_reasons():
         None,
     ]
     with pytest.raises(Unsupported, match="complex64"):
-        sketch(nodes[-1])
+        sketch(nodes[-1], GraphForms(nodes))
     with pytest.raises(Unsupported, match="cumsum"):
         lower(graph)

@@ -17,6 +17,7 @@ import torch
 from torch import nn
 
 import polyevo
+from polyevo.runtime.targets import find_target
 from polyevo.torch import extract_tasks, tune_model
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._model_tuning import comparison, judging, tuning
@@ -151,7 +152,7 @@ def test_a_choice_changes_only_on_a_clear_difference(model, inputs, timings):
 
 
 def stored_choices(home):
-    return {path: path.read_bytes() for path in home.glob("choices/*/*/*")}
+    return {path: path.read_bytes() for path in home.glob("choices/*/*/*/*")}
 
 
 def test_one_region_that_cannot_be_timed_leaves_every_choice_as_it_was(model, inputs, timings, own_home, monkeypatch):
@@ -224,10 +225,8 @@ def test_a_model_that_is_compiled_already_follows_but_a_given_policy_holds(model
     assert kernels_in(model, inputs, "mild") == {MILD: 3}
 
 
-def test_choices_in_the_first_format_are_followed(model, inputs, timings, own_home):
-    timings({})
-    tune_model(model, inputs, seconds=0)
-    (folder,) = (own_home / "choices" / "v1").iterdir()
+def test_choices_in_the_first_format_are_followed(model, inputs, own_home):
+    (folder := own_home / "choices" / "v1" / find_target("cpu").device.id).mkdir(parents=True)
     stored = {"kernel_seconds": 1e-6, "pytorch_seconds": 2e-6, "operators": ["gelu", "add"], "pytorch": "2.13.0"}
     (folder / "e7cc64b1b6ed91245843d791f125a6aa.json").write_text(json.dumps(stored))
     assert kernels_in(model, inputs) == {MILD: 3}
@@ -237,7 +236,7 @@ def test_choices_in_the_first_format_are_followed(model, inputs, timings, own_ho
 def test_damaged_choices_give_the_default(model, inputs, timings, own_home, damage):
     timings({})
     tune_model(model, inputs, seconds=0)
-    for path in own_home.glob("choices/*/*/*.json"):
+    for path in own_home.glob("choices/*/*/*/*.json"):
         path.write_text(damage)
     with pytest.warns(UserWarning, match="ignores the choice in"):
         assert kernels_in(model, inputs) == {MEDIUM: 3}

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
@@ -25,8 +25,10 @@ from polyevo.torch._autogen.draws import Draw, Drawing
 from polyevo.torch._lowering import Unsupported
 from polyevo.torch._lowering.decomposing.decompositions import decompositions
 from polyevo.torch._lowering.decomposing.losses import require
-from polyevo.torch._lowering.lowered import allocator
 from polyevo.torch._lowering.operators import check_tensor
+from polyevo.torch._lowering.symbols.forms import is_number
+from polyevo.torch._lowering.symbols.scope import SizeScope, detach_numbers
+from polyevo.torch._lowering.symbols.values import function_of, symbol_of
 
 aten = torch.ops.aten
 _READS_VALUES = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "data_ptr"}
@@ -36,7 +38,7 @@ Function = Callable[..., Sequence[Any]]
 
 @dataclass(frozen=True)
 class Capture:
-    """The graph takes the tensors, the constants, the draws and a tangent for each differentiable output.
+    """The graph takes the sizes, the tensors, the constants, the draws and a tangent for each differentiable output.
 
     It gives the outputs, and a gradient or None for each tensor.
     """
@@ -46,6 +48,11 @@ class Capture:
     draws: list[Draw]
     is_differentiable: list[bool]
     results: list[Any]  # of the function, with `torch.Tensor` in place of each output
+
+    def function_of(self, tree: Any) -> Callable[..., Any]:
+        """Takes a call's sizes, and gives the tree with numbers for the graph's symbolic ones."""
+        sizes = [node.meta["val"] for node in self.graph.find_nodes(op="placeholder") if is_number(node)]
+        return function_of(list(map(symbol_of, sizes)), tree)
 
 
 class _WithoutValues(TorchFunctionMode):  # type: ignore[misc]
@@ -132,37 +139,45 @@ class Modes:
             yield
 
 
-def capture(function: Function, tensors: Sequence[torch.Tensor], modes: Modes) -> Capture:
-    """FX patches `torch.nn.Module` while it traces, so only one thread at a time may call this."""
+def capture(
+    function: Function, sizes: Sequence[torch.SymInt], tensors: Sequence[torch.Tensor], modes: Modes
+) -> Capture:
+    """`sizes` holds each symbol of the tensors. The function takes both, in that order.
+
+    FX patches `torch.nn.Module` while it traces, so only one thread at a time may call this.
+    """
     for tensor in tensors:
         check_tensor(tensor)
     # A new thread is free of the caller's other modes, such as inference mode or a checkpoint's hooks on saved tensors.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as thread:
         try:
-            return thread.submit(_capture, function, tensors, modes).result()
+            return thread.submit(_capture, function, sizes, tensors, modes).result()
         except Unsupported:
             raise
         except Exception as error:  # if an operator raises it eagerly too, the user will see it
             raise Unsupported(f"Tracing it raised {type(error).__name__}: {first_line(error)}") from error
 
 
-def _capture(function: Function, tensors: Sequence[torch.Tensor], modes: Modes) -> Capture:
+def _capture(
+    function: Function, sizes: Sequence[torch.SymInt], tensors: Sequence[torch.Tensor], modes: Modes
+) -> Capture:
     found: dict[str, Any] = {}
     draws: list[Draw] = []
     drawn: list[torch.Tensor] = []
 
     def supply(draw: Draw) -> torch.Tensor:
         with disable_proxy_modes_tracing():
-            like = draw()
-        draws.append(partial(_drawn_as, draw, like.stride()))
-        drawn.append(allocator(like)())
+            like = draw.make(*draw.arguments)
+        draws.append(Draw(partial(_drawn_as, draw.make), (like.stride(), draw.arguments)))
+        drawn.append(torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=like.device))
         return drawn[-1].clone()  # the code may change it in place
 
-    def joint(*fakes: torch.Tensor) -> list[Any]:
+    def joint(*given: Any) -> list[Any]:
+        fakes = given[len(sizes) :]
         is_tracked = [each.requires_grad for each in fakes]
         with modes.entered():
             with _WithoutValues(), Drawing(supply):
-                results = function(*fakes)
+                results = function(*given)
             if torch.is_grad_enabled() != modes.has_gradients:
                 raise Unsupported("set_grad_enabled: it leaves the gradient mode changed")
         if is_tracked != [each.requires_grad for each in fakes]:
@@ -174,33 +189,26 @@ def _capture(function: Function, tensors: Sequence[torch.Tensor], modes: Modes) 
         tangents = [torch.empty_like(root, requires_grad=False) for root in roots]
         return [*drawn, *tangents, *outputs, *gradients_of(roots, tangents, fakes)]
 
-    trace = partial(make_fx, decomposition_table=decompositions(), tracing_mode="fake")
-    module = trace(joint)(*_fakes(tensors, modes.has_gradients))
-    constants = _lift(module, len(draws) + sum(found["is_differentiable"]))
+    scope = SizeScope(sizes)
+    fakes = [scope.like(each).requires_grad_(each.requires_grad and modes.has_gradients) for each in tensors]
+    module = scope.traced(joint, [*map(scope.like, sizes), *fakes], decompositions())
+    constants = _lift(module, scope, len(draws) + sum(found["is_differentiable"]))
     if any(node.target._schema.is_mutable for node in module.graph.nodes if hasattr(node.target, "_schema")):
         inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
         functional = torch.func.functionalize(partial(module.forward))  # FX would take `self` for an input
-        module = trace(functional)(*_fakes(inputs, has_gradients=False))
+        module = scope.traced(functional, list(map(scope.like, inputs)), decompositions())
+    detach_numbers(module.graph)
     return Capture(module.graph, constants, draws, **found)
 
 
-def _drawn_as(draw: Draw, strides: tuple[int, ...]) -> torch.Tensor:
-    return laid_out(draw(), strides)
+def _drawn_as(make: Callable[..., torch.Tensor], strides: tuple[int, ...], arguments: Sequence[Any]) -> torch.Tensor:
+    return laid_out(make(*arguments), strides)
 
 
 def laid_out(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
     if tensor.stride() == strides:
         return tensor
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
-
-
-def _fakes(tensors: Sequence[torch.Tensor], has_gradients: bool) -> list[torch.Tensor]:
-    facts = [(each.shape, each.stride(), each.dtype, each.device, each.requires_grad) for each in tensors]
-    with FakeTensorMode():
-        return [
-            torch.empty_strided(shape, strides, dtype=dtype, device=device, requires_grad=is_tracked and has_gradients)
-            for shape, strides, dtype, device, is_tracked in facts
-        ]
 
 
 def gradients_of(
@@ -216,13 +224,13 @@ def gradients_of(
     return [next(found, None) if each.requires_grad else None for each in inputs]
 
 
-def _lift(module: fx.GraphModule, count: int) -> list[torch.Tensor]:
+def _lift(module: fx.GraphModule, scope: SizeScope, count: int) -> list[torch.Tensor]:
     """Make inputs of the graph's constants, which it gives, and then of its first `count` outputs."""
     graph = module.graph
     (output,) = graph.find_nodes(op="output")
     attributes = graph.find_nodes(op="get_attr")
     constants = [getattr(module, node.target).clone() for node in attributes]  # one may share a NumPy array's memory
-    for node, fake in zip(attributes, _fakes(constants, has_gradients=False), strict=True):
+    for node, fake in zip(attributes, map(scope.like, constants), strict=True):
         node.meta.setdefault("val", fake)  # PyTorch 2.5 notes none
     lifted, output.args = [*attributes, *output.args[0][:count]], (list(output.args[0][count:]),)
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):

@@ -5,6 +5,7 @@ Each capture has a code object of its own, so it shares no cache and no recompil
 
 import builtins
 import contextlib
+import copy
 import re
 import types
 import weakref
@@ -22,6 +23,7 @@ from polyevo.runtime.torch_private import (
     cache_entries,
     dynamo_config,
     dynamo_guards,
+    maybe_mark_dynamic,
     optimize,
     reset_code,
     set_eval_frame,
@@ -31,6 +33,9 @@ from polyevo.torch._autogen.capture import first_line, keep_device_guard
 from polyevo.torch._autogen.dynamo_settings import SCOPE, strictly
 from polyevo.torch._autogen.watch import ExtraGuards, Reading
 from polyevo.torch._lowering import Unsupported
+from polyevo.torch._lowering.symbols.values import is_symbolic
+
+Varying = Sequence[tuple[torch.Tensor, Sequence[int]]]  # tensors, each with some of its dimensions
 
 MISS = object()
 _GUARDS_PARAMETERS = hasattr(dynamo_config, "skip_tensor_guards_with_matching_dict_tags")  # not in PyTorch 2.5
@@ -77,27 +82,42 @@ class DynamoFrame:
 
     def __init__(self) -> None:
         self.compute: Callable[..., Sequence[Any]] = _stop
-        self._layouts: list[Any] | None = None
+        self.is_open = False  # whether `compute` is for symbolic sizes
+        self.accepts: Callable[[Sequence[Any]], bool] | None = None  # a guard on the graph's inputs
         scope = {"__name__": __name__, "__builtins__": vars(builtins), "torch": torch, "MISS": MISS}
         self._entry = types.FunctionType(_entry.__code__.replace(), scope)
         weakref.finalize(self, reset_code, self._entry.__code__).atexit = False
 
-    def capture(self, call: FunctionCall) -> Sequence[Any]:
-        """Gives the graph's inputs, and has none of the call's effects."""
+    def capture(self, call: FunctionCall, varying: Varying) -> Sequence[Any]:
+        """Gives the graph's inputs, and has none of the call's effects. These dimensions are symbolic, if they can be."""
         keep_device_guard()
         token = _capturing.set(self)
         try:
-            with strictly():
+            with strictly(), _marked(varying):
                 self._evaluate(getattr(optimize(_backend, nopython=True), "callback", None), call)
         except _Stop as stop:
-            if not _GUARDS_PARAMETERS or not all(isinstance(each, torch.Tensor) for each in stop.args):
-                self._layouts = _layouts(stop.args)  # Dynamo opens the sizes that `mark_dynamic` names
             return stop.args
         except Exception as error:  # the user's code may raise anything. If it does so eagerly too, they will see it
             raise _explained(error) from None
         finally:
             _capturing.reset(token)
         raise Unsupported("Dynamo, which captures the code, is switched off")
+
+    @property
+    def likes(self) -> list[Any]:
+        """The graph's inputs as Dynamo has them: without data, and with symbols for the sizes that it left open."""
+        return [node.meta.get("example_value") for node in self.graph.graph.find_nodes(op="placeholder")]
+
+    def guard(self, inputs: Sequence[Any], likes: Sequence[Any], serves: Callable[[Sequence[Any]], bool]) -> None:
+        """Hold later calls to these inputs where `likes` has no symbol, and to what the kernels assume of the others."""
+        if _GUARDS_PARAMETERS and not is_symbolic(self.likes):
+            return
+        is_loose = (not _GUARDS_PARAMETERS or is_symbolic(each) for each in self.likes)
+        fixed = [
+            at for at, (like, flag) in enumerate(zip(likes, is_loose, strict=True)) if flag and not is_symbolic(like)
+        ]
+        layouts = [_layout(inputs[at]) for at in fixed]
+        self.accepts = lambda given: [_layout(given[at]) for at in fixed] == layouts and serves(given)
 
     def run(self, call: FunctionCall) -> Any:
         """The call's result, or MISS if the graph is not for this call."""
@@ -142,7 +162,7 @@ def _backend(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Sequence[
     weak = weakref.proxy(frame)  # the garbage collector cannot see through Dynamo's cache
 
     def compute(*inputs: Any) -> Sequence[Any]:
-        if weak._layouts is not None and weak._layouts != _layouts(inputs):
+        if weak.accepts and not weak.accepts(inputs):
             raise _Stop
         if _is_probing.get():
             raise _Served
@@ -164,13 +184,27 @@ def _follow_the_gradient_mode(graph: fx.GraphModule) -> None:
                     backward.recompile()
 
 
-def _layouts(inputs: Sequence[Any]) -> list[Any]:
-    return [
-        (each.shape, each.stride(), each.dtype, each.device, each.requires_grad)
-        if isinstance(each, torch.Tensor)
-        else each
-        for each in inputs
+@contextlib.contextmanager
+def _marked(varying: Varying) -> Iterator[None]:
+    """A mark is an attribute of the user's tensor, which their own `torch.compile` must not find later."""
+    before = [
+        (tensor, {name: copy.copy(v) if type(v) is set else v for name, v in vars(tensor).items()})
+        for tensor, _ in varying
     ]
+    try:
+        for tensor, dimensions in varying:
+            maybe_mark_dynamic(tensor, list(dimensions))
+        yield
+    finally:
+        for tensor, attributes in before:
+            vars(tensor).clear()
+            vars(tensor).update(attributes)
+
+
+def _layout(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.shape, value.stride(), value.dtype, value.device, value.requires_grad
 
 
 def _readings(output: Any) -> Iterator[Reading]:

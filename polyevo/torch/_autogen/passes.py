@@ -14,31 +14,33 @@ from torch import fx
 
 from polyevo.torch._autogen.capture import Capture
 from polyevo.torch._lowering import Lowered, OperatorKind, Unsupported, kind_of, lower
+from polyevo.torch._lowering.symbols.forms import is_number
 
 aten = torch.ops.aten
 
 
 @dataclass(frozen=True)
 class KernelPair:
-    """Both take the call's tensors, the constants and the draws.
+    """Both take the call's sizes and tensors, the constants and the draws.
 
     `forward` gives the outputs and then what a backward kernel takes next. Last, that takes its tangents.
     """
 
     forward: Lowered
     backward_for: Callable[[tuple[bool, ...]], Lowered]  # given which of the tangents there are
-    tangent_strides: list[tuple[int, ...]]
+    tangent_strides: Callable[..., list[tuple[int, ...]]]  # given the sizes
 
 
 def split_passes(captured: Capture, names: Sequence[str], title: str) -> KernelPair:
     """`names` has one for each of the call's tensors."""
     graph = captured.graph
     placeholders = graph.find_nodes(op="placeholder")
-    count = len(names) + len(captured.constants) + len(captured.draws)
+    sizes = [node for node in placeholders if is_number(node)]
+    count = len(sizes) + len(names) + len(captured.constants) + len(captured.draws)
     given, tangents = placeholders[:count], placeholders[count:]
     results = graph.find_nodes(op="output")[0].args[0]
     outputs, gradients = results[: len(captured.is_differentiable)], results[len(captured.is_differentiable) :]
-    _name(given, [*names, *["constant"] * len(captured.constants), *["drawn"] * len(captured.draws)])
+    _name(given[len(sizes) :], [*names, *["constant"] * len(captured.constants), *["drawn"] * len(captured.draws)])
     _name(tangents, ["grad_output"] * len(tangents))
     _name(outputs, ["output"] * len(outputs))
     _name(gradients, [f"grad_{name}" for name in names])
@@ -66,7 +68,7 @@ def split_passes(captured: Capture, names: Sequence[str], title: str) -> KernelP
         wanted = [None if node in absent else node for node in gradients]
         return lower(_subgraph(graph, [*given, *saved, *present], wanted, late, absent), f"{title}_backward")
 
-    return KernelPair(forward, backward_for, [node.meta["val"].stride() for node in tangents])
+    return KernelPair(forward, backward_for, captured.function_of([node.meta["val"].stride() for node in tangents]))
 
 
 def _name(nodes: Sequence[fx.Node | None], names: Sequence[str]) -> None:
@@ -119,7 +121,7 @@ def _subgraph(
     members = _ancestors([*outputs, *effects], {*copies, *zeros})
     for node in graph.nodes:
         if node in members and node in zeros:
-            copies[node] = part.call_function(aten.full.default, (list(node.meta["val"].shape), 0))
+            copies[node] = part.call_function(aten.full.default, ([], 0))  # the shape is that in `meta`
             copies[node].meta = dict(node.meta)
         elif node in members and node not in copies:
             copies[node] = part.node_copy(node, copies.__getitem__)

@@ -1,16 +1,17 @@
 """Finds or makes the trace for each call of a function, and runs the function itself where there can be none."""
 
+import contextlib
 import inspect
 import os
 import re
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
 import torch
-from torch import fx, nn
+from torch import nn
 
 from polyevo._core.errors import BoundsError
 from polyevo._core.notices import warn
@@ -20,12 +21,14 @@ from polyevo.runtime.torch_private import (
     is_in_forward_ad,
     tree_leaves,
 )
-from polyevo.torch._autogen.dynamo import MISS, DynamoFrame, FunctionCall
+from polyevo.torch._autogen.dynamo import MISS, DynamoFrame, FunctionCall, Varying
+from polyevo.torch._autogen.families import CallFamily, family_key, layouts_of
 from polyevo.torch._autogen.trace import TracedGraph
 from polyevo.torch._autogen.vetting import is_vetting, vet
 from polyevo.torch._lowering import Refused, Unsupported
+from polyevo.torch._lowering.symbols.values import is_symbolic
 
-_MOST_KINDS = 512
+_MOST_FAMILIES = 512
 _MOST_VALUES = 64  # of Python numbers and the like, in calls of one kind
 _MOST_FAILURES = 3  # code that fills a cache on its first call can be traced on its second
 _tracing = threading.RLock()
@@ -51,29 +54,30 @@ class Caller:
         return self.frame.compute if self.frame and isinstance(self.frame.compute, TracedGraph) else None
 
 
-@dataclass
-class _Kind:
-    """The calls that look alike from outside. The guards tell them apart."""
-
-    frames: list[DynamoFrame] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)  # the reasons of those in a row that left no guards
-
-
 class Tracer:
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, dynamic: bool | None = None) -> None:
         self.__wrapped__ = function
-        self._name = name
-        self._kinds: dict[Hashable, _Kind] = {}
+        self._name, self.dynamic = name, dynamic
+        self._families: dict[Hashable, CallFamily] = {}
+
+    @property
+    def title(self) -> str:
+        return "traced_" + re.sub(r"\W+", "", self._name, flags=re.ASCII)
 
     def run(self, caller: Caller, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        call, kind = FunctionCall(self.__wrapped__, arguments, keywords), None
+        call, family = FunctionCall(self.__wrapped__, arguments, keywords), None
         try:
             if are_functorch_transforms_active() or is_in_forward_ad():
                 raise Unsupported("torch.func or forward-mode differentiation: kernels cannot be transformed")
-            if (latest := caller.frame) and (result := latest.run(call)) is not MISS:
+            # A shape that has a trace of its own keeps it, and so keeps what was tuned for it.
+            latest = caller.frame if caller.frame and not caller.frame.is_open else None
+            if latest and (result := latest.run(call)) is not MISS:
                 return result
-            kind = self._kind_of(call)
-            return self._run_another(caller, call, kind, latest)
+            key, tensors = family_key(call)
+            if key not in self._families and len(self._families) >= _MOST_FAMILIES:
+                self._families.clear()
+            family = self._families.get(key) or self._families.setdefault(key, CallFamily())
+            return self._run_another(caller, call, family, tensors, latest)
         except (BoundsError, Refused):
             reason = None  # the eager call raises PyTorch's own error
         except Unsupported as error:
@@ -81,21 +85,23 @@ class Tracer:
         try:
             result = call.run()
         except Exception:
-            if kind and len(kind.failures) < _MOST_FAILURES:
-                kind.failures.clear()  # a call that PyTorch refuses says nothing of the next
+            for kind in (family.kinds.get(layouts_of(tensors)), family.opened) if family else ():
+                if kind and len(kind.failures) < _MOST_FAILURES:
+                    kind.failures.clear()  # a call that PyTorch refuses says nothing of the next
             raise
         if reason and reason not in caller.warned:
             caller.warned.add(reason)
             warn(f"{self._name} runs eagerly, without generated kernels. {reason}")
         return result
 
-    def _kind_of(self, call: FunctionCall) -> _Kind:
-        key = torch.is_grad_enabled(), *call.keywords, *_outline((*call.arguments, *call.keywords.values()))
-        if key not in self._kinds and len(self._kinds) >= _MOST_KINDS:
-            self._kinds.clear()
-        return self._kinds.get(key) or self._kinds.setdefault(key, _Kind())
-
-    def _run_another(self, caller: Caller, call: FunctionCall, kind: _Kind, tried: DynamoFrame | None) -> Any:
+    def _run_another(
+        self,
+        caller: Caller,
+        call: FunctionCall,
+        family: CallFamily,
+        tensors: Sequence[torch.Tensor],
+        tried: DynamoFrame | None,
+    ) -> Any:
         def attempt(frames: Sequence[DynamoFrame]) -> Any:
             for frame in frames:
                 if (result := frame.run(call)) is not MISS:
@@ -103,37 +109,62 @@ class Tracer:
                     return result
             return MISS
 
-        if (result := attempt([each for each in kind.frames if each is not tried])) is not MISS:
+        kinds = [each for each in (family.kinds.get(layouts_of(tensors)), family.opened) if each]
+        if (result := attempt([each for kind in kinds for each in kind.frames if each is not tried])) is not MISS:
             return result
-        if len(kind.failures) >= _MOST_FAILURES:
-            raise Unsupported(kind.failures[-1])
+        for kind in kinds:
+            if len(kind.failures) >= _MOST_FAILURES:
+                raise Unsupported(kind.failures[-1])
         with _tracing:
             # Another thread may have been tracing this call, and guards fail while FX has `nn.Module` patched.
-            kind.frames = [each for each in kind.frames if not each.is_forgotten]
-            frame = next((each for each in kind.frames if each.serves(call)), None) or self._trace(call, kind)
+            kinds = [family.kind_for(tensors), family.opened]
+            for kind in kinds:
+                kind.frames = [each for each in kind.frames if not each.is_forgotten]
+            serving = (each for kind in kinds for each in kind.frames if each.serves(call))
+            frame = next(serving, None) or self._trace(call, family, tensors)
         while (result := attempt([frame])) is MISS:
             with _tracing:
                 if not frame.serves(call):
                     raise Unsupported("What it reads changes while it runs")
         return result
 
-    def _trace(self, call: FunctionCall, kind: _Kind) -> DynamoFrame:
+    def _trace(self, call: FunctionCall, family: CallFamily, tensors: Sequence[torch.Tensor]) -> DynamoFrame:
+        kind = family.kind_for(tensors)
         if len(kind.frames) >= _MOST_VALUES:
             raise Unsupported("A Python value keeps changing, and each is compiled in. Make it a tensor")
-        frame = DynamoFrame()
+        may_open = not family.is_fixed and self.dynamic is not False and len(family.opened.frames) < _MOST_VALUES
+        varying = family.varying(tensors, self.dynamic) if may_open else []
+        frame = None
         try:
-            inputs = frame.capture(call)
+            with contextlib.suppress(*[Unsupported] * bool(varying)):
+                frame = self._frame(call, varying, may_open)
+            if frame is None or (frame.is_open and not isinstance(frame.compute, TracedGraph)):
+                fixed = self._frame(call, [], may_open=False)
+                family.is_fixed = isinstance(fixed.compute, TracedGraph)
+                # Code that has no kernels either way is then refused at all sizes, with no further trace.
+                frame = fixed if family.is_fixed or frame is None else frame
         except Unsupported as error:
-            kind.failures.append(str(error))
+            (family.opened if varying else kind).failures.append(str(error))
             raise
+        home = family.opened if frame.is_open else kind
+        home.frames, kind.failures, family.opened.failures = [frame, *home.frames], [], []
+        return frame
+
+    def _frame(self, call: FunctionCall, varying: Varying, may_open: bool) -> DynamoFrame:
+        """Raises Unsupported only where Dynamo gives no guards. Any other refusal is what the frame computes."""
+        frame = DynamoFrame()
+        inputs = frame.capture(call, varying)
+        frame.is_open = may_open and is_symbolic(frame.likes)
+        likes = [
+            like if frame.is_open and is_symbolic(like) else own for own, like in zip(inputs, frame.likes, strict=True)
+        ]
         try:
-            title = "traced_" + re.sub(r"\W+", "", self._name, flags=re.ASCII)
-            trace = TracedGraph(frame.graph.forward, inputs, _names(call), title)
+            trace = TracedGraph(frame.graph.forward, inputs, likes, names_of(call), self.title)
             vet(call, frame, trace, inputs)
+            frame.guard(inputs, likes, trace.serves)
             frame.compute = trace
         except Unsupported as error:
             frame.compute = partial(_refuse, str(error))
-        kind.frames, kind.failures = [frame, *kind.frames], []
         return frame
 
 
@@ -141,25 +172,7 @@ def _refuse(reason: str, *_: Any) -> NoReturn:
     raise Unsupported(reason)
 
 
-def _outline(values: Sequence[Any]) -> Iterator[object]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            if value.layout is not torch.strided or value.is_nested or nn.parameter.is_lazy(value):
-                raise Unsupported("A sparse, nested or uninitialised tensor: kernels take only dense ones")
-            yield value.shape, value.stride(), value.dtype, value.device, value.requires_grad
-        elif isinstance(value, nn.Module):
-            yield type(value), *(each for each in vars(value).values() if type(each) in (bool, str))
-            yield from _outline([*value._parameters.values(), *value._buffers.values(), *value._modules.values()])
-        elif type(value) in (tuple, list, dict):
-            yield len(value)
-            yield from _outline(list(value.values()) if type(value) is dict else value)
-        elif isinstance(value, fx.Proxy):
-            raise Unsupported("torch.fx: it must record PyTorch's own operators")
-        else:
-            yield value if type(value) is bool else getattr(value, "__code__", type(value))
-
-
-def _names(call: FunctionCall) -> dict[int, str]:
+def names_of(call: FunctionCall) -> dict[int, str]:
     try:
         named = inspect.signature(call.function).bind(*call.arguments, **call.keywords).arguments
     except (TypeError, ValueError):  # a builtin has no signature

@@ -22,7 +22,7 @@ def vet(call: FunctionCall, frame: DynamoFrame, trace: TracedGraph, inputs: Sequ
     """Raises PyTorch's own error for the call, or Unsupported unless the frame's graph gives what the code does."""
     devices = {each.device for each in inputs if isinstance(each, torch.Tensor) and each.is_cuda}
     expected, generator = _outcome(call.run, devices)
-    if generator != _outcome(trace.draw, devices)[1]:
+    if generator != _outcome(partial(trace.draw, trace.sizes_in(inputs)), devices)[1]:
         raise Unsupported("random: it seeds or restores PyTorch's generator")
     frame.compute = frame.graph.forward
     actual, _ = _outcome(partial(frame.run, call), devices)

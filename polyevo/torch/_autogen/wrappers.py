@@ -19,23 +19,26 @@ ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
 # Apart from the modules, so that they are copied and pickled as before. Traces belong to the class, since much code
 # makes a new loss object for each step.
 _callers: "weakref.WeakKeyDictionary[Any, Caller]" = weakref.WeakKeyDictionary()
-_subclasses: dict[type[nn.Module], type[nn.Module]] = {}
+_subclasses: dict[tuple[type[nn.Module], bool | None], type[nn.Module]] = {}
 
 
-def autogen(code: Callable[..., Any]) -> Any:
+def autogen(code: Callable[..., Any], *, dynamic: bool | None = None) -> Any:
     """A function or module that computes the same with one generated kernel forwards and one backwards.
 
     `.source` shows the kernels of the latest call, and `.tune(seconds=...)` tunes them. A module shares its
-    parameters and all other state with the original.
+    parameters and all other state with the original. The arguments' sizes become symbolic once they keep changing; with
+    `dynamic=True` they are from the first call, and with False never.
     """
+    if dynamic is not None and not isinstance(dynamic, bool):
+        raise ArgumentError(f"dynamic must be True, False or None, but it is {dynamic!r}")
     if isinstance(code, nn.Module):
-        module = object.__new__(_traced_subclass(type(code)))
+        module = object.__new__(_traced_subclass(type(code), dynamic))
         object.__setattr__(module, "__dict__", vars(code))
         return module
     if isinstance(code, type) or not callable(code):
         hint = " For a module's class, use autogen_loss." if isinstance(code, type) else ""
         raise ArgumentError(f"autogen takes a function or a module, but got {code!r:.80}.{hint}")
-    return _TracedFunction(code)
+    return _TracedFunction(code, dynamic)
 
 
 def autogen_loss(loss: ModuleClass) -> ModuleClass:
@@ -49,9 +52,9 @@ def autogen_loss(loss: ModuleClass) -> ModuleClass:
 
 
 class _TracedFunction:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], dynamic: bool | None) -> None:
         update_wrapper(self, function, updated=())
-        self._tracer = Tracer(function, getattr(function, "__name__", type(function).__name__))
+        self._tracer = Tracer(function, getattr(function, "__name__", type(function).__name__), dynamic)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if is_traced_by_others():
@@ -65,7 +68,7 @@ class _TracedFunction:
         function = self._tracer.__wrapped__
         name = getattr(function, "__name__", "")
         is_decorated = getattr(sys.modules.get(self.__module__), name, None) is self
-        return name if is_decorated else (autogen, (function,))
+        return name if is_decorated else (partial(autogen, dynamic=self._tracer.dynamic), (function,))
 
     @property
     def source(self) -> str:
@@ -90,12 +93,17 @@ def _tune(traced: Any, /, *arguments: Any, seconds: float | None = 60, **options
         traced(*arguments)
     if (trace := _caller(traced).latest) is None:
         raise ArgumentError("there are no kernels to tune: it has not been called, or its latest call ran eagerly")
+    sizes = trace.latest_sizes
     share = seconds / max(len(trace.kernels), 1) if isinstance(seconds, int | float) else seconds
-    return [tuning for lowered in trace.kernels if (tuning := lowered.tune(seconds=share, **options))]
+    return [
+        tuning
+        for lowered in trace.kernels
+        if (tuning := lowered.tune([lowered.examples(sizes)], seconds=share, **options))
+    ]
 
 
-def _make_traced(kind: type[nn.Module]) -> type[nn.Module]:
-    tracer, initialise, find = Tracer(kind.forward, kind.__name__), kind.__init__, kind.__getattr__
+def _make_traced(kind: type[nn.Module], dynamic: bool | None = None) -> type[nn.Module]:
+    tracer, initialise, find = Tracer(kind.forward, kind.__name__, dynamic), kind.__init__, kind.__getattr__
 
     @wraps(initialise)
     def __init__(self: nn.Module, *arguments: Any, use_autogen: bool | None = None, **keywords: Any) -> None:
@@ -128,16 +136,18 @@ def _with_switch(signature: inspect.Signature) -> inspect.Signature:
     return signature.replace(parameters=sorted(parameters, key=lambda each: each.kind))
 
 
-def _traced_subclass(base: type[nn.Module]) -> type[nn.Module]:
+def _traced_subclass(base: type[nn.Module], dynamic: bool | None = None) -> type[nn.Module]:
     def __reduce_ex__(self: nn.Module, protocol: int) -> Any:
-        return _new_traced, (base,), self.__getstate__()
+        return _new_traced, (base, dynamic), self.__getstate__()
 
     members = {"__module__": __name__, "__doc__": base.__doc__, "__reduce_ex__": __reduce_ex__}
-    if base not in _subclasses and base.__module__ != __name__:
-        _subclasses[base] = _make_traced(type(base.__name__, (base,), members))
-    return _subclasses.get(base, base)
+    if base.__module__ == __name__:
+        return base if dynamic is None else _traced_subclass(base.__bases__[0], dynamic)
+    if (base, dynamic) not in _subclasses:
+        _subclasses[base, dynamic] = _make_traced(type(base.__name__, (base,), members), dynamic)
+    return _subclasses[base, dynamic]
 
 
-def _new_traced(base: type[nn.Module]) -> nn.Module:
+def _new_traced(base: type[nn.Module], dynamic: bool | None = None) -> nn.Module:
     """Users' pickles name this function, so it must keep its name and place."""
-    return object.__new__(_traced_subclass(base))
+    return object.__new__(_traced_subclass(base, dynamic))

@@ -1,7 +1,8 @@
 """The kernel that computes a region. Equal regions share one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -12,7 +13,7 @@ from polyevo.runtime.building.toolchain import CompileTimeout
 from polyevo.torch._backend.operators.decomposition import decomposed
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion
-from polyevo.torch._lowering import Lowered, lower
+from polyevo.torch._lowering import Lowered, Unsupported, lower
 
 _NAMED_OPERATORS = 3
 
@@ -23,9 +24,10 @@ _kernels: Recent["RegionKernel | None"] = Recent()
 class RegionKernel:
     lowered: Lowered
     kernel: Kernel
+    in_pytorch: Callable[..., Sequence[torch.Tensor]]  # for the sizes that the kernel was not written for, such as 0
 
-    def run(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
-        return self.lowered(*inputs)
+    def run(self, *inputs: Any) -> Sequence[torch.Tensor]:
+        return self.lowered(*inputs) if self.lowered.holds(inputs) else self.in_pytorch(*inputs)
 
 
 def kernel_for(region: GraphRegion) -> RegionKernel | None:
@@ -39,15 +41,15 @@ def _lowered(region: GraphRegion) -> RegionKernel | None:
     except Exception as error:  # whatever stops the lowering, PyTorch's own operators will do
         _give_up(region, error)
         return None
-    return RegionKernel(lowered, lowered.kernel) if lowered.kernel else None
+    return RegionKernel(lowered, lowered.kernel, region.module().forward) if lowered.kernel else None
 
 
 def built_kernel_for(region: GraphRegion) -> RegionKernel | None:
     """Built before the graph relies on it, while the region can still be left to PyTorch."""
     if found := kernel_for(region):
         try:
-            found.kernel.compile(*found.lowered.arguments(*found.lowered.examples()))
-        except (ProgramError, InternalError, CompileTimeout) as error:
+            found.lowered.build()
+        except (ProgramError, InternalError, CompileTimeout, Unsupported) as error:
             _give_up(region, error)
             return None
     return found

@@ -13,8 +13,11 @@ from torch import fx
 
 from polyevo.runtime.torch_private import tree_leaves
 from polyevo.torch._backend.operators.decomposition import native_kind
+from polyevo.torch._backend.preparation import symbol_nodes
 from polyevo.torch._backend.regions import GraphRegion, is_pick, readers, region_of, sources
 from polyevo.torch._lowering import OperatorKind
+from polyevo.torch._lowering.symbols.forms import is_number
+from polyevo.torch._lowering.symbols.values import are_equal, example
 
 # The heaviest kind of work that each takes.
 POLICIES = {
@@ -36,13 +39,13 @@ class _Group:
 
 
 class Partitioner:
-    """For a functional graph with static sizes."""
+    """For a functional graph."""
 
     def __init__(self, graph: fx.Graph) -> None:
-        self.graph = graph
+        self.graph, self._symbols = graph, symbol_nodes(graph)
         self._kinds: dict[fx.Node, OperatorKind | None] = {}
         for node in graph.nodes:
-            self._kinds[node] = self._kinds[node.args[0]] if is_pick(node) else native_kind(node)
+            self._kinds[node] = self._kinds[node.args[0]] if is_pick(node) else native_kind(node, self._symbols)
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self.free = {
             node for node, kind in self._kinds.items() if kind is OperatorKind.VIEW or _is_constant(node, kind)
@@ -78,8 +81,8 @@ class Partitioner:
             for group in outside:
                 group.is_open = False
         ordered = (sorted(group.members, key=self._positions.__getitem__) for group in dict.fromkeys(groups.values()))
-        regions = (region_of(members, self.free) for members in ordered)
-        return [region for region in regions if region.inputs and region.outputs]
+        regions = (region_of(members, self._symbols, self.free) for members in ordered)
+        return [region for region in regions if region.outputs and not all(map(is_number, region.inputs))]
 
     def _to_join(
         self, node: fx.Node, kind: OperatorKind, read: list[fx.Node], groups: dict[fx.Node, _Group]
@@ -101,14 +104,14 @@ class Partitioner:
         if not group.is_open or made.device != operand.device:
             return False
         if group.kind is OperatorKind.CONTRACTION:
-            return kind is OperatorKind.POINTWISE and made.numel() == operand.numel()
+            return kind is OperatorKind.POINTWISE and are_equal([made.numel()], [operand.numel()])
         # What many read by broadcasting, such as a mask for every layer, would make the first differ from the others.
-        is_shared = made.numel() > operand.numel() and len(readers(source, self.free)) > 1
+        is_shared = example(made.numel()) > example(operand.numel()) and len(readers(source, self.free)) > 1
         return group.kind is OperatorKind.REDUCTION or not is_shared
 
 
 def _is_constant(node: fx.Node, kind: OperatorKind | None) -> bool:
-    return kind is OperatorKind.POINTWISE and not node.all_input_nodes
+    return kind is OperatorKind.POINTWISE and all(map(is_number, node.all_input_nodes))
 
 
 def _result(node: fx.Node) -> torch.Tensor:

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from polyevo.torch._backend.static_graph import is_symbolic
+from polyevo.torch._backend.preparation import reads_a_size
+from polyevo.torch._lowering.symbols.values import is_symbolic
 
 aten = torch.ops.aten
 
 _GATHERING = (aten.add.Tensor, aten.cat.default, aten.stack.default)  # how autograd joins separate gradients
-_SIZES = (aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset)
 _ZEROS = (aten.zeros.default, aten.zeros_like.default, aten.new_zeros.default, aten._efficientzerotensor.default)
 
 
@@ -37,7 +37,11 @@ def pruned(module: fx.GraphModule, unused: Collection[int], kept: Collection[int
     missing = {position for position, result in enumerate(results) if result in absent}
     ending.args = ([None if at in missing and at not in kept else result for at, result in enumerate(results)],)
     for node in list(graph.nodes):
-        if node in absent or _is_size(node) or not (gaps := [each for each in node.all_input_nodes if each in absent]):
+        if (
+            node in absent
+            or reads_a_size(node)
+            or not (gaps := [each for each in node.all_input_nodes if each in absent])
+        ):
             continue
         others = [each for each in node.all_input_nodes if each not in absent]
         if node.target is aten.add.Tensor and not node.kwargs and others and _form(others[0]) == _form(node):
@@ -57,7 +61,7 @@ def _absent_nodes(graph: fx.Graph, unused: Collection[int]) -> set[fx.Node]:
     live = set(tangents) - absent
     for node in graph.nodes:
         operands = node.all_input_nodes
-        if node.op != "call_function" or _is_size(node):
+        if node.op != "call_function" or reads_a_size(node):
             continue
         if not live.isdisjoint(operands):
             live.add(node)
@@ -66,10 +70,6 @@ def _absent_nodes(graph: fx.Graph, unused: Collection[int]) -> set[fx.Node]:
             has_other = not all(each in absent or _is_zero(each) for each in operands)
             (live if live and has_other and node.target in _GATHERING else absent).add(node)
     return absent
-
-
-def _is_size(node: fx.Node) -> bool:
-    return getattr(node.target, "overloadpacket", node.target) in _SIZES
 
 
 def _is_zero(node: fx.Node) -> bool:

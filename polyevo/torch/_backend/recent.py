@@ -1,4 +1,4 @@
-"""A table that forgets, for what is worked out once for each region. Every new size makes new regions."""
+"""A table that forgets, for what is worked out once for each region."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable

@@ -8,15 +8,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import sympy
 import torch
 from torch import fx
+
+from polyevo.torch._backend.preparation import SymbolNodes
+from polyevo.torch._lowering.symbols.forms import is_number
+from polyevo.torch._lowering.symbols.values import SYMBOLIC, example, expression_of, is_symbolic, symbols_in
 
 
 @dataclass(frozen=True, eq=False)
 class GraphRegion:
     members: tuple[fx.Node, ...]  # the nodes that it replaces, in the graph's order
     body: tuple[fx.Node, ...]  # those, and the views and constants that they read, which other regions may hold too
-    inputs: tuple[fx.Node, ...]
+    inputs: tuple[fx.Node, ...]  # its tensors, then each of its symbols, then the other numbers that it reads
     outputs: tuple[fx.Node, ...]
 
     @property
@@ -31,19 +36,43 @@ class GraphRegion:
     def key(self) -> str:
         """Equal for equal regions, in any model and process. Stored choices are filed under it."""
         numbers = {node: number for number, node in enumerate((*self.inputs, *self.body))}
+        symbols = symbols_in([node.meta["val"] for node in self.inputs if is_number(node)])
+        renamed = {symbol: sympy.Symbol(f"size{n}", integer=True) for n, symbol in enumerate(symbols)}
 
         def plain(value: Any) -> Any:
             if isinstance(value, fx.Node):
                 return {"value": numbers[value]}
             if isinstance(value, torch.Tensor):
                 return [str(value.dtype), value.device.type, value.shape, value.stride()]
+            if isinstance(value, SYMBOLIC):
+                return str(expression_of(value).xreplace(renamed)) if is_symbolic(value) else example(value)
             return value.type if isinstance(value, torch.device) else str(value)
 
         steps = [["pick" if is_pick(node) else node.target, node.args, node.kwargs] for node in self.body]
         # The default type is not in the steps, and shows only in their results.
         types = [getattr(node.meta.get("val"), "dtype", None) for node in self.body]
         content = [[node.meta["val"] for node in self.inputs], steps, types, self.outputs]
-        return hashlib.sha256(json.dumps(content, default=plain, sort_keys=True).encode()).hexdigest()[:32]
+        # The same steps give other formulas where a guard has decided a minimum.
+        content += [[node.meta["val"] for node in self.outputs]] if symbols else []
+        return _digest(json.dumps(content, default=plain, sort_keys=True))
+
+    @cached_property
+    def family(self) -> str:
+        """Equal for the same operators on tensors of the same types and ranks, whatever their sizes."""
+        return _digest(json.dumps([self.operators, [(str(each.dtype), each.dim()) for each in self._tensors]]))
+
+    @property
+    def extents(self) -> list[tuple[int, bool]]:
+        """Of the tensors that it reads, in the call that was traced, each with whether it is open."""
+        return [(example(extent), is_symbolic(extent)) for tensor in self._tensors for extent in tensor.shape]
+
+    @staticmethod
+    def extents_in(inputs: Sequence[Any]) -> list[int]:
+        return [extent for each in inputs if isinstance(each, torch.Tensor) for extent in each.shape]
+
+    @property
+    def _tensors(self) -> list[torch.Tensor]:
+        return [node.meta["val"] for node in self.inputs if not is_number(node)]
 
     def module(self) -> fx.GraphModule:
         """The region alone, as PyTorch would run it."""
@@ -55,12 +84,16 @@ class GraphRegion:
         return fx.GraphModule({}, graph)
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
 def is_pick(node: fx.Node) -> bool:
     """Whether it takes one of an operator's several results."""
     return node.target is operator.getitem
 
 
-def region_of(members: Sequence[fx.Node], free: Collection[fx.Node] = ()) -> GraphRegion:
+def region_of(members: Sequence[fx.Node], symbols: SymbolNodes, free: Collection[fx.Node] = ()) -> GraphRegion:
     """`free` holds the nodes that cost nothing, which a region repeats instead of reading their values.
 
     Inputs and free nodes are listed as the members come to need them, so that equal layers give equal regions.
@@ -80,7 +113,10 @@ def region_of(members: Sequence[fx.Node], free: Collection[fx.Node] = ()) -> Gra
     for member in members:
         visit(member)
     outputs = tuple(node for node in members if not inside.issuperset(readers(node, free)))
-    return GraphRegion(tuple(members), tuple(body), tuple(inputs), outputs)
+    tensors, numbers = ([node for node in inputs if is_number(node) is flag] for flag in (False, True))
+    named = symbols_in([node.meta.get("val") for node in (*tensors, *body, *numbers)])
+    ordered = dict.fromkeys([*tensors, *(symbols[symbol] for symbol in named), *numbers])
+    return GraphRegion(tuple(members), tuple(body), tuple(ordered), outputs)
 
 
 def readers(node: fx.Node, free: Collection[fx.Node]) -> set[fx.Node]:

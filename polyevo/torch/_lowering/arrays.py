@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from polyevo._core.errors import Error
 from polyevo.dsl.expr import Expr
-from polyevo.torch._lowering.subscripts import ZERO, At
-from polyevo.torch._lowering.terms import cast, literal
+from polyevo.dsl.sizes.formula import ZERO
+from polyevo.torch._lowering.subscripts import At
+from polyevo.torch._lowering.symbols.lengths import Length, Shape
+from polyevo.torch._lowering.terms import Number, cast, literal
 
-Shape = tuple[int, ...]
 Element = Callable[[At], Expr]
 
 
@@ -23,10 +23,6 @@ class OperatorKind(IntEnum):
     CONTRACTION = 3
 
 
-class Unsupported(Error):
-    """Code that has no form in the language. The message names the operator, where there is one, and the reason."""
-
-
 @dataclass(frozen=True)
 class LazyArray:
     """A node's value, which is computed only where it is read."""
@@ -35,14 +31,14 @@ class LazyArray:
     dtype: torch.dtype
     element: Element
     is_on_cpu: bool
-    memory_order: Shape | None = None  # its dimensions, outermost first, if it is all that its memory holds
+    memory_order: tuple[int, ...] | None = None  # its dimensions, outermost first, if it is all that its memory holds
 
     def broadcast(self, at: At) -> Expr:
         own = at[len(at) - len(self.shape) :]
         return self.element(tuple(ZERO if extent == 1 else each for each, extent in zip(own, self.shape, strict=True)))
 
 
-def operand(value: LazyArray | float, at: At, dtype: torch.dtype) -> Expr:
+def operand(value: LazyArray | Number, at: At, dtype: torch.dtype) -> Expr:
     """A broadcast element or a number, converted to this type."""
     if not isinstance(value, LazyArray):
         return literal(value, dtype)
@@ -87,6 +83,7 @@ class ResultNode:
     dtype: torch.dtype
     is_on_cpu: bool = True  # PyTorch's kernels for CUDA round some numbers otherwise
     requirements: list[Requirement] = field(default_factory=list)
+    premises: list[Length] = field(default_factory=list)  # what the rule takes to be at least 0
 
 
 Definition = Element | FoldedArray | Scatter

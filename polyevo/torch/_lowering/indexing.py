@@ -1,11 +1,13 @@
 """Operators whose subscripts come from data."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import torch
 
 from polyevo.dsl.expr import Expr, walk
+from polyevo.dsl.sizes.formula import ZERO
 from polyevo.torch._lowering.arrays import (
     Element,
     LazyArray,
@@ -13,17 +15,18 @@ from polyevo.torch._lowering.arrays import (
     ResultNode,
     Rules,
     Scatter,
-    Unsupported,
     operand,
 )
-from polyevo.torch._lowering.subscripts import ZERO, At, Subscript, digit_of, replaced
+from polyevo.torch._lowering.errors import Unsupported
+from polyevo.torch._lowering.subscripts import At, Subscript, digit_of, replaced, subscript_of
+from polyevo.torch._lowering.symbols.lengths import Length, Shape
 from polyevo.torch._lowering.terms import ShapedRead, apply, both, compare, declared, position, read, select
 
 aten = torch.ops.aten
 _OUT_OF_RANGE = "an index is out of range"
 
 
-def _require_inside(result: ResultNode, index: LazyArray, low: int, high: int) -> None:
+def _require_inside(result: ResultNode, index: LazyArray, low: Length, high: Length) -> None:
     def holds(at: At) -> Expr:
         value = operand(index, at, torch.int64)
         return both(compare(">=", value, low), compare("<", value, high))
@@ -35,16 +38,16 @@ def _guard_read(result: ResultNode, array: LazyArray, dim: int, index: LazyArray
     """The kernel checks what it reads. That covers the index only if it addresses a whole dimension in memory."""
     extent = array.shape[dim]
     probe = read(declared("", torch.int64, ()), ())
-    at = tuple(Subscript.of(digit_of(d, 1, each)) for d, each in enumerate(array.shape))
-    element = array.element(replaced(at, dim, Subscript.of(probe)))
+    at = tuple(subscript_of(digit_of(d, 1, each)) for d, each in enumerate(array.shape))
+    element = array.element(replaced(at, dim, subscript_of(probe)))
     reads = [each for each in walk(element) if isinstance(each, ShapedRead)]
     if not any((probe, extent) in zip(each.subscripts, each.shape, strict=True) for each in reads):
         _require_inside(result, index, -extent if wraps else 0, extent)
 
 
-def _subscript(index: LazyArray, at: At, wrap: int = 0) -> Subscript:
+def _subscript(index: LazyArray, at: At, wrap: Length = 0) -> Subscript:
     value = operand(index, at, torch.int64)
-    return Subscript.of(select(compare("<", value, 0), apply("+", value, wrap), value) if wrap else value)
+    return subscript_of(select(compare("<", value, 0), apply("+", value, wrap), value) if wrap else value)
 
 
 def _dimension(array: LazyArray, dim: int, *others: LazyArray) -> int:
@@ -70,12 +73,13 @@ def _embedding(result: ResultNode, table: LazyArray, index: LazyArray, *_: Any) 
     return lambda at: table.element((_subscript(index, at[:-1]), at[-1]))
 
 
-def _advanced(array: LazyArray, indices: Sequence[LazyArray | None]) -> tuple[tuple[int, ...], Callable[[At], At]]:
+def _advanced(array: LazyArray, indices: Sequence[LazyArray | None]) -> tuple[Shape, Callable[[At], At]]:
     """The shape of `array[indices]`, and where each of its elements comes from."""
     given = {d: index for d, index in enumerate(indices) if index is not None}
     if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
         raise Unsupported("indexing by a mask gives a shape that depends on data")
-    common = tuple(torch.broadcast_shapes(*(index.shape for index in given.values())))
+    aligned = zip_longest(*(reversed(index.shape) for index in given.values()), fillvalue=1)
+    common = tuple(next((each for each in extents if each != 1), 1) for extents in aligned)[::-1]
     start = min(given) if max(given) - min(given) == len(given) - 1 else 0
     plain = [extent for d, extent in enumerate(array.shape) if d not in given]
 

@@ -1,38 +1,50 @@
 """A graph as one kernel, which is called as the graph is."""
 
 import contextlib
-import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from polyevo._core.errors import ArgumentError, Error, ProgramError
+from polyevo._core.errors import ArgumentError, ProgramError
+from polyevo._core.settings import settings
 from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import define
-from polyevo.torch._lowering.arrays import OperatorKind, Shape, Unsupported
-from polyevo.torch._lowering.operators import check_tensor, is_dense, sketch
+from polyevo._kernel.opening.history import Symbolic
+from polyevo._lookup import source_for
+from polyevo.dsl.limits import MAX_ELEMENTS
+from polyevo.torch._lowering.arrays import OperatorKind
+from polyevo.torch._lowering.errors import Refused, Unsupported
+from polyevo.torch._lowering.operators import check_tensor, sketch
 from polyevo.torch._lowering.program import TracedProgram, write_program
+from polyevo.torch._lowering.steps import Step, output_step, parameter_step
+from polyevo.torch._lowering.symbols.calls import CallSizes
+from polyevo.torch._lowering.symbols.forms import GraphForms, TensorForm, is_number
+from polyevo.torch._lowering.symbols.values import function_of
 from polyevo.torch._lowering.terms import declared
 from polyevo.torch._lowering.text import program_text
 from polyevo.tuner.trials import Tuning
 
-Step = Callable[[torch.Tensor], torch.Tensor]
 _ANCHOR = declared("Unused", torch.float32, (1,))
-
-
-class Refused(Error, RuntimeError):
-    """Data that the graph's own operators refuse, such as a probability above 1."""
+_REMEMBERED_SHAPES = 1024
+_TUNED_BEYOND = 4  # times the largest value that a size was seen to have
 
 
 def lower(graph: fx.Graph, name: str = "traced") -> "Lowered":
-    """`graph` has placeholders, ATen calls and a flat output, and each node its tensor in `meta["val"]`."""
-    inputs = [node for node in graph.nodes if node.op == "placeholder"]
-    for node in inputs:
+    """`graph` has placeholders, ATen calls and a flat output, and each node its tensor or number in `meta["val"]`.
+
+    Each symbol must be a placeholder too.
+    """
+    inputs = graph.find_nodes(op="placeholder")
+    tensors = [node for node in inputs if not is_number(node)]
+    for node in tensors:
         check_tensor(node.meta.get("val"))
-    sketches = {node: sketch(node) for node in graph.nodes if node.op not in ("placeholder", "output")}
+    forms = GraphForms(graph.nodes)
+    steps = [node for node in graph.nodes if node.op not in ("placeholder", "output") and not is_number(node)]
+    sketches = {node: sketch(node, forms) for node in steps}
     # An output that is a view stays one, of an input or of what the kernel stores.
     chains = [[node] if node else [] for node in graph.find_nodes(op="output")[0].args[0]]
     for chain in filter(None, chains):
@@ -40,7 +52,7 @@ def lower(graph: fx.Graph, name: str = "traced") -> "Lowered":
             chain.insert(0, chain[0].args[0])
     bases = list(dict.fromkeys(chain[0] for chain in chains if chain and chain[0] in sketches))
     with _within_the_language():
-        return Lowered(write_program(inputs, sketches, bases), name, inputs, chains)
+        return Lowered(write_program(tensors, sketches, bases, forms), name, inputs, chains, forms)
 
 
 @contextlib.contextmanager
@@ -51,68 +63,120 @@ def _within_the_language() -> Iterator[None]:
         raise Unsupported(f"Its program is beyond the language: {error.message}") from error
 
 
+class _Numbers(NamedTuple):
+    """All that a call's sizes decide."""
+
+    parameters: Sequence[Any]  # the shape of each of the kernel's tensors
+    scalars: Sequence[Any]  # its further arguments
+    outputs: Sequence[Any]  # the shape and the strides of each that it stores
+    empties: Sequence[Any]  # the same, of those that have no elements
+    views: Sequence[Any]  # for each of the graph's outputs, the arguments of each view on the way to it
+    sizes: dict[str, int]  # by their names in the program
+
+
 class Lowered:
-    """Takes the graph's inputs, which autograd must not be following, and gives the list of its outputs."""
+    """Takes the graph's inputs, which autograd must not be following, and gives the list of its outputs.
+
+    Where sizes are symbolic, only a call that `holds` may be made.
+    """
 
     def __init__(
-        self, program: TracedProgram, name: str, inputs: Sequence[fx.Node], chains: Sequence[list[fx.Node]]
+        self,
+        program: TracedProgram,
+        name: str,
+        inputs: Sequence[fx.Node],
+        chains: Sequence[list[fx.Node]],
+        forms: GraphForms,
     ) -> None:
-        self._like = [allocator(node.meta["val"]) for node in inputs]
-        values = [node.meta["val"] for node in (*program.outputs, *program.inputs)]
-        device = next((each.device for each in values if each.device.type != "cpu"), torch.device("cpu"))
+        self._makers = [None if is_number(node) else _maker(forms[node]) for node in inputs]
+        devices = (forms[node].device for node in (*program.outputs, *program.inputs))
+        self._device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
         self._parameters = [
-            (inputs.index(node), _preparation(node.meta["val"], tensor.shape, device))
+            (inputs.index(node), parameter_step(forms[node], tensor.shape, self._device, forms.is_open))
             for node, tensor in program.inputs.items()
         ]
-        self._anchor = () if program.inputs else (torch.zeros(1, device=device),)  # a kernel follows its arguments
-        self._layouts = [_relayout(node.meta["val"], tensor.shape) for node, tensor in program.outputs.items()]
+        # A kernel follows its arguments.
+        self._anchor = [] if program.inputs else [torch.zeros(1, dtype=torch.float32, device=self._device)]
+        self._layouts = [output_step(forms[node], tensor.shape) for node, tensor in program.outputs.items()]
         self._refusals = list(enumerate(program.refusals.values(), len(program.outputs)))
         held = [*program.outputs, *inputs]
         empty = [chain[0] for chain in chains if chain and chain[0] not in held]
-        self._empty = [allocator(node.meta["val"]) for node in empty]
-        self._outputs = [
-            ([*held, *empty].index(chain[0]), [partial(_view, each.target, each.args[1:]) for each in chain[1:]])
-            if chain
-            else (-1, [])
+        self._empty = [_maker(forms[node]) for node in empty]
+        self._outputs: list[tuple[int, list[Callable[..., torch.Tensor]]]] = [
+            ([*held, *empty].index(chain[0]), [each.target for each in chain[1:]]) if chain else (-1, [])
             for chain in chains
         ]
+        views = [[fx.map_arg(each.args[1:], lambda n: forms.number(n.meta["val"])) for each in c[1:]] for c in chains]
         # Autograd would forbid changing a view in place, though nothing else shares this one's memory.
         positions = [position for position, _ in self._outputs]
-        for position, views in self._outputs:
-            if views and position < len(program.outputs) and positions.count(position) == 1:
-                views.append(partial(torch.Tensor.detach))
-        self.kernel: Kernel | None = None
-        self.source = ""
-        if program.statements:
-            self.source = program_text(program, list(program.inputs.values()) or [_ANCHOR], name)
-            self.kernel = define(self.source, filename=f"<traced {name}>")[name]
+        for (position, steps), arguments in zip(self._outputs, views, strict=True):
+            if steps and position < len(program.outputs) and positions.count(position) == 1:
+                steps.append(torch.Tensor.detach)
+                arguments.append(())
 
-    def __call__(self, *inputs: torch.Tensor) -> list[Any]:
+        text = program_text(program, list(program.inputs.values()) or [_ANCHOR], forms.floats.values(), name)
+        self.source = text.source if program.statements else ""
+        self.kernel: Kernel | None = define(self.source, filename=f"<traced {name}>")[name] if self.source else None
+        numbers = _Numbers(
+            [tensor.shape for tensor in program.inputs.values()],
+            text.scalars,
+            *([(forms[node].shape, forms[node].strides) for node in nodes] for nodes in (program.outputs, empty)),
+            views,
+            dict(text.sizes),
+        )
+        self.sizes = CallSizes(forms, inputs, tuple(numbers))
+        values = (node.meta["val"] for node in inputs)
+        layouts = [(list(each.shape), each.stride()) if isinstance(each, torch.Tensor) else each for each in values]
+        self._input_layouts = function_of(self.sizes.symbols, layouts)
+        self._numbers_at = lru_cache(_REMEMBERED_SHAPES)(partial(_numbers_at, self.sizes))
+        self._bounds: dict[str, Symbolic] = {}
+        if not (first := self._numbers_at(*self.sizes.examples)):
+            raise Unsupported("It takes a size to be positive, which it is not")
+        if self.kernel:
+            program_sizes = self.kernel._program.size_names
+            opened = {*program_sizes, *(each.name for each in self.kernel._program.parameters if each.is_constant)}
+            for own, size in text.sizes.items():
+                if own in opened:
+                    low, high = forms.bounds(size)
+                    self._bounds[own] = Symbolic(low, high if high < MAX_ELEMENTS else None, first.sizes[own])
+            self.kernel._open(self._bounds)
+
+    def __call__(self, *inputs: Any) -> list[Any]:
         return self.outputs(self.kernel(*self.arguments(*inputs)) if self.kernel else (), inputs)
 
-    def arguments(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
-        """The kernel's, for these inputs of the graph."""
-        return self._anchor or [step(inputs[at]) if step else inputs[at] for at, step in self._parameters]
+    def holds(self, inputs: Sequence[Any]) -> bool:
+        """Whether these sizes are as tracing and lowering have assumed."""
+        return self._numbers_at(*self.sizes.symbols_in(inputs)) is not None
 
-    def outputs(self, computed: Any, inputs: Sequence[torch.Tensor]) -> list[Any]:
+    def arguments(self, *inputs: Any) -> Sequence[Any]:
+        """The kernel's, for these inputs of the graph."""
+        numbers = self._numbers(inputs)
+        pairs = zip(self._parameters, numbers.parameters, strict=True)
+        tensors = self._anchor or [step(inputs[at], shape) if step else inputs[at] for (at, step), shape in pairs]
+        return [*tensors, *numbers.scalars]
+
+    def outputs(self, computed: Any, inputs: Sequence[Any]) -> list[Any]:
         """The graph's, from what the kernel gave."""
-        computed = computed if type(computed) is tuple else (computed,)
+        computed, numbers = computed if type(computed) is tuple else (computed,), self._numbers(inputs)
         for position, message in self._refusals:
             if computed[position].item():
                 raise Refused(message)
-        held = [step(tensor) if step else tensor for tensor, step in zip(computed, self._layouts, strict=False)]
-        held += [*inputs, *[allocate() for allocate in self._empty], None]
+        stored: Iterator[tuple[Any, Step | None, Any]] = zip(computed, self._layouts, numbers.outputs, strict=False)
+        held = [step(tensor, layout) if step else tensor for tensor, step, layout in stored]
+        held += [*inputs, *[make(*layout) for make, layout in zip(self._empty, numbers.empties, strict=True)], None]
         outputs = []
-        for position, views in self._outputs:
+        for (position, views), arguments in zip(self._outputs, numbers.views, strict=True):
             tensor = held[position]
-            for view in views:
-                tensor = view(tensor)
+            if views:
+                for view, given in zip(views, arguments, strict=True):
+                    tensor = view(tensor, *given)
             outputs.append(tensor)
         return outputs
 
-    def examples(self) -> list[torch.Tensor]:
-        """Uninitialised tensors like the graph's inputs."""
-        return [allocate() for allocate in self._like]
+    def examples(self, symbols: Sequence[int] | None = None) -> list[Any]:
+        """Uninitialised inputs, at the sizes that the graph was traced for, or with these values of its symbols."""
+        layouts = self._input_layouts(*self.sizes.examples if symbols is None else symbols)
+        return [make(*layout) if make else layout for make, layout in zip(self._makers, layouts, strict=True)]
 
     def check_limits(self) -> None:
         """Raise Unsupported now, rather than ProgramError from a call, for a limit that only the optimizer meets."""
@@ -120,38 +184,53 @@ class Lowered:
             with _within_the_language():
                 self.kernel.space(*self.arguments(*self.examples()))
 
-    def tune(self, **options: Any) -> Tuning | None:
-        """Takes the keywords of `Kernel.tune`. There is nothing to tune where the outputs are all views."""
-        return self.kernel.tune(*self.arguments(*self.examples()), **options) if self.kernel else None
+    def build(self) -> None:
+        """What a call would run. Raises Unsupported if each new shape would need the compiler."""
+        if self.kernel and not self.kernel._prepare(*self.arguments(*self.examples())):
+            raise Unsupported("Its program needs fixed sizes")
+
+    def tune(self, calls: Sequence[Sequence[Any]], **options: Any) -> Tuning | None:
+        """For calls with inputs like these, with the keywords of `Kernel.tune`. Views alone have nothing to tune."""
+        if not self.kernel:
+            return None
+        if not (ranges := self._ranges(calls)):
+            return self.kernel.tune(*self.arguments(*calls[0]), **options)
+        names = [name for name, (low, high) in ranges.items() if low < high]
+        counts = Counter(tuple(self._numbers(inputs).sizes[name] for name in names) for inputs in calls)
+        weights = [(dict(zip(names, sizes, strict=True)), count) for sizes, count in counts.items() if names]
+        with self._on_its_device():
+            return self.kernel.tune(**{"sizes": ranges, "weights": weights, "target": self._device.type, **options})
+
+    def is_tuned(self, calls: Sequence[Sequence[Any]]) -> bool:
+        """For each of these calls."""
+        if not self.kernel:
+            return True
+        requests = (self.kernel._request(self.arguments(*inputs), None, None, None) for inputs in calls)
+        config = settings()
+        return all(source_for(config).look_up(w, place.device, config).origin == "tuned" for w, place in requests)
+
+    def _ranges(self, calls: Sequence[Sequence[Any]]) -> dict[str, tuple[int, int]]:
+        """Their ends are round, so that other calls nearby give the same ones."""
+        ranges = {}
+        for name, (least, greatest, _) in self._bounds.items():
+            seen = [self._numbers(inputs).sizes[name] for inputs in calls]
+            top = 1 << (max(*seen, 1) * _TUNED_BEYOND - 1).bit_length()
+            ranges[name] = max(least, min(*seen, 0)), top if greatest is None else min(top, greatest)
+        return ranges
+
+    def _on_its_device(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.cuda.device(self._device) if self._device.type == "cuda" else contextlib.nullcontext()
+
+    def _numbers(self, inputs: Sequence[Any]) -> _Numbers:
+        if (numbers := self._numbers_at(*self.sizes.symbols_in(inputs))) is None:
+            raise ArgumentError("a graph was traced for other sizes than these")
+        return numbers
 
 
-def allocator(value: torch.Tensor) -> Callable[[], torch.Tensor]:
-    return partial(torch.empty_strided, tuple(value.shape), value.stride(), dtype=value.dtype, device=value.device)
+def _numbers_at(sizes: CallSizes, *symbols: int) -> _Numbers | None:
+    found = sizes.at(*symbols)
+    return None if found is None else _Numbers(*found)
 
 
-def _view(operator: Callable[..., torch.Tensor], arguments: Sequence[Any], tensor: torch.Tensor) -> torch.Tensor:
-    return operator(tensor, *arguments)
-
-
-def _preparation(value: torch.Tensor, shape: Shape, device: torch.device) -> Step | None:
-    """What makes a parameter of this shape from an input."""
-    if value.dim() == 0:  # PyTorch lets one on the CPU meet tensors elsewhere
-        return (lambda tensor: tensor.to(device).view(shape)) if shape or value.device != device else None
-    repeated = [d for d, extent in enumerate(value.shape) if extent != shape[d]]
-
-    def without_repeats(tensor: torch.Tensor) -> torch.Tensor:
-        if any(tensor.stride(d) for d in repeated):
-            raise ArgumentError(f"a graph was traced for a broadcast input, but got the strides {tensor.stride()}")
-        return tensor.as_strided(shape, tensor.stride())
-
-    return without_repeats if repeated else None
-
-
-def _relayout(value: torch.Tensor, shape: Shape) -> Step | None:
-    """What gives a kernel's row-major output a node's shape and strides. In place, so that autograd sees no view."""
-    wanted = tuple(value.shape), value.stride()
-    if wanted == (shape, tuple(math.prod(shape[d + 1 :]) for d in range(len(shape)))):
-        return None
-    if not is_dense(value):
-        raise Unsupported(f"an output has gaps between its elements: its strides are {value.stride()}")
-    return lambda tensor: tensor.as_strided_(*wanted)
+def _maker(form: TensorForm) -> Callable[..., torch.Tensor]:
+    return partial(torch.empty_strided, dtype=form.dtype, device=form.device)

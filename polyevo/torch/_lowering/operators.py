@@ -1,7 +1,6 @@
 """Which nodes can be lowered, and what each one's rule makes of it."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,13 +19,15 @@ from polyevo.torch._lowering.arrays import (
     ResultNode,
     Rule,
     Scatter,
-    Shape,
-    Unsupported,
 )
+from polyevo.torch._lowering.errors import Unsupported
 from polyevo.torch._lowering.indexing import GATHERS, SCATTERS
 from polyevo.torch._lowering.pointwise import POINTWISE
 from polyevo.torch._lowering.reductions import CONTRACTIONS, REDUCTIONS, wrapped
-from polyevo.torch._lowering.subscripts import At, Subscript, digit_of
+from polyevo.torch._lowering.subscripts import At, digit_of, subscript_of
+from polyevo.torch._lowering.symbols.forms import GraphForms, is_dense, is_number
+from polyevo.torch._lowering.symbols.lengths import Shape, product, typical
+from polyevo.torch._lowering.symbols.values import depends_on_data, example
 from polyevo.torch._lowering.terms import LANGUAGE_TYPES, declared, literal, read
 from polyevo.torch._lowering.views import COPIES, VIEWS
 
@@ -45,12 +46,13 @@ class Sketch:
 
     kind: OperatorKind
     terms: tuple[Expr, ...]
+    elements: int  # at typical sizes, as are the points
     statement_points: int  # of the statement that it needs; 0 if it can be computed where it is read
 
 
 def kind_of(node: fx.Node) -> OperatorKind | None:
     try:
-        return sketch(node).kind
+        return sketch(node, GraphForms([*node.all_input_nodes, node])).kind
     except Unsupported:
         return None
 
@@ -59,59 +61,46 @@ def has_rule(operator: OpOverload) -> bool:
     return operator in _RULES or getattr(operator, "overloadpacket", None) in _RULES
 
 
-def sketch(node: fx.Node) -> Sketch:
+def sketch(node: fx.Node, forms: GraphForms) -> Sketch:
     try:
         kind, _ = _rule_for(node)
         _check_operands(node)
-        result, definition = define(node, _stand_in)
+        result, definition = define(node, forms, partial(_stand_in, forms))
+        at, elements = _anywhere(result.shape), typical(product(result.shape))
+        match definition:
+            case FoldedArray(extents=extents) if 0 not in extents:
+                terms = (definition.term(at, _anywhere(extents)),)
+                return Sketch(kind, terms, elements, elements * typical(product(extents)))
+            case FoldedArray() | Scatter():
+                return Sketch(kind, (), elements, max(typical(product(definition.extents)), 1))
+        return Sketch(kind, (definition(at),), elements, 0)
     except Unsupported as error:
         raise Unsupported(f"{getattr(node.target, '__name__', node.target)}: {error}") from None
-    at = _anywhere(result.shape)
-    match definition:
-        case FoldedArray(extents=extents) if 0 not in extents:
-            terms = (definition.term(at, _anywhere(extents)),)
-            return Sketch(kind, terms, math.prod((*result.shape, *extents)))
-        case FoldedArray() | Scatter():
-            return Sketch(kind, (), max(math.prod(definition.extents), 1))
-    return Sketch(kind, (definition(at),), 0)
 
 
-def define(node: fx.Node, array_of: Callable[[fx.Node], LazyArray]) -> tuple[ResultNode, Definition]:
-    result = result_of(node)
+def define(node: fx.Node, forms: GraphForms, array_of: Callable[[fx.Node], LazyArray]) -> tuple[ResultNode, Definition]:
+    result = result_of(node, forms)
     if 0 in result.shape:  # nothing of it is ever read, which spares every rule this case
         return result, lambda at: literal(0, result.dtype)
-    arguments, keywords = fx.node.map_arg((node.args, node.kwargs), array_of)
+    arguments, keywords = fx.node.map_arg(
+        (node.args, node.kwargs), lambda each: forms.number(each.meta["val"]) if is_number(each) else array_of(each)
+    )
     definition = _rule_for(node)[1](result, *arguments, **keywords)
+    forms.premises |= dict.fromkeys(result.premises)
     return result, wrapped(definition) if isinstance(definition, FoldedArray) else definition
 
 
-def result_of(node: fx.Node) -> ResultNode:
-    value = node.meta.get("val")
-    return (
-        ResultNode((), torch.bool)
-        if value is None
-        else ResultNode(tuple(value.shape), value.dtype, value.device.type == "cpu")
-    )
+def result_of(node: fx.Node, forms: GraphForms) -> ResultNode:
+    if node.meta.get("val") is None:
+        return ResultNode((), torch.bool)
+    return ResultNode(forms[node].shape, forms[node].dtype, forms[node].device.type == "cpu")
 
 
-def array_for(node: fx.Node, element: Element) -> LazyArray:
-    result, value = result_of(node), node.meta.get("val")
+def array_for(node: fx.Node, forms: GraphForms, element: Element) -> LazyArray:
+    result, value = result_of(node, forms), node.meta.get("val")
     is_new = isinstance(node.target, OpOverload) and not node.target.is_view and value is not None
-    is_whole = is_new and not value.storage_offset() and is_dense(value)
-    return LazyArray(result.shape, result.dtype, element, result.is_on_cpu, memory_order(value) if is_whole else None)
-
-
-def memory_order(value: torch.Tensor) -> Shape:
-    return tuple(sorted(range(value.dim()), key=lambda d: -value.stride(d)))
-
-
-def is_dense(value: torch.Tensor) -> bool:
-    step = 1
-    for stride, extent in sorted(zip(value.stride(), value.shape, strict=True)):
-        if extent > 1 and stride != step:
-            return not value.numel()  # with no elements, any strides will do
-        step *= extent
-    return True
+    is_whole = is_new and not example(value.storage_offset()) and is_dense(value)
+    return LazyArray(result.shape, result.dtype, element, result.is_on_cpu, forms[node].order if is_whole else None)
 
 
 def check_tensor(value: object) -> None:
@@ -123,8 +112,8 @@ def check_tensor(value: object) -> None:
         raise Unsupported(f"kernels take dense tensors of at most {MAX_RANK} dimensions")
     if value.device.type not in ("cpu", "cuda"):
         raise Unsupported(f"kernels do not run on {value.device}")
-    if not all(isinstance(each, int) for each in (*value.shape, *value.stride())):
-        raise Unsupported("a shape is not fixed, or depends on data")
+    if depends_on_data(value):
+        raise Unsupported("a shape depends on data")
 
 
 def _rule_for(node: fx.Node) -> tuple[OperatorKind, Rule]:
@@ -139,7 +128,7 @@ def _rule_for(node: fx.Node) -> tuple[OperatorKind, Rule]:
 
 
 def _check_operands(node: fx.Node) -> None:
-    values = [each.meta.get("val") for each in node.all_input_nodes]
+    values = [each.meta.get("val") for each in node.all_input_nodes if not is_number(each)]
     if node.target.overloadpacket is not torch.ops.aten._assert_async:
         values.append(node.meta.get("val"))
     for value in values:
@@ -148,10 +137,9 @@ def _check_operands(node: fx.Node) -> None:
         raise Unsupported("it moves data between devices")
 
 
-def _stand_in(node: fx.Node) -> LazyArray:
-    result = result_of(node)
-    return array_for(node, partial(read, declared(node.name, result.dtype, result.shape)))
+def _stand_in(forms: GraphForms, node: fx.Node) -> LazyArray:
+    return array_for(node, forms, partial(read, declared(node.name, forms[node].dtype, forms[node].shape)))
 
 
-def _anywhere(shape: Sequence[int]) -> At:
-    return tuple(Subscript.of(digit_of(object(), 1, extent)) for extent in shape)
+def _anywhere(shape: Shape) -> At:
+    return tuple(subscript_of(digit_of(object(), 1, extent)) for extent in shape)

@@ -10,9 +10,12 @@ import torch
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
-from polyevo.torch._lowering.arrays import Definition, Element, LazyArray, ResultNode, Rule, Rules, Unsupported, operand
+from polyevo.torch._lowering.arrays import Definition, Element, LazyArray, ResultNode, Rule, Rules, operand
+from polyevo.torch._lowering.errors import Unsupported
 from polyevo.torch._lowering.subscripts import At
+from polyevo.torch._lowering.symbols.lengths import SymbolicFloat, SymbolicSize, exact, is_at_most, product
 from polyevo.torch._lowering.terms import (
+    Number,
     apply,
     both,
     cast,
@@ -27,7 +30,7 @@ from polyevo.torch._lowering.terms import (
 )
 
 aten, prims = torch.ops.aten, torch.ops.prims
-Operand = LazyArray | float
+Operand = LazyArray | Number
 
 _FLOAT_BUILTINS = (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "copysign", "cos", "cosh", "erf", "erfc", "erfinv"),
@@ -52,12 +55,14 @@ def _only(is_allowed: Callable[[torch.dtype], bool], rule: Rule) -> Rule:
     return checked
 
 
+def _stand_in(value: Operand) -> torch.Tensor | float:
+    if isinstance(value, LazyArray):
+        return torch.empty([1] * len(value.shape), dtype=value.dtype, device="meta")
+    return 0 if isinstance(value, SymbolicSize) else 0.0 if isinstance(value, SymbolicFloat) else value
+
+
 def _comparison(op: str, result: ResultNode, left: LazyArray, right: Operand) -> Element:
-    stand_ins = [
-        torch.empty([1] * len(each.shape), dtype=each.dtype, device="meta") if isinstance(each, LazyArray) else each
-        for each in (left, right)
-    ]
-    dtype = torch.result_type(*stand_ins)
+    dtype = torch.result_type(_stand_in(left), _stand_in(right))
     return lambda at: compare(op, operand(left, at, dtype), operand(right, at, dtype))
 
 
@@ -72,7 +77,7 @@ def _addend(result: ResultNode, value: Operand, at: At) -> Expr:
 
 def _factor(result: ResultNode, value: Operand, at: At) -> Expr:
     """The second operand of `*` or `/`. On the CPU too, PyTorch does not round a single value there to 16 bits."""
-    if result.is_on_cpu and (not isinstance(value, LazyArray) or math.prod(value.shape) == 1):
+    if result.is_on_cpu and (not isinstance(value, LazyArray) or product(value.shape) == 1):
         return operand(value, at, computed(result.dtype))
     return _addend(result, value, at)
 
@@ -93,7 +98,7 @@ def _multiply(result: ResultNode, left: Operand, right: Operand) -> Element:
 
 def _divide(result: ResultNode, left: Operand, right: Operand, rounding_mode: str | None = None) -> Element:
     if rounding_mode is None:
-        if not result.is_on_cpu and not isinstance(right, LazyArray) and right:  # as PyTorch's CUDA kernel does
+        if not result.is_on_cpu and isinstance(right, int | float) and right:  # as PyTorch's CUDA kernel does
             return _multiply(result, left, 1 / right)
         return lambda at: apply("/", _addend(result, left, at), _factor(result, right, at))
     if rounding_mode != "floor" or result.dtype.is_floating_point:
@@ -101,8 +106,14 @@ def _divide(result: ResultNode, left: Operand, right: Operand, rounding_mode: st
     return _integer_division("/", result, left, right)
 
 
+def _may_be_zero(value: Operand, dtype: torch.dtype) -> bool:
+    if isinstance(value, SymbolicSize):
+        return dtype is not torch.int64 or not is_at_most(1, value)
+    return isinstance(value, LazyArray) or literal(value, dtype) is literal(0, dtype)
+
+
 def _integer_division(op: str, result: ResultNode, left: Operand, right: Operand) -> Element:
-    if not result.dtype.is_floating_point and (isinstance(right, LazyArray) or literal(right, result.dtype).value == 0):
+    if not result.dtype.is_floating_point and _may_be_zero(right, result.dtype):
         raise Unsupported("an integer divisor may be 0, which PyTorch refuses")
     return lambda at: apply(op, operand(left, at, result.dtype), operand(right, at, result.dtype))
 
@@ -122,13 +133,13 @@ def _fmod(result: ResultNode, left: Operand, right: Operand) -> Definition:
 
 
 def _power(result: ResultNode, base: Operand, exponent: Operand) -> Element:
-    is_multiplied = not isinstance(exponent, LazyArray) and exponent in range(_HIGHEST_MULTIPLIED_POWER + 1)
+    is_multiplied = isinstance(exponent, int | float) and exponent in range(_HIGHEST_MULTIPLIED_POWER + 1)
     if not is_multiplied and not result.dtype.is_floating_point:
         raise Unsupported("the language has no general power of integers")
 
     def element(at: At) -> Expr:
         x = operand(base, at, result.dtype)
-        if isinstance(exponent, LazyArray):
+        if not isinstance(exponent, int | float):
             return apply("pow", x, operand(exponent, at, result.dtype))
         # PyTorch's own products are rounded one by one. For halves on the CPU it calls pow.
         is_stepwise = result.dtype is not torch.float16 or not result.is_on_cpu
@@ -202,10 +213,10 @@ def _filled(result: ResultNode, value: float) -> Element:
     return lambda at: literal(value, result.dtype)
 
 
-def _arange(result: ResultNode, *limits: float, **_: Any) -> Element:
+def _arange(result: ResultNode, *limits: Number, **_: Any) -> Element:
     start, step = limits[0] if len(limits) > 1 else 0, limits[2] if len(limits) > 2 else 1
-    if isinstance(start, int) and isinstance(step, int):
-        return lambda at: cast(position(at[0] * step + start), result.dtype)
+    if isinstance(start, int | SymbolicSize) and isinstance(step, int | SymbolicSize):
+        return lambda at: cast(position(at[0] * exact(step) + exact(start)), result.dtype)
     return lambda at: cast(apply("+", apply("*", cast(position(at[0]), torch.float64), step), start), result.dtype)
 
 

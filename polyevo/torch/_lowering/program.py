@@ -1,7 +1,7 @@
 """Writes a graph as statements."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,17 +10,21 @@ from torch import fx
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.display import NOWHERE
-from polyevo.dsl.expr import Apply, Const, Expr, Read, walk
+from polyevo.dsl.expr import Apply, Expr, Read, walk
 from polyevo.dsl.formatter import needed
-from polyevo.dsl.sized import Range, Reduction, Statement, Tensor
-from polyevo.dsl.sizes.linear import integer, linear
-from polyevo.torch._lowering.arrays import Element, FoldedArray, LazyArray, Requirement, Scatter, Shape
+from polyevo.dsl.sized import Range, Reduction, Statement
+from polyevo.dsl.sizes.formula import ZERO, formula
+from polyevo.dsl.sizes.linear import integer, is_size
+from polyevo.torch._lowering.arrays import Element, FoldedArray, LazyArray, Requirement, Scatter
 from polyevo.torch._lowering.digits import Digits, number
-from polyevo.torch._lowering.operators import Sketch, array_for, define, memory_order, result_of
+from polyevo.torch._lowering.operators import Sketch, array_for, define
 from polyevo.torch._lowering.sharing import stored_nodes
-from polyevo.torch._lowering.subscripts import ZERO, At, Digit, digits_in, unflattened
+from polyevo.torch._lowering.subscripts import At, Digit, Subscript, digit_of, digits_in, parsed, unflattened
+from polyevo.torch._lowering.symbols.forms import GraphForms, TensorForm
+from polyevo.torch._lowering.symbols.lengths import Shape, exact, length, product, typical
 from polyevo.torch._lowering.terms import (
     AnyType,
+    DeclaredTensor,
     accumulated,
     apply,
     as_stored,
@@ -40,18 +44,20 @@ _MOST_PASSES = 8  # each carries a cut one statement further, and any of them gi
 
 @dataclass(frozen=True)
 class TracedProgram:
-    inputs: dict[fx.Node, Tensor]  # only those that it reads
-    outputs: dict[fx.Node, Tensor]  # each has its node's elements, in the order of that node's strides
-    refusals: dict[Tensor, str]  # further outputs, with what it means that one is not 0
+    inputs: dict[
+        fx.Node, DeclaredTensor
+    ]  # only those that it reads. Where sizes are open, each is in `parameter_order`
+    outputs: dict[fx.Node, DeclaredTensor]  # each has its node's elements, in the order of that node's strides
+    refusals: dict[DeclaredTensor, str]  # further outputs, with what it means that one is not 0
     statements: list[Statement]
 
 
 def write_program(
-    inputs: Sequence[fx.Node], sketches: Mapping[fx.Node, Sketch], outputs: Sequence[fx.Node]
+    inputs: Sequence[fx.Node], sketches: Mapping[fx.Node, Sketch], outputs: Sequence[fx.Node], forms: GraphForms
 ) -> TracedProgram:
     stored, digits = stored_nodes(sketches, outputs), Digits()
     for _ in range(_MOST_PASSES):
-        writer = _Writer(digits)
+        writer = _Writer(digits, forms)
         parameters = {node: writer.add_input(node) for node in inputs}
         tensors = {node: writer.add(node, node in stored, node in outputs) for node in sketches}
         if not digits.refine():
@@ -68,18 +74,25 @@ def write_program(
     )
 
 
-def parameter_shape(value: torch.Tensor) -> Shape:
+def parameter_shape(form: TensorForm) -> Shape:
     """A broadcast input is passed without its repeats. An integer of rank 0 in a subscript would be compiled in."""
     shape = tuple(
-        extent if stride else min(extent, 1) for extent, stride in zip(value.shape, value.stride(), strict=True)
+        extent if stride or not extent else 1 for extent, stride in zip(form.shape, form.strides, strict=True)
     )
-    return shape if shape or value.dtype.is_floating_point else (1,)
+    return shape if shape or form.dtype.is_floating_point else (1,)
+
+
+def parameter_order(form: TensorForm) -> list[int]:
+    """Its dimensions in memory, where those that are passed with one element keep their place."""
+    shape = parameter_shape(form)
+    moving = iter(d for d in form.order if shape[d] != 1)
+    return [d if extent == 1 else next(moving) for d, extent in enumerate(shape)]
 
 
 def _ordered(statements: Sequence[Statement]) -> list[Statement]:
     """The optimizer joins only neighbours, so a small pointwise statement moves up from between the large ones."""
     ordered: list[Statement] = []
-    points = {each: math.prod(linear(own.high).constant for own in each.ranges) for each in statements}
+    points = {each: math.prod(typical(length(formula(own.high))) for own in each.ranges) for each in statements}
     for statement in statements:
         position = len(ordered)
         reads = {node.tensor for node in walk(*statement.subscripts, statement.value) if isinstance(node, Read)}
@@ -96,7 +109,7 @@ def _ordered(statements: Sequence[Statement]) -> list[Statement]:
 class _Storage:
     """A tensor that holds a node: a dimension for each digit, in the node's order in memory."""
 
-    tensor: Tensor
+    tensor: DeclaredTensor
     digits: dict[int, list[Digit]]  # by the node's dimension, outermost first
 
     @property
@@ -112,30 +125,39 @@ class _Storage:
 
 
 class _Writer:
-    def __init__(self, digits: Digits) -> None:
-        self.digits = digits
+    def __init__(self, digits: Digits, forms: GraphForms) -> None:
+        self.digits, self.forms = digits, forms
         self.arrays: dict[fx.Node, LazyArray] = {}
         self.storages: dict[str, _Storage] = {}
+        self.parameters: dict[str, _Storage] = {}  # those whose dimensions may be cut
         self.statements: list[Statement] = []
-        self.refusals: dict[Tensor, str] = {}
+        self.refusals: dict[DeclaredTensor, str] = {}
 
-    def add_input(self, node: fx.Node) -> Tensor:
-        result = result_of(node)
-        tensor = declared(f"{_name(node)}.{node.name}", result.dtype, parameter_shape(node.meta["val"]))
-        is_whole = [whole == extent for whole, extent in zip(result.shape, tensor.shape, strict=False)]
+    def add_input(self, node: fx.Node) -> DeclaredTensor:
+        form, name = self.forms[node], f"{_name(node)}.{node.name}"
+        shape = parameter_shape(form)
+        tensor = declared(name, form.dtype, shape)
+        whole: Element = partial(read, tensor)
+        if self.forms.is_open:
+            digits = {d: self.digits.of((node, d), shape[d]) or [digit_of(node, 1, 1)] for d in parameter_order(form)}
+            tensor = declared(name, form.dtype, tuple(each.extent for own in digits.values() for each in own))
+            self.parameters[name] = _Storage(tensor, digits)
+            whole = self.parameters[name].element
 
         def element(at: At) -> Expr:
-            if 0 in result.shape:
-                return literal(0, result.dtype)
-            subscripts = tuple(each if whole else ZERO for each, whole in zip(at, is_whole, strict=True))
-            return read(tensor, subscripts or (ZERO,) * len(tensor.shape))
+            if 0 in form.shape:
+                return literal(0, form.dtype)
+            subscripts = tuple(
+                each if own == extent else ZERO for each, own, extent in zip(at, shape, form.shape, strict=False)
+            )
+            return whole(subscripts or (ZERO,) * len(shape))
 
-        self.arrays[node] = array_for(node, element)
+        self.arrays[node] = array_for(node, self.forms, element)
         return tensor
 
-    def add(self, node: fx.Node, is_stored: bool, is_output: bool) -> Tensor | None:
+    def add(self, node: fx.Node, is_stored: bool, is_output: bool) -> DeclaredTensor | None:
         """Gives the tensor that holds the node, if one does. Readers get the value rounded to the node's type."""
-        result, definition = define(node, self.arrays.__getitem__)
+        result, definition = define(node, self.forms, self.arrays.__getitem__)
         for position, requirement in enumerate(result.requirements):
             self.require((node, "requirement", position), requirement)
         dtype = result.dtype
@@ -160,13 +182,14 @@ class _Writer:
                 value = as_stored(value, dtype)
                 storage = self.storage(node, value.dtype)
             self.write(storage.place(storage.everywhere), None, value)
-        self.arrays[node] = array_for(node, storage.element if storage else lambda at: cast(element(at), dtype))
+        self.arrays[node] = array_for(
+            node, self.forms, storage.element if storage else lambda at: cast(element(at), dtype)
+        )
         return storage.tensor if storage else None
 
     def storage(self, node: fx.Node, dtype: AnyType, suffix: str = "") -> _Storage:
-        value = node.meta["val"]
-        order = memory_order(value)
-        digits = {d: self.digits.of((node, d), value.shape[d]) for d in order}
+        shape, order = self.forms[node].shape, self.forms[node].order
+        digits = {d: self.digits.of((node, d), shape[d]) for d in order}
         tensor = declared(
             f"{_name(node)}{suffix}.{node.name}", dtype, tuple(each.extent for d in order for each in digits[d])
         )
@@ -209,24 +232,31 @@ class _Writer:
         used = digits_in(target, term)
         unused = [index for index in indices if index not in used]
         if reduction == "add":
-            term = apply("*", term, math.prod(index.extent for index in unused))
+            term = apply("*", term, product(index.extent for index in unused))
         elif reduction == "mul":
             for index in unused:
                 term = select(compare(">=", index, 0), term, 1)
         self.write(target, reduction if indices or not reset else None, term, reset and bool(indices))
 
     def write(self, target: Read, reduction: Reduction | None, value: Expr, reset: bool = False) -> None:
-        ranges = tuple(Range(each.name, integer(0), integer(each.extent)) for each in digits_in(target, value))
+        ranges = tuple(Range(each.name, integer(0), exact(each.extent).expr) for each in digits_in(target, value))
         self.statements.append(Statement(target.tensor, target.subscripts, reduction, reset, value, ranges, NOWHERE))
         for node in walk(target, value):
             match node:
-                case Apply(DType.INT64, "div" | "mod", (dividend, Const(value=int(divisor)))):
-                    self.digits.avoid(linear(dividend), divisor)
-        for node in walk(value):
-            if isinstance(node, Read) and (storage := self.storages.get(node.tensor)):
-                digits = [digit for digits in storage.digits.values() for digit in digits]
-                for digit, subscript in zip(digits, node.subscripts, strict=True):
-                    self.digits.follow(digit, linear(subscript))
+                case Apply(DType.INT64, "div" | "mod", (dividend, divisor)) if is_size(divisor):
+                    self.digits.avoid(parsed(dividend), length(formula(divisor)))
+        for digit, subscript in _uses(self.storages, value):
+            self.digits.follow(digit, subscript)
+        for digit, subscript in _uses(self.storages | self.parameters, target, value) if self.forms.is_open else ():
+            self.digits.keep_affine(digit, subscript)
+
+
+def _uses(storages: Mapping[str, _Storage], *roots: Expr) -> Iterator[tuple[Digit, Subscript]]:
+    """Each subscript of these tensors, with the digit that it addresses."""
+    for node in walk(*roots):
+        if isinstance(node, Read) and (storage := storages.get(node.tensor)):
+            digits = [digit for digits in storage.digits.values() for digit in digits]
+            yield from zip(digits, map(parsed, node.subscripts), strict=True)
 
 
 def _finished(finish: Callable[[Expr, At], Expr], total: _Storage, at: At) -> Expr:

@@ -1,6 +1,5 @@
 """Operators that reduce: over dimensions of one operand, or over the products of two."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ import torch
 from polyevo.dsl.expr import Expr
 from polyevo.torch._lowering.arrays import Element, FoldedArray, LazyArray, Requirement, ResultNode, Rules, operand
 from polyevo.torch._lowering.subscripts import At
+from polyevo.torch._lowering.symbols import lengths
 from polyevo.torch._lowering.terms import accumulated, apply, cast, compare, computed, nearest
 
 aten = torch.ops.aten
@@ -59,7 +59,7 @@ def _mean(
     result: ResultNode, array: LazyArray, dim: Dimensions = None, keepdim: bool = False, **_: object
 ) -> FoldedArray:
     total = _reduced("+", result, array, dim, keepdim)
-    count = math.prod(total.extents)
+    count = lengths.product(total.extents)
     return FoldedArray("+", total.dtype, total.extents, total.term, lambda value, at: apply("/", value, count))
 
 

@@ -3,7 +3,6 @@
 It errs towards storing: the optimizer's `inline` gene can undo that, and tuning tries both.
 """
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -12,7 +11,8 @@ from torch import fx
 from polyevo.dsl.expr import COMPARISONS, Apply
 from polyevo.dsl.sizes.linear import is_affine
 from polyevo.torch._lowering.arrays import OperatorKind
-from polyevo.torch._lowering.operators import Sketch, result_of
+from polyevo.torch._lowering.operators import Sketch
+from polyevo.torch._lowering.symbols.lengths import product, typical
 from polyevo.torch._lowering.terms import ShapedRead, uses_in
 
 _LARGEST_TERM = 120  # nodes; a chain in which each step uses the last one twice would grow exponentially
@@ -36,7 +36,7 @@ def stored_nodes(sketches: Mapping[fx.Node, Sketch], outputs: Collection[fx.Node
     stored = set(outputs)
     inlined: dict[str, _Inlined] = {}
     for node, sketch in sketches.items():
-        own = _inlined(node, sketch, inlined)
+        own = _inlined(sketch, inlined)
         if own.size > _LARGEST_TERM:
             stored.add(node)
         if node not in stored:
@@ -44,7 +44,7 @@ def stored_nodes(sketches: Mapping[fx.Node, Sketch], outputs: Collection[fx.Node
 
     readers: dict[fx.Node, dict[fx.Node, int]] = {node: {} for node in sketches}  # the points of each statement
     for node, sketch in reversed(list(sketches.items())):
-        elements = _elements(node)
+        elements = sketch.elements
         repeats = sum(readers[node].values()) / max(elements, 1) - 1
         if (value := inlined.get(node.name)) and sketch.kind is not OperatorKind.VIEW:
             # A value of pairs, such as x[:, None] - y, can need far more memory than the program's tensors.
@@ -58,19 +58,15 @@ def stored_nodes(sketches: Mapping[fx.Node, Sketch], outputs: Collection[fx.Node
     return stored
 
 
-def _inlined(node: fx.Node, sketch: Sketch, known: Mapping[str, _Inlined]) -> _Inlined:
+def _inlined(sketch: Sketch, known: Mapping[str, _Inlined]) -> _Inlined:
     if sketch.statement_points:
-        return _Inlined(1, 1, _elements(node))  # a division or a bias may follow the reduction
+        return _Inlined(1, 1, sketch.elements)  # a division or a bias may follow the reduction
     terms = [each for term in sketch.terms for each in uses_in(term)]
     reads = [each for each in terms if isinstance(each, ShapedRead)]
-    sources = {each.tensor: known.get(each.tensor, _Inlined(1, 0, math.prod(each.shape))) for each in reads}
+    sources = {each.tensor: known.get(each.tensor, _Inlined(1, 0, typical(product(each.shape)))) for each in reads}
     operations = {each for each in terms if isinstance(each, Apply) and not is_affine(each)}
     return _Inlined(
         len(terms) + sum(sources[each.tensor].size for each in reads),
         sum(1 if each.op in _CHEAP else _CALL for each in operations) + sum(each.cost for each in sources.values()),
         max((each.largest_source for each in sources.values()), default=0),
     )
-
-
-def _elements(node: fx.Node) -> int:
-    return math.prod(result_of(node).shape)

@@ -15,13 +15,22 @@ from polyevo.dsl.check.promotion import is_narrow
 from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read
 from polyevo.dsl.folding import to_integer
-from polyevo.dsl.sized import Tensor
 from polyevo.dsl.sizes.linear import is_affine
 from polyevo.dsl.syntax.tree import BINARY_OPERATORS
 from polyevo.runtime.arrays.pytorch import TORCH_TYPES
-from polyevo.torch._lowering.subscripts import At, Subscript, limits, spelled
+from polyevo.torch._lowering.subscripts import At, Subscript, largest_first, limits, quotient_and_rest, spelled
+from polyevo.torch._lowering.symbols.lengths import (
+    Length,
+    Shape,
+    SymbolicFloat,
+    SymbolicSize,
+    exact,
+    is_at_most,
+    quotient,
+)
 
 AnyType: TypeAlias = torch.dtype | DType
+Number: TypeAlias = float | SymbolicSize | SymbolicFloat
 # PyTorch has few operators for the wider unsigned types.
 LANGUAGE_TYPES = {own: dtype for dtype, own in TORCH_TYPES.items() if not dtype.is_unsigned or dtype is DType.UINT8}
 TRUE, FALSE = Const(DType.BOOL, True), Const(DType.BOOL, False)
@@ -32,7 +41,14 @@ _NEVER_ROUND = {"neg", "abs", "min", "max", "fmin", "fmax", "copysign", "floor",
 class ShapedRead(Read):
     """A read that knows the shape of its tensor, before there is a program to ask."""
 
-    shape: tuple[int, ...]
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class DeclaredTensor:
+    name: str
+    dtype: DType
+    shape: Shape
 
 
 def _own(dtype: AnyType) -> DType:
@@ -48,13 +64,17 @@ def accumulated(dtype: torch.dtype) -> torch.dtype:
     return torch.int32 if is_narrow(_own(dtype)) else computed(dtype)
 
 
-def declared(name: str, dtype: AnyType, shape: tuple[int, ...]) -> Tensor:
-    return Tensor(name, _own(dtype), shape, tuple(range(len(shape))))
+def declared(name: str, dtype: AnyType, shape: Shape) -> DeclaredTensor:
+    return DeclaredTensor(name, _own(dtype), shape)
 
 
-def literal(number: float, dtype: AnyType) -> Const:
+def literal(number: Number, dtype: AnyType) -> Expr:
     """The value that a tensor of this type would hold."""
     dtype = _own(dtype)
+    if isinstance(number, SymbolicSize):
+        return cast(cast(position(number.form), dtype.computed), dtype)
+    if isinstance(number, SymbolicFloat):
+        return cast(cast(read(declared(number.name, DType.FLOAT64, ()), ()), dtype.computed), dtype)
     if dtype is DType.BOOL:
         return TRUE if number else FALSE
     if not dtype.is_float:
@@ -73,11 +93,11 @@ def nearest(number: float, dtype: AnyType) -> float:
     return math.copysign(math.inf if size > facts.max else size, number)
 
 
-def place(tensor: Tensor, at: At) -> ShapedRead:
+def place(tensor: DeclaredTensor, at: At) -> ShapedRead:
     return ShapedRead(tensor.dtype, tensor.name, tuple(map(spelled, at)), NOWHERE, tensor.shape)
 
 
-def read(tensor: Tensor, at: At) -> Expr:
+def read(tensor: DeclaredTensor, at: At) -> Expr:
     return cast(place(tensor, at), tensor.dtype.computed)
 
 
@@ -131,7 +151,7 @@ def typed(term: Expr) -> Expr:
     return Cast(term.dtype, term) if isinstance(term, Const) else term
 
 
-def _operands(*values: Expr | float) -> tuple[Expr, ...]:
+def _operands(*values: Expr | Number) -> tuple[Expr, ...]:
     dtype = next(value.dtype for value in values if isinstance(value, Expr))
     first, *others = terms = [value if isinstance(value, Expr) else literal(value, dtype) for value in values]
     return (typed(first), *others) if all(isinstance(term, Const) for term in terms) else tuple(terms)
@@ -144,7 +164,7 @@ def _wrapping(op: str, operands: tuple[Expr, ...], *leading: Expr) -> Expr:
     return cast(Apply(wide, op, (*leading, *(cast(each, wide) for each in operands))), dtype)
 
 
-def apply(op: str, *values: Expr | float) -> Expr:
+def apply(op: str, *values: Expr | Number) -> Expr:
     """An operator by its symbol, or a builtin, on operands of one type."""
     operands = _operands(*values)
     dtype = operands[0].dtype
@@ -159,7 +179,7 @@ def apply(op: str, *values: Expr | float) -> Expr:
     return _wrapping("neg" if op == "-" and len(operands) == 1 else BINARY_OPERATORS.get(op, op), operands)
 
 
-def compare(op: str, left: Expr | float, right: Expr | float) -> Expr:
+def compare(op: str, left: Expr | Number, right: Expr | Number) -> Expr:
     return Apply(DType.BOOL, BINARY_OPERATORS[op], _operands(left, right))
 
 
@@ -167,7 +187,7 @@ def is_nan(term: Expr) -> Expr:
     return Apply(DType.BOOL, "isnan", (typed(term),)) if term.dtype.is_float else FALSE
 
 
-def select(condition: Expr, chosen: Expr | float, otherwise: Expr | float) -> Expr:
+def select(condition: Expr, chosen: Expr | Number, otherwise: Expr | Number) -> Expr:
     arms = _operands(chosen, otherwise)
     return arms[condition is FALSE] if isinstance(condition, Const) else _wrapping("select", arms, condition)
 
@@ -194,14 +214,21 @@ def negation(condition: Expr) -> Expr:
     return Apply(DType.BOOL, "not", (condition,))
 
 
-def within(subscript: Subscript, low: float, high: float) -> Expr:
+def within(subscript: Subscript, low: "Length | None", high: Length) -> Expr:
     """Whether `low <= subscript < high`, in a form that the proof of bounds can use."""
     least, greatest = limits(subscript)
-    if greatest < low or least >= high:
+    low = least if low is None else low
+    if is_at_most(greatest + 1, low) or is_at_most(high, least):
         return FALSE
+    # An open size that multiplies an index is divided out where it can be, so that the comparison is affine.
+    for step in [factor for _, factor in largest_first(subscript)[:1] if isinstance(factor, SymbolicSize)]:
+        first, end = quotient(low, step), quotient(high, step)
+        if is_at_most(1, step) and first is not None and end is not None:
+            return within(quotient_and_rest(subscript, step)[0], first, end)
     value = spelled(subscript)
     return both(
-        compare(">=", value, low) if least < low else TRUE, compare("<", value, high) if greatest >= high else TRUE
+        TRUE if is_at_most(low, least) else compare(">=", value, exact(low).expr),
+        TRUE if is_at_most(greatest + 1, high) else compare("<", value, exact(high).expr),
     )
 
 

@@ -3,36 +3,62 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 
+from polyevo._core.dtypes import DType
 from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.display import NOWHERE, as_syntax
-from polyevo.dsl.expr import COMPARISONS, Apply, Const, Expr, Index, Read, rewrite, walk
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index, OpenSize, Read, rewrite, walk
 from polyevo.dsl.formatter import formatted, with_bindings
-from polyevo.dsl.sized import Statement, Tensor
-from polyevo.dsl.sizes.linear import index, integer, is_affine
+from polyevo.dsl.program import Size
+from polyevo.dsl.sized import Statement
+from polyevo.dsl.sizes.formula import formula
+from polyevo.dsl.sizes.linear import index, integer, is_affine, is_size
 from polyevo.dsl.syntax import printer, tree
 from polyevo.torch._lowering.program import TracedProgram
 from polyevo.torch._lowering.subscripts import Digit, digits_in
-from polyevo.torch._lowering.terms import ShapedRead, typed
+from polyevo.torch._lowering.symbols.lengths import SymbolicFloat, SymbolicSize, exact, sizes_in
+from polyevo.torch._lowering.terms import DeclaredTensor, ShapedRead, declared, typed
 
 _WIDEST_VALUE = 50
 _INDEX_NAMES = "ijklmnpq"
 _ALIASES = {"float16": "half", "float32": "float", "float64": "double", "int32": "int"}
 
 
-def program_text(program: TracedProgram, inputs: Sequence[Tensor], name: str) -> str:
-    outputs = [*program.outputs.values(), *program.refusals]
-    names = _distinct_names(
-        [*(each.name for each in (*inputs, *outputs)), *(each.target for each in program.statements)]
-    )
+@dataclass(frozen=True)
+class ProgramText:
+    source: str
+    sizes: dict[str, SymbolicSize]  # by their names in it
+    scalars: list[SymbolicSize | SymbolicFloat]  # the parameters after the tensors: sizes that none gives, and floats
 
-    def declaration(tensor: Tensor) -> str:
-        shape = tuple(as_syntax(integer(extent)) for extent in tensor.shape)
+
+def program_text(
+    program: TracedProgram, inputs: Sequence[DeclaredTensor], floats: Iterable[SymbolicFloat], name: str
+) -> ProgramText:
+    outputs = [*program.outputs.values(), *program.refusals]
+    roots = [exact(extent).expr for tensor in (*inputs, *outputs) for extent in tensor.shape]
+    for statement in program.statements:
+        roots += [*statement.subscripts, statement.value, *(each.high for each in statement.ranges)]
+    read = {node.tensor for node in walk(*roots) if isinstance(node, Read)}
+    used_floats = [each for each in floats if each.name in read]
+    stems = {size: f"N.{size.number}" for size in sizes_in(*roots)}
+    tensors = [*(each.name for each in (*inputs, *used_floats, *outputs)), *(s.target for s in program.statements)]
+    names = _distinct_names([*stems.values(), *tensors])
+    sizes = {size: names[stem] for size, stem in stems.items()}
+    given = {exact(extent).expr for tensor in inputs for extent in tensor.shape}
+    passed = [size for size in sizes if size not in given]
+
+    def declaration(tensor: DeclaredTensor) -> str:
+        shape = tuple(_syntax(exact(extent).expr, sizes) for extent in tensor.shape)
         return printer.declaration_text(tree.Declaration(NOWHERE, "", tensor.dtype, shape), names[tensor.name])
 
-    body = [_assignment(statement, names) for statement in program.statements]
-    return _with_aliases(formatted(name, map(declaration, inputs), map(declaration, outputs), body)).rstrip()
+    scalars = [declared(stems[size], DType.INT64, ()) for size in passed]
+    scalars += [declared(each.name, DType.FLOAT64, ()) for each in used_floats]
+    body = [_assignment(statement, names, sizes) for statement in program.statements]
+    source = formatted(name, map(declaration, [*inputs, *scalars]), map(declaration, outputs), body)
+    by_name = {own: SymbolicSize(formula(size)) for size, own in sizes.items()}
+    return ProgramText(_with_aliases(source).rstrip(), by_name, [*(by_name[sizes[s]] for s in passed), *used_floats])
 
 
 def _with_aliases(text: str) -> str:
@@ -47,7 +73,7 @@ def _distinct_names(tensors: Iterable[str]) -> dict[str, str]:
     return names
 
 
-def _assignment(statement: Statement, tensors: Mapping[str, str]) -> tree.Assignment:
+def _assignment(statement: Statement, tensors: Mapping[str, str], sizes: Mapping[OpenSize, str]) -> tree.Assignment:
     """Values that repeat or are long go into its `where` clauses."""
     by_name = {each.name: each for each in digits_in(*statement.subscripts, statement.value)}
     digits = (by_name[each.index] for each in statement.ranges)
@@ -56,11 +82,11 @@ def _assignment(statement: Statement, tensors: Mapping[str, str]) -> tree.Assign
     def named(node: Expr) -> Expr:
         if isinstance(node, Read):
             return Read(node.dtype, tensors[node.tensor], node.subscripts, NOWHERE)
-        return index(indices[node]) if isinstance(node, Digit) else node
+        return index(indices[node]) if isinstance(node, Digit) else _checked_if_not_affine(node)
 
-    *left, value = (as_syntax(rewrite(root, named)) for root in (*statement.subscripts, typed(statement.value)))
+    *left, value = (_syntax(rewrite(root, named), sizes) for root in (*statement.subscripts, typed(statement.value)))
     clauses = tuple(
-        tree.Interval(NOWHERE, name, as_syntax(integer(0)), as_syntax(integer(digit.extent)))
+        tree.Interval(NOWHERE, name, as_syntax(integer(0)), _syntax(exact(digit.extent).expr, sizes))
         for digit, name in indices.items()
         if not _is_inferred(digit, statement)
     )
@@ -78,6 +104,18 @@ def _assignment(statement: Statement, tensors: Mapping[str, str]) -> tree.Assign
     target, reduction = tensors[statement.target], statement.reduction
     assignment = tree.Assignment(NOWHERE, target, tuple(left), reduction, statement.reset, value, clauses)
     return with_bindings(assignment, name_of)
+
+
+def _syntax(root: Expr, sizes: Mapping[OpenSize, str]) -> tree.Node:
+    return as_syntax(rewrite(root, lambda node: Size(DType.INT64, sizes[node]) if isinstance(node, OpenSize) else node))
+
+
+def _checked_if_not_affine(node: Expr) -> Expr:
+    """An open size may multiply or divide an index only through a cast. The kernel then checks such a subscript."""
+    is_scaling = isinstance(node, Apply) and node.op in ("mul", "div", "mod") and all(map(is_affine, node.operands))
+    if is_scaling and not is_affine(node) and sizes_in(node):
+        return node.with_operands(tuple(each if is_size(each) else Cast(DType.INT64, each) for each in node.operands))
+    return node
 
 
 def _is_on_indices(node: tree.Node) -> bool:

@@ -1,6 +1,5 @@
 """Operators that only move elements. They become subscripts, and guards on them."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,8 +7,11 @@ from typing import Any
 import torch
 
 from polyevo.dsl.expr import Expr
-from polyevo.torch._lowering.arrays import Element, LazyArray, ResultNode, Rules, Shape, Unsupported, operand
-from polyevo.torch._lowering.subscripts import ZERO, At, Subscript, flattened, quotient_and_rest, replaced, unflattened
+from polyevo.dsl.sizes.formula import ZERO
+from polyevo.torch._lowering.arrays import Element, LazyArray, ResultNode, Rules, operand
+from polyevo.torch._lowering.errors import Unsupported
+from polyevo.torch._lowering.subscripts import At, flattened, quotient_and_rest, replaced, unflattened
+from polyevo.torch._lowering.symbols.lengths import Length, Shape, exact, is_at_most, larger, product, typical
 from polyevo.torch._lowering.terms import both, literal, select, within
 
 aten = torch.ops.aten
@@ -35,10 +37,11 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of dimensions that hold the same elements in both shapes."""
     olds, news = ([d for d, extent in enumerate(shape) if extent != 1] for shape in (old, new))
     runs = []
-    while olds:
+    while olds and news:
         left, right = [olds.pop(0)], [news.pop(0)]
-        while excess := math.prod(old[d] for d in left) - math.prod(new[d] for d in right):
-            shorter, rest = (right, news) if excess > 0 else (left, olds)
+        # Formulas can differ where sizes are equal. The run then takes all that is left.
+        while (excess := product(old[d] for d in left) - product(new[d] for d in right)) and (olds or news):
+            shorter, rest = (right, news) if news and (typical(excess) > 0 or not olds) else (left, olds)
             shorter.append(rest.pop(0))
         runs.append((left, right))
     return runs
@@ -56,23 +59,37 @@ def _transpose(result: ResultNode, array: LazyArray, first: int = 0, second: int
     return _permute(result, array, order)
 
 
+def _position(result: ResultNode, index: Length, extent: Length) -> Length:
+    """An index from the start. One that may have either sign is taken to count from there already."""
+    if is_at_most(index, -1):
+        return larger(extent + index, 0)
+    result.premises.append(index)
+    return index
+
+
 def _slice(
-    result: ResultNode, array: LazyArray, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+    result: ResultNode,
+    array: LazyArray,
+    dim: int = 0,
+    start: "Length | None" = None,
+    end: object = None,
+    step: Length = 1,
 ) -> Element:
     dim %= len(array.shape)
-    first = range(array.shape[dim])[start:end].start
-    return lambda at: array.element(replaced(at, dim, at[dim] * step + first))
+    first = _position(result, start or 0, array.shape[dim])
+    return lambda at: array.element(replaced(at, dim, at[dim] * exact(step) + exact(first)))
 
 
-def _select(result: ResultNode, array: LazyArray, dim: int, index: int) -> Element:
+def _select(result: ResultNode, array: LazyArray, dim: int, index: Length) -> Element:
     dim %= len(array.shape)
-    return lambda at: array.element((*at[:dim], Subscript(constant=index % array.shape[dim]), *at[dim:]))
+    chosen = exact(_position(result, index, array.shape[dim]))
+    return lambda at: array.element((*at[:dim], chosen, *at[dim:]))
 
 
 def _flip(result: ResultNode, array: LazyArray, dims: Sequence[int]) -> Element:
     flipped = {d % max(len(array.shape), 1) for d in dims}
     return lambda at: array.element(
-        tuple(each * -1 + (array.shape[d] - 1) if d in flipped else each for d, each in enumerate(at))
+        tuple(-each + exact(array.shape[d] - 1) if d in flipped else each for d, each in enumerate(at))
     )
 
 
@@ -83,23 +100,26 @@ def _repeat(result: ResultNode, array: LazyArray, repeats: Sequence[int]) -> Ele
     )
 
 
-def _diagonal(result: ResultNode, array: LazyArray, offset: int = 0, first: int = 0, second: int = 1) -> Element:
-    rank = len(array.shape)
+def _diagonal(result: ResultNode, array: LazyArray, offset: Length = 0, first: int = 0, second: int = 1) -> Element:
+    rank, below, above = len(array.shape), exact(larger(-offset, 0)), exact(larger(offset, 0))
 
     def element(at: At) -> Expr:
-        along, others = {first % rank: at[-1] + max(-offset, 0), second % rank: at[-1] + max(offset, 0)}, iter(at)
+        along, others = {first % rank: at[-1] + below, second % rank: at[-1] + above}, iter(at)
         return array.element(tuple(along[d] if d in along else next(others) for d in range(rank)))
 
     return element
 
 
 def _diagonal_scatter(
-    result: ResultNode, base: LazyArray, part: LazyArray, offset: int = 0, first: int = 0, second: int = 1
+    result: ResultNode, base: LazyArray, part: LazyArray, offset: Length = 0, first: int = 0, second: int = 1
 ) -> Element:
     first, second = first % len(base.shape), second % len(base.shape)
 
     def element(at: At) -> Expr:
-        inner = (*(each for d, each in enumerate(at) if d not in (first, second)), at[first] + min(offset, 0))
+        inner = (
+            *(each for d, each in enumerate(at) if d not in (first, second)),
+            at[first] - exact(larger(-offset, 0)),
+        )
         is_on_it = both(within(at[second] + at[first] * -1, offset, offset + 1), within(inner[-1], 0, part.shape[-1]))
         return select(is_on_it, operand(part, inner, result.dtype), base.element(at))
 
@@ -115,16 +135,16 @@ def _cat(result: ResultNode, arrays: Sequence[LazyArray], dim: int = 0) -> Eleme
         if not others:
             return value
         length = first.shape[dim]
-        return select(within(at[dim], -math.inf, length), value, element(others, replaced(at, dim, at[dim] + -length)))
+        return select(within(at[dim], None, length), value, element(others, replaced(at, dim, at[dim] - exact(length))))
 
-    return partial(element, [each for each in arrays if math.prod(each.shape)])
+    return partial(element, [each for each in arrays if 0 not in each.shape])
 
 
-def _pad(result: ResultNode, array: LazyArray, pad: Sequence[int], value: float = 0) -> Element:
+def _pad(result: ResultNode, array: LazyArray, pad: Sequence[Length], value: float = 0) -> Element:
     before = dict(zip(reversed(range(len(array.shape))), pad[::2], strict=False))
 
     def element(at: At) -> Expr:
-        source = tuple(each + -before.get(d, 0) for d, each in enumerate(at))
+        source = tuple(each - exact(before.get(d, 0)) for d, each in enumerate(at))
         is_inside = both(*(within(source[d], 0, array.shape[d]) for d in sorted(before)))
         return select(is_inside, array.element(source), literal(value, result.dtype))
 
@@ -136,47 +156,47 @@ def _slice_scatter(
     base: LazyArray,
     part: LazyArray,
     dim: int = 0,
-    start: int | None = None,
-    end: int | None = None,
-    step: int = 1,
+    start: "Length | None" = None,
+    end: object = None,
+    step: Length = 1,
 ) -> Element:
     dim %= len(base.shape)
-    first = range(base.shape[dim])[start:end].start
+    first = _position(result, start or 0, base.shape[dim])
 
     def element(at: At) -> Expr:
-        inner, between = quotient_and_rest(at[dim] + -first, step)
+        inner, between = quotient_and_rest(at[dim] - exact(first), step)
         is_inside = both(within(inner, 0, part.shape[dim]), within(between, 0, 1))
         return select(is_inside, operand(part, replaced(at, dim, inner), result.dtype), base.element(at))
 
     return element
 
 
-def _select_scatter(result: ResultNode, base: LazyArray, part: LazyArray, dim: int, index: int) -> Element:
+def _select_scatter(result: ResultNode, base: LazyArray, part: LazyArray, dim: int, index: Length) -> Element:
     dim %= len(base.shape)
-    index %= base.shape[dim]
+    index = _position(result, index, base.shape[dim])
     return lambda at: select(
         within(at[dim], index, index + 1), operand(part, at[:dim] + at[dim + 1 :], result.dtype), base.element(at)
     )
 
 
 def _in_memory(
-    array: LazyArray, shape: Sequence[int], strides: Sequence[int], offset: int | None
-) -> tuple[Shape, Shape]:
+    array: LazyArray, shape: Shape, strides: Shape, offset: "Length | None"
+) -> tuple[tuple[int, ...], Shape]:
     """The order and the extents of an array's dimensions, if a window with these strides lies inside it."""
     last = (offset or 0) + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-    if array.memory_order is None or last >= math.prod(array.shape):
+    if array.memory_order is None or not is_at_most(last + 1, product(array.shape)):
         raise Unsupported("it depends on where in memory a tensor lies")
     return array.memory_order, tuple(array.shape[d] for d in array.memory_order)
 
 
 def _window(
-    result: ResultNode, array: LazyArray, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+    result: ResultNode, array: LazyArray, shape: Shape, strides: Shape, offset: "Length | None" = None
 ) -> Element:
     """Autograd describes a change to a view in these terms."""
     order, extents = _in_memory(array, shape, strides, offset)
 
     def element(at: At) -> Expr:
-        place = sum((each * stride for each, stride in zip(at, strides, strict=True)), Subscript(constant=offset or 0))
+        place = sum((each * exact(stride) for each, stride in zip(at, strides, strict=True)), exact(offset or 0))
         source = unflattened(place, extents)
         return array.element(tuple(source[order.index(d)] for d in range(len(order))))
 
@@ -187,18 +207,18 @@ def _window_scatter(
     result: ResultNode,
     base: LazyArray,
     part: LazyArray,
-    shape: Sequence[int],
-    strides: Sequence[int],
-    offset: int | None = None,
+    shape: Shape,
+    strides: Shape,
+    offset: "Length | None" = None,
 ) -> Element:
     order, extents = _in_memory(base, shape, strides, offset)
-    moving = sorted((d for d, extent in enumerate(shape) if extent != 1), key=lambda d: -strides[d])
+    moving = sorted((d for d, extent in enumerate(shape) if extent != 1), key=lambda d: -typical(strides[d]))
     spans = [sum((shape[d] - 1) * strides[d] for d in moving[position + 1 :]) for position in range(len(moving))]
-    if any(strides[d] <= span for d, span in zip(moving, spans, strict=True)):
+    if not all(is_at_most(span + 1, strides[d]) for d, span in zip(moving, spans, strict=True)):
         raise Unsupported("its window may overlap itself")
 
     def element(at: At) -> Expr:
-        rest, inner = flattened([at[d] for d in order], extents) + -(offset or 0), [ZERO] * len(shape)
+        rest, inner = flattened([at[d] for d in order], extents) - exact(offset or 0), [ZERO] * len(shape)
         for d in moving:
             inner[d], rest = quotient_and_rest(rest, strides[d])
         is_inside = both(within(rest, 0, 1), *(within(inner[d], 0, shape[d]) for d in moving))

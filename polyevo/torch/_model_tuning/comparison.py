@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -25,20 +26,20 @@ class Comparison:
     doubt: float  # the seconds by which their difference may be off
 
 
-def agrees(region: GraphRegion, kernel: RegionKernel, inputs: Sequence[torch.Tensor]) -> bool:
-    values = [*inputs, *(node.meta["val"] for node in region.outputs)]
+def agrees(region: GraphRegion, kernel: RegionKernel, inputs: Sequence[Any]) -> bool:
+    values = [each for each in inputs if isinstance(each, torch.Tensor)] + [node.meta["val"] for node in region.outputs]
     tolerance = _TOLERANCES[min((value.element_size() for value in values if value.is_floating_point()), default=8)]
-    pairs = zip(kernel.run(*inputs), region.module().forward(*inputs), strict=True)
+    pairs = zip(kernel.run(*inputs), kernel.in_pytorch(*inputs), strict=True)
     return all(_agree(got, want, tolerance) for got, want in pairs)
 
 
-def compare(region: GraphRegion, kernel: RegionKernel, inputs: Sequence[torch.Tensor]) -> Comparison:
+def compare(region: GraphRegion, kernel: RegionKernel, inputs: Sequence[Any]) -> Comparison:
     """They take turns, so that a change in the machine's pace hits both. Allocation is included.
 
     Raises Busy where other work disturbs the readings.
     """
     sentry, readers = Sentry(), []
-    for rival in partial(kernel.run, *inputs), partial(region.module().forward, *inputs):
+    for rival in partial(kernel.run, *inputs), partial(kernel.in_pytorch, *inputs):
         once = sentry.watching(partial(_reading, rival, 1, region.device))()
         calls = max(1, int(_READING_SECONDS / once))
         readers.append(sentry.watching(partial(_reading, rival, calls, region.device)))

@@ -14,18 +14,25 @@ from polyevo.torch._backend.recording import Recording, recording_graphs
 
 _RECOMPILE_LIMIT = 256
 
+Inputs = tuple[Any, ...] | list[tuple[Any, ...]]  # the arguments of one run, or of several
 
-def record(model: Callable[..., Any], inputs: tuple[Any, ...]) -> Recording:
-    """Run the model once, backward too if it is being trained, and leave it as it was.
+
+def record(model: Callable[..., Any], inputs: Inputs, dynamic: bool | None) -> Recording:
+    """Run the model once on each tuple, backward too if it is being trained, and leave it as it was.
 
     It goes through the backend that users name, so that `torch.compile` later finds the very same graphs in its cache.
     """
     if not callable(model):
         raise ArgumentError(f"model must be a torch.nn.Module or a function, but it is a {type(model).__name__}")
-    if not isinstance(inputs, tuple):
-        raise ArgumentError(f"inputs must be a tuple of arguments, such as (x,), but it is a {type(inputs).__name__}")
+    runs = inputs if isinstance(inputs, list) and inputs else [inputs]
+    if not all(isinstance(each, tuple) for each in runs):
+        raise ArgumentError(
+            f"inputs must be a tuple of arguments, such as (x,), or a list of them, but it is a {type(inputs).__name__}"
+        )
+    if dynamic is not None and not isinstance(dynamic, bool):
+        raise ArgumentError(f"dynamic must be True, False or None, as for torch.compile, but it is {dynamic!r}")
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
-    tensors = [value for value in tree_leaves(inputs) if isinstance(value, torch.Tensor)]
+    tensors = [value for value in tree_leaves(runs) if isinstance(value, torch.Tensor)]
     is_evaluating = isinstance(model, torch.nn.Module) and not model.training
     is_training = torch.is_grad_enabled() and (not is_evaluating or any(value.requires_grad for value in tensors))
     with (
@@ -35,7 +42,9 @@ def record(model: Callable[..., Any], inputs: tuple[Any, ...]) -> Recording:
         torch.autograd.set_multithreading_enabled(False),  # a GPU's backward pass would run in another context
         dynamo_config.patch(cache_size_limit=_RECOMPILE_LIMIT),
     ):
-        _run_backward(torch.compile(model, backend=backend)(*tree_map_only(torch.Tensor, _cut_off, inputs)))
+        compiled = torch.compile(model, backend=backend, dynamic=dynamic)
+        for arguments in runs:
+            _run_backward(compiled(*tree_map_only(torch.Tensor, _cut_off, arguments)))
     if not recording.graphs:
         warn("torch.compile found no graph in the model that polyevo can work on. TORCH_LOGS=graph_breaks may say why.")
     return recording

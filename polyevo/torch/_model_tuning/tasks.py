@@ -5,25 +5,27 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
+
 from polyevo._kernel import Kernel
 from polyevo.torch._backend.kernels import kernel_for
 from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.partition import POLICIES
 from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import GraphRegion
-from polyevo.torch._model_tuning.dry_run import record
+from polyevo.torch._model_tuning.dry_run import Inputs, record
 
 
 @dataclass(frozen=True, eq=False)
 class ModelTask:
-    """One kernel at one set of sizes, and how a model uses it."""
+    """One kernel, and how a model uses it."""
 
     operators: tuple[str, ...]  # PyTorch's, which it replaces
-    shapes: tuple[tuple[int, ...], ...]  # of the tensors that it reads, as the model has them
-    count: int  # in one run of the model
+    shapes: tuple[tuple[int, ...], ...]  # of the tensors that it reads, as the model first had them
+    count: int  # in all the model's runs
     policies: tuple[str, ...]  # under which the model has it
     kernel: Kernel = field(repr=False)
-    inputs: tuple[Any, ...] = field(repr=False)  # the kernel's arguments, from the model's run
+    inputs: tuple[Any, ...] = field(repr=False)  # the kernel's arguments, from the model's first run
 
     @property
     def source(self) -> str:
@@ -31,13 +33,13 @@ class ModelTask:
         return self.kernel.source
 
 
-def extract_tasks(model: Callable[..., Any], inputs: tuple[Any, ...]) -> list[ModelTask]:
+def extract_tasks(model: Callable[..., Any], inputs: Inputs, *, dynamic: bool | None = None) -> list[ModelTask]:
     """The distinct workloads that the policies find in `model(*inputs)`, with their counts. Nothing is built.
 
     The backward pass is included, unless gradients are off or the model is in evaluation mode.
     """
     distinct: dict[object, ModelTask] = {}
-    for task in tasks_of(record(model, inputs)).values():
+    for task in tasks_of(record(model, inputs, dynamic)).values():
         key = workload_key(task)
         if twin := distinct.get(key):  # other operators that come to the same program
             task = replace(twin, count=twin.count + task.count, policies=_in_order({*twin.policies, *task.policies}))
@@ -56,9 +58,10 @@ def tasks_of(recording: Recording) -> dict[GraphRegion, ModelTask]:
     tasks = {}
     with plain_tracing():
         for key, (region, names) in first.items():
-            if found := kernel_for(region):
-                shapes = tuple(tuple(tensor.shape) for tensor in recording.inputs[key])
-                arguments = tuple(found.lowered.arguments(*recording.inputs[key]))
+            if (found := kernel_for(region)) and (calls := list(filter(found.lowered.holds, recording.calls[key]))):
+                recording.calls[key] = calls  # PyTorch takes the others
+                shapes = tuple(tuple(each.shape) for each in calls[0] if isinstance(each, torch.Tensor))
+                arguments = tuple(found.lowered.arguments(*calls[0]))
                 tasks[region] = ModelTask(
                     region.operators, shapes, counts[key], _in_order(names), found.kernel, arguments
                 )
@@ -66,7 +69,8 @@ def tasks_of(recording: Recording) -> dict[GraphRegion, ModelTask]:
 
 
 def workload_key(task: ModelTask) -> object:
-    layouts = tuple((tensor.shape, tensor.stride(), tensor.device) for tensor in task.inputs)
+    tensors = [each for each in task.inputs if isinstance(each, torch.Tensor)]
+    layouts = tuple((tensor.shape, tensor.stride(), tensor.device) for tensor in tensors)
     return task.kernel._program.kernel_id, layouts
 
 

@@ -9,15 +9,16 @@ from typing import Any, TypeVar
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
-from polyevo.torch._backend.kernels import built_kernel_for
+from polyevo.torch._backend.kernels import RegionKernel, built_kernel_for
 from polyevo.torch._backend.operators.decomposition import plain_tracing
+from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._backend.selection import chosen_regions
 from polyevo.torch._backend.verdicts import Verdict
-from polyevo.torch._model_tuning.dry_run import record
+from polyevo.torch._model_tuning.dry_run import Inputs, record
 from polyevo.torch._model_tuning.judging import Judge
 from polyevo.torch._model_tuning.report import ModelTuning, RegionChoice
-from polyevo.torch._model_tuning.tasks import ModelTask, tasks_of
+from polyevo.torch._model_tuning.tasks import tasks_of
 from polyevo.tuner.measure.contention import Busy
 from polyevo.tuner.trials import Tuning
 
@@ -28,17 +29,18 @@ _Key = TypeVar("_Key")
 
 
 def tune_model(
-    model: Callable[..., Any], inputs: tuple[Any, ...], seconds: float = 60, *, retune: bool = False
+    model: Callable[..., Any], inputs: Inputs, seconds: float = 60, *, retune: bool = False, dynamic: bool | None = None
 ) -> ModelTuning:
     """Tune the kernels of `model(*inputs)`, here or on POLYEVO_SERVER, and choose between each and PyTorch's own calls.
 
     `torch.compile(model, backend="polyevo")` then follows the choices, in any process. `seconds` is for the searches;
     tracing, building and comparing come on top. Ctrl-C during a search skips those that remain. On a machine that stays
-    busy it warns, and changes no choice.
+    busy it warns, and changes no choice. `inputs` may be a list of several runs' arguments, and `dynamic` is that of
+    `torch.compile`. Sizes that are symbolic are tuned for a range around those of the runs.
     """
     if not isinstance(seconds, numbers.Real) or isinstance(seconds, bool) or not 0 <= float(seconds) < math.inf:
         raise ArgumentError(f"seconds must be a number that is not negative, not {seconds!r}")
-    recording = record(model, inputs)
+    recording = record(model, inputs, dynamic)
     with plain_tracing():
         found = tasks_of(recording)
         kernels = {region: kernel for region in found if (kernel := built_kernel_for(region))}
@@ -53,10 +55,11 @@ def tune_model(
         wanting = {
             region: times[region]
             for region, task in tasks.items()
-            if verdicts[region].kernel_seconds is not None and (retune or not _is_tuned(task))
+            if verdicts[region].kernel_seconds is not None
+            and (retune or not kernels[region].lowered.is_tuned(recording.calls[region.key]))
         }
         searches: dict[GraphRegion, tuple[float, Tuning | None]] = {}
-        for region, budget, tuning in _search(tasks, wanting, float(seconds) - judge.waited, retune):
+        for region, budget, tuning in _search(kernels, recording, wanting, float(seconds) - judge.waited, retune):
             searches[region] = budget, tuning
             try:
                 verdicts |= judge.judge([region])
@@ -83,7 +86,11 @@ def shares(times: Mapping[_Key, float], seconds: float) -> dict[_Key, float]:
 
 
 def _search(
-    tasks: Mapping[GraphRegion, ModelTask], times: Mapping[GraphRegion, float], seconds: float, retune: bool
+    kernels: Mapping[GraphRegion, RegionKernel],
+    recording: Recording,
+    times: Mapping[GraphRegion, float],
+    seconds: float,
+    retune: bool,
 ) -> Iterator[tuple[GraphRegion, float, Tuning | None]]:
     """What is left is shared out anew after each search, since one may end early or late."""
     waiting = dict(times)
@@ -92,11 +99,11 @@ def _search(
         if budget < _LEAST_SECONDS / 2 and len(waiting) < len(times):
             return
         del waiting[region]
-        task, started = tasks[region], time.monotonic()
+        started = time.monotonic()
         try:
-            tuning = task.kernel.tune(*task.inputs, seconds=budget, retune=retune)
+            tuning = kernels[region].lowered.tune(recording.calls[region.key], seconds=budget, retune=retune)
         except ArgumentError as error:  # such as too little memory
-            warn(f"The kernel for {', '.join(task.operators)} stays untuned: {error}")
+            warn(f"The kernel for {', '.join(region.operators)} stays untuned: {error}")
             tuning = None
         seconds -= time.monotonic() - started
         yield region, budget, tuning
@@ -106,7 +113,3 @@ def _search(
 
 def _seconds_now(verdict: Verdict) -> float:
     return min(verdict.pytorch_seconds, verdict.kernel_seconds or math.inf)
-
-
-def _is_tuned(task: ModelTask) -> bool:
-    return task.kernel.compile(*task.inputs).origin == "tuned"

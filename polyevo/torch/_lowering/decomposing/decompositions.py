@@ -16,6 +16,7 @@ from polyevo.torch._lowering.decomposing.layouts import layout_corrections, with
 from polyevo.torch._lowering.decomposing.losses import LOSSES
 from polyevo.torch._lowering.decomposing.statistics import STATISTICS
 from polyevo.torch._lowering.operators import has_rule
+from polyevo.torch._lowering.symbols.values import is_symbolic
 from polyevo.torch._lowering.terms import computed, nearest
 
 aten = torch.ops.aten
@@ -96,6 +97,13 @@ def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
     return [aten.slice(x, dim, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
+def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """The stock one joins them along `dim` and then cuts it, after which an open size would multiply an index."""
+    if is_symbolic(list(tensors)):
+        return torch.cat([each.unsqueeze(dim) for each in tensors], dim)
+    return decomposition_table[aten.stack.default](tensors, dim)
+
+
 def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
@@ -117,6 +125,7 @@ _OWN: dict[Any, Callable[..., Any]] = {
     **{op: partial(_spaced, op) for op in (aten.linspace.default, aten.logspace.default)},
     aten.index_put.default: _masked_put,
     aten.split_with_sizes.default: _split,
+    aten.stack.default: _stack,
     aten.native_dropout.default: _dropout,
     aten.max.dim: partial(_extreme_and_place, torch.amax),
     aten.min.dim: partial(_extreme_and_place, torch.amin),

@@ -1,7 +1,7 @@
 """Asks PyTorch's real kernels what tensors without data cannot tell."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from polyevo.runtime.torch_private import (
     no_python_dispatcher,
     tree_map_only,
 )
+from polyevo.torch._lowering.symbols.values import SYMBOLIC, example, examples
 
 
 def is_refused(node: fx.Node) -> bool:
@@ -45,13 +46,4 @@ def real(tree: Any, fill: float = 0) -> Any:
         span = 1 + sum(max(extent - 1, 0) * stride for extent, stride in zip(shape, strides, strict=True))
         return torch.full((span,), fill, dtype=like.dtype, device=like.device).as_strided(shape, strides)
 
-    return tree_map_only(torch.Tensor, filled, tree_map_only((torch.SymInt, torch.SymFloat), _example, tree))
-
-
-def examples(sizes: Sequence[int]) -> tuple[int, ...]:
-    return tuple(map(_example, sizes))
-
-
-def _example(number: Any) -> Any:
-    """What a symbolic number is in the call being traced. Asking adds no guard. One from data counts as 0."""
-    return number if isinstance(number, int) else number.node.pytype(number.node.hint or 0)
+    return tree_map_only(torch.Tensor, filled, tree_map_only(SYMBOLIC, example, tree))

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from polyevo.runtime.torch_private import OpOverload, tree_flatten, tree_leaves, tree_map_only, tree_unflatten
-from polyevo.torch._lowering.decomposing.eager import examples, real, unobserved
+from polyevo.torch._lowering.decomposing.eager import real, unobserved
+from polyevo.torch._lowering.symbols.values import examples
 
 aten = torch.ops.aten
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from polyevo.torch._lowering.arrays import Unsupported
+from polyevo.torch._lowering.errors import Unsupported
 from polyevo.torch._lowering.terms import computed
 
 aten = torch.ops.aten
