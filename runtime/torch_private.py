@@ -35,10 +35,6 @@ HOMES = {
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "DataDependentOutputException": "torch._subclasses.fake_tensor:DataDependentOutputException",
     "DynamicOutputShapeException": "torch._subclasses.fake_tensor:DynamicOutputShapeException",
-    # Symbolic sizes
-    "ConstantSource": "torch._dynamo.source:ConstantSource",
-    "PythonReferenceAnalysis": "torch.utils._sympy.reference:PythonReferenceAnalysis",
-    "sympy_interp": "torch.utils._sympy.interp:sympy_interp",
     # Autograd
     "are_functorch_transforms_active": "torch._C:_are_functorch_transforms_active",
     "current_autograd_node": "torch._C:_current_autograd_node",
@@ -60,6 +56,7 @@ HOMES = {
     "optimize": "torch._dynamo:optimize",
     "GuardBuilder": "torch._dynamo.guards:GuardBuilder",
     "AttrSource": "torch._dynamo.source:AttrSource",
+    "ConstantSource": "torch._dynamo.source:ConstantSource",
     "GlobalSource": "torch._dynamo.source:GlobalSource",
     "InstructionTranslator": "torch._dynamo.symbolic_convert:InstructionTranslator",
     "InliningInstructionTranslator": "torch._dynamo.symbolic_convert:InliningInstructionTranslator",

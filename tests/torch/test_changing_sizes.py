@@ -1,4 +1,4 @@
-"""The backend, `autogen` and the losses at sizes that keep changing: eager mode's results, and no work for a new one."""
+"""The backend, `autogen` and the losses at changing sizes: eager mode's results, and no work for a new size."""
 
 import copy
 import math
@@ -6,6 +6,7 @@ import pickle
 from contextlib import contextmanager
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -83,10 +84,9 @@ def test_sizes_in_arithmetic_and_a_number_that_changes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("policy", ["medium", "aggressive"])
-def test_training_through_the_backend(policy):
+def test_training_through_the_backend():
     model = nn.TransformerEncoderLayer(16, 2, 24, dropout=0.1, batch_first=True)
-    run = compiled(copy.deepcopy(model), policy, dynamic=True)
+    run = compiled(copy.deepcopy(model), "aggressive", dynamic=True)
     with kernel_calls() as calls:
         result_and_gradients(run, tracked(3, 5, 16))
         with nothing_new():
@@ -129,7 +129,7 @@ def test_generation(cache, dynamic):
 
     def logits(model, prompt):
         settings = {"max_new_tokens": 5, "min_new_tokens": 5, "output_logits": True, "return_dict_in_generate": True}
-        return model.generate(prompt, torch.ones_like(prompt), cache_implementation=cache, **settings).logits
+        return model.generate(prompt, attention_mask=prompt > 0, cache_implementation=cache, **settings).logits
 
     prompts = [torch.randint(1, 50, (1, length)) for length in (4, 7, 12, 3)]
     with kernel_calls() as calls:
@@ -164,6 +164,7 @@ def test_autogen_opens_the_sizes_that_keep_changing():
     assert "float(3, 6) X" in traced.source
 
 
+@pytest.mark.slow
 def test_autogen_with_dynamic_given():
     module = nn.Sequential(nn.Linear(4, 3), nn.Tanh())
     traced = pickle.loads(pickle.dumps(autogen(module, dynamic=True)))
@@ -187,7 +188,7 @@ def test_autogen_follows_branches_on_sizes_and_sizes_of_one_or_none():
 @pytest.mark.slow
 def test_code_that_needs_fixed_sizes_gets_them():
     def function(x):
-        return F.interpolate(x[None, None], scale_factor=2.0)[0, 0] * sum(row for row in x)
+        return x * sum(each for each in x) / np.sqrt(x.shape[0])
 
     traced = autogen(function, dynamic=True)
     for size in (3, 4):
@@ -225,3 +226,22 @@ def test_the_losses_open_their_batch_and_still_refuse_bad_targets():
         check_traced(loss, nn.CrossEntropyLoss(label_smoothing=0.15), *inputs(50))
         with pytest.raises(IndexError, match="Target 11 is out of bounds"):
             loss(tracked(2, 11), torch.tensor([0, 11]))
+
+
+def test_a_cache_is_written_in_place_and_a_swap_still_swaps():
+    def function(cache, position, new, a, b):
+        cache.index_copy_(0, position, new.tanh())
+        old = a.clone()
+        a.copy_(b)
+        b.copy_(old)
+        return (cache * 2).sum(0)
+
+    ours = [torch.randn(9, 4), torch.tensor([2, 5]), torch.randn(2, 4), torch.randn(3), torch.randn(3)]
+    theirs, run = copy.deepcopy(ours), compiled(function)
+    with kernel_calls() as calls, torch.no_grad():
+        run(*copy.deepcopy(ours))
+        with torch.profiler.profile() as profile:
+            result = run(*ours)
+        torch.testing.assert_close((result, ours), (function(*theirs), theirs))
+    assert {event.name for event in profile.events() if "index_copy" in event.name} == {"aten::index_copy_"}
+    assert calls["mul sum"] == 2

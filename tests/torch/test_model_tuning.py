@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -350,3 +351,44 @@ def test_the_search_runs_on_the_server(own_home, monkeypatch):
         (job,) = httpx.get(f"{server.url}/jobs", trust_env=False).json()["items"]
     assert (job["state"], job["trials"]) == ("done", len(choice.tuning.trials))
     assert not (own_home / "polyevo.db").exists()
+
+
+def kernels_at_other_sizes(model, dynamic, sizes=(3, 7)):
+    torch.compiler.reset()
+    x = torch.randn(*sizes, 16)
+    with kernel_calls() as calls, torch.no_grad():
+        torch.testing.assert_close(compiled(model, dynamic=dynamic)(x), model(x))
+    return calls
+
+
+@pytest.mark.slow
+def test_choices_at_fixed_sizes_serve_a_graph_whose_sizes_are_open(model, inputs, timings):
+    timings({MILD: 1})
+    tune_model(model, inputs, seconds=0)
+    assert kernels_at_other_sizes(model, dynamic=True) == {MILD: 3}
+    assert kernels_at_other_sizes(model, dynamic=False) == {MEDIUM: 3}
+
+
+@pytest.mark.slow
+def test_choices_for_open_sizes_hold_for_a_range_and_reach_other_machines(model, timings, own_home, monkeypatch):
+    from tests.service.test_server import Server
+
+    timings({MILD: 1})
+    runs = [(torch.randn(*sizes, 16),) for sizes in [(2, 5), (4, 9)]]
+    with Server(own_home / "server") as server:
+        monkeypatch.setenv("POLYEVO_SERVER", server.url)
+        torch.compiler.reset()
+        assert by_name(tune_model(model, runs, seconds=0, dynamic=True).choices)[MILD].used == 6
+        shutil.rmtree(own_home / "choices")
+        assert kernels_at_other_sizes(model, dynamic=True) == {MILD: 3}
+    monkeypatch.delenv("POLYEVO_SERVER")
+    assert kernels_at_other_sizes(model, dynamic=False) == {MILD: 3}
+    assert kernels_at_other_sizes(model, dynamic=False, sizes=(3, 50)) == {MEDIUM: 3}
+
+
+@pytest.mark.slow
+def test_a_search_with_open_sizes_tunes_a_range():
+    arguments = nn.Softplus().eval(), [(torch.randn(rows, 33),) for rows in (20, 64)]
+    (first,) = tune_model(*arguments, seconds=4, dynamic=True).choices
+    assert first.task.kernel.compile(torch.randn(200, 7)).origin == "tuned"
+    assert tune_model(*arguments, seconds=4, dynamic=True).choices[0].tuning is None

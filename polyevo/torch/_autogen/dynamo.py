@@ -89,7 +89,7 @@ class DynamoFrame:
         weakref.finalize(self, reset_code, self._entry.__code__).atexit = False
 
     def capture(self, call: FunctionCall, varying: Varying) -> Sequence[Any]:
-        """Gives the graph's inputs, and has none of the call's effects. These dimensions are symbolic, if they can be."""
+        """Gives the graph's inputs, and has none of the call's effects. `varying` is left open, where it can be."""
         keep_device_guard()
         token = _capturing.set(self)
         try:
@@ -109,7 +109,7 @@ class DynamoFrame:
         return [node.meta.get("example_value") for node in self.graph.graph.find_nodes(op="placeholder")]
 
     def guard(self, inputs: Sequence[Any], likes: Sequence[Any], serves: Callable[[Sequence[Any]], bool]) -> None:
-        """Hold later calls to these inputs where `likes` has no symbol, and to what the kernels assume of the others."""
+        """Hold later calls to these inputs where `likes` has no symbol, and elsewhere to what the kernels assume."""
         if _GUARDS_PARAMETERS and not is_symbolic(self.likes):
             return
         is_loose = (not _GUARDS_PARAMETERS or is_symbolic(each) for each in self.likes)

@@ -159,7 +159,7 @@ class Tracer:
             like if frame.is_open and is_symbolic(like) else own for own, like in zip(inputs, frame.likes, strict=True)
         ]
         try:
-            trace = TracedGraph(frame.graph.forward, inputs, likes, names_of(call), self.title)
+            trace = TracedGraph(frame.graph.forward, inputs, likes, _names(call), self.title)
             vet(call, frame, trace, inputs)
             frame.guard(inputs, likes, trace.serves)
             frame.compute = trace
@@ -172,7 +172,7 @@ def _refuse(reason: str, *_: Any) -> NoReturn:
     raise Unsupported(reason)
 
 
-def names_of(call: FunctionCall) -> dict[int, str]:
+def _names(call: FunctionCall) -> dict[int, str]:
     try:
         named = inspect.signature(call.function).bind(*call.arguments, **call.keywords).arguments
     except (TypeError, ValueError):  # a builtin has no signature

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 from torch import nn
 
 from polyevo._core.errors import ArgumentError
+from polyevo.torch._autogen.dynamo import FunctionCall
+from polyevo.torch._autogen.exporting import exported, is_being_exported
 from polyevo.torch._autogen.tracer import Caller, Tracer, is_traced_by_others
 from polyevo.tuner.trials import Tuning
 
@@ -58,6 +60,8 @@ class _TracedFunction:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if is_traced_by_others():
+            if is_being_exported():
+                return exported(FunctionCall(self._tracer.__wrapped__, arguments, keywords), self._tracer.title)
             return self._tracer.__wrapped__(*arguments, **keywords)
         return self._tracer.run(_caller(self), arguments, keywords)
 
@@ -114,6 +118,8 @@ def _make_traced(kind: type[nn.Module], dynamic: bool | None = None) -> type[nn.
     @wraps(kind.forward)
     def forward(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
         if not self.use_autogen or is_traced_by_others():
+            if self.use_autogen and is_being_exported():
+                return exported(FunctionCall(tracer.__wrapped__, (self, *arguments), keywords), tracer.title)
             return tracer.__wrapped__(self, *arguments, **keywords)
         return tracer.run(_caller(self), (self, *arguments), keywords)
 

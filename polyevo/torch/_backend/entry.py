@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 
 from polyevo._core.errors import ArgumentError
@@ -23,7 +24,10 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """AOTAutograd takes care of gradients, and of inputs that are changed or aliased. What it leaves is functional."""
+    """AOTAutograd takes care of gradients, and of inputs that are changed or aliased. What it leaves is functional.
+
+    Without gradients, the copies to changed inputs stay at the end of the graph, where some can be saved.
+    """
     policy = _policy(options or {}, mode)
     is_training = False
     substitute(module)
@@ -38,6 +42,7 @@ def backend(
         bw_compiler=lambda graph, _: CompiledBackward(graph, policy),
         inference_compiler=lambda graph, _: CompiledGraph(graph, policy),
         decompositions=layout_corrections(),
+        keep_inference_input_mutations=not torch.is_grad_enabled(),
     )(module, example_inputs)
     return noting_unused_outputs(compiled) if is_training else compiled
 

@@ -1,17 +1,20 @@
 """One of AOTAutograd's graphs, made ready to be partitioned."""
 
+import contextlib
+from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.proxy import GraphAppendingTracer
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from polyevo.runtime.torch_private import OpOverload
+from polyevo.runtime.torch_private import OpOverload, tree_leaves
+from polyevo.torch._lowering import Unsupported
 from polyevo.torch._lowering.symbols.values import (
     are_equal,
     depends_on_data,
-    evaluated,
+    evaluated_in,
     expression_of,
     symbols_in,
 )
@@ -19,13 +22,29 @@ from polyevo.torch._lowering.symbols.values import (
 aten = torch.ops.aten
 
 _SIZES = (aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset)
+_IN_PLACE = {
+    aten.index_copy.default: aten.index_copy_.default,
+    aten.index_put.default: aten.index_put_.default,
+    aten.scatter.src: aten.scatter_.src,
+}
 
 SymbolNodes = dict[Any, fx.Node]
 
 
 def writes_in_place(graph: fx.Graph) -> bool:
-    """Such a graph's order matters in ways that its edges do not show."""
-    return any(isinstance(node.target, OpOverload) and node.target._schema.is_mutable for node in graph.nodes)
+    """Such a graph's order matters in ways that its edges do not show. The copies at its end do no harm."""
+    last = _final_copies(graph)
+    return any(is_mutation(node) and node not in last for node in graph.nodes)
+
+
+def is_mutation(node: fx.Node) -> bool:
+    return isinstance(node.target, OpOverload) and bool(node.target._schema.is_mutable)
+
+
+def _final_copies(graph: fx.Graph) -> list[fx.Node]:
+    """Those that write the new values of changed inputs."""
+    _, *steps = reversed(graph.nodes)
+    return list(takewhile(lambda node: node.target is aten.copy_.default, steps))
 
 
 def reads_a_size(node: fx.Node) -> bool:
@@ -39,6 +58,7 @@ def prepared_graph(module: fx.GraphModule) -> fx.Graph:
     _read_symbols(graph)
     _settle_sizes(graph)
     _drop_idle_copies(graph)
+    _update_in_place(graph)
     return graph
 
 
@@ -74,18 +94,16 @@ def _read_symbols(graph: fx.Graph) -> None:
 def _settle_sizes(graph: fx.Graph) -> None:
     """Each size is computed once, and one that guards have fixed becomes a number."""
     known = symbol_nodes(graph)
-    tracer = GraphAppendingTracer(graph)
-    proxies = {symbol: fx.Proxy(node, tracer) for symbol, node in known.items()}
     for node in list(graph.nodes):
         value = node.meta.get("val")
         is_size = isinstance(value, torch.SymInt) or (type(value) is int and node.op == "placeholder")
-        if not is_size or not proxies.keys() >= set(symbols_in(value)):
+        if not is_size or not known.keys() >= set(symbols_in(value)):
             continue
         size = expression_of(value)
         if size.free_symbols and size not in known and reads_a_size(node):
-            with graph.inserting_before(node):
-                known[size] = evaluated(size, proxies).node
-            known[size].meta["val"] = value
+            with graph.inserting_before(node), contextlib.suppress(Unsupported):
+                known[size] = evaluated_in(graph, size, known)
+                known[size].meta["val"] = value
         settled = known.setdefault(size, node) if size.free_symbols else int(size)
         if settled is not node:
             for user in list(node.users):
@@ -100,8 +118,7 @@ def _itself(node: fx.Node) -> dict[fx.Node, fx.Node]:
 
 def _drop_idle_copies(graph: fx.Graph) -> None:
     """Tracing turns a dropout that is switched off into a copy, which eager mode would not make."""
-    *_, output = graph.nodes
-    returned = {_storage(node.meta.get("val")) for node in output.all_input_nodes}
+    returned = _storages_read([*graph.find_nodes(op="output"), *_final_copies(graph)])
     for node in graph.find_nodes(op="call_function", target=aten.clone.default):
         copy, original = node.meta.get("val"), node.args[0].meta.get("val")
         if _storage(copy) is None or _storage(original) is None or depends_on_data([copy, original]):
@@ -110,6 +127,27 @@ def _drop_idle_copies(graph: fx.Graph) -> None:
         if is_alike and _storage(copy) not in returned and not (original.is_conj() or original.is_neg()):
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
+
+
+def _update_in_place(graph: fx.Graph) -> None:
+    """Write a few elements of an input, such as a KV cache, as eager mode does. The graph copies all of it twice."""
+    returned = _storages_read(graph.find_nodes(op="output"))
+    for copy in _final_copies(graph):
+        given, new = copy.args[:2]
+        if given.op != "placeholder" or new.target not in _IN_PLACE or new.args[0] is not given:
+            continue
+        before, after = given.meta["val"], new.meta["val"]
+        is_only_use = {user for user in given.users if not reads_a_size(user)} == {new, copy}
+        is_read_too = any(each is given for each in tree_leaves(new.args[1:]))
+        is_alike = are_equal([*after.stride(), 0], [*before.stride(), before.storage_offset()])
+        if is_only_use and is_alike and not is_read_too and _storage(after) not in returned:
+            new.target = _IN_PLACE[new.target]
+            copy.replace_all_uses_with(given)
+            graph.erase_node(copy)
+
+
+def _storages_read(nodes: Iterable[fx.Node]) -> set[StorageWeakRef | None]:
+    return {_storage(operand.meta.get("val")) for node in nodes for operand in node.all_input_nodes}
 
 
 def _storage(value: Any) -> StorageWeakRef | None:

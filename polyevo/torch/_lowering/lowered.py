@@ -144,23 +144,38 @@ class Lowered:
     def __call__(self, *inputs: Any) -> list[Any]:
         return self.outputs(self.kernel(*self.arguments(*inputs)) if self.kernel else (), inputs)
 
+    def recorded(self, *inputs: Any) -> list[Any]:
+        """The same call under another tracer, whose tensors have no data and may have symbols of their own."""
+        if (numbers := _numbers_at(self.sizes, *self.sizes.symbols_in(inputs))) is None:
+            raise Unsupported("Its sizes are not what they were traced as")
+        computed = self.kernel(*self._arguments(inputs, numbers)) if self.kernel else ()
+        computed = computed if type(computed) is tuple else (computed,)
+        for position, message in self._refusals:
+            torch.ops.aten._assert_async.msg(computed[position] == 0, message)
+        return self._outputs_from(computed, inputs, numbers)
+
     def holds(self, inputs: Sequence[Any]) -> bool:
         """Whether these sizes are as tracing and lowering have assumed."""
         return self._numbers_at(*self.sizes.symbols_in(inputs)) is not None
 
     def arguments(self, *inputs: Any) -> Sequence[Any]:
         """The kernel's, for these inputs of the graph."""
-        numbers = self._numbers(inputs)
+        return self._arguments(inputs, self._numbers(inputs))
+
+    def outputs(self, computed: Any, inputs: Sequence[Any]) -> list[Any]:
+        """The graph's, from what the kernel gave."""
+        computed = computed if type(computed) is tuple else (computed,)
+        for position, message in self._refusals:
+            if computed[position].item():
+                raise Refused(message)
+        return self._outputs_from(computed, inputs, self._numbers(inputs))
+
+    def _arguments(self, inputs: Sequence[Any], numbers: _Numbers) -> list[Any]:
         pairs = zip(self._parameters, numbers.parameters, strict=True)
         tensors = self._anchor or [step(inputs[at], shape) if step else inputs[at] for (at, step), shape in pairs]
         return [*tensors, *numbers.scalars]
 
-    def outputs(self, computed: Any, inputs: Sequence[Any]) -> list[Any]:
-        """The graph's, from what the kernel gave."""
-        computed, numbers = computed if type(computed) is tuple else (computed,), self._numbers(inputs)
-        for position, message in self._refusals:
-            if computed[position].item():
-                raise Refused(message)
+    def _outputs_from(self, computed: Sequence[Any], inputs: Sequence[Any], numbers: _Numbers) -> list[Any]:
         stored: Iterator[tuple[Any, Step | None, Any]] = zip(computed, self._layouts, numbers.outputs, strict=False)
         held = [step(tensor, layout) if step else tensor for tensor, step, layout in stored]
         held += [*inputs, *[make(*layout) for make, layout in zip(self._empty, numbers.empties, strict=True)], None]

@@ -37,12 +37,17 @@ def parameter_step(form: TensorForm, declared: Shape, device: torch.device, is_o
 
 
 def output_step(form: TensorForm, declared: Shape) -> Step | None:
-    """What gives a kernel's row-major output a node's shape and strides. In place, so that autograd sees no view."""
+    """What gives a kernel's row-major output a node's shape and strides."""
     if (form.shape, form.strides) == (declared, tuple(product(declared[d + 1 :]) for d in range(len(declared)))):
         return None
     if not _is_packed(form, form.order):
         raise Unsupported(f"an output has gaps between its elements: its strides are {form.strides}")
-    return lambda tensor, layout: tensor.as_strided_(*layout)
+    return _laid_out
+
+
+def _laid_out(tensor: torch.Tensor, layout: Sequence[Sequence[int]]) -> torch.Tensor:
+    """In place, so that autograd sees no view. An exporter's tensors are of a subclass, and must keep their shapes."""
+    return tensor.as_strided_(*layout) if type(tensor) is torch.Tensor else tensor.as_strided(*layout)
 
 
 def _is_packed(form: TensorForm, order: Sequence[int]) -> bool:

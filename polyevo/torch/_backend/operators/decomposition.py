@@ -15,7 +15,7 @@ from polyevo.runtime.torch_private import (
     tree_leaves,
 )
 from polyevo.torch._backend.operators.attention import attention_decompositions
-from polyevo.torch._backend.preparation import SymbolNodes
+from polyevo.torch._backend.preparation import SymbolNodes, is_mutation
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion, is_pick, region_of
 from polyevo.torch._lowering import OperatorKind, Unsupported, kind_of
@@ -42,7 +42,7 @@ def plain_tracing() -> Iterator[None]:
 def native_kind(node: fx.Node, symbols: SymbolNodes) -> OperatorKind | None:
     """The heaviest kind of work in one of PyTorch's operators, or None if it must be left to PyTorch."""
     target = node.target
-    if not isinstance(target, OpOverload) or not node.users or not _is_plain(node, symbols):
+    if not isinstance(target, OpOverload) or is_mutation(node) or not node.users or not _is_plain(node, symbols):
         return None
     # Random numbers stay with PyTorch, which then draws the same ones as in eager mode.
     if torch.Tag.nondeterministic_seeded in target.tags and target not in attention_decompositions():

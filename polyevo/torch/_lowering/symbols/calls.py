@@ -1,5 +1,6 @@
 """From the values of PyTorch's symbols in a call to those of a graph's formulas. It is a few microseconds of Python."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,13 +47,13 @@ class CallSizes:
 
         Given another tracer's symbols, it adds the guards that it needs to that tracer's.
         """
-        if not self._are_within(symbols) or not all(self._passes(*symbols)):
-            return None
-        measured = self._measure(*symbols)
-        if not self._are_within([*symbols, *measured]):
-            return None
-        premises, tree = self._formulas(*measured)
-        return tree if all(each >= 0 for each in premises) else None
+        with contextlib.suppress(ZeroDivisionError):
+            if self._are_within(symbols) and all(self._passes(*symbols)):
+                measured = self._measure(*symbols)
+                premises, tree = self._formulas(*measured)
+                if self._are_within([*symbols, *measured]) and all(each >= 0 for each in premises):
+                    return tree
+        return None
 
     def _are_within(self, numbers: Sequence[Any]) -> bool:
         return all(low <= example(each) <= high for each, (low, high) in zip(numbers, self._bounds, strict=False))

@@ -4,18 +4,33 @@ Comparing one, or testing its truth, adds a guard to the graph that it belongs t
 read only through their expressions and their examples.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
-from torch.fx.proxy import GraphAppendingTracer
 
-from polyevo.runtime.torch_private import PythonReferenceAnalysis, sympy_interp, tree_leaves
+from polyevo.runtime.torch_private import tree_leaves
 from polyevo.torch._lowering.errors import Unsupported
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+# By the names of the classes that PyTorch's expressions are made of.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{"Add": operator.add, "Mul": operator.mul, "Abs": operator.abs, "Min": torch.sym_min, "Max": torch.sym_max},
+    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), operator.pow),
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
+    **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), operator.truediv),
+    **{"ToFloat": torch.sym_float, "TruncToInt": math.trunc, "FloorToInt": math.floor, "CeilToInt": math.ceil},
+    **{"RoundToInt": round, "OpaqueUnaryFn_sqrt": torch.sym_sqrt},
+    **{"Equality": operator.eq, "LessThan": operator.le, "StrictLessThan": operator.lt},
+    **{"Unequality": operator.ne, "GreaterThan": operator.ge, "StrictGreaterThan": operator.gt},
+    **{"And": operator.and_, "Or": operator.or_, "Not": torch.sym_not},
+}
 
 
 def expression_of(number: Any) -> Any:
@@ -69,25 +84,36 @@ def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     return list(map(expression_of, first)) == list(map(expression_of, second))
 
 
-def evaluated(expression: Any, values: dict[sympy.Symbol, Any]) -> Any:
-    """The values may be numbers, symbolic ones or FX's proxies."""
-    try:
-        return sympy_interp(PythonReferenceAnalysis, values, expression)
-    except (KeyError, AttributeError, NotImplementedError):
-        raise Unsupported(f"the size {expression} cannot be worked out from the inputs") from None
+def evaluated(expression: Any, values: Mapping[Any, Any], call: Callable[..., Any] = operator.call) -> Any:
+    """The values may be numbers, symbolic or not. They may also be nodes, if `call` adds one to their graph."""
+    if expression in values:
+        return values[expression]
+    if expression.is_Number or isinstance(expression, sympy.logic.boolalg.BooleanAtom):
+        return (
+            int(expression)
+            if expression.is_Integer
+            else float(expression)
+            if expression.is_Number
+            else bool(expression)
+        )
+    if not (function := _FUNCTIONS.get(type(expression).__name__)):
+        raise Unsupported(f"the size {expression} cannot be worked out from the inputs")
+    first, *others = (evaluated(each, values, call) for each in expression.args)
+    return reduce(partial(call, function), others, first) if others else call(function, first)
+
+
+def evaluated_in(graph: fx.Graph, expression: Any, nodes: Mapping[Any, fx.Node]) -> Any:
+    """A new node of the graph, or one of these, or a number."""
+    return evaluated(expression, nodes, lambda function, *operands: graph.call_function(function, operands))
 
 
 def function_of(symbols: Sequence[sympy.Symbol | None], tree: Any) -> Callable[..., Any]:
     """Plain Python that takes the symbols' values, and gives `tree` with numbers for all that is symbolic in it."""
     graph = fx.Graph()
-    tracer = GraphAppendingTracer(graph)
-    proxies = {symbol: fx.Proxy(graph.placeholder(f"size{n}"), tracer) for n, symbol in enumerate(symbols)}
+    nodes = {symbol: graph.placeholder(f"size{n}") for n, symbol in enumerate(symbols)}
 
     def computed(leaf: Any) -> Any:
-        if not isinstance(leaf, (*SYMBOLIC, sympy.Basic)):
-            return leaf
-        value = evaluated(expression_of(leaf), proxies)
-        return value.node if isinstance(value, fx.Proxy) else value
+        return evaluated_in(graph, expression_of(leaf), nodes) if isinstance(leaf, (*SYMBOLIC, sympy.Basic)) else leaf
 
     result = fx.node.map_aggregate(tree, computed)
     if not symbols:
