@@ -1,5 +1,7 @@
 """What is tuned for a kernel whose calls no longer ask about each shape."""
 
+from typing import TYPE_CHECKING
+
 from polyevo._core.errors import Error
 from polyevo._core.locks import compiler_lock
 from polyevo._core.records import Workload
@@ -8,8 +10,10 @@ from polyevo._kernel.opening.openings import covers
 from polyevo._kernel.opening.upgrades import Upgrades
 from polyevo._kernel.slots import Slot, SlotKey, SlotOwner
 from polyevo._lookup import source_for
-from polyevo._lookup.survey import Survey
 from polyevo.runtime.targets import find_target
+
+if TYPE_CHECKING:
+    from polyevo._lookup.survey import Survey
 
 
 class KnownResults:
@@ -46,6 +50,6 @@ class KnownResults:
         found = slots.get(key)
         return found if found and found.has_own_result else None
 
-    def _adopt(self, survey: Survey) -> None:
+    def _adopt(self, survey: "Survey") -> None:
         self._survey = survey
         self._kernel._forget_calls()
