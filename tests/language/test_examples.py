@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse, special
 
 import polyevo
 from tests.language.cases import f32, rng, scatter, softmax
@@ -29,7 +30,7 @@ def embedding_bag(table, ids):
 
 def nearest_centroid(points, centroids):
     distances = ((points[:, None] - centroids) ** 2).sum(2)
-    return distances.argmin(1).astype(np.int32), distances.min(1)
+    return distances.argmin(1), distances.min(1)
 
 
 def heat_step(u, rate):
@@ -38,9 +39,65 @@ def heat_step(u, rate):
     return following
 
 
+def heat_equation(u, rate, steps):
+    for _ in range(steps):
+        u = heat_step(u, rate)
+    return u
+
+
+def selective_scan(u, delta, a, inward, outward, skip):
+    state, y = np.zeros((len(u), *a.shape), np.float32), u * skip
+    for t in range(u.shape[1]):
+        state = np.exp(delta[:, t, :, None] * a) * state + (delta[:, t] * u[:, t])[..., None] * inward[:, t, None]
+        y[:, t] += np.einsum("bdn,bn->bd", state, outward[:, t])
+    return y
+
+
+def gated_recurrence(x, gate, state):
+    z, h = special.expit(gate), np.empty_like(x)
+    for t in range(x.shape[1]):
+        h[:, t] = state = (1 - z[:, t]) * state + z[:, t] * x[:, t]
+    return h
+
+
+def advantages(reward, value, done, discount, smoothing):
+    advantage, later = np.empty_like(reward), 0
+    for t in reversed(range(len(reward))):
+        goes_on = np.float32(discount) * ~done[t]
+        advantage[t] = later = reward[t] + goes_on * value[t + 1] - value[t] + goes_on * smoothing * later
+    return advantage, advantage + value[:-1]
+
+
+def time_warping(x, y):
+    d = np.full((x.shape[1] + 1, y.shape[1] + 1, len(x)), np.inf, np.float32)
+    d[0, 0] = 0
+    for i, j in np.ndindex(x.shape[1], y.shape[1]):
+        d[i + 1, j + 1] = abs(x[:, i] - y[:, j]) + np.min([d[i, j + 1], d[i + 1, j], d[i, j]], axis=0)
+    return d[-1, -1]
+
+
+def jagged_attention(q, k, v, start, sequence, longest):
+    sequences = zip(*(np.split(each, start[1:-1]) for each in (q, k, v)), strict=True)
+    return np.concatenate([softmax(q @ k.T / np.sqrt(np.float32(q.shape[1]))) @ v for q, k, v in sequences if len(q)])
+
+
+def int4_matmul(x, packed, scale):
+    weights = np.stack([packed & 15, packed >> 4], axis=2).reshape(len(packed), -1).astype(np.float32) - 8
+    return x @ weights.T * scale
+
+
+def top_k(x, k):
+    places = np.argsort(-x, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(x, places, axis=1), places
+
+
 def bytes_of(*shape):
     return rng.integers(-128, 128, shape, dtype=np.int8)
 
+
+ROWS = sparse.csr_array(f32(12, 30) * (rng.random((12, 30)) < np.linspace(0, 0.8, 12)[:, None]))
+LENGTHS = [5, 0, 19, 1, 8]
+PACKING = np.cumsum([0, *LENGTHS], dtype=np.int32), np.repeat(np.arange(5, dtype=np.int32), LENGTHS)
 
 EXAMPLES = {
     "linear_relu": ((f32(9, 40), f32(35, 40), f32(35)), lambda x, w, b: np.maximum(x @ w.T + b, 0)),
@@ -61,6 +118,18 @@ EXAMPLES = {
         lambda a, b, rows, columns: (a.astype(int) @ b.T).astype(np.float32) * rows[:, None] * columns,
     ),
     "heat_step": ((rng.standard_normal((11, 23)), 0.2), heat_step),
+    "heat_equation": ((f32(11, 23), 0.2, 9), heat_equation),
+    "selective_scan": (
+        (f32(2, 33, 21), abs(f32(2, 33, 21)), -abs(f32(21, 16)), f32(2, 33, 16), f32(2, 33, 16), f32(21)),
+        selective_scan,
+    ),
+    "gated_recurrence": ((f32(3, 40, 21), f32(3, 40, 21), f32(3, 21)), gated_recurrence),
+    "advantages": ((f32(50, 11), f32(51, 11), rng.random((50, 11)) < 0.1, 0.99, 0.95), advantages),
+    "time_warping": ((f32(3, 19), f32(3, 26)), time_warping),
+    "csr_matmul": ((ROWS.indptr, ROWS.indices, ROWS.data, f32(30, 19)), lambda *arguments: ROWS @ arguments[-1]),
+    "jagged_attention": ((f32(33, 16), f32(33, 16), f32(33, 16), *PACKING, 19), jagged_attention),
+    "int4_matmul": ((f32(5, 70), bytes_of(20, 35).view(np.uint8), f32(20)), int4_matmul),
+    "top_k": ((np.round(4 * f32(6, 50)), 5), top_k),
 }
 
 

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Read
+from polyevo.dsl.sized import data_indices
 from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.facts import Obstacle
+from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.ir.stages import statement_of
 from polyevo.tuner.advisor.finding import Finding
-from polyevo.tuner.advisor.subject import Subject, finding, reads_in
+from polyevo.tuner.advisor.subject import Subject, finding, reads_of, shown
 from polyevo.tuner.advisor.work import format_bytes
 
 _THREADS_PER_MULTIPROCESSOR = 128  # a warp for each of its schedulers
@@ -47,10 +48,18 @@ def scarce_parallelism(subject: Subject) -> Iterator[Finding]:
         found = subject.facts.parallelism[number]
         if found.points >= wanted:
             continue
-        is_serial = found.parts == 1 and subject.iterations[number] >= max(_WORTH_A_REWRITE, 64 * wanted)
+        steps = subject.counts[number].steps
+        is_serial = found.parts == 1 and subject.iterations[number] >= steps * max(_WORTH_A_REWRITE, 64 * wanted)
         if statement.is_recurrence:
+            is_serial = False  # it comes with the operation
             remedy = ", since each element of a recurrence waits for those that it reads"
             advice = "If there are several sequences, batch them: add an index along which no element reads another."
+        elif statement.blocks and subject.iterations[number] == steps * found.points:
+            remedy = f" in each of {steps:,} steps, which run in turn"
+            advice = (
+                "If each step only makes one element from earlier ones, write a recurrence, which runs as one loop. "
+                "Otherwise batch them: add a leading index to the tensors."
+            )
         elif is_serial:
             remedy = ", and a scatter or a varying range cannot be split automatically"
             advice = (
@@ -73,9 +82,11 @@ def unfused_temporaries(subject: Subject) -> Iterator[Finding]:
         # A stage is named after the first of the statements that it merges.
         later = range(each.reader, len(statements))
         reader = next(
-            (n for n in later if any(read.tensor == each.tensor for read in reads_in(statements[n].value))), each.reader
+            (n for n in later if any(read.tensor == each.tensor for read in reads_of(statements[n]))), each.reader
         )
         writer = max((n for n in range(reader) if statements[n].target == each.tensor), default=each.writer)
+        if statements[writer].blocks != statements[reader].blocks:
+            continue  # it passes into or out of a block
         reason, advice = _OBSTACLES[each.obstacle]
         size = format_bytes(each.bytes)
         message = f"`{each.tensor}` ({size}) is stored, and cannot be fused with line {subject.line(reader)}: {reason}"
@@ -89,9 +100,13 @@ def checked_subscripts(subject: Subject) -> Iterator[Finding]:
         if statement is None or count == 1 or not check.extent:
             continue
         target = Read(tensor.dtype, statement.target, statement.subscripts, statement.position)
-        reads = [read for read in reads_in(statement.value, target) if read.tensor == tensor.name]
+        reads = [read for read in (*reads_of(statement), target) if read.tensor == tensor.name]
         read = next((read for read in reads if not is_affine(read.subscripts[check.dimension])), reads[0])
-        subscript = expr_text(read.subscripts[check.dimension])
+        if indices_of(read.subscripts[check.dimension]) & data_indices(statement.ranges) and is_affine(
+            read.subscripts[check.dimension]
+        ):
+            continue  # a ragged range's own index, which its bounds would have to clamp
+        subscript = shown(read.subscripts[check.dimension], statement)
         yield finding(
             "runtime-check",
             "info",

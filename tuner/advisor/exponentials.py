@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.display import expr_text
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, rewrite, walk
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read, is_scattering, rewrite, walk
 from polyevo.dsl.sized import Statement
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.tuner.advisor.finding import Finding
-from polyevo.tuner.advisor.subject import Subject, finding, reads_in
+from polyevo.tuner.advisor.subject import Subject, finding, reads_in, shown
 
 _EXPONENTIALS = ("exp", "exp2", "exp10")
 _LOGARITHMS = ("log", "log2", "log10", "log1p")
+_EXTREMES = ("min", "max", "fmin", "fmax")
 _BOUNDED = ("tanh", "sin", "cos", "sigmoid", "erf", "erfc", "atan", "normcdf")
 _NOT_NEGATIVE = (*_EXPONENTIALS, "abs", "fabs", "sqrt", "rsqrt", "hypot", "sigmoid")
 _OVERFLOWS_PAST = {DType.FLOAT16: 11, DType.FLOAT64: 709}  # 88 for the others
@@ -46,17 +47,26 @@ def unshifted_exponentials(subject: Subject) -> Iterator[Finding]:
     """A sum that overflows only where its exact value does, such as a Poisson loss, is none of these."""
     statements, seen = subject.sized.statements, set()
     tensors: dict[str, _Known] = {}
-    for number, statement in enumerate(statements):
+    for number, statement in subject.statements.items():
         known = _value_of(statement, number, tensors)
         if (source := known.grows_with) and statement.reduction == "add" and source not in seen:
-            is_scatter = not all(isinstance(each, Index | Const) for each in statement.subscripts)
-            is_sum = is_scatter or bool(subject.program.statements[number].reduction_indices)
+            is_scatter = any(map(is_scattering, statement.subscripts))
+            is_sum = is_scatter or bool(subject.written(number).reduction_indices)
             if is_sum and (known.is_exponential or _normalizes(statement.target, statements[number + 1 :])):
                 seen.add(source)
                 yield _overflow(subject, source, number)
         if statement.reduction:
-            known = _Known(known.unsigned, known.sign, is_extreme=statement.reduction in ("min", "max"))
+            known = _Known(known.unsigned, known.sign, is_extreme=statement.reduction not in ("add", "mul"))
+        elif _keeps_an_extreme(statement):
+            known = replace(known, is_extreme=True)
         tensors[statement.target] = known
+
+
+def _keeps_an_extreme(statement: Statement) -> bool:
+    """As a running maximum does, in a recurrence or from step to step."""
+    choices = (node for node in walk(statement.value) if isinstance(node, Apply) and node.op in _EXTREMES)
+    is_repeated = statement.is_recurrence or bool(statement.blocks)
+    return is_repeated and any(read.tensor == statement.target for read in reads_in(*choices))
 
 
 def _value_of(statement: Statement, number: int, tensors: dict[str, _Known]) -> _Known:
@@ -72,6 +82,8 @@ def _value_of(statement: Statement, number: int, tensors: dict[str, _Known]) -> 
                 # A scalar parameter is taken for a positive scale, such as a bandwidth.
                 stored = tensors.get(name) or _Known(frozenset({node} if subscripts else ()))
                 known[node] = replace(stored, unsigned=frozenset({node})) if stored.unsigned else stored
+                if any(known[read].is_extreme for read in reads_in(*subscripts)):  # the value at an `argmax`
+                    known[node] = replace(known[node], is_extreme=True)
             case Cast():
                 known[node] = operands[0]
             case Apply(op=op) if op in _EXPONENTIALS:
@@ -140,7 +152,7 @@ def _normalizes(name: str, later: Sequence[Statement]) -> bool:
 
 
 def _overflow(subject: Subject, source: _Exponential, number: int) -> Finding:
-    home, total = subject.program.statements[source.statement], subject.program.statements[number]
+    home, total = subject.written(source.statement), subject.written(number)
     kept = home.subscripts
     if source.statement != number:
         if reads := [read for read in reads_in(total.value) if read.tensor == home.target]:
@@ -150,7 +162,10 @@ def _overflow(subject: Subject, source: _Exponential, number: int) -> Finding:
             kept = kept[:-1]
     call, (operand,) = source.call.op, source.call.operands
     maximum = Read(operand.dtype, next(subject.new_names("Top")), kept, home.position)
-    argument, top, shifted = map(expr_text, (operand, maximum, Apply(operand.dtype, "sub", (operand, maximum))))
+    parts = operand, maximum, Apply(operand.dtype, "sub", (operand, maximum))
+    argument, top, shifted = (shown(each, subject.sized.statements[source.statement]) for each in parts)
+    summed = [each for each in home.ranges if each.index in home.reduction_indices]
+    clauses = ", ".join(f"{each.index} in {expr_text(each.low)}:{expr_text(each.high)}" for each in summed)
     limit = _OVERFLOWS_PAST.get(subject.sized.tensors[home.target].dtype, 88)
     return finding(
         "unshifted-exp",
@@ -159,6 +174,6 @@ def _overflow(subject: Subject, source: _Exponential, number: int) -> Finding:
         f"{call}({argument})",
         f"`{total.target}` sums `{call}({argument})` with no maximum subtracted, so it "
         + (f"overflows once the argument passes about {limit}" if call == "exp" else "overflows for a large argument"),
-        f"First compute `{top} max=! {argument}`, and write `{call}({shifted})` wherever this exponential stands. "
+        f"First compute `{top} max=! {argument}{f' where {clauses}' if clauses else ''}`, and write `{call}({shifted})` wherever this exponential stands. "
         f"A quotient by `{total.target}` then keeps its value; to its logarithm, add `{top}`.",
     )

@@ -1,17 +1,16 @@
 """Statements in which no index runs along memory, for a CPU's vectors or a GPU's warps."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Read
 from polyevo.dsl.reference.grid import independent_indices
 from polyevo.dsl.sized import Statement, Tensor
 from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.ir.nodes import indices_of, offset_of, row_major, stride_along
 from polyevo.tuner.advisor.finding import Finding
-from polyevo.tuner.advisor.subject import Subject, extents_of, finding, reads_in, uncast
+from polyevo.tuner.advisor.subject import Subject, finding, reads_in, shown, uncast
 
 _FEWEST_ITERATIONS = 256
 _SHORTEST_AXIS = 4
@@ -45,10 +44,11 @@ class _StridedRead:
 
 def strided_accesses(subject: Subject) -> Iterator[Finding]:
     for number, statement in subject.hot_statements.items():
-        if subject.iterations[number] < _FEWEST_ITERATIONS:
+        count = subject.counts[number]
+        if count.iterations < _FEWEST_ITERATIONS * count.steps:
             continue
-        accesses = _streamed(subject, statement)
-        indices = [index for index, extent in extents_of(statement).items() if extent >= _SHORTEST_AXIS]
+        accesses = _streamed(subject, statement, count.extents)
+        indices = [index for index, extent in count.extents.items() if extent >= _SHORTEST_AXIS]
         if statement.is_recurrence:  # whose lanes cannot wait for each other
             indices = [index for index in indices if index in independent_indices(statement)]
         far = {index: [access for access in accesses if not access.is_near(index)] for index in reversed(indices)}
@@ -64,9 +64,9 @@ def strided_accesses(subject: Subject) -> Iterator[Finding]:
             yield _strided(subject, statement, best, far[best], bool(curable))
 
 
-def _streamed(subject: Subject, statement: Statement) -> list[_StridedRead]:
+def _streamed(subject: Subject, statement: Statement, extents: Mapping[str, int]) -> list[_StridedRead]:
     """The accesses that reach a new element at most iterations."""
-    tensors, extents = subject.sized.tensors, extents_of(statement)
+    tensors = subject.sized.tensors
     target = Read(tensors[statement.target].dtype, statement.target, statement.subscripts, statement.position)
     reads = {(read.tensor, read.subscripts): read for read in reads_in(statement.value, target)}
     return [
@@ -85,17 +85,19 @@ def _is_curable(index: str, far: Sequence[_StridedRead], accesses: Sequence[_Str
 def _strided(
     subject: Subject, statement: Statement, index: str, far: Sequence[_StridedRead], is_curable: bool
 ) -> Finding:
-    strides = ", ".join(f"`{expr_text(access.read)}` by {access.stride(index):,} elements" for access in far[:_SHOWN])
+    strides = ", ".join(
+        f"`{shown(access.read, statement)}` by {access.stride(index):,} elements" for access in far[:_SHOWN]
+    )
     layouts = {access.tensor.name: access.tensor.layout for access in far}
     effect = "a warp's accesses do not coalesce" if subject.is_gpu else "vectors must be gathered or transposed"
     if not is_curable:
         advice = "No layout suits every access. If these elements are read again, copy them to a dense tensor once."
     else:
-        changes = {access.tensor.name: _change(subject, access, index) for access in far}
+        changes = {access.tensor.name: _change(subject, statement, access, index) for access in far}
         advice = " ".join(changes.values())
     return finding(
         "no-contiguous-axis",
-        "warning" if is_curable and not _is_copy(statement) else "info",
+        "warning" if is_curable and not _is_copy(statement) and not statement.is_recurrence else "info",
         statement.position,
         ", ".join(f"{name} in the layout {layout}" for name, layout in layouts.items()),
         f"no index is contiguous in all that this statement streams, so {effect}: "
@@ -104,9 +106,9 @@ def _strided(
     )
 
 
-def _change(subject: Subject, access: _StridedRead, index: str) -> str:
+def _change(subject: Subject, statement: Statement, access: _StridedRead, index: str) -> str:
     name, layout = access.tensor.name, access.turned(index).layout
-    transposed = expr_text(access.read.with_operands(tuple(access.read.subscripts[d] for d in layout)))
+    transposed = shown(access.read.with_operands(tuple(access.read.subscripts[d] for d in layout)), statement)
     if name in subject.sized.inputs:
         otherwise = f"; or declare it transposed, and read `{transposed}`" * (list(layout) != sorted(layout))
         return f"Pass `{name}` in the layout {layout}, with dimension {layout[-1]} innermost{otherwise}."

@@ -6,21 +6,18 @@ Y(i) +=! A(i, j) * B(j, k) * X(k)       =>      YPart(j) +=! B(j, k) * X(k)
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 
 from polyevo._core.dtypes import DType
-from polyevo._core.errors import InternalError
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, walk
 from polyevo.dsl.program import Comprehension, Variable
-from polyevo.dsl.sized import Range, Statement
-from polyevo.dsl.sizes.linear import index, integer
-from polyevo.dsl.unparse import program_text
-from polyevo.polyhedral.facts import intervals_of
+from polyevo.dsl.sized import Range, Statement, data_indices
+from polyevo.dsl.sizes.linear import has_steps, index, integer
+from polyevo.polyhedral.ir.guards import intervals_of
 from polyevo.polyhedral.ir.nodes import cast, indices_of
 from polyevo.tuner.advisor.finding import Finding
-from polyevo.tuner.advisor.subject import Subject, extents_of, factors_of, finding, over_a_common_divisor, reads_in
+from polyevo.tuner.advisor.subject import Subject, factors_of, finding, over_a_common_divisor, reads_in
 
 _LEAST_GAIN = 2
 _MOST_SEARCHED = 8  # indices whose every order is tried; of more, the cheapest goes first
@@ -36,26 +33,30 @@ class _ContractionOrder:
 
 
 def cheaper_orders(subject: Subject) -> Iterator[Finding]:
-    for number in subject.facts.parallelism:
-        written, statement = subject.program.statements[number], subject.sized.statements[number]
+    for number in filter(subject.statements.__contains__, subject.facts.parallelism):
+        written, statement, count = subject.written(number), subject.statements[number], subject.counts[number]
         value = written.value
         is_widened = isinstance(value, Cast) and (value.operand.dtype, value.dtype) == (DType.FLOAT32, DType.FLOAT64)
         product, divisor = over_a_common_divisor(value.operands[0] if is_widened else value, written)
         factors = [cast(value.dtype, factor) for factor in factors_of(product)]
-        if written.reduction != "add" or not 2 <= len(factors) <= _MOST_FACTORS:
+        given = {clause.index for clause in written.ranges}
+        # A temporary would change what is inferred for a range that moves with a step.
+        is_moving = any(has_steps(each.low, each.high) for each in statement.ranges if each.index not in given)
+        if written.reduction != "add" or not 2 <= len(factors) <= _MOST_FACTORS or is_moving:
             continue
-        present = math.prod(extents_of(statement).values()) * len(factors)
-        plan = _best_plan(written, statement, factors)
+        present = math.prod(count.extents.values()) * len(factors)
+        plan = _best_plan(written, statement, count.extents, factors)
         if not plan.steps or plan.operations * _LEAST_GAIN > present:
             continue
-        if rewrite := _rewritten(subject, number, plan, factors, divisor):
+        rewrite = _rewritten(subject, number, plan, factors, divisor)
+        if rewrite or written.position.callers:
             yield finding(
                 "product-order",
                 "warning",
                 written.position,
-                f"{present:,} operations",
-                f"this product of {len(factors)} factors runs over all of ({', '.join(extents_of(statement))}) at "
-                f"once, in {present:,} operations; summing in steps takes {plan.operations:,}",
+                f"{present * count.steps:,} operations",
+                f"this product of {len(factors)} factors runs over all of ({', '.join(count.extents)}) at "
+                f"once, in {present * count.steps:,} operations; summing in stages takes {plan.operations * count.steps:,}",
                 "Keep the partial sums in a temporary:"
                 if len(plan.steps) == 1
                 else "Keep the partial sums in temporaries:",
@@ -63,15 +64,20 @@ def cheaper_orders(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _best_plan(written: Comprehension, statement: Statement, factors: Sequence[Expr]) -> _ContractionOrder:
+def _best_plan(
+    written: Comprehension, statement: Statement, extents: Mapping[str, int], factors: Sequence[Expr]
+) -> _ContractionOrder:
     """Sums out one index at a time, from the factors that vary with it, where that leaves out some other index."""
-    extents, spans = extents_of(statement), intervals_of(statement).indices
-    varying = {each.index for each in statement.ranges if indices_of(each.low) | indices_of(each.high)}
+    spans = intervals_of(statement).indices
+    unbounded = data_indices(statement.ranges) | {
+        each.index for each in statement.ranges if has_steps(each.low, each.high)
+    }
+    varying = unbounded | {each.index for each in statement.ranges if indices_of(each.low) | indices_of(each.high)}
     bounding = {name for each in statement.ranges for name in indices_of(each.low) | indices_of(each.high)}
     to_the_end = frozenset({*written.left_indices, *varying, *bounding})
     # A temporary is a box from 0. It may hold more of a varying range than is read, if computing that is safe.
     subscripts = [indices_of(each) for read in reads_in(*factors) for each in read.subscripts]
-    unstorable = {name for name in extents if spans[name][0] != 0}
+    unstorable = unbounded | {name for name in extents if spans[name][0] != 0}
     unstorable |= {name for name in varying if any(name in each and len(each) > 1 for each in subscripts)}
 
     def points(scope: Scope) -> int:
@@ -100,7 +106,7 @@ def _rewritten(
     subject: Subject, number: int, plan: _ContractionOrder, factors: Sequence[Expr], divisor: Expr | None
 ) -> str | None:
     """None where the language has no spelling for it."""
-    program, written = subject.program, subject.program.statements[number]
+    program, written = subject.program, subject.written(number)
     target = next(each for each in (*program.outputs, *program.temporaries) if each.name == written.target)
     dtype = target.dtype.computed
     # Partial sums that count as 16-bit are for a target that takes its type from this statement.
@@ -113,20 +119,15 @@ def _rewritten(
             Variable(each.target, dtype, len(each.subscripts), None, each.position, promoted_as=promoted_as)
             for each in statements[:-1]
         ]
-        changed = replace(
-            program,
-            statements=(*program.statements[:number], *statements),
-            temporaries=(*program.temporaries, *partials),
-        )
-        with suppress(InternalError):
-            return "\n".join(line.strip() for line in program_text(changed).splitlines()[-1 - len(statements) : -1])
+        if text := subject.spelt(number, statements, partials):
+            return text
     return None
 
 
 def _statements(
     subject: Subject, number: int, plan: _ContractionOrder, factors: Sequence[Expr], dtype: DType
 ) -> list[Comprehension]:
-    written, statement = subject.program.statements[number], subject.sized.statements[number]
+    written, statement = subject.written(number), subject.statements[number]
     spans, names = intervals_of(statement).indices, subject.new_names(f"{written.target}Part")
     shapes = {name: tensor.shape for name, tensor in subject.sized.tensors.items()}
     statements = []

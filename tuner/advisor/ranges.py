@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from polyevo.dsl.display import expr_text
 from polyevo.dsl.expr import Apply, Expr, Read
 from polyevo.dsl.program import Comprehension
 from polyevo.dsl.sizes.linear import is_affine, linear
-from polyevo.polyhedral.facts import intervals_of
+from polyevo.polyhedral.ir.guards import intervals_of
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.tuner.advisor.finding import Finding
-from polyevo.tuner.advisor.subject import Subject, finding, reads_in
+from polyevo.tuner.advisor.subject import Subject, finding, reads_of, shown
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def narrowed_ranges(subject: Subject) -> Iterator[Finding]:
             if is_affine(use.subscript):
                 by_statement[use.statement].append(use)
         for number, own in by_statement.items():
-            written, (first, end) = subject.program.statements[number], _hull(own)
+            written, (first, end) = subject.written(number), _hull(own)
             for use in own if first >= 0 and end <= extent else ():  # one that reaches outside is a guarded shift
                 is_reduced = not indices_of(use.read).isdisjoint(written.reduction_indices)
                 if not is_reduced and name in sized.outputs:
@@ -48,11 +47,11 @@ def narrowed_ranges(subject: Subject) -> Iterator[Finding]:
 
 def _uses(subject: Subject) -> dict[tuple[str, int], list[_IndexUse]]:
     uses = defaultdict(list)
-    for number, statement in enumerate(subject.sized.statements):
+    for number, statement in subject.statements.items():
         intervals = intervals_of(statement)
         empty = {each.index for each in statement.ranges if each.low is each.high}
-        for read in reads_in(*statement.subscripts, statement.value):
-            if statement.is_recurrence and read.tensor == statement.target:
+        for read in reads_of(statement):
+            if (statement.is_recurrence or statement.blocks) and read.tensor == statement.target:
                 continue  # it takes no part in inference
             for dimension, subscript in enumerate(read.subscripts):
                 low, high = (0, -1) if indices_of(subscript) & empty else intervals.of(subscript)
@@ -83,8 +82,12 @@ def _narrowed_index(subscript: Expr, written: Comprehension, reached: tuple[int,
 def _narrowing(subject: Subject, use: _IndexUse, index: str, dimension: int, reached: tuple[int, int]) -> Finding:
     statement, tensors, name = subject.sized.statements[use.statement], subject.sized.tensors, use.read.tensor
     intervals = intervals_of(statement)
-    (span,) = (f"{expr_text(each.low)}:{expr_text(each.high)}" for each in statement.ranges if each.index == index)
-    accesses = [(read.tensor, read.subscripts) for read in reads_in(*statement.subscripts, statement.value)]
+    (span,) = (
+        f"{shown(each.low, statement)}:{shown(each.high, statement)}"
+        for each in statement.ranges
+        if each.index == index
+    )
+    accesses = [(read.tensor, read.subscripts) for read in reads_of(statement)]
     limits = [
         other
         for other, subscripts in (*accesses, (statement.target, statement.subscripts))

@@ -8,7 +8,7 @@ from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.facts import facts_of
-from polyevo.tuner.advisor import costs, exponentials, layouts, products, ranges, slips, tensor_cores, work
+from polyevo.tuner.advisor import costs, detours, exponentials, layouts, products, ranges, slips, tensor_cores, work
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.advisor.subject import Rule, Subject
@@ -21,6 +21,9 @@ _RULES: tuple[Rule, ...] = (
     ranges.narrowed_ranges,
     exponentials.unshifted_exponentials,
     products.cheaper_orders,
+    detours.growing_ranges,
+    detours.guarded_ranges,
+    detours.places_by_comparison,
     layouts.strided_accesses,
     tensor_cores.missed_tensor_cores,
     costs.scarce_parallelism,

@@ -9,18 +9,18 @@ from polyevo.dsl.syntax.parser import parse
 from polyevo.dsl.syntax.printer import statement_text
 from polyevo.dsl.syntax.tree import REDUCTION_SYMBOLS
 from polyevo.tuner.advisor.finding import Finding
-from polyevo.tuner.advisor.subject import Subject, finding, reads_in
+from polyevo.tuner.advisor.subject import Subject, finding, reads_in, reads_of
 
 
 def missing_resets(program: Program) -> Iterator[Finding]:
     defined = set()
-    for number, statement in enumerate(program.statements):
+    for statement in program.statements:
         name = statement.target
-        if statement.reduction and not statement.reset and name not in defined:
+        gathers_steps = program.carried_warnings.get(name) == ""  # where a `!` would reset it at each step
+        if statement.reduction and not statement.reset and name not in defined and not gathers_steps:
             symbol = REDUCTION_SYMBOLS[statement.reduction]
             is_carried = name in program.carried_warnings
             effect = "whatever the caller's `out=` holds" if is_carried else "the identity only by default"
-            written = parse(program.source, None)[0].statements[number]
             yield finding(
                 "missing-reset",
                 "warning",
@@ -28,9 +28,23 @@ def missing_resets(program: Program) -> Iterator[Finding]:
                 symbol,
                 f"nothing has defined `{name}`, so `{symbol}` starts from {effect}",
                 f"Add the missing `!`{', unless adding to `out=` is meant' if is_carried else ''}:",
-                statement_text(replace(written, reset=True), name),
+                _with_reset(program, statement),
             )
         defined.add(name)
+
+
+def _with_reset(program: Program, statement: Comprehension) -> str | None:
+    """As the user spelt it, if it is the def's own."""
+    own = (
+        each
+        for definition in parse(program.source, None)
+        if definition.name == program.name
+        for each in definition.statements
+    )
+    written = next((each for each in own if each.target == statement.target), None)
+    if not written or not written.reduction or statement.position.callers:
+        return None
+    return statement_text(replace(written, reset=True), statement.target)
 
 
 def unused_inputs(program: Program) -> Iterator[Finding]:
@@ -60,8 +74,11 @@ def unused_inputs(program: Program) -> Iterator[Finding]:
 
 def unused_temporaries(program: Program) -> Iterator[Finding]:
     needed = _needed_tensors(program)
+    useful_calls = {each.position.callers[-1:] for each in program.statements if each.target in needed} - {()}
     for name in (temporary.name for temporary in program.temporaries if temporary.name not in needed):
         first = next(statement for statement in program.statements if statement.target == name)
+        if first.position.callers[-1:] in useful_calls:
+            continue  # a call has to name all of its def's outputs
         yield finding(
             "unused-temporary",
             "warning",
@@ -74,10 +91,10 @@ def unused_temporaries(program: Program) -> Iterator[Finding]:
 
 def overwritten_values(subject: Subject) -> Iterator[Finding]:
     """A statement that reads no tensor may be there only to give its target a shape."""
-    statements, needed = subject.program.statements, _needed_tensors(subject.program)
+    statements, needed = subject.sized.statements, _needed_tensors(subject.program)
     unread: dict[str, int] = {}  # the last statement to assign each tensor, until something reads it
-    for number, statement in enumerate(statements):
-        for read in reads_in(*statement.subscripts, statement.value):
+    for number, statement in subject.statements.items():
+        for read in reads_of(statement):
             unread.pop(read.tensor, None)
         name, earlier = statement.target, unread.get(statement.target)
         unread[name] = number
@@ -96,15 +113,17 @@ def overwritten_values(subject: Subject) -> Iterator[Finding]:
 
 
 def _needed_tensors(program: Program) -> set[str]:
-    needed = {output.name for output in program.outputs}
-    for statement in reversed(program.statements):
-        if statement.target in needed:
-            needed |= _names_in(_roots(statement))
+    needed, known = {output.name for output in program.outputs}, 0
+    while known < len(needed):  # a step may read what a later statement of the step before has written
+        known = len(needed)
+        for statement in reversed(program.statements):
+            if statement.target in needed:
+                needed |= _names_in(_roots(statement))
     return needed
 
 
 def _roots(statement: Comprehension) -> list[Expr]:
-    bounds = [bound for each in statement.ranges for bound in (each.low, each.high)]
+    bounds = [bound for each in (*statement.ranges, *statement.blocks) for bound in (each.low, each.high)]
     return [*statement.subscripts, statement.value, *statement.exists, *bounds]
 
 

@@ -5,19 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.display import expr_text
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read
-from polyevo.dsl.sized import Statement
+from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, is_scattering, walk
+from polyevo.dsl.sized import Statement, bounds_of
 from polyevo.polyhedral.facts import served_by_tensor_cores
 from polyevo.polyhedral.ir.nodes import cast, indices_of
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import (
     Subject,
-    extents_of,
     factors_of,
     finding,
     over_a_common_divisor,
     reads_in,
+    shown,
     uncast,
 )
 
@@ -67,12 +66,12 @@ def _judged(subject: Subject) -> list[tuple[_Contraction, bool]]:
 
 def _contraction(subject: Subject, number: int) -> _Contraction | None:
     """A sum of products of two float operands, each with an index of its own."""
-    statement, written = subject.sized.statements[number], subject.program.statements[number]
+    statement, written = subject.sized.statements[number], subject.written(number)
     product, divisor = over_a_common_divisor(uncast(statement.value), written)
-    summed, extents = set(written.reduction_indices), extents_of(statement)
+    summed, extents = set(written.reduction_indices), subject.counts[number].extents
     factors = [factor for factor in factors_of(product) if indices_of(factor) & summed]
-    is_box = not any(indices_of(each.low) | indices_of(each.high) for each in statement.ranges)
-    is_scatter = not all(isinstance(each, Index | Const) for each in statement.subscripts)
+    is_box = not any(isinstance(node, Index | Read) for node in walk(*bounds_of(statement.ranges)))
+    is_scatter = any(map(is_scattering, statement.subscripts))
     if statement.reduction != "add" or not product.dtype.is_float or not is_box or is_scatter:
         return None
     if len(factors) != 2 or not all(map(reads_in, factors)):
@@ -103,13 +102,13 @@ def _float_reads(*operands: Expr) -> list[Read]:
 
 def _types(contraction: _Contraction, isa: str) -> Finding:
     statement, types = contraction.statement, dict.fromkeys(map(_type_of, contraction.operands))
-    first, second = (expr_text(uncast(each)) for each in contraction.operands)
+    first, second = (shown(uncast(each), statement) for each in contraction.operands)
     is_double = DType.FLOAT64 in (statement.value.dtype, *types)
     present = "float64" if is_double else " and ".join(types)
     advice = "declare both as float16 or bfloat16, with a float32 output to keep the sum's digits"
     computed = [each for each in contraction.operands if not isinstance(each, Cast)]
     if present in _SERVED_TYPES and computed:
-        rounded = " and ".join(f"`{present}({expr_text(each)})`" for each in computed)
+        rounded = " and ".join(f"`{present}({shown(each, statement)})`" for each in computed)
         present, advice = "float32", f"round what is computed: {rounded}"
     elif present == DType.BFLOAT16:
         advice = f"declare both as float16, the only type that the tensor cores of {isa} take"
@@ -125,14 +124,14 @@ def _types(contraction: _Contraction, isa: str) -> Finding:
 
 
 def _scaled(contraction: _Contraction) -> Finding:
-    scales = ", ".join(map(expr_text, contraction.scales))
+    scales = ", ".join(shown(each, contraction.statement) for each in contraction.scales)
     return finding(
         "tensor-core-scale",
         "warning",
         contraction.statement.position,
         scales,
         f"every term is scaled by `{scales}`, which rules out the tensor cores",
-        f"Sum `{expr_text(uncast(contraction.unscaled.value))}` alone, and scale the sum in the next statement.",
+        f"Sum `{shown(uncast(contraction.unscaled.value), contraction.statement)}` alone, and scale the sum in the next statement.",
     )
 
 

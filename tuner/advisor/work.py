@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Read, walk
-from polyevo.dsl.sizes.linear import is_affine
+from polyevo.dsl.sized import Statement, bounds_of
+from polyevo.dsl.sizes.linear import has_steps, is_affine
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.ir.work import own_cost
+from polyevo.tuner.advisor.counting import IterationCount
 from polyevo.tuner.advisor.finding import Finding
-from polyevo.tuner.advisor.subject import Subject, extents_of, finding, reads_in
+from polyevo.tuner.advisor.subject import Subject, finding, reads_in, reads_of
 from polyevo.tuner.advisor.tensor_cores import accelerated_statements
 
 # Rough float32 additions that a device does in the time that a byte takes from memory. A core has two multiply-add
@@ -32,14 +34,16 @@ def totals_of(subject: Subject) -> WorkTotals:
     sized = subject.sized
     accelerated = accelerated_statements(subject)
     operations, additions, reached = 0, 0.0, Counter[str]()
-    for statement, iterations in zip(sized.statements, subject.iterations, strict=True):
-        nodes, reduces, extents = _arithmetic(statement.value), statement.reduction is not None, extents_of(statement)
-        operations += iterations * (len(nodes) + reduces)
-        cost = iterations * reduces + sum(_distinct(node, extents, iterations) * own_cost(node) for node in nodes)
+    for statement, count in zip(sized.statements, subject.counts, strict=True):
+        nodes, reduces = _arithmetic(statement.value), statement.reduction is not None
+        operations += count.iterations * (len(nodes) + reduces)
+        cost = count.iterations * reduces
+        cost += sum(_distinct(node, statement, count, count.steps) * own_cost(node) for node in nodes)
         width = max(statement.value.dtype.itemsize / 4, 1)
         additions += cost * width / (_TENSOR_CORE_GAIN if statement in accelerated else 1)
-        for read in reads_in(*statement.subscripts, statement.value):
-            reached[read.tensor] += _distinct(read, extents, iterations)
+        for read in reads_of(statement):
+            is_moving = has_steps(read, *bounds_of(statement.ranges)) or len(reads_in(read)) > 1
+            reached[read.tensor] += _distinct(read, statement, count, count.steps if is_moving else 1)
     elements = {name: math.prod(sized.tensors[name].shape) for name in (*sized.inputs, *sized.outputs)}
     elements |= {name: min(elements[name], reached[name]) for name in sized.inputs}
     return WorkTotals(
@@ -50,16 +54,16 @@ def totals_of(subject: Subject) -> WorkTotals:
 def limit_on_speed(subject: Subject, totals: WorkTotals) -> Finding:
     balance = _GPU_BALANCE if subject.is_gpu else _CPU_BALANCE.get(subject.device.isa, _NARROW_CPU_BALANCE)
     is_arithmetic = totals.additions > balance * totals.bytes
+    is_estimate = any(count.is_estimate for count in subject.counts)
     intensity = f"{totals.operations / max(totals.bytes, 1):,.2f}".rstrip("0").rstrip(".")
     return finding(
         "work",
         "info",
         subject.program.position,
         "arithmetic" if is_arithmetic else "memory",
-        f"{totals.operations:,} operations on {totals.bytes:,} bytes, or {intensity} for each byte: "
+        f"{'about ' * is_estimate}{totals.operations:,} operations on {totals.bytes:,} bytes, or {intensity} for each byte: "
         f"{'arithmetic' if is_arithmetic else 'memory'} is likely to bound the speed",
-        "Tuning brings it nearer the device's peak. Past that, only fewer operations or narrower types help: "
-        "the optimizer does not change the algorithm."
+        "Tuning brings it nearer the device's peak. Past that, only fewer operations or narrower types help."
         if is_arithmetic
         else "Move fewer bytes: use narrower types, or put the operations before and after it into the same def.",
     )
@@ -85,6 +89,9 @@ def _arithmetic(value: Expr) -> list[Expr]:
     return found
 
 
-def _distinct(node: Expr, extents: dict[str, int], iterations: int) -> int:
+def _distinct(node: Expr, statement: Statement, count: IterationCount, steps: int) -> int:
     """How many values it takes, since the others are hoisted or come from a cache."""
-    return min(iterations, math.prod(extents[name] for name in indices_of(node)))
+    names = set(indices_of(node))
+    for each in reversed(statement.ranges):  # a range that starts elsewhere for each row has other values
+        names |= indices_of(each.low) if each.index in names else set()
+    return min(count.iterations, steps * math.prod(count.extents[name] for name in names))
