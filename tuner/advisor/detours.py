@@ -190,7 +190,7 @@ def places_by_comparison(subject: Subject) -> Iterator[Finding]:
                         written.position,
                         "min=",
                         f"this finds where `{extreme.target}` is reached by comparing every value with it",
-                        f"`{direct}` gives that place directly, as an int64. It also finds a NaN, which equals nothing.",
+                        f"`{direct}` gives that place, as an int64. It also finds a NaN, which equals nothing.",
                     )
         extremes.pop(written.target, None)
         if written.reduction in ("min", "max") and written.reset:

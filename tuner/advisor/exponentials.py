@@ -166,6 +166,7 @@ def _overflow(subject: Subject, source: _Exponential, number: int) -> Finding:
     argument, top, shifted = (shown(each, subject.sized.statements[source.statement]) for each in parts)
     summed = [each for each in home.ranges if each.index in home.reduction_indices]
     clauses = ", ".join(f"{each.index} in {expr_text(each.low)}:{expr_text(each.high)}" for each in summed)
+    where = f" where {clauses}" if clauses else ""
     limit = _OVERFLOWS_PAST.get(subject.sized.tensors[home.target].dtype, 88)
     return finding(
         "unshifted-exp",
@@ -174,6 +175,6 @@ def _overflow(subject: Subject, source: _Exponential, number: int) -> Finding:
         f"{call}({argument})",
         f"`{total.target}` sums `{call}({argument})` with no maximum subtracted, so it "
         + (f"overflows once the argument passes about {limit}" if call == "exp" else "overflows for a large argument"),
-        f"First compute `{top} max=! {argument}{f' where {clauses}' if clauses else ''}`, and write `{call}({shifted})` wherever this exponential stands. "
-        f"A quotient by `{total.target}` then keeps its value; to its logarithm, add `{top}`.",
+        f"First compute `{top} max=! {argument}{where}`, and write `{call}({shifted})` wherever this exponential "
+        f"stands. A quotient by `{total.target}` then keeps its value; to its logarithm, add `{top}`.",
     )

@@ -56,7 +56,8 @@ def cheaper_orders(subject: Subject) -> Iterator[Finding]:
                 written.position,
                 f"{present * count.steps:,} operations",
                 f"this product of {len(factors)} factors runs over all of ({', '.join(count.extents)}) at "
-                f"once, in {present * count.steps:,} operations; summing in stages takes {plan.operations * count.steps:,}",
+                f"once, in {present * count.steps:,} operations; "
+                f"summing in steps takes {plan.operations * count.steps:,}",
                 "Keep the partial sums in a temporary:"
                 if len(plan.steps) == 1
                 else "Keep the partial sums in temporaries:",

@@ -125,13 +125,14 @@ def _types(contraction: _Contraction, isa: str) -> Finding:
 
 def _scaled(contraction: _Contraction) -> Finding:
     scales = ", ".join(shown(each, contraction.statement) for each in contraction.scales)
+    product = shown(uncast(contraction.unscaled.value), contraction.statement)
     return finding(
         "tensor-core-scale",
         "warning",
         contraction.statement.position,
         scales,
         f"every term is scaled by `{scales}`, which rules out the tensor cores",
-        f"Sum `{shown(uncast(contraction.unscaled.value), contraction.statement)}` alone, and scale the sum in the next statement.",
+        f"Sum `{product}` alone, and scale the sum in the next statement.",
     )
 
 

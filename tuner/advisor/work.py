@@ -61,8 +61,8 @@ def limit_on_speed(subject: Subject, totals: WorkTotals) -> Finding:
         "info",
         subject.program.position,
         "arithmetic" if is_arithmetic else "memory",
-        f"{'about ' * is_estimate}{totals.operations:,} operations on {totals.bytes:,} bytes, or {intensity} for each byte: "
-        f"{'arithmetic' if is_arithmetic else 'memory'} is likely to bound the speed",
+        f"{'about ' * is_estimate}{totals.operations:,} operations on {totals.bytes:,} bytes, "
+        f"or {intensity} for each byte: {'arithmetic' if is_arithmetic else 'memory'} is likely to bound the speed",
         "Tuning brings it nearer the device's peak. Past that, only fewer operations or narrower types help."
         if is_arithmetic
         else "Move fewer bytes: use narrower types, or put the operations before and after it into the same def.",

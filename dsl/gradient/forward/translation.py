@@ -145,7 +145,7 @@ class Forward:
         )
         shapes = {tensor.name: tensor.shape for tensor in self.body.tensors.values()}
         ranges, is_sure = _ranges(statement, shapes | ({"": self._shapes[name]} if name in self._shapes else {}))
-        self.presumes |= not is_sure
+        self.presumes |= not is_sure or bool(written.agreements)
         for each in filter(lambda each: has_step(ranges[each].low), statement.left_indices):
             lows = contenders("max", [ranges[each].low], self.body.is_nonnegative)  # inference has cut it at 0
             ranges[each] = Bounds(maximum(lows), ranges[each].high)
