@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from polyevo._core.records import GeneValue
 from polyevo.dsl.expr import OpenSize, Step, walk
-from polyevo.dsl.sizes.extents import greatest, middle, product
+from polyevo.dsl.sizes.extents import formula, greatest, middle, product
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
@@ -76,7 +76,7 @@ def choose_tiles(
     """The genes of the stage with the most points set what the group shares. A stage with a halo only follows."""
     leader = max(range(len(nests)), key=lambda at: (not nests[at].stage.has_halo, nests[at].stage.points))
     shared = _ordered(group.shared, nests[leader], leader)
-    sizes = [node for s in group.stages for axis in s.indices.values() if axis.is_open for node in walk(axis.size)]
+    sizes = list(walk(*(formula(axis.size) for s in group.stages for axis in s.indices.values() if axis.is_open)))
     is_open = bool(sizes)
     by_call = any(isinstance(size, OpenSize) and not isinstance(size, Step) for size in sizes)
     samples = _SAMPLES if by_call else _STEP_SAMPLES if is_open else [middle]
