@@ -120,7 +120,8 @@ class Lowered:
         numbers = _Numbers(
             [tensor.shape for tensor in program.inputs.values()],
             text.scalars,
-            *([(forms[node].shape, forms[node].strides) for node in nodes] for nodes in (program.outputs, empty)),
+            [(forms[node].shape, forms[node].strides) for node in program.outputs],
+            [(forms[node].shape, forms[node].strides) for node in empty],
             views,
             dict(text.sizes),
         )

@@ -43,7 +43,8 @@ def program_text(
     read = {node.tensor for node in walk(*roots) if isinstance(node, Read)}
     used_floats = [each for each in floats if each.name in read]
     stems = {size: f"N.{size.number}" for size in sizes_in(*roots)}
-    tensors = [*(each.name for each in (*inputs, *used_floats, *outputs)), *(s.target for s in program.statements)]
+    tensors = [each.name for each in inputs] + [each.name for each in used_floats] + [each.name for each in outputs]
+    tensors += [each.target for each in program.statements]
     names = _distinct_names([*stems.values(), *tensors])
     sizes = {size: names[stem] for size, stem in stems.items()}
     given = {exact(extent).expr for tensor in inputs for extent in tensor.shape}
