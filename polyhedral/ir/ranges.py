@@ -13,7 +13,7 @@ from polyevo.dsl.sizes.extents import Size, formula, greatest, least, size_of, t
 from polyevo.dsl.sizes.linear import Linear, expression, index, integer, is_division, is_size, linear
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.ir.guards import Guards, data_indices, intervals_of
-from polyevo.polyhedral.ir.nodes import TRUE, Checked, both, compared, constant, indices_of
+from polyevo.polyhedral.ir.nodes import Checked, both, compared, constant, indices_of
 from polyevo.polyhedral.ir.regions import Repeat, StepExtent
 from polyevo.polyhedral.ir.stages import Axis
 
@@ -28,7 +28,7 @@ def with_whole_windows(statement: Statement) -> Statement:
     """
     data = data_indices(statement)
     for position, each in enumerate(statement.ranges):
-        lows, highs = _arms("max", each.low), _arms("min", each.high)
+        lows, highs = bound_arms("max", each.low), bound_arms("min", each.high)
         others = [*statement.subscripts, *(end for other in statement.ranges for end in (other.low, other.high))]
         if len(lows + highs) == 2 or each.index in data or any(each.index in indices_of(root) for root in others):
             continue
@@ -45,18 +45,18 @@ def with_whole_windows(statement: Statement) -> Statement:
         dtype = statement.value.dtype
         nothing = constant(dtype, identity(statement.reduction, dtype))
         ranges = (*statement.ranges[:position], replace(each, low=low, high=high), *statement.ranges[position + 1 :])
-        value = Apply(dtype, "select", (reduce(both, tests, TRUE), statement.value, nothing))
+        value = Apply(dtype, "select", (reduce(both, tests), statement.value, nothing))
         statement = replace(statement, ranges=ranges, value=value)
     return statement
 
 
-def _arms(op: str, bound: Expr) -> list[Expr]:
+def bound_arms(op: str, bound: Expr) -> list[Expr]:
     """Those whose `min` or `max` the bound is."""
     form = linear(bound)
     for atom, factor in form.terms:
         if isinstance(atom, Apply) and atom.op == op and factor > 0 and not is_size(atom):
             choices = (form + (linear(arm) - Linear.of(atom)) * factor for arm in atom.arguments)
-            return [arm for choice in choices for arm in _arms(op, expression(choice))]
+            return [arm for choice in choices for arm in bound_arms(op, expression(choice))]
     return [bound]
 
 

@@ -9,7 +9,9 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.genes import AUTO
 from polyevo.polyhedral.variants.chunks import in_chunks
+from polyevo.polyhedral.variants.products import in_best_order
 from polyevo.polyhedral.variants.residues import by_residues
+from polyevo.polyhedral.variants.scans import as_scans
 from polyevo.polyhedral.variants.variant import AS_WRITTEN, Variant
 
 VARIANT = "variant"  # the gene's name
@@ -20,6 +22,8 @@ Value = TypeVar("Value")
 # Each is tried on the written program, and on the best variant that those before it have made.
 _REWRITES: tuple[Rewrite, ...] = (
     by_residues,
+    in_best_order,
+    as_scans,
     in_chunks,
 )
 

@@ -92,7 +92,8 @@ class _Writer:
 
     def _lay_out_rows(self, rows: int) -> None:
         size = self.panel.rows.size
-        length, count = rows, tiles_in(size, rows)
+        length: Size = rows
+        count = tiles_in(size, rows)
         if greatest(count) > _MOST_CHUNKS:
             longer = linear(formula(tiles_in(size, rows * _MOST_CHUNKS))) * rows
             length = size_of(longer)
@@ -170,8 +171,8 @@ class _Writer:
                 )
         body += (self._copied_out(name) for name in sorted(_kept(self.written, self.panel)))
         chunks = Chunks(self.step, integer(0), formula(self.count), (), self.like.position, "chunk")
-        *blocks, innermost = *self.outer, chunks, *self.extents
-        blocks.append(replace(innermost, temporaries=tuple(self.temporaries)))
+        blocks: list[Block] = [*self.outer, chunks, *self.extents]
+        blocks[-1] = replace(blocks[-1], temporaries=tuple(self.temporaries))
         return self.editor.finished(
             [
                 *(statements[number] for number in self.panel.before),

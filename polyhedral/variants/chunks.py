@@ -87,8 +87,8 @@ def _mask_of(program: SizedProgram, panel: Panel) -> Mask | None:
     )
     usable = (each for each in margins if column_limit(each, integer(0), integer(0)))
     proved = {each: breaches for each in usable if (breaches := breaches_of(program, panel, each)) is not None}
-    breaches = dict.fromkeys(breach for each in proved.values() for breach in each)
-    return Mask(tuple(proved), tuple(breaches)) if proved else None
+    premises = dict.fromkeys(breach for each in proved.values() for breach in each)
+    return Mask(tuple(proved), tuple(premises)) if proved else None
 
 
 def _with_less_memory(program: SizedProgram, device: Device, factor: int) -> tuple[SizedProgram, float] | None:

@@ -7,9 +7,9 @@ from itertools import chain, count
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Read, Step, walk
-from polyevo.dsl.sized import Range, Reduction, SizedProgram, Statement, Tensor, bounds_of
+from polyevo.dsl.sized import Range, Reduction, SizedProgram, Statement, Tensor, bounds_of, data_indices
 from polyevo.dsl.sizes.extents import Size, formula, greatest
-from polyevo.dsl.sizes.linear import index, integer
+from polyevo.dsl.sizes.linear import index, integer, is_affine
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import cast, compared, constant, indices_of, negation
 from polyevo.polyhedral.ir.regions import Retry
@@ -94,10 +94,20 @@ class Editor:
         step = Step(DType.INT64, next(self.numbers), first, 1, first)
         return Retry(step, integer(first), integer(2), (), like.position, "attempt", flag.name)
 
-    def otherwise(self, flag: Tensor, written: Sequence[Statement]) -> list[Statement]:
+    def otherwise(self, flag: Tensor, written: Sequence[Statement], temporaries: Iterable[str] = ()) -> list[Statement]:
         """Neighbouring statements, to run only if the flag is up. Each must overwrite what the rewrite has stored."""
-        block = self.retry(written[0], flag, first=1)
+        block = replace(self.retry(written[0], flag, first=1), temporaries=tuple(temporaries))
         return [replace(each, blocks=(*each.blocks, block)) for each in written]
 
     def finished(self, statements: Iterable[Statement]) -> SizedProgram:
-        return replace(self.program, tensors=self.tensors, statements=tuple(statements))
+        """Without the statements that nothing needs any more. One that checks a subscript is needed for that."""
+        needed, kept = set(self.program.outputs), list[Statement]()
+        for statement in reversed(list(statements)):
+            reads = reads_of(statement)
+            subscripts = (*statement.subscripts, *(each for read in reads for each in read.subscripts))
+            is_plain = not statement.blocks and all(map(is_affine, subscripts)) and not data_indices(statement.ranges)
+            if statement.target in needed or not is_plain:
+                kept.append(statement)
+                needed |= {statement.target, *(each.tensor for each in reads)}
+                needed |= {block.flag for block in statement.blocks if isinstance(block, Retry)}
+        return replace(self.program, tensors=self.tensors, statements=tuple(reversed(kept)))

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import COMPARISONS, Apply, Expr, Index
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index
+from polyevo.dsl.sized import Range, Statement, data_indices
 from polyevo.dsl.sizes.linear import Linear, expression, index, integer, is_affine, is_division, is_size, linear
 from polyevo.polyhedral.analysis.notation import OPPOSITES
 from polyevo.polyhedral.ir.nodes import indices_of, substitute
@@ -35,6 +36,54 @@ def _affine_margins(form: Linear[Expr]) -> Iterator[Expr]:
             return
     if is_affine(margin := expression(form)):
         yield margin
+
+
+def guard_as_range(statement: Statement, term: Expr, nothing: float) -> tuple[tuple[Range, ...], Expr] | None:
+    """Of `u <= t ? x : nothing`: the statement's ranges, with that of `u` cut to where the guard holds; and `x`."""
+    if not isinstance(term, Apply) or term.op != "select":
+        return None
+    guard, then, otherwise = term.arguments
+    outcome = is_number(otherwise, nothing)
+    if not outcome and not is_number(then, nothing):
+        return None
+    left = frozenset().union(*map(indices_of, statement.subscripts))
+    ranges = {each.index: each for each in statement.ranges}
+    if data_indices(statement.ranges):
+        return None
+    for test in _joined_by(guard, "and" if outcome else "or"):
+        margins = list(margins_of(test, outcome))
+        reduced = indices_of(test) - left
+        if (
+            not isinstance(test, Apply)
+            or test.op not in ("lt", "le", "gt", "ge")
+            or len(margins) != 1
+            or len(reduced) != 1
+        ):
+            return None
+        (name,), form = reduced, linear(margins[0])
+        factor = dict(form.terms).get(index(name), 0)
+        rest, own = form - linear(index(name)) * factor, ranges[name]
+        if abs(factor) != 1 or name in indices_of(expression(rest)):
+            return None
+        low = Apply(DType.INT64, "max", (own.low, expression(-rest))) if factor > 0 else own.low
+        high = Apply(DType.INT64, "min", (own.high, expression(rest + 1))) if factor < 0 else own.high
+        ranges[name] = Range(name, low, high)
+    return tuple(ranges.values()), then if outcome else otherwise
+
+
+def _joined_by(condition: Expr, op: str) -> list[Expr]:
+    if isinstance(condition, Apply) and condition.op == op:
+        return [part for each in condition.arguments for part in _joined_by(each, op)]
+    return [condition]
+
+
+def is_number(node: Expr, number: float) -> bool:
+    match node:
+        case Cast(operand=operand):
+            return is_number(operand, number)
+        case Apply(op="neg", arguments=(operand,)):
+            return is_number(operand, -number)
+    return isinstance(node, Const) and node.value == number
 
 
 def in_terms_of(margin: Expr, row: str, column: str) -> Expr:

@@ -162,9 +162,9 @@ class _Outside:
         if len(operands) != 2:
             return None
         for place, own in enumerate(operands):
-            if own and (unless := self._absorbs(op, own.value, place, node.arguments[1 - place])) is not None:
+            if own and (more := self._absorbs(op, own.value, place, node.arguments[1 - place])) is not None:
                 stand_ins = (own.value, 1.0)[:: -1 if place else 1]
-                return _Known(fold_floats(op, *stand_ins), own.unless + unless)
+                return _Known(fold_floats(op, *stand_ins), own.unless + more)
         return None
 
     def _absorbs(self, op: str, value: float, place: int, other: Expr) -> tuple[Breach, ...] | None:
@@ -217,8 +217,9 @@ class _Outside:
             case Cast(operand=operand) if node.dtype is node.dtype.computed:
                 return self.bound(operand)
             case Apply(op="div", arguments=(left, right)):
-                inverse = Apply(node.dtype, "div", (constant(node.dtype, 1), right))
-                return self._joined([left, inverse], is_product=True) if self._is_leaf(right) else None
+                inverse = _Bound(1, 1, ((self.number, Apply(node.dtype, "div", (constant(node.dtype, 1), right))),))
+                bound = self.bound(left) if self._is_leaf(right) else None
+                return bound and bound.joined(inverse, is_product=True)
             case Apply(op="select", arguments=(test, then, otherwise)):
                 if not (decided := self.known(test)):
                     return self._joined([then, otherwise])

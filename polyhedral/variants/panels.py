@@ -166,5 +166,5 @@ def _keeps_rows_apart(
         elif position and name in written:
             return False
     # Any other target is only written, so each chunk may add its part.
-    place = _place(statement.subscripts, row)
-    return statement.target in rows.dimensions or place is not None or statement.reduction not in (None, *PLACES)
+    has_rows = _place(statement.subscripts, row) is not None
+    return statement.target in rows.dimensions or has_rows or statement.reduction not in (None, *PLACES)

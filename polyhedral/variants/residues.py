@@ -22,7 +22,7 @@ from polyevo.dsl.sizes.linear import expression, index, integer, is_affine, is_d
 from polyevo.polyhedral.ir.guards import intervals_of, sizes_of
 from polyevo.polyhedral.ir.nodes import constant, folded, indices_of, substitute
 from polyevo.polyhedral.variants.editing import Editor, exceeds, reads_of
-from polyevo.polyhedral.variants.variant import Variant, work_of
+from polyevo.polyhedral.variants.variant import Variant, rewritten_where_it_pays
 
 _MOST_CLASSES = 16  # each is a statement to compile
 _OVERHEAD = 1.3
@@ -40,11 +40,7 @@ class _Residue:
 
 
 def by_residues(program: SizedProgram, device: Device) -> Iterator[Variant]:
-    editor = Editor(program)
-    statements = [each for written in program.statements for each in _split(editor, written) or [written]]
-    if len(statements) > len(program.statements):
-        variant = editor.finished(statements)
-        yield Variant("residues", variant, work_of(program) / work_of(variant) / _OVERHEAD)
+    return rewritten_where_it_pays("residues", program, _split, _OVERHEAD)
 
 
 def _split(editor: Editor, statement: Statement) -> list[Statement] | None:

@@ -1,20 +1,25 @@
 """A variant: a program that computes the same thing as the one that was written, in another way."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.extents import size_of, typical
-from polyevo.dsl.sizes.linear import integer, linear
+from polyevo.dsl.sizes.linear import integer, is_size, linear
 from polyevo.polyhedral.ir.guards import data_indices
-from polyevo.polyhedral.ir.nodes import substitute
+from polyevo.polyhedral.ir.nodes import indices_of, substitute
 from polyevo.polyhedral.ir.regions import Retry
 from polyevo.polyhedral.ir.work import arithmetic
+from polyevo.polyhedral.variants.editing import Editor
 
 AS_WRITTEN = "as_written"
 
 _USUAL_RAGGED_LENGTH = 32
+_STORE, _START = 3, 20  # additions: for an element, and for a statement
+_RECURRENT = 1.5  # times the work of the same arithmetic in any order
+_WORTH_A_TRIAL = 0.9  # of the work as written
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +42,45 @@ class Variant:
         return gene.rpartition(":")[0] == self.prefix[:-1]
 
 
+def rewritten_where_it_pays(
+    name: str, program: SizedProgram, rewrite: Callable[[Editor, Statement], list[Statement] | None], overhead: float
+) -> Iterator[Variant]:
+    """For a rewrite of single statements outside blocks. What it makes takes `overhead` times its work."""
+    editor, statements, is_changed = Editor(program), list[Statement](), False
+    for written in program.statements:
+        made = None if written.blocks or written.is_recurrence else rewrite(editor, written)
+        pays = made is not None and sum(map(_work, made)) < _WORTH_A_TRIAL * _work(written)
+        statements += made if made and pays else [written]
+        is_changed |= pays
+    if is_changed:
+        variant = editor.finished(statements)
+        kept = sum(_work(each) for each in variant.statements if each in program.statements)
+        yield Variant(name, variant, work_of(program) / (kept + overhead * (work_of(variant) - kept)))
+
+
 def work_of(program: SizedProgram) -> float:
-    """In additions, at typical sizes. Each element that is stored counts as one more."""
-    return 1 + math.fsum(runs_of(each) * points_of(each) * (1 + arithmetic(each.value)) for each in program.statements)
+    """In additions, at typical sizes."""
+    return 1 + work_of_statements(program.statements)
+
+
+def work_of_statements(statements: Iterable[Statement]) -> float:
+    return math.fsum(map(_work, statements))
+
+
+def _work(statement: Statement) -> float:
+    left = frozenset().union(*map(indices_of, statement.subscripts))
+    stored = points_of(
+        replace(
+            statement,
+            ranges=tuple(
+                each for each in statement.ranges if each.index in left and is_size(each.low) and is_size(each.high)
+            ),
+        )
+    )
+    computing = (
+        points_of(statement) * (1 + arithmetic(statement.value)) * (_RECURRENT if statement.is_recurrence else 1)
+    )
+    return runs_of(statement) * (computing + _STORE * stored + _START)
 
 
 def runs_of(statement: Statement) -> int:
