@@ -15,6 +15,7 @@ from tests.cuda.exported import SimulatedLauncher, needs_nvcc
 from tests.dsl.sizing import program
 from tests.polyhedral.gpu_harness import GPU, PROGRAMS
 from tests.polyhedral.harness import DEVICE
+from tests.polyhedral.test_gpu_additions import HEAT
 
 STRICT = "-Wall", "-Wextra", "-Werror"
 on_both = pytest.mark.parametrize(
@@ -86,3 +87,25 @@ def test_the_c_has_no_warnings(compiler, tmp_path):
         opened = specialize_open(program(source), dict.fromkeys(sizes, (3, 100)))
         written(tmp_path, opened, [Variant(generate(opened, DEVICE, {}))], DEVICE)
         run([*compiler, *STRICT, "-O1", "-c", "f.c"], cwd=tmp_path)
+
+
+@on_both
+def test_steps_and_their_swaps_are_exported(device, tmp_path):
+    opened = specialize_open(program(HEAT), {"N": (3, 200), "steps": (-1, 20)})
+    genes = [{"s1.depth": 1, "s2.one_block": True}, {"s1.depth": 2, "s2.one_block": False}]
+    variants = [Variant(generate(opened, device, each), [((100, 200), (-1, 20))]) for each in genes]
+    function = built(tmp_path, opened, variants, device)
+    for n, steps in (3, -1), (40, 3), (41, 4), (100, 0), (120, 5), (131, 6):
+        x, u = np.arange(n, dtype=np.float32) % 5, np.empty(n, np.float32)
+        assert function(n, steps, x, u) == 0
+        for _ in range(steps):
+            x[1:-1] = (x[:-2] + x[1:-1] + x[2:]) / 4
+        assert u.tolist() == x.tolist()
+
+
+def test_a_function_refuses_the_sizes_at_which_a_subscript_would_leave_its_tensor(tmp_path):
+    source = "def f(float(T) X, int pos) -> (Y) { Y +=! X(t) where t in 0:pos }"
+    opened = specialize_open(program(source), {"T": (1, 50), "pos": (1, 50)})
+    function = built(tmp_path, opened, [Variant(generate(opened, DEVICE, {}))], DEVICE)
+    x, y = np.ones(7, np.float32), np.zeros(1, np.float32)
+    assert (function(7, 7, x, y), function(7, 8, x, y), y[0]) == (0, -2, 7)
