@@ -31,6 +31,10 @@ class Backend(Protocol[Plan, Layout]):
     @property
     def breadth(self) -> Breadth: ...
 
+    @property
+    def has_launches(self) -> bool:
+        """Whether starting a group takes microseconds, however little it does."""
+
     def genes_of(self, stage: Stage) -> Iterator[Gene]: ...
 
     def merging_pays(self, first: Stage, second: Stage) -> bool:

@@ -106,18 +106,13 @@ def _backend_for(device: Device) -> Backend[Any, Any]:
 
 def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[Group, ...]:
     stages, backend = prepared.stages, prepared.backend
-    stages = passes.rewrite("steps", tile_steps, stages, choices)
+    stages = passes.rewrite("steps", tile_steps, stages, choices, backend.has_launches)
     stages = passes.rewrite("inline", in_each_region(inline_temporaries), stages, choices)
     stages = passes.rewrite("sweep", rewrite_recurrences, stages, choices, backend.breadth, prepared.open_sizes)
     stages = passes.rewrite("merge", in_each_region(merge_stages), stages, choices, backend.merging_pays)
     stages = passes.rewrite("reuse", reuse_outputs, stages, choices)
     stages = passes.rewrite("split", in_each_region(split_reductions), stages, choices, backend.wanted_parts)
     stages = passes.rewrite("simplify", simplify, stages)
-    regions = passes.run(
-        "overlap",
-        lambda: [
-            overlap_stages(each, choices, backend.machine.vector_bytes if isinstance(backend, CpuBackend) else 0)
-            for each in regions_of(stages)
-        ],
-    )
+    target = backend.machine.vector_bytes if isinstance(backend, CpuBackend) else 0, backend.has_launches
+    regions = passes.run("overlap", lambda: [overlap_stages(each, choices, *target) for each in regions_of(stages)])
     return passes.run("fuse", lambda: sum((fuse_groups(each, choices, backend.fusion_pays) for each in regions), ()))

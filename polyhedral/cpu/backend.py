@@ -39,6 +39,7 @@ _WORTH_A_THREAD = 1 << 16  # additions
 @dataclass(frozen=True)
 class CpuBackend:
     machine: Machine
+    has_launches = False
 
     @property
     def breadth(self) -> Breadth:

@@ -40,12 +40,13 @@ def depth_genes(stages: Stages) -> dict[str, list[Gene]]:
     }
 
 
-def tile_steps(stages: Stages, choices: Choices) -> Stages:
+def tile_steps(stages: Stages, choices: Choices, has_launches: bool) -> Stages:
+    """Where each pass is a launch, fewer passes pay even for a state that stays in cache."""
     number = max((each.step.number for stage in stages for each in stage.region.repeats), default=0)
     tiled: list[Stage] = []
     for body in regions_of(stages):
         depths, first = _possible_depths(body, stages), min(body, key=lambda stage: stage.statement)
-        depth = choices.pick(DEPTH.of(first), depths, lambda: nearest(_wanted_depth(body), depths))  # noqa: B023
+        depth = choices.pick(DEPTH.of(first), depths, lambda: nearest(_wanted_depth(body, has_launches), depths))  # noqa: B023
         tiled += _tiled(body, depth, number := number + 1) if depth > 1 else body
     return tuple(tiled)
 
@@ -69,7 +70,7 @@ def _possible_depths(body: Stages, stages: Stages) -> tuple[int, ...]:
     return tuple(depth for depth in _DEPTHS if depth <= max(most, 1))
 
 
-def _wanted_depth(body: Stages) -> int:
+def _wanted_depth(body: Stages, has_launches: bool) -> int:
     """Several steps pay where each reads only near its own point, and the state does not stay in cache anyway."""
     written = frozenset().union(*(stage.writes for stage in body))
     reads = [(stage, read) for stage in body for read in stage.loads if read.buffer.role is not Role.INPUT]
@@ -84,7 +85,7 @@ def _wanted_depth(body: Stages) -> int:
     if any(not stage.axes for stage in body):
         return 1
     is_pointwise = all(isinstance(each, Index) for _, read in reads for each in read.subscripts)
-    if not is_pointwise and sum(old.bytes for old, _ in _swapped(body)) <= _STAYS_IN_CACHE:
+    if not (is_pointwise or has_launches) and sum(old.bytes for old, _ in _swapped(body)) <= _STAYS_IN_CACHE:
         return 1
     working = sum(bool(stage.loops) or stage.stores[0].value not in stage.loads for stage in body)
     return max(_USUAL_STAGES // max(working, 1), 1)

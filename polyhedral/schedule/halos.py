@@ -27,7 +27,9 @@ _LONG_ROW = 256  # elements
 _STAYS_IN_CACHE = 256 << 10  # bytes
 
 
-def overlap_stages(stages: Stages, choices: Choices, vector_bytes: int = 0) -> tuple[Group, ...]:
+def overlap_stages(
+    stages: Stages, choices: Choices, vector_bytes: int = 0, has_launches: bool = False
+) -> tuple[Group, ...]:
     """Every other stage becomes a group of its own."""
     if not any(stage.is_stencil for stage in stages):
         return tuple(map(Group.of, stages))
@@ -56,7 +58,7 @@ def overlap_stages(stages: Stages, choices: Choices, vector_bytes: int = 0) -> t
             if not any(axis.halo and axis.halo.width for axis in joined.stages[0].axes):
                 # Plain fusion serves this one, unless a stencil's producer joins through it.
                 grown = joined if len(joined.shared) == len(grown.shared) else grown
-            elif choices.flag(OVERLAP.of(stage), _pays(joined.stages[0])):
+            elif choices.flag(OVERLAP.of(stage), _pays(joined.stages[0], has_launches)):
                 group = grown = joined
         groups.append(_aligned(group, vector_bytes))
         left = [stage for stage in left if all(stage.name != each.name for each in group.stages)]
@@ -74,10 +76,11 @@ def _aligned(group: Group, vector_bytes: int) -> Group:
     return aligned if aligned and aligned.shared == group.shared else group
 
 
-def _pays(producer: Stage) -> bool:
+def _pays(producer: Stage, has_launches: bool) -> bool:
     """A product gains more from large tiles than from its result staying in cache."""
     is_thin = all(8 * axis.halo.width <= axis.extent for axis in producer.axes if axis.halo)
-    return is_thin and sum(buffer.bytes for buffer in producer.writes) > _STAYS_IN_CACHE and len(operands(producer)) < 2
+    saves = sum(buffer.bytes for buffer in producer.writes) > _STAYS_IN_CACHE or (has_launches and producer.runs > 1)
+    return is_thin and saves and len(operands(producer)) < 2
 
 
 def _with_producer(producer: Stage, group: Group, unit: int = 1) -> Group | None:
