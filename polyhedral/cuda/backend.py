@@ -9,13 +9,13 @@ from polyevo.polyhedral.backend import Settings
 from polyevo.polyhedral.cuda import advice, catalog
 from polyevo.polyhedral.cuda.describe import describe_result
 from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
-from polyevo.polyhedral.cuda.emit.translation_unit import EntryPoint, print_translation_unit
 from polyevo.polyhedral.cuda.host import host_order, in_launches
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, WARP, Gpu
 from polyevo.polyhedral.cuda.plan import planning
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan
 from polyevo.polyhedral.cuda.proof.races import prove_no_races
 from polyevo.polyhedral.cuda.schedule import KernelLayout, schedule_kernels
+from polyevo.polyhedral.cuda.translation_unit import EntryPoint, print_translation_unit
 from polyevo.polyhedral.cuda.versions import versions_of
 from polyevo.polyhedral.emit.arena import lay_out
 from polyevo.polyhedral.emit.formulas import formulas_of

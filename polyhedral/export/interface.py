@@ -207,8 +207,8 @@ def interface_of(
     )
     demands = list(dict.fromkeys(part for each in demands for part in conjuncts(each)))
     function = name or f"polyevo_{program.name}"  # a def may be called `exp` or `select`
-    parts = sizes, arguments, description, variants
-    return Interface(function, name or program.name, *map(tuple, parts), failures, tuple(demands))
+    parts = tuple(sizes), tuple(arguments), tuple(description), tuple(variants)
+    return Interface(function, name or program.name, *parts, failures, tuple(demands))
 
 
 def _parameter(role: str, name: str, position: int) -> str:

@@ -13,8 +13,8 @@ from polyevo.polyhedral.cuda.plan.threads import DETERMINISTIC, ONE_BLOCK, block
 from polyevo.polyhedral.cuda.plan.traits import atomic_form, life_of, traits_of
 from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.nodes import Buffer, Role
-from polyevo.polyhedral.ir.stages import Halo, Stage
-from polyevo.polyhedral.rewrites.split import PART, possible_parts
+from polyevo.polyhedral.ir.stages import PART, Halo, Stage
+from polyevo.polyhedral.rewrites.split import possible_parts
 from polyevo.polyhedral.schedule.groups import Group
 
 READ_ONLY = GeneKind("read_only")

@@ -13,8 +13,7 @@ from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_regis
 from polyevo.polyhedral.cuda.plan.mapping import Setting, StageMapping, ThreadMapping
 from polyevo.polyhedral.cuda.plan.traits import traits_of, unrollable_axis, widest_lanes
 from polyevo.polyhedral.genes import FLAG, Choices, Detail, GeneKind, Locus, nearest
-from polyevo.polyhedral.ir.stages import Axis, Stage
-from polyevo.polyhedral.rewrites.split import PART
+from polyevo.polyhedral.ir.stages import PART, Axis, Stage
 
 DETERMINISTIC = GeneKind("deterministic")  # without it a scatter takes its atomic form, which has other axes
 ONE_BLOCK = GeneKind("one_block", follows_sizes=True, follows_structure=True)

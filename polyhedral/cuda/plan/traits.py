@@ -14,9 +14,8 @@ from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
 from polyevo.polyhedral.cuda.plan.alignment import divisor_of
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Result, constant, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.operands import footprint, operands
-from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Store
+from polyevo.polyhedral.ir.stages import PART, Axis, Fold, Stage, Store
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
-from polyevo.polyhedral.rewrites.split import PART
 
 FAR = 1 << 20  # stands for a stride that varies
 
