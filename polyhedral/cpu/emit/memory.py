@@ -85,8 +85,13 @@ class VectorMemory:
         checking = self.evaluator.offset(linear(size), point), FAULT, number_of(check, self.frame.checks)
         type_, here = pointer[0].type.with_lanes(point.lanes), access.buffer in self.written
         is_whole = point.last is None and point.active == point.lanes
-        is_stored = isinstance(source, Load) and source.guard is TRUE and source.buffer not in self.written
-        if is_whole and is_stored and stride_along(self.frame.offset(source), point.axis) == 1:
+        if (
+            is_whole
+            and isinstance(source, Load)
+            and source.guard is TRUE
+            and source.buffer not in self.written
+            and stride_along(self.frame.offset(source), point.axis) == 1
+        ):
             subscripts = self.builder.pointer(self.frame.pointers[source.buffer], self._offset(source, point))
             return self.builder.load("gather_at", type_, *pointer, *subscripts, *checking, here=here)
         mask = self.ops.as_wide_as(self.inside(point), DType.INT32)
