@@ -15,6 +15,7 @@ from polyevo.dsl.reference import products, run
 from polyevo.dsl.specialize import specialize
 from polyevo.tuner.verify.inputs import Recipe
 from polyevo.tuner.verify.operands import Operands
+from tests.fuzz.compound import CompoundWriter
 from tests.fuzz.programs import cases
 from tests.fuzz.test_generated import examples
 
@@ -50,6 +51,9 @@ def check_short_cuts(sized):
                     evaluation()
             else:
                 assert_agree(evaluation(), plain)
+    for sample, whole in zip(expect(sized, *arrays, work=1) if plain else (), plain or (), strict=True):
+        at = slice(None) if sample.elements is None else sample.elements
+        assert sample.mismatch(whole.value.reshape(whole.shape)) is None or not whole.bound[at].max() < 1e-3
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -60,7 +64,7 @@ def test_losses(name):
 @pytest.mark.parametrize("count", [6, pytest.param(200, marks=pytest.mark.slow)])
 def test_random_programs(count):
     @examples(count)
-    @given(cases())
+    @given(cases(CompoundWriter))
     def agree(case):
         check_short_cuts(case.sized())
 

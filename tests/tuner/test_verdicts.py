@@ -17,6 +17,7 @@ from polyevo.runtime.building.library import Library
 from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.tuner.verify import probes
 from polyevo.tuner.verify.verifier import Verifier
+from tests.fuzz.compound import CompoundWriter
 from tests.fuzz.programs import cases
 from tests.fuzz.test_generated import examples
 
@@ -94,7 +95,7 @@ def test_random_programs_pass(tmp_path):
     """Little work, and sums that count as long, bring in every kind of probe."""
 
     @examples(120)
-    @given(cases())
+    @given(cases(CompoundWriter))
     def passes(case):
         sized = case.sized()
         try:

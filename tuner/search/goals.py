@@ -54,7 +54,9 @@ class Goal:
     def winner(self, trials: Sequence[Trial], default: Trial, margin: float) -> Winner | None:
         """The default, unless it is beaten by the margin."""
         leader = next(iter(self.ranked(trials)), None)
-        return leader and Winner(default if seconds_of(default) <= margin * seconds_of(leader) else leader)
+        if leader is None:
+            return None
+        return Winner(default if seconds_of(default) <= margin * seconds_of(leader) else leader)
 
     def niches(self, trials: Sequence[Trial]) -> list[Sequence[Trial]]:
         """The trials as each line of breeding sees them."""

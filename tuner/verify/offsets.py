@@ -174,8 +174,9 @@ def ragged_values(tensor: Tensor, ragged: Ragged, is_uneven: bool) -> NDArray[An
     least, unlimited = ragged.least, ragged.least + _USUAL_LENGTH * (1 if ragged.role == "count" else ragged.rows)
     total = int(max(min(ragged.total if ragged.total < math.inf else unlimited, tensor.dtype.limits[1]), least))
     if ragged.role == "count":
-        counts = rng.integers(least, min(total, least + ragged.longest), size, endpoint=True)
-        counts[:1], counts[-1:] = least if size > 2 else counts[:1], min(total, least + ragged.longest)
+        most = int(min(total, least + ragged.longest))
+        counts = rng.integers(least, most, size, endpoint=True)
+        counts[:1], counts[-1:] = least if size > 2 else counts[:1], most
         return counts.reshape(tensor.shape)
     offsets = least + _offsets(rng, ragged.rows, total - least, ragged.longest, is_uneven)
     if ragged.role == "rows":
@@ -193,4 +194,4 @@ def _offsets(rng: np.random.Generator, rows: int, total: int, longest: float, is
     margin = min(total // 4, 3) * is_uneven
     ends = np.rint(np.cumsum(shares) / shares.sum() * (total - 2 * margin)).astype(np.int64)
     lengths = np.minimum(np.diff(ends, prepend=0), min(longest, total)).astype(np.int64)
-    return np.concatenate([[0], np.cumsum(lengths)]) + margin
+    return np.cumsum(np.r_[margin, lengths])
