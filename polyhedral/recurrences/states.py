@@ -7,13 +7,14 @@
 The history is stored only if something else reads it. A read of its last step takes the state.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.extents import formula
 from polyevo.dsl.sizes.linear import Linear, index, integer, linear
 from polyevo.polyhedral.genes import Choices, GeneKind
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, compared, load, stride_along
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, compared, indices_of, load, stride_along
 from polyevo.polyhedral.ir.stages import Axis, Stage, Stages, Store, without_dead_stores
 from polyevo.polyhedral.recurrences.breadth import Breadth
 from polyevo.polyhedral.recurrences.consumers import Gathered, gather_readers
@@ -44,13 +45,14 @@ def _with_sums(recurrence: Stage, stages: Stages, time: Axis) -> Gathered:
     return gather_readers(recurrence, stages, lambda loops: time not in loops, time.name)
 
 
-def state_of(stage: Stage, name: str, like: Expr) -> Load:
+def state_of(stage: Stage, name: str, like: Expr, accesses: Sequence[Load] = ()) -> Load:
     """An element for each point of the stage's parallel indices. Those that lanes are likely to take lie innermost."""
     parallel = [axis for axis in stage.indices.values() if not axis.is_sequential]
 
     def suits_lanes(axis: Axis) -> tuple[bool, ...]:
-        is_contiguous = any(abs(stride_along(each.target.offset, axis.name) or 0) == 1 for each in stage.stores)
-        return axis.extent >= _WIDE_ENOUGH, axis in stage.axes, is_contiguous
+        along = [each for each in accesses if stride_along(each.offset, axis.name) in (1, -1)]
+        is_streamed = any(indices_of(each) == set(stage.indices) for each in along)
+        return axis.extent >= _WIDE_ENOUGH, is_streamed, axis in stage.axes, not set(stage.targets).isdisjoint(along)
 
     if parallel:
         parallel.sort(key=max(reversed(parallel), key=suits_lanes).__eq__)
@@ -66,8 +68,10 @@ def _with_state(recurrence: Stage, stages: Stages, breadth: Breadth) -> tuple[St
     if _needs_history(gathered, time):
         gathered = gather_readers(recurrence, stages, lambda _: False, time.name)
     history, *others = gathered.made
-    state = state_of(gathered.stage, f"{history.target.buffer.name}_state", history.value)
     has_history = _needs_history(gathered, time)
+    accesses = gathered.stage.loads + gathered.stage.targets
+    remaining = [each for each in accesses if has_history or each.buffer != history.target.buffer]
+    state = state_of(gathered.stage, f"{history.target.buffer.name}_state", history.value, remaining)
     made = (*[history] * has_history, *others, Store(state, history.value))
     has_begun = compared("gt", index(time.name), integer(0))
 

@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from polyevo.dsl.sizes.extents import Size, product
+from polyevo.dsl.sizes.extents import Size, product, total
 from polyevo.polyhedral.cpu.machine import LINE_BYTES
 from polyevo.polyhedral.cpu.schedule import GroupLayout
 from polyevo.polyhedral.emit.arena import lay_out
 from polyevo.polyhedral.ir.nodes import Buffer, Role
+
+# Bytes after a thread's part. The processor reads ahead of a stride, and would take the next thread's state from it.
+_PREFETCHED = 8192
 
 
 @dataclass(frozen=True)
@@ -30,4 +33,8 @@ def lay_out_workspace(layouts: Sequence[GroupLayout]) -> Workspace:
         for each in layouts
     ]
     private = [{b: product([*box.sizes, b.dtype.itemsize]) for b, box in each.boxes.items()} for each in layouts]
-    return Workspace(*lay_out(shared, LINE_BYTES), *lay_out(private, LINE_BYTES))
+    starts, size = lay_out(private, LINE_BYTES)
+    is_rewritten = any(
+        b in nest.stage.reads & nest.stage.writes for each in layouts for nest in each.plan.nests for b in each.boxes
+    )
+    return Workspace(*lay_out(shared, LINE_BYTES), starts, total([size, _PREFETCHED * is_rewritten]))

@@ -37,7 +37,7 @@ def interior_of(nest: Nest) -> Interior | None:
     intervals = stage.intervals()
     outcomes: dict[Expr, Expr] = {}
     margins: list[Linear[Expr]] = []
-    for node in stage.repeated_nodes if stage.loops else value_nodes(*stage.values):
+    for node in stage.repeated_nodes if stage.loops and not stage.is_sequential else value_nodes(*stage.values):
         for margin, outcome in _deciding_margins(node, intervals):
             if indices_of(expression(margin)) <= inside.keys() and _least(margin, inside) >= 0:
                 outcomes[node] = constant(DType.BOOL, outcome)

@@ -78,6 +78,8 @@ class Nest:
         """The axes, in the order of their loops over register tiles."""
         inner = (self.registers.row_axis, self.registers.vector_axis)[:: -1 if self.rows_innermost else 1]
         names = [axis.name for axis in self.stage.axes]
+        if inner[0] and self.stage.indices[inner[0]].is_sequential:  # a recurrence's steps keep their place
+            inner = inner[1:]
         return (*(name for name in names if name not in inner), *(name for name in inner if name and name in names))
 
 

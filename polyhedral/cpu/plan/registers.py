@@ -8,7 +8,7 @@ from functools import lru_cache
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cpu.machine import Machine
-from polyevo.polyhedral.cpu.plan.carrying import carried_rows
+from polyevo.polyhedral.cpu.plan.carrying import carried_rows, runs_along_memory
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
 from polyevo.polyhedral.cpu.plan.tile_cost import TileCost
@@ -75,7 +75,8 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     unroll = choices.pick(UNROLL.of(stage), unrolls, lambda: nearest(_wanted_unroll(stage, registers), unrolls))
     rows_innermost = False
     if registers.row_axis and registers.vector_axis and not stage.is_loop(registers.vector_axis):
-        rows_innermost = choices.flag(ROWS_INNERMOST.of(stage), _has_panel(stage, registers))
+        runs_down = _has_panel(stage, registers) or runs_along_memory(stage, registers.row_axis)
+        rows_innermost = choices.flag(ROWS_INNERMOST.of(stage), runs_down)
     is_crowded = 2 * registers.rows * registers.vectors * len(stage.folds) > machine.registers
     reloads = unroll > 1 and choices.flag(RELOAD.of(stage), is_crowded)
     cycles = _cost(stage, registers, packs, machine).cycles(registers)

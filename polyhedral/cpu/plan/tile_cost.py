@@ -21,6 +21,7 @@ _ISSUE = 0.5  # cycles for one vector operation or load
 _LATENCY = 4.4  # until an accumulator is ready again
 _RECURRENCE_LATENCY = 7.0  # of one step, whose last value is in a register; twice that through memory
 _FAR_STRIDE = 1.5  # for a run of addresses that is on another page, or in the same cache set, at each step
+_SET_BYTES, _EVICTION = 2048, 2.0  # a line that a recurrence's tile leaves half read may be gone by the next
 _FAR_ROWS, _FAR_ROW_BYTES = 1.05, 1 << 16
 _WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
 _SPILL = 2.0
@@ -74,6 +75,8 @@ class TileCost:
         # Only the first rows load these, and only the last one stores the states.
         self._carried = {*rows.reads, *rows.states} if rows else set()
         self._rows_wait = bool(self._carried)
+        crowded = (each for each in stage.loads + stage.targets if self._shares_a_set(each))
+        self._rows_in_a_line = max((LINE_BYTES // each.dtype.itemsize for each in crowded), default=1)
         self._count_step(packs)
         for node in value_nodes(*(store.value for store in stage.stores), *(fold.initial for fold in stage.folds)):
             uses_result = bool(stage.folds) and not isinstance(node, Load)
@@ -93,7 +96,8 @@ class TileCost:
             for vectors, vector_tiles in _pieces(all_vectors, tile.vectors):
                 finish = 0 if self._reduces_lanes else self._finish.cycles(rows, vectors) + overhead
                 if stage.is_sequential and not stage.loops:
-                    finish = max(finish, _RECURRENCE_LATENCY * (rows if self._rows_wait else 2))
+                    finish = max(finish, _RECURRENCE_LATENCY * (rows + 1 if self._rows_wait else 2))
+                    finish *= _EVICTION if rows < self._rows_in_a_line else 1
                 total += row_tiles * vector_tiles * (steps * self._step_cycles(rows, vectors) + finish)
             if self._reduces_lanes:
                 combining = len(stage.folds) * (tile.vectors * _ISSUE + 1.5 * math.log2(tile.lanes))
@@ -111,6 +115,11 @@ class TileCost:
         needed = rows * vectors * folds + held + self._temporaries + _SPARE_REGISTERS
         issued = self._step.cycles(rows, vectors) + _SPILL * max(0, needed - self._machine.registers)
         return max(issued, _LATENCY if folds else 0) + 0.25
+
+    def _shares_a_set(self, access: Load) -> bool:
+        """Whether each lane has a line of its own, and all those lines compete for one set of the cache."""
+        stride = stride_along(access.offset, self._axes.vector_axis)
+        return bool(stride) and (stride or 0) * access.dtype.itemsize % _SET_BYTES == 0
 
     def _varies(self, node: Expr) -> tuple[bool, bool]:
         names = indices_of(node)
@@ -163,7 +172,7 @@ class TileCost:
             work.memory += 1.3 * abs(stride) * one + 4 * _ISSUE * is_guarded
             work.arithmetic += 1.5
         elif stride and row_axis and stride_along(access.offset, row_axis) in (1, -1) and not is_guarded:
-            is_far = is_store and abs(stride) * access.dtype.itemsize > 8 * LINE_BYTES
+            is_far = is_store and not self._rows_wait and abs(stride) * access.dtype.itemsize > 8 * LINE_BYTES
             work.memory += (one + 4 * _FAR_STRIDE * is_far) * lanes / block_size(access.dtype)
             work.arithmetic += 1 + lanes / 16
             work.transposing += lanes * scalar
