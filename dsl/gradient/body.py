@@ -17,7 +17,7 @@ from polyevo.dsl.program import StepName
 from polyevo.dsl.sized import Reduction
 from polyevo.dsl.sizes.bounding import Bounds, Ranges
 from polyevo.dsl.sizes.formula import ZERO, Formula, formula
-from polyevo.dsl.sizes.linear import index
+from polyevo.dsl.sizes.linear import has_steps, index
 from polyevo.dsl.syntax.tree import NAMED_NUMBERS, TYPE_NAMES
 
 RESERVED = frozenset({*BUILTINS, *NAMED_NUMBERS, *TYPE_NAMES, "def", "where", "in", "exists"})
@@ -191,6 +191,7 @@ class Body:
         """Add a tensor's first nest. One that does not cover it needs another before it, to fix the shape."""
         if not nest.covers:
             self.fill(nest.target, nest.reduction)
+            nest = replace(nest, reset=not has_steps(*nest.subscripts))  # where the language refuses a `!`
         self.nests.append(nest)
 
     def add_up(self, target: SymbolicTensor, nests: Sequence[SymbolicNest], is_declared: bool = False) -> None:
