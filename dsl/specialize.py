@@ -77,7 +77,8 @@ class _Signature:
     def __init__(self, opened: OpenProgram) -> None:
         parameters, sizes = opened.checked.parameters, dict(opened.open_sizes)
         tensors = [opened.tensors[each.name] for each in parameters if each.rank]
-        constants = [{**opened.fixed_sizes, **sizes}[each.name] for each in parameters if each.is_constant]
+        known: dict[str, extents.Size] = {**opened.fixed_sizes, **sizes}
+        constants = [known[each.name] for each in parameters if each.is_constant]
         self._ranks = [*(len(each.shape) for each in tensors), len(constants)]
         self._places = [place for name, place in places_of(opened.checked).items() if name in sizes]
         self._numbers = extents.Evaluator(chain(*(each.formulas or each.shape for each in tensors), constants))

@@ -33,7 +33,7 @@ def program_text(
     shaped = {tensor.name for tensor in outputs}
     read = set(shaped)
     nests = list(_with_blocks(live_nests(body.nests, read), ()))
-    statements = []
+    statements: list[tree.Assignment] = []
     for nest, blocks in nests:
         statement = replace(_comprehension(nest, body, is_first=nest.target.name not in shaped), blocks=blocks)
         if len(statements) == len(nests) - 1:  # says that these inputs are left unread on purpose

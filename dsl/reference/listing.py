@@ -94,7 +94,8 @@ def usual_lengths(sized: SizedProgram, statement: Statement, grid: Grid) -> dict
 
 def _window_lengths(grid: Grid) -> dict[str, int]:
     """Of each range whose bounds are formulas of other indices, with those at their middles."""
-    middles, lengths = {}, {}
+    middles: dict[str, tuple[int, int]] = {}
+    lengths = {}
     for each in grid.ranges if grid.points else ():
         if each.index in grid.axes:
             values = grid.axes[each.index]

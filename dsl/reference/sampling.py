@@ -61,7 +61,7 @@ def _positions_by_ends(extent: int) -> Array:
     """A run at the end, and then runs at both ends."""
     steps = np.arange(min(extent, _MOST_POSITIONS))
     from_end = steps // _RUN % 2 == 0
-    return np.where(from_end, extent - np.cumsum(from_end), np.cumsum(~from_end) - 1)
+    return np.asarray(np.where(from_end, extent - np.cumsum(from_end), np.cumsum(~from_end) - 1))
 
 
 def _positions_by_interest(extent: int, rng: np.random.Generator) -> Array:

@@ -76,7 +76,8 @@ class Selection:
         if part.size // part.shape[gathered[0][0]] * len(gathered[0][1]) > 4 * math.prod(self._shape):
             return np.asarray(array[self._places])
         for axis, positions in gathered:
-            part = part[(*[slice(None)] * axis, positions)]
+            index: list[slice | Array] = [*[slice(None)] * axis, positions]
+            part = part[tuple(index)]
         return part.transpose(self._order).reshape(self._shape)
 
     def write(self, array: Array, values: Array | float) -> None:

@@ -1,7 +1,7 @@
 """How often a statement runs, and how many values each of its indices takes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from polyevo.polyhedral.ir.guards import intervals_of
 
 _MOST_POINTS = 1 << 17  # of the indices and steps that bounds name. Past it, evenly spaced ones stand for the rest
 _UNKNOWN_LENGTH = 32  # of a ragged range that subscripts nothing
-_ON_ARRAYS = INTEGER_OPERATORS | {
+_ON_ARRAYS: dict[str, Callable[..., Any]] = INTEGER_OPERATORS | {
     **{"min": np.minimum, "max": np.maximum, "div": np.floor_divide, "mod": np.mod, "select": np.where},
     **{"and": np.logical_and, "or": np.logical_or, "not": np.logical_not},
 }
@@ -69,7 +69,7 @@ def _points(spans: list[_Span]) -> int:
             fixed *= max(int(high.value - low.value), 0)
         else:
             weights = weights * np.maximum(_evaluated(high, values) - _evaluated(low, values), 0)
-    return fixed * round(weights.sum())
+    return fixed * round(float(weights.sum()))
 
 
 def _evaluated(root: Expr, values: Mapping[Expr, Any]) -> Any:

@@ -149,7 +149,8 @@ def _limit(test: Expr, name: str, written: Comprehension) -> tuple[bool, Expr] |
     """Whether a test bounds an index from below, and the bound, if that comes from data and from the left side."""
     if not isinstance(test, Apply) or test.op not in _MIRRORED:
         return None
-    for op, own, other in (test.op, *test.arguments), (_MIRRORED[test.op], *test.arguments[::-1]):
+    left, right = test.arguments
+    for op, own, other in (test.op, left, right), (_MIRRORED[test.op], right, left):
         is_data = isinstance(read := uncast(other), Read) and read.dtype in (DType.INT32, DType.INT64)
         if uncast(own) is index(name) and is_data and set(written.left_indices).issuperset(indices_of(other)):
             end = read if read.dtype is DType.INT64 else Cast(DType.INT64, read)

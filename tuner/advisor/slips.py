@@ -123,7 +123,8 @@ def _needed_tensors(program: Program) -> set[str]:
 
 
 def _roots(statement: Comprehension) -> list[Expr]:
-    bounds = [bound for each in (*statement.ranges, *statement.blocks) for bound in (each.low, each.high)]
+    bounds = [bound for each in statement.ranges for bound in (each.low, each.high)]
+    bounds += [bound for each in statement.blocks for bound in (each.low, each.high)]
     return [*statement.subscripts, statement.value, *statement.exists, *bounds]
 
 

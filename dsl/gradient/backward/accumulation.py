@@ -98,5 +98,5 @@ def _add(nest: SymbolicNest, body: Body) -> None:
 def _elements(nest: SymbolicNest) -> list[object]:
     """What an assignment writes, however it names its indices."""
     names = indices_of(*nest.subscripts)
-    ranges = {index(name): (position, nest.ranges[name]) for position, name in enumerate(names)}
+    ranges: dict[Expr, object] = {index(name): (at, nest.ranges[name]) for at, name in enumerate(names)}
     return [ranges.get(each) or formula(each) for each in nest.subscripts]

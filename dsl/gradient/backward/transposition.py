@@ -84,9 +84,9 @@ def _scatter(contribution: Contribution, target: SymbolicTensor) -> SymbolicNest
     if subscripts != contribution.subscripts and ranges:  # an empty tensor has no such element
         redirected = zip(target.shape, subscripts, contribution.subscripts, strict=True)
         needs = undecided((compare("gt", extent, ZERO) for extent, new, old in redirected if new is not old), {})
-        if name := next((name for name in reversed(ranges) if is_fixed(ranges[name])), None):
-            low, high = ranges[name]
-            ranges[name] = Bounds(low, formula(guarded(needs, high.expr, low.expr)))
+        if last := next((name for name in reversed(ranges) if is_fixed(ranges[name])), None):
+            low, high = ranges[last]
+            ranges[last] = Bounds(low, formula(guarded(needs, high.expr, low.expr)))
     # Only an index that the subscripts compute with may have a ragged range.
     ragged = {index(name) for name, interval in ranges.items() if not is_fixed(interval)}
     subscripts = tuple(Cast(DType.INT64, each) if each in ragged else each for each in subscripts)

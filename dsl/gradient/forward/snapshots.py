@@ -77,8 +77,8 @@ class _Snapshots:
             cell = self._body.tensors[node.tensor]
             key = cell.name, window_of(cell, node.subscripts, nest.ranges)
             if key not in copies:
-                block.definitions.append(self._snapshot(cell, key[1], definition.statement))
-                copies[key] = block.definitions[-1].nest.target
+                block.definitions.append(snapshot := self._snapshot(cell, key[1], definition.statement))
+                copies[key] = snapshot.nest.target
             return Read(node.dtype, copies[key].name, key[1].inside(node.subscripts), node.position)
 
         definition = replace(definition, nest=nest.changed(lambda root: rewrite(root, protected)))

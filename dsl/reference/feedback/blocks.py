@@ -156,15 +156,15 @@ def _couplings(sized: SizedProgram, numbers: range) -> list[_Coupling]:
     couplings = [_Coupling([*axes], max(shapes[name][axis] for name, axis in axes)) for axes in groups]
     coupling_of = {axis: each for each in couplings for axis in each.axes}
     reaches: dict[tuple[int, int], int] = {}  # of each statement along each coupling
-    for statement, axis, subscript in uses:
-        coupling, extent = coupling_of[axis], shapes[axis[0]][axis[1]]
-        if subscript is None:
+    for statement, where, local in uses:
+        coupling, extent = coupling_of[where], shapes[where[0]][where[1]]
+        if local is None:
             coupling.reach = coupling.extent
-        elif not (names := indices_of(subscript)):
-            coupling.fixed.add(_number(subscript) % max(extent, 1))
-        elif not isinstance(subscript, Index):
+        elif not (names := indices_of(local)):
+            coupling.fixed.add(_number(local) % max(extent, 1))
+        elif not isinstance(local, Index):
             here = as_array(Grid.of(statement, (None,) * len(statement.subscripts)).axes[names[0]])
-            there = Evaluation({names[0]: here}, {}).evaluate(Schedule.of(subscript))[0].value
+            there = Evaluation({names[0]: here}, {}).evaluate(Schedule.of(local))[0].value
             gaps = np.abs(there - here)[(there >= 0) & (there < extent)]
             coupling.wraps |= bool((2 * gaps > coupling.extent).any())
             gap, key = int(np.minimum(gaps, coupling.extent - gaps).max(initial=0)), (id(statement), id(coupling))

@@ -44,8 +44,12 @@ class Noise:
         narrow = {
             each for each in (dtype, *(n.dtype for n in nodes if isinstance(n, Cast))) if each is not DType.FLOAT64
         }
-        size += sum(float(ml_dtypes.finfo(each.numpy).eps) for each in narrow)
+        size += sum(_epsilon(each) for each in narrow)
         return np.asarray((self._rng.random(shape, np.float32) - 0.5) * np.float64(4 * size))
+
+
+def _epsilon(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype.numpy).eps)  # type: ignore[no-untyped-call]
 
 
 def is_loose(stored: Stored, dtype: DType) -> bool:
@@ -59,7 +63,7 @@ def is_loose(stored: Stored, dtype: DType) -> bool:
 def with_likely_bounds(stored: Stored, disturbed: Sequence[Stored], dtype: DType) -> Stored:
     """One element may by chance have moved little, so it is allowed what the usual one has moved."""
     moved, size = np.maximum.reduce([distance(each.value, stored.value) for each in disturbed]), np.abs(stored.value)
-    share = max(_usual(moved) / (_usual(size) or math.inf), float(ml_dtypes.finfo(dtype.numpy).eps) / _MARGIN)
+    share = max(_usual(moved) / (_usual(size) or math.inf), _epsilon(dtype) / _MARGIN)
     likely = _MARGIN * np.maximum(moved, np.maximum(_usual(moved), np.where(np.isfinite(size), share * size, 0.0)))
     likely = np.asarray(likely + SUBNORMAL[dtype.computed])
     return replace(stored, error=likely if stored.error is None else np.asarray(np.minimum(stored.error, likely)))
