@@ -219,7 +219,8 @@ class TrialDocument(Document):
     """Of a range. `seconds` is then their weighted geometric mean."""
 
     def trial(self) -> search.Trial:
-        return search.Trial(**dict(self) | {"timings": search.timings_from(self.timings)})
+        fields: dict[str, Any] = {**dict(self), "timings": search.timings_from(self.timings)}
+        return search.Trial(**fields)
 
 
 class Job(WorkloadSizes):

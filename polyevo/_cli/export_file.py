@@ -1,5 +1,6 @@
 """Where `polyevo db export` writes. The file that is there may be a program, or results that are nowhere else."""
 
+from collections.abc import Set
 from pathlib import Path
 
 from polyevo._core.errors import ArgumentError
@@ -34,7 +35,7 @@ def _loss(file: Path, head: bytes, new: Export, is_salvage: bool) -> str | None:
         old = parse(file.read_bytes())
     except ArgumentError as error:
         return f"exists, and is not an export that can be read ({error})"
-    lacking = {each.place for each in old.results} - {each.place for each in new.results}
+    lacking: Set[object] = {each.place for each in old.results} - {each.place for each in new.results}
     if lacking:
         return (
             f"has results for {_workloads(len(lacking))} that the database lacks, which `polyevo db import` would add"

@@ -10,7 +10,7 @@ from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Workload
 from polyevo._core.settings import settings
 from polyevo._kernel.binaries import BinarySpec, load
-from polyevo._kernel.opening.history import Symbolic
+from polyevo._kernel.symbolic import Symbolic
 from polyevo._lookup.choice import Choice, Origin
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram

@@ -12,11 +12,11 @@ from polyevo._core.settings import settings
 from polyevo._kernel.binaries import specialized
 from polyevo._kernel.compiled import Built, Compiled, RefusedCompiled, describe
 from polyevo._kernel.gradient_names import chosen_positions
-from polyevo._kernel.opening.history import Symbolic
 from polyevo._kernel.opening.router import Router
 from polyevo._kernel.ranged import CompiledForRanges
 from polyevo._kernel.slots import Slot, SlotKey, forget_program
 from polyevo._kernel.space import SearchSpace, gene_values, plain
+from polyevo._kernel.symbolic import Symbolic
 from polyevo._lookup import source_for
 from polyevo._lookup.choice import Choice, Origin, remember
 from polyevo.dsl.program import Program

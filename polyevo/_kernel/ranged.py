@@ -5,7 +5,7 @@ from typing import Any
 from polyevo._core.records import TunedRange, Workload
 from polyevo._kernel.binaries import BinarySpec
 from polyevo._kernel.compiled import Built, Owner
-from polyevo._kernel.opening.history import Symbolic
+from polyevo._kernel.symbolic import Symbolic
 from polyevo._lookup.choice import Choice
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.sizes.extents import middle
@@ -43,8 +43,8 @@ class CompiledForRanges(Built):
 
     def __reduce__(self) -> tuple[Any, ...]:
         rule = self._rule.to_json() if self._rule else None
-        state = sizes_of(self._program, self._workload), {}, self._target.name, self.options, self.origin, rule
-        return self._kernel._rebuild_for_ranges, state
+        sizes = sizes_of(self._program, self._workload)
+        return self._kernel._rebuild_for_ranges, (sizes, {}, self._target.name, self.options, self.origin, rule)
 
     def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
         ranges = {name: Symbolic(size.least, size.greatest, middle(size)) for name, size in self._asked.open_sizes}

@@ -106,7 +106,7 @@ def _tagged(document: BaseModel, if_none_match: str) -> Response:
 def _workload(program: str, query: BestQuery) -> Workload:
     """A range has limits for every number, since only its program says which are sizes. So it has no stored key."""
     lows, highs = (re.sub(r"(-?\d+)\.\.(-?\d+)", end, f"{query.shapes};{query.constants}") for end in (r"\1", r"\2"))
-    least, greatest = (_call(program, *numbers.split(";"), query.layouts) for numbers in (lows, highs))
+    least, greatest = (_call(program, numbers, query.layouts) for numbers in (lows, highs))
     if least == greatest:
         return greatest
     ranges = tuple(SizeLimits(at, *ends) for at, ends in enumerate(zip(least.numbers, greatest.numbers, strict=True)))
@@ -115,7 +115,8 @@ def _workload(program: str, query: BestQuery) -> Workload:
     return replace(greatest, ranges=ranges, least_numbers=least.numbers)
 
 
-def _call(program: str, shapes: str, constants: str, layouts: str) -> Workload:
+def _call(program: str, numbers: str, layouts: str) -> Workload:
+    shapes, constants = numbers.split(";")
     if not layouts_fit(_tuples(shapes), _tuples(layouts)):
         raise HTTPException(422, "layouts must list the dimensions of each shape once, counting from 0")
     values = tuple(int(number) for number in constants.split(",") if number)

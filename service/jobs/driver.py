@@ -102,7 +102,7 @@ class _StoredHistory:
     def best(self) -> Options | TunedRange | None:
         with self.database.read() as connection:
             self.defended = bests.find(connection, self.lease.task.workload, self.lease.task.device)
-        return self.defended and (self.defended.tuned_range or self.defended.options)
+        return (self.defended.tuned_range or self.defended.options) if self.defended else None
 
     def nearest(self, limit: int) -> Sequence[Options]:
         with self.database.read() as connection:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from sqlalchemy import Connection, Row, exists, func, insert, select, update
@@ -129,7 +129,7 @@ def list_trials(connection: Connection, job_id: str, after: int | None = None, l
     query = select(*columns).where(trials.c.job_id == job_id).order_by(trials.c.number).limit(limit)
     if after is not None:
         query = query.where(trials.c.number > after)
-    return [Trial(**row._asdict() | {"timings": timings_from(row.timings)}) for row in connection.execute(query)]
+    return [replace(Trial(**row._asdict()), timings=timings_from(row.timings)) for row in connection.execute(query)]
 
 
 def tuning_of(connection: Connection, job_id: str) -> Tuning:

@@ -16,7 +16,7 @@ from polyevo._core.records import Configuration, TunedRange
 from polyevo._core.settings import settings
 from polyevo._kernel.opening import heat, router
 from polyevo._kernel.opening.builder import BUILDER
-from polyevo._kernel.opening.history import Symbolic
+from polyevo._kernel.symbolic import Symbolic
 from polyevo._lookup.choice import Choice, remember
 from polyevo._lookup.source import Source
 from polyevo.dsl.workloads import workload_of

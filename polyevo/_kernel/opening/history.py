@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+
+from polyevo._kernel.symbolic import Symbolic
 
 _EXACT_BUILDS = 3  # the first shapes get binaries of their own
 _IMPATIENT_BUILDS = 5  # from then on, one change opens a size
@@ -12,14 +13,6 @@ _HEADROOM, _LEAST_TOP = 16, 1024
 _LARGEST_DECLARED = 1 << 16  # a greater bound stands for none
 # A plan for larger sizes costs a small call microseconds. A plan for smaller ones costs a large call its threads.
 _LEAST_TYPICAL = 16
-
-
-class Symbolic(NamedTuple):
-    """A size or a constant that is known to vary before any call shows it. Calls may still leave its bounds."""
-
-    least: int
-    greatest: int | None
-    hint: int
 
 
 class SizeHistory:

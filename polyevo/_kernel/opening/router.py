@@ -8,7 +8,7 @@ goes to an exact build, which is the authority on what is accepted.
 import weakref
 from collections.abc import Iterable
 from functools import partial
-from typing import Protocol
+from typing import Protocol, cast
 
 from polyevo._core.errors import Error, InternalError, ProgramError, ToolchainError
 from polyevo._core.forks import no_fork
@@ -19,7 +19,7 @@ from polyevo._core.settings import settings
 from polyevo._kernel.binaries import specialized
 from polyevo._kernel.compiled import Built
 from polyevo._kernel.opening.heat import Heat, Watched
-from polyevo._kernel.opening.history import SizeHistory, Symbolic
+from polyevo._kernel.opening.history import SizeHistory
 from polyevo._kernel.opening.openings import (
     MOST_OPENINGS,
     OpenRange,
@@ -31,6 +31,8 @@ from polyevo._kernel.opening.results import KnownResults
 from polyevo._kernel.opening.upgrades import Upgrades
 from polyevo._kernel.ranged import CompiledForRanges
 from polyevo._kernel.slots import Slot, SlotKey, SlotOwner, slot_for
+from polyevo._kernel.symbolic import Symbolic
+from polyevo.dsl.program import Program
 from polyevo.dsl.workloads import open_names, sizes_of
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.building.toolchain import CompileTimeout
@@ -127,7 +129,7 @@ class Router:
         if hash(call) not in self._exact and not any(each.covers(call) for each in self._openings):
             with no_fork():
                 kernel._specialize(call)  # so that a call which is refused opens nothing
-            self.history.note(sizes_of(kernel._program, call))
+            self.history.note(_sizes(kernel._program, call))
             if self.history.varying() and all(all(shape) for shape in call.shapes) and (opened := self._open(call)):
                 return opened
         slot = Slot(kernel, key)
@@ -147,7 +149,7 @@ class Router:
         if not has_compiler(self._target()) or any(each.covers(call) for each in self._openings):
             return None
         program = self._kernel._program
-        opening = new_opening(program, call, sizes_of(program, call), self.history, self._prove)
+        opening = new_opening(program, call, _sizes(program, call), self.history, self._prove)
         if opening is None or opening in self._broken or self._compiled(opening) is None:
             return None
         self._add(opening)
@@ -247,6 +249,11 @@ class Router:
         """To its exact binary."""
         self._served.pop(call, None)
         self._kernel._forget_launchers()
+
+
+def _sizes(program: Program, call: Workload) -> dict[str, int]:
+    """A call has no ranges."""
+    return cast(dict[str, int], sizes_of(program, call))
 
 
 def _make_room(router: Router) -> None:
