@@ -84,7 +84,10 @@ class _History:
         times = [each.subscripts[self.dimension] for each in reader.loads if each.buffer == self.buffer]
         match [term for term in linear(times[0]).terms if not is_size(term[0])]:
             case [(Index(name=name), 1 | -1 as sign)] if reader.indices[name].size == self.course.axis.size:
-                course, near = _Course(reader.indices[name], sign), (Linear(), Linear((), -self.course.sign))
+                course, near = (
+                    _Course(reader.indices[name], sign),
+                    (Linear[Expr](), Linear[Expr]((), -self.course.sign)),
+                )
                 return course if all(is_affine(each) and linear(each) - course.time in near for each in times) else None
         return None
 

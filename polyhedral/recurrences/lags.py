@@ -98,7 +98,7 @@ def is_made(recurrence: Stage, point: Point) -> Expr:
         for name, value in point.items()
         for op, end in (("ge", integer(0)), ("lt", formula(recurrence.indices[name].size)))
     )
-    return reduce(both, ends, TRUE)
+    return reduce(both, [TRUE, *ends])
 
 
 def stands_alone(recurrence: Stage, stages: Stages) -> bool:

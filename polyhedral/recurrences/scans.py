@@ -140,7 +140,8 @@ def _is(node: Expr, number: int) -> bool:
 def _gain(value: Expr, reads: tuple[Load, ...], op: str) -> Expr | None:
     """None unless the value is linear in the reads, for `add`; or else is that extreme of them and others."""
     dtype = value.dtype
-    zero, gains = constant(dtype, 0), dict[Expr, Expr].fromkeys(reads, constant(dtype, 1))
+    zero = constant(dtype, 0)
+    gains: dict[Expr, Expr] = dict.fromkeys(reads, constant(dtype, 1))
 
     def product(left: Expr, right: Expr) -> Expr:
         return right if _is(left, 1) else left if _is(right, 1) else Apply(dtype, "mul", (left, right))

@@ -57,22 +57,26 @@ def _part_length(extent: int, parts: int) -> int:
 def _parts(lead: Axis, parts: int) -> tuple[Axis, Axis, Linear[Expr]]:
     """The axis of the parts, the loop within one, and what to add to that loop's index."""
     if lead.is_ragged:
-        low, high = map(linear, lead.range)
-        length = Apply(DType.INT64, "div", (expression(high - low + (parts - 1)), integer(parts)))
-        length = Apply(DType.INT64, "max", (length, integer(0)))
-        starts = (Apply(DType.INT64, "mul", (expression(linear(index(PART)) + next_), length)) for next_ in (0, 1))
-        first, end = (low + linear(Apply(DType.INT64, "min", (each, expression(high - low)))) for each in starts)
-        return (
-            Axis(PART, parts),
-            replace(lead, bounds=(expression(first), expression(end)), usual=lead.extent // parts),
-            Linear(),
+        bounds = (
+            _ragged_start(lead, parts, index(PART)),
+            _ragged_start(lead, parts, expression(linear(index(PART)) + 1)),
         )
+        return Axis(PART, parts), replace(lead, bounds=bounds, usual=lead.extent // parts), Linear()
     step = _part_length(lead.extent, parts)
     start, inner = linear(index(PART)) * step, Axis(lead.name, step)
     if lead.is_open or lead.extent % step:
         end = Apply(DType.INT64, "min", (integer(step), expression(start * -1 + linear(formula(lead.size)))))
         inner = replace(inner, bounds=(integer(0), end))
     return Axis(PART, tiles_in(lead.size, step)), inner, start
+
+
+def _ragged_start(lead: Axis, parts: int, part: Expr) -> Expr:
+    """The first parts take one term more. No value on the way exceeds the range's length, so none wraps."""
+    low, high = lead.range
+    length = Apply(DType.INT64, "sub", (Apply(DType.INT64, "max", (high, low)), low))
+    share, rest = (Apply(DType.INT64, op, (length, integer(parts))) for op in ("div", "mod"))
+    before = Apply(DType.INT64, "mul", (part, share)), Apply(DType.INT64, "min", (part, rest))
+    return expression(linear(low) + linear(before[0]) + linear(before[1]))
 
 
 def _split(stage: Stage, parts: int) -> Stages:

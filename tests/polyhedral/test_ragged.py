@@ -67,6 +67,14 @@ def test_an_empty_range_may_lie_anywhere():
     verify(sized(summing("X(j)"), R=4, Z=10), {}, Start=[99, 99, -5, -(2**63)])
 
 
+@pytest.mark.parametrize("term", ["X(0) + j % 3", "j < Z && j >= 0 ? X(j) : 1"])
+def test_a_split_range_may_lie_anywhere(term):
+    source = summing(term, "Start(r):End(r)")
+    program = sized(source.replace("Start,", "Start, int64(R) End,"), R=4, Z=10)
+    starts, ends = [-(2**63), 2**63 - 70, 2**63 - 1, 5], [-(2**63) + 50, 2**63 - 1, -(2**63), -(2**63)]
+    verify(program, {"s0.split": 4}, Start=starts, End=ends)
+
+
 def test_threads_take_uneven_rows_as_they_come():
     (plan,) = plans_of(sized(SPARSE, R=100_001, Z=2_000_000, N=1000), {})
     assert plan.threading == "dynamic"
