@@ -12,6 +12,7 @@ from polyevo.polyhedral.variants.chunks import in_chunks
 from polyevo.polyhedral.variants.products import in_best_order
 from polyevo.polyhedral.variants.residues import by_residues
 from polyevo.polyhedral.variants.scans import as_scans
+from polyevo.polyhedral.variants.streams.choice import as_streams
 from polyevo.polyhedral.variants.variant import AS_WRITTEN, Variant
 
 VARIANT = "variant"  # the gene's name
@@ -25,6 +26,7 @@ _REWRITES: tuple[Rewrite, ...] = (
     in_best_order,
     as_scans,
     in_chunks,
+    as_streams,
 )
 
 

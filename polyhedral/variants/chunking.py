@@ -127,8 +127,8 @@ class _Writer:
         )
 
     def _extent(self, length: Expr, ceiling: Size) -> StepExtent:
-        extent = StepExtent(DType.INT64, next(self.editor.numbers), 1, greatest(ceiling), typical(length), ceiling)
-        self.extents.append(Block(extent, length, expression(linear(length) + 1), (), self.like.position, "length"))
+        extent, block = self.editor.extent(self.like, length, ceiling)
+        self.extents.append(block)
         return extent
 
     def _local(self, name: str) -> Tensor:

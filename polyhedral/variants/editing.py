@@ -7,12 +7,12 @@ from itertools import chain, count
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Read, Step, walk
-from polyevo.dsl.sized import Range, Reduction, SizedProgram, Statement, Tensor, bounds_of, data_indices
-from polyevo.dsl.sizes.extents import Size, formula, greatest
-from polyevo.dsl.sizes.linear import index, integer, is_affine
+from polyevo.dsl.sized import Block, Range, Reduction, SizedProgram, Statement, Tensor, bounds_of, data_indices
+from polyevo.dsl.sizes.extents import Size, formula, greatest, typical
+from polyevo.dsl.sizes.linear import expression, index, integer, is_affine, linear
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import cast, compared, constant, indices_of, negation
-from polyevo.polyhedral.ir.regions import Retry
+from polyevo.polyhedral.ir.regions import Retry, StepExtent
 
 
 def reads_of(statement: Statement) -> list[Read]:
@@ -34,6 +34,12 @@ def exceeds(value: Expr, limit: float = math.inf) -> Expr:
     """Whether a float is NaN, or not less than the limit in magnitude."""
     value = cast(value.dtype.computed, value)
     return negation(compared("lt", Apply(value.dtype, "fabs", (value,)), constant(value.dtype, limit)))
+
+
+def unused_index(program: SizedProgram, stem: str) -> str:
+    taken = {*program.tensors, *(name for name, _ in program.open_sizes)}
+    taken |= {each.index for statement in program.statements for each in statement.ranges}
+    return next(name for name in chain([stem], (f"{stem}{number}" for number in count(2))) if name not in taken)
 
 
 class Editor:
@@ -93,6 +99,11 @@ class Editor:
         """With `first` 0, the block runs once and then again if the flag is up. With 1, it runs only then."""
         step = Step(DType.INT64, next(self.numbers), first, 1, first)
         return Retry(step, integer(first), integer(2), (), like.position, "attempt", flag.name)
+
+    def extent(self, like: Statement, length: Expr, ceiling: Size) -> tuple[StepExtent, Block]:
+        """A length that varies with a step, and the block of one step within which it is known."""
+        extent = StepExtent(DType.INT64, next(self.numbers), 1, greatest(ceiling), typical(length), ceiling)
+        return extent, Block(extent, length, expression(linear(length) + 1), (), like.position, "length")
 
     def otherwise(self, flag: Tensor, written: Sequence[Statement], temporaries: Iterable[str] = ()) -> list[Statement]:
         """Neighbouring statements, to run only if the flag is up. Each must overwrite what the rewrite has stored."""

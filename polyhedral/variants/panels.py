@@ -67,7 +67,7 @@ def find_panel(program: SizedProgram, number: int, row: str, column: str) -> Pan
         each in columns.indices
         and _length(statements[each], columns.indices[each]) == columns.size
         and columns.indices[each] != rows.indices[each]
-        and _place(subscripts, columns.indices[each]) == columns.dimensions[name]
+        and place_of(subscripts, columns.indices[each]) == columns.dimensions[name]
         for each in core
         for name, subscripts in accesses[each]
         if name in matrices
@@ -81,7 +81,7 @@ def _length(statement: Statement, name: str) -> Size | None:
     return size_of(own.high) if own.low is integer(0) and is_size(own.high) else None
 
 
-def _place(subscripts: tuple[Expr, ...], name: str) -> int | None:
+def place_of(subscripts: tuple[Expr, ...], name: str) -> int | None:
     """The one dimension that an index subscripts, if it stands alone there."""
     found = [d for d, each in enumerate(subscripts) if name in indices_of(each)]
     return found[0] if len(found) == 1 and subscripts[found[0]] is index(name) else None
@@ -100,7 +100,7 @@ def _matrices(
         if number not in rows.indices or number not in columns.indices:
             continue
         for name, subscripts in accesses[number]:
-            row, column = (_place(subscripts, each.indices[number]) for each in (rows, columns))
+            row, column = (place_of(subscripts, each.indices[number]) for each in (rows, columns))
             if row is None or column is None or name in matrices or name in program.inputs + program.outputs:
                 continue
             matrices.add(name)
@@ -146,7 +146,7 @@ def _spread_rows(program: SizedProgram, accesses: Accesses, inside: tuple[int, .
             read = {name for each in inside for name, _ in accesses[each][1:]}
             written = {accesses[each][0][0] for each in inside}
             for name, subscripts in accesses[number] if number in rows.indices else ():
-                if name in read & written and (place := _place(subscripts, rows.indices[number])) is not None:
+                if name in read & written and (place := place_of(subscripts, rows.indices[number])) is not None:
                     rows.dimensions.setdefault(name, place)
     return all(_keeps_rows_apart(program, accesses, inside, number, rows) for number in inside)
 
@@ -166,5 +166,5 @@ def _keeps_rows_apart(
         elif position and name in written:
             return False
     # Any other target is only written, so each chunk may add its part.
-    has_rows = _place(statement.subscripts, row) is not None
+    has_rows = place_of(statement.subscripts, row) is not None
     return statement.target in rows.dimensions or has_rows or statement.reduction not in (None, *PLACES)

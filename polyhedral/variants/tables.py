@@ -53,7 +53,7 @@ def extents_of(ranges: Sequence[Range]) -> dict[str, Size]:
 
 def table_of(value: Expr, extents: Extents, apart: frozenset[str] = frozenset()) -> Table:
     """Over those of the extents that the value has. The indices `apart` each get a dimension of their own."""
-    own = {name: extents[name] for name in _in_memory_order(value, extents) if name in indices_of(value) | apart}
+    own = {name: extents[name] for name in in_memory_order(value, extents) if name in indices_of(value) | apart}
     subscripts = {name: linear(index(name)) for name in own}
     for kept, other in permutations(own, 2):
         slope = slope_between(value, kept, other) if {kept, other} <= own.keys() - apart else None
@@ -88,7 +88,7 @@ def _normal(root: Expr) -> Expr:
     return rewrite(root, sorted_sum)
 
 
-def _in_memory_order(value: Expr, extents: Extents) -> list[str]:
+def in_memory_order(value: Expr, extents: Extents) -> list[str]:
     """As far from the innermost as any read has them, so that the table lies as its sources do."""
     depths = dict.fromkeys(extents, 0)
     for read in (each for each in walk(value) if isinstance(each, Read)):
