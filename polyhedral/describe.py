@@ -7,7 +7,7 @@ import islpy as isl
 
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize
 from polyevo.dsl.sizes.extents import Size, formula
-from polyevo.polyhedral.ir.nodes import TRUE, Checked, Load, Result
+from polyevo.polyhedral.ir.nodes import TRUE, Checked, Load, Result, Watched
 from polyevo.polyhedral.ir.stages import Axis, Stage
 from polyevo.polyhedral.schedule.groups import Group
 from polyevo.polyhedral.schedule.isl_ast import CallNode, Code, ForNode, IfNode, MarkNode, TasksNode
@@ -124,6 +124,8 @@ def as_text(node: Expr, depth: int = 0) -> str:
             return f"{buffer.name}[{', '.join(operands[:-1])}]{'' if guard is TRUE else f' if {operands[-1]}'}"
         case Checked():
             return f"checked({operands[0]})"
+        case Watched():
+            return f"watched({operands[0]}, {operands[1]})"
         case Cast():
             return f"{node.dtype}({operands[0]})"
         case Apply(op=op) if op in _SYMBOLS:

@@ -70,6 +70,10 @@ def _outer_tensors(program: SizedProgram, block: Block) -> list[str]:
     return [name for name in program.tensors if name in used - own]
 
 
+def _flags(program: SizedProgram) -> set[str]:
+    return {block.flag for each in program.statements for block in each.blocks if isinstance(block, Retry)}
+
+
 class _Staging:
     """Of one statement."""
 
@@ -123,6 +127,9 @@ class _Staging:
                 value = Apply(dtype, statement.reduction, (old, value))
         is_summing = bool(loops) or any(isinstance(block, Chunks) for block in statement.blocks)
         accumulates = is_summing and bool(statement.reduction) and start is None and versions.outlives_step(tensor)
+        accumulates |= (
+            start is None and bool(statement.reduction) and not tensor.shape and tensor.name in _flags(self.program)
+        )
         target = load(versions.renew(tensor) if covers and not accumulates else versions.present(tensor), *place)
         versions.add(replace(nest, stores=(Store(target, cast(tensor.dtype, value)),)), self.repeats)
 

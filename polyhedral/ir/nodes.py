@@ -92,6 +92,23 @@ class Checked(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Watched(Expr):
+    """A float that sets a flag to 1 where it is not finite. It may also do so where it is close to overflowing."""
+
+    value: Expr
+    flag: Load
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.value, self.flag
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        value, flag = operands
+        assert isinstance(flag, Load)
+        return Watched(self.dtype, value, flag)
+
+
+@dataclass(frozen=True, eq=False)
 class Result(Expr):
     """What one of the stage's folds came to."""
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import chain, count
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Expr, Read, Step, walk
+from polyevo.dsl.display import NOWHERE
+from polyevo.dsl.expr import Apply, Expr, Read, Step, rewrite, walk
 from polyevo.dsl.sized import Block, Range, Reduction, SizedProgram, Statement, Tensor, bounds_of, data_indices
 from polyevo.dsl.sizes.extents import Size, formula, greatest, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, is_affine, linear
@@ -18,6 +19,11 @@ from polyevo.polyhedral.ir.regions import Retry, StepExtent
 def reads_of(statement: Statement) -> list[Read]:
     nodes = walk(statement.value, *statement.subscripts, *bounds_of(statement.ranges))
     return [node for node in nodes if isinstance(node, Read)]
+
+
+def without_positions(root: Expr) -> Expr:
+    """Equal reads become one object."""
+    return rewrite(root, lambda n: Read(n.dtype, n.tensor, n.subscripts, NOWHERE) if isinstance(n, Read) else n)
 
 
 def whole(tensor: Tensor) -> tuple[tuple[Expr, ...], tuple[Range, ...]]:

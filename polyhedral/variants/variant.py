@@ -4,20 +4,20 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from polyevo.dsl.expr import Expr
+from polyevo.dsl.expr import Apply, Expr, Read
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.extents import size_of, typical
 from polyevo.dsl.sizes.linear import integer, is_size, linear
 from polyevo.polyhedral.ir.guards import data_indices
 from polyevo.polyhedral.ir.nodes import indices_of, substitute
 from polyevo.polyhedral.ir.regions import Retry
-from polyevo.polyhedral.ir.work import arithmetic
+from polyevo.polyhedral.ir.work import own_cost, value_nodes
 from polyevo.polyhedral.variants.editing import Editor
 
 AS_WRITTEN = "as_written"
 
 _USUAL_RAGGED_LENGTH = 32
-_STORE, _START = 3, 20  # additions: for an element, and for a statement
+_LOAD, _STORE, _START = 3, 3, 20  # additions: for an element, twice, and for a statement
 _RECURRENT = 1.5  # times the work of the same arithmetic in any order
 _WORTH_A_TRIAL = 0.9  # of the work as written
 
@@ -69,18 +69,28 @@ def work_of_statements(statements: Iterable[Statement]) -> float:
 
 def _work(statement: Statement) -> float:
     left = frozenset().union(*map(indices_of, statement.subscripts))
-    stored = points_of(
-        replace(
-            statement,
-            ranges=tuple(
-                each for each in statement.ranges if each.index in left and is_size(each.low) and is_size(each.high)
-            ),
-        )
+    stored = tuple(each for each in statement.ranges if each.index in left and is_size(each.low) and is_size(each.high))
+    computing = _computing(statement) * (_RECURRENT if statement.is_recurrence else 1)
+    return runs_of(statement) * (computing + _STORE * points_of(replace(statement, ranges=stored)) + _START)
+
+
+def _computing(statement: Statement) -> float:
+    """An operation that lacks some indices is hoisted or packed, and so done once for each point of its own."""
+    points, lengths = points_of(statement), _lengths(statement)
+    shares = (
+        _cost(node) / math.prod(max(length, 1) for name, length in lengths.items() if name not in indices_of(node))
+        for node in value_nodes(statement.value)
     )
-    computing = (
-        points_of(statement) * (1 + arithmetic(statement.value)) * (_RECURRENT if statement.is_recurrence else 1)
-    )
-    return runs_of(statement) * (computing + _STORE * stored + _START)
+    return points * (1 + math.fsum(shares))
+
+
+def _cost(node: Expr) -> int:
+    match node:
+        case Read():
+            return _LOAD
+        case Apply(op="div", arguments=(_, divisor)) if not indices_of(divisor):
+            return 1
+    return own_cost(node)
 
 
 def runs_of(statement: Statement) -> int:
@@ -93,14 +103,18 @@ def runs_of(statement: Statement) -> int:
 
 
 def points_of(statement: Statement) -> float:
+    return math.prod(_lengths(statement).values())
+
+
+def _lengths(statement: Statement) -> dict[str, float]:
     """At typical sizes. A range that varies counts with its length at the middle of those before it."""
-    data, points = data_indices(statement), 1.0
+    data, lengths = data_indices(statement), dict[str, float]()
     middles: dict[str, Expr] = {}
     for each in statement.ranges:
         if each.index in data:
-            points *= _USUAL_RAGGED_LENGTH
+            lengths[each.index] = _USUAL_RAGGED_LENGTH
             continue
         low, high = (typical(substitute(bound, middles)) for bound in (each.low, each.high))
         middles[each.index] = integer((low + high) // 2)
-        points *= max(high - low, 0)
-    return points
+        lengths[each.index] = max(high - low, 0)
+    return lengths

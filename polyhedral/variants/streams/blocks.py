@@ -16,7 +16,7 @@ from polyevo.dsl.sizes.extents import Size, formula, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import cast, constant, indices_of, replace_nodes, substitute
-from polyevo.polyhedral.variants.editing import Editor, reads_of, resized, whole
+from polyevo.polyhedral.variants.editing import Editor, reads_of, resized, whole, without_positions
 from polyevo.polyhedral.variants.streams.chains import Chain, Link
 from polyevo.polyhedral.variants.streams.terms import Derived
 from polyevo.polyhedral.variants.tables import Extents, extents_of, in_memory_order, ranges_of
@@ -113,7 +113,7 @@ class BlockWriter(ABC):
         )
 
     def _matrix(self, stem: str, dtype: DType, sizes: Sequence[Size], kept: Iterable[int]) -> Tensor:
-        """Its rows lie innermost where it has them. Vectors then run across rows, and no product packs its long side."""
+        """Its rows lie innermost. Vectors then run across rows, and no product packs its long operand."""
         tensor = self.editor.tensor(f"{stem}Block", dtype, sizes)
         if (row := max((d for d in kept if sizes[d] == self._rows()), default=None)) is not None:
             tensor = replace(tensor, layout=(*(d for d in tensor.layout if d != row), row))
@@ -141,7 +141,7 @@ class BlockWriter(ABC):
         """A read of a value of the block, or of its reduction over the link's loops. Links share equal ones."""
         extents, reduced = self.extents(link), link.reduced if reduction else frozenset()
         names = list(dict.fromkeys([*indices_by_first_use(value), *sorted(reduced)]))
-        common = substitute(value, {name: index(f"_{number}") for number, name in enumerate(names)})
+        common = substitute(without_positions(value), {name: index(f"_{number}") for number, name in enumerate(names)})
         key = (reduction, common, *((extents[name], name in reduced) for name in names))
         if key not in self._stored:
             natural = extents if reduction else (*self.numbering, *in_memory_order(value, extents))

@@ -2,10 +2,10 @@
 
 Each factor of the term must be one of these, or need none of those reductions:
 
-    exp(k * (A(t) - Top))    where Top is the extreme of A     a block takes its own, and `exp(k * (Own - Top))` corrects
-    1 / Top                  likewise                          `Own / Top` corrects
-    any other without t      such as `1 / Z`                   it waits for the end
-    X(t) - Mean              if all are of this kind           a block subtracts its own mean, as Chan and others do
+    exp(k * (A(t) - Top)), with Top the extreme of A    a block takes its own, and `exp(k * (Own - Top))` corrects that
+    1 / Top                                             likewise, with `Own / Top`
+    any other without t, such as 1 / Z                  it waits for the end
+    X(t) - Mean, if all are of this kind                a block subtracts its own mean, as in Chan's merge of variances
 """
 
 from dataclasses import dataclass, field
@@ -64,7 +64,7 @@ class Derived:
         return reduce(lambda value, each: Apply(value.dtype, each[0], (value, each[1])), self.waiting, total)
 
 
-class _Underivable(Exception):  # noqa: N818  # it is no error
+class _Underivable(Exception):
     pass
 
 
