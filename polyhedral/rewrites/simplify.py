@@ -4,13 +4,15 @@ import math
 from dataclasses import replace
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr
+from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, walk
+from polyevo.dsl.folding import fold_floats
 from polyevo.dsl.sizes.linear import Intervals, integer, is_affine
-from polyevo.polyhedral.ir.nodes import cast, constant, indices_of
+from polyevo.polyhedral.ir.nodes import cast, constant, indices_of, loads_in
 from polyevo.polyhedral.ir.stages import Fold, Stage, Stages
 
 _INT32_MIN, _INT32_MAX = DType.INT32.limits
 _MODERATE = (2.0**-100, 2.0**100)  # such a number's reciprocal is a normal float32
+_LEAST_SCALE = 2.0**-16
 
 
 def simplify(stages: Stages) -> Stages:
@@ -26,7 +28,7 @@ def _simplified(stage: Stage) -> Stage:
         return _reduced(node) if stays_wide else _narrowed(_reduced(node), intervals)
 
     stage = stage.rewritten(simplified)
-    return replace(stage, folds=tuple(map(_without_division, stage.folds)))
+    return replace(stage, folds=tuple(_with_scaled_operand(_without_division(fold)) for fold in stage.folds))
 
 
 def _reduced(node: Expr) -> Expr:
@@ -63,6 +65,32 @@ def _without_division(fold: Fold) -> Fold:
             if _is_moderate(divisor):
                 return replace(fold, term=Apply(left.dtype, "mul", (left, constant(left.dtype, 1 / divisor))))
     return fold
+
+
+def _with_scaled_operand(fold: Fold) -> Fold:
+    """`Q * K * 0.125` becomes `Q * 0.125 * K`, one multiply-add once the smaller operand is packed. Nothing grows."""
+    match fold.factors:
+        case (Apply(op="mul", arguments=pair), scale) | (scale, Apply(op="mul", arguments=pair)) if _shrinks(scale):
+            small, large = sorted(pair, key=lambda each: sum(read.buffer.bytes for read in loads_in(each)))
+            if indices_of(small) and indices_of(small) < indices_of(fold.term):
+                return replace(fold, term=Apply(scale.dtype, "mul", (Apply(scale.dtype, "mul", (small, scale)), large)))
+    return fold
+
+
+def _shrinks(scale: Expr) -> bool:
+    """Whether it is a number of at most 1, and not tiny."""
+    values: dict[Expr, float] = {}
+    for node in walk(scale):
+        match node:
+            case Const(value=value):
+                values[node] = value
+            case Cast(operand=operand) if node.dtype.is_float:
+                values[node] = values[operand]
+            case Apply(op="mul" | "div" | "sqrt" as op, arguments=arguments) if node.dtype.is_float:
+                values[node] = fold_floats(op, *(values[each] for each in arguments))
+            case _:
+                return False
+    return _LEAST_SCALE <= abs(values[scale]) <= 1
 
 
 def _narrowed(node: Expr, intervals: Intervals) -> Expr:

@@ -15,26 +15,37 @@ from polyevo.polyhedral.schedule.groups import Group
 FUSE = GeneKind("fuse", is_structural=True)
 
 _LARGEST_GROUP = 8  # stages; the scheduler's time grows quickly with them
+_LARGE_TEMPORARIES, _LITTLE_MORE = 256 << 10, 1.4  # bytes, and times as many
 
 Pays = Callable[[Group], bool]
+_Decision = Callable[[Group, Group], bool]  # on an earlier group, and what it would become
 
 
 def fuse_groups(groups: tuple[Group, ...], choices: Choices, pays: Pays) -> tuple[Group, ...]:
     """A stage's gene says whether it joins the nearest group that it can. `pays` decides on its other producers."""
 
-    def is_wanted(joined: Group) -> bool:
-        return choices.flag(FUSE.of(joined.stages[-1]), pays(joined))
+    def is_worthwhile(first: Group, joined: Group) -> bool:
+        return pays(joined) and not _costs_a_loop_for_little(first, joined)
+
+    def is_wanted(first: Group, joined: Group) -> bool:
+        return choices.flag(FUSE.of(joined.stages[-1]), is_worthwhile(first, joined))
 
     fused: list[Group] = []
     for group in groups:
-        fused = _placed(group, fused, is_wanted, pays)
+        fused = _placed(group, fused, is_wanted, is_worthwhile)
     return tuple(fused)
 
 
-def _placed(group: Group, earlier: list[Group], is_wanted: Pays, pays: Pays) -> list[Group]:
+def _costs_a_loop_for_little(first: Group, joined: Group) -> bool:
+    """Without one of its loops a group keeps more in each task, which a few more saved bytes do not make up for."""
+    is_large = first.saved_bytes >= _LARGE_TEMPORARIES
+    return is_large and len(joined.shared) < len(first.shared) and joined.saved_bytes < _LITTLE_MORE * first.saved_bytes
+
+
+def _placed(group: Group, earlier: list[Group], is_wanted: _Decision, pays: _Decision) -> list[Group]:
     for meeting in meetings(earlier, group):
         if joined := _joined(meeting.partner, group):
-            if is_wanted(joined):
+            if is_wanted(meeting.partner, joined):
                 return [*_placed(joined, list(meeting.before), pays, pays), *meeting.after]
             break
     return [*earlier, group]

@@ -51,8 +51,10 @@ class Group:
     @property
     def reread_bytes(self) -> int:
         """Of what no shared loop moves along, and so every tile reads anew."""
-        reread: set[Buffer] = set()
+        reread: dict[Buffer, int] = {}
         for position, stage in enumerate(self.stages):
             axes = {loop[position] for loop in self.shared}
-            reread |= {each.buffer for each in stage.loads if axes.isdisjoint(indices_of(each))}
-        return sum(buffer.bytes for buffer in reread)
+            for each in (each for each in stage.loads if axes.isdisjoint(indices_of(each))):
+                touched = math.prod(stage.extents[name] for name in indices_of(each)) * each.dtype.itemsize
+                reread[each.buffer] = min(reread.get(each.buffer, 0) + touched, each.buffer.bytes)
+        return sum(reread.values())
