@@ -8,9 +8,10 @@ import math
 from collections import Counter, defaultdict
 
 from polyevo.dsl.expr import Expr, Index, walk
+from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.graph import meetings
-from polyevo.polyhedral.ir.nodes import Buffer, Load, both, has_checks, indices_of, load
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
 from polyevo.polyhedral.ir.stages import LARGEST_STAGE, Stage, Stages, stable_buffers
 from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.rewrites.merge import joined_stage
@@ -18,6 +19,7 @@ from polyevo.polyhedral.rewrites.merge import joined_stage
 INLINE = GeneKind("inline", is_structural=True)
 
 _AS_CHEAP_AS_A_STORE = 3  # additions
+_FEW = 8  # one in so many
 
 
 def may_inline(stage: Stage) -> bool:
@@ -48,11 +50,18 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
         earlier = [stage for at, stage in current.items() if at < position]
         reductions = (each.partner for each in meetings(earlier, producer) if each.partner.folds)
         is_epilogue = any(joined_stage(reduction, producer) for reduction in reductions)
-        if choices.flag(INLINE.of(producer), repeated_work <= _AS_CHEAP_AS_A_STORE and not is_epilogue):
+        is_wanted = repeated_work <= _AS_CHEAP_AS_A_STORE and not is_epilogue and not _picks_a_few(producer)
+        if choices.flag(INLINE.of(producer), is_wanted):
             del current[position]
             for reader in uses:
                 current[reader] = _inlined(producer, current[reader])
     return tuple(current.values())
+
+
+def _picks_a_few(producer: Stage) -> bool:
+    """Of a large temporary, by data. That one can stay in a tile only while they are picked there."""
+    gathered = (each.buffer for each in producer.loads if not all(map(is_affine, each.subscripts)))
+    return any(each.role is Role.TEMPORARY and math.prod(each.shape) > _FEW * producer.points for each in gathered)
 
 
 def _evaluations(consumer: Stage, use: Load) -> int:
