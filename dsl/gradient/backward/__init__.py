@@ -4,7 +4,9 @@
 |---|---|
 | `reversal.py` | The nests and the blocks in reverse |
 | `pullback.py`, `reductions.py` | What one nest's gradient gives to each of its reads |
-| `reach.py` | Which elements the outputs depend on |
+| `reach.py`, `masks.py` | Which elements the outputs depend on |
+| `invariance.py` | The extremes that they do not vary with |
+| `sharing.py` | One matrix product for the gradients of several reads |
 | `transposition.py`, `summation.py` | From "add this at these subscripts" to "this element gets this" |
 | `accumulation.py` | The same within a block, for a tensor that outlives the step |
 | `recurrences.py` | The gradient of a nest that reads its own target |

@@ -7,39 +7,22 @@ gradients do, and one that guards nothing is dropped with the other dead nests.
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position
 from polyevo.dsl.display import NOWHERE
-from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, indices_of, rewrite, walk
-from polyevo.dsl.gradient.backward.pullback import Condition, Path, pull_back
+from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, rewrite, walk
+from polyevo.dsl.gradient.backward.masks import NO_READ, ONE_READ, Mask
+from polyevo.dsl.gradient.backward.pullback import Path, pull_back
 from polyevo.dsl.gradient.backward.recurrences import reverse_recurrence
 from polyevo.dsl.gradient.backward.summation import summed
 from polyevo.dsl.gradient.backward.transposition import Contribution, transpose
 from polyevo.dsl.gradient.body import Body, SymbolicNest, SymbolicTensor
-from polyevo.dsl.gradient.substitution import guarded, undecided
+from polyevo.dsl.gradient.substitution import TRUE, guarded, undecided
 from polyevo.dsl.sizes.linear import index
 
-_ONE, _ZERO = Const(DType.FLOAT32, 1.0), Const(DType.FLOAT32, 0.0)
 _POLYNOMIAL = frozenset({"add", "sub", "mul", "neg"})
-
-
-@dataclass(frozen=True)
-class Mask:
-    counts: SymbolicTensor
-    has_unread: bool  # otherwise each element is read, and is left out only by losing a `min` or a `max`
-
-    def condition(self, subscripts: Sequence[Expr]) -> Condition:
-        return Condition(Apply(DType.BOOL, "gt", (self.counts.read(subscripts), _ZERO)), protects=False)
-
-    def must_guard(self, value: Expr, gradient: SymbolicTensor) -> bool:
-        """A loser's polynomial is 0 unless an operand is not finite, where PyTorch gives NaN too.
-
-        Guarding it would double the cost of a nearest-neighbour loss.
-        """
-        is_polynomial = all(node.op in _POLYNOMIAL for node in walk(value) if isinstance(node, Apply))
-        return not _keeps_zero(value, gradient) and (self.has_unread or not is_polynomial)
 
 
 @dataclass(frozen=True)
@@ -68,11 +51,10 @@ class Reach:
             return None
         mask, direct = found
         if not nest.is_recurrence:
-            self._body.add_up(mask.counts, direct)
-            return mask
+            return mask.defined(direct, self._body)
         needed, outer = mask.condition(nest.subscripts), indices_of(*nest.subscripts)
         own = [
-            Contribution(tensor, read.subscripts, (*path, needed), _ONE, nest.ranges, outer)
+            Contribution(tensor, read.subscripts, (*path, needed), ONE_READ, nest.ranges, outer)
             for read, path, _ in pull_back(nest.value, nest.value, (), {tensor.name}, at)
         ]
         reverse_recurrence(nest, mask.counts, direct, own, self._body, at)
@@ -90,9 +72,7 @@ class Reach:
         copies = {}
         for name, own in uses.items():
             tensor = self._body.tensors[name]
-            if found := self._counted(tensor, own):
-                needed, counting = found
-                self._body.add_up(needed.counts, counting)
+            if (found := self._counted(tensor, own)) and (needed := found[0].defined(found[1], self._body)):
                 indices = self._body.indices_for([None] * len(tensor.shape))
                 element = tuple(map(index, indices))
                 copy = self._body.tensor(f"{name}_used", tensor.dtype, tensor.shape)
@@ -104,31 +84,20 @@ class Reach:
         tensor = self._body.tensors[read.tensor]
         path = tuple(condition for condition in path if undecided([condition.test], nest.ranges))
         is_whole = SymbolicNest(tensor, read.subscripts, None, read, nest.ranges).covers
-        if is_whole and not path and not mask:
-            return None
         leaves_unread = not is_whole or any(each.protects for each in path) or bool(mask and mask.has_unread)
-        if mask:
+        if mask:  # without the indices that make no difference to the read, so that no mask costs a contraction
             bounds = (end.expr for interval in nest.ranges.values() for end in interval)
-            relevant = indices_of(*read.subscripts, *(each.test for each in path), *bounds)
-            path = (*path, self._projected(nest, mask, relevant))
+            needed = mask.projected(nest, indices_of(*read.subscripts, *(c.test for c in path), *bounds), self._body)
+            path = path if needed.test is TRUE else (*path, needed)
+        if is_whole and not path:
+            return None
         named = set(indices_of(*read.subscripts, *(condition.test for condition in path)))
         for name, (low, high) in reversed(list(nest.ranges.items())):
             named.update((*low.indices, *high.indices) if name in named else ())
         ranges = {name: interval for name, interval in nest.ranges.items() if name in named}
         return _Use(
-            Contribution(tensor, read.subscripts, path, _ONE, ranges, indices_of(*nest.subscripts)), leaves_unread
+            Contribution(tensor, read.subscripts, path, ONE_READ, ranges, indices_of(*nest.subscripts)), leaves_unread
         )
-
-    def _projected(self, nest: SymbolicNest, mask: Mask, named: Sequence[str]) -> Condition:
-        """Summed over the indices that make no difference to a read, so that no mask costs as much as a contraction."""
-        kept = [axis for axis, each in enumerate(nest.subscripts) if isinstance(each, Index) and each.name in named]
-        if not nest.covers or len(kept) == len(nest.subscripts):
-            return mask.condition(nest.subscripts)
-        counts, subscripts = mask.counts, tuple(nest.subscripts[axis] for axis in kept)
-        sums = self._body.tensor(f"{counts.name}_sum", counts.dtype, (counts.shape[axis] for axis in kept))
-        value = guarded([mask.condition(nest.subscripts).test], _ONE)
-        self._body.define(SymbolicNest(sums, subscripts, "add", value, counts.whole(indices_of(*nest.subscripts))))
-        return replace(mask, counts=sums).condition(subscripts)
 
     def _counted(self, tensor: SymbolicTensor, uses: Sequence[_Use | None]) -> tuple[Mask, list[SymbolicNest]] | None:
         """The mask, and the terms of its counts."""
@@ -140,13 +109,22 @@ class Reach:
         return Mask(counts, all(use.leaves_unread for use in partial)), terms
 
 
+def must_guard(mask: Mask, value: Expr, gradient: SymbolicTensor) -> bool:
+    """A loser's polynomial is 0 unless an operand is not finite, where PyTorch gives NaN too.
+
+    Guarding it would double the cost of a nearest-neighbour loss.
+    """
+    is_polynomial = all(node.op in _POLYNOMIAL for node in walk(value) if isinstance(node, Apply))
+    return not _keeps_zero(value, gradient) and (mask.has_unread or not is_polynomial)
+
+
 def _keeps_zero(value: Expr, gradient: SymbolicTensor) -> bool:
     """Whether `value` is 0 wherever `gradient` is, since each of its arms only scales that by literals and sizes."""
 
     def others(node: Expr) -> Expr:
         match node:
             case Read(tensor=gradient.name):
-                return _ZERO
+                return NO_READ
             case Apply(dtype, "select", (_, *arms)):  # whichever is chosen
                 return Apply(dtype, "add", tuple(arms))
         return node

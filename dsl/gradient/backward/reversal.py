@@ -8,10 +8,12 @@ from polyevo.dsl.builtins import BUILTINS
 from polyevo.dsl.expr import Apply, Cast, Expr, Read, indices_of, rewrite
 from polyevo.dsl.gradient.backward.accumulation import accumulate
 from polyevo.dsl.gradient.backward.history import complete, read_back
+from polyevo.dsl.gradient.backward.invariance import idle_extremes
 from polyevo.dsl.gradient.backward.pullback import pull_back, varying_nodes
-from polyevo.dsl.gradient.backward.reach import Reach, is_contraction
+from polyevo.dsl.gradient.backward.reach import Reach, is_contraction, must_guard
 from polyevo.dsl.gradient.backward.recurrences import reverse_recurrence
 from polyevo.dsl.gradient.backward.reductions import rectangular, value_gradient
+from polyevo.dsl.gradient.backward.sharing import with_shared_products
 from polyevo.dsl.gradient.backward.summation import summed
 from polyevo.dsl.gradient.backward.transposition import Contribution, Stride, transpose
 from polyevo.dsl.gradient.body import SymbolicNest, SymbolicTensor, tensors_read
@@ -37,7 +39,9 @@ class Backward:
     def run(self, given: Mapping[str, SymbolicTensor], wanted: Mapping[str, SymbolicTensor]) -> None:
         """Both map the name of a tensor to its gradient: a parameter for `given`, an output for `wanted`."""
         self._seeds = dict(given)
-        self._varying = _between(wanted, given, [each.nest for each in leaves(self._definitions)])
+        definitions = list(leaves(self._definitions))
+        idle = idle_extremes(definitions, given)
+        self._varying = _between(wanted, given, [d.nest for d in definitions if d.nest.target.name not in idle])
         for name in given:
             self._reach.note_whole(name)
         self._reverse_all(self._definitions)
@@ -71,7 +75,7 @@ class Backward:
             tensor = self._body.tensors[read.tensor]
             if tensor != nest.target and tensor.name not in self._totals:
                 self._reach.note(nest, mask, read, conditions)
-            if mask and not contracts and mask.must_guard(value, gradient):
+            if mask and not contracts and must_guard(mask, value, gradient):
                 conditions = (*conditions, mask.condition(nest.subscripts))
             value = _reading(cleaned, _reusing(nest, value))
             contribution = Contribution(tensor, read.subscripts, conditions, value, nest.ranges, outer)
@@ -79,7 +83,7 @@ class Backward:
         if nest.is_recurrence:
             strides = reverse_recurrence(nest, gradient, direct, own, self._body, statement.position)
             self.strides += [(stride, statement) for stride in strides]
-        for contribution in others:
+        for contribution in with_shared_products(others, gradient.name, self._body):
             if total := self._totals.get(contribution.tensor.name):
                 self.strides += [(stride, statement) for stride in accumulate(contribution, total, self._body)]
             else:
