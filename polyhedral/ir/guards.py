@@ -100,7 +100,14 @@ class Guards:
     def doubtful_dimensions(self, read: Read) -> list[int]:
         """Those that the ranges alone do not keep inside the tensor."""
         sizes = sizes_of(self._program.tensors[read.tensor])
-        return [d for d, each in enumerate(read.subscripts) if not self.intervals.is_inside(each, formula(sizes[d]))]
+        return [d for d, each in enumerate(read.subscripts) if not self._is_inside(each, formula(sizes[d]))]
+
+    def _is_inside(self, subscript: Expr, size: Expr) -> bool:
+        match subscript:
+            case Apply(op="min", arguments=(value, last)) if is_size(last) and self.intervals.of(value)[0] >= 0:
+                if self.intervals.is_inside(last, size):
+                    return True
+        return self.intervals.is_inside(subscript, size)
 
     def rebuild(self, node: Expr, guard: Expr = TRUE) -> Expr:
         if node not in self._needs_guard:
