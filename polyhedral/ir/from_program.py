@@ -29,7 +29,7 @@ from polyevo.polyhedral.ir.nodes import (
     stride_along,
 )
 from polyevo.polyhedral.ir.places import as_reductions
-from polyevo.polyhedral.ir.ranges import Reach, StepExtents, is_checked_at_ends, split_ranges, with_whole_windows
+from polyevo.polyhedral.ir.ranges import RaggedAccess, StepExtents, is_checked_at_ends, split_ranges, with_whole_windows
 from polyevo.polyhedral.ir.regions import Chunks, Repeat, Retry
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store, without_dead_stores
 from polyevo.polyhedral.ir.versions import Versions, stored_sizes
@@ -80,7 +80,7 @@ class _Staging:
     def __init__(self, program: SizedProgram, versions: Versions, extents: StepExtents, source: int) -> None:
         self.source = source  # the number of the statement that a failed check names
         self.program, self.versions, self.extents = program, versions, extents
-        self.reaches: list[Reach] = []
+        self.reaches: list[RaggedAccess] = []
         self.repeats: dict[Repeat, None] = {}  # around its main stage alone
 
     def add(self, name: str, written: Statement) -> None:
@@ -174,7 +174,7 @@ class _Staging:
             elif d in doubtful or has_checks(subscript):
                 check = Check(self.source, self.versions.positions[read.tensor], d, shape[d])
                 if guard is TRUE and not guards.data.isdisjoint(indices_of(subscript)):
-                    self.reaches.append(Reach(subscript, sizes[d], check))
+                    self.reaches.append(RaggedAccess(subscript, sizes[d], check))
                     if is_checked_at_ends(self.statement, subscript):
                         continue
                 subscripts[d] = Checked(DType.INT64, subscript, guard, check, formula(sizes[d]))

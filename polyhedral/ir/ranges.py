@@ -61,7 +61,7 @@ def bound_arms(op: str, bound: Expr) -> list[Expr]:
 
 
 @dataclass(frozen=True)
-class Reach:
+class RaggedAccess:
     """A dimension that every step of a ragged loop subscripts."""
 
     subscript: Expr
@@ -80,7 +80,7 @@ def _is_never_empty(each: Range) -> bool:
 
 
 def split_ranges(
-    statement: Statement, subscripts: tuple[Expr, ...], guards: Guards, reaches: Sequence[Reach]
+    statement: Statement, subscripts: tuple[Expr, ...], guards: Guards, reaches: Sequence[RaggedAccess]
 ) -> tuple[tuple[Axis, ...], tuple[Axis, ...]]:
     """The indices that select distinct elements of the target, in its order, and the others."""
     ranges: dict[str, Axis] = {}
@@ -106,7 +106,7 @@ def _lone_indices(subscripts: tuple[Expr, ...]) -> Iterator[str]:
                 yield name
 
 
-def _ragged(statement: Statement, loop: Axis, reaches: Sequence[Reach], rows: int) -> Axis:
+def _ragged(statement: Statement, loop: Axis, reaches: Sequence[RaggedAccess], rows: int) -> Axis:
     """Bad bounds are reported and cut back, so that the loop neither leaves a tensor nor runs for ever."""
     (low, high), own, longest = loop.range, index(loop.name), loop.size
     has_terms, sizes = compared("lt", low, high), []

@@ -21,12 +21,12 @@ _MOST_CHUNKS = 512  # a sum over the rows takes one rounding for each
 
 
 @dataclass(frozen=True)
-class Mask:
+class Skipping:
     margins: tuple[Expr, ...]  # a point is skipped only if one of these is negative
     breaches: tuple[Breach, ...]
 
 
-def chunked(program: SizedProgram, panel: Panel, rows: int, mask: Mask | None) -> tuple[SizedProgram, int] | None:
+def chunked(program: SizedProgram, panel: Panel, rows: int, mask: Skipping | None) -> tuple[SizedProgram, int] | None:
     """With the columns that a typical chunk computes."""
     if (
         typical(panel.rows.size) < 2 * rows
@@ -34,7 +34,7 @@ def chunked(program: SizedProgram, panel: Panel, rows: int, mask: Mask | None) -
         or not _has_plain_results(program, panel)
     ):
         return None
-    writer = _Writer(program, panel, rows, mask)
+    writer = _ChunkWriter(program, panel, rows, mask)
     return writer.program(), typical(writer.columns)
 
 
@@ -74,8 +74,8 @@ def _apply(op: str, *sizes: Expr) -> Expr:
     return reduce(lambda left, right: Apply(DType.INT64, op, (left, right)), sizes)
 
 
-class _Writer:
-    def __init__(self, program: SizedProgram, panel: Panel, rows: int, mask: Mask | None) -> None:
+class _ChunkWriter:
+    def __init__(self, program: SizedProgram, panel: Panel, rows: int, mask: Skipping | None) -> None:
         self.written, self.panel, self.mask, self.editor = program, panel, mask, Editor(program)
         self.like = program.statements[panel.inside[0]]
         self.prologue: list[Statement] = []  # runs once

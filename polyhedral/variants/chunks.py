@@ -22,7 +22,7 @@ from polyevo.dsl.sizes.extents import typical
 from polyevo.dsl.sizes.linear import index, integer
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import indices_of
-from polyevo.polyhedral.variants.chunking import Mask, chunked
+from polyevo.polyhedral.variants.chunking import Skipping, chunked
 from polyevo.polyhedral.variants.margins import column_limit, in_terms_of, margins_of
 from polyevo.polyhedral.variants.masked import breaches_of
 from polyevo.polyhedral.variants.panels import Panel, find_panel
@@ -79,7 +79,7 @@ def _margins(statement: Statement) -> Iterator[Expr]:
             yield from margins_of(node, outcome)
 
 
-def _mask_of(program: SizedProgram, panel: Panel) -> Mask | None:
+def _mask_of(program: SizedProgram, panel: Panel) -> Skipping | None:
     margins = dict.fromkeys(
         in_terms_of(margin, panel.rows.indices[number], column)
         for number, column in panel.columns.indices.items()
@@ -88,7 +88,7 @@ def _mask_of(program: SizedProgram, panel: Panel) -> Mask | None:
     usable = (each for each in margins if column_limit(each, integer(0), integer(0)))
     proved = {each: breaches for each in usable if (breaches := breaches_of(program, panel, each)) is not None}
     premises = dict.fromkeys(breach for each in proved.values() for breach in each)
-    return Mask(tuple(proved), tuple(premises)) if proved else None
+    return Skipping(tuple(proved), tuple(premises)) if proved else None
 
 
 def _with_less_memory(program: SizedProgram, device: Device, factor: int) -> tuple[SizedProgram, float] | None:

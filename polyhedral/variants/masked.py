@@ -27,7 +27,7 @@ Breach = tuple[int, Expr]  # a condition that must not hold at any point of the 
 
 
 @dataclass(frozen=True)
-class _Known:
+class _Fixed:
     value: float
     unless: tuple[Breach, ...] = ()
 
@@ -58,7 +58,7 @@ class _Bound:
 
 def breaches_of(program: SizedProgram, panel: Panel, margin: Expr) -> tuple[Breach, ...] | None:
     """What would make the points matter. None where they may matter anyway."""
-    matrices: dict[str, tuple[_Known | None, _Bound | None]] = {}
+    matrices: dict[str, tuple[_Fixed | None, _Bound | None]] = {}
     found: list[Breach] = []
     for number in (each for each in panel.inside if each in panel.columns.indices):
         statement = program.statements[number]
@@ -87,13 +87,13 @@ class _Outside:
         panel: Panel,
         number: int,
         margin: Expr,
-        matrices: dict[str, tuple[_Known | None, _Bound | None]],
+        matrices: dict[str, tuple[_Fixed | None, _Bound | None]],
     ) -> None:
         self.program, self.panel, self.number, self.margin, self.matrices = program, panel, number, margin, matrices
         self.statement: Statement = program.statements[number]
         self.row, self.column = panel.rows.indices[number], panel.columns.indices[number]
         self.intervals = intervals_of(self.statement)
-        self._known: dict[Expr, _Known | None] = {}
+        self._known: dict[Expr, _Fixed | None] = {}
         self._bounds: dict[Expr, _Bound | None] = {}
 
     def skips_a_check(self) -> bool:
@@ -101,7 +101,7 @@ class _Outside:
         subscripts = [*self.statement.subscripts, *(s for read in reads_of(self.statement) for s in read.subscripts)]
         return bool(data_indices(self.statement)) or not all(map(is_affine, subscripts))
 
-    def matrix(self) -> tuple[_Known | None, _Bound | None]:
+    def matrix(self) -> tuple[_Fixed | None, _Bound | None]:
         """What the target then holds."""
         statement, tensor = self.statement, self.program.tensors[self.statement.target]
         ranges = {each.index: each for each in statement.ranges}
@@ -122,19 +122,19 @@ class _Outside:
         stored = Cast(tensor.dtype, value) if tensor.dtype is not value.dtype else value
         return self.known(stored), self.bound(stored)
 
-    def known(self, node: Expr) -> _Known | None:
+    def known(self, node: Expr) -> _Fixed | None:
         if node not in self._known:
             self._known[node] = self._find(node)
         return self._known[node]
 
-    def _find(self, node: Expr) -> _Known | None:
+    def _find(self, node: Expr) -> _Fixed | None:
         if node.dtype is DType.BOOL:
             for outcome in True, False:
                 if any(in_terms_of(each, self.row, self.column) is self.margin for each in margins_of(node, outcome)):
-                    return _Known(not outcome)
+                    return _Fixed(not outcome)
         match node:
             case Const(value=value) if value in (0, 1, -1, math.inf, -math.inf):  # no type rounds these
-                return _Known(value)
+                return _Fixed(value)
             case Read(tensor=name):
                 return self.matrices.get(name, (None, None))[0]
             case Cast(operand=operand) if known := self.known(operand):
@@ -142,15 +142,15 @@ class _Outside:
             case Apply(op="select", arguments=(test, then, otherwise)):
                 if decided := self.known(test):
                     arm = self.known(then if decided.value else otherwise)
-                    return arm and _Known(arm.value, decided.unless + arm.unless)
+                    return arm and _Fixed(arm.value, decided.unless + arm.unless)
                 first, second = self.known(then), self.known(otherwise)
                 is_same = first and second and first.value == second.value
-                return _Known(first.value, first.unless + second.unless) if first and second and is_same else None
+                return _Fixed(first.value, first.unless + second.unless) if first and second and is_same else None
             case Apply():
                 return self._applied(node)
         return None
 
-    def _applied(self, node: Apply) -> _Known | None:
+    def _applied(self, node: Apply) -> _Fixed | None:
         op, operands = node.op, [self.known(each) for each in node.arguments]
         known = [each for each in operands if each]
         if len(known) == len(operands) and (
@@ -158,13 +158,13 @@ class _Outside:
         ):
             value = not known[0].value if op == "not" else fold_floats(op, *(each.value for each in known))
             unless = tuple(dict.fromkeys(breach for each in known for breach in each.unless))
-            return _Known(value, unless) if value in (0, 1, -1, math.inf, -math.inf) else None
+            return _Fixed(value, unless) if value in (0, 1, -1, math.inf, -math.inf) else None
         if len(operands) != 2:
             return None
         for place, own in enumerate(operands):
             if own and (more := self._absorbs(op, own.value, place, node.arguments[1 - place])) is not None:
                 stand_ins = (own.value, 1.0)[:: -1 if place else 1]
-                return _Known(fold_floats(op, *stand_ins), own.unless + more)
+                return _Fixed(fold_floats(op, *stand_ins), own.unless + more)
         return None
 
     def _absorbs(self, op: str, value: float, place: int, other: Expr) -> tuple[Breach, ...] | None:

@@ -178,7 +178,7 @@ class BlockWriter(ABC):
     def part(self, link: Link, term: Derived, extreme: Expr | None) -> Expr:
         """The block's sum, for some value of the extreme."""
         assert term.summed
-        shifted = {self.moved(term.setting.extreme, link): extreme} if term.setting.extreme and extreme else {}
+        shifted = {self.moved(term.context.extreme, link): extreme} if term.context.extreme and extreme else {}
         weights = [self.moved(each, link) for each in term.weights]
         stored = {each: self.stored(link, "Weight", replace_nodes(each, shifted)) for each in weights}
         summed = self.masked(replace_nodes(self.moved(term.summed, link), stored | shifted), link)
@@ -186,7 +186,7 @@ class BlockWriter(ABC):
 
     def as_read_by(self, term: Derived, value: Expr) -> Expr | None:
         """A value in the first link's indices, in those of a term that reads its extreme."""
-        reads = [each for each in walk(term.setting.extreme) if isinstance(each, Read)] if term.setting.extreme else []
+        reads = [each for each in walk(term.context.extreme) if isinstance(each, Read)] if term.context.extreme else []
         if not reads:
             return None
         pairs = zip(self.first.subscripts, reads[0].subscripts, strict=True)

@@ -16,7 +16,7 @@ from polyevo.polyhedral.ir.guards import intervals_of, sizes_of
 from polyevo.polyhedral.ir.nodes import cast, indices_of, substitute
 from polyevo.polyhedral.variants.editing import Editor, reads_of
 from polyevo.polyhedral.variants.panels import accesses_of, place_of
-from polyevo.polyhedral.variants.streams.terms import Derived, Setting, derived
+from polyevo.polyhedral.variants.streams.terms import Derived, TermContext, derived
 from polyevo.polyhedral.variants.tables import extents_of
 
 _LARGEST_TERM = 200  # nodes
@@ -160,8 +160,8 @@ def _following(
         if sum(1 for _ in walk(term)) > _LARGEST_TERM:
             return None
         for extreme, compared in *_extremes(term, first, column, reduced), (None, None):
-            setting = Setting(reduced, late, shifting, extreme, compared)
-            if setting.is_late(term) and (found := derived(term, setting)):
+            context = TermContext(reduced, late, shifting, extreme, compared)
+            if context.is_late(term) and (found := derived(term, context)):
                 return Link(replace(statement, value=term), column, found)
     return None
 

@@ -58,7 +58,7 @@ class RunningWriter(BlockWriter):
             total = applied("add", applied("mul", so_far, *factors), self.part(link, term, new))
             self.body.append(self._assignment(statement, so_far, left, total))
             # These are 1 unless the extreme is infinite, or was rounded as it was stored.
-            last = term.corrections(old, term.setting.extreme) if old and term.setting.extreme else []
+            last = term.corrections(old, term.context.extreme) if old and term.context.extreme else []
             value = term.finished(applied("mul", so_far, *last))
         return replace(statement, value=value, ranges=ranges_of(left), reduction=None, reset=False)
 

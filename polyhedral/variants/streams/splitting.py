@@ -43,7 +43,7 @@ class SplitWriter(BlockWriter):
         else:
             own = self.as_read_by(term, self.first_part)
             own = own and self.stored(link, f"{self.first.target}Finite", self.finite(own))
-            corrections = term.corrections(own, term.setting.extreme) if own and term.setting.extreme else []
+            corrections = term.corrections(own, term.context.extreme) if own and term.context.extreme else []
             value = applied("mul", self.part(link, term, own), *corrections)
         left = {name: size for name, size in extents_of(statement.ranges).items() if name not in link.reduced}
         value = term.finished(value) if term else value

@@ -22,7 +22,7 @@ Summand = tuple[int, frozenset[tuple[str, Expr]], Expr]  # its sign, what multip
 
 
 @dataclass(frozen=True)
-class Setting:
+class TermContext:
     """What a term may depend on, in the names of its own statement."""
 
     reduced: frozenset[str]
@@ -40,7 +40,7 @@ class Setting:
 
 @dataclass
 class Derived:
-    setting: Setting
+    context: TermContext
     summed: Expr | None = None  # the term, without the factors that wait
     weights: list[Expr] = field(default_factory=list)  # its exponentials
     divisions: int = 0  # by the extreme
@@ -50,13 +50,13 @@ class Derived:
     @property
     def is_exact(self) -> bool:
         """Whether the stream has an infinity or a NaN exactly where the program as written does."""
-        difference = [self.setting.compared, self.setting.extreme]
+        difference = [self.context.compared, self.context.extreme]
         is_shifted = any(isinstance(n, Apply) and list(n.arguments) == difference for n in walk(*self.weights))
         return self.weights == [self.summed] and is_shifted and not self.waiting
 
     def corrections(self, old: Expr, new: Expr) -> list[Expr]:
         """The factors that turn a sum for one value of the extreme into the sum for another."""
-        extreme, compared = self.setting.extreme, self.setting.compared
+        extreme, compared = self.context.extreme, self.context.compared
         shifts = [replace_nodes(each, {compared: old, extreme: new}) for each in self.weights if extreme and compared]
         return shifts + [Apply(old.dtype, "div", (old, new))] * self.divisions
 
@@ -68,8 +68,8 @@ class _Underivable(Exception):
     pass
 
 
-def derived(term: Expr, setting: Setting) -> Derived | None:
-    result = Derived(setting)
+def derived(term: Expr, context: TermContext) -> Derived | None:
+    result = Derived(context)
     try:
         result.summed = _summed(term, result, 0) or constant(term.dtype, 1)
     except _Underivable:
@@ -82,24 +82,24 @@ def derived(term: Expr, setting: Setting) -> Derived | None:
 
 def _summed(node: Expr, result: Derived, depth: int) -> Expr | None:
     """What stays in the sum of one factor. None stands for 1."""
-    setting = result.setting
+    context = result.context
     if depth > _DEEPEST:
         raise _Underivable
-    if not setting.varies(node) and not _reads_any(node, setting.shifting):
-        if setting.is_late(node) or result.deviations:
+    if not context.varies(node) and not _reads_any(node, context.shifting):
+        if context.is_late(node) or result.deviations:
             result.waiting.append(("mul", node))
             return None
         return node
     match node:
-        case Apply(op="sub", arguments=(value, center)) if _is_deviation(value, center, setting):
+        case Apply(op="sub", arguments=(value, center)) if _is_deviation(value, center, context):
             result.deviations.append((value, center))
-        case Apply(op="sub", arguments=(center, value)) if _is_deviation(value, center, setting):
+        case Apply(op="sub", arguments=(center, value)) if _is_deviation(value, center, context):
             result.deviations.append((value, center))
             result.waiting.append(("mul", constant(node.dtype, -1)))
         case Apply(op="mul", arguments=(left, right)):
             kept = [each for side in (left, right) if (each := _summed(side, result, depth + 1))]
             return node.with_operands(tuple(kept)) if len(kept) == 2 else next(iter(kept), None)
-        case _ if not setting.is_late(node):
+        case _ if not context.is_late(node):
             pass
         case Apply(op="pow", arguments=(base, Const(value=2 | 3 | 4 as power))):
             product = reduce(lambda left, right: Apply(node.dtype, "mul", (left, right)), [base] * int(power))
@@ -109,27 +109,27 @@ def _summed(node: Expr, result: Derived, depth: int) -> Expr | None:
             return _summed(operand, result, depth + 1)
         case Apply(op="div", arguments=(left, right)):
             return _quotient(_summed(left, result, depth + 1), right, result)
-        case Apply(op="select", arguments=(test, then, other)) if not setting.is_late(test) and is_number(other, 0):
+        case Apply(op="select", arguments=(test, then, other)) if not context.is_late(test) and is_number(other, 0):
             return node.with_operands((test, _summed(then, result, depth + 1) or constant(node.dtype, 1), other))
         case _:
-            result.weights.append(_weight(node, setting))
+            result.weights.append(_weight(node, context))
     return node
 
 
 def _quotient(dividend: Expr | None, divisor: Expr, result: Derived) -> Expr | None:
-    setting = result.setting
-    if not setting.varies(divisor) and not _reads_any(divisor, setting.shifting):
+    context = result.context
+    if not context.varies(divisor) and not _reads_any(divisor, context.shifting):
         result.waiting.append(("div", divisor))
         return dividend
-    if divisor is setting.extreme:
+    if divisor is context.extreme:
         result.divisions += 1
-    elif setting.is_late(divisor):
+    elif context.is_late(divisor):
         raise _Underivable
     return Apply(divisor.dtype, "div", (dividend or constant(divisor.dtype, 1), divisor))
 
 
-def _is_deviation(value: Expr, center: Expr, setting: Setting) -> bool:
-    return not setting.is_late(value) and setting.is_late(center) and not setting.varies(center)
+def _is_deviation(value: Expr, center: Expr, context: TermContext) -> bool:
+    return not context.is_late(value) and context.is_late(center) and not context.varies(center)
 
 
 def _factor_count(node: Expr) -> int:
@@ -141,31 +141,31 @@ def _factor_count(node: Expr) -> int:
     return isinstance(node, Apply) and node.op == "sub"
 
 
-def _weight(node: Expr, setting: Setting) -> Expr:
+def _weight(node: Expr, context: TermContext) -> Expr:
     """The exponential under a factor's roundings."""
     dtype = node.dtype
     while isinstance(node, Cast) and node.operand.dtype.is_float:
         node = node.operand
     if not isinstance(node, Apply) or node.op not in ("exp", "exp2") or node.dtype is not dtype:
         raise _Underivable
-    match _summands(node.arguments[0], setting, 0):
+    match _summands(node.arguments[0], context, 0):
         case [(sign, scale, first), (other_sign, other_scale, second)] if sign != other_sign and scale == other_scale:
-            if {first, second} == {setting.compared, setting.extreme}:
+            if {first, second} == {context.compared, context.extreme}:
                 return node
     raise _Underivable
 
 
-def _summands(node: Expr, setting: Setting, depth: int) -> list[Summand]:
+def _summands(node: Expr, context: TermContext, depth: int) -> list[Summand]:
     def inner(operand: Expr, sign: int = 1, scale: tuple[str, Expr] | None = None) -> list[Summand]:
-        found = _summands(operand, setting, depth + 1)
+        found = _summands(operand, context, depth + 1)
         if len(found) > 2 or any(scale in each[1] for each in found):
             raise _Underivable
         return [(sign * own, scales | {scale} if scale else scales, each) for own, scales, each in found]
 
     def is_scale(operand: Expr) -> bool:
-        return not setting.varies(operand) and not setting.is_late(operand)
+        return not context.varies(operand) and not context.is_late(operand)
 
-    match None if node in (setting.compared, setting.extreme) or depth > _DEEPEST else node:
+    match None if node in (context.compared, context.extreme) or depth > _DEEPEST else node:
         case Apply(op="add" | "sub" as op, arguments=(left, right)):
             return inner(left) + inner(right, 1 if op == "add" else -1)
         case Apply(op="neg", arguments=(operand,)):
