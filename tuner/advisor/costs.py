@@ -1,5 +1,6 @@
 """What holds the optimizer back: few independent points, stored temporaries, run-time checks, and pins."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -121,7 +122,9 @@ def checked_subscripts(subject: Subject) -> Iterator[Finding]:
 def pinned_genes(subject: Subject) -> Iterator[Finding]:
     pins = defaultdict(list)
     for gene, value in subject.pin.items():
-        pins[statement_of(gene)].append(f"{gene}={value}")
+        # The gene `variant`, and the genes of a variant, belong to no statement that the user wrote.
+        is_written = re.match(r"s\d+\w*\.", gene)
+        pins[statement_of(gene) if is_written else 0].append(f"{gene}={value}")
     for number, pinned in pins.items():
         present = ", ".join(pinned)
         yield finding(
