@@ -177,6 +177,19 @@ class ReportDocument(Document):
     bytes: int
 
 
+class VariantDocument(Document):
+    """The algorithm that some options run."""
+
+    name: str = Field(examples=["as_written"])
+    """The value of the gene `variant`."""
+    text: str
+    """A def that computes the same at these sizes."""
+    choices: list[str] = Field(examples=[["as_written"]])
+    """The names of all the workload's variants."""
+    origin: Literal["tuned", "nearest", "default", "given"]
+    """Of the options. "given" is the default with pins."""
+
+
 class Receipt(Document):
     """The answer to a submission. Fields that do not apply are left out, but for `job_id`."""
 
@@ -190,6 +203,8 @@ class Receipt(Document):
     """Whether an equal job was queued or running already."""
     best: BestDocument | None = None
     """Where the workload is tuned already."""
+    variant: VariantDocument | None = None
+    """For the modes that store nothing: that of the default options, with the pins."""
     options: Genes | None = None
     """For "compile_only": the default options, with the pins."""
     source: str | None = None

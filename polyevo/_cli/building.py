@@ -9,22 +9,14 @@ from typing import Annotated, Any
 
 import typer
 
-from polyevo._cli import flags, output
+from polyevo._cli import flags, output, planning
 from polyevo._core.errors import ArgumentError
 from polyevo._core.files import write_whole
 from polyevo._core.records import Configuration
-from polyevo._core.settings import settings
-from polyevo._kernel import Kernel
 from polyevo._kernel.compiled import Built, describe
 from polyevo._kernel.ranged import CompiledForRanges
-from polyevo._lookup import source_for
 
 _EVERY_PASS = "all"
-_ORIGINS = {
-    "tuned": "its tuned options",
-    "nearest": "options that were tuned at other sizes or on another device",
-    "default": "the default options",
-}
 
 Dumps = Annotated[
     list[str] | None,
@@ -44,6 +36,7 @@ def compile_(
     types: flags.Types = None,
     leading: flags.Leading = None,
     target: flags.Target = "cpu",
+    pin: flags.Pins = None,
     dump: Dumps = None,
     hard_check: flags.HardCheck = False,
     as_json: flags.AsJson = False,
@@ -53,14 +46,15 @@ def compile_(
     For example: polyevo compile ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --dump schedule
     """
     kernel, request = flags.kernel_in(file, entry, flags.request(size, constant, target), types, leading)
-    report = kernel.analyze(**request)
+    pins = flags.pins(pin)
+    report = kernel.analyze(pin=pins or None, **request)
     output.advise(report, hard_check)
     document: dict[str, Any]
     if dump:
-        passes = _passes(kernel, request, dump)
+        passes = _passes(planning.planned(kernel, request, pins), dump)
         document, text = {"passes": passes}, "".join(f"{each.rstrip()}\n" for each in passes.values())
     else:
-        compiled = kernel.compile(**request)
+        compiled = kernel.compile(options=planning.pinned_options(kernel, request, pins), **request)
         document, text = _document(compiled) | {"source": compiled.source}, compiled.source
         output.note(repr(compiled).strip("<>"))
     if as_json:
@@ -77,6 +71,7 @@ def export(
     types: flags.Types = None,
     leading: flags.Leading = None,
     target: flags.Target = "cpu",
+    pin: flags.Pins = None,
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where the files go.")] = Path(),
     name: Annotated[
         str | None,
@@ -92,7 +87,7 @@ def export(
     from polyevo.polyhedral import export as exporting
 
     kernel, request = flags.kernel_in(file, entry, flags.request(size, constant, target), types, leading)
-    compiled = kernel.compile(**request)
+    compiled = kernel.compile(options=planning.pinned_options(kernel, request, flags.pins(pin)), **request)
     executable, device = compiled._executable, compiled._target.device
     boxes = [each.boxes for each in _configurations(compiled)] or [()]
     texts = [binary.executable.generated for binary in compiled._binaries]
@@ -101,8 +96,10 @@ def export(
     if name is not None:
         refuse_taken(name, device)
     paths = _write(folder, exported.files)
-    if compiled.origin != "tuned":
-        output.note(f"warning: this is not tuned here, and has {_ORIGINS[compiled.origin]}. Run `polyevo tune` first.")
+    if compiled.origin not in ("tuned", "given"):
+        output.note(
+            f"warning: this is not tuned here, and has {planning.ORIGINS[compiled.origin]}. Run `polyevo tune` first."
+        )
     if as_json:
         written = {"files": list(map(str, paths)), "function": exported.function, "command": exported.command}
         output.print_json({"kernel_id": compiled._program.kernel_id, **_document(compiled), **written})
@@ -122,16 +119,11 @@ def _configurations(compiled: Built) -> tuple[Configuration, ...]:
     return compiled._rule.configurations if isinstance(compiled, CompiledForRanges) and compiled._rule else ()
 
 
-def _passes(kernel: Kernel, request: flags.Request, wanted: Sequence[str]) -> dict[str, str]:
+def _passes(planned: planning.Planned, wanted: Sequence[str]) -> dict[str, str]:
     from polyevo.polyhedral.pipeline import generate
-    from polyevo.polyhedral.space import Space
 
-    workload, target = kernel._request((), **request)
-    sized, config = kernel._specialize(workload), settings()
-    choice = source_for(config).look_up(workload, target.device, config)
-    space, passes = Space(sized, target.device), dict[str, str]()
-    values = space.borrow(choice.values) if choice.origin == "nearest" else space.adapt(choice.values)[0]
-    generate(sized, target.device, values, passes.__setitem__)
+    passes: dict[str, str] = {}
+    generate(planned.sized, planned.device, planned.values, passes.__setitem__)
     for name in wanted:
         if name not in (*passes, _EVERY_PASS):
             raise typer.BadParameter(f"there is no pass {name!r}; they are: {', '.join(passes)}", param_hint="--dump")
@@ -146,7 +138,7 @@ def _description(compiled: Built) -> list[str]:
         "",
         *(f"    {line}" for line in program.source.splitlines()),
         "",
-        f"It has {_ORIGINS[compiled.origin]}:",
+        f"It has {planning.ORIGINS[compiled.origin]}:",
         *(f"    {line}" for each in options for line in textwrap.wrap(json.dumps(each, separators=(", ", ":")), 110)),
     ]
 

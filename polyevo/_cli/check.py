@@ -2,11 +2,11 @@
 
 import sys
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from polyevo._cli import flags, output
+from polyevo._cli import flags, output, planning
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Box
 from polyevo._kernel import Kernel
@@ -22,13 +22,18 @@ from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.phrases import format_ends
 
+if TYPE_CHECKING:
+    from polyevo.polyhedral.fitting import ShownVariant
+
 
 @dataclass(frozen=True)
 class _Checked:
     definition: Program | GenericDef
     findings: tuple[Finding, ...]
-    report: Report | None = None  # these two where the sizes are known
+    report: Report | None = None  # from here on, where the sizes are known
     outputs: tuple[Tensor, ...] = ()
+    variant: "ShownVariant | None" = None
+    origin: str = ""  # of the options that pick it
 
     @property
     def warnings(self) -> int:
@@ -50,6 +55,7 @@ def check(
     """Check a program, and say what will cost speed or correctness. Needs no compiler.
 
     Without sizes it checks every def's syntax, names and types. With them, also one def's ranges, bounds and costs.
+    It then prints the algorithm that a call would run, if the def has several.
 
     For example: polyevo check ops.tc --entry matmul --size M=128 --size K=64 --size N=256
     """
@@ -77,10 +83,14 @@ def check(
 
 
 def _at_sizes(kernel: Kernel, request: flags.Request, pins: dict[str, Any]) -> _Checked:
+    from polyevo.polyhedral.fitting import shown_variant
+
     report = kernel.analyze(pin=pins or None, **request)
     workload, _ = kernel._request((), **request)
     sized = sized_for(kernel._program, workload)
-    return _Checked(kernel._program, report.findings, report, tuple(sized.tensors[name] for name in sized.outputs))
+    outputs, planned = tuple(sized.tensors[name] for name in sized.outputs), planning.planned(kernel, request, pins)
+    variant = shown_variant(kernel.source, planned.sized, planned.device, planned.values)
+    return _Checked(kernel._program, report.findings, report, outputs, variant, planned.origin)
 
 
 def _without_sizes(kernel: Kernel | GenericKernel, request: flags.Request) -> _Checked:
@@ -95,11 +105,18 @@ def _without_sizes(kernel: Kernel | GenericKernel, request: flags.Request) -> _C
 
 
 def _show(checked: _Checked) -> None:
+    from polyevo._kernel.display import kernel_text
     from polyevo.tuner.advisor.display import finding_text
 
     program, count = checked.definition, checked.warnings
     for finding in checked.findings:
         output.show(finding_text(finding, program.position.filename if isinstance(program, Program) else None))
+    if (variant := checked.variant) and len(variant.choices) > 1:
+        others = ", ".join(name for name in variant.choices if name != variant.name)
+        print(
+            f"With {planning.ORIGINS[checked.origin]}, {program.name} runs the variant {variant.name} (not {others}):"
+        )
+        output.show(kernel_text(variant.text.rstrip(), ()))
     verdict = f"{count} warning{'s' * (count > 1)}" if count else "ok"
     outputs = ", ".join(map(_declaration, checked.outputs))
     print(f"{program.name}: {verdict}{f' -> {outputs}' if outputs else ''}")
@@ -131,4 +148,5 @@ def _document(checked: _Checked) -> dict[str, Any]:
         "outputs": report and outputs,
         "operations": report and report.operations,
         "bytes": report and report.bytes,
+        "variant": checked.variant and asdict(checked.variant) | {"origin": checked.origin},
     }

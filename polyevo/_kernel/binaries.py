@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from polyevo import _core, dsl, polyhedral
 from polyevo._core.forks import no_fork
@@ -22,6 +23,9 @@ from polyevo.runtime.executable import Executable
 from polyevo.runtime.loading import has_compiler, load_executable
 from polyevo.runtime.targets import Target
 
+if TYPE_CHECKING:
+    from polyevo.polyhedral.fitting import Fitted
+
 
 @dataclass(frozen=True)
 class BinarySpec:
@@ -31,7 +35,7 @@ class BinarySpec:
     target: Target
     choice: Choice
     typical: tuple[int, ...] = ()  # the values of the open sizes that it is planned at; () for the middle of each
-    variant: int = 0  # which of a tuned range's configurations it is
+    configuration: int = 0  # its number among those of a tuned range
 
     @property
     def is_borrowed(self) -> bool:
@@ -42,6 +46,13 @@ class BinarySpec:
     def specialized(self, program: Program) -> SizedProgram:
         return specialized(program, self.workload, self.typical)
 
+    def fitted(self, sized: SizedProgram) -> "Fitted":
+        """The options that take effect."""
+        from polyevo.polyhedral.fitting import fit
+        from polyevo.polyhedral.space import Space
+
+        return fit(Space(sized, self.target.device), self.choice.origin, self.choice.values, self.is_borrowed)
+
     def is_cached(self, disk: DiskCache) -> bool:
         return disk.get(_text_key(self)) is not None
 
@@ -49,6 +60,7 @@ class BinarySpec:
 @dataclass(frozen=True)
 class Text:
     generated: Generated
+    is_default: bool  # though other options may have been chosen
     values: Mapping[str, GeneValue]  # one for each gene of this workload
     repairs: tuple[str, ...]  # what had to change in the chosen options
 
@@ -70,7 +82,7 @@ def specialized(program: Program, workload: Workload, typical: tuple[int, ...] =
 def load(spec: BinarySpec, sized: SizedProgram, disk: DiskCache) -> Binary:
     """A host with no compiler takes the workload's latest binary, if other options or threads have none cached."""
     key, origin = _text_key(spec), spec.choice.origin
-    spare_key = cache_key("spare", *_identity(spec), spec.variant, spec.target.device.isa)
+    spare_key = cache_key("spare", *_identity(spec), spec.configuration, spec.target.device.isa)
     with compiler_lock():
         with no_fork():
             text, spare = _cached_text(key, disk), None if origin == "given" else disk.get(spare_key)
@@ -83,11 +95,11 @@ def load(spec: BinarySpec, sized: SizedProgram, disk: DiskCache) -> Binary:
         assert text is not None
         executable = load_executable(sized, text.generated, spec.target, disk)
         if is_new:
-            stored = {"generated": text.generated.to_json(), "values": text.values, "repairs": text.repairs}
+            stored = vars(text) | {"generated": text.generated.to_json()}
             disk.put(key, json.dumps(stored).encode())
         if origin != "given" and (is_new or not spare):
             disk.put(spare_key, json.dumps([key, origin]).encode())
-    return Binary(executable, origin, text)
+    return Binary(executable, "default" if text.is_default else origin, text)
 
 
 def _identity(spec: BinarySpec) -> tuple[object, ...]:
@@ -95,31 +107,23 @@ def _identity(spec: BinarySpec) -> tuple[object, ...]:
 
 
 def _text_key(spec: BinarySpec) -> str:
-    device = spec.target.device.to_json()
-    return cache_key("text", *_identity(spec), device, spec.is_borrowed, dict(spec.choice.values))
+    device, choice = spec.target.device.to_json(), spec.choice
+    return cache_key("text", *_identity(spec), device, choice.origin, spec.is_borrowed, dict(choice.values))
 
 
 def _cached_text(key: str, disk: DiskCache) -> Text | None:
     if not (entry := disk.get(key)):
         return None
     stored = json.loads(entry)
-    return Text(Generated.from_json(stored["generated"]), stored["values"], tuple(stored["repairs"]))
+    generated = Generated.from_json(stored["generated"])
+    return Text(generated, stored["is_default"], stored["values"], tuple(stored["repairs"]))
 
 
 def _generate(spec: BinarySpec, sized: SizedProgram) -> Text:
     from polyevo.polyhedral.pipeline import generate
-    from polyevo.polyhedral.space import Space
 
-    device, choice = spec.target.device, spec.choice
-    space = Space(sized, device)
-    repairs: list[str] = []
-    if spec.is_borrowed:
-        values = space.borrow(choice.values)
-    else:
-        adapted, repairs = space.adapt(choice.values)
-        # As with pins, a value that was chosen is reported as it was chosen, even where it has no effect.
-        values = {**space.resolve(adapted), **{gene: adapted[gene] for gene in adapted if gene in choice.values}}
-    return Text(generate(sized, device, values), values, tuple(repairs) if choice.values else ())
+    origin, values, repairs = spec.fitted(sized)
+    return Text(generate(sized, spec.target.device, values), origin == "default", values, repairs)
 
 
 @cache

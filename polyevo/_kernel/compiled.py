@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
 from polyevo._core.errors import ArgumentError, ProgramError
+from polyevo._core.forks import no_fork
+from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
 from polyevo._core.records import GeneValue, Workload
 from polyevo._core.settings import settings
@@ -58,7 +60,7 @@ class Built(Dispatcher):
         self._binaries = [load(spec, sized, disk) for spec in specs]
         first = self._binaries[0]
         self._kernel, self._workload, self._target = kernel, workload, specs[0].target
-        self._executable = first.executable
+        self._sized, self._executable = sized, first.executable
         self._choice = Choice(first.origin, first.text.values)
         if repairs := [repair for binary in self._binaries for repair in binary.text.repairs]:
             more = len(repairs) - _SHOWN_REPAIRS
@@ -76,6 +78,14 @@ class Built(Dispatcher):
     def source(self) -> str:
         """The generated C or CUDA."""
         return self._executable.generated.source
+
+    @property
+    def variant(self) -> str:
+        """The algorithm that it runs, as a def for these sizes. That is the kernel's source, unless it is rewritten."""
+        with compiler_lock(), no_fork():
+            from polyevo.polyhedral.fitting import shown_variant
+
+            return shown_variant(self._program.source, self._sized, self._target.device, self._choice.values).text
 
     @property
     def options(self) -> dict[str, GeneValue]:
@@ -137,6 +147,8 @@ class RefusedCompiled:
     @property
     def source(self) -> str:
         return self()
+
+    variant = source
 
     def __call__(self, /, *arguments: Any, **named: Any) -> NoReturn:
         raise copy.copy(self._error)

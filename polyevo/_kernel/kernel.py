@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from polyevo._core.errors import ArgumentError, ProgramError, ToolchainError
 from polyevo._core.notices import warn
-from polyevo._core.records import GeneValue, Shape, TunedRange, Workload
+from polyevo._core.records import Device, GeneValue, Shape, TunedRange, Workload
 from polyevo._core.settings import settings
 from polyevo._kernel.binaries import specialized
 from polyevo._kernel.compiled import Built, Compiled, RefusedCompiled, describe
@@ -19,6 +19,7 @@ from polyevo._kernel.space import SearchSpace, gene_values, plain
 from polyevo._kernel.symbolic import Symbolic
 from polyevo._lookup import source_for
 from polyevo._lookup.choice import Choice, Origin, remember
+from polyevo._lookup.source import Adopt
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.specialize import SizeRange
@@ -282,6 +283,11 @@ class Kernel(Dispatcher):
         if arguments:
             raise ArgumentError("sizes= and constants= stand in for a call's arguments: give those or these, not both")
         return workload_of(self._program, _named(sizes, "sizes"), _named(constants, "constants")), find_target(target)
+
+    def _look_up(self, workload: Workload, device: Device, adopt: Adopt | None = None) -> Choice:
+        """With `adopt`, a bound method, a miss may queue a job, and later results are handed to it."""
+        config = settings()
+        return source_for(config).look_up(workload, device, config, self._program, adopt)
 
     def _check(self, call: Workload) -> None:
         """Refuse a call for a reason that the program's text does not show."""

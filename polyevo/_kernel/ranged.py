@@ -86,7 +86,7 @@ def specs_for(workload: Workload, target: Target, choice: Choice, typical: tuple
     if not workload.ranges or not (tuned := choice.tuned_range):
         return [BinarySpec(workload, target, choice, typical)]
     return [
-        BinarySpec(tuned.workload, target, Choice("tuned", each.values), variant=tuned.configurations.index(each))
+        BinarySpec(tuned.workload, target, Choice("tuned", each.values), (), tuned.configurations.index(each))
         for each in _needed_part(tuned, workload).configurations
     ]
 

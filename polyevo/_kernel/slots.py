@@ -17,8 +17,8 @@ from polyevo._core.settings import settings
 from polyevo._kernel.binaries import BinarySpec
 from polyevo._kernel.compiled import Built, Compiled, Owner
 from polyevo._kernel.ranged import CompiledForRanges, specs_for
-from polyevo._lookup import source_for
 from polyevo._lookup.choice import Choice
+from polyevo._lookup.source import Adopt
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.workloads import workload_at
@@ -43,6 +43,8 @@ class SlotOwner(Owner, Protocol):
     _slots: dict[SlotKey, "Slot"]
 
     def _specialize(self, workload: Workload, typical: tuple[int, ...] = ()) -> SizedProgram: ...
+
+    def _look_up(self, workload: Workload, device: Device, adopt: Adopt | None = None) -> Choice: ...
 
     def _forget_results(self) -> None: ...
 
@@ -109,17 +111,15 @@ class Slot:
         return Compiled(self._kernel, self._sized, workload, self._target, choice)
 
     def _look_up(self) -> Choice:
-        program, workload, device, config = self._kernel._program, self._key.workload, self._target.device, settings()
+        kernel, workload, device = self._kernel, self._key.workload, self._target.device
         if self._key.typical:  # such a range is too wide to tune, so it borrows from what is tuned near its plan
             try:
-                planned = workload_at(program, workload, self._key.typical)
+                planned = workload_at(kernel._program, workload, self._key.typical)
             except ArgumentError:
                 return Choice("default")
-            found = source_for(config).look_up(planned, device, config)
+            found = kernel._look_up(planned, device)
             return found if found.origin == "default" else Choice("nearest", found.values)
-        if self._target.mode in ("cpu", "gpu"):
-            return source_for(config).look_up(workload, device, config, program, self.adopt)
-        return source_for(config).look_up(workload, device, config)
+        return kernel._look_up(workload, device, self.adopt if self._target.mode in ("cpu", "gpu") else None)
 
 
 def slot_for(kernel: SlotOwner, key: SlotKey) -> Slot:

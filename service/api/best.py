@@ -5,15 +5,17 @@ import re
 from dataclasses import replace
 from typing import Annotated
 
+from anyio import to_thread
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
 from polyevo._core.records import Device, SizeLimits, Workload
 from polyevo.service.api import problems
-from polyevo.service.api.context import TheService, architecture, unknown_device
+from polyevo.service.api.context import Service, TheService, architecture, unknown_device
 from polyevo.service.api.kernels import known_kernel
-from polyevo.service.documents import BestDocument, SurveyDocument
+from polyevo.service.documents import BestDocument, Problem, SurveyDocument, VariantDocument
+from polyevo.service.intake.inspector import AboutVariant
 from polyevo.service.results import Inventory, describe, layouts_fit, storable
 from polyevo.service.store import bests, catalog, jobs, lookup
 
@@ -64,13 +66,32 @@ def get_best(
     """
     with service.database.read() as connection:
         workload = _workload(known_kernel(connection, kernel_id).program, query)
-        device = service.find_device(connection, query.device) or architecture(query.device) or _stranger(query)
-        if device is None:
-            raise HTTPException(404, unknown_device(connection, query.device))
+        device = _device(service, connection, query)
         best = lookup.best_for(bests.query_of(connection), workload, device)
         if best is None:
             raise HTTPException(404, _why_untuned(connection, workload, device, query))
     return _tagged(BestDocument.of(best), if_none_match)
+
+
+@router.get(
+    "/{kernel_id}/variant",
+    response_model=VariantDocument,
+    responses=problems.documented({404: "There is no such kernel or device."}),
+)
+async def get_variant(
+    kernel_id: str, query: Annotated[BestQuery, Query()], service: TheService
+) -> VariantDocument | Response:
+    """The algorithm that a workload runs with the options of `/best`, or else with the default ones."""
+
+    def question() -> tuple[AboutVariant, Device]:
+        with service.database.read() as connection:
+            kernel = known_kernel(connection, kernel_id)
+            workload, device = _workload(kernel.program, query), _device(service, connection, query)
+            best = lookup.best_for(bests.query_of(connection), workload, device)
+        return AboutVariant(kernel.source, workload, best), device
+
+    answer = await service.compilations.variant(*await to_thread.run_sync(question))
+    return problems.respond(answer) if isinstance(answer, Problem) else answer
 
 
 @router.get(
@@ -101,6 +122,12 @@ def _tagged(document: BaseModel, if_none_match: str) -> Response:
     if {tag.strip().removeprefix("W/") for tag in if_none_match.split(",")} & {headers["ETag"], "*"}:
         return Response(status_code=304, headers=headers)
     return Response(body, headers=headers, media_type="application/json")
+
+
+def _device(service: Service, connection: Connection, query: BestQuery) -> Device:
+    if device := service.find_device(connection, query.device) or architecture(query.device) or _stranger(query):
+        return device
+    raise HTTPException(404, unknown_device(connection, query.device))
 
 
 def _workload(program: str, query: BestQuery) -> Workload:

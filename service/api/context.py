@@ -1,6 +1,6 @@
 """What the routes share: the server's parts, paging, and the names of devices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
 
@@ -13,8 +13,8 @@ from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
 from polyevo.runtime.targets import find_target
 from polyevo.service.api import problems
-from polyevo.service.documents import Page, Problem
-from polyevo.service.intake.inspector import Inspected, Inspector
+from polyevo.service.documents import Page, Problem, VariantDocument
+from polyevo.service.intake.inspector import AboutVariant, Inspected, Inspector
 from polyevo.service.intake.submission import Submission
 from polyevo.service.presence import served_devices
 from polyevo.service.store import catalog, workers
@@ -46,11 +46,18 @@ class Lane:
     taken: int = 0
 
     async def inspect(self, submission: Submission, device: Device) -> Inspected | Problem:
+        return await self._run(self.inspector.inspect, submission, device)
+
+    async def variant(self, subject: AboutVariant, device: Device) -> VariantDocument | Problem:
+        answer: VariantDocument | Problem = await self._run(self.inspector.ask, subject, device)
+        return answer
+
+    async def _run(self, ask: Callable[..., Item], *question: object) -> Item:
         if self.taken >= self.room:
             raise problems.too_many(f"{self.room} submissions of this mode are waiting already; try again shortly")
         self.taken += 1
         try:
-            return await to_thread.run_sync(self.inspector.inspect, submission, device, limiter=self.limiter)
+            return await to_thread.run_sync(ask, *question, limiter=self.limiter)
         finally:
             self.taken -= 1
 
@@ -61,7 +68,7 @@ class Service:
     host: Device
     has_fleet: bool = False  # in which case the host measures nothing
     checks: Lane = field(default_factory=lambda: Lane(MAX_CHECKS))
-    # Apart, so that "compile_only" holds up no other submission.
+    # Apart, so that "compile_only" and questions about variants hold up no other submission.
     compilations: Lane = field(default_factory=lambda: Lane(MAX_COMPILATIONS))
     # Requests that wait for the database's one writer, as during an import, leave threads and connections to lookups.
     writers: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(_WRITERS))

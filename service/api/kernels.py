@@ -70,9 +70,10 @@ async def submit_kernel(submission: Submission, service: TheService, response: R
     )
     response.status_code = 200
     if submission.mode == "validate_only":
-        return receipt
+        return receipt.model_copy(update={"variant": inspected.variant})
     if submission.mode == "compile_only":
-        return receipt.model_copy(update={"options": inspected.options, "source": inspected.source})
+        built = {"variant": inspected.variant, "options": inspected.options, "source": inspected.source}
+        return receipt.model_copy(update=built)
     outcome = await to_thread.run_sync(_queue, service, submission, inspected, device, limiter=service.writers)
     if isinstance(outcome, lookup.StoredResult):
         return receipt.model_copy(update={"job_id": outcome.job_id, "best": BestDocument.of(outcome.as_best())})

@@ -9,6 +9,7 @@ from polyevo._core.errors import ProgramError
 from polyevo.dsl.load import GenericDef, bind_definition, load_definitions, load_programs
 from polyevo.dsl.program import Program
 from polyevo.dsl.workloads import sized_for, sizes_of, specialize_workload
+from polyevo.polyhedral.fitting import shown_variant
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.service.dashboard import snippets
@@ -101,7 +102,10 @@ def _code(subject: AboutTrial) -> Code:
     # The tree stops at whole tiles, whose shapes the plan gives. A pass's first line is its time.
     schedule = "\n\n".join(stages[name].partition("\n")[2] for name in ("schedule", "plan"))
     start = _KERNEL_START.search(source)
+    (program,) = load_programs(subject.source).values()
+    variant = shown_variant(program.source, sized_for(program, subject.workload), subject.device, options)
     return Code(
+        variant=highlight(variant.text.rstrip(), "polyevo") if len(variant.choices) > 1 else None,
         schedule=highlight(schedule, "schedule"),
         source=highlight(source.rstrip(), language),
         language=language,

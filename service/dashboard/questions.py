@@ -30,6 +30,7 @@ class AboutWorkload(BaseModel):
 
 class AboutTrial(BaseModel):
     kind: Literal["trial"] = "trial"
+    source: str
     workload: Workload
     device: Device
     options: Genes
@@ -71,6 +72,7 @@ class Analysis(BaseModel):
 
 
 class Code(BaseModel):
+    variant: Lines | None  # where the program has several
     schedule: Lines
     source: Lines
     language: Literal["c", "cuda"]

@@ -161,7 +161,10 @@ def _trial(service: Service, job_id: str, number: int) -> AboutTrial:
         found = jobs.list_trials(connection, job_id, after=number - 1, limit=1)
     if not found or found[0].number != number:
         raise HTTPException(404, f"the job {job_id!r} has no trial {number}")
-    return AboutTrial(workload=task.workload, device=task.device, options=found[0].options, digest=found[0].digest)
+    source, trial = _source(service, task.workload.kernel_id), found[0]
+    return AboutTrial(
+        source=source, workload=task.workload, device=task.device, options=trial.options, digest=trial.digest
+    )
 
 
 def _unknown_job(job_id: str) -> HTTPException:

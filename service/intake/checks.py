@@ -5,22 +5,27 @@ import signal
 
 from polyevo._core.errors import ArgumentError, Position, ProgramError
 from polyevo._core.records import Device
-from polyevo.dsl.load import GenericDef, bind_definition, load_definitions
+from polyevo.dsl.load import GenericDef, bind_definition, load_definitions, load_programs
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
-from polyevo.dsl.workloads import sized_for, workload_of
+from polyevo.dsl.workloads import sized_for, sizes_of, workload_of
 from polyevo.polyhedral.facts import iterations
+from polyevo.polyhedral.fitting import fit, shown_variant
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.runtime.building.scratch import scratch_folder
 from polyevo.runtime.building.toolchain import find_toolchain
 from polyevo.runtime.cuda.nvrtc import compile_cubin
-from polyevo.service.documents import Output
-from polyevo.service.intake.inspector import Inspected
+from polyevo.service.documents import Genes, Output, VariantDocument
+from polyevo.service.intake.inspector import AboutVariant, Inspected
 from polyevo.service.intake.submission import MAX_TENSOR_BYTES, MAX_WORK, Submission
 from polyevo.tuner.pins import checked_pin
 from polyevo.tuner.requests import advice, checked_weights
 from polyevo.tuner.samples import largest_call, samples_of
+
+
+def answer(subject: Submission | AboutVariant, device: Device) -> Inspected | VariantDocument:
+    return inspect(subject, device) if isinstance(subject, Submission) else _running_variant(subject, device)
 
 
 def inspect(submission: Submission, device: Device) -> Inspected:
@@ -37,7 +42,9 @@ def inspect(submission: Submission, device: Device) -> Inspected:
     samples_of(workload, weights, program)
     pin = checked_pin(space, submission.pin)
     report = advice(program, workload, device, pin, submission.hard_check)
-    options = source = None
+    variant = options = source = None
+    if submission.mode != "tune":
+        variant = _variant(program, sized, device, "given" if pin else "default", pin)
     if submission.mode == "compile_only":
         options = {**space.resolve(pin), **pin}
         source = generate(sized, device, options).source
@@ -52,9 +59,28 @@ def inspect(submission: Submission, device: Device) -> Inspected:
         outputs=[Output(name=tensor.name, dtype=tensor.dtype.value, shape=list(tensor.shape)) for tensor in outputs],
         warnings=list(sized.warnings),
         report=report,
+        variant=variant,
         options=options,
         source=source,
     )
+
+
+def _running_variant(subject: AboutVariant, device: Device) -> VariantDocument:
+    (program,) = load_programs(subject.source).values()
+    best, asked = subject.best, subject.workload
+    # A call within a tuned range runs that range's own binary.
+    workload = best.tuned_range.workload if best and best.tuned_range else asked
+    sized = sized_for(program, workload_of(program, sizes_of(program, workload), layouts=workload.layouts))
+    _check_bytes(sized)
+    if best is None:
+        return _variant(program, sized, device, "default", {})
+    origin, values, _ = fit(Space(sized, device), best.origin, best.options.values, best.origin == "nearest")
+    return _variant(program, sized, device, origin, values)
+
+
+def _variant(program: Program, sized: SizedProgram, device: Device, origin: str, values: Genes) -> VariantDocument:
+    shown = shown_variant(program.source, sized, device, values)
+    return VariantDocument.model_validate(vars(shown) | {"origin": origin})
 
 
 def _entry(submission: Submission) -> Program | GenericDef:

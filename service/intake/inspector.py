@@ -7,8 +7,9 @@ from typing import Any
 
 from polyevo._core.children import Child, ChildEnded
 from polyevo._core.records import Device, Workload
-from polyevo.service.documents import Genes, Output, Problem
+from polyevo.service.documents import Genes, Output, Problem, VariantDocument
 from polyevo.service.intake.submission import Submission
+from polyevo.service.results import Best
 from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.trials import Weighted
 
@@ -25,13 +26,23 @@ class Inspected:
     outputs: list[Output]
     warnings: list[str]
     report: Report
+    variant: VariantDocument | None  # for the modes that store nothing
     options: Genes | None  # these two for "compile_only"
     source: str | None
 
 
+@dataclass(frozen=True)
+class AboutVariant:
+    """Asks which variant a call runs, given what is stored for it."""
+
+    source: str  # the answer has its names
+    workload: Workload
+    best: Best | None
+
+
 class Inspector:
     def __init__(
-        self, seconds: float = INSPECTION_SECONDS, answerer: str = "polyevo.service.intake.checks:inspect"
+        self, seconds: float = INSPECTION_SECONDS, answerer: str = "polyevo.service.intake.checks:answer"
     ) -> None:
         """`answerer` names the function that the child calls for each question."""
         self._seconds, self._answerer = seconds, answerer

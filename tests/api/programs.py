@@ -15,6 +15,12 @@ def product(float(R,S) Left, float(S,T) Right) -> Out {
     Out(r,t) +=! Left(r,s) * Right(s,t)
 }"""
 GATHER = "def gather(float(V) Table, int64(N) Ids) -> (Y) { Y(i) = Table(Ids(i)) }"
+# It has the variant "residues", which leaves out the three terms in four that are zeros.
+SPREAD = """def spread(float(C, W) Signal, float(C, F, 8) Taps) -> (Wide) {
+    Wide(f, w) +=! (y % 4 == 0 && y >= 0 && y < 4 * W ? Signal(c, y / 4) : 0) * Taps(c, f, p)
+        where w in 0:4 * W, y = w + 2 - p
+}"""
+SPREAD_SIZES = {"C": 16, "W": 64, "F": 16}
 
 
 def floats(*shape, seed=0):

@@ -15,7 +15,7 @@ from polyevo.polyhedral.describe import outline
 from polyevo.service import local
 from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.trials import Trial, Tuning
-from tests.api.programs import MATMUL, run
+from tests.api.programs import MATMUL, SPREAD, SPREAD_SIZES, run
 from tests.service.samples import GENERIC
 
 SIZES = "--entry matmul --size M=8 --size K=4 --size N=16"
@@ -56,6 +56,21 @@ def test_check_as_json(polyevo_command):
     assert "tensor-core-type" in [finding["code"] for finding in document["findings"]]
     unsized = json.loads(polyevo_command("check ops.tc --json")[1])["defs"]
     assert [(each["name"], each["outputs"]) for each in unsized] == [("matmul", None), ("every", None)]
+
+
+def test_check_prints_the_variant_and_pins_choose_another(polyevo_command):
+    Path("spread.tc").write_text(SPREAD)
+    request = "spread.tc " + " ".join(f"--size {name}={size}" for name, size in SPREAD_SIZES.items())
+    text = polyevo.define(SPREAD).spread.compile(sizes=SPREAD_SIZES).variant
+    output = polyevo_command(f"check {request}")[1]
+    assert "default options, spread runs the variant residues" in output and text in output
+    (checked,) = json.loads(polyevo_command(f"check {request} --pin variant=as_written --json")[1])["defs"]
+    assert (checked["variant"]["text"], checked["variant"]["origin"]) == (SPREAD, "given")
+    for command in "compile", "export":
+        document = json.loads(polyevo_command(f"{command} {request} --pin variant=as_written --json")[1])
+        assert (document["origin"], document["options"]["variant"]) == ("given", "as_written")
+        status, _, errors = polyevo_command(f"{command} {request} --pin variant=residue")
+        assert status == 1 and "'as_written', 'residues'" in errors
 
 
 def test_check_takes_ranges_types_and_leading_sizes(polyevo_command):

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from polyevo._core.records import Configuration, Device, TunedRange
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.workloads import workload_of
+from polyevo.dsl.workloads import canonical_program, workload_of
 from polyevo.service.results import Versions
 from polyevo.service.store import bests, jobs, leases, tables
 from polyevo.tuner.trials import Budget, Task, Timing, Trial, Tuning
@@ -44,8 +44,12 @@ def trial(number, seconds, **options):
 
 
 def submit(database, task, versions=VERSIONS, retune=False):
+    """A program other than SOURCE is stored under its canonical text, unless it is known already."""
+    program = PROGRAM if task.workload.program == PROGRAM.canonical else canonical_program(task.workload.program)
     with database.write() as connection:
-        return jobs.submit(connection, task, PROGRAM.name, SOURCE, versions, retune)
+        return jobs.submit(
+            connection, task, program.name, SOURCE if program is PROGRAM else program.source, versions, retune
+        )
 
 
 def start(database, task, *trials, versions=VERSIONS):

@@ -1,4 +1,4 @@
-// One trial: its options against the default's, its schedule tree, and its text.
+// One trial: its options against the default's, its variant, its schedule tree, and its text.
 
 import { Problem, SLOW, get, poll, watcher } from "../app/api.js";
 import { h, patch } from "../app/dom.js";
@@ -39,11 +39,12 @@ export async function showTrial(root, { id, number: digits, query }, signal) {
     },
   );
   setTitle(`Trial ${number}`, job.name);
+  const options = optionCard(trial, base, query, legend);
   root.replaceChildren(
     top,
     h(
       "div.grid",
-      optionCard(trial, base, query, legend),
+      options,
       card({ title: "Schedule tree" }, schedule),
       card({ title: "Generated code", tools: sourceTools }, source),
     ),
@@ -53,6 +54,7 @@ export async function showTrial(root, { id, number: digits, query }, signal) {
     if (answer instanceof Problem) {
       for (const part of [schedule, source]) patch(part, empty("It cannot be generated", answer.detail));
     } else {
+      if (answer.variant) options.after(card({ title: "Variant" }, code("Variant", answer.variant)));
       patch(schedule, code("Schedule tree", answer.schedule));
       showSource(source, sourceTools, answer, `${job.name}-${number}`);
     }

@@ -12,6 +12,7 @@ export const STATUSES = {
 export const NO_EFFECT = "auto";
 
 const GENES = {
+  variant: "The algorithm. Each has genes of its own",
   inline: "Compute this temporary where it is read",
   merge: "Run in one loop with an earlier statement",
   in_place: "Keep a temporary in the output",
@@ -46,7 +47,7 @@ const GENES = {
 };
 
 /** Empty for a gene that this page does not know. */
-export const geneMeaning = (name) => GENES[name.split(".")[1]?.replace(/\d+$/, "")] ?? "";
+export const geneMeaning = (name) => GENES[(name.split(".")[1] ?? name).replace(/\d+$/, "")] ?? "";
 
 /** Numbers in order, and then the words. */
 export function compareValues(a, b) {
