@@ -333,6 +333,8 @@ class Gradient(Kernel):
         self._open({names[name]: size for name, size in list(sizes.items()) if name in names})
 
     def _check(self, call: Workload) -> None:
+        if refusal := self._derivation.forward.refusal:  # of a stored program
+            raise ProgramError(*refusal.args)
         self._derivation.check(call.shapes, call.constants)
 
 

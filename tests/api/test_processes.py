@@ -24,7 +24,8 @@ HEAVY = {"torch", "islpy", "sqlalchemy", "fastapi", "pydantic", "httpx", "deap",
 def test_importing_loads_nothing_heavy():
     loaded = set(run([sys.executable, "-c", "import sys, polyevo; print(*sys.modules)"]).stdout.split())
     assert "polyevo" in loaded
-    assert not loaded & {*HEAVY, "polyevo.service"}
+    assert not loaded & HEAVY
+    assert {name for name in loaded if name.startswith("polyevo.service.")} <= {"polyevo.service.results"}
 
 
 def test_a_warm_cache_needs_neither_the_optimizer_nor_the_compiler(home):

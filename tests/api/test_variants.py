@@ -50,8 +50,8 @@ def test_the_variant_is_a_def_in_the_users_names_that_computes_the_same():
 
 
 def test_the_variant_of_a_range_has_its_sizes():
-    printed = polyevo.define(spread().compile(sizes=SPREAD_SIZES | {"W": (8, 300)}, target="cpu").variant).spread
-    assert printed._program.size_names == ("W",)
+    printed = polyevo.define(spread().compile(sizes=SPREAD_SIZES | {"F": (8, 40)}).variant).spread
+    assert printed._program.size_names == ("F",)
     assert_array_equal(printed.reference(*ARRAYS), spread().reference(*ARRAYS))
 
 
@@ -97,7 +97,7 @@ def test_over_http(database):
 
         route = f"/kernels/{api.post('/kernels', json=body | {'mode': 'tune'}).json()['kernel_id']}/variant?shapes="
         assert api.get(f"{route}16x64,16x16x8").json() == default
-        assert "(16, W)" in api.get(f"{route}16x8..300,16x16x8").json()["text"]
+        assert "(16, F, 8)" in api.get(f"{route}16x64,16x8..40x8").json()["text"]
         store(database, AS_WRITTEN)
         assert api.get(f"{route}16x64,16x16x8").json() == pinned | {"origin": "tuned"}
         assert "dimension 2 of Taps" in problem(api.get(f"{route}16x64,16x16x9"), 422)

@@ -62,7 +62,7 @@ class Stage:
 
     def die_with(self, order):
         assert self.broker.claim(order, "a")
-        eventually(lambda: self.dispatcher._attempts[order.id].worker)
+        eventually(lambda: (attempt := self.dispatcher._attempts.get(order.id)) and attempt.worker)
         self.redis.delete(f"polyevo:claim:{order.id}")
         eventually(lambda: not self.broker.is_wanted(order))
 

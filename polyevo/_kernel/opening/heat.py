@@ -34,7 +34,7 @@ class Heat:
 
 
 @dataclass(frozen=True)
-class Watched(Executable):
+class Warming(Executable):
     """Another executable, whose calls warm the heats."""
 
     inner: Executable

@@ -18,7 +18,7 @@ from polyevo._core.records import Workload
 from polyevo._core.settings import settings
 from polyevo._kernel.binaries import specialized
 from polyevo._kernel.compiled import Built
-from polyevo._kernel.opening.heat import Heat, Watched
+from polyevo._kernel.opening.heat import Heat, Warming
 from polyevo._kernel.opening.history import SizeHistory
 from polyevo._kernel.opening.openings import (
     MOST_OPENINGS,
@@ -196,7 +196,7 @@ class Router:
         except Error:
             return None
         if compiled.origin != "tuned" and (heats := self._heats(opening, call)):
-            executable = Watched(executable.sized, executable.generated, executable, heats)
+            executable = Warming(executable.sized, executable.generated, executable, heats)
         _make_room(self)
         served[call] = executable
         return executable
