@@ -32,14 +32,14 @@ class Extent(Expr):
 
 @dataclass(frozen=True, eq=False)
 class StepName(Expr):
-    """The step of the `Loop` with this number; always int64."""
+    """The step of the `ForBlock` with this number; always int64."""
 
     number: int
     name: str
 
 
 @dataclass(frozen=True)
-class Loop:
+class ForBlock:
     """A `for` block. Neighbouring statements with an equal one are in one loop."""
 
     number: int  # unique in the program; blocks count from 0, in the order of the text
@@ -93,7 +93,7 @@ class Comprehension:
     position: Position
     index_positions: Mapping[str, Position]  # the first mention of each index, iterated or not
     is_recurrence: bool = False
-    blocks: tuple[Loop, ...] = ()  # around it, outermost first
+    blocks: tuple[ForBlock, ...] = ()  # around it, outermost first
     agreements: tuple[Agreement, ...] = ()  # to check before its ranges are inferred
 
 

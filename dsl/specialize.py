@@ -63,8 +63,8 @@ class OpenProgram(SizedProgram):
         return {name: slice(*each) for name, each in zip(self.tensors, ends, strict=True)}
 
     @cached_property
-    def _extents(self) -> extents.Evaluator:
-        return extents.Evaluator(chain(*(each.formulas or each.shape for each in self.tensors.values())))
+    def _extents(self) -> extents.SizeEvaluator:
+        return extents.SizeEvaluator(chain(*(each.formulas or each.shape for each in self.tensors.values())))
 
     @cached_property
     def _signature(self) -> "_Signature":
@@ -81,10 +81,10 @@ class _Signature:
         constants = [known[each.name] for each in parameters if each.is_constant]
         self._ranks = [*(len(each.shape) for each in tensors), len(constants)]
         self._places = [place for name, place in places_of(opened.checked).items() if name in sizes]
-        self._numbers = extents.Evaluator(chain(*(each.formulas or each.shape for each in tensors), constants))
+        self._numbers = extents.SizeEvaluator(chain(*(each.formulas or each.shape for each in tensors), constants))
         ends = [limit for s in sizes.values() for limit in (formula(s) - s.least, -formula(s) + s.greatest)]
-        self.limits = extents.Evaluator([*(each.expr for each in ends), *opened.premises])
-        self._refused = extents.Evaluator([opened.refused.expr])
+        self.limits = extents.SizeEvaluator([*(each.expr for each in ends), *opened.premises])
+        self._refused = extents.SizeEvaluator([opened.refused.expr])
 
     def values(self, shapes: Sequence[Sequence[int]], constants: Sequence[int]) -> Shape | None:
         numbers = [*chain(*shapes, constants)]

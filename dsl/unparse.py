@@ -26,7 +26,7 @@ from polyevo.dsl.check.promotion import (
 from polyevo.dsl.check.traps import floored_operand, lossy_store
 from polyevo.dsl.display import NOWHERE, syntax_of
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read
-from polyevo.dsl.program import Comprehension, Loop, Program, Size, Variable
+from polyevo.dsl.program import Comprehension, ForBlock, Program, Size, Variable
 from polyevo.dsl.sized import PLACES
 from polyevo.dsl.syntax import printer, tree
 from polyevo.dsl.syntax.editing import builtins_in, edited, nodes_in, renamed, statement_roots
@@ -80,7 +80,7 @@ class Speller:
         self._parameters = {parameter.name: parameter for parameter in parameters}
         self._assigned: dict[str, Variable] = {}  # as the checker would know them from the statements spelt so far
         self._spellings: dict[tuple[Expr, bool], list[_Spelling]] = {}
-        self._headers: dict[Loop, tree.ForHeader] = {}
+        self._headers: dict[ForBlock, tree.ForHeader] = {}
 
     def declaration(self, variable: Variable) -> str:
         if variable.dimensions is None:
@@ -127,7 +127,7 @@ class Speller:
             NOWHERE, name, left, statement.reduction, statement.reset, value.text, tuple(clauses), blocks=blocks
         )
 
-    def _header(self, loop: Loop) -> tree.ForHeader:
+    def _header(self, loop: ForBlock) -> tree.ForHeader:
         if loop not in self._headers:
             self._headers[loop] = tree.ForHeader(NOWHERE, loop.step, *self._addresses([loop.low, loop.high]))
         return self._headers[loop]

@@ -12,7 +12,7 @@ from polyevo.dsl.check.scope import OtherDefs, Resolver, Scope
 from polyevo.dsl.check.statement import check_statement
 from polyevo.dsl.check.traps import UnreadWrites
 from polyevo.dsl.expr import Expr
-from polyevo.dsl.program import Comprehension, Loop, Program, StepName, Variable, warning_at
+from polyevo.dsl.program import Comprehension, ForBlock, Program, StepName, Variable, warning_at
 from polyevo.dsl.syntax import tree
 from polyevo.dsl.syntax.blocks import shared_depth, written_by_outermost
 from polyevo.dsl.syntax.canonical import canonical_text
@@ -63,7 +63,7 @@ class BodyChecker:
         self._inputs = frozenset(self.scope.defined)
         self._unread = UnreadWrites()
         self._statements: list[Comprehension] = []
-        self._loops: dict[tree.ForHeader, Loop] = {}
+        self._loops: dict[tree.ForHeader, ForBlock] = {}
         self._temporaries: dict[tree.ForHeader, list[str]] = {}
         self._written: dict[tree.ForHeader, list[str]] = {}
         self._around: tuple[tree.ForHeader, ...] = ()
@@ -134,7 +134,7 @@ class BodyChecker:
             message = f"`{step}` already names a tensor, a scalar, a size or a step"
             raise ProgramError(message, header.position, "Choose another name for this step.")
         low, high = _sizes((header.low, header.high), scope, self._budget)
-        self._loops[header] = loop = Loop(len(self._loops), step, low, high, (), header.position)
+        self._loops[header] = loop = ForBlock(len(self._loops), step, low, high, (), header.position)
         self._temporaries[header] = []
         scope.steps[step] = StepName(DType.INT64, loop.number, step)
 

@@ -12,7 +12,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.errors import Position, ProgramError
 from polyevo.dsl.check.promotion import Value, computes_in_floats
 from polyevo.dsl.expr import Cast, Const, Expr, Read, indices_of, is_scattering, walk
-from polyevo.dsl.program import Comprehension, Loop, Variable
+from polyevo.dsl.program import Comprehension, ForBlock, Variable
 from polyevo.dsl.sized import PLACES, Reduction, bounds_of, identity
 from polyevo.dsl.syntax import tree
 
@@ -93,7 +93,7 @@ class UnreadWrites:
     def __init__(self) -> None:
         # By tensor, then by which subscripts are numbers, then by those: a read of `S(0)` is none of `S(1)`.
         self._writers: dict[str, dict[tuple[int, ...], dict[tuple[Expr, ...], list[Comprehension]]]] = {}
-        self._blocks: tuple[Loop, ...] = ()
+        self._blocks: tuple[ForBlock, ...] = ()
 
     def wiped_by(self, statement: Comprehension, dtype: DType) -> ProgramError | None:
         """Give it each statement in turn, with the type of its target."""

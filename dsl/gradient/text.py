@@ -11,7 +11,7 @@ from polyevo.dsl.formatter import formatted, with_bindings
 from polyevo.dsl.gradient.body import Body, SymbolicLoop, SymbolicNest, SymbolicTensor, live_nests
 from polyevo.dsl.gradient.ranges import is_fixed
 from polyevo.dsl.gradient.substitution import compare, guarded, neutral, total
-from polyevo.dsl.program import Comprehension, Loop, Variable
+from polyevo.dsl.program import Comprehension, ForBlock, Variable
 from polyevo.dsl.sized import PLACES, Range
 from polyevo.dsl.sizes.bounding import Bounds
 from polyevo.dsl.sizes.formula import ZERO, affine_formula, formula
@@ -52,13 +52,13 @@ def program_text(
 
 
 def _with_blocks(
-    items: Sequence[SymbolicNest | SymbolicLoop], around: tuple[Loop, ...]
-) -> Iterator[tuple[SymbolicNest, tuple[Loop, ...]]]:
+    items: Sequence[SymbolicNest | SymbolicLoop], around: tuple[ForBlock, ...]
+) -> Iterator[tuple[SymbolicNest, tuple[ForBlock, ...]]]:
     for item in items:
         if isinstance(item, SymbolicNest):
             yield item, around
         else:
-            loop = Loop(item.step.number, item.step.name, item.bounds.low.expr, item.bounds.high.expr, (), NOWHERE)
+            loop = ForBlock(item.step.number, item.step.name, item.bounds.low.expr, item.bounds.high.expr, (), NOWHERE)
             yield from _with_blocks(item.nests, (*around, loop))
 
 

@@ -13,7 +13,7 @@ from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.dsl.reference.error_bounds import LARGEST, distance, rounded_estimate
 from polyevo.dsl.reference.expressions import Evaluation, Schedule, first_fault
 from polyevo.dsl.reference.feedback.noise import Noise
-from polyevo.dsl.reference.feedback.recurrences import Chunks, wavefronts
+from polyevo.dsl.reference.feedback.recurrences import Stretches, wavefronts
 from polyevo.dsl.reference.feedback.scans import Scan, scan_of
 from polyevo.dsl.reference.grid import Box, Grid, box_shape, independent_indices, is_constant
 from polyevo.dsl.reference.listing import listed_blocks, listed_ranges
@@ -105,7 +105,7 @@ class Execution:
         is_final = scan is not None and self._with_errors and len(grid.axes[scan.index]) > _MOST_STEPS
         if scan and all(self._scan(scan, indices, tensors, is_final) for indices in scan.pieces(grid)):
             return
-        if not (chunks := Chunks.of(self._statement, grid)) or not self._settle(chunks, grid, tensors):
+        if not (chunks := Stretches.of(self._statement, grid)) or not self._settle(chunks, grid, tensors):
             for indices in wavefronts(self._statement, self._target.shape, grid):
                 if step := self._step(indices, tensors):
                     self._write(*step)
@@ -132,7 +132,7 @@ class Execution:
             self._write(region, Estimate(values, np.where(np.isnan(errors), np.inf, errors)))
         return is_sound or is_final
 
-    def _settle(self, chunks: Chunks, grid: Grid, tensors: Mapping[str, Stored]) -> bool:
+    def _settle(self, chunks: Stretches, grid: Grid, tensors: Mapping[str, Stored]) -> bool:
         """Whether the chunks have come to rest, and so hold the answer."""
         result, quiet = self._result, 0
         with suppress(BoundsError):  # which a wrong start may have caused

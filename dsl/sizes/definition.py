@@ -9,7 +9,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo.dsl.expr import Const, Read, walk
 from polyevo.dsl.limits import MAX_ELEMENTS
-from polyevo.dsl.program import Comprehension, Loop, Program, Variable
+from polyevo.dsl.program import Comprehension, ForBlock, Program, Variable
 from polyevo.dsl.sized import Block, Range, Reduction, SizedProgram, Statement, Tensor, bounds_of, identity
 from polyevo.dsl.sizes import extents
 from polyevo.dsl.sizes.exact import Substitution
@@ -91,7 +91,7 @@ class _Sizing:
         resets = is_new and statement.reduction is not None and target.name not in self.carried
         return replace(statement, reset=statement.reset or resets, origin=number)
 
-    def _blocks_of(self, loops: Sequence[Loop]) -> tuple[Block, ...] | None:
+    def _blocks_of(self, loops: Sequence[ForBlock]) -> tuple[Block, ...] | None:
         """None if one of them never runs."""
         blocks = []
         for depth, loop in enumerate(loops):
@@ -102,7 +102,7 @@ class _Sizing:
             blocks.append(block)
         return tuple(blocks)
 
-    def _inside(self, loops: Sequence[Loop]) -> Substitution:
+    def _inside(self, loops: Sequence[ForBlock]) -> Substitution:
         steps = {loop.number: block.step for loop in loops if (block := self._blocks[loop.number])}
         return replace(self._sizes, steps=steps)
 

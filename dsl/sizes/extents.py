@@ -69,7 +69,7 @@ def value_at(size: Size, choose: Callable[[OpenSize], int]) -> int:
     return Intervals({}).of(fixed)[0]
 
 
-class Evaluator:
+class SizeEvaluator:
     """Computes formulas from the values of the open sizes, each shared part once."""
 
     def __init__(self, sizes: Iterable[Size]) -> None:

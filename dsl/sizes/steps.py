@@ -6,7 +6,7 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.expr import Expr, OpenSize, Step, rewrite, walk
-from polyevo.dsl.program import Comprehension, Loop
+from polyevo.dsl.program import Comprehension, ForBlock
 from polyevo.dsl.sized import Block, Range, bounds_of
 from polyevo.dsl.sizes import extents
 from polyevo.dsl.sizes.bounding import Bounds
@@ -21,7 +21,7 @@ from polyevo.dsl.sizes.premises import check_openable
 _MOST_PIECES = 200  # of the steps' values, in each of which inference may take another course
 
 
-def size_block(loop: Loop, sizes: Substitution) -> Block | None:
+def size_block(loop: ForBlock, sizes: Substitution) -> Block | None:
     """None for one that never runs."""
     bounds = sizes.substitute([loop.low, loop.high], loop.position)
     if sizes.opening:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from polyevo._core.errors import ArgumentError, ProgramError
-from polyevo.dsl.sizes.extents import Evaluator
+from polyevo.dsl.sizes.extents import SizeEvaluator
 from polyevo.dsl.sizes.formula import Formula
 from polyevo.dsl.specialize import OpenProgram, open_size_values, shapes_from_sizes
 
@@ -14,7 +14,7 @@ _NEAR = 4, 32  # from a range's start, where guards and remainders make exceptio
 
 def require_agreement(program: OpenProgram, demands: Sequence[Formula]) -> None:
     """That the function would not run at sizes which a call in Python refuses, or gives to another kernel."""
-    margins = Evaluator(each.expr for each in demands)
+    margins = SizeEvaluator(each.expr for each in demands)
     for values in dict.fromkeys(_trials(program)) if program.is_doubtful else ():
         if min(margins(values), default=0) < 0:
             continue

@@ -8,7 +8,7 @@ from polyevo.dsl.check.promotion import cast
 from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Step, indices_of, is_scattering, rewrite
 from polyevo.dsl.formatter import formatted
-from polyevo.dsl.program import Comprehension, Loop, Size, StepName, Variable
+from polyevo.dsl.program import Comprehension, ForBlock, Size, StepName, Variable
 from polyevo.dsl.sized import PLACES, Range, SizedProgram, Statement, Tensor, identity
 from polyevo.dsl.sizes.extents import formula
 from polyevo.dsl.sizes.linear import exact_nodes, expression, index, integer, linear
@@ -53,7 +53,7 @@ class _Printer:
         self.leaves: dict[Expr, Expr] = {size: Size(DType.INT64, name) for name, size in program.open_sizes}
         self.taken = {*program.tensors, *(r.index for each in program.statements for r in each.ranges)}
         self.taken |= {name for name, _ in program.open_sizes}
-        self.loops: dict[Step, Loop] = {}
+        self.loops: dict[Step, ForBlock] = {}
 
     def named(self, root: Expr) -> Expr:
         return rewrite(root, lambda node: self.leaves.get(node, node))
@@ -86,7 +86,7 @@ class _Printer:
                 is_first = False
             yield self.comprehension(statement, loops, is_first=is_first)
 
-    def enter(self, statement: Statement) -> tuple[Loop, ...]:
+    def enter(self, statement: Statement) -> tuple[ForBlock, ...]:
         for block in statement.blocks:
             if isinstance(block, Retry) or isinstance(block.step, StepExtent):
                 self.leaves[block.step] = _tidy(self.named(block.low))
@@ -95,13 +95,13 @@ class _Printer:
                 while name in self.taken:
                     name += "_"
                 self.taken.add(name)
-                self.loops[block.step] = Loop(
+                self.loops[block.step] = ForBlock(
                     len(self.loops), name, self.named(block.low), self.named(block.high), (), NOWHERE
                 )
                 self.leaves[block.step] = StepName(DType.INT64, self.loops[block.step].number, name)
         return tuple(self.loops[block.step] for block in statement.blocks if block.step in self.loops)
 
-    def comprehension(self, statement: Statement, loops: tuple[Loop, ...], *, is_first: bool) -> Comprehension:
+    def comprehension(self, statement: Statement, loops: tuple[ForBlock, ...], *, is_first: bool) -> Comprehension:
         value, dtype = _tidy(self.named(statement.value)), self.program.tensors[statement.target].dtype
         if is_first and statement.reduction not in PLACES:  # the value fixes the type
             value = Cast(dtype, value) if value in exact_nodes([value]) else cast(cast(value, dtype), dtype.computed)

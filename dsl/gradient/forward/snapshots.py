@@ -19,7 +19,7 @@ from polyevo.dsl.sizes.linear import index
 
 
 @dataclass(frozen=True)
-class _Touch:
+class _Footprint:
     """The elements that a nest reads or writes."""
 
     subscripts: tuple[Expr, ...]
@@ -37,11 +37,13 @@ class _Snapshots:
     def __init__(self, owner: DefinedBlock, body: Body) -> None:
         self._body, self._outer = body, len(body.loops)
         self._orders: dict[int, int] = {}
-        self._writes: dict[str, list[_Touch]] = {cell.name: [] for cell in owner.cells}
+        self._writes: dict[str, list[_Footprint]] = {cell.name: [] for cell in owner.cells}
         for order, (each, loops) in enumerate(_with_loops(owner, ())):
             self._orders[id(each)] = order
             if isinstance(each, CellWrite) and each.nest.target in owner.cells:
-                self._writes[each.nest.target.name].append(_Touch(each.nest.subscripts, each.nest.ranges, loops, order))
+                self._writes[each.nest.target.name].append(
+                    _Footprint(each.nest.subscripts, each.nest.ranges, loops, order)
+                )
 
     def visit(self, block: DefinedBlock, loops: tuple[SymbolicLoop, ...]) -> None:
         loops, written = (*loops, block.loop), list(block.definitions)
@@ -72,7 +74,7 @@ class _Snapshots:
         def protected(node: Expr) -> Expr:
             if not isinstance(node, Read) or node.tensor not in self._writes:
                 return node
-            if self._stays(node.tensor, _Touch(node.subscripts, nest.ranges, loops, order)):
+            if self._stays(node.tensor, _Footprint(node.subscripts, nest.ranges, loops, order)):
                 return node
             cell = self._body.tensors[node.tensor]
             key = cell.name, window_of(cell, node.subscripts, nest.ranges)
@@ -83,7 +85,7 @@ class _Snapshots:
 
         definition = replace(definition, nest=nest.changed(lambda root: rewrite(root, protected)))
         if isinstance(definition, CellWrite) and nest.target.name in self._writes and not nest.reduction:
-            stays = self._stays(nest.target.name, _Touch(nest.subscripts, nest.ranges, loops, order + 1))
+            stays = self._stays(nest.target.name, _Footprint(nest.subscripts, nest.ranges, loops, order + 1))
             return replace(definition, is_final=stays)
         return definition
 
@@ -98,7 +100,7 @@ class _Snapshots:
         value = guarded(tests, cell.read(each.expr for each in element))
         return DefinedNest(copy.assigned(names, value), statement, is_snapshot=True)
 
-    def _stays(self, cell: str, touch: _Touch) -> bool:
+    def _stays(self, cell: str, touch: _Footprint) -> bool:
         """Whether no later write reaches these elements."""
         outer = self._body.loops[: self._outer]
         return all(
@@ -125,7 +127,7 @@ def _with_loops(
         yield from _with_loops(each, loops) if isinstance(each, DefinedBlock) else [(each, loops)]
 
 
-def _meeting(touch: _Touch, write: _Touch, outer: Sequence[SymbolicLoop]) -> list[Formula]:
+def _meeting(touch: _Footprint, write: _Footprint, outer: Sequence[SymbolicLoop]) -> list[Formula]:
     """What is at least 0 where both touch one element. The write's indices and steps take a prime."""
     shared = {each.step.name for each in outer}
 
@@ -144,12 +146,12 @@ def _meeting(touch: _Touch, write: _Touch, outer: Sequence[SymbolicLoop]) -> lis
     return margins
 
 
-def _domain(touch: _Touch, outer: Sequence[SymbolicLoop]) -> list[Formula]:
+def _domain(touch: _Footprint, outer: Sequence[SymbolicLoop]) -> list[Formula]:
     steps: dict[str, Bounds] = {each.step.name: each.bounds for each in (*outer, *touch.loops)}
     return [over_steps(each) for each in inequalities({**steps, **touch.ranges})]
 
 
-def _ways_to_be_later(touch: _Touch, write: _Touch) -> Iterator[list[Formula]]:
+def _ways_to_be_later(touch: _Footprint, write: _Footprint) -> Iterator[list[Formula]]:
     equal: list[Formula] = []
     for own, other in zip(touch.loops, write.loops, strict=False):
         if own is not other:

@@ -17,7 +17,7 @@ from polyevo.dsl.gradient.forward.versions import new_version
 from polyevo.dsl.gradient.forward.writes import write_cell
 from polyevo.dsl.gradient.ranges import bound, has_step
 from polyevo.dsl.gradient.substitution import neutral, normalized
-from polyevo.dsl.program import Comprehension, Extent, Loop, Program, Size, StepName, Variable
+from polyevo.dsl.program import Comprehension, Extent, ForBlock, Program, Size, StepName, Variable
 from polyevo.dsl.sized import Range
 from polyevo.dsl.sizes.bounding import Bounds, Ranges
 from polyevo.dsl.sizes.formula import ZERO, Constant, Formula, contenders, maximum
@@ -101,7 +101,7 @@ class Forward:
                     definitions += self._statement(statement, definitions)
         return definitions
 
-    def _block(self, loop: Loop, statements: Sequence[Comprehension]) -> Iterator[Defining]:
+    def _block(self, loop: ForBlock, statements: Sequence[Comprehension]) -> Iterator[Defining]:
         bounds = Bounds(bound(self._own(loop.low)), bound(self._own(loop.high)))
         self.steps[loop.number] = self.body.step(loop.step)
         block, cells = DefinedBlock(SymbolicLoop(self.steps[loop.number], bounds, loop.position), []), set[str]()

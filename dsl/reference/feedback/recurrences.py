@@ -30,7 +30,7 @@ _CHUNKED_POINTS = 1 << 13  # of a front through all chunks
 
 
 @dataclass(frozen=True)
-class Chunks:
+class Stretches:
     """One long sequence, cut into chunks that take their steps side by side, round after round.
 
     At first each chunk starts from zeros, and then from where the one before it has ended. Most recurrences forget how
@@ -42,14 +42,14 @@ class Chunks:
     lag: int  # the farthest back that a read reaches; negative where the sequence runs downwards
 
     @staticmethod
-    def of(statement: Statement, grid: Grid) -> "Chunks | None":
+    def of(statement: Statement, grid: Grid) -> "Stretches | None":
         indices, distances = _distances(statement)
         if len(indices) != 1 or not distances or not grid.points:
             return None
         lags, length = [each for (each,) in distances], max(_LEAST_CHUNK, grid.points // _CHUNKED_POINTS)
         is_one_way = 0 < min(lags) <= max(lags) <= length or -length <= min(lags) <= max(lags) < 0
         is_long = len(grid.axes[indices[0]]) >= _LEAST_CHUNKS * length
-        return Chunks(indices[0], length, max(lags, key=abs)) if is_one_way and is_long else None
+        return Stretches(indices[0], length, max(lags, key=abs)) if is_one_way and is_long else None
 
     def fronts(self, grid: Grid) -> Iterator[dict[str, Array]]:
         """The values of the indices, until single steps would hardly be slower."""
@@ -61,7 +61,7 @@ class Chunks:
 
 
 def usual_fronts(statement: Statement, grid: Grid) -> int:
-    if chunks := Chunks.of(statement, grid):
+    if chunks := Stretches.of(statement, grid):
         return 2 * chunks.length
     free = independent_indices(statement)
     return sum(len(values) for index, values in grid.axes.items() if index not in free)
