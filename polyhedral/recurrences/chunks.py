@@ -117,7 +117,7 @@ def run_in_chunks(recurrence: Stage, stages: Stages, choices: Choices, breadth: 
     if length == 1:
         return None
     ahead = [each for each in sweep.histories if each.course.sign != sweep.sign]
-    first, second = _Pass(sweep, -sweep.sign, length, host, "p"), _Pass(sweep, sweep.sign, length, host, "")
+    first, second = _ChunkLoop(sweep, -sweep.sign, length, host, "p"), _ChunkLoop(sweep, sweep.sign, length, host, "")
     kept = [stage for each in ahead for stage in first.stages_of(each.recurrence)]
     main = _sharing([stage for member in sweep.members for stage in second.stages_of(member)])
     loops = *repeated(tuple(kept), *first.repeats), *repeated(main, *second.repeats)
@@ -190,7 +190,7 @@ def _around(stages: Stages, members: Mapping[Stage, _Course]) -> tuple[Stages, S
     return tuple(before), tuple(after)
 
 
-class _Pass:
+class _ChunkLoop:
     """One loop over the chunks. Within a chunk, each stage's index of time counts from the chunk's start."""
 
     def __init__(self, sweep: _Sweep, sign: int, length: int, host: Host, ending: str) -> None:
