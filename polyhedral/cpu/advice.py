@@ -10,6 +10,7 @@ from polyevo.polyhedral.cpu.plan.caches import THREADING
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.prefetching import PREFETCH
 from polyevo.polyhedral.cpu.plan.registers import (
+    DOT,
     PACK,
     RELOAD,
     ROW_AXIS,
@@ -43,6 +44,7 @@ def alternatives(plans: Plans, default: Settings, machine: Machine) -> Iterator[
     nests = sorted((nest for plan, _ in plans for nest in plan.nests), key=lambda nest: -nest.cycles)[:2]
     flags = of_kinds(default, PACK, RELOAD, ROWS_INNERMOST)
     kinds = [
+        ({locus: 2 if value == 4 else 4} for locus, value in of_kinds(default, DOT).items()),
         *(_other_axes(nest, machine) for nest in nests),
         *(_other_shapes(nest, machine) for nest in nests),
         flipped(of_kinds(default, OVERLAP, FUSE, INLINE, IN_PLACE)),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from polyevo.dsl.sizes.extents import greatest
+from polyevo.polyhedral.cpu.dots.grouping import forms_of
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan import caches, prefetching, registers
 from polyevo.polyhedral.genes import FLAG, NONE, Gene
@@ -14,6 +15,7 @@ from polyevo.polyhedral.rewrites.split import possible_parts
 def genes_of(stage: Stage, machine: Machine) -> Iterator[Gene]:
     vectors, rows = registers.vector_axes(stage), registers.row_axes(stage, None)
     longest_rows = max((stage.extents[name] for name in rows), default=0)
+    yield registers.DOT.of(stage).offering(forms_of(stage, machine))
     yield registers.VECTOR_AXIS.of(stage).offering([*vectors, NONE])
     yield registers.VECTORS.of(stage).offering(registers.VECTOR_COUNTS if vectors else ())
     yield registers.ROW_AXIS.of(stage).offering([*rows, NONE])

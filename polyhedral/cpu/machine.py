@@ -18,10 +18,12 @@ class Machine:
     vector_bytes: int
     registers: int
     threads: int
+    isa: str
 
     @staticmethod
     def of(device: Device) -> "Machine":
-        return Machine(*_VECTOR_UNITS.get(device.isa, _VECTOR_UNITS["generic"]), device.threads)
+        isa = device.isa if device.isa in _VECTOR_UNITS else "generic"
+        return Machine(*_VECTOR_UNITS[isa], device.threads, isa)
 
 
 def block_size(dtype: DType) -> int:

@@ -1,5 +1,6 @@
 """Builds loop IR. Each operation is computed once, and hoisted out of every loop that it does not depend on."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -38,6 +39,7 @@ class Builder:
         self._defined: dict[_Key, Local] = {}
         self._fresh_loads: dict[_Key, Local] | None = None
         self._numbers = count()
+        self._units: dict[Local, int] = {}  # of which a loop's counter is always a multiple
 
     @property
     def _depth(self) -> int:
@@ -72,6 +74,10 @@ class Builder:
             case Linear(terms=((variable, 1),), constant=0):
                 return variable
         return self.define("copy", INDEX, offset)
+
+    def unit_of(self, offset: Offset) -> int:
+        """What is known to divide it, apart from its constant."""
+        return math.gcd(*(factor * self._units.get(variable, 1) for variable, factor in offset.terms))
 
     def pointer(self, base: Local, offset: Offset) -> tuple[Local, int]:
         """An address as a pointer and a constant. The pointer advances once in each loop that moves it."""
@@ -115,6 +121,7 @@ class Builder:
     ) -> Iterator[Offset]:
         """The loop must run at least once, since reads are hoisted out of it."""
         counter = Local(f"{stem}_{next(self._numbers)}", INDEX, self._depth + 1)
+        self._units[counter] = math.gcd(self.unit_of(start), start.constant, step)
         loop = Loop(counter, start, stop, step, [], threading, unroll)
         with self._scope(loop.body, is_fence=threading != "serial"):
             yield Linear.of(loop.variable)

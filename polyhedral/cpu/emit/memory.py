@@ -5,13 +5,14 @@ stride along the lanes      read                                write
 1                           one vector, masked at an edge       one vector, or its leading lanes
 -1, 2                       one or two vectors, shuffled
 ±1 along the tile's rows    short rows, transposed in registers the same
+a fraction, as of k / 2     fewer elements, shuffled            lane by lane
 checked subscripts          gathered                            lane by lane
 any other                   lane by lane                        lane by lane
 
 At an edge that only a call's sizes decide, the mask is computed, and single lanes past it read the last one inside.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
@@ -23,9 +24,11 @@ from polyevo.polyhedral.cpu.emit.frame import FAULT, GroupFrame
 from polyevo.polyhedral.cpu.emit.operations import Operations
 from polyevo.polyhedral.cpu.emit.points import VectorPoint
 from polyevo.polyhedral.cpu.machine import LINE_BYTES, block_size
-from polyevo.polyhedral.emit.loops import Local, Offset, Prefetch, Value, Write, literal
+from polyevo.polyhedral.cpu.plan.accesses import is_guarded_by_point, repeats_along
+from polyevo.polyhedral.emit.loops import Local, Offset, Prefetch, Type, Value, Write, literal, stored_type
 from polyevo.polyhedral.generated import number_of
 from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Buffer, Checked, Load, Role, indices_of, stride_along
+from polyevo.polyhedral.ir.word_nodes import parts_of, stride_of
 
 
 class _Evaluating(Protocol):
@@ -49,26 +52,44 @@ class VectorMemory:
 
     def _read_stored(self, access: Load, point: VectorPoint) -> Value:
         if point.axis not in indices_of(access):
-            return self.load(access.buffer, self._offset(access, point), 1, 1, self._guard(access, point))
-        stride = stride_along(self.frame.offset(access), point.axis)
+            return self._load(access, self._offset(access, point), 1, 1, self._guard(access, point))
+        stride = self._stride(access, point.axis)
         if stride == 1:
             is_padded, guard = access.buffer.role is Role.PACK, self._guard(access, point)
             if point.last is not None and not is_padded:
                 guard = self.ops.apply("and", DType.BOOL, guard, self.inside(point)) if guard else self.inside(point)
             active = point.lanes if is_padded else point.active
-            vector = self.load(access.buffer, self._offset(access, point), point.lanes, active, guard)
+            vector = self._load(access, self._offset(access, point), point.lanes, active, guard)
             is_shared = point.row and point.row.count > 1 and point.row.axis not in indices_of(access)
             # A C compiler may load a shared operand again at each use, and the tile becomes bound by loads.
             return self.builder.define("in_register", vector.type, vector) if is_shared else vector
         if stride in (-1, 2) and point.last is None:
             return self._read_shuffled(access, point, stride)
         if self.is_transposed(access, point):
-            return self._read_transposed(access, point)
-        if gathered := self._read_gathered(access, point):
-            return gathered
+            return self.read_transposed(access, point)
+        if at_once := self._read_repeated(access, point) or self._read_gathered(access, point):
+            return at_once
         return self.ops.vector(
             [self._read_stored(access, self.evaluator.lane(point, lane)) for lane in range(point.active)], point.lanes
         )
+
+    def _stride(self, access: Load, axis: str | None) -> int | None:
+        return stride_of(access, axis, self.frame.offset(access))
+
+    def _read_repeated(self, access: Load, point: VectorPoint) -> Value | None:
+        """Where it is known how the first lane is aligned, so that the others' elements are at constant distances."""
+        if not repeats_along(access, point.axis) or point.axis in indices_of(access.guard) or not point.is_whole:
+            return None
+        first, guard = self._offset(access, point), self._guard(access, point)
+        gaps = [self._offset(access, self.evaluator.lane(point, lane)) - first for lane in range(point.lanes)]
+        span = gaps[-1].constant + 1
+        if any(gap.terms for gap in gaps) or span.bit_count() > 1 or parts_of(access) > 1:
+            return None
+        elements = self._load(access, first, span, span, guard)
+        if span == 1:
+            return elements
+        copies = self.ops.concatenate([elements] * (point.lanes // span))
+        return self.ops.shuffle(copies, copies, [gap.constant for gap in gaps])
 
     def _read_gathered(self, access: Load, point: VectorPoint) -> Value | None:
         """For 32-bit elements at 32-bit subscripts, which are then checked a vector at a time."""
@@ -76,7 +97,8 @@ class VectorMemory:
         match [term for term in offset.terms if point.axis in indices_of(term[0])]:
             case [(Checked(subscript=Cast(operand=source), guard=guard, check=check, size=size) as atom, 1)]:
                 is_plain = guard is TRUE and access.guard is TRUE and greatest(size) < 2**31
-                if not is_plain or source.dtype is not DType.INT32 or access.dtype.itemsize != 4 or point.lanes < 4:
+                is_32_bits = source.dtype is DType.INT32 and access.buffer.dtype.itemsize == 4
+                if not is_plain or not is_32_bits or point.lanes < 4:
                     return None
             case _:
                 return None
@@ -84,9 +106,8 @@ class VectorMemory:
         pointer = self.builder.pointer(self.frame.pointers[access.buffer], start)
         checking = self.evaluator.offset(linear(size), point), FAULT, number_of(check, self.frame.checks)
         type_, here = pointer[0].type.with_lanes(point.lanes), access.buffer in self.written
-        is_whole = point.last is None and point.active == point.lanes
         if (
-            is_whole
+            point.is_whole
             and isinstance(source, Load)
             and source.guard is TRUE
             and source.buffer not in self.written
@@ -124,9 +145,22 @@ class VectorMemory:
     def _guard(self, access: Load, point: VectorPoint) -> Value | None:
         return None if access.guard is TRUE else self.evaluator.value(access.guard, point)
 
-    def load(self, buffer: Buffer, offset: Offset, lanes: int, active: int, guard: Value | None = None) -> Local:
+    def _load(self, access: Load, offset: Offset, lanes: int, active: int, guard: Value | None = None) -> Local:
+        return self.load(access.buffer, offset, lanes, active, guard, dtype=stored_type(access.dtype))
+
+    def load(
+        self,
+        buffer: Buffer,
+        offset: Offset,
+        lanes: int,
+        active: int,
+        guard: Value | None = None,
+        *,
+        dtype: DType | None = None,
+    ) -> Local:
+        """With a `dtype` that is wider than the buffer's, each lane takes several elements."""
         pointer, constant = self.builder.pointer(self.frame.pointers[buffer], offset)
-        type_, here = pointer.type.with_lanes(lanes), buffer in self.written
+        type_, here = Type(dtype or pointer.type.dtype, lanes), buffer in self.written
         if active < lanes:
             edge = self.ops.first_lanes(active, lanes)
             guard = edge if guard is None else self.ops.apply("and", DType.BOOL, guard, edge)
@@ -142,7 +176,7 @@ class VectorMemory:
         lanes, active, guard = point.lanes, point.active, self._guard(access, point)
         span = abs(stride) * (active - 1) + 1
         first = 0 if stride > 0 else span - 1  # the first lane's element, within the span
-        lowest = self._offset(access, point) + -first
+        lowest = self._offset(access, point) + -first * parts_of(access)
         elements = [first + stride * min(lane, active - 1) for lane in range(lanes)]
 
         def load_from(start: int) -> Value:
@@ -150,7 +184,7 @@ class VectorMemory:
             if guard and guard.type.lanes > 1:  # each element takes the guard of the lane that it goes to
                 owners = [elements.index(each) if each in elements else lanes for each in range(start, start + lanes)]
                 mask = self.ops.shuffle(guard, self.ops.splat(self.ops.constant(DType.BOOL, False), lanes), owners)
-            return self.load(access.buffer, lowest + start, lanes, min(span, lanes), mask)
+            return self._load(access, lowest + start * parts_of(access), lanes, min(span, lanes), mask)
 
         second = max(span - lanes, 0)  # that vector ends where the span does
         picks = [each if each < lanes else lanes + each - second for each in elements]
@@ -158,13 +192,13 @@ class VectorMemory:
 
     def is_transposed(self, access: Load, point: VectorPoint) -> bool:
         """Whether the access is contiguous along the tile's rows instead of its lanes."""
-        offset, size = self.frame.offset(access), block_size(access.dtype)
-        if not point.row or point.row.is_ragged or min(point.row.count, point.lanes) < size or access.guard is not TRUE:
+        row, size = point.row, block_size(access.dtype)
+        if not row or row.is_ragged or min(row.count, point.lanes) < size or is_guarded_by_point(access):
             return False
-        return stride_along(offset, point.row.axis) in (1, -1) and stride_along(offset, point.axis) not in (0, 1, None)
+        return self._stride(access, row.axis) in (1, -1) and self._stride(access, point.axis) not in (0, 1, None)
 
     def _runs_down(self, access: Load, point: VectorPoint) -> bool:
-        return point.row is not None and stride_along(self.frame.offset(access), point.row.axis) == -1
+        return point.row is not None and self._stride(access, point.row.axis) == -1
 
     def _block(self, access: Load, point: VectorPoint) -> tuple[int, list[Offset]]:
         """The point's place in memory within its block of rows, and where that block starts for each lane.
@@ -176,13 +210,16 @@ class VectorMemory:
         place = point.row.position - min(point.row.position // size * size, point.row.count - size)
         place = size - 1 - place if self._runs_down(access, point) else place
         lanes = (self.evaluator.lane(point, min(lane, point.active - 1)) for lane in range(point.lanes))
-        return place, [self._offset(access, lane) + -place for lane in lanes]
+        return place, [self._offset(access, lane) + -place * parts_of(access) for lane in lanes]
 
-    def _read_transposed(self, access: Load, point: VectorPoint) -> Value:
+    def read_transposed(
+        self, access: Load, point: VectorPoint, widen: Callable[[Value], Value] = lambda value: value
+    ) -> Value:
+        """Narrow elements are widened first, since the instructions that shuffle 32-bit lanes suit the blocks."""
         size = block_size(access.dtype)
         place, starts = self._block(access, point)
-        runs = [self.load(access.buffer, start, size, size) for start in starts]
-        return self.ops.transpose_blocks([self.ops.concatenate(runs[row::size]) for row in range(size)])[place]
+        runs = [self._load(access, start, size, size, self._guard(access, point.first)) for start in starts]
+        return self.ops.transpose_blocks([widen(self.ops.concatenate(runs[row::size])) for row in range(size)])[place]
 
     def prefetch(self, access: Load, point: VectorPoint) -> None:
         """Of the vectors in one cache line, only the first asks for it."""

@@ -1,11 +1,13 @@
 """The language's operations on scalars and vectors, and the shuffles that move lanes between them."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS
+from polyevo.dsl.folding import to_integer
 from polyevo.polyhedral.emit.builder import Builder
-from polyevo.polyhedral.emit.loops import ON_TRUTH_VALUES, Type, Value, literal
+from polyevo.polyhedral.emit.loops import ON_TRUTH_VALUES, Literal, Type, Value, literal
 
 _SIGNED = {1: DType.INT8, 2: DType.INT16, 4: DType.INT32, 8: DType.INT64}
 
@@ -34,7 +36,34 @@ class Operations:
         """C's conversion."""
         if value.type.dtype is dtype:
             return value
+        if isinstance(value, Literal) and value.type.dtype.is_integer and dtype.is_integer:
+            return literal(dtype, to_integer(int(value.text), dtype))
         return self.builder.define("convert", Type(dtype, value.type.lanes), value)
+
+    def reinterpret(self, dtype: DType, value: Value) -> Value:
+        """The same bits, in lanes of another width."""
+        if value.type.dtype is dtype:
+            return value
+        lanes = value.type.lanes * value.type.dtype.itemsize // dtype.itemsize
+        return self.builder.define("reinterpret", Type(dtype, lanes), value)
+
+    def in_parts(self, op: str, part: DType, *words: Value) -> Value:
+        lanes = max(word.type.lanes for word in words)
+        parts = [self.reinterpret(part, self.splat(word, lanes)) for word in words]
+        type_ = Type(_SIGNED[part.itemsize], parts[0].type.lanes) if op in COMPARISONS else parts[0].type
+        return self.reinterpret(words[0].type.dtype, self.builder.define(op, type_, *parts))
+
+    def widen_parts(self, part: DType, bytes_: Value) -> Value:
+        return self.reinterpret(DType.INT32, self.convert(DType.INT16, self.reinterpret(part, bytes_)))
+
+    def word(self, dtype: DType, parts: Sequence[Value]) -> Value:
+        """Their low bits side by side."""
+        wide, bits = DType.INT32, 8 * dtype.itemsize // len(parts)
+        moved = []
+        for place, part in enumerate(parts):
+            low = self.apply("bitand", wide, self.convert(wide, part), literal(wide, 2**bits - 1))
+            moved.append(self.apply("shl", wide, low, literal(wide, bits * place)) if place else low)
+        return self.convert(dtype, reduce(partial(self.apply, "bitor", wide), moved))
 
     def as_wide_as(self, mask: Value, dtype: DType) -> Value:
         return self.convert(_SIGNED[dtype.itemsize], mask)
@@ -51,6 +80,9 @@ class Operations:
         if op == "select":
             return self.select(*arguments)
         lanes = max(argument.type.lanes for argument in arguments)
+        is_division = op in ("div", "mod") and dtype.is_integer
+        if is_division and isinstance(arguments[1], Literal) and (divisor := int(arguments[1].text)) > 0:
+            return self._divided(op, dtype, arguments[0], divisor)
         if dtype is DType.BOOL and op in COMPARISONS:
             arguments = tuple(self.cast(DType.INT32, dtype, argument) for argument in arguments)
         elif dtype is DType.BOOL:
@@ -60,6 +92,12 @@ class Operations:
             return self.builder.define(op, arguments[0].type, *arguments)
         mask = _SIGNED[arguments[0].type.dtype.itemsize] if lanes > 1 else self.mask
         return self.convert(self.mask, self.builder.define(op, Type(mask, lanes), *arguments))
+
+    def _divided(self, op: str, dtype: DType, value: Value, divisor: int) -> Value:
+        if divisor.bit_count() == 1:
+            op, number = ("shr", divisor.bit_length() - 1) if op == "div" else ("bitand", divisor - 1)
+            return self.apply(op, dtype, value, literal(dtype, number))
+        return self.builder.define(f"{op}_by", value.type, value, literal(dtype, divisor))
 
     def cast(self, dtype: DType, source: DType, value: Value) -> Value:
         """The language's conversion."""

@@ -27,6 +27,10 @@ class VectorPoint:
     known: dict[Expr, Value] = field(default_factory=dict)
     scalars: dict[int, "VectorPoint"] = field(default_factory=dict)  # the points of single lanes
 
+    @property
+    def is_whole(self) -> bool:
+        return self.last is None and self.active == self.lanes
+
     @cached_property
     def first(self) -> "VectorPoint":
         """The first lane, even past a run-time edge."""

@@ -67,6 +67,10 @@ class _CPrinter(Printer):
     def address(self, pointer: Operand, offset: Operand) -> str:
         return f"{self.text(pointer)} + {offset}".replace("+ -", "- ") if offset else self.text(pointer)
 
+    def source(self, load: Define) -> str:
+        address = self.address(*load.operands[:2])
+        return f"(const void *)({address})" if _is_word(load) else address
+
     def expression(self, definition: Define) -> str:
         type_, operands, op = definition.variable.type, definition.operands, definition.op
         name, is_vector = type_name(type_), type_.lanes > 1
@@ -77,15 +81,16 @@ class _CPrinter(Printer):
             case "advance":
                 return f"{texts[0]} + {terms[1]}"
             case "load" | "load_if":
-                loaded = f"load_{name}({self.address(*operands[:2])})" if is_vector else f"{terms[0]}[{texts[1]}]"
+                is_element = not is_vector and not _is_word(definition)
+                loaded = f"{terms[0]}[{texts[1]}]" if is_element else f"load_{name}({self.source(definition)})"
                 return loaded if op == "load" else f"{terms[2]} ? {loaded} : ({name}){{0}}"
             case "load_masked":
-                return f"load_masked_{name}({self.address(*operands[:2])}, {texts[2]})"
+                return f"load_masked_{name}({self.source(definition)}, {texts[2]})"
             case "select" if isinstance(operands[0], Local | Literal) and operands[0].type.lanes == 1:
                 return f"{terms[0]} ? {terms[1]} : {terms[2]}"
             case "convert" if is_vector and isinstance(operands[0], Local):
                 return f"from_{type_name(operands[0].type.with_lanes(1))}_{name}({texts[0]})"
-            case "convert":
+            case "convert" | "reinterpret":
                 return f"({name}){terms[0]}"
             case "vector":
                 return f"({name}){{{', '.join(texts)}}}"
@@ -105,6 +110,12 @@ class _CPrinter(Printer):
             case _ if op in _INFIX:
                 return _in_type(type_, f"{terms[0]} {_INFIX[op]} {terms[1]}")
         return f"{op}_{name}({', '.join(texts)})"
+
+
+def _is_word(load: Define) -> bool:
+    """Whether it takes several elements as one, at an address that need not be aligned for that."""
+    pointer = load.operands[0]
+    return isinstance(pointer, Local) and pointer.type.dtype is not load.variable.type.dtype
 
 
 def _in_type(type_: Type, text: str) -> str:

@@ -32,6 +32,7 @@ from polyevo.polyhedral.emit.loops import INDEX, Assign, Local, Offset, Value, l
 from polyevo.polyhedral.ir.cascades import settling_values
 from polyevo.polyhedral.ir.nodes import Load, Result, constant, offset_of
 from polyevo.polyhedral.ir.stages import Axis, Fold, Store
+from polyevo.polyhedral.ir.word_nodes import Dot
 
 Indices = Mapping[str, Offset]
 
@@ -340,6 +341,7 @@ class _Emitter:
             point.row = None  # an update is written at once, not with its block of rows
             for update in self.written(self.stage.updates, cell):
                 self.write(update.target, cell, point, [self.evaluator.value(update.value, point)])
+        self.evaluator.raise_flags()
 
     def hand_on(self, points: dict[_Cell, VectorPoint], cell: _Cell, point: VectorPoint) -> None:
         """What earlier rows of a recurrence made comes from their registers."""
@@ -368,6 +370,9 @@ class _Emitter:
         if fold.factors:
             factors = [self.evaluator.value(factor, point) for factor in fold.factors]
             value = self.ops.apply("accumulate", fold.term.dtype, *factors, accumulator)
+        elif isinstance(fold.term, Dot):
+            words = [self.evaluator.value(word, point) for word in fold.term.arguments]
+            value = self.ops.apply(fold.term.op, fold.term.dtype, *words, accumulator)
         else:
             value = self.ops.apply(fold.op, fold.term.dtype, accumulator, self.evaluator.value(fold.term, point))
         if self.reduces_lanes and (point.active < self.lanes or point.last is not None):
@@ -390,6 +395,7 @@ class _Emitter:
                 column = columns.setdefault((store, cell.vector), [])
                 column.append(values[store])
                 self.write(store.target, cell, point, column)
+        self.evaluator.raise_flags()
 
     def store_order(self, cell: _Cell) -> tuple[int, int]:
         """Along the rows in memory, unless blocks of rows are transposed together."""

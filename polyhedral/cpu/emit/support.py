@@ -4,13 +4,16 @@ Compiling is most of a trial's cost, so a kernel includes no large header. Gener
 `exp_f32x8`. A header holds sections that start with a line `//@ pattern`, and the first whose pattern matches
 "exp f32x8" is used. `_type_words` and `_conversion_words` list what a section may write after `$`.
 
-A vector function without a section calls the scalar one for each lane. A scalar one without is the C library's.
+The dot products have their text in `dots/instructions.py`. Any other vector function without a section calls the scalar
+one for each lane. A scalar one without is the C library's.
 """
 
 import re
 from functools import cache
 from importlib.resources import files
 from string import Template
+
+from polyevo.polyhedral.cpu.dots.instructions import DOT_PRODUCTS, definition
 
 _TYPE = r"([fiu])(8|16|32|64)(?:x(\d+))?"
 _CALL = re.compile(rf"\b([a-z]\w*?)_({_TYPE})\(")
@@ -62,8 +65,9 @@ def _instantiate(name: str, type_name: str) -> str:
     assert parsed
     letter, bits, lanes = parsed[1], int(parsed[2]), int(parsed[3] or 1)
     matching = (text for pattern, text in _sections() if pattern.fullmatch(f"{name} {type_name}"))
-    words = {"NAME": name, **_type_words(letter, bits, lanes), **_conversion_words(name, bits, lanes)}
-    return Template(next(matching, None) or _fallback(name, is_vector=lanes > 1)).substitute(words)
+    words = {"NAME": name, "BEYOND": "<" if name == "min" else ">"}
+    text = next(matching, None) or (definition if name in DOT_PRODUCTS else _fallback)(name, is_vector=lanes > 1)
+    return Template(text).substitute(words | _type_words(letter, bits, lanes) | _conversion_words(name, bits, lanes))
 
 
 def _type_words(letter: str, bits: int, lanes: int) -> dict[str, object]:
@@ -83,6 +87,7 @@ def _type_words(letter: str, bits: int, lanes: int) -> dict[str, object]:
         "GATHERED": ", ".join(f"p[q[{lane}]]" for lane in range(lanes)),
         "F": "f" if bits == 32 else "",  # the precision's letter in the C library's names and in x86 instructions
         "P": "s" if bits == 32 else "d",
+        "KIND": f"{'s' if letter == 'i' else 'u'}{_X86_WIDTHS[bits]}",  # an integer type's letters there
         "EPSILON": "0x1p-23f" if bits == 32 else "0x1p-52",
     }
 

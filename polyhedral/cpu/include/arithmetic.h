@@ -12,6 +12,19 @@ INLINE $T div_$T($T a, $T b) { return b ? a / b : 0; }
 //@ mod u\d+
 INLINE $T mod_$T($T a, $T b) { return b ? a % b : 0; }
 
+//@ div_by i.*
+/* By a positive constant, for which the C compiler multiplies. Flipping a negative number's bits makes it floor. */
+INLINE $T div_by_$T($T a, $S b) {
+  $T sign = a >> ($W / $L - 1);
+  return (a ^ sign) / b ^ sign;
+}
+
+//@ div_by u.*
+INLINE $T div_by_$T($T a, $S b) { return a / b; }
+
+//@ mod_by .*
+INLINE $T mod_by_$T($T a, $S b) { return a - div_by_$T(a, b) * b; }
+
 //@ mod f\d+
 static inline $T mod_$T($T a, $T b) {
   $T rest = __builtin_fmod$F(a, b);
@@ -126,6 +139,16 @@ INLINE $T max_$T($T a, $T b) { return in_register_$T(($T)(($I)higher_$T(b, a) | 
 
 //@ min f.*x.*
 INLINE $T min_$T($T a, $T b) { return in_register_$T(($T)(($I)lower_$T(b, a) | ($I)(b != b))); }
+
+//@ (min|max) [iu](8|16|32)x.*
+INLINE $T ${NAME}_$T($T a, $T b) {
+#if 16 <= $B && $B <= GCC_X86_BYTES
+  __asm__("vp$NAME$KIND %2, %1, %0" : "=v"(a) : "%v"(a), "vm"(b));
+  return a;
+#else
+  return select_$T(($I)(a $BEYOND b), a, b);
+#endif
+}
 
 //@ max .*x.*
 INLINE $T max_$T($T a, $T b) { return select_$T(($I)(a > b), a, b); }

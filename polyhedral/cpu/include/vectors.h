@@ -1,6 +1,6 @@
 /* Moving vectors and their lanes. `support.py` describes the form of these files. */
 
-//@ load .*x.*
+//@ load .*
 INLINE $T load_$T(const $S *p) { return ((const struct __attribute__((packed, may_alias)) { $T a; } *)p)->a; }
 
 //@ store .*x.*
@@ -75,14 +75,14 @@ INLINE $T load_masked_$T(const $S *p, $I mask) {
 INLINE $T load_lanes_$T(const $S *p, $I mask) {
   $T a = {0};
 #pragma GCC unroll 8
-  for (int l = 0; l < $L; l++) if (mask[l]) a[l] = p[l];
+  for (int l = 0; l < $L; l++) if (mask[l]) a[l] = load_$S(p + l);
   return a;
 }
 
 //@ load_lanes .*x.*
 static inline __attribute__((unused)) $T load_lanes_$T(const $S *p, $I mask) {
   $T a = {0};
-  for (int l = 0; l < $L; l++) if (mask[l]) a[l] = p[l];
+  for (int l = 0; l < $L; l++) if (mask[l]) a[l] = load_$S(p + l);
   return a;
 }
 

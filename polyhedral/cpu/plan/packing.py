@@ -15,8 +15,9 @@ from polyevo.dsl.sizes.extents import greatest
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
-from polyevo.polyhedral.ir.nodes import Buffer, Role, indices_of, load, loads_in, stride_along
+from polyevo.polyhedral.ir.nodes import Buffer, Role, indices_of, load
 from polyevo.polyhedral.ir.stages import Stage, Store
+from polyevo.polyhedral.ir.word_nodes import loads_of, stride_of
 
 _TRANSPOSED_ROWS = 8
 
@@ -86,9 +87,9 @@ def _copy(nest: Nest, tile: Mapping[str, Span], operand: Expr, number: int) -> N
 
 
 def _contiguous_axis(operand: Expr, others: list[str], along: str) -> str | None:
-    for source in loads_in(operand):
-        if stride_along(source.offset, along) not in (0, 1):
+    for source in loads_of(along, operand):
+        if stride_of(source, along) not in (0, 1):
             for name in others:
-                if stride_along(source.offset, name) == 1:
+                if stride_of(source, name) == 1:
                     return name
     return None

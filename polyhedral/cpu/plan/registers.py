@@ -18,6 +18,7 @@ from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
 
+DOT = GeneKind("dot", is_ordered=True, is_structural=True)  # `cpu/dots/` reads it
 VECTOR_AXIS = GeneKind("vector")
 ROW_AXIS = GeneKind("row_axis", follows=(VECTOR_AXIS,))
 TILE_AXES = (VECTOR_AXIS, ROW_AXIS)  # every later decision about a stage builds on these
@@ -83,19 +84,25 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     return Nest(stage, registers, {}, rows_innermost, unroll, reloads, packs, cycles=cycles)
 
 
+def fewest_cycles(stage: Stage, machine: Machine) -> float:
+    """Estimated, under the best register tile."""
+    return min(_cycles_along(stage, machine, axis) for axis in (None, *vector_axes(stage)))
+
+
+def _cycles_along(stage: Stage, machine: Machine, vector_axis: str | None) -> float:
+    return min(ranked_tiles(stage, machine, vector_axis, axis)[0][1] for axis in (None, *row_axes(stage, vector_axis)))
+
+
 def _choose_tile(stage: Stage, machine: Machine, choices: Choices) -> RegisterTile:
     def pick_axis(kind: GeneKind, axes: list[str], cycles: Callable[[str | None], float]) -> str | None:
         # Of equals the innermost wins, which keeps the cache tiles of the outer ones small.
         value = choices.pick(kind.of(stage), [*axes, NONE], lambda: min([None, *axes[::-1]], key=cycles) or NONE)
         return None if value == NONE else value
 
-    def fewest_cycles(vector_axis: str | None, row_axes: list[str | None]) -> float:
-        return min(ranked_tiles(stage, machine, vector_axis, axis)[0][1] for axis in row_axes)
-
-    vector_axis = pick_axis(
-        VECTOR_AXIS, vector_axes(stage), lambda axis: fewest_cycles(axis, [None, *row_axes(stage, axis)])
+    vector_axis = pick_axis(VECTOR_AXIS, vector_axes(stage), lambda axis: _cycles_along(stage, machine, axis))
+    row_axis = pick_axis(
+        ROW_AXIS, row_axes(stage, vector_axis), lambda axis: ranked_tiles(stage, machine, vector_axis, axis)[0][1]
     )
-    row_axis = pick_axis(ROW_AXIS, row_axes(stage, vector_axis), lambda axis: fewest_cycles(vector_axis, [axis]))
     tiles = [tile for tile, _ in ranked_tiles(stage, machine, vector_axis, row_axis)]
     wanted_vectors = choices.wanted(VECTORS.of(stage), sorted({tile.vectors for tile in tiles}))
     best = next(tile for tile in tiles if wanted_vectors in (None, tile.vectors))

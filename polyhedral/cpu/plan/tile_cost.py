@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 from polyevo.dsl.expr import Expr
 from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine, block_size
+from polyevo.polyhedral.cpu.plan.accesses import is_guarded_by_point, is_lane_pattern, repeats_along
 from polyevo.polyhedral.cpu.plan.carrying import carried_along, usual_form
 from polyevo.polyhedral.cpu.plan.nests import RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
-from polyevo.polyhedral.ir.nodes import TRUE, Load, has_checks, indices_of, stride_along
+from polyevo.polyhedral.ir.nodes import Load, has_checks, indices_of, replace_nodes, stride_along
 from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.ir.word_nodes import Dot, WordNode, stride_of, word_loads
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
 
 _ISSUE = 0.5  # cycles for one vector operation or load
@@ -63,6 +65,8 @@ class TileCost:
 
     def __init__(self, stage: Stage, axes: RegisterTile, packs: tuple[Expr, ...], machine: Machine) -> None:
         stage = usual_form(stage)
+        if words := word_loads(axes.vector_axis, *stage.values):
+            stage, packs = stage.replaced(words), tuple(replace_nodes(each, words) for each in packs)
         self._stage, self._axes, self._machine = stage, axes, machine
         self._reduces_lanes = stage.is_loop(axes.vector_axis)
         self._step, self._finish = _Code.empty(), _Code.empty()
@@ -135,9 +139,9 @@ class TileCost:
             elif node not in packed:
                 self._count(works[self._varies(node)], node)
                 if isinstance(node, Load) and self._walks_far(node):
-                    works[stride_along(node.offset, self._axes.row_axis) not in (0, 1), False].memory += _FAR_STRIDE
+                    works[stride_of(node, self._axes.row_axis) not in (0, 1), False].memory += _FAR_STRIDE
         for fold in stage.folds:
-            if not fold.factors or fold.term in packs:  # else one multiply-add
+            if not (fold.factors or isinstance(fold.term, Dot)) or fold.term in packs:  # else one multiply-add
                 works[True, True].arithmetic += _ISSUE * (1 if fold.op in ("add", "mul") else 3)
                 self._temporaries = 2
         for update in stage.updates:
@@ -147,11 +151,11 @@ class TileCost:
         self._temporaries += min(8, int(works[True, True].arithmetic / 2))
 
     def _walks_far(self, access: Load) -> bool:
-        stride = stride_along(access.offset, self._stage.loops[-1].name)
+        stride = stride_of(access, self._stage.loops[-1].name)
         return not self._reduces_lanes and (stride is None or abs(stride) * access.dtype.itemsize > 8 * LINE_BYTES)
 
     def _count(self, work: _Work, node: Expr, *, is_store: bool = False) -> None:
-        work.arithmetic += _ISSUE * own_cost(node)
+        work.arithmetic += 0 if is_lane_pattern(node, self._axes.vector_axis) else _arithmetic(node)
         if isinstance(node, Load):
             work.loads += not is_store
             self._count_access(work, node, self._axes.vector_axis, self._axes.row_axis, is_store=is_store)
@@ -160,18 +164,21 @@ class TileCost:
         self, work: _Work, access: Load, vector_axis: str | None, row_axis: str | None, *, is_store: bool = False
     ) -> None:
         """The cases are those of `memory.py`."""
-        lanes, one, is_guarded = self._axes.lanes, 2 * _ISSUE if is_store else _ISSUE, access.guard is not TRUE
+        lanes, one, is_guarded = self._axes.lanes, 2 * _ISSUE if is_store else _ISSUE, is_guarded_by_point(access)
         scalar = one + is_guarded + has_checks(access)
-        stride = stride_along(access.offset, vector_axis)
+        stride = stride_of(access, vector_axis)
         if vector_axis not in indices_of(access):
             work.memory += scalar
+        elif not is_store and not is_guarded and (repeats := repeats_along(access, vector_axis)):
+            work.memory += scalar
+            work.arithmetic += _ISSUE * (repeats < lanes)
         elif stride == 1:
             is_aligned = all(k % lanes == 0 for atom, k in access.offset.terms if vector_axis not in indices_of(atom))
             work.memory += one * (1 if is_aligned else 1.3) + 2 * _ISSUE * is_guarded
         elif stride in (-1, 2) and not is_store:
             work.memory += 1.3 * abs(stride) * one + 4 * _ISSUE * is_guarded
             work.arithmetic += 1.5
-        elif stride and row_axis and stride_along(access.offset, row_axis) in (1, -1) and not is_guarded:
+        elif stride and row_axis and stride_of(access, row_axis) in (1, -1) and not is_guarded:
             is_far = is_store and not self._rows_wait and abs(stride) * access.dtype.itemsize > 8 * LINE_BYTES
             work.memory += (one + 4 * _FAR_STRIDE * is_far) * lanes / block_size(access.dtype)
             work.arithmetic += 1 + lanes / 16
@@ -185,15 +192,19 @@ class TileCost:
         assert along is not None
         work = _Work(memory=3 * _ISSUE)
         for node in value_nodes(operand):
-            work.arithmetic += _ISSUE * own_cost(node)
+            work.arithmetic += _arithmetic(node)
             if isinstance(node, Load):
-                contiguous = next((name for name in names if stride_along(node.offset, name) == 1), None)
+                contiguous = next((name for name in names if stride_of(node, name) == 1), None)
                 self._count_access(work, node, along, contiguous)
         extents = self._stage.extents
         vectors = math.prod(extents[name] for name in names if name != along) * math.ceil(
             extents[along] / self._axes.lanes
         )
         return vectors * (work.memory + work.arithmetic)
+
+
+def _arithmetic(node: Expr) -> float:
+    return _ISSUE * (node.cost if isinstance(node, WordNode) else own_cost(node))
 
 
 def _pieces(extent: int, size: int) -> list[tuple[int, int]]:

@@ -1,0 +1,78 @@
+"""Finds the instruction that can take a sum's term, and what must be taken off its factors until they fit.
+
+A sum of single values is one of their products with 1.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Apply, Cast, Const, Expr
+from polyevo.polyhedral.cpu.dots.bounds import ValueBounds
+from polyevo.polyhedral.cpu.dots.instructions import DOT_PRODUCTS
+from polyevo.polyhedral.ir.nodes import cast, constant, has_checks, indices_of
+from polyevo.polyhedral.ir.stages import Fold, Stage
+
+SUM = DType.INT32
+ONE = constant(SUM, 1)
+
+
+@dataclass(frozen=True)
+class DotFactor:
+    """It is `core + offset`, of which the instruction sees the core."""
+
+    core: Expr
+    offset: Expr | None = None  # the same at every step of the loops
+
+
+@dataclass(frozen=True)
+class Match:
+    instruction: str
+    factors: tuple[DotFactor, DotFactor]
+
+
+def matches(stage: Stage, fold: Fold, isa: str, length: int) -> Iterator[Match]:
+    bounds, term = ValueBounds(stage), fold.term
+    if fold.op != "add" or not term.dtype.is_integer or has_checks(term):
+        return
+    if term.dtype.itemsize > SUM.itemsize and bounds.magnitude(term) * _most_terms(stage, bounds) > SUM.limits[1]:
+        return
+    while isinstance(term, Cast) and term.operand.dtype.is_integer and bounds.fits(term.operand, term.dtype):
+        term = term.operand
+    is_product = isinstance(term, Apply) and term.op == "mul" and term.dtype.itemsize >= SUM.itemsize
+    pair = term.operands if is_product else (term, ONE)
+    for (name, row), sides in product(DOT_PRODUCTS.items(), dict.fromkeys([pair, pair[::-1]])):
+        if isa not in row.costs or row.length != length:
+            continue
+        fitting = [_fitting(stage, side, part, bounds) for side, part in zip(sides, row.operands, strict=True)]
+        for a, b in product(*fitting):
+            if not row.largest_product or bounds.magnitude(a.core) * bounds.magnitude(b.core) <= row.largest_product:
+                yield Match(name, (a, b))
+
+
+def _most_terms(stage: Stage, bounds: ValueBounds) -> int:
+    terms = 1
+    for loop in stage.loops:
+        terms *= bounds.indices[loop.name][1] + 1
+    return terms
+
+
+def _fitting(stage: Stage, node: Expr, part: DType, bounds: ValueBounds) -> list[DotFactor]:
+    """As it is; or else without a zero point, and moved into the type's range."""
+    if bounds.fits(node, part):
+        return [DotFactor(node)]
+    offset = None
+    if isinstance(node, Apply) and node.op in ("add", "sub") and node.dtype is SUM:
+        core, rest = node.arguments
+        if not any(map(stage.is_loop, indices_of(rest))):
+            offset, node = rest if node.op == "add" else Apply(SUM, "neg", (rest,)), core
+    (low, high), (least, greatest) = bounds.of(node), part.limits
+    if high - low > greatest - least or isinstance(node, Const):
+        return []
+    if shift := max(least - low, 0) + min(greatest - high, 0):
+        if not bounds.fits(node, SUM):
+            return []
+        node, back = Apply(SUM, "add", (cast(SUM, node), constant(SUM, shift))), constant(SUM, -shift)
+        offset = Apply(SUM, "add", (offset, back)) if offset else back
+    return [DotFactor(node, offset)]
