@@ -156,13 +156,16 @@ class VectorEvaluator:
                 return self.memory.read(whole, point)
             case WordNode():
                 return self._on_words(node, [self.value(each, point) for each in node.arguments])
-            case Watched(value=watched, flag=flag):
-                value = inside = self.value(watched, point)
-                if value.type.lanes > 1 and (point.active < point.lanes or point.last is not None):
-                    inside = ops.select(self.memory.inside(point), value, ops.constant(node.dtype, 0))
-                self._watched.setdefault((flag, value.type), []).append(inside)
-                return value
+            case Watched():
+                return self._watch(node, point)
         raise InternalError(f"cannot lower {type(node).__name__}")
+
+    def _watch(self, node: Watched, point: VectorPoint) -> Value:
+        value = inside = self.value(node.value, point)
+        if value.type.lanes > 1 and not point.is_whole:
+            inside = self.ops.select(self.memory.inside(point), value, self.ops.constant(node.dtype, 0))
+        self._watched.setdefault((node.flag, value.type), []).append(inside)
+        return value
 
     def _converted(self, node: Expr, convert: Callable[[Value], Value], point: VectorPoint) -> Value:
         (operand,) = node.operands
