@@ -32,7 +32,7 @@ from polyevo.polyhedral.ir.places import as_reductions
 from polyevo.polyhedral.ir.ranges import RaggedAccess, StepExtents, is_checked_at_ends, split_ranges, with_whole_windows
 from polyevo.polyhedral.ir.regions import Chunks, Repeat, Retry
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store, without_dead_stores
-from polyevo.polyhedral.ir.versions import Versions, stored_sizes
+from polyevo.polyhedral.ir.versions import TensorBuffers, stored_sizes
 
 # Terms for one element of a scatter's target.
 _LONG, _ALWAYS_LONG = 256, 1 << 16
@@ -41,7 +41,7 @@ _TERMS_THAT_PAY_FOR_A_COPY = 16
 
 def make_stages(program: SizedProgram, written: SizedProgram | None = None) -> Stages:
     """The checks of a variant go by the statements of the `written` program."""
-    versions, extents = Versions(program), StepExtents(program)
+    versions, extents = TensorBuffers(program), StepExtents(program)
     numbers = {each.position: number for number, each in enumerate(written.statements)} if written else {}
     for number, statement in enumerate(program.statements):
         versions.leave_all_but(statement.blocks)
@@ -77,7 +77,7 @@ def _flags(program: SizedProgram) -> set[str]:
 class _Staging:
     """Of one statement."""
 
-    def __init__(self, program: SizedProgram, versions: Versions, extents: StepExtents, source: int) -> None:
+    def __init__(self, program: SizedProgram, versions: TensorBuffers, extents: StepExtents, source: int) -> None:
         self.source = source  # the number of the statement that a failed check names
         self.program, self.versions, self.extents = program, versions, extents
         self.reaches: list[RaggedAccess] = []

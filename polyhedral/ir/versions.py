@@ -35,7 +35,7 @@ def _always_runs(block: Block) -> bool:
     return isinstance(block, Retry) and block.low is integer(0)
 
 
-class Versions:
+class TensorBuffers:
     def __init__(self, program: SizedProgram) -> None:
         self.program = program
         self.positions = {name: position for position, name in enumerate(program.tensors)}
