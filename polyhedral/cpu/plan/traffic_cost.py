@@ -91,7 +91,7 @@ def _streams(nests: Sequence[Nest], position: int) -> list[_Stream]:
         return _Stream(
             indices_of(operand),
             strides,
-            access.dtype.itemsize,
+            max(access.dtype.itemsize, operand.dtype.itemsize),
             is_packed=operand in packs,
             comes_from_cache=access.buffer in before or (access.buffer in after and access in stage.targets),
             is_kept=access.buffer in before or access.buffer in after,
