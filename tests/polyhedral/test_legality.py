@@ -86,7 +86,7 @@ def test_a_sequential_band_may_be_tiled(device):
         return band.band_tile(isl.MultiVal("{ [4] }", context=sets.context))
 
     program = sized(EMA, B=20, T=32)
-    genes = {"s0.row_axis": "none"} if device is DEVICE else {}
+    genes = {"s0.row_axis": "none"} if device is DEVICE else {"s0.registers.i1": 1}
     generated = lowered(program, genes, device, tiled)
     assert generated.source.count("for (") == generate(program, device, genes).source.count("for (") + 1
     (harness if device is DEVICE else gpu_harness).verify_generated(program, generated)

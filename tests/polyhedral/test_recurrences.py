@@ -63,7 +63,7 @@ def test_the_rows_go_to_vectors_and_threads():
     assert plan.nests[0].registers.vector_axis == "i0" and plan.threading != "serial"
     (kernel,), _ = kernels_of(program, {"s0.scan": 1})
     spreads = kernel.plan.mappings[0].spreads
-    assert spreads["i0"].threads > 1 and spreads["i1"].tile == 1
+    assert spreads["i0"].threads > 1 and spreads["i1"].threads == 1
 
 
 def test_a_consumer_shares_the_rows():
