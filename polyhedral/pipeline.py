@@ -39,6 +39,7 @@ from polyevo.polyhedral.schedule.halos import overlap_stages
 from polyevo.polyhedral.schedule.isl_ast import generate_loops
 from polyevo.polyhedral.schedule.legality import check_tree
 from polyevo.polyhedral.schedule.tree import Scheduled
+from polyevo.polyhedral.variants.alarms import move_tests
 from polyevo.polyhedral.variants.catalog import chosen_variant, own_values, variants_of
 from polyevo.polyhedral.variants.variant import Variant
 
@@ -108,6 +109,8 @@ def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[G
     stages, backend = prepared.stages, prepared.backend
     stages = passes.rewrite("steps", tile_steps, stages, choices, backend.has_launches)
     stages = passes.rewrite("inline", in_each_region(inline_temporaries), stages, choices)
+    if isinstance(backend, CpuBackend):
+        stages = passes.rewrite("alarms", move_tests, stages)
     stages = passes.rewrite("sweep", rewrite_recurrences, stages, choices, backend.breadth, prepared.open_sizes)
     stages = passes.rewrite("merge", in_each_region(merge_stages), stages, choices, backend.merging_pays)
     stages = passes.rewrite("reuse", reuse_outputs, stages, choices)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.check.promotion import cast
 from polyevo.dsl.display import NOWHERE
-from polyevo.dsl.expr import Apply, Cast, Expr, Index, Step, indices_of, is_scattering, rewrite
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Step, indices_of, is_scattering, rewrite
 from polyevo.dsl.formatter import formatted
 from polyevo.dsl.program import Comprehension, ForBlock, Size, StepName, Variable
 from polyevo.dsl.sized import PLACES, Range, SizedProgram, Statement, Tensor, identity
@@ -126,8 +126,16 @@ class _Printer:
         )
 
 
+def _without_cast_of_a_number(node: Expr) -> Expr:
+    match node:
+        case Cast(operand=Const(value=value) as number) if node.dtype.is_float and number.dtype.is_integer:
+            return constant(node.dtype, value) if node.dtype is node.dtype.computed else node
+    return node
+
+
 def _tidy(root: Expr) -> Expr:
     """With the sums of indices in their shortest form."""
+    root = rewrite(root, _without_cast_of_a_number)
     exact = exact_nodes([root])
     return rewrite(
         root,

@@ -52,6 +52,12 @@ def test_chains(name):
     verify_variant(over_rows(CHAINS[name]), "splits")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHAINS)
+def test_chains_as_text(name):
+    verify_text(over_rows(CHAINS[name]), "splits")
+
+
 @pytest.mark.parametrize("body", NEAR_MISSES)
 def test_near_misses(body):
     assert "splits" not in names_of(over_rows(body))

@@ -12,7 +12,7 @@ from itertools import combinations
 
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sized import SizedProgram, Statement, identity
-from polyevo.dsl.sizes.extents import formula, product, tiles_in
+from polyevo.dsl.sizes.extents import formula, product, tiles_in, times
 from polyevo.dsl.sizes.linear import expression, index, linear
 from polyevo.polyhedral.ir.nodes import cast, compared, constant, indices_of, substitute
 from polyevo.polyhedral.variants.editing import unused_index
@@ -62,14 +62,14 @@ class SplitWriter(BlockWriter):
         if self.inside(link.column):
             columns = applied("min", columns, expression(linear(formula(self.chain.size)) - linear(self.first_column)))
         others = product(extents[name] for name in sorted(link.reduced - {link.column}))
-        count = applied("mul", cast(dtype, columns), cast(dtype, formula(others)))
+        count = cast(dtype, expression(linear(times(columns, others))))
         means = {
             each: self.stored(link, f"{stem}Center", applied("div", self._reduced(link, each[0]), count))
             for each in term.deviations
         }
         summands = []
         for degree in range(len(term.deviations) + 1):
-            for inner, times in Counter(combinations(term.deviations, degree)).items():
+            for inner, ways in Counter(combinations(term.deviations, degree)).items():
                 near = [applied("sub", self.moved(each[0], link), means[each]) for each in inner]
                 part = (
                     self.stored(link, f"{stem}Part", self.masked(applied("mul", *near), link), "add") if near else count
@@ -78,7 +78,7 @@ class SplitWriter(BlockWriter):
                     applied("sub", means[each], each[1])
                     for each in (Counter(term.deviations) - Counter(inner)).elements()
                 ]
-                summands.append(applied("mul", part, *far, *[constant(dtype, times)] * (times > 1)))
+                summands.append(applied("mul", part, *far, *[constant(dtype, ways)] * (ways > 1)))
         return applied("add", *summands)
 
     def picked(self, like: Statement, element: Expr, column: Expr) -> Expr:
