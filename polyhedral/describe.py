@@ -9,6 +9,7 @@ from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, OpenSize
 from polyevo.dsl.sizes.extents import Size, formula
 from polyevo.polyhedral.ir.nodes import TRUE, Checked, Load, Result, Watched
 from polyevo.polyhedral.ir.stages import Axis, Stage
+from polyevo.polyhedral.ir.word_nodes import WordNode
 from polyevo.polyhedral.schedule.groups import Group
 from polyevo.polyhedral.schedule.isl_ast import CallNode, Code, ForNode, IfNode, MarkNode, TasksNode
 from polyevo.polyhedral.schedule.tree import Scheduled
@@ -130,5 +131,5 @@ def as_text(node: Expr, depth: int = 0) -> str:
             return f"{node.dtype}({operands[0]})"
         case Apply(op=op) if op in _SYMBOLS:
             return f"({operands[0]} {_SYMBOLS[op]} {operands[1]})"
-    assert isinstance(node, Apply)
+    assert isinstance(node, Apply | WordNode)
     return f"{node.op}({', '.join(operands)})"

@@ -17,6 +17,7 @@ from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.recurrences import order_recurrences
 from polyevo.polyhedral.backend import Backend, list_genes
 from polyevo.polyhedral.cpu.backend import CpuBackend
+from polyevo.polyhedral.cpu.dots.grouping import use_dot_products
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.generated import Generated
 from polyevo.polyhedral.genes import Choices, Gene
@@ -114,6 +115,8 @@ def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[G
     stages = passes.rewrite("sweep", rewrite_recurrences, stages, choices, backend.breadth, prepared.open_sizes)
     stages = passes.rewrite("merge", in_each_region(merge_stages), stages, choices, backend.merging_pays)
     stages = passes.rewrite("reuse", reuse_outputs, stages, choices)
+    if isinstance(backend, CpuBackend):
+        stages = passes.rewrite("dots", in_each_region(use_dot_products), stages, choices, backend.machine)
     stages = passes.rewrite("split", in_each_region(split_reductions), stages, choices, backend.wanted_parts)
     stages = passes.rewrite("simplify", simplify, stages)
     target = backend.machine.vector_bytes if isinstance(backend, CpuBackend) else 0, backend.has_launches

@@ -1,7 +1,10 @@
 """Rough costs of arithmetic, which the heuristics of every target compare."""
 
+import math
+
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read, walk
 from polyevo.polyhedral.ir.nodes import Load
+from polyevo.polyhedral.ir.word_nodes import WordNode
 
 # In units of one vector addition.
 _COSTS = {
@@ -29,6 +32,10 @@ EXPENSIVE = 18
 
 def own_cost(node: Expr) -> int:
     match node:
+        case Apply(op="div" | "mod", arguments=(_, Const(value=int(divisor)))) if divisor > 0:
+            return 1 if divisor.bit_count() == 1 else _COSTS["div"]
+        case WordNode(cost=cost):
+            return math.ceil(cost)
         case Apply(op=op):
             return _COSTS.get(op, _LIBRARY_CALL)
         case Cast():
