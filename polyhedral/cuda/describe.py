@@ -36,8 +36,9 @@ def _stage(mapping: StageMapping) -> Iterator[str]:
         yield f"steps along {', '.join(loop.name for loop in mapping.stage.loops)}: {mapping.steps}"
     for tile in mapping.shared_tiles:
         shape = " x ".join(map(str, tile.shape))
-        yield f"shared: {as_text(tile.operand)} in {mapping.buffers} x {shape}"
+        yield f"shared: {as_text(tile.operand)} in {mapping.buffers} x {shape}{', swizzled' * bool(tile.swizzle)}"
     if tiles := mapping.warp_tiles:
+        yield tiles.product.instruction.opcode
         sides = zip((tiles.product.row, tiles.product.column), tiles.warps, tiles.fragments, strict=True)
         yield from (f"tensor cores along {name}: {warps} warps x {count} fragments" for name, warps, count in sides)
     for name, spread in mapping.spreads.items():

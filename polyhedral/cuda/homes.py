@@ -10,6 +10,7 @@ from polyevo.dsl.sizes.linear import index
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, Gpu, registers_for, round_up
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers
+from polyevo.polyhedral.cuda.plan.fragments import Swizzle
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping, ThreadMapping
 from polyevo.polyhedral.cuda.plan.traits import life_of
 from polyevo.polyhedral.emit.loops import Array, stored_type
@@ -27,6 +28,13 @@ class Home:
 
     def subscripts(self, access: Load) -> tuple[Expr, ...]:
         return (*self.block, *self.box.within(access)) if self.box else access.subscripts
+
+
+@dataclass(frozen=True)
+class SwizzledArray(Array):
+    """Its last two dimensions are permuted, which only the printer needs to know."""
+
+    swizzle: Swizzle = ()
 
 
 def array_bytes(array: Array) -> int:
@@ -119,7 +127,7 @@ def _is_plain_value(mapping: StageMapping, access: Load) -> bool:
     stage = mapping.stage
     elsewhere = [*mapping.promoted, *(part for each in stage.loads + stage.targets for part in each.operands)]
     elsewhere += [bound for loop in stage.loops for bound in loop.bounds or ()]
-    return access.guard is TRUE and not mapping.warp_tiles and access not in loads_in(*elsewhere)
+    return access.guard is TRUE and access not in loads_in(*elsewhere)
 
 
 @dataclass(frozen=True)
@@ -130,6 +138,7 @@ class _Owner:
     place: int = 0  # of its digit in a thread's number
     task_loop: SharedLoop | None = None
     halo: Halo = field(default_factory=Halo)
+    in_warp: tuple[tuple[bool, int], ...] = ()  # which of the tensor cores' digits is its own
 
 
 def _owner(plan: KernelPlan, position: int, access: Load, dimension: int) -> _Owner | None:
@@ -144,4 +153,5 @@ def _owner(plan: KernelPlan, position: int, access: Load, dimension: int) -> _Ow
         return None
     below = list(mapping.spreads)[: list(mapping.spreads).index(name)]
     place = math.prod(mapping.spreads[each].threads for each in below) if spread.threads > 1 else 0
-    return _Owner(spread, place, plan.tasks.loop_of(position, name), axis.halo or Halo())
+    in_warp = tuple((each == name, radix) for each, radix in mapping.warp_digits)
+    return _Owner(spread, place, plan.tasks.loop_of(position, name), axis.halo or Halo(), in_warp)

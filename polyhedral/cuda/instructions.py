@@ -5,17 +5,46 @@ from typing import Literal
 
 from polyevo._core.dtypes import DType
 
+FRAGMENT = 16  # the rows or columns of an operand that a warp loads at a time: two halves of 8
+FRAGMENT_BYTES = 32  # its depth
+
 
 @dataclass(frozen=True)
 class MatrixProduct:
-    """A warp's product of two square matrices of this type, added to one of float32."""
+    """One `mma.sync`: a left fragment times half of a right one, added to 16 by 8 sums.
 
-    element: str  # CUDA's name of the type
-    since: int  # the first architecture that has it
+    All have one layout in words of 4 bytes. Lane `4 * g + t` has words `t` and `t + 4` of each half's line `g`, and the
+    sums of each half's row `g` in columns `2 * t` and `2 * t + 1`.
+    """
+
+    left: DType
+    right: DType
+    sums: DType
+    types: str  # PTX's names of the operands'
+    loses_digits: bool = False
+
+    @property
+    def depth(self) -> int:
+        return FRAGMENT_BYTES // self.left.itemsize
+
+    @property
+    def opcode(self) -> str:
+        sums = "f32" if self.sums.is_float else "s32"
+        return f"mma.sync.aligned.m16n8k{self.depth}.row.col.{sums}.{self.types}.{sums}"
+
+    @property
+    def name(self) -> str:
+        return f"mma_{self.types.replace('.', '_')}"
 
 
-FRAGMENT = 16  # the side of those matrices
-MATRIX_PRODUCTS = {DType.FLOAT16: MatrixProduct("__half", 70), DType.BFLOAT16: MatrixProduct("__nv_bfloat16", 80)}
+_BYTES = {DType.INT8: "s8", DType.UINT8: "u8"}
+
+MATRIX_PRODUCTS = (  # the first that fits is taken
+    MatrixProduct(DType.FLOAT16, DType.FLOAT16, DType.FLOAT32, "f16.f16"),
+    MatrixProduct(DType.BFLOAT16, DType.BFLOAT16, DType.FLOAT32, "bf16.bf16"),
+    *(MatrixProduct(a, b, DType.INT32, f"{_BYTES[a]}.{_BYTES[b]}") for a in _BYTES for b in _BYTES),
+    MatrixProduct(DType.FLOAT32, DType.FLOAT32, DType.FLOAT32, "tf32.tf32", loses_digits=True),
+)
 
 
 @dataclass(frozen=True)
@@ -27,9 +56,8 @@ class Intrinsic:
     together: Literal["thread", "warp", "block"] = "thread"  # the threads that must all reach it
     is_atomic: bool = False
     is_asynchronous: bool = False  # its write lands at some time before the wait for its commit
+    reads_if: int | None = None  # the position of an operand without which it reads nothing
 
-
-_SIDES = f"{FRAGMENT}, {FRAGMENT}, {FRAGMENT}"
 
 INTRINSICS = {
     "declare": Intrinsic("{0.value_type} {0.array} = {{}};"),
@@ -42,26 +70,22 @@ INTRINSICS = {
         for op in ("add", "mul", "min", "max")
     },
     "copy": Intrinsic(
-        "__pipeline_memcpy_async(&{0.text}, &{1.text}, {0.bytes});", ("write", "read"), is_asynchronous=True
+        "pv_copy<{0.bytes}>(&{0.text}, {1.address}, {2.text});", ("write", "read"), is_asynchronous=True, reads_if=2
     ),
-    "commit": Intrinsic("__pipeline_commit();", together="block"),
-    "wait": Intrinsic("__pipeline_wait_prior({0.text});", together="block"),
+    "commit": Intrinsic("pv_commit();", together="block"),
+    "wait": Intrinsic("pv_wait<{0.text}>();", together="block"),
     "barrier": Intrinsic("__syncthreads();", together="block"),
     "shuffle": Intrinsic("pv_shuffle({0.text}, {1.text})", together="block"),
-    "declare_sums": Intrinsic(f"wmma::fragment<wmma::accumulator, {_SIDES}, f32> {{0.array}};"),
+    "load_word": Intrinsic("{0.text} = pv_bits<u32>({1.text});", ("write", "read")),
     **{
-        f"declare_{side}_{layout}": Intrinsic(
-            f"wmma::fragment<wmma::matrix_{side}, {_SIDES}, {{0.matrix_element}}, wmma::{layout}> {{0.array}};"
-        )
-        for side in "ab"
-        for layout in ("row_major", "col_major")
+        op: Intrinsic(f"pv_{op}(&{{0.text}}, &{{1.text}});", ("write", "read"), "warp")
+        for op in ("load_matrices", "load_transposed", "load_transposed_bytes")
     },
-    "clear_fragment": Intrinsic("wmma::fill_fragment({0.text}, 0.0f);", together="warp"),
-    "load_fragment": Intrinsic(
-        "wmma::load_matrix_sync({0.text}, (const {0.matrix_element} *)&{1.text}, {1.pitch});", ("write", "read"), "warp"
-    ),
-    "store_fragment": Intrinsic(
-        "wmma::store_matrix_sync(&{0.text}, {1.text}, {0.pitch}, wmma::mem_row_major);", ("write", "read"), "warp"
-    ),
-    "multiply": Intrinsic("wmma::mma_sync({0.text}, {1.text}, {2.text}, {0.text});", together="warp"),
+    **{
+        each.name: Intrinsic(
+            f"pv_{each.name}({{0.text}}, {{1.text}}, {{2.text}}, {{3.text}}, &{{4.text}}, {{5.text}}, {{6.text}});",
+            together="warp",
+        )
+        for each in MATRIX_PRODUCTS
+    },
 }

@@ -15,17 +15,18 @@ VECTOR_BYTES = 16
 SECTOR_BYTES = 32
 LINE_BYTES = 128
 
-_SHARED_KILOBYTES = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}  # for a block; the others have 99
+_SHARED_KILOBYTES = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227}  # for a block; the others have 99
 
 
 @dataclass(frozen=True)
 class Gpu:
     architecture: int  # 90 for sm_90
     multiprocessors: int
+    is_relaxed: bool = False  # whether the program allows instructions that lose digits
 
     @staticmethod
-    def of(device: Device) -> "Gpu":
-        return Gpu(int("".join(filter(str.isdigit, device.isa))), device.threads)
+    def of(device: Device, is_relaxed: bool = False) -> "Gpu":
+        return Gpu(int("".join(filter(str.isdigit, device.isa))), device.threads, is_relaxed)
 
     @property
     def shared_bytes(self) -> int:

@@ -103,7 +103,7 @@ class _StageTree:
         if stage.is_scatter:
             yield replace(self.leaf(Phase("scatter"), site, stage.loads, stage.targets), is_atomic=mapping.is_atomic)
             return
-        meets = mapping.sharing_warps > 1 or mapping.warp_tiles is not None  # in shared memory
+        meets = mapping.sharing_warps > 1  # in shared memory
         if stage.folds:
             yield self.leaf(Phase("start"), site.at(0), writes=[sums])
             yield from self.pipeline(site.at(1)) if mapping.promoted else [self.reduce(Phase("reduce"), site.at(1))]

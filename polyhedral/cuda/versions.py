@@ -54,7 +54,7 @@ def _for_odd(layout: KernelLayout) -> KernelLayout:
 
 
 def _without_odd_lanes(mapping: StageMapping) -> StageMapping:
-    if mapping.promoted and not mapping.warp_tiles:  # its lanes are those of shared memory
+    if mapping.promoted or mapping.warp_digits:  # its lanes are those of shared memory, or of the tensor cores
         return mapping
     spreads = {
         name: ThreadMapping(spread.threads, spread.points)

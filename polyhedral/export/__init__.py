@@ -8,13 +8,18 @@ from polyevo.dsl.specialize import OpenProgram
 from polyevo.polyhedral.export.agreement import require_agreement
 from polyevo.polyhedral.export.c import c_files
 from polyevo.polyhedral.export.cuda import cuda_files
-from polyevo.polyhedral.export.interface import Exported, Variant, interface_of
+from polyevo.polyhedral.export.interface import Exported, Implementation, interface_of
 
-__all__ = ["Exported", "Variant", "export"]
+__all__ = ["Exported", "Implementation", "export"]
+Variant = Implementation
 
 
 def export(
-    program: SizedProgram, variants: Sequence[Variant], device: Device, name: str | None, description: Sequence[str]
+    program: SizedProgram,
+    variants: Sequence[Implementation],
+    device: Device,
+    name: str | None,
+    description: Sequence[str],
 ) -> Exported:
     """`name` is that of the function and the files; by default they follow the def. `description` heads the header."""
     interface = interface_of(program, variants, name, description)

@@ -48,7 +48,7 @@ class Exported:
     command: str  # compiles the source
 
 
-class Variant(NamedTuple):
+class Implementation(NamedTuple):
     """A text for the whole program, and the sizes at which it runs. The first runs where no other does."""
 
     generated: Generated
@@ -95,7 +95,7 @@ class Interface:
     sizes: tuple[SizeArgument, ...]  # the open ones, which come first
     arguments: tuple[Argument, ...]  # the inputs, and then the outputs
     description: tuple[str, ...]
-    variants: tuple[Variant, ...]
+    variants: tuple[Implementation, ...]
     failures: Mapping[Check, str]  # what each means, in the order of their numbers
     demands: tuple[Formula, ...]  # of the sizes, beside their ranges: each must be at least 0
 
@@ -184,7 +184,7 @@ extern "C" {{
 
 
 def interface_of(
-    program: SizedProgram, variants: Sequence[Variant], name: str | None, description: Sequence[str]
+    program: SizedProgram, variants: Sequence[Implementation], name: str | None, description: Sequence[str]
 ) -> Interface:
     if name is None and not program.name.isascii():
         raise ArgumentError(f"`{program.name}` is no portable name in C: choose one with --name")

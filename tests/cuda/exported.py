@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from polyevo._core.settings import settings
-from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.generated import Launch
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.simulator.build import build_machine, build_twin
@@ -43,7 +42,7 @@ class SimulatedLauncher:
     def __init__(self, source, function, variants):
         disk = DiskCache(settings().cache_dir)
         self._machine, self._memories, self.ran = build_machine(disk), [], []
-        self._twins = [build_twin(each.source, Gpu(90, 132), disk) for each in variants]
+        self._twins = [build_twin(each.source, disk) for each in variants]
         launches = [(number, launch) for number, each in enumerate(variants) for launch in each.launches]
         table = ", ".join(f"(const void *){function}_{number}_{launch.kernel}" for number, launch in launches)
         text = f'{_HOST_RUNTIME}#include "{source.name}"\nextern "C" {{ const void *kernels[] = {{{table}}}; }}\n'

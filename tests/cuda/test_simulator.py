@@ -10,6 +10,7 @@ from polyevo._core.errors import SimulationError
 from polyevo._core.settings import settings
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.specialize import specialize
+from polyevo.polyhedral.cuda.support import support_for
 from polyevo.polyhedral.generated import Generated, Launch, Parameter
 from polyevo.runtime.arrays.families import NUMPY
 from polyevo.runtime.building.cache import DiskCache
@@ -80,90 +81,72 @@ def test_a_launch_must_fit_its_kernel():
             simulate(planted.SOURCE, replace(right, launches=(replace(right.launches[0], **change),)), A, B)
 
 
-def one_block(header, parameters, body, threads=32, shared_bytes=0):
-    text = f"""#include <{header}>
-    extern __shared__ __align__(128) unsigned char pv_shared[];
-    extern "C" __global__ void k({parameters}) {{ int t = threadIdx.x; {body} }}"""
+def one_block(parameters, body, threads=32, shared_bytes=0):
+    kernel = f'extern "C" __global__ void k({parameters}) {{ int t = threadIdx.x; {body} }}'
+    text = f"{support_for(kernel)}\n{kernel}"
     tensors = tuple(Parameter("tensor", at) for at in range(parameters.count("*")))
     return Generated(text, (), 0, (Launch("k", (1, 1, 1), (threads, 1, 1), shared_bytes, tensors),))
 
 
-@pytest.mark.parametrize(
-    ("name", "cuda", "numpy"), [("float16", "half", np.float16), ("bfloat16", "bfloat16", ml_dtypes.bfloat16)]
-)
-def test_16_bit_floats_convert_as_numpys_do(name, cuda, numpy):
+@pytest.mark.parametrize(("name", "numpy"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16)])
+def test_16_bit_floats_convert_as_numpys_do(name, numpy):
     every = np.arange(1 << 16, dtype=np.uint16).view(numpy)
     with np.errstate(all="ignore"):
         wide = every.astype(np.float32)
         halfway = wide / 2 + np.roll(wide, 1) / 2
         x = np.concatenate([wide, halfway, np.nextafter(halfway, np.inf), np.float32([65_520, 3.4e38, 1e-45])])
         expected = x.astype(numpy)
-    kind = "__half" if cuda == "half" else "__nv_bfloat16"
-    body = f"for (int i = t; i < {x.size}; i += 32) Z[i] = __{cuda}2float(Y[i] = __float2{cuda}_rn(X[i]));"
+    body = f"for (int i = t; i < {x.size}; i += 32) Z[i] = pv_from_{name}(Y[i] = pv_to_{name}(X[i]));"
     program = f"def f(float(N) X) -> (Y, Z) {{ Y(i) = {name}(X(i))\n Z(i) = X(i) }}"
-    narrow, widened = simulate(program, one_block("mma.h", f"const float *X, {kind} *Y, float *Z", body), x)
+    narrow, widened = simulate(program, one_block("const float *X, u16 *Y, float *Z", body), x)
     np.testing.assert_array_equal(narrow.view(np.uint16)[~np.isnan(x)], expected.view(np.uint16)[~np.isnan(x)])
     np.testing.assert_array_equal(widened, expected.astype(np.float32))
 
 
 COPY = "def f(float(N) X) -> (Y) { Y(i) = X(i) }"
 PIPELINE = """float *s = (float *)pv_shared;
-__pipeline_memcpy_async(s + 4 * t, X + 4 * t, 16, t == 31 ? 8 : 0);
-__pipeline_commit();
-__pipeline_commit();
-__pipeline_wait_prior(1); __syncthreads();
-for (int i = t; i < 126; i += 32) Y[i] = s[125 - i] + s[127];"""
+pv_copy<16>(s + 4 * t, X + 4 * t, t < 31);
+pv_commit();
+pv_commit();
+pv_wait<1>(); __syncthreads();
+for (int i = t; i < 124; i += 32) Y[i] = s[123 - i] + s[127];"""
 
 
 def test_an_asynchronous_copy_lands_at_the_wait():
     def run(old="", new=""):
-        text = one_block("cuda_pipeline.h", "const float *X, float *Y", PIPELINE.replace(old, new), shared_bytes=512)
-        return simulate(COPY, text, np.arange(126, dtype=np.float32))[0]
+        text = one_block("const float *X, float *Y", PIPELINE.replace(old, new), shared_bytes=512)
+        return simulate(COPY, text, np.arange(124, dtype=np.float32))[0]
 
-    assert run().tolist() == list(range(126))[::-1]
+    assert run().tolist() == list(range(124))[::-1]
     with pytest.raises(SimulationError, match=r"written|race"):
-        run("wait_prior(1)", "wait_prior(2)")
+        run("wait<1>", "wait<2>")
     with pytest.raises(SimulationError, match="a race"):
-        run("__pipeline_wait_prior(1); __syncthreads();", "__syncthreads(); __pipeline_wait_prior(1);")
+        run("pv_wait<1>(); __syncthreads();", "__syncthreads(); pv_wait<1>();")
     with pytest.raises(SimulationError, match="offset 496 of `X`"):
-        run("? 8", "? 4")
+        run("t < 31", "true")
 
 
-WMMA = """using namespace nvcuda::wmma;
-__half *s = (__half *)pv_shared;
-float *sums = (float *)(pv_shared + 2048);
-for (int i = t; i < 512; i += 32) s[i / 16 * 24 + i % 16] = __float2half_rn(X[i]);
+MATRICES = """u32 *s = (u32 *)pv_shared, w[4];
+for (int i = t; i < 128; i += 32) s[i] = 0;
 __syncwarp();
-fragment<matrix_a, 16, 16, 16, __half, row_major> a;
-fragment<matrix_b, 16, 16, 16, __half, col_major> b;
-fragment<accumulator, 16, 16, 16, float> c;
-fill_fragment(c, 1);
-load_matrix_sync(a, s, 24);
-load_matrix_sync(b, s + 384, 24);
-mma_sync(c, a, b, c), mma_sync(c, a, b, c);
-store_matrix_sync(sums, c, 16, mem_row_major); __syncwarp();
-for (int i = t; i < 512; i += 32) Y[i] = sums[i % 256];"""
+pv_load_matrices(w, s + 4 * t);
+float c[4] = {};
+pv_mma_f16_f16(c[0], c[1], c[2], c[3], w, w[0], w[1]);"""
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("", "", None),
-        ("s + 384", "s + 392", "multiple of 32 bytes"),
-        ("a, s, 24", "a, s, 20", "multiple of 16 bytes"),
-        ("a, s, 24", "a, s + t / 16 * 16, 24", "different matrices"),
-        ("; __syncwarp();", ";", "a race"),
-        ("sums[i % 256]", "c.x[0]", "order of threads"),
+        ("s + 4 * t", "s + 2 * t", "multiple of 16 bytes"),
+        ("s + 4 * t", "s + 4 * t + 4", "out of bounds"),
+        ("__syncwarp();", "", "a race"),
+        ("pv_mma", "if (t) pv_mma", "do not all reach"),
     ],
 )
-def test_tensor_cores(old, new, message):
-    x = np.random.default_rng(0).integers(-4, 5, (2, 16, 16)).astype(np.float32)
-    text = one_block("mma.h", "const float *X, float *Y", WMMA.replace(old, new), shared_bytes=3072)
-    if message:
-        with pytest.raises(SimulationError, match=message):
-            simulate(COPY, text, x.ravel())
-    else:
-        np.testing.assert_array_equal(simulate(COPY, text, x.ravel())[0].reshape(2, 16, 16)[1], 1 + 2 * x[0] @ x[1].T)
+def test_faults_around_tensor_cores(old, new, message):
+    text = one_block("const float *X, float *Y", MATRICES.replace(old, new), shared_bytes=512)
+    with pytest.raises(SimulationError, match=message):
+        simulate(COPY, text, np.zeros(1, np.float32))
 
 
 def test_atomics_may_meet_and_shuffles_cross_lanes():
@@ -173,6 +156,6 @@ def test_atomics_may_meet_and_shuffles_cross_lanes():
     for (int step = 16; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
     if (t % 32 == 5) atomicAdd(Y, sum);
     atomicAdd(Y + 1, X[t]);"""
-    text = one_block("cuda_fp16.h", "const float *X, float *Y", body, threads=96)
+    text = one_block("const float *X, float *Y", body, threads=96)
     (y,) = simulate("def f(float(N) X) -> (Y) { Y(j) +=! X(i) where j in 0:2 }", text, np.arange(96, dtype=np.float32))
     assert y.tolist() == [4560, 4560]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from polyevo.dsl.specialize import specialize_open
-from polyevo.polyhedral.export import Variant, export
+from polyevo.polyhedral.export import Implementation, export
 from polyevo.polyhedral.pipeline import generate
 from tests.api.programs import run
 from tests.cuda.exported import SimulatedLauncher, needs_nvcc
@@ -54,7 +54,10 @@ def built(folder, opened, variants, device):
 def test_one_function_serves_the_ranges_and_refuses_the_rest(device, tmp_path):
     opened = specialize_open(program(SOURCE), RANGES)
     small = ((2, 9), (1, 70), (1, 70), (-1, 1))
-    variants = [Variant(generate(opened, device, {})), Variant(generate(opened, device, {"s0.split": 2}), [small])]
+    variants = [
+        Implementation(generate(opened, device, {})),
+        Implementation(generate(opened, device, {"s0.split": 2}), [small]),
+    ]
     function, wrong_sizes = built(tmp_path, opened, variants, device), -1 if device is GPU else -2
 
     def call(m, k, length, shift, ids=(1, 1, 1)):
@@ -85,7 +88,7 @@ def test_the_c_has_no_warnings(compiler, tmp_path):
     for name in "half_product", "softmax", "scatter", "transpose":
         source, sizes, _ = PROGRAMS[name]
         opened = specialize_open(program(source), dict.fromkeys(sizes, (3, 100)))
-        written(tmp_path, opened, [Variant(generate(opened, DEVICE, {}))], DEVICE)
+        written(tmp_path, opened, [Implementation(generate(opened, DEVICE, {}))], DEVICE)
         run([*compiler, *STRICT, "-O1", "-c", "f.c"], cwd=tmp_path)
 
 
@@ -93,7 +96,7 @@ def test_the_c_has_no_warnings(compiler, tmp_path):
 def test_steps_and_their_swaps_are_exported(device, tmp_path):
     opened = specialize_open(program(HEAT), {"N": (3, 200), "steps": (-1, 20)})
     genes = [{"s1.depth": 1, "s2.one_block": True}, {"s1.depth": 2, "s2.one_block": False}]
-    variants = [Variant(generate(opened, device, each), [((100, 200), (-1, 20))]) for each in genes]
+    variants = [Implementation(generate(opened, device, each), [((100, 200), (-1, 20))]) for each in genes]
     function = built(tmp_path, opened, variants, device)
     for n, steps in (3, -1), (40, 3), (41, 4), (100, 0), (120, 5), (131, 6):
         x, u = np.arange(n, dtype=np.float32) % 5, np.empty(n, np.float32)
@@ -106,6 +109,6 @@ def test_steps_and_their_swaps_are_exported(device, tmp_path):
 def test_a_function_refuses_the_sizes_at_which_a_subscript_would_leave_its_tensor(tmp_path):
     source = "def f(float(T) X, int pos) -> (Y) { Y +=! X(t) where t in 0:pos }"
     opened = specialize_open(program(source), {"T": (1, 50), "pos": (1, 50)})
-    function = built(tmp_path, opened, [Variant(generate(opened, DEVICE, {}))], DEVICE)
+    function = built(tmp_path, opened, [Implementation(generate(opened, DEVICE, {}))], DEVICE)
     x, y = np.ones(7, np.float32), np.zeros(1, np.float32)
     assert (function(7, 7, x, y), function(7, 8, x, y), y[0]) == (0, -2, 7)

@@ -159,7 +159,7 @@ def test_a_recurrence_along_memory_moves_whole_vectors():
 
 
 def test_a_range_that_may_be_empty_keeps_its_tensor_cores():
-    assert "mma_sync" in generate(sized(PREFIXES, M=64, N=64, K=64), GPU, {}).source
+    assert "mma.sync" in generate(sized(PREFIXES, M=64, N=64, K=64), GPU, {}).source
 
 
 def test_open_rows_are_read_in_vectors_where_a_call_allows():
@@ -169,7 +169,7 @@ def test_open_rows_are_read_in_vectors_where_a_call_allows():
     for sizes, is_aligned in ({"M": 19, "K": 40, "N": 24}, True), ({"M": 16, "K": 36, "N": 24}, False):
         at = verify_generated(sized(source, **sizes), generated.at(list(sizes.values())))
         (number,) = launches_of(at, 4)
-        assert "mma_sync" in kernels[number] and ("__pipeline_memcpy_async" in kernels[number]) == is_aligned
+        assert "pv_mma" in kernels[number] and ("pv_copy" in kernels[number]) == is_aligned
 
 
 def test_an_open_stride_of_whole_vectors_needs_no_second_kernel():

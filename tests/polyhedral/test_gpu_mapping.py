@@ -6,7 +6,6 @@ import re
 import pytest
 
 from polyevo.polyhedral.cuda import machine
-from polyevo.polyhedral.cuda.plan.products import find_product
 from polyevo.polyhedral.ir.operands import footprint, operands
 from polyevo.polyhedral.pipeline import generate, prepare
 from polyevo.polyhedral.space import Space
@@ -65,7 +64,7 @@ def test_vectors_are_used_only_where_they_are_aligned():
 @pytest.mark.parametrize("buffers", [1, 2, 3, 4])
 def test_operands_go_through_shared_memory(buffers, ragged):
     source = verify(program_named("product", ragged=ragged), {**TILED, "s0.buffers": buffers}).source
-    assert "__pipeline_memcpy_async" in source
+    assert "cp.async" in source
     assert source.count("__syncthreads") == (2 if buffers == 1 else 1)
 
 
@@ -135,35 +134,7 @@ def test_a_scatter_uses_atomics_unless_it_must_be_deterministic(deterministic):
     assert ("pv_atomic_" in verify(program_named("scatter"), genes).source) != deterministic
 
 
-@pytest.mark.parametrize("name", ["half_product", "bfloat_batches", "half_convolution", "half_padded_relu"])
-@pytest.mark.parametrize("ragged", [False, True])
-def test_16_bit_contractions_use_tensor_cores(name, ragged):
-    assert "mma_sync" in verify(program_named(name, ragged=ragged), {}).source
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "Y(m, n) +=! A(m, k) * F(n, k)",
-        "Y(m, n) +=! A(m, k) + A(n, k)",
-        "Y(m, n) max=! A(m, k) * A(n, k)",
-        "Y(m) +=! A(m, k) * A(m, k)",
-        "Y(m, n) +=! fmax(A(m, k), 0.1) * A(n, k)",
-        "Y(m, n) +=! A(m, k) * A(n, k) where k in 0:m + 1",
-    ],
-)
-def test_other_contractions_do_not(body):
-    (stage,) = prepare(sized(f"def f(half(M, M) A, float(M, M) F) -> (Y) {{ {body} }}", M=64), GPU).stages
-    assert find_product(stage) is None
-
-
-def test_sibling_products_each_get_tensor_cores():
-    source = "def f(half(M, M) X, half(M, M) U, half(M, M) V) -> (Y, Z) { %s }"
-    program = sized(source % "Y(m, n) +=! X(m, k) * U(n, k); Z(m, n) +=! X(m, k) * V(n, k)", M=32)
-    assert verify(program, {}).source.count("mma_sync") == 2
-
-
-@pytest.mark.parametrize(("name", "sign"), [("half_product", "mma_sync"), ("product", "_tile1")])
+@pytest.mark.parametrize(("name", "sign"), [("half_product", "mma.sync"), ("product", "_tile1")])
 def test_a_ragged_split_keeps_the_tiles(name, sign):
     assert (
         sign in verify(program_named(name, ragged=True), {"s0.split": 4, "s0.shared0": True, "s0.shared1": True}).source

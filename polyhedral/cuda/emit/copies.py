@@ -1,12 +1,14 @@
 """Brings a tile's operands into shared memory.
 
-A plain aligned read is copied asynchronously, past the registers. Whatever lies beyond an edge is 0.
+A plain aligned read is copied asynchronously, past the registers. Whatever lies beyond an edge is 0: the copy then
+reads nothing, so it needs no branch. Where the sizes leave only full tiles, it has no test either.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cuda.emit import memory
@@ -14,11 +16,12 @@ from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO, number
 from polyevo.polyhedral.cuda.emit.points import Point, Window, each_lane, each_vector
 from polyevo.polyhedral.cuda.emit.values import Evaluator
+from polyevo.polyhedral.cuda.homes import SwizzledArray
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
 from polyevo.polyhedral.cuda.plan.alignment import divisor_of
 from polyevo.polyhedral.cuda.plan.mapping import SharedTile, StageMapping, ThreadMapping
-from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset, Type
-from polyevo.polyhedral.ir.nodes import TRUE, Load, indices_of, loads_in, stride_along
+from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset, Type, literal
+from polyevo.polyhedral.ir.nodes import TRUE, Load, has_checks, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.operands import Coordinate
 
 _NARROWEST_ASYNCHRONOUS = 4  # bytes
@@ -54,7 +57,10 @@ def tile_arrays(frame: Frame, mapping: StageMapping) -> Mapping[Expr, Array]:
         (f"{mapping.stage.name}_tile{position}", tile.operand.dtype, (mapping.buffers, *tile.shape))
         for position, tile in enumerate(mapping.shared_tiles)
     ]
-    return dict(zip(mapping.promoted, frame.scratch(described), strict=True))
+    return {
+        tile.operand: SwizzledArray(**vars(array), swizzle=tile.swizzle) if tile.swizzle else array
+        for tile, array in zip(mapping.shared_tiles, frame.scratch(described), strict=True)
+    }
 
 
 def copy_tile(frame: Frame, step: ReductionStep, tile: SharedTile) -> None:
@@ -70,9 +76,13 @@ def copy_tile(frame: Frame, step: ReductionStep, tile: SharedTile) -> None:
         for name, (start, least, greatest) in zip(windows, corners, strict=True):
             point.indices[name] = place = start + point.in_tile[name]
             inside += integers.less(least + -1, place) + integers.less(place, greatest + 1)
+        is_harmless = not has_checks(operand) and not loads_in(*operand.operands)  # to compute its address anywhere
+        if inside and is_harmless and (source := _plain_source(evaluator, tile, point, lanes)):
+            frame.emit("copy", target, source, frame.all_of(inside))
+            return
         with frame.when(inside):
             if source := _plain_source(evaluator, tile, point, lanes):
-                frame.emit("copy", target, source)
+                frame.emit("copy", target, source, literal(DType.BOOL, 1))
             else:
                 with each_lane(frame, point, windows, skips=True):
                     each = Element(target.array, (step.slot, *point.in_tile.values()))

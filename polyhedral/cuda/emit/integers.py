@@ -109,6 +109,12 @@ class Integers:
         known = KnownRange(min(each.least for each in ranges), max(each.greatest for each in ranges))
         return self.define("convert", known, value)
 
+    def at_most(self, offset: Offset, greatest: int) -> Offset:
+        """For code that runs only where the index is no greater."""
+        known = self.range(offset)
+        is_news = offset.terms and greatest < known.greatest
+        return self.define("convert", KnownRange(known.least, greatest), offset) if is_news else offset
+
     def less(self, left: Offset, right: Offset) -> list[Local]:
         """The test, or none where it always holds."""
         return [] if self.range(right - left).least > 0 else [self.builder.define("below", TRUTH, left, right)]

@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
+from operator import or_
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.sizes.linear import Linear
-from polyevo.polyhedral.cuda.emit.integers import WHOLLY, range_of
+from polyevo.polyhedral.cuda.emit.integers import WHOLLY, ZERO, range_of
 from polyevo.polyhedral.cuda.emit.kernel import KernelCode
 from polyevo.polyhedral.cuda.emit.memory import flat_offset
-from polyevo.polyhedral.cuda.instructions import INTRINSICS, MATRIX_PRODUCTS
+from polyevo.polyhedral.cuda.homes import SwizzledArray
+from polyevo.polyhedral.cuda.instructions import INTRINSICS
 from polyevo.polyhedral.emit.loops import (
     Array,
     Define,
@@ -21,6 +25,7 @@ from polyevo.polyhedral.emit.loops import (
     Offset,
     Operand,
     Type,
+    all_instructions,
 )
 from polyevo.polyhedral.emit.printer import COMPARISONS, Printer, type_name
 
@@ -69,7 +74,7 @@ def print_body(kernel: KernelCode) -> list[str]:
 class Printed:
     """An operand, in each of the forms that an intrinsic's text may ask for."""
 
-    printer: Printer
+    printer: "_CudaPrinter"
     operand: Operand
 
     @property
@@ -96,6 +101,13 @@ class Printed:
         return self.text if self._type.lanes == 1 else f"pv_vector<{self._type.lanes}>({self.text})"
 
     @property
+    def address(self) -> str:
+        """In global memory. Unrolled accesses share one pointer, and differ by immediates."""
+        assert isinstance(self.operand, Element)
+        parts = (part for part in self.printer.split(flat_offset(self.operand)) if part != ZERO)
+        return " + ".join([self._array.name, *map(self.printer.term, parts)])
+
+    @property
     def value_type(self) -> str:
         return value_type(self._type)
 
@@ -107,14 +119,6 @@ class Printed:
     def array(self) -> str:
         return self._array.name + dimensions(self._array)
 
-    @property
-    def pitch(self) -> int:
-        return self._array.shape[-1]
-
-    @property
-    def matrix_element(self) -> str:
-        return MATRIX_PRODUCTS[self._array.dtype].element
-
 
 class _CudaPrinter(Printer):
     unconditional = Printer.unconditional | {op for op, each in INTRINSICS.items() if each.together != "thread"}
@@ -122,6 +126,8 @@ class _CudaPrinter(Printer):
     def __init__(self, kernel: KernelCode) -> None:
         super().__init__(kernel.body)
         self.ranges = kernel.ranges
+        loops = (each for each in all_instructions(kernel.body) if isinstance(each, Loop))
+        self.unrolled = {loop.variable for loop in loops if loop.unroll == WHOLLY}
 
     def declaration(self, variable: Local) -> str:
         return f"{self.index_type(variable) if variable in self.ranges else value_type(variable.type)} {variable.name}"
@@ -166,10 +172,27 @@ class _CudaPrinter(Printer):
         array = operand.array
         if array.space == "global":
             return f"{array.name}[{self.sum(flat_offset(operand))}]"
-        if len(operand.subscripts) > len(array.shape):  # one of the thread's elements of a fragment
-            return f"{self.text(Element(array, operand.subscripts[:-1]))}.x[{self.sum(operand.subscripts[-1])}]"
-        pairs = zip(operand.subscripts, array.shape, strict=True)
-        return array.name + ("".join(f"[{self.sum(each)}]" for each, extent in pairs if extent != 1) or "[0]")
+        pairs = list(zip(operand.subscripts, array.shape, strict=True))
+        leading = pairs[:-2] if isinstance(array, SwizzledArray) else pairs
+        place = "".join(f"[{self.sum(each)}]" for each, extent in leading if extent != 1)
+        if not isinstance(array, SwizzledArray):
+            return array.name + (place or "[0]")
+        offset = operand.subscripts[-2] * array.shape[-1] + operand.subscripts[-1]
+        parts = self.split(offset) if self.has_separate_bits(offset) else (offset, ZERO)
+        steps = ", ".join(map(str, chain(*array.swizzle)))
+        return f"pv_swizzled<{steps}>({array.name}{place}, {', '.join(map(self.sum, parts))})"
+
+    def split(self, offset: Offset) -> tuple[Offset, Offset]:
+        """What varies at run time, and what is constant once the loops are unrolled."""
+        varying = Linear(tuple(term for term in offset.terms if term[0] not in self.unrolled))
+        return varying, offset - varying
+
+    def has_separate_bits(self, offset: Offset) -> bool:
+        """Whether adding its terms never carries."""
+        if any(factor < 0 or factor.bit_count() > 1 or self.ranges[each].least < 0 for each, factor in offset.terms):
+            return False
+        masks = [((1 << self.ranges[each].greatest.bit_length()) - 1) * factor for each, factor in offset.terms]
+        return offset.constant >= 0 and sum(masks) + offset.constant == reduce(or_, masks, offset.constant)
 
     def intrinsic(self, op: str, operands: tuple[Operand, ...]) -> str:
         return INTRINSICS[op].text.format(*(Printed(self, each) for each in operands))

@@ -3,13 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from polyevo._core.dtypes import DType
-from polyevo.polyhedral.cuda.emit.integers import number
 from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.cuda.emit.values import Evaluator
-from polyevo.polyhedral.cuda.instructions import FRAGMENT
-from polyevo.polyhedral.cuda.machine import WARP
 from polyevo.polyhedral.cuda.plan.mapping import StageMapping
-from polyevo.polyhedral.emit.loops import Array, Element, Offset, literal
+from polyevo.polyhedral.emit.loops import Array, Element, literal
 from polyevo.polyhedral.ir.cascades import settling_values
 
 
@@ -53,12 +50,4 @@ class Totals:
         """Each total with its running sum, from inside the loop over a thread's cells."""
         for totals, sums in zip(self.totals, self.sums, strict=True):
             with self.frame.integers.counter("cell", self.mapping.cells) as cell:
-                yield Element(totals, (cell,)), self._running(sums, cell)
-
-    def _running(self, sums: Array, cell: Offset) -> Element:
-        if not self.mapping.warp_tiles:
-            return Element(sums, (cell,))
-        within, column, row = self.frame.integers.digits(
-            cell, [number(FRAGMENT * FRAGMENT // WARP), number(sums.shape[1])]
-        )
-        return Element(sums, (row, column, within))
+                yield Element(totals, (cell,)), Element(sums, (cell,))

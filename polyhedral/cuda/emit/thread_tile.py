@@ -8,10 +8,9 @@ from typing import cast
 from polyevo.dsl.expr import Apply, Expr
 from polyevo.dsl.expr import indices_of as indices_in_order
 from polyevo.dsl.sized import Reduction, identity
-from polyevo.dsl.sizes.extents import formula
+from polyevo.dsl.sizes.extents import formula, greatest, product
 from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cuda.barriers import Phase
-from polyevo.polyhedral.cuda.emit import memory
 from polyevo.polyhedral.cuda.emit.combining import Partials
 from polyevo.polyhedral.cuda.emit.copies import ReductionStep, Windows, copy_tile, tile_arrays
 from polyevo.polyhedral.cuda.emit.frame import Frame
@@ -52,7 +51,7 @@ class ThreadTile:
             Array(f"{stage.name}_sum{position}", stored_type(fold.term.dtype), (mapping.cells,), "register")
             for position, fold in enumerate(stage.folds)
         ]
-        self.fragments = Fragments(frame, mapping, mapping.warp_tiles) if mapping.warp_tiles else None
+        self.fragments = Fragments(frame, mapping, mapping.warp_tiles, *self.sums) if mapping.warp_tiles else None
         self.partials = Partials(self.evaluator, mapping, digits, self.sums) if mapping.sharers > 1 else None
 
     def emit(self, phase: Phase, spans: Mapping[str, Span]) -> None:
@@ -100,7 +99,10 @@ class ThreadTile:
 
     def step(self, axes: Windows, count: Offset) -> ReductionStep:
         loops = self.stage.loops
-        counts = self.integers.digits(count, [self.steps_of(loop) for loop in reversed(loops[1:])])[::-1]
+        last = greatest(product(self.mapping.step_counts.values())) - 1  # the schedule copies no step beyond it
+        counts = self.integers.digits(
+            self.integers.at_most(count, last), [self.steps_of(loop) for loop in reversed(loops[1:])]
+        )[::-1]
         windows = {loop.name: self.window_of(loop, each, axes) for loop, each in zip(loops, counts, strict=True)}
         slot = self.integers.divided("mod", count, self.mapping.buffers)
         return ReductionStep(self.mapping, {**windows, **axes}, tile_arrays(self.frame, self.mapping), slot)
@@ -174,10 +176,6 @@ class ThreadTile:
         return cell
 
     def start(self) -> None:
-        if self.fragments:
-            self.fragments.clear()
-            self.totals = Totals(self.evaluator, self.mapping, [self.fragments.sums])
-            return
         for fold, array in zip(self.stage.folds, self.sums, strict=True):
             self.frame.declare(array)
             if start := identity(fold.op, fold.term.dtype):
@@ -188,7 +186,7 @@ class ThreadTile:
 
     def reduce(self, axes: Windows, step: ReductionStep | None) -> None:
         with (
-            self.frame.when((self.fragments.is_working if self.fragments else self.is_working) + self.has_terms()),
+            self.frame.when(self.is_working + self.has_terms()),
             nullcontext(step.windows) if step else self.each_tile(axes, self.stage.loops) as windows,
         ):
             if self.fragments and step:
@@ -199,10 +197,7 @@ class ThreadTile:
 
     def gather(self) -> None:
         self.totals.finish()
-        if self.fragments:
-            with self.frame.when(self.fragments.is_working):
-                self.fragments.store()
-        elif self.partials:
+        if self.partials:
             self.partials.combine_within_warps(self.is_working)
 
     def accumulate(self, windows: Windows, step: ReductionStep | None) -> None:
@@ -232,11 +227,7 @@ class ThreadTile:
         with self.holding(stage.stores, axes), each_point(frame, self.stores_innermost(axes), skips=True) as point:
             for position, (fold, array) in enumerate(zip(stage.folds, self.sums, strict=True)):
                 dtype = fold.term.dtype
-                if tiles := self.fragments:
-                    place = point.in_tile[tiles.product.row], point.in_tile[tiles.product.column]
-                    total = memory.read(frame, Element(tiles.results, place), point)
-                else:
-                    total = evaluator.current(Element(array, (self.cell(point),)), dtype)
+                total = evaluator.current(Element(array, (self.cell(point),)), dtype)
                 if fold.initial is not constant(dtype, identity(fold.op, dtype)):
                     total = evaluator.apply(fold.op, evaluator.value(fold.initial, point), total)
                 point.known[Result(dtype, position)] = total

@@ -1,18 +1,5 @@
 /* What generated CUDA may use. A kernel's text has the sections whose pattern it matches, directly or through another.
-   Each may use only those above it. NVRTC has no standard headers, so there are none here. */
-
-//@ __half|pv_\w+_float16
-#include <cuda_fp16.h>
-
-//@ __nv_bfloat16|pv_\w+_bfloat16
-#include <cuda_bf16.h>
-
-//@ __pipeline
-#include <cuda_pipeline.h>
-
-//@ wmma::
-#include <mma.h>
-namespace wmma = nvcuda::wmma;
+   Each may use only those above it. It needs no header, so NVRTC alone compiles it. */
 
 //@ .
 typedef signed char i8;
@@ -48,16 +35,16 @@ template <class T> INLINE T pv_infinity() { return (T)__int_as_float(0x7f800000)
 template <class T> INLINE T pv_nan() { return (T)__int_as_float(0x7fc00000); }
 
 //@ pv_from_float16
-INLINE f32 pv_from_float16(u16 a) { return __half2float(__ushort_as_half(a)); }
+INLINE f32 pv_from_float16(u16 a) { f32 b; asm("cvt.f32.f16 %0, %1;" : "=f"(b) : "h"(a)); return b; }
 
 //@ pv_to_float16
-INLINE u16 pv_to_float16(f32 a) { return __half_as_ushort(__float2half_rn(a)); }
+INLINE u16 pv_to_float16(f32 a) { u16 b; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(b) : "f"(a)); return b; }
 
 //@ pv_from_bfloat16
-INLINE f32 pv_from_bfloat16(u16 a) { return __bfloat162float(__ushort_as_bfloat16(a)); }
+INLINE f32 pv_from_bfloat16(u16 a) { return __uint_as_float((u32)a << 16); }
 
 //@ pv_to_bfloat16
-INLINE u16 pv_to_bfloat16(f32 a) { return __bfloat16_as_ushort(__float2bfloat16_rn(a)); }
+INLINE u16 pv_to_bfloat16(f32 a) { u16 b; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(b) : "f"(a)); return b; }
 
 //@ pv_min\b
 template <class T> INLINE T pv_min(T a, T b) { return a < b || a != a ? a : b; }
@@ -157,6 +144,57 @@ INLINE void pv_atomic_min(f64 *place, f64 a) { pv_atomically(place, [=](f64 old)
 template <class T> INLINE void pv_atomic_max(T *place, T a) { atomicMax(place, a); }
 INLINE void pv_atomic_max(f32 *place, f32 a) { pv_atomically(place, [=](f32 old) { return pv_max(old, a); }); }
 INLINE void pv_atomic_max(f64 *place, f64 a) { pv_atomically(place, [=](f64 old) { return pv_max(old, a); }); }
+
+//@ pv_in_shared\b
+INLINE u32 pv_in_shared(const void *place) { return (u32)__cvta_generic_to_shared(place); }
+
+//@ pv_copy<
+/* From global to shared memory, past the registers. Outside, it reads nothing and writes zeros. */
+template <int Bytes> INLINE void pv_copy(void *to, const void *from, bool is_inside) {
+  const u32 at = pv_in_shared(to), taken = is_inside ? Bytes : 0;
+  if (Bytes == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(at), "l"(from), "r"(taken) : "memory");
+  else asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" :: "r"(at), "l"(from), "n"(Bytes), "r"(taken) : "memory");
+}
+
+//@ pv_commit\b
+INLINE void pv_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+//@ pv_wait<
+template <int Pending> INLINE void pv_wait() { asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory"); }
+
+//@ pv_swizzled<
+/* Permutes the vectors within each line of 128 bytes, so that rows which are read together lie in different banks.
+   An element's offset comes in two parts that have no bit in common, so most of the constant one stays an immediate. */
+template <int Shift, int Mask, int Shift2 = 0, int Mask2 = 0, class T, int Rows, int Pitch>
+INLINE T &pv_swizzled(T (&tile)[Rows][Pitch], u32 varying, u32 constant) {
+  const u32 key = ((varying | constant) >> Shift & Mask) ^ ((varying | constant) >> Shift2 & Mask2);
+  return *((T *)tile + (varying ^ key ^ (constant & (Mask | Mask2))) + (constant & ~(Mask | Mask2)));
+}
+
+//@ pv_load_matrices\b
+/* Four matrices of 8 rows of 16 bytes. Lane 8 * m + i names row i of matrix m; lane 4 * g + t gets word t of each row g. */
+INLINE void pv_load_matrices(u32 *to, const void *row) {
+  const u32 at = pv_in_shared(row);
+  asm volatile("ldmatrix.sync.aligned.x4.m8n8.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(at) : "memory");
+}
+
+//@ pv_load_transposed\b
+/* As above, after each matrix of 16-bit elements is transposed. */
+INLINE void pv_load_transposed(u32 *to, const void *row) {
+  const u32 at = pv_in_shared(row);
+  asm volatile("ldmatrix.sync.aligned.x4.trans.m8n8.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(at) : "memory");
+}
+
+//@ pv_load_transposed_bytes\b
+/* Bytes are transposed in pairs. Two matrices then give a word of an even column, and one of the next. */
+INLINE void pv_load_transposed_bytes(u32 *to, const void *row) {
+  u32 pairs[4];
+  pv_load_transposed(pairs, row);
+  to[0] = __byte_perm(pairs[0], pairs[1], 0x6420), to[1] = __byte_perm(pairs[0], pairs[1], 0x7531);
+  to[2] = __byte_perm(pairs[2], pairs[3], 0x6420), to[3] = __byte_perm(pairs[2], pairs[3], 0x7531);
+}
 
 //@ pv_shared\b
 extern __shared__ __align__(128) unsigned char pv_shared[];

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from polyevo.dsl.sizes.extents import greatest
-from polyevo.polyhedral.cuda.instructions import FRAGMENT
 from polyevo.polyhedral.cuda.machine import (
     LINE_BYTES,
     REGISTER_FILE,
@@ -122,10 +121,10 @@ def _latency(mapping: StageMapping, demand: _Demand) -> float:
 def _demand(mapping: StageMapping, setting: Setting, threads: int) -> _Demand:
     traits, steps = traits_of(mapping.stage), mapping.steps
     demand = _Demand(_SETUP_INSTRUCTIONS + _STEP_INSTRUCTIONS * steps)
-    in_warp, below = {}, 1
-    for name, spread in mapping.spreads.items():
-        in_warp[name] = min(spread.threads, math.ceil(WARP / below))
-        below *= spread.threads
+    in_warp, below = dict.fromkeys(mapping.spreads, 1), 1
+    for name, radix in mapping.digits:
+        in_warp[name] *= min(radix, math.ceil(WARP / below))
+        below *= radix
 
     for (names, is_repeated), cost in traits.work.items():
         if not (is_repeated and mapping.warp_tiles):
@@ -145,9 +144,9 @@ def _demand(mapping: StageMapping, setting: Setting, threads: int) -> _Demand:
         if not mapping.warp_tiles:
             _add_shared_reads(demand, mapping, tile, in_warp)
     if warp_tiles := mapping.warp_tiles:
-        depth = steps * mapping.tiles[warp_tiles.product.depth] // FRAGMENT
+        depth = steps * mapping.tiles[warp_tiles.product.depth] // warp_tiles.product.instruction.depth
         demand.products = depth * math.prod(warp_tiles.fragments)
-        demand.wavefronts += depth * 4 * sum(warp_tiles.fragments) + 2 * mapping.cells
+        demand.wavefronts += depth * 4 * sum(warp_tiles.fragments)
         demand.instructions += 2 * demand.products + depth * sum(warp_tiles.fragments)
         demand.held = 8 * sum(warp_tiles.fragments)
     exchanges = mapping.cells * (math.log2(mapping.sharers // mapping.sharing_warps) + mapping.sharing_warps - 1)

@@ -19,8 +19,9 @@ from polyevo.dsl.expr import Apply, Expr
 from polyevo.dsl.sizes.extents import Size, greatest, size_of, tiles_in, typical
 from polyevo.dsl.sizes.linear import integer
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
-from polyevo.polyhedral.cuda.instructions import FRAGMENT
+from polyevo.polyhedral.cuda.instructions import MatrixProduct
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, VECTOR_BYTES, WARP, round_up
+from polyevo.polyhedral.cuda.plan.fragments import FragmentLayout, Swizzle
 from polyevo.polyhedral.cuda.plan.traits import may_be_empty
 from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
 from polyevo.polyhedral.ir.nodes import Buffer, Load, loads_in
@@ -56,6 +57,8 @@ class Product:
     row: str
     column: str
     depth: str
+    instruction: MatrixProduct
+    layouts: tuple[FragmentLayout, FragmentLayout]
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class SharedTile:
     coordinates: tuple[Coordinate, ...]
     spans: tuple[int, ...]
     pitch: int  # the length of the last dimension, with its padding
+    swizzle: Swizzle = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -97,7 +101,8 @@ class StageMapping:
     buffers: int = 1  # of each of those: with more than one, later tiles are copied while this one is used
     is_padded: bool = True
     is_atomic: bool = False
-    warp_tiles: WarpTiles | None = None  # with tensor cores, `spreads` is how the threads share the epilogue
+    warp_tiles: WarpTiles | None = None
+    warp_digits: tuple[tuple[str, int], ...] = ()  # a warp's own, where the points lie as tensor cores leave their sums
 
     @cached_property
     def threads(self) -> int:
@@ -143,6 +148,9 @@ class StageMapping:
     @cached_property
     def digits(self) -> tuple[tuple[str, int], ...]:
         """The index and radix of each digit of a thread's number. Where threads combine, none straddles two warps."""
+        if in_warp := dict(self.warp_digits):
+            warps = ((name, spread.threads // in_warp.get(name, 1)) for name, spread in self.spreads.items())
+            return (*self.warp_digits, *(digit for digit in warps if digit[1] > 1))
         digits, below = [], 1
         for name, spread in self.spreads.items():
             inside = WARP // below if self.sharers > 1 and below < WARP < below * spread.threads else spread.threads
@@ -165,14 +173,20 @@ class StageMapping:
 
     @cached_property
     def shared_tiles(self) -> tuple[SharedTile, ...]:
-        return tuple(map(self._shared_tile, self.promoted))
+        if not self.warp_tiles:
+            return tuple(map(self._padded_tile, self.promoted))
+        return tuple(map(self._swizzled_tile, self.promoted, self.warp_tiles.product.layouts))
 
-    def _shared_tile(self, operand: Expr) -> SharedTile:
-        coordinates = footprint(self.stage, operand, merges=not self.warp_tiles)
-        if self.warp_tiles:  # the matrix comes last
-            coordinates = tuple(sorted(coordinates, key=lambda each: self.tiles[each.carrier] > 1))
+    def _padded_tile(self, operand: Expr) -> SharedTile:
+        coordinates = footprint(self.stage, operand)
         spans = tuple(coordinate.span(self.tiles) for coordinate in coordinates)
         return SharedTile(operand, coordinates, spans, self.pitch(spans, operand.dtype))
+
+    def _swizzled_tile(self, operand: Expr, layout: FragmentLayout) -> SharedTile:
+        """The matrix comes last."""
+        coordinates = sorted(footprint(self.stage, operand, merges=False), key=lambda c: self.tiles[c.carrier] > 1)
+        spans = tuple(coordinate.span(self.tiles) for coordinate in coordinates)
+        return SharedTile(operand, tuple(coordinates), spans, spans[-1], layout.swizzle(spans[-1]))
 
     def pitch(self, shape: tuple[int, ...], dtype: DType) -> int:
         """Rows start on a vector. An odd number of vectors apart, neighbouring rows lie in different banks."""
@@ -186,20 +200,10 @@ class StageMapping:
     def partials_shape(self) -> tuple[int, int, int]:
         return self.sharing_warps, self.cells, self.threads // self.sharers
 
-    @property
-    def results_shape(self) -> tuple[int, int]:
-        """Where the tensor cores' accumulators meet the epilogue."""
-        assert self.warp_tiles
-        rows, columns = self.tiles[self.warp_tiles.product.row], self.tiles[self.warp_tiles.product.column]
-        assert rows % FRAGMENT == columns % FRAGMENT == 0
-        return rows, self.pitch((rows, columns), DType.FLOAT32)
-
     @cached_property
     def scratch_bytes(self) -> int:
         """The shared memory that the stage needs for itself. Operands are done with before results take their place."""
         operands = sum(round_up(self.buffers * tile.bytes, LINE_BYTES) for tile in self.shared_tiles)
-        if self.warp_tiles:
-            return max(operands, math.prod(self.results_shape) * DType.FLOAT32.itemsize)
         if self.sharing_warps == 1:
             return operands
         partials = math.prod(self.partials_shape)

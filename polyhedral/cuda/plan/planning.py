@@ -8,7 +8,7 @@ from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cuda.machine import RESIDENT_THREADS, WARP, Gpu, round_up
 from polyevo.polyhedral.cuda.plan.cost import accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, Setting, StageMapping
-from polyevo.polyhedral.cuda.plan.products import TENSOR_CORES, find_product, map_product, product_pays, usable_product
+from polyevo.polyhedral.cuda.plan.products import TENSOR_CORES, map_product, product_pays, usable_product
 from polyevo.polyhedral.cuda.plan.threads import DETERMINISTIC, ONE_BLOCK, block_shape_kind, map_threads
 from polyevo.polyhedral.cuda.plan.traits import atomic_form, life_of, traits_of
 from polyevo.polyhedral.genes import Choices, GeneKind
@@ -60,7 +60,7 @@ def fusion_pays(group: Group, gpu: Gpu) -> bool:
     blocks = min(group.iterations, gpu.multiprocessors)
     work = sum(stage.points for stage in group.stages)
     is_short = work <= blocks * _AS_LONG_AS_A_LAUNCH
-    rows = 16 if any(map(find_product, group.stages)) else 1  # fewer would leave the tensor cores' fragments empty
+    rows = 16 if any(usable_product(each, gpu) for each in group.stages) else 1  # fewer would not fill a fragment
     is_wide = 2 * group.iterations >= rows * gpu.multiprocessors
     return (is_short or is_wide) and blocks * group.reread_bytes <= max(_CHEAP_TO_REREAD, 2 * group.saved_bytes)
 
@@ -148,15 +148,21 @@ def _map(
 
 def _like(lead: StageMapping, first: int, stage: Stage, at: int, shared: tuple[SharedLoop, ...]) -> StageMapping | None:
     """The lead's mapping for a stage over the same points. Each thread then meets its own values again."""
-    if lead.promoted or len(traits_of(stage).operands) > 1 or any(axis.halo and axis.halo.width for axis in stage.axes):
+    has_halo = any(axis.halo and axis.halo.width for axis in stage.axes)
+    if (lead.promoted and not lead.warp_tiles) or len(traits_of(stage).operands) > 1 or has_halo:
         return None
     names = {loop[first]: loop[at] for loop in shared}
     own = [name for name in stage.extents if name not in names.values()]
     theirs = [name for name in lead.stage.extents if name not in names]
+    if lead.warp_tiles:  # the stage can work on the accumulators, if one pass leaves them all there
+        theirs = [name for name in theirs if not lead.stage.is_loop(name)]
+        if stage.is_sequential or any(lead.tiles[name] < greatest(lead.stage.indices[name].size) for name in theirs):
+            return None
     if [stage.indices[name].size for name in own] != [lead.stage.indices[name].size for name in theirs]:
         return None
     names |= dict(zip(theirs, own, strict=True))
-    return StageMapping(stage, {names[name]: spread for name, spread in lead.spreads.items()})
+    spreads = {names[name]: spread for name, spread in lead.spreads.items() if name in names}
+    return StageMapping(stage, spreads, warp_digits=tuple((names[name], radix) for name, radix in lead.warp_digits))
 
 
 def _home(stage: Stage, later: list[Stage], choices: Choices) -> str:

@@ -6,21 +6,17 @@ from itertools import product as combinations
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Const, Expr
+from polyevo.dsl.sizes.linear import Intervals
 from polyevo.polyhedral.cuda.instructions import FRAGMENT, MATRIX_PRODUCTS
-from polyevo.polyhedral.cuda.machine import (
-    MOST_THREADS,
-    VECTOR_BYTES,
-    WARP,
-    Gpu,
-    power_of_two_in,
-    registers_for,
-)
+from polyevo.polyhedral.cuda.machine import MOST_THREADS, Gpu, registers_for
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
+from polyevo.polyhedral.cuda.plan.fragments import FragmentLayout
 from polyevo.polyhedral.cuda.plan.mapping import Product, Setting, StageMapping, ThreadMapping, WarpTiles
-from polyevo.polyhedral.cuda.plan.threads import BUFFER_COUNTS, BUFFERS, PAD, block_shape_kind
-from polyevo.polyhedral.cuda.plan.traits import range_divisor, traits_of, varies
+from polyevo.polyhedral.cuda.plan.threads import BUFFER_COUNTS, BUFFERS, block_shape_kind
+from polyevo.polyhedral.cuda.plan.traits import varies
 from polyevo.polyhedral.genes import Choices, GeneKind, Locus
 from polyevo.polyhedral.ir.nodes import indices_of, loads_in, stride_along
+from polyevo.polyhedral.ir.operands import footprint
 from polyevo.polyhedral.ir.stages import Stage
 
 TENSOR_CORES = GeneKind("tensor_cores")
@@ -32,44 +28,69 @@ _SHAPE = ((WARPS, "rows"), (WARPS, "columns"), (FRAGMENTS, "rows"), (FRAGMENTS, 
 _EXACT = frozenset({"select", "neg", "abs", "fabs", "min", "max", "fmin", "fmax"})
 _MOST_IN_BOTH = 65504
 _MOSTLY_PADDING = 8  # times the useful work
+_LANES_OF_A_ROW, _ROWS_OF_A_WARP = 4, 8
 
 
 @lru_cache(maxsize=1024)
-def find_product(stage: Stage) -> Product | None:
-    """A sum of products of two 16-bit floats, each of which has an axis that the other lacks, and which share a loop.
+def usable_product(stage: Stage, gpu: Gpu) -> Product | None:
+    """A sum of products that some instruction takes.
 
-    Any other axis is a batch, and any other loop runs outside.
+    Each factor has an axis that the other lacks, and they share a loop. Any other axis is a batch, and any other loop
+    runs outside.
     """
     if len(stage.folds) != 1 or stage.folds[0].op != "add" or stage.updates or any(map(varies, stage.loops)):
         return None
     term = stage.folds[0].term
-    if not isinstance(term, Apply) or (term.op, term.dtype) != ("mul", DType.FLOAT32):
+    if not isinstance(term, Apply) or term.op != "mul" or not all(map(loads_in, term.arguments)):
         return None
-    dtype = next((each for each in MATRIX_PRODUCTS if all(_fits(factor, each) for factor in term.arguments)), None)
-    if dtype is None or not all(map(loads_in, term.arguments)):
-        return None
-    left, right = (each.operand if isinstance(each, Cast) else Cast(dtype, each) for each in term.arguments)
-    rows = [axis.name for axis in stage.axes if axis.name in indices_of(left) - indices_of(right)]
-    columns = [axis.name for axis in stage.axes if axis.name in indices_of(right) - indices_of(left)]
+    left, right = term.arguments
+    rows = [axis.name for axis in stage.parallel_axes if axis.name in indices_of(left) - indices_of(right)]
+    columns = [axis.name for axis in stage.parallel_axes if axis.name in indices_of(right) - indices_of(left)]
     depths = [loop.name for loop in stage.loops if loop.name in indices_of(left) & indices_of(right)]
     if not (rows and columns and depths):
         return None
     row, column, depth = (_longest(stage, names, left, right) for names in (rows, columns, depths))
-    names = list(stage.extents)
-    is_forwards = names.index(row) < names.index(column)  # the columns should run along the target
-    return Product(left, right, row, column, depth) if is_forwards else Product(right, left, column, row, depth)
+    if list(stage.extents).index(row) > list(stage.extents).index(column):  # the columns should run along the target
+        left, right, row, column = right, left, column, row
+    intervals = stage.intervals()
+    for each in MATRIX_PRODUCTS:
+        is_allowed = each.sums is term.dtype and (gpu.is_relaxed or not each.loses_digits)
+        if is_allowed and _fits(left, each.left, intervals) and _fits(right, each.right, intervals):
+            left, right = _as(each.left, left), _as(each.right, right)
+            layouts = _layout(stage, left, row, depth), _layout(stage, right, column, depth)
+            return Product(left, right, row, column, depth, each, layouts)
+    return None
 
 
-def _fits(value: Expr, dtype: DType) -> bool:
-    """Whether a 16-bit type holds the value exactly: it is one of that type, picked or with another sign."""
+def _fits(value: Expr, dtype: DType, intervals: Intervals) -> bool:
+    """Whether a type holds the value exactly. A float is one of that type or a byte, picked or with another sign."""
+    if dtype.is_integer:
+        return intervals.within(value, *dtype.limits)
     match value:
+        case _ if value.dtype is dtype:
+            return True
+        case Cast(operand=operand) if operand.dtype.is_integer:
+            return intervals.within(operand, DType.INT8.limits[0], DType.UINT8.limits[1])
         case Cast(operand=operand):
             return operand.dtype is dtype
         case Const(value=number):
             return abs(number) <= _MOST_IN_BOTH and float(dtype.numpy.type(number)) == number
         case Apply(op=op, arguments=arguments) if op in _EXACT:
-            return all(_fits(each, dtype) for each in arguments[op == "select" :])
+            return all(_fits(each, dtype, intervals) for each in arguments[op == "select" :])
     return False
+
+
+def _as(dtype: DType, value: Expr) -> Expr:
+    """For a value that the type holds."""
+    if isinstance(value, Cast) and value.operand.dtype is dtype:
+        return value.operand
+    return value if value.dtype is dtype else Cast(dtype, value)
+
+
+def _layout(stage: Stage, operand: Expr, own: str, depth: str) -> FragmentLayout:
+    """A tile's rows run as its source's do."""
+    order = [each.carrier for each in footprint(stage, operand, merges=False)]
+    return FragmentLayout(operand.dtype.itemsize, order.index(own) > order.index(depth))
 
 
 def _longest(stage: Stage, names: list[str], *operands: Expr) -> str:
@@ -80,11 +101,6 @@ def _longest(stage: Stage, names: list[str], *operands: Expr) -> str:
         return min(stage.extents[name], FRAGMENT), is_contiguous, stage.extents[name]
 
     return max(names, key=merit)
-
-
-def usable_product(stage: Stage, gpu: Gpu) -> Product | None:
-    found = find_product(stage)
-    return found if found and gpu.architecture >= MATRIX_PRODUCTS[found.left.dtype].since else None
 
 
 def product_pays(stage: Stage, product: Product, setting: Setting) -> bool:
@@ -101,16 +117,15 @@ def map_product(stage: Stage, product: Product, setting: Setting, gpu: Gpu, choi
     genes = [*shape_loci(stage), BUFFERS.of(stage)]
     ladders = [COUNTS] * len(_SHAPE) + [BUFFER_COUNTS]
     wanted = tuple(choices.wanted(gene, ladder) for gene, ladder in zip(genes, ladders, strict=True))
-    is_padded = choices.flag(PAD.of(stage), True)
-    counts = _best_counts(stage, product, setting, gpu, wanted, is_padded)
+    counts = _best_counts(stage, product, setting, gpu, wanted)
     for gene, ladder, count in zip(genes, ladders, counts, strict=True):
         choices.record(gene, ladder, count)
-    return _mapping(stage, product, counts, is_padded)
+    return _mapping(stage, product, counts)
 
 
 @lru_cache(maxsize=1024)
 def _best_counts(
-    stage: Stage, product: Product, setting: Setting, gpu: Gpu, wanted: tuple[int | None, ...], is_padded: bool
+    stage: Stage, product: Product, setting: Setting, gpu: Gpu, wanted: tuple[int | None, ...]
 ) -> tuple[int, ...]:
     """Of the shapes that fit, the nearest to what is wanted, and of those the quickest."""
 
@@ -118,12 +133,10 @@ def _best_counts(
         return sum(abs(math.log2(count / each)) for count, each in zip(counts, wanted, strict=True) if each)
 
     ranked: list[tuple[float, float, tuple[int, ...]]] = []
-    for counts in sorted(
-        combinations(*[COUNTS] * len(_SHAPE), BUFFER_COUNTS if wanted[-1] else (1, 2, 3)), key=distance
-    ):
+    for counts in sorted(combinations(*[COUNTS] * len(_SHAPE), BUFFER_COUNTS), key=distance):
         if ranked and distance(counts) > ranked[0][0]:
             break
-        mapping = _mapping(stage, product, counts, is_padded)
+        mapping = _mapping(stage, product, counts)
         registers = SPARE_REGISTERS + accumulator_registers(mapping) + 8 * sum(counts[2:4])
         if (
             mapping.threads <= (setting.threads or MOST_THREADS)
@@ -135,19 +148,15 @@ def _best_counts(
     return min(ranked)[2]
 
 
-def _mapping(stage: Stage, product: Product, counts: tuple[int, ...], is_padded: bool) -> StageMapping:
+def _mapping(stage: Stage, product: Product, counts: tuple[int, ...]) -> StageMapping:
     warp_rows, warp_columns, rows, columns, depth, buffers = counts
-    threads = WARP * warp_rows * warp_columns
-    height, width = FRAGMENT * warp_rows * rows, FRAGMENT * warp_columns * columns
-    stored = [each for each in traits_of(stage).accesses if not each.is_repeated and each.contiguous == product.column]
-    widest = max((each.widest for each in stored), default=1)
-    lanes = power_of_two_in(range_divisor(stage, product.column), min(widest, VECTOR_BYTES // 2))
-    across = min(width // lanes, threads)
+    down, across = product.layouts[0].adjacent, 2 * product.layouts[1].adjacent
     spreads = {
-        product.column: ThreadMapping(across, width // lanes // across, lanes),
-        product.row: ThreadMapping(threads // across, height * across // threads),
-        product.depth: ThreadMapping(1, FRAGMENT * depth),
+        product.column: ThreadMapping(_LANES_OF_A_ROW * warp_columns, 4 * columns // across, across),
+        product.row: ThreadMapping(_ROWS_OF_A_WARP * warp_rows, 2 * rows // down, down),
+        product.depth: ThreadMapping(1, product.instruction.depth * depth),
     }
     spreads |= {name: ThreadMapping() for name in stage.extents if name not in spreads}
-    warp_tiles = WarpTiles(product, (warp_rows, warp_columns), (rows, columns))
-    return StageMapping(stage, spreads, (product.left, product.right), buffers, is_padded, warp_tiles=warp_tiles)
+    tiles = WarpTiles(product, (warp_rows, warp_columns), (rows, columns))
+    digits = (product.column, _LANES_OF_A_ROW), (product.row, _ROWS_OF_A_WARP)
+    return StageMapping(stage, spreads, (product.left, product.right), buffers, warp_tiles=tiles, warp_digits=digits)

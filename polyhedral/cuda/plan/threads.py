@@ -88,6 +88,8 @@ def map_threads(
     is_padded = choices.wanted(PAD.of(stage), FLAG) is not False
     problem = _Problem(stage, setting, gpu, tuple(allowed.items()), tuple(fixed.items()), lanes, is_padded, is_atomic)
     mapping = _solve(problem)
+    if like and like.warp_digits and _settings_of(like) == _settings_of(mapping):
+        mapping = like
 
     for knob, value in _settings_of(mapping).items():
         choices.record(locus(*knob), allowed.get(knob, ()), value)

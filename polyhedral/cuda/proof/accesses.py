@@ -116,20 +116,26 @@ def _walk(
             case Define(variable=variable, op=op, operands=operands):
                 traced.origins[variable] = instruction
                 if op in INTRINSICS:
-                    traced.accesses += _accesses(op, operands, conditions, phase, group)
+                    traced.accesses += _accesses(traced, op, operands, conditions, phase, group)
             case Effect(op=op, operands=operands):
-                traced.accesses += _accesses(op, operands, conditions, phase, group)
+                traced.accesses += _accesses(traced, op, operands, conditions, phase, group)
         phase, group = phase + _count([instruction], "barrier"), group + _count([instruction], "commit")
 
 
 def _accesses(
-    op: str, operands: tuple[Operand, ...], conditions: tuple[Condition, ...], phase: Offset, group: Offset
+    traced: EventLog,
+    op: str,
+    operands: tuple[Operand, ...],
+    conditions: tuple[Condition, ...],
+    phase: Offset,
+    group: Offset,
 ) -> Iterator[MemoryEvent]:
     intrinsic = INTRINSICS[op]
     for use, element in zip(intrinsic.memory, operands, strict=False):
         if isinstance(element, Element) and element.array.space != "register":
             is_late = use == "write" and intrinsic.is_asynchronous
-            yield MemoryEvent(op, element, use == "write", conditions, phase, group if is_late else None)
+            own = () if use == "write" or not intrinsic.reads_if else _comparisons(traced, operands[intrinsic.reads_if])
+            yield MemoryEvent(op, element, use == "write", (*conditions, *own), phase, group if is_late else None)
 
 
 def _comparisons(traced: EventLog, condition: Operand) -> Iterator[Condition]:

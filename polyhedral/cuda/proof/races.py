@@ -108,6 +108,7 @@ def _race(traced: EventLog, first: MemoryEvent, second: MemoryEvent) -> str | No
     ]
     # A thread cannot rely even on its own copy before it has waited.
     is_unordered = not is_same_array or (is_asynchronous and not (first.is_write and second.is_write))
+    is_unordered |= "warp" in (first.intrinsic.together, second.intrinsic.together)  # other lanes read what it names
     if (is_unordered or may_differ("thread", together)) and is_possible(together):
         return "two threads may touch one element with no barrier between them"
     return None
@@ -159,6 +160,8 @@ class _Side:
                 return f"exists (n : n >= 0 and {self.sum(start)} + {step} * n = {name} < {self.sum(stop)} )"
             case Define(op="min" | "max" as op, operands=(Linear() as a, Linear() as b)) if self.are_plain(a, b):
                 return f"{name} = {op}( {self.sum(a)} , {self.sum(b)} )"
+            case Define(op="convert", operands=(Linear() as same,)) if self.are_plain(same):
+                return f"{name} = {self.sum(same)}"
             case Define(op="mod", operands=(Linear(terms=(_,)) as count, int(divisor))) if 0 < divisor <= 8:
                 return f"{name} = ( {self.sum(count)} ) mod {divisor}" if self.are_plain(count) else None
             case Define(op="div", operands=(Linear() as size, int(divisor))) if name.startswith("u_") and divisor > 0:
@@ -197,8 +200,7 @@ class _Side:
         most = [range_of(radix, self.traced.ranges).greatest for radix in radices if isinstance(radix, Linear)]
         for position, radix in enumerate([*most, left]):
             key = (position, *radices)
-            is_one_warp = source == "thread" and self.access.intrinsic.together == "warp" and position == 0
-            if min(radix, left) > 1 and not is_one_warp:
+            if min(radix, left) > 1:
                 digits[key] = used.get(key, f"{self.prefix}{source}{position}")
             left = -(-left // radix)
         return digits

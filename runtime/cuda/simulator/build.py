@@ -10,8 +10,6 @@ from pathlib import Path
 
 from polyevo._core.errors import SimulationError, ToolchainError
 from polyevo.polyhedral.cpu.emit.support import support_for
-from polyevo.polyhedral.cuda.instructions import FRAGMENT, MATRIX_PRODUCTS
-from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.runtime.building.binaries import load_built
 from polyevo.runtime.building.cache import DiskCache, cache_key
 from polyevo.runtime.building.library import open_library
@@ -30,6 +28,7 @@ _KERNEL_FLAGS = (
 )
 _TIMEOUT = 600.0
 _KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s*)?(\w+)")
+_ASSEMBLY = re.compile(r'\basm(?: volatile)?\("([\w.]+)([^"]*)"([^;]*)\);')
 # CUDA's functions that the C library lacks, with their numbers of arguments. The CPU back end has them all.
 _SPECIAL = {
     **dict.fromkeys(("cospi", "sinpi", "erfcinv", "erfcx", "erfinv", "normcdf", "normcdfinv", "rcbrt"), 1),
@@ -60,7 +59,7 @@ class Twin:
         return f"{found[1]}: {self.source.splitlines()[int(found[1]) - 1].strip()}" if found else ""
 
 
-def build_twin(source: str, gpu: Gpu, disk: DiskCache) -> Twin:
+def build_twin(source: str, disk: DiskCache) -> Twin:
     declarations, definitions = _special_functions(source)
     entries = "".join(
         f'extern "C" __attribute__((visibility("default"))) const sim::Kernel sim_kernel_{name} = {{'
@@ -68,17 +67,22 @@ def build_twin(source: str, gpu: Gpu, disk: DiskCache) -> Twin:
         "sim_shared + sim::MARGIN_BYTES};\n"
         for name in _KERNEL.findall(source)
     )
-    # The simulated tensor cores take exactly the types that the table gives this architecture.
-    elements = [each.element for each in MATRIX_PRODUCTS.values() if each.since <= gpu.architecture]
-    is_multiplied = " || ".join(["false", *(f"__is_same(T, {element})" for element in elements)])
-    declarations += f"#define SIM_FRAGMENT {FRAGMENT}\n#define SIM_IS_MULTIPLIED(T) ({is_multiplied})\n"
-    text = f'#include "prelude.h"\n{declarations}#line 1 "kernel.cu"\n{source}\n#line 1 "end"\n{entries}{definitions}'
+    code = _ASSEMBLY.sub(_as_call, source)
+    text = f'#include "prelude.h"\n{declarations}#line 1 "kernel.cu"\n{code}\n#line 1 "end"\n{entries}{definitions}'
     return Twin(source, *_library(text, _KERNEL_FLAGS, disk))
 
 
 @cache
 def build_machine(disk: DiskCache) -> ctypes.CDLL:
     return _library('#include "machine.h"\n', _MACHINE_FLAGS, disk)[0]
+
+
+def _as_call(assembly: re.Match[str]) -> str:
+    """An instruction of PTX as a call into include/ptx.h, on as many lines."""
+    opcode, operands, bindings = assembly.groups()
+    values = re.findall(r'"[=+]?\w"\(([^()]*)\)', bindings)
+    arguments = [values[int(n)] if is_bound else n for is_bound, n in re.findall(r"(%?)(\d+)", operands)]
+    return f"sim::ptx::{opcode.replace('.', '_')}({', '.join(arguments)});" + "\n" * bindings.count("\n")
 
 
 def _special_functions(source: str) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from polyevo._core.errors import SimulationError
 from polyevo.polyhedral.generated import Launch
 from polyevo.runtime.cuda.simulator.build import Twin
 
+Observer = Callable[[int, int, int, int], None]  # of an access to shared memory: its site, thread, offset and bytes
+
 _HISTORY_BYTES = 16
+_OBSERVER = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_uint, ctypes.c_size_t, ctypes.c_size_t)
 
 _lock = threading.Lock()  # the machine's state is global
 
@@ -38,6 +41,7 @@ class _LaunchRecord(ctypes.Structure):
         ("region_count", ctypes.c_size_t),
         ("is_reversed", ctypes.c_bool),
         ("poison", ctypes.c_ubyte),
+        ("observe", _OBSERVER),
         ("has_atomics", ctypes.c_bool),
         ("site", ctypes.c_size_t),
         ("complaint", ctypes.c_char * 400),
@@ -67,6 +71,7 @@ def run_launch(
     regions: Sequence[MemoryRegion],
     is_reversed: bool,
     poison: int,
+    observer: Observer | None = None,
 ) -> bool:
     """Gives whether it used atomics on memory that is watched. Raises SimulationError."""
     kernel = twin.kernel(launch.kernel)
@@ -77,6 +82,8 @@ def run_launch(
     run = _LaunchRecord(
         kernel, parameters, launch.grid, launch.block, launch.shared_bytes, table, len(regions), is_reversed, poison
     )
+    if observer:
+        run.observe = _OBSERVER(observer)
     with _lock:
         machine.simulate_launch(ctypes.byref(run))
     if run.complaint:

@@ -9,7 +9,6 @@ import numpy as np
 from polyevo._core.errors import SimulationError
 from polyevo._core.records import Device
 from polyevo.dsl.sized import SizedProgram, Tensor
-from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.generated import CUDA_ALIGNMENT, Generated
 from polyevo.runtime.arrays.strides import Array, bytes_of
 from polyevo.runtime.building.cache import DiskCache
@@ -35,7 +34,7 @@ class _Pass:
 def simulate(sized: SizedProgram, generated: Generated, device: Device, disk: DiskCache) -> "Simulation":
     if objection := launch_objection(generated, device):
         raise SimulationError(f"A GPU would refuse this CUDA text: {objection}")
-    return Simulation(sized, generated, build_machine(disk), build_twin(generated.source, Gpu.of(device), disk))
+    return Simulation(sized, generated, build_machine(disk), build_twin(generated.source, disk))
 
 
 @dataclass(frozen=True)

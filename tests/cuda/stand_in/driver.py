@@ -10,7 +10,6 @@ import traceback
 from ctypes import c_float, c_int, c_uint64
 from types import SimpleNamespace
 
-from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.generated import Launch
 from polyevo.runtime.cuda import module
 from polyevo.runtime.cuda.simulator.build import build_twin
@@ -263,7 +262,7 @@ class Api:
             )
 
         source = next(source for known, source in _texts.items() if matches(known))
-        twin = build_twin(source, Gpu(10 * _ATTRIBUTES[75] + _ATTRIBUTES[76], _ATTRIBUTES[16]), hardware.disk())
+        twin = build_twin(source, hardware.disk())
         _give(result, _handle(SimpleNamespace(context=_unsafe(), twin=twin)))
 
     def cuModuleLoadDataEx(result, image, count: int, options, values):

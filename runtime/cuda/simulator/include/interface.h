@@ -23,8 +23,8 @@ struct Machine {
   void (*copy_later)(void *to, const void *from, Size bytes, Size zeros, const void *site);
   void (*commit_copies)();
   void (*await_copies)(Size groups_left, const void *site);
-  // Adds this lane's share of a product to `sums`. `operands` is its eight elements of A, then of B.
-  void (*multiply)(float *sums, const float *operands, const void *site);
+  // Adds this lane's share of a product to its four `sums`. `words` are the elements of its four of A, and its two of B.
+  void (*multiply)(float *sums, const float (*words)[4], unsigned per_word, const void *site);
 };
 
 struct Kernel {

@@ -34,6 +34,7 @@ struct Run {
   Size region_count;
   bool is_reversed;
   unsigned char poison;
+  void (*observe)(Size site, unsigned thread, Size at, Size bytes);  // each access to shared memory; or null
   // The results.
   bool has_atomics;
   Size site;  // as an offset in the kernel's library
@@ -57,7 +58,7 @@ struct Thread {
   Copy *copies;
   Size copy_count, copy_room, groups;
 };
-struct Warp { Word values[32], fenced_at; float operands[2][32][16]; };
+struct Warp { Word values[32], fenced_at; float operands[2][32][6][4]; };
 
 Machine machine;
 Run *run;
@@ -154,6 +155,8 @@ void judge(const void *address, Size bytes, Access kind, const void *site) {
   for (Size next = 0; !is_inside(*region, address, bytes, kind); region = run->regions + next++)
     if (next == run->region_count) return stray(address, bytes, kind, site);
   if (kind != READ && !region->is_writable) FAIL(site, "it writes to %s, which is an input", region->name);
+  if (region == &shared && run->observe)
+    run->observe(Word(site) - 1 - Word(library), number(), Word(address) - Word(shared.start), bytes);
   if (region->history) record(*region, Word(address) - Word(region->start), bytes, kind, site);
 }
 
@@ -181,20 +184,25 @@ void await_copies(Size groups_left, const void *site) {
   Size landed = 0;
   for (; landed < self->copy_count && self->copies[landed].group + groups_left < self->groups; landed++) {
     const Copy &copy = self->copies[landed];
-    judge(copy.to, copy.bytes, WRITE, site);
+    record(shared, Word(copy.to) - Word(shared.start), copy.bytes, WRITE, site);
     memcpy(copy.to, copy.data, copy.bytes);
   }
   if (landed) memmove(self->copies, self->copies + landed, (self->copy_count -= landed) * sizeof(Copy));
 }
 
-void multiply(float *sums, const float *operands, const void *site) {
+void multiply(float *sums, const float (*words)[4], unsigned per_word, const void *site) {
   // Products take turns with two tables, since one lane may start the next while others still read this one.
   auto &table = warps[number() / 32].operands[products[number()]++ % 2];
-  unsigned slot = in_order(number() % 32, 32);
-  memcpy(table[slot], operands, sizeof table[slot]);
-  if (exchange(0, false, site)[31]) FAIL(site, "wmma needs a whole warp");
-  for (unsigned k = 0; k < 16; k++)
-    for (unsigned i = 0; i < 8; i++) sums[i] += table[slot / 2 * 2 + k / 8][k % 8] * table[2 * k + slot % 2][8 + i];
+  unsigned lane = number() % 32;
+  memcpy(table[lane], words, sizeof table[lane]);
+  if (exchange(0, false, site)[31]) FAIL(site, "a matrix product needs a whole warp");
+  for (unsigned i = 0; i < 4; i++) {
+    unsigned row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;
+    for (unsigned k = 0; k < 8 * per_word; k++) {
+      unsigned word = k / per_word, e = k % per_word;
+      sums[i] += table[row % 8 * 4 + word % 4][row / 8 + word / 4 * 2][e] * table[column * 4 + word % 4][4 + word / 4][e];
+    }
+  }
 }
 
 void thread_main() {

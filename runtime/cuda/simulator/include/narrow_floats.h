@@ -26,11 +26,3 @@ template <int Fraction> struct Narrow {
   }
 };
 }  // namespace sim
-
-#define SIM_NARROW(T, name) \
-  inline float __##name##2float(T a) { return T::widen(a); } \
-  inline T __float2##name(float a) { return T::nearest(a); } \
-  inline T __float2##name##_rn(float a) { return T::nearest(a); } \
-  inline T __double2##name(double a) { return T::nearest(a); } \
-  inline unsigned short __##name##_as_ushort(T a) { return a.bits; } \
-  inline T __ushort_as_##name(unsigned short bits) { return {bits}; }

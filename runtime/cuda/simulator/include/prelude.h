@@ -124,3 +124,4 @@ SIM_ATOMIC(atomicCAS, unsigned short, old == expected ? value : old, unsigned sh
 
 #include "arithmetic.h"
 #include "hooks.h"
+#include "ptx.h"
