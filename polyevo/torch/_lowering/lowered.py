@@ -13,7 +13,7 @@ from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.settings import settings
 from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import define
-from polyevo._kernel.opening.history import Symbolic
+from polyevo._kernel.symbolic import Symbolic
 from polyevo._lookup import source_for
 from polyevo.dsl.limits import MAX_ELEMENTS
 from polyevo.torch._lowering.arrays import OperatorKind
