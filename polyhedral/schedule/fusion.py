@@ -15,7 +15,7 @@ from polyevo.polyhedral.schedule.groups import Group
 FUSE = GeneKind("fuse", is_structural=True)
 
 _LARGEST_GROUP = 8  # stages; the scheduler's time grows quickly with them
-_LARGE_TEMPORARIES, _LITTLE_MORE = 256 << 10, 1.4  # bytes, and times as many
+_LARGE_TASK, _LITTLE = 256 << 10, 1 / 32  # bytes, and a share of them
 
 Pays = Callable[[Group], bool]
 _Decision = Callable[[Group, Group], bool]  # on an earlier group, and what it would become
@@ -37,9 +37,10 @@ def fuse_groups(groups: tuple[Group, ...], choices: Choices, pays: Pays) -> tupl
 
 
 def _costs_a_loop_for_little(first: Group, joined: Group) -> bool:
-    """Without one of its loops a group keeps more in each task, which a few more saved bytes do not make up for."""
-    is_large = first.saved_bytes >= _LARGE_TEMPORARIES
-    return is_large and len(joined.shared) < len(first.shared) and joined.saved_bytes < _LITTLE_MORE * first.saved_bytes
+    """Without one of its loops a group's tasks may outgrow the cache, which a few saved bytes do not make up for."""
+    touched = sum(buffer.bytes for buffer in first.reads | first.writes)
+    is_little = joined.saved_bytes - first.saved_bytes < _LITTLE * touched
+    return len(joined.shared) < len(first.shared) and is_little and touched > _LARGE_TASK * joined.iterations
 
 
 def _placed(group: Group, earlier: list[Group], is_wanted: _Decision, pays: _Decision) -> list[Group]:

@@ -45,6 +45,7 @@ class Nest:
     packs: tuple[Expr, ...] = ()  # operands that are copied before each cache tile
     # Accesses of the group whose lines this nest fetches early, each as the nest's own indices address it.
     prefetches: tuple[Load, ...] = ()
+    sweeps: tuple[Load, ...] = ()  # likewise, but once for each step of a register tile's reduction
     cycles: float = 0.0  # estimated, for one thread whose data is all in its nearest cache
 
     def length(self, axis: str) -> Size:

@@ -8,17 +8,27 @@ which the processor's own prefetcher stops.
 from dataclasses import replace
 from functools import partial
 
-from polyevo.dsl.sizes.linear import expression, linear
-from polyevo.polyhedral.cpu.machine import L2_BYTES
+from polyevo.dsl.sizes.linear import expression, index, linear
+from polyevo.polyhedral.cpu.machine import L2_BYTES, LINE_BYTES
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
 from polyevo.polyhedral.genes import NONE, Choices, GeneKind
-from polyevo.polyhedral.ir.nodes import Load, Role, has_checks, indices_of, load, loads_in, stride_along
+from polyevo.polyhedral.ir.nodes import (
+    Load,
+    Role,
+    fixed_stride_along,
+    has_checks,
+    indices_of,
+    load,
+    loads_in,
+    stride_along,
+)
 
 PREFETCH = GeneKind("prefetch", follows=TILE_AXES)
-PREFETCHES = (NONE, "near", "far", "task")
+PREFETCHES = (NONE, "near", "far", "task", "sweep")
 
 _DISTANCES = {"near": 512, "far": 2048}  # bytes
+_SWEEP_AHEAD, _NOT_CACHED = 4096, 4 << 20  # bytes
 
 
 def choose_prefetches(plan: GroupPlan, choices: Choices) -> GroupPlan:
@@ -27,13 +37,17 @@ def choose_prefetches(plan: GroupPlan, choices: Choices) -> GroupPlan:
         streams = _streams(nest)
         options = {NONE: (), **{name: _ahead(streams, distance) for name, distance in _DISTANCES.items()}}
         options["task"] = _of_next_task(plan, position, streams)
+        options["sweep"] = _sweeps(nest)
         allowed = [name for name in PREFETCHES if name == NONE or options[name]]
         chosen = choices.pick(PREFETCH.of(nest.stage), allowed, partial(_usual, plan, nest, allowed))
-        nests.append(replace(nest, prefetches=options[chosen]))
+        fetched = options[chosen]
+        nests.append(replace(nest, sweeps=fetched) if chosen == "sweep" else replace(nest, prefetches=fetched))
     return replace(plan, nests=tuple(nests))
 
 
 def _usual(plan: GroupPlan, nest: Nest, allowed: list[str]) -> str:
+    if "sweep" in allowed and any(each.buffer.bytes > _NOT_CACHED for each in _sweeps(nest)):
+        return "sweep"
     if "task" in allowed:
         is_longest_in_cache = nest is max(plan.nests[1:], key=lambda each: each.cycles)
         return "task" if is_longest_in_cache else NONE
@@ -54,6 +68,37 @@ def _streams(nest: Nest) -> list[Load]:
         if stride_along(access.offset, nest.registers.vector_axis) == 1 and not has_checks(access)
         if nest.registers.row_axis is None or nest.registers.row_axis in indices_of(access)
     ]
+
+
+def _sweeps(nest: Nest) -> tuple[Load, ...]:
+    """A tile walks a dense matrix in several short strands, which the processor's own prefetcher loses.
+
+    So each step asks for as many elements as it takes, of the matrix that comes next, in the order of memory.
+    """
+    stage, registers, packed = nest.stage, nest.registers, set(loads_in(*nest.packs))
+    if len(stage.loops) != 1 or not registers.row_axis or stage.is_loop(registers.vector_axis) or nest.is_blocked:
+        return ()
+    loop, found = stage.loops[0], []
+    for access in (each for each in stage.repeated_nodes if isinstance(each, Load) and each not in packed):
+        names = (
+            indices_of(access.subscripts[0]) & {registers.row_axis, registers.vector_axis} if access.subscripts else ()
+        )
+        if access.buffer.role is not Role.INPUT or access.buffer.bytes <= L2_BYTES or len(names) != 1:
+            continue
+        (axis,) = names
+        across, along = (fixed_stride_along(access.offset, name) or 0 for name in (axis, loop.name))
+        size, width = access.dtype.itemsize, registers.extent(axis)
+        if has_checks(access) or loop.bounds or loop.is_open or width * size > LINE_BYTES:
+            continue
+        if (across, along) == (loop.extent, 1):
+            ahead = max(width * loop.extent, _SWEEP_AHEAD // size)
+        elif (across, along) == (1, stage.extents[axis]) and along * loop.extent * size <= L2_BYTES // 2:
+            ahead = along * loop.extent
+        else:
+            continue
+        moves = linear(index(axis)) * (loop.extent - across) + linear(index(loop.name)) * (width - along)
+        found.append(load(access.buffer, (expression(access.offset + moves + ahead),)))
+    return tuple(found)
 
 
 def _moved(access: Load, elements: int) -> Load:
