@@ -91,7 +91,7 @@ def export(
     executable, device = compiled._executable, compiled._target.device
     boxes = [each.boxes for each in _configurations(compiled)] or [()]
     texts = [binary.executable.generated for binary in compiled._binaries]
-    variants = [exporting.Variant(*pair) for pair in zip(texts, boxes, strict=True)]
+    variants = [exporting.Implementation(*pair) for pair in zip(texts, boxes, strict=True)]
     exported = exporting.export(executable.sized, variants, device, name, _description(compiled))
     if name is not None:
         refuse_taken(name, device)

@@ -30,7 +30,7 @@ int polyevo_kernel(void *const *arguments, int threads, long long *fault) {
   return 0;
 }
 """
-_CUDA_PROBE = '#include <cuda_fp16.h>\nextern "C" __global__ void probe(__half *to) { *to = __float2half(1); }\n'
+_CUDA_PROBE = 'extern "C" __global__ void probe(float *to) { *to = expf(*to); }\n'
 _CUDA_PROBE_ISA = "sm_80"
 _HOME_CURE = "Set POLYEVO_HOME to a folder that is writable and has room."
 _DAMAGE_CURE = (

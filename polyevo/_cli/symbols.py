@@ -18,12 +18,11 @@ _C_HEADERS = """
     stdint stdio stdlib string threads time uchar wchar wctype
     alloca dirent dlfcn fcntl features omp pthread sched strings unistd sys/mman sys/stat
 """
-_CUDA_HEADERS = "cuda_fp16", "cuda_bf16"
 
 
 def refuse_taken(name: str, device: Device) -> None:
     """`name` is an identifier."""
-    if name in (*_C_HEADERS.split(), *_CUDA_HEADERS, "cuda_runtime"):
+    if name in (*_C_HEADERS.split(), "cuda_fp16", "cuda_bf16", "cuda_runtime"):
         raise _taken(name, "would give the export's header the name of a standard one")
     for library in filter(None, map(ctypes.util.find_library, _LIBRARIES)):
         with suppress(AttributeError, OSError):
@@ -59,9 +58,8 @@ extern struct polyevo_probe {name};
 def _is_declared_in_cuda(name: str, isa: str) -> bool:
     from polyevo.runtime.cuda.nvrtc import compile_cubin
 
-    headers = "".join(f"#include <{each}.h>\n" for each in _CUDA_HEADERS)
     # A function could overload the name, and a namespace could reopen it. An alias can do neither.
-    probe = f"""{headers}
+    probe = f"""
 #ifdef {name}
 #error taken
 #endif

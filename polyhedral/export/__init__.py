@@ -11,7 +11,6 @@ from polyevo.polyhedral.export.cuda import cuda_files
 from polyevo.polyhedral.export.interface import Exported, Implementation, interface_of
 
 __all__ = ["Exported", "Implementation", "export"]
-Variant = Implementation
 
 
 def export(
