@@ -26,6 +26,8 @@ _FAR_STRIDE = 1.5  # for a run of addresses that is on another page, or in the s
 _SET_BYTES, _EVICTION = 2048, 2.0  # a line that a recurrence's tile leaves half read may be gone by the next
 _FAR_ROWS, _FAR_ROW_BYTES = 1.05, 1 << 16
 _WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
+_NARROW_ROW = 0.5  # at each step, for a row that takes a small piece of a line, or divides to find it
+_WAYS, _WAY_BYTES, _CONFLICT = 8, 4096, 1.5  # of the nearest cache; and cycles for a load whose line was pushed out
 _SPILL = 2.0
 _SPARE_REGISTERS = 2  # one for the operand at hand; and C compilers spill before the last one is taken
 _TILE_OVERHEAD = 4.0
@@ -72,6 +74,7 @@ class TileCost:
         self._step, self._finish = _Code.empty(), _Code.empty()
         self._packing = sum(map(self._cycles_to_pack, packs))
         self._temporaries = 0
+        self._row_sets: list[int] = []  # for each operand whose rows come back to their lines: the sets that they share
         # Of two row axes that are otherwise alike, the one that keeps the tile within a few pages is better.
         apart = (abs(stride_along(each.offset, axes.row_axis) or 0) * each.dtype.itemsize for each in stage.targets)
         self._scattering = _FAR_ROWS if any(distance > _FAR_ROW_BYTES for distance in apart) else 1.0
@@ -118,6 +121,7 @@ class TileCost:
         held = min(works[False, True].loads * vectors, works[True, False].loads * rows) if min(rows, vectors) > 1 else 1
         needed = rows * vectors * folds + held + self._temporaries + _SPARE_REGISTERS
         issued = self._step.cycles(rows, vectors) + _SPILL * max(0, needed - self._machine.registers)
+        issued += sum(rows * _CONFLICT * min(max(rows / sets + 1 - _WAYS, 0) / 8, 1) for sets in self._row_sets)
         return max(issued, _LATENCY if folds else 0) + 0.25
 
     def _shares_a_set(self, access: Load) -> bool:
@@ -138,6 +142,8 @@ class TileCost:
                 works[self._varies(node)].loads += 1
             elif node not in packed:
                 self._count(works[self._varies(node)], node)
+                if isinstance(node, Load) and self._varies(node)[0]:
+                    self._count_rows(node)
                 if isinstance(node, Load) and self._walks_far(node):
                     works[stride_of(node, self._axes.row_axis) not in (0, 1), False].memory += _FAR_STRIDE
         for fold in stage.folds:
@@ -149,6 +155,13 @@ class TileCost:
         for by_row in False, True:
             works[by_row, True].memory += _WHOLE_VECTOR * works[by_row, True].loads
         self._temporaries += min(8, int(works[True, True].arithmetic / 2))
+
+    def _count_rows(self, access: Load) -> None:
+        apart = (stride_along(access.offset, self._axes.row_axis) or 0) * access.buffer.dtype.itemsize
+        if apart and (self._reduces_lanes or stride_of(access, self._stage.loops[-1].name) == 1):
+            self._row_sets.append(_WAY_BYTES // math.gcd(apart, _WAY_BYTES))
+        if self._reduces_lanes and (access.dtype.itemsize < 4 or repeats_along(access, self._axes.vector_axis)):
+            self._step.works[True, False].arithmetic += _NARROW_ROW
 
     def _walks_far(self, access: Load) -> bool:
         stride = stride_of(access, self._stage.loops[-1].name)
