@@ -228,6 +228,11 @@ class VectorMemory:
         if constant * size % LINE_BYTES < point.lanes * size:
             self.builder.emit(Prefetch(pointer, constant))
 
+    def prefetch_line(self, access: Load, point: VectorPoint) -> None:
+        self.builder.emit(
+            Prefetch(*self.builder.pointer(self.frame.pointers[access.buffer], self._offset(access, point)))
+        )
+
     def write(self, target: Load, point: VectorPoint, column: Sequence[Value]) -> None:
         """`column` holds the values of the tile's rows so far, this point's last."""
         if target.guard is FALSE:  # an empty target: only the subscripts' checks remain

@@ -331,6 +331,8 @@ class _Emitter:
 
     def emit_step(self, indices: Indices, width: int) -> None:
         self.is_settled = False
+        for access in self.nest.sweeps:
+            self.evaluator.memory.prefetch_line(access, VectorPoint(indices))
         points: dict[_Cell, VectorPoint] = {}
         for cell in self.cells(width):
             point = self.point(cell, indices, width)
