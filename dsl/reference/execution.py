@@ -44,6 +44,7 @@ class Execution:
         earlier: Stored | None,
         chain: float | None,
         noise: Noise | None = None,
+        loss: float = 0.0,
     ) -> None:
         self.grid = Grid.of(statement, box)
         with_errors = chain is not None
@@ -58,7 +59,7 @@ class Execution:
         self._listed = listed_ranges(self.grid)
         length = self.grid.terms // max(start.value.size, 1)
         terms = _USUAL_LISTED_TERMS if self._listed else length
-        self._shares = noise.shares(statement, target.dtype, terms, start.value.shape) if noise else None
+        self._shares = noise.shares(statement, target.dtype, terms, loss, start.value.shape) if noise else None
         self._fold = self._places = None
         if statement.reduction in PLACES:
             self._places = Places(statement.reduction, statement.value.dtype, start.value)
@@ -67,7 +68,7 @@ class Execution:
                 length, chain = self.grid.terms, math.inf  # a scatter adds its terms one by one
             if self._listed:
                 length, chain = 0, math.inf  # the bound does without partial sums, which a list does not show
-            self._fold = start_fold(statement.reduction, target.dtype.computed, start, length, chain)
+            self._fold = start_fold(statement.reduction, target.dtype.computed, start, length, chain, loss)
 
     def cover(self, grid: Grid, tensors: Mapping[str, Stored]) -> None:
         if self._statement.is_recurrence:

@@ -20,6 +20,7 @@ _NEGLIGIBLE = 2.0**24  # times the least subnormal
 # Terms that lie a rounding off their lattice are drawn back to it as the sum grows. Their distance from it may count
 # this many times, beside this many ulps of the sum.
 _DRIFT_GROWTH, _DRIFT_ULPS = 3, 4
+RELAXED_LOSS = 2.0**-9  # of each term of a float32 sum in a `relaxed def`: TF32 keeps 10 bits of each factor's fraction
 
 
 @dataclass(frozen=True)
@@ -80,13 +81,15 @@ class Accumulator:
         return np.where(self.inherited > 0, np.inf, 0.0)
 
 
-def start_fold(reduction: Reduction, dtype: DType, start: Estimate, length: int, chain: float) -> Accumulator:
+def start_fold(
+    reduction: Reduction, dtype: DType, start: Estimate, length: int, chain: float, loss: float = 0.0
+) -> Accumulator:
     """It takes over the arrays of `start`. About `length` terms will reach each element.
 
-    In a kernel, no term of a float sum passes through more than `chain` additions.
+    In a kernel, no term of a float sum passes through more than `chain` additions, or loses more than `loss` of itself.
     """
     if start.error is not None and dtype.is_float and reduction == "add":
-        return _FloatSum(dtype, start, length, chain)
+        return _FloatSum(dtype, start, length, chain, loss if dtype is DType.FLOAT32 else 0.0)
     if start.error is not None and dtype.is_float and reduction == "mul":
         return _FloatProduct(dtype, start)
     return Accumulator(
@@ -97,13 +100,13 @@ def start_fold(reduction: Reduction, dtype: DType, start: Estimate, length: int,
 class _FloatSum(Accumulator):
     inherited: Array
 
-    def __init__(self, dtype: DType, start: Estimate, length: int, chain: float) -> None:
+    def __init__(self, dtype: DType, start: Estimate, length: int, chain: float, loss: float) -> None:
         super().__init__(np.add, dtype, start)
         self._size, self._count = np.array(_magnitudes(start.value)), np.zeros(start.value.shape)
         self._lattice = Lattice.of(start.value)
         self._peak = np.zeros(start.value.shape) if length > _FEW_TERMS else None  # the greatest partial sum
         self._skips_zeros = length > _MANY_TERMS
-        self._chain = chain
+        self._chain, self._loss = chain, loss
         self._skipped = 0.0
 
     def add(self, region: Selection, terms: Terms) -> None:
@@ -142,6 +145,7 @@ class _FloatSum(Accumulator):
             drift = self._lattice.drift * size + inherited
             drawn_back = np.where(drift > 0, _DRIFT_GROWTH * drift + _DRIFT_ULPS * ulp * size, 0.0)
             error = np.where(self._lattice.holds(size, self.dtype), np.minimum(error, drawn_back), error)
+        error = error + self._loss * size if self._loss else error
         if size.max(initial=0) < LARGEST[self.dtype] / 2 and not np.isnan(error.max(initial=0)):
             return np.asarray(error)
         error = np.where(np.isfinite(self.value), error, 0.0)

@@ -17,6 +17,7 @@ from polyevo.dsl.reference.feedback.noise import Noise
 from polyevo.dsl.reference.grid import Box, Grid
 from polyevo.dsl.reference.piecewise import Piecewise
 from polyevo.dsl.reference.plans import Plan, elements_of, plan_before, reads_of, whole_plan, work_of
+from polyevo.dsl.reference.reductions import RELAXED_LOSS
 from polyevo.dsl.reference.stored import Stored
 from polyevo.dsl.reference.values import Array, held
 from polyevo.dsl.sized import Range, Reduction, SizedProgram, Statement, Tensor, bounds_of, data_indices, identity
@@ -93,6 +94,7 @@ class _Run:
         self._sized, self._noise = sized, noise
         # A block comes back to its tensors at every step, so they are never put off.
         self._kept = {*sized.outputs}.union(*({s.target, *_names(s)} for s in sized.statements if s.blocks))
+        self._loss = RELAXED_LOSS if sized.is_relaxed else 0.0
         self._chain_of: Callable[[Statement], float | None] = chain or (lambda _: None)
         self._tensors = dict(given)
         self._ready: set[int] = set()  # the statements that have run
@@ -137,7 +139,7 @@ class _Run:
         earlier = self._tensors.get(target.name)
         if target.name in self._put_off and not statement.reset:
             earlier = self._computed(plan_before(self._sized, number, {target.name: box}, self._ready))[target.name]
-        execution = Execution(statement, target, box, earlier, self._chain_of(statement), self._noise)
+        execution = Execution(statement, target, box, earlier, self._chain_of(statement), self._noise, self._loss)
         if self._put_off.isdisjoint(_names(statement)):
             execution.cover(execution.grid, self._tensors)
         else:
@@ -155,7 +157,7 @@ class _Run:
             statement = self._sized.statements[number]
             tensors, target = computed | self._seen_by[number], self._sized.tensors[statement.target]
             earlier = tensors.get(target.name)
-            execution = Execution(statement, target, box, earlier, self._chain_of(statement), self._noise)
+            execution = Execution(statement, target, box, earlier, self._chain_of(statement), self._noise, self._loss)
             execution.cover(execution.grid, tensors)
             computed[target.name] = execution.result()
         return {name: stored for name, stored in computed.items() if name in self._put_off}

@@ -196,7 +196,7 @@ def test_tensor_cores_are_not_mentioned_where_they_serve_or_never_could():
 )
 def test_the_advisor_and_the_optimizer_agree_on_tensor_cores(dtype, term):
     source = program(f"({dtype}(N, N) A, {dtype}(N, N) B) -> (C)", f"C(m, n) +=! {term}")
-    uses_them = "mma_sync" in generate(sized_of(source, N=128)[1], GPU, {}).source
+    uses_them = "mma.sync" in generate(sized_of(source, N=128)[1], GPU, {}).source
     assert uses_them == (not tensor_core_findings(source, N=128))
 
 
@@ -211,12 +211,6 @@ def test_a_computed_operand_is_served_once_it_is_rounded():
     (finding,) = found("tensor-core-type", source, GPU)
     assert (finding.severity, finding.value) == ("info", "float32")
     assert not tensor_core_findings(source.replace("exp(A(m, k))", quoted(finding.advice)[0]))
-
-
-def test_older_tensor_cores_take_no_bfloat16():
-    older = replace(GPU, isa="sm_75")
-    assert tensor_core_findings(matmul("bfloat16"), older) == [("tensor-core-type", "info", "bfloat16")]
-    assert not tensor_core_findings(matmul("half"), older)
 
 
 def test_a_pin_is_reported_at_its_statement():

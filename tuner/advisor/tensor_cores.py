@@ -42,7 +42,7 @@ class _Contraction:
 def missed_tensor_cores(subject: Subject) -> Iterator[Finding]:
     for contraction, has_served_types in _judged(subject):
         if not has_served_types:
-            yield _types(contraction, subject.device.isa)
+            yield _types(contraction)
         elif contraction.scales:
             yield _scaled(contraction)
         else:
@@ -100,7 +100,7 @@ def _float_reads(*operands: Expr) -> list[Read]:
     return [read for read in reads_in(*operands) if read.dtype.is_float and read.subscripts]
 
 
-def _types(contraction: _Contraction, isa: str) -> Finding:
+def _types(contraction: _Contraction) -> Finding:
     statement, types = contraction.statement, dict.fromkeys(map(_type_of, contraction.operands))
     first, second = (shown(uncast(each), statement) for each in contraction.operands)
     is_double = DType.FLOAT64 in (statement.value.dtype, *types)
@@ -110,8 +110,8 @@ def _types(contraction: _Contraction, isa: str) -> Finding:
     if present in _SERVED_TYPES and computed:
         rounded = " and ".join(f"`{present}({shown(each, statement)})`" for each in computed)
         present, advice = "float32", f"round what is computed: {rounded}"
-    elif present == DType.BFLOAT16:
-        advice = f"declare both as float16, the only type that the tensor cores of {isa} take"
+    elif present == DType.FLOAT32:
+        advice += ", or write `relaxed def`, which allows TF32"
     return finding(
         "tensor-core-type",
         "warning" if is_double else "info",

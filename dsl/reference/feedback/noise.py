@@ -30,12 +30,17 @@ class Noise:
     def __init__(self, *, is_random: bool) -> None:
         self._rng = np.random.default_rng(0) if is_random else None
 
-    def shares(self, statement: Statement, dtype: DType, terms: int, shape: Shape) -> Array | None:
-        """Of each element of a target of that type, to be added to it. Each has about `terms` terms."""
+    def shares(self, statement: Statement, dtype: DType, terms: int, loss: float, shape: Shape) -> Array | None:
+        """Of each element of a target of that type, to be added to it.
+
+        Each has about `terms` terms, and a float32 sum may lose `loss` of each.
+        """
         nodes = [node for node in walk(statement.value) if node.dtype.is_float]
         size = sum(ulps_of(node.op) * ULP[node.dtype] for node in nodes if isinstance(node, Apply))
         if dtype.is_float and statement.reduction in ("add", "mul"):
             size += 2 * math.sqrt(terms) * ULP[dtype.computed]
+        if dtype.computed is DType.FLOAT32 and statement.reduction == "add":
+            size += loss / 2  # what is usual, since the bound has a margin
         if not dtype.is_float or not size:
             return None
         if self._rng is None:
