@@ -15,11 +15,12 @@ from benchmarks import native, report
 from benchmarks.fallbacks import refusing_fallbacks
 from benchmarks.frontier import FRONTIER
 from benchmarks.harness import ROUNDS, chosen, compile_from, fresh_home, interleaved, outputs_of
+from benchmarks.kindred import HELD_OUT, KINDRED
 from benchmarks.plot import progress_svg
 from benchmarks.unseen import UNSEEN
 from benchmarks.workloads import SUITE, Workload
 
-_SETS = {"suite": SUITE, "unseen": UNSEEN, "frontier": FRONTIER}
+_SETS = {"suite": SUITE, "unseen": UNSEEN, "frontier": FRONTIER, "kindred": KINDRED, "held-out": HELD_OUT}
 _RIVALS = {
     "eager": "Eager",
     "compile": "`torch.compile`",
@@ -115,7 +116,7 @@ def markdown(results: Sequence[Result]) -> str:
 @refusing_fallbacks()
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.suite", description=__doc__)
-    parser.add_argument("names", nargs="*", help="workloads of either set (default: all of --set)")
+    parser.add_argument("names", nargs="*", help="workloads of any set (default: all of --set)")
     parser.add_argument("--set", choices=_SETS, default="suite")
     parser.add_argument("--seconds", type=float, default=60, help="of tuning for each; 0 times only the defaults")
     parser.add_argument("--seed", type=int, default=0)
