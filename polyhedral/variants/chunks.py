@@ -19,7 +19,7 @@ from polyevo._core.records import Device
 from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.extents import typical
-from polyevo.dsl.sizes.linear import index, integer
+from polyevo.dsl.sizes.linear import index, integer, is_division, linear
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.variants.chunking import Skipping, chunked
@@ -60,9 +60,16 @@ def _without_masked(program: SizedProgram, device: Device, factor: int) -> tuple
             continue
         wanted = max(shortest[1] // 8, 2 * _FEWEST_ROWS, _ROWS_FOR_A_THREAD * device.threads // _batch(program, panel))
         rows = max(min(_power_of_two(wanted), _power_of_two(typical(panel.rows.size) // 4), _USUAL_ROWS), _FEWEST_ROWS)
+        if 1 < (period := _period(mask)) <= 2 * _USUAL_ROWS:
+            rows = period * max(rows // period, 1)
         if result := chunked(program, panel, rows * factor, mask):
             return result[0], work_of(program) / work_of(result[0]) / _OVERHEAD
     return None
+
+
+def _period(mask: Skipping) -> int:
+    """Of a mask in blocks, whose edges the chunks should share."""
+    return math.lcm(*(linear(each.operands[1]).constant for each in walk(*mask.margins) if is_division(each)))
 
 
 def _guarded_panels(program: SizedProgram) -> Iterator[Panel | None]:

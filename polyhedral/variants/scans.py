@@ -12,14 +12,14 @@ A window is put together from windows a quarter as long:
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read
 from polyevo.dsl.sized import PLACES, Range, SizedProgram, Statement, identity
-from polyevo.dsl.sizes.extents import formula, greatest, least, size_of
+from polyevo.dsl.sizes.extents import Size, formula, greatest, least, size_of
 from polyevo.dsl.sizes.linear import expression, index, integer, is_size, linear
 from polyevo.dsl.sizes.opening import settled
 from polyevo.polyhedral.ir.guards import positional
@@ -53,39 +53,65 @@ def _scanned(editor: Editor, written: Statement) -> list[Statement] | None:
 
 
 def _growing(editor: Editor, statement: Statement) -> list[Statement] | None:
+    """One growing range at a time, over all that the others ever cover."""
     extents, left = extents_of(statement.ranges), frozenset().union(*map(indices_of, statement.subscripts))
-    match [each for each in statement.ranges if each.index not in extents]:
-        case [run] if run.index not in left and statement.reduction:
-            inner = {name: size for name, size in extents.items() if name not in left}
-            outer = {name: size for name, size in extents.items() if name in left}
-            if found := scan_over(editor, statement, statement.value, run, outer, inner):
-                return [*found[0], replace(statement, value=found[1], ranges=ranges_of(outer))]
-    return None
+    runs = [each for each in statement.ranges if each.index not in extents]
+    inner = {name: size for name, size in extents.items() if name not in left}
+    outer = {name: size for name, size in extents.items() if name in left}
+    growths = [each for run in runs if run.index not in left and (each := _growth(run, outer, statement.value))]
+    if not runs or len({each.driver for each in growths}) < len(runs):
+        return None
+    if any(each.low is not integer(0) for each in growths[:-1]):
+        return None
+    term, statements = statement.value, list[Statement]()
+    for at, run in reversed(list(enumerate(runs))):
+        covered = {other.index: each.length for other, each in zip(runs[:at], growths, strict=False)}
+        if not (found := scan_over(editor, statement, term, run, {**outer, **covered}, inner)):
+            return None
+        statements, term, inner = statements + found[0], found[1], {}
+    return [*statements, replace(statement, value=term, ranges=ranges_of(outer))]
+
+
+@dataclass(frozen=True)
+class _Growth:
+    """A range with one end that moves, and the union of all that it covers."""
+
+    driver: str  # the index that moves the end
+    end: Expr
+    rises: bool  # whether it is the upper end
+    low: Expr
+    length: Size
+
+
+def _growth(run: Range, outer: Extents, term: Expr) -> _Growth | None:
+    lows, highs = bound_arms("max", run.low), bound_arms("min", run.high)
+    moving = [each for each in lows + highs if not is_size(each)]
+    if len(moving) != 1:
+        return None
+    (end,), rises = moving, moving[0] in highs
+    match [each for each in linear(end).terms if not is_size(each[0])]:
+        case [(Index(name=driver), 1)] if driver in outer.keys() - indices_of(term):
+            furthest = substitute(
+                end, {driver: expression(linear(formula(outer[driver])) - 1) if rises else integer(0)}
+            )
+        case _:
+            return None
+    low, high = (
+        _extreme(op, [furthest if each is end else each for each in arms])
+        for op, arms in (("max", lows), ("min", highs))
+    )
+    length = size_of(linear(high) - linear(low))
+    return _Growth(driver, end, rises, low, length) if least(length) >= 1 else None
 
 
 def scan_over(
     editor: Editor, like: Statement, term: Expr, run: Range, outer: Extents, inner: Extents
 ) -> tuple[list[Statement], Expr] | None:
     """Reduces a term over `run` and the `inner` indices. Gives the statements, and the result in the `outer` ones."""
-    lows, highs, op = bound_arms("max", run.low), bound_arms("min", run.high), like.reduction
-    moving = [each for each in lows + highs if not is_size(each)]
-    if len(moving) != 1 or not op:
+    growth, op = _growth(run, outer, term), like.reduction
+    if not growth or not op:
         return None
-    (end,), rises = moving, moving[0] in highs
-    match [term for term in linear(end).terms if not is_size(term[0])]:
-        case [(atom, 1)] if isinstance(atom, Index) and atom.name in outer.keys() - indices_of(term):
-            driver = atom.name
-        case _:
-            return None
-    # The union of the ranges, and how many of its points one range has, counted from the end that does not move.
-    furthest = substitute(end, {driver: expression(linear(formula(outer[driver])) - 1) if rises else integer(0)})
-    low, high = (
-        _extreme(op, [furthest if each is end else each for each in arms])
-        for op, arms in (("max", lows), ("min", highs))
-    )
-    length = size_of(linear(high) - linear(low))
-    if least(length) < 1:
-        return None
+    driver, end, rises, low, length = growth.driver, growth.end, growth.rises, growth.low, growth.length
     point = linear(index(run.index))
     term = substitute(term, {run.index: expression(linear(low) + point)})
     statements: list[Statement] = []

@@ -126,6 +126,11 @@ def test_a_long_running_sum_is_accurate():
     np.testing.assert_allclose(y[1], np.arange(1, 2**20 + 1) * np.float64(np.float32(0.1)), rtol=1e-6)
 
 
+def test_an_integral_image_grows_both_ways():
+    source = "def f(float(H, W) X) -> (Y) { Y(h, w) +=! X(y, x) where h in 0:H, w in 0:W, y in 0:h + 1, x in w:W }"
+    verify_variant(sized(source, H=30, W=40), "scans")
+
+
 def test_a_box_filter_slides_both_ways():
     source = "def f(int(H, W) X) -> (Y) { Y(h, w) +=! X(h + p, w + q) * X(h + p, w + q) where p in 0:9, q in 0:5 }"
     verify_variant(sized(source, H=30, W=40), "scans")

@@ -57,6 +57,10 @@ class BlockWriter(ABC):
         """Whether a column exists, where the last block is padded."""
         return None
 
+    def counted(self, column: str) -> Expr | None:
+        """Whether a column exists, and is no other block's."""
+        return None
+
     def program(self) -> SizedProgram:
         chain, editor = self.chain, self.editor
         for feeder in chain.feeders:
@@ -161,13 +165,10 @@ class BlockWriter(ABC):
         return self.editor.read(link.statement, tensor, (index(names[each]) for each in order))
 
     def masked(self, value: Expr, link: Link, nothing: float = 0) -> Expr:
-        """A product stays one, with each side masked."""
-        if not (inside := self.inside(link.column)):
+        """An extreme may take a column twice."""
+        if not (test := self.inside(link.column) if nothing else self.counted(link.column)):
             return value
-        if nothing == 0 and isinstance(value, Apply) and value.op == "mul" and link.column in indices_of(value):
-            sides = (self.masked(each, link) if link.column in indices_of(each) else each for each in value.arguments)
-            return value.with_operands(tuple(sides))
-        return Apply(value.dtype, "select", (inside, value, constant(value.dtype, nothing)))
+        return Apply(value.dtype, "select", (test, value, constant(value.dtype, nothing)))
 
     def finite(self, extreme: Expr) -> Expr:
         """A block that is masked whole must weigh 0, and an infinity minus itself is NaN."""
@@ -180,9 +181,14 @@ class BlockWriter(ABC):
         assert term.summed
         shifted = {self.moved(term.context.extreme, link): extreme} if term.context.extreme and extreme else {}
         weights = [self.moved(each, link) for each in term.weights]
-        stored = {each: self.stored(link, "Weight", replace_nodes(each, shifted)) for each in weights}
-        summed = self.masked(replace_nodes(self.moved(term.summed, link), stored | shifted), link)
-        return self.stored(link, f"{link.statement.target}Part", summed, "add")
+        stored = {
+            each: self.stored(link, "Weight", self.masked(replace_nodes(each, shifted), link)) for each in weights
+        }
+        summed = replace_nodes(self.moved(term.summed, link), stored | shifted)
+        # A weight of 0 is mask enough. Should the rest of that term not be finite, the chain runs again as written.
+        return self.stored(
+            link, f"{link.statement.target}Part", summed if weights else self.masked(summed, link), "add"
+        )
 
     def as_read_by(self, term: Derived, value: Expr) -> Expr | None:
         """A value in the first link's indices, in those of a term that reads its extreme."""

@@ -66,11 +66,12 @@ def _long_reductions(program: SizedProgram) -> Iterator[tuple[int, str, int]]:
 
 
 def _dividing(chain: Chain, wanted: int) -> int:
-    """A length near this one that leaves no short block, if there is one."""
-    step = 16 if wanted >= 128 else 1
-    near = range(-(-wanted * 2 // 3 // step) * step or 1, wanted * 3 // 2 + 1, step)
-    whole = [each for each in near if isinstance(chain.size, int) and chain.size % each == 0]
-    return min(whole, key=lambda each: abs(each - wanted), default=wanted)
+    """A length near this one that leaves little over, and is whole vectors if it can be."""
+    size = chain.size
+    if not isinstance(size, int):
+        return wanted
+    near = range(wanted * 2 // 3 + 1, min(wanted * 3 // 2, size // 2) + 1)
+    return min(near, key=lambda each: ((size % each + (4 if each % 16 else 0)) / each, abs(each - wanted)))
 
 
 def _split(program: SizedProgram, chain: Chain, length: int, device: Device) -> tuple[SizedProgram, float] | None:

@@ -13,7 +13,7 @@ from itertools import combinations
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sized import SizedProgram, Statement, identity
 from polyevo.dsl.sizes.extents import formula, product, tiles_in, times
-from polyevo.dsl.sizes.linear import expression, index, linear
+from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.nodes import cast, compared, constant, indices_of, substitute
 from polyevo.polyhedral.variants.editing import unused_index
 from polyevo.polyhedral.variants.streams.blocks import BlockWriter, applied, clamped
@@ -23,16 +23,32 @@ from polyevo.polyhedral.variants.tables import extents_of, ranges_of
 
 
 class SplitWriter(BlockWriter):
+    """At a fixed size, blocks overlap by what is left over, and no read needs a guard. An open size pads the last."""
+
     def __init__(self, program: SizedProgram, chain: Chain, length: int) -> None:
         super().__init__(program, chain)
-        self.block, self.length = unused_index(program, "block"), length
-        self.columns, self.numbering = length, {self.block: tiles_in(chain.size, length)}
+        self.block, self.stride, self.columns = unused_index(program, "block"), length, length
+        self.numbering = {self.block: tiles_in(chain.size, length)}
+        if isinstance(chain.size, int):
+            self.numbering, self.columns = {self.block: chain.size // length}, length + chain.size % length
         self.first_column = expression(linear(index(self.block)) * length)
 
     def inside(self, column: str) -> Expr | None:
-        if isinstance(self.chain.size, int) and self.chain.size % self.length == 0:
+        if isinstance(self.chain.size, int):
             return None
         return compared("lt", expression(linear(self.first_column) + linear(index(column))), formula(self.chain.size))
+
+    def counted(self, column: str) -> Expr | None:
+        is_even = isinstance(self.chain.size, int) and self.columns == self.stride
+        return None if is_even else self.inside(column) or compared("lt", index(column), self._counted_columns())
+
+    def _counted_columns(self) -> Expr:
+        """Of the block; or more than it has."""
+        left = expression(linear(formula(self.chain.size)) - linear(self.first_column))
+        if not isinstance(self.chain.size, int):
+            return left
+        is_last = applied("div", index(self.block), integer(self.chain.size // self.stride - 1))
+        return expression(linear(is_last) * (self.chain.size % self.stride) + self.stride)
 
     def total(self, link: Link) -> Statement:
         statement, term = link.statement, link.term
@@ -58,9 +74,8 @@ class SplitWriter(BlockWriter):
     def _about_the_whole(self, link: Link, term: Derived) -> Expr:
         """Multiplies out `(X - Own) + (Own - Mean)` for each deviation. No large terms cancel."""
         dtype, extents, stem = link.statement.value.dtype, extents_of(link.statement.ranges), link.statement.target
-        columns = formula(self.length)
-        if self.inside(link.column):
-            columns = applied("min", columns, expression(linear(formula(self.chain.size)) - linear(self.first_column)))
+        columns = self._counted_columns()
+        columns = applied("min", columns, formula(self.stride)) if self.inside(link.column) else columns
         others = product(extents[name] for name in sorted(link.reduced - {link.column}))
         count = cast(dtype, expression(linear(times(columns, others))))
         means = {
@@ -86,7 +101,7 @@ class SplitWriter(BlockWriter):
         extents = {name: size for name, size in extents.items() if name in indices_of(element)}
         tensor = self.editor.tensor("Picked", element.dtype, list(extents.values()))
         self.body.append(self.editor.statement(like, tensor, map(index, extents), element, ranges_of(extents)))
-        own = applied("div", clamped(column, self.chain.size), formula(self.length))
+        own = applied("div", clamped(column, self.chain.size), formula(self.stride))
         return substitute(
             self.editor.read(like, tensor, map(index, extents)), {self.block: clamped(own, extents[self.block])}
         )
