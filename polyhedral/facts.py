@@ -90,7 +90,7 @@ def served_by_tensor_cores(program: SizedProgram, device: Device) -> set[int]:
     """The numbers of the statements that this GPU's tensor cores can compute."""
     with sets.compiling():
         stages = _by_statement(make_stages(program))
-        return {number for number, stage in stages.items() if usable_product(stage, Gpu.of(device))}
+        return {number for number, stage in stages.items() if usable_product(stage, Gpu.of(device, program.is_relaxed))}
 
 
 def iterations(statement: Statement) -> int:

@@ -59,7 +59,7 @@ def generate(
     program: SizedProgram, device: Device, values: Mapping[str, GeneValue], dump: Dump | None = None
 ) -> Generated:
     """C or CUDA for a program, under any values of its genes. The heuristics decide those that are missing."""
-    passes = Passes(dump, _backend_for(device).describe)
+    passes = Passes(dump, _backend_for(program, device).describe)
     with sets.compiling():
         try:
             variant = passes.run("variant", lambda: chosen_variant(variants_of(program, device), values))
@@ -93,16 +93,16 @@ def _prepare(program: SizedProgram, device: Device, variant: Variant, passes: Pa
     stages = passes.rewrite("order", in_each_region(in_dependence_order), stages)
     stages = passes.rewrite("share", in_each_region(share_expensive_values), stages)
     stages = passes.rewrite("collapse", collapse_dimensions, stages)
-    backend = _backend_for(device)
+    backend = _backend_for(program, device)
     return Prepared(stages, backend, list_genes(stages, backend), len(program.open_sizes))
 
 
-def _backend_for(device: Device) -> Backend[Any, Any]:
+def _backend_for(program: SizedProgram, device: Device) -> Backend[Any, Any]:
     if device.kind == "cuda":
         from polyevo.polyhedral.cuda.backend import CudaBackend  # most processes never need it
         from polyevo.polyhedral.cuda.machine import Gpu
 
-        return CudaBackend(Gpu.of(device))
+        return CudaBackend(Gpu.of(device, program.is_relaxed))
     return CpuBackend(Machine.of(device))
 
 

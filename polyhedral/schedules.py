@@ -1,6 +1,7 @@
 """The schedules of one variant: its genes, and what the optimizer knows that helps to search them."""
 
 import math
+import operator
 import random
 from collections import defaultdict
 from collections.abc import Mapping
@@ -19,6 +20,9 @@ Values = Mapping[str, GeneValue]
 _Items = tuple[tuple[str, GeneValue], ...]
 
 _MOST_SEEDS = 16
+_MOST_TRIES = 8  # to find a mutation that has an effect
+_GUESSED, _IN_STEP, _NEARBY = 0.3, 0.3, 0.8  # chances for a mutation
+_LEAST_WEIGHT, _STRUCTURAL_WEIGHT = 0.02, 0.15  # of a gene, beside its stage's share of the time
 _BORROWED_TILES_SLACK = 1.1  # how much worse than fresh tiles the borrowed ones may look, and still be kept
 
 
@@ -52,9 +56,7 @@ class Schedules:
         pin = pin or {}
         default = self._plan(pin)
         found: list[dict[str, GeneValue]] = []
-        settings = {self.genes[name].locus: value for name, value in default.values.items()}
-        for change in ({}, *self._backend.alternatives(default.plans, settings)):
-            named = {locus.name: value for locus, value in change.items()}
+        for named in ({}, *self._guesses(default)):
             seed = {**self.resolve({**named, **pin}), **pin}
             if seed not in found:
                 found.append(seed)
@@ -68,19 +70,14 @@ class Schedules:
         return {**self.resolve({**drawn, **pin}), **pin}
 
     def mutate(self, values: Values, rng: random.Random) -> dict[str, GeneValue]:
-        """Change one gene, more likely of a stage that takes long, and let the heuristics redo what depended on it."""
+        """Follow a guess of the heuristics, or change a gene, and let the heuristics redo what depended on that."""
         planned = self._plan(values)
-        active = [name for name, value in planned.values.items() if value != AUTO]
-        if not active:
-            return dict(planned.values)
-        stages = [self.genes[name].locus.stage for name in active]
-        weights = [0.15 + planned.stage_cycles.get(stage, 0.0) / planned.cycles for stage in stages]
-        for name in rng.choices(active, weights, k=8):
-            gene = self.genes[name]
-            value = rng.choice(gene.neighbours(planned.values[name]) if rng.random() < 0.8 else gene.choices[:-1])
-            kept = {key: old for key, old in planned.values.items() if not self.genes[key].locus.depends_on(gene.locus)}
-            child = self.resolve({**kept, name: value})
-            if child != planned.values:
+        guesses = self._guesses(planned) if rng.random() < _GUESSED else []
+        for _ in range(_MOST_TRIES):
+            change = guesses.pop(rng.randrange(len(guesses))) if guesses else self._random_change(planned, rng)
+            loci = [self.genes[name].locus for name in change]
+            kept = {n: old for n, old in planned.values.items() if not any(map(self.genes[n].locus.depends_on, loci))}
+            if (child := self.resolve({**kept, **change})) != planned.values:
                 return child
         return dict(planned.values)
 
@@ -108,6 +105,34 @@ class Schedules:
     def features(self, values: Values) -> list[float]:
         """Numbers that bear on speed, for a cost model. They mean the same in every workload."""
         return self._backend.features(self._plan(values).plans)
+
+    def cycles(self, values: Values) -> Mapping[str, float]:
+        return self._plan(values).stage_cycles
+
+    def _guesses(self, planned: _Planned) -> list[Values]:
+        settings = {self.genes[name].locus: value for name, value in planned.values.items()}
+        changes = self._backend.alternatives(planned.plans, settings)
+        return [{at.name: value for at, value in each.items() if at.name in self.genes} for each in changes]
+
+    def _random_change(self, planned: _Planned, rng: random.Random) -> Values:
+        """To a gene that has an effect, most likely of a stage that takes long. Stages alike may change in step."""
+        active = [self.genes[name] for name, value in planned.values.items() if value != AUTO]
+        if not active:
+            return {}
+        shares = [planned.stage_cycles.get(gene.locus.stage, 0.0) / (planned.cycles or 1) for gene in active]
+        floors = (_STRUCTURAL_WEIGHT if gene.locus.kind.is_structural else _LEAST_WEIGHT for gene in active)
+        ((gene, share),) = rng.choices(list(zip(active, shares, strict=True)), list(map(operator.add, shares, floors)))
+        old = planned.values[gene.locus.name]
+        new = rng.choice(gene.neighbours(old) if rng.random() < _NEARBY else gene.choices[:-1])
+        alike = (
+            other.locus.name
+            for other, own in zip(active, shares, strict=True)
+            if (other.locus.kind, other.locus.detail) == (gene.locus.kind, gene.locus.detail)
+            and share / 2 <= own <= 2 * share
+            and planned.values[other.locus.name] == old
+            and other.offers(new)
+        )
+        return dict.fromkeys(alike if rng.random() < _IN_STEP else [gene.locus.name], new)
 
     def _plan(self, values: Values) -> _Planned:
         given = [(name, gene.locus) for name, gene in self.genes.items() if values.get(name, AUTO) != AUTO]

@@ -15,9 +15,8 @@ from polyevo.polyhedral.variants.catalog import VARIANT, chosen_variant, own_val
 from polyevo.polyhedral.variants.variant import Variant
 
 _VARIANT = Locus("", GeneKind(VARIANT, is_structural=True), None)
-_PLAUSIBLE = 0.3  # of the best variant's estimated gain, for another to be among the seeds
+_PLAUSIBLE = 1 / 8  # of the best variant's estimated gain, for another to be worth a trial
 _STILL_SUITS = 0.66  # likewise, for a variant that was tuned elsewhere to be kept
-_OTHER_VARIANT = 0.04  # the chance that a mutation leaves its variant
 
 
 class Space:
@@ -29,20 +28,27 @@ class Space:
     def __init__(self, program: SizedProgram, device: Device) -> None:
         self._program, self._device = program, device
         with sets.compiling():
-            self._variants = variants_of(program, device)
+            self.variants = variants_of(program, device)
         self._spaces: dict[str, Schedules] = {}
         self._schedules(self.variant({}))
 
     @cached_property
     def genes(self) -> dict[str, Gene]:
-        genes = [_VARIANT.offering(each.name for each in self._variants)] if len(self._variants) > 1 else []
-        for variant in self._variants:
-            for gene in self._schedules(variant).genes.values():
-                genes.append(replace(gene, locus=gene.locus._replace(stage=variant.prefix + gene.locus.stage)))
+        genes = [_VARIANT.offering(each.name for each in self.variants)] if len(self.variants) > 1 else []
+        genes += (gene for variant in self.variants for gene in self.genes_of(variant))
         return {gene.locus.name: gene for gene in genes}
 
+    def genes_of(self, variant: Variant) -> list[Gene]:
+        genes = self._schedules(variant).genes.values()
+        return [replace(each, locus=each.locus._replace(stage=variant.prefix + each.locus.stage)) for each in genes]
+
+    def contenders(self, pin: Values) -> list[Variant]:
+        """The variants that are worth a trial, from the best by the estimates."""
+        ranked = sorted(self._allowed(pin), key=lambda each: -each.gain)
+        return [each for each in ranked if each.gain >= _PLAUSIBLE * ranked[0].gain]
+
     def variant(self, values: Mapping[str, object]) -> Variant:
-        return chosen_variant(self._variants, values)
+        return chosen_variant(self.variants, values)
 
     def resolve(self, values: Values) -> dict[str, GeneValue]:
         """The values that take effect: the heuristics' where none is given, and AUTO for a gene without effect."""
@@ -54,9 +60,9 @@ class Space:
 
     def seeds(self, pin: Values | None = None) -> list[dict[str, GeneValue]]:
         """The default, that of each plausible variant, and then the heuristics' next best guesses."""
-        pin, first = pin or {}, self.variant(pin or {})
-        others = (each for each in self._allowed(pin) if each is not first and each.gain >= _PLAUSIBLE * first.gain)
-        rivals = [self.resolve({VARIANT: each.name}) for each in sorted(others, key=lambda each: -each.gain)]
+        pin = pin or {}
+        first, *others = self.contenders(pin)
+        rivals = [self.resolve({VARIANT: each.name}) for each in others]
         default, *guesses = (self._named(first, each) for each in self._schedules(first).seeds(own_values(first, pin)))
         return [{**seed, **pin} for seed in (default, *rivals, *guesses)]
 
@@ -67,9 +73,6 @@ class Space:
 
     def mutate(self, values: Values, rng: random.Random) -> dict[str, GeneValue]:
         variant = self.variant(values)
-        if len(self._variants) > 1 and rng.random() < _OTHER_VARIANT:
-            (variant,) = rng.choices(self._variants, [each.gain for each in self._variants])
-            values = {}
         return self._named(variant, self._schedules(variant).mutate(own_values(variant, values), rng))
 
     def adapt(self, values: Mapping[str, object]) -> tuple[dict[str, GeneValue], list[str]]:
@@ -99,9 +102,15 @@ class Space:
         variant = self.variant(values)
         return self._schedules(variant).features(own_values(variant, values))
 
+    def cycles(self, values: Values) -> dict[str, float]:
+        """The planner's estimate for each stage, by the name that its genes begin with."""
+        variant = self.variant(values)
+        cycles = self._schedules(variant).cycles(own_values(variant, values))
+        return {variant.prefix + stage: each for stage, each in cycles.items()}
+
     def _allowed(self, pin: Values) -> tuple[Variant, ...]:
         """A pin on a gene holds the search to that gene's variant."""
-        return (self.variant(pin),) if pin else self._variants
+        return (self.variant(pin),) if pin else self.variants
 
     def _schedules(self, variant: Variant) -> Schedules:
         if variant.name not in self._spaces:
@@ -110,5 +119,5 @@ class Space:
         return self._spaces[variant.name]
 
     def _named(self, variant: Variant, values: Values) -> dict[str, GeneValue]:
-        choice = {VARIANT: variant.name} if len(self._variants) > 1 else {}
+        choice = {VARIANT: variant.name} if len(self.variants) > 1 else {}
         return {**choice, **{variant.prefix + name: value for name, value in values.items()}}

@@ -1,6 +1,7 @@
 """Lists a program's variants, and says which one some options mean."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.genes import AUTO
 from polyevo.polyhedral.variants.chunks import in_chunks
+from polyevo.polyhedral.variants.gpu import cycles_on_gpu
 from polyevo.polyhedral.variants.products import in_best_order
 from polyevo.polyhedral.variants.residues import by_residues
 from polyevo.polyhedral.variants.scans import as_scans
@@ -16,6 +18,7 @@ from polyevo.polyhedral.variants.streams.choice import as_streams
 from polyevo.polyhedral.variants.variant import AS_WRITTEN, Variant
 
 VARIANT = "variant"  # the gene's name
+_DOUBT = 0.9  # of an estimate that was never measured
 
 Rewrite = Callable[[SizedProgram, Device], Iterable[Variant]]
 Value = TypeVar("Value")
@@ -41,6 +44,9 @@ def variants_of(program: SizedProgram, device: Device) -> tuple[Variant, ...]:
         if best is not variants[0]:
             further = rewrite(best.program, device)
             variants += (Variant(f"{best.name}+{each.name}", each.program, best.gain * each.gain) for each in further)
+        if device.kind == "cuda":  # the rewrites' own estimates are a CPU's
+            cycles = [cycles_on_gpu(each.program, device.threads) for each in variants]
+            variants[1:] = [replace(v, gain=_DOUBT * cycles[0] / c) for v, c in zip(variants, cycles, strict=True)][1:]
     return tuple(variants)
 
 

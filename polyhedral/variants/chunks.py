@@ -32,6 +32,7 @@ _MOST_TRIES = 6  # of statements and pairs of indices, for each panel
 _MOST_PANELS = 4
 _FEWEST_ROWS, _USUAL_ROWS = 16, 128  # in a chunk
 _ROWS_FOR_A_THREAD = 32
+_MOST_ON_A_GPU = 1 << 25  # elements in a chunk's matrix
 _OVERHEAD = 1.1
 _WORTH_TRYING, _TOO_LARGE_IF_SUMMED, _TOO_LARGE = 2 << 20, 8 << 20, 32 << 20  # bytes of a matrix
 
@@ -60,6 +61,9 @@ def _without_masked(program: SizedProgram, device: Device, factor: int) -> tuple
             continue
         wanted = max(shortest[1] // 8, 2 * _FEWEST_ROWS, _ROWS_FOR_A_THREAD * device.threads // _batch(program, panel))
         rows = max(min(_power_of_two(wanted), _power_of_two(typical(panel.rows.size) // 4), _USUAL_ROWS), _FEWEST_ROWS)
+        if device.kind == "cuda":
+            quarter = _power_of_two(typical(panel.rows.size) // 4)
+            rows = max(min(_rows_on_gpu(program, panel, device), quarter), _FEWEST_ROWS)
         if 1 < (period := _period(mask)) <= 2 * _USUAL_ROWS:
             rows = period * max(rows // period, 1)
         if result := chunked(program, panel, rows * factor, mask):
@@ -102,8 +106,8 @@ def _with_less_memory(program: SizedProgram, device: Device, factor: int) -> tup
     for number, row, column, size in islice(_largest_temporaries(program), _MOST_TRIES):
         if not (panel := find_panel(program, number, row, column)):
             continue
-        lanes = device.threads * (_ROWS_FOR_A_THREAD if device.kind == "cpu" else _USUAL_ROWS)
-        rows = _power_of_two(max(_USUAL_ROWS, lanes // _batch(program, panel))) * factor
+        rows = _power_of_two(max(_USUAL_ROWS, device.threads * _ROWS_FOR_A_THREAD // _batch(program, panel)))
+        rows = (_rows_on_gpu(program, panel, device) if device.kind == "cuda" else rows) * factor
         if result := chunked(program, panel, rows, None):
             # Without a sum over the rows, fusion keeps the matrices in tiles too.
             statements = [(program.statements[each], panel.rows.indices[each]) for each in panel.inside]
@@ -132,6 +136,13 @@ def _largest_temporaries(program: SizedProgram) -> Iterator[tuple[int, str, str,
             permutations([each[0] for each in bare if each in longest], 2) if not statement.blocks else ()
         ):
             yield writers[name], row, column, sizes[name]
+
+
+def _rows_on_gpu(program: SizedProgram, panel: Panel, device: Device) -> int:
+    """Enough that each launch has a tile of them for every multiprocessor, if the matrices then stay small enough."""
+    batch = _batch(program, panel)
+    fitting = _MOST_ON_A_GPU // (batch * typical(panel.columns.size))
+    return _power_of_two(max(min(device.threads * _USUAL_ROWS // batch, fitting), _USUAL_ROWS))
 
 
 def _batch(program: SizedProgram, panel: Panel) -> int:

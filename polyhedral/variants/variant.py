@@ -76,7 +76,7 @@ def _work(statement: Statement) -> float:
 
 def _computing(statement: Statement) -> float:
     """An operation that lacks some indices is hoisted or packed, and so done once for each point of its own."""
-    points, lengths = points_of(statement), _lengths(statement)
+    points, lengths = points_of(statement), lengths_of(statement)
     shares = (
         _cost(node) / math.prod(max(length, 1) for name, length in lengths.items() if name not in indices_of(node))
         for node in value_nodes(statement.value)
@@ -103,10 +103,10 @@ def runs_of(statement: Statement) -> int:
 
 
 def points_of(statement: Statement) -> float:
-    return math.prod(_lengths(statement).values())
+    return math.prod(lengths_of(statement).values())
 
 
-def _lengths(statement: Statement) -> dict[str, float]:
+def lengths_of(statement: Statement) -> dict[str, float]:
     """At typical sizes. A range that varies counts with its length at the middle of those before it."""
     data, lengths = data_indices(statement), dict[str, float]()
     middles: dict[str, Expr] = {}

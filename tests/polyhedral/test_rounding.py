@@ -134,7 +134,7 @@ def test_a_long_sum_on_tensor_cores_is_accurate():
     kernel = polyevo.define("def f(half(M, K) A, half(N, K) B) -> (float(M, N) C) { C(m, n) +=! A(m, k) * B(n, k) }").f
     a = tenths(16, 20_000, dtype=np.float16) * np.arange(1, 17, dtype=np.float16)[:, None]
     compiled = kernel.compile(a, a, target="cuda-sim", options={"s0.split": 1, "s0.tensor_cores": True})
-    assert "mma_sync" in compiled.source
+    assert "mma.sync" in compiled.source
     np.testing.assert_allclose(compiled(a, a), a.astype(np.float64) @ a.astype(np.float64).T, rtol=5e-6)
 
 
