@@ -81,7 +81,7 @@ class Space:
         adapted, notes = self._schedules(variant).adapt(own_values(variant, values))
         notes = [variant.prefix + note for note in notes]
         if values.get(VARIANT, AUTO) not in (AUTO, variant.name):
-            choices = ", ".join(each.name for each in self._variants)
+            choices = ", ".join(each.name for each in self.variants)
             notes.append(f"{VARIANT} cannot be {values[VARIANT]!r}, and becomes {variant.name!r} (of {choices})")
         others = (name for name in values if name != VARIANT and not variant.owns(name) and values[name] != AUTO)
         return self._named(variant, adapted), notes + [f"{name} is not a gene here, and is dropped" for name in others]

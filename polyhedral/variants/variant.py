@@ -18,6 +18,7 @@ AS_WRITTEN = "as_written"
 
 _USUAL_RAGGED_LENGTH = 32
 _LOAD, _STORE, _START = 3, 3, 20  # additions: for an element, twice, and for a statement
+_EXTREME = 3  # additions for one step, since a NaN must spread
 _RECURRENT = 1.5  # times the work of the same arithmetic in any order
 _WORTH_A_TRIAL = 0.9  # of the work as written
 
@@ -81,7 +82,7 @@ def _computing(statement: Statement) -> float:
         _cost(node) / math.prod(max(length, 1) for name, length in lengths.items() if name not in indices_of(node))
         for node in value_nodes(statement.value)
     )
-    return points * (1 + math.fsum(shares))
+    return points * ((_EXTREME if statement.reduction in ("min", "max") else 1) + math.fsum(shares))
 
 
 def _cost(node: Expr) -> int:
