@@ -205,17 +205,18 @@ def _changes(tuning: Tuning) -> list[tuple[str, list[tuple[str, str, str]]]]:
     """Each gene in which the best options differ from the default, with both values. A range's have headings."""
     if not (tuning.best and tuning.default):
         return []
-    default = tuning.default.options
     sections: list[tuple[str, Mapping[str, GeneValue]]] = [("", tuning.best.options)]
     if tuning.tuned_range:
         sections = [(_heading(each), each.values) for each in tuning.tuned_range.configurations]
-    return [
-        (
-            heading,
-            [(gene, str(default.get(gene)), str(new)) for gene, new in values.items() if new != default.get(gene)],
-        )
-        for heading, values in sections
-    ]
+    earlier = [trial.options for trial in (tuning.default, *tuning.trials)]
+    return [(heading, _differences(values, earlier)) for heading, values in sections]
+
+
+def _differences(values: Mapping[str, GeneValue], earlier: Sequence[Values]) -> list[tuple[str, str, str]]:
+    """From the first of the earlier options. Another variant has other genes, and starts from its own first trial."""
+    start = next((each for each in earlier if each.keys() == values.keys()), values)
+    default = {**start, **earlier[0]}
+    return [(gene, str(default.get(gene)), str(new)) for gene, new in values.items() if new != default.get(gene)]
 
 
 def _heading(configuration: Configuration) -> str:

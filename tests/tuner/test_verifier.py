@@ -285,3 +285,35 @@ def test_scattered_floats_stay_in_range():
 def test_a_program_that_cannot_be_checked_is_not_tuned(value, words):
     with pytest.raises(ArgumentError, match=words):
         Bench(f"def f(float(N) X) -> (Y) {{ Y(i) = {value} }}", (20,))
+
+
+SOFTMAX = """def f(float(R, C) X) -> (Y) {
+    Top(r) max=! X(r, c)
+    Z(r) +=! exp(X(r, c) - Top(r))
+    Y(r, c) = exp(X(r, c) - Top(r)) / Z(r) }"""
+TRIANGLE = "def f(float(N, N) A, float(N, D) V) -> (Y) { Y(s, d) +=! (t <= s ? A(s, t) : 0) * V(t, d) }"
+
+
+def softmax(x, top=None):
+    weights = np.exp(x - (x.max(1, keepdims=True) if top is None else top))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def skipping(a, v):
+    return np.array([a[s, : s + 1] @ v[: s + 1] for s in range(len(a))])
+
+
+@pytest.mark.parametrize(
+    ("source", "shapes", "right", "careless", "words"),
+    [
+        (SOFTMAX, [(5, 40)], softmax, lambda x: softmax(x, 0), "on huge inputs"),
+        (TRIANGLE, [(20, 20), (20, 4)], lambda a, v: (np.tril(a)[..., None] * v).sum(1), skipping, "on infinite"),
+    ],
+)
+def test_hard_inputs_show_a_careless_rewrite(source, shapes, right, careless, words):
+    bench = Bench(source, *shapes, has_variants=True)
+    *inputs, output = bench.arrays
+    with np.errstate(all="ignore"):
+        assert words in bench.verifier.check_hard(lambda: np.copyto(output, careless(*inputs)))
+        assert bench.verifier.check_hard(lambda: np.copyto(output, right(*inputs))) is None
+        assert bench.check(careless) is None

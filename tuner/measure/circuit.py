@@ -20,6 +20,7 @@ from polyevo.tuner.trials import Point, Timing
 Times = Mapping[Point, float]
 
 _BREVITY = 1 / 3  # of each reading in a range, where the many sizes make up for it
+_HARD_STEP = 4  # one sample in so many has hard inputs too
 _EDGE_CALL_LIMIT = 300.0  # a corner may be far larger than any size that is timed
 
 
@@ -32,7 +33,13 @@ class Circuit:
     """A fixed workload has one size, whose point is ()."""
 
     def __init__(
-        self, workload: Workload, samples: Samples, folder: Path, runner: Callable[[Station], Runner], on_host: bool
+        self,
+        workload: Workload,
+        samples: Samples,
+        folder: Path,
+        runner: Callable[[Station], Runner],
+        on_host: bool,
+        has_variants: bool,
     ) -> None:
         if on_host:  # a GPU's driver reserves far more than it uses
             limit_growth(available_bytes())
@@ -41,7 +48,9 @@ class Circuit:
         self._at_edges: dict[str, Outcome | None] = {}  # by digest: its failure, if it has one
         self._runners: dict[Point, Runner] = {}
         refusals = []
-        for point in [each.sizes for each in samples.timed] or [()]:
+        points = [each.sizes for each in samples.timed] or [()]
+        self._hard_points = points[::-_HARD_STEP] if has_variants else []
+        for point in points:
             try:
                 self._runners[point] = self._runner_at(point)
             except TooLittleMemory:
@@ -76,6 +85,12 @@ class Circuit:
                 found[digest][point] = outcome
         return [self._at_edges[digest] or self._joined(found[digest]) for digest in digests]
 
+    def check(self, digest: str, limit: float) -> Outcome:
+        """At every size, with no timing."""
+        self._check_edges([digest])
+        outcomes = (_at(point, runner.check_all([digest], limit)[digest]) for point, runner in self._runners.items())
+        return self._at_edges[digest] or next((each for each in outcomes if each.status != "ok"), Outcome("ok"))
+
     def _check_edges(self, digests: Sequence[str]) -> None:
         """One edge at a time, since they may be the largest sizes."""
         failures: dict[str, Outcome] = {}
@@ -97,7 +112,15 @@ class Circuit:
         work = DEFAULT_WORK // max(len(samples.timed) + len(samples.edges), 1)
         brevity = _BREVITY if point else 1
         return self._runner(
-            Station(program_at(self._workload, point), point, self._folder, self._sentry, work, brevity)
+            Station(
+                program_at(self._workload, point),
+                point,
+                self._folder,
+                self._sentry,
+                work,
+                brevity,
+                point in self._hard_points,
+            )
         )
 
     def _joined(self, outcomes: Mapping[Point, Outcome]) -> Outcome:

@@ -17,7 +17,9 @@ from polyevo._core.errors import ArgumentError, InternalError
 from polyevo._core.files import make_private_folder
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
+from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.variants.catalog import variants_of
 from polyevo.runtime.building.scratch import scratch_folder
 from polyevo.runtime.targets import ordinal_of, toolchain_version
 from polyevo.tuner.measure.build_pool import Build, BuildPool
@@ -67,6 +69,7 @@ class LocalMeasurer:
         needed = _needed_bytes(workload, samples)
         if (spare := available_bytes() - needed) < 0:
             raise too_little_memory(needed)
+        has_variants = len(variants_of(specialize_workload(workload), device)) > 1
         self.toolchain = toolchain_version(device)
         if device.kind == "cuda" and gpu is None:
             gpu = ordinal_of(device)
@@ -77,7 +80,7 @@ class LocalMeasurer:
         count = max(1, min(cores, _MOST_BUILDERS, spare // _BUILDER_BYTES))
         self._builders = [Sandbox(builder, environment) for _ in range(count)]
         self._pool = BuildPool(self._builders, folder)
-        circuit = functools.partial(Circuit, workload, samples, folder, on_host=gpu is None)
+        circuit = functools.partial(Circuit, workload, samples, folder, on_host=gpu is None, has_variants=has_variants)
         if gpu is not None:
             self._runner = Sandbox(functools.partial(circuit, functools.partial(GpuRunner, gpu)), environment)
         else:
@@ -115,6 +118,17 @@ class LocalMeasurer:
             return [_lost(blocked)] * len(candidates)
         outcomes = self._race(list(dict.fromkeys(build.digest for build in builds if not build.failure)), seconds)
         return [_stamped(_lost(build.failure) if build.failure else outcomes[build.digest], build) for build in builds]
+
+    def check(self, candidates: Sequence[Values]) -> Iterator[Outcome]:
+        """Whether each builds and is right. Nothing is timed, so the machine may be busy."""
+        for build in self._pool.build(candidates):
+            try:
+                if build.failure:
+                    raise build.failure
+                self._await_runner(threading.Event())
+                yield self._runner.call("check", build.digest, _FIRST_CALL_LIMIT, limit=_RUNNER_LIMIT)
+            except Lost as lost:
+                yield _lost(lost)
 
     def _measure(self, batch: Batch, cancel: threading.Event) -> Iterator[Outcome]:
         end = time.monotonic() + (math.inf if batch.seconds is None else batch.seconds)

@@ -44,6 +44,7 @@ class Station:
     sentry: Sentry
     work: int  # that the reference may do
     brevity: float
+    is_hard: bool  # whether finalists meet huge and infinite inputs here
 
 
 class Runner(ABC):
@@ -54,7 +55,7 @@ class Runner(ABC):
         saved = station.folder / f"answers{''.join(f'_{size}' for size in station.point)}.pickle"
         try:
             answers = pickle.loads(saved.read_bytes()) if saved.exists() else None
-            self._verifier = Verifier(station.sized, answers, station.work)
+            self._verifier = Verifier(station.sized, answers, station.work, station.is_hard)
         except MemoryError:
             raise too_little_memory(tuning_bytes(station.sized)) from None
         if not saved.exists():
@@ -62,6 +63,7 @@ class Runner(ABC):
                 write_whole({saved: pickle.dumps(self._verifier.answers)})
         self._station = station
         self._paired_timers: dict[str, timing.PairedTimer] = {}
+        self._on_hard_inputs: dict[str, str | None] = {}  # by digest: what is wrong with it
 
     def measure(
         self, digest: str, control: tuple[str, float] | None, best_seconds: float | None, limit: float
@@ -98,7 +100,18 @@ class Runner(ABC):
         while disputes < len(self._verifier.disputed):  # a later kernel may show that an earlier one is wrong
             disputes = len(self._verifier.disputed)
             outcomes = {digest: self._check(digest, limit) for digest in digests}
+        for digest in digests:
+            if outcomes[digest].status == "ok" and (complaint := self._hard_complaint(digest, limit)):
+                outcomes[digest] = Outcome("wrong", message=complaint)
         return outcomes
+
+    def _hard_complaint(self, digest: str, limit: float) -> str | None:
+        if self._verifier.answers.hard and digest not in self._on_hard_inputs:
+            try:
+                self._on_hard_inputs[digest] = self._verifier.check_hard(self._checked_call(digest, limit))
+            except Wrong as error:
+                self._on_hard_inputs[digest] = str(error)
+        return self._on_hard_inputs.get(digest)
 
     def _check(self, digest: str, limit: float) -> Outcome:
         """Where it is right, with the time of this cold call, or 0 if that was disturbed."""

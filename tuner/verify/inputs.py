@@ -24,6 +24,7 @@ _SEARCHING = ("around_landmarks", "landmarks")
 _CHUNK = 1 << 18
 _LANDMARK_SHARE = 0.25
 _PLAIN_INTEGERS = (-100, 100)
+_HUGE = 64  # times the usual values
 _SPIKE = 64  # times the number of elements
 _LARGEST = {DType.FLOAT16: 65504.0}  # no spike comes near the other types' limits
 
@@ -61,6 +62,8 @@ class Recipe:
     spike: float = 0.0
     is_uneven: bool = False  # the rows of ragged ranges differ widely in length
     is_lasting: bool = False  # recurrences forget slowly
+    is_huge: bool = False  # the floats are so large that their exponentials overflow
+    infinite: str = ""  # the input that ends in an infinity, and whose first row is half masked by the other
 
 
 def fill(flat: NDArray[Any], tensor: Tensor, usage: Usage, recipe: Recipe, seed: int) -> None:
@@ -92,6 +95,10 @@ def fill(flat: NDArray[Any], tensor: Tensor, usage: Usage, recipe: Recipe, seed:
     if recipe.spike and tensor.dtype.is_float and flat.size > 1 and not usage.subscript:
         height = min((_SPIKE * math.prod(tensor.shape)) ** recipe.spike, _LARGEST.get(tensor.dtype, math.inf))
         flat[-1] = height / (seed + 1)  # no two are alike, or their difference would vanish
+    if recipe.is_huge and tensor.dtype.is_float and tensor.shape and not (usage.subscript or usage.is_multiplied):
+        flat *= _HUGE
+    if recipe.infinite == tensor.name and flat.size:
+        flat[: min(tensor.shape[-1], flat.size) // 2 * (len(tensor.shape) > 1)], flat[-1] = -math.inf, math.inf
 
 
 def _wholes(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -13,6 +14,7 @@ from polyevo.dsl.reference.feedback.scans import scan_of
 from polyevo.dsl.reference.grid import Grid, distinct
 from polyevo.dsl.reference.listing import usual_lengths
 from polyevo.dsl.sized import SizedProgram
+from polyevo.polyhedral.variants.variant import work_of
 from polyevo.tuner.verify.inputs import WHOLES, FloatStyle, IntegerStyle, Recipe, WholeRange, Wholes
 from polyevo.tuner.verify.operands import Operands
 from polyevo.tuner.verify.palette import classes_for, work_with
@@ -27,7 +29,9 @@ _STEADY = 0.05
 _MUCH_SHARPER = 4
 _SPIKES = (1, 1 / 4)
 # The work of one evaluation, as a share of the reference's.
-_PALETTE_SHARE, _RANGE_SHARE, _SUM_SHARE = 3, 8, 60
+_PALETTE_SHARE, _RANGE_SHARE, _HARD_SHARE, _SUM_SHARE = 3, 8, 16, 60
+_MOST_INFINITE = 3  # inputs
+_KERNEL_WORK = 64  # times the reference's, that a kernel may spend on infinities
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,20 @@ def extra_probes(operands: Operands, main: Probe, work: int) -> Iterator[Probe]:
         stride = math.ceil(len(WHOLES) / max(2 * affordable, 1))
         ladder = WHOLES[stride // 2 :: stride] if affordable else ()
         yield from _exact_probes(operands, recipe, ladder, looseness, work // _SUM_SHARE)
+
+
+def hard_probes(operands: Operands, recipe: Recipe, work: int) -> Iterator[Probe]:
+    """Where rewrites go wrong: huge scores, and infinities. A NaN that is due counts as an answer here."""
+    sized, share = operands.sized, work // _HARD_SHARE
+    floats = [name for name in sized.inputs if sized.tensors[name].dtype.is_float and sized.tensors[name].shape]
+    recipe = replace(recipe, classes=classes_for(sized, share))
+    if not floats or feedback_statements(sized) or work_with(sized, recipe.classes) > 2 * share:
+        return
+    # An infinity makes a variant run the program as it is written, which may take far longer.
+    affordable = min(int(_KERNEL_WORK * work / work_of(sized)), _MOST_INFINITE)
+    for each in replace(recipe, is_huge=True), *(replace(recipe, infinite=name) for name in floats[::-1][:affordable]):
+        with suppress(BoundsError):
+            yield Probe(each, operands.expect(each, share)).thinned()
 
 
 def _probe(operands: Operands, recipe: Recipe, work: int, must_be_whole: bool = False) -> Probe | None:

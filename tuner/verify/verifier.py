@@ -15,7 +15,7 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.tuner.verify.baseline import Baseline
 from polyevo.tuner.verify.buffers import GuardedBuffer
 from polyevo.tuner.verify.operands import Operands
-from polyevo.tuner.verify.probes import Probe, extra_probes, main_probe
+from polyevo.tuner.verify.probes import Probe, extra_probes, hard_probes, main_probe
 
 _POISONS = (0xFF, 0x7F)  # bytes; the first makes a NaN of every float type
 
@@ -25,21 +25,27 @@ class Answers(Probe):
     """The probe that kernels are timed on, and the others. Small enough to keep for a restart."""
 
     extras: tuple[Probe, ...]
+    hard: tuple[Probe, ...]
 
 
 class Verifier:
     """Owns the tensors that kernels run on. Raises ArgumentError where it finds no inputs that would prove anything."""
 
-    def __init__(self, sized: SizedProgram, answers: Answers | None = None, work: int = DEFAULT_WORK) -> None:
+    def __init__(
+        self, sized: SizedProgram, answers: Answers | None = None, work: int = DEFAULT_WORK, has_variants: bool = False
+    ) -> None:
         self._operands = Operands(sized)
         self.inputs = self._operands.inputs
         self._outputs = {name: GuardedBuffer(sized.tensors[name]) for name in sized.outputs}
         self._carried = self._operands.carried
         main = answers or main_probe(self._operands, work)
         self.answers = answers or Answers(
-            main.recipe, main.thinned().expected, tuple(extra_probes(self._operands, main, work))
+            main.recipe,
+            main.thinned().expected,
+            tuple(extra_probes(self._operands, main, work)),
+            tuple(hard_probes(self._operands, main.recipe, work) if has_variants else ()),
         )
-        self._operands.load(main.recipe, keep=bool(self.answers.extras))
+        self._operands.load(main.recipe, keep=bool(self.answers.extras or self.answers.hard))
         self.outputs = list(self._outputs.values())
         self.addresses = [buffer.address for buffer in (*self.inputs, *self.outputs)]
         self.disputed: list[Expected] = []  # elements on which an earlier kernel proved wrong
@@ -61,6 +67,16 @@ class Verifier:
                 if expected.elements is not None and expected.name not in self._baselines:
                     self._baselines[expected.name] = Baseline(self._outputs[expected.name].flat, expected)
         return complaint
+
+    def check_hard(self, run: Callable[[], object]) -> str | None:
+        """Like `check`, on the inputs that take too long for each trial."""
+        try:
+            for probe in self.answers.hard:
+                if complaint := self._failure(probe, run):
+                    return f"on {'huge' if probe.recipe.is_huge else 'infinite'} inputs, {complaint}"
+        finally:
+            self._operands.load(self.answers.recipe)
+        return None
 
     def reset_carried(self) -> None:
         for name, start in self._carried.items():
