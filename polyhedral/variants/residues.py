@@ -63,7 +63,7 @@ def _split(editor: Editor, statement: Statement) -> list[Statement] | None:
     for read in (node for node in walk(*factors) if isinstance(node, Read)):  # they are tested without their guards
         if not all(map(intervals.is_inside, read.subscripts, map(formula, sizes_of(editor.tensors[read.tensor])))):
             return None
-    if [ranges[name].high for name in left] != list(map(formula, sizes_of(tensor))):
+    if tuple(size_of(ranges[name].high) for name in left) != sizes_of(tensor):
         return None
 
     classes = product(*(range(each.modulus) for each in residues))

@@ -5,6 +5,7 @@ import pytest
 
 from polyevo.polyhedral.space import Space
 from tests.dsl.sizing import sized
+from tests.polyhedral import test_open_sizes
 from tests.polyhedral.harness import DEVICE, arrays_for
 from tests.polyhedral.variants import names_of, verify_text, verify_variant
 
@@ -30,6 +31,18 @@ def test_strides(program):
 def test_it_is_the_default_and_prints():
     assert Space(spreading(), DEVICE).default()["variant"] == "residues"
     verify_text(spreading(), "residues")
+
+
+def test_at_open_sizes():
+    source = """def f(float(16, W) X, float(16, 9, 8) K) -> (Y) {
+        Y(f, w) +=! (y % 4 == 0 && y >= 0 && y < 4 * W ? X(c, y / 4) : 0) * K(c, f, p)
+            where w in 0:4 * W, y = w + 2 - p }"""
+
+    def genes(opened):
+        assert "residues" in names_of(opened)
+        return {"variant": "residues"}
+
+    test_open_sizes.verify(source, {"W": (1, 300)}, DEVICE, genes, {"W": 1}, {"W": 21})
 
 
 def test_an_infinite_weight_meets_the_zeros():

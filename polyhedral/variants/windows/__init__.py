@@ -1,0 +1,1 @@
+"""Variants of convolutions: sums of products in which one factor is read through sliding windows."""
