@@ -141,14 +141,19 @@ def verify(program, genes):
     return verify_generated(program, generate(program, GPU, genes))
 
 
-def verify_generated(program, generated, **given):
-    arrays = arrays_for(program, **given)
-    inputs = [arrays[name] for name in program.inputs]
+def simulated(program, generated, inputs):
     outputs = {
         name: np.empty(program.tensors[name].shape, program.tensors[name].dtype.numpy) for name in program.outputs
     }
     simulate(program, generated, GPU, DiskCache(settings().cache_dir)).run(inputs, outputs, families.NUMPY)
-    for wanted, output in zip(expect(program, inputs, {}, work=None), outputs.values(), strict=True):
+    return outputs.values()
+
+
+def verify_generated(program, generated, **given):
+    arrays = arrays_for(program, **given)
+    inputs = [arrays[name] for name in program.inputs]
+    outputs = simulated(program, generated, inputs)
+    for wanted, output in zip(expect(program, inputs, {}, work=None), outputs, strict=True):
         assert wanted.informative > 0.9
         assert wanted.mismatch(output) is None, wanted.mismatch(output)
     return generated
