@@ -1,7 +1,7 @@
 """Nodes for several narrow integers that share one lane, which a CPU's dot-product instructions take as one operand."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr, walk
@@ -73,9 +73,11 @@ def word_loads(vector_axis: str | None, *roots: Expr) -> dict[Expr, Expr]:
     return {node: whole for node in walk(*roots) if isinstance(node, Joined) and (whole := node.as_load(vector_axis))}
 
 
-def loads_of(vector_axis: str | None, root: Expr) -> list[Load]:
+@lru_cache(maxsize=256)
+def loads_of(roots: tuple[Expr, ...], vector_axis: str | None) -> tuple[Load, ...]:
     """As the emitter makes them."""
-    return loads_in(replace_nodes(root, word_loads(vector_axis, root)))
+    words = word_loads(vector_axis, *roots)
+    return tuple(loads_in(*(replace_nodes(root, words) for root in roots)))
 
 
 def parts_of(access: Load) -> int:

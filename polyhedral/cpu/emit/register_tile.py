@@ -32,7 +32,7 @@ from polyevo.polyhedral.emit.loops import INDEX, Assign, Local, Offset, Value, l
 from polyevo.polyhedral.ir.cascades import settling_values
 from polyevo.polyhedral.ir.nodes import Load, Result, constant, offset_of
 from polyevo.polyhedral.ir.stages import Axis, Fold, Store
-from polyevo.polyhedral.ir.word_nodes import Dot
+from polyevo.polyhedral.ir.word_nodes import Dot, loads_of
 
 Indices = Mapping[str, Offset]
 
@@ -402,7 +402,9 @@ class _Emitter:
     def store_order(self, cell: _Cell) -> tuple[int, int]:
         """Along the rows in memory, unless blocks of rows are transposed together."""
         point = self.point(cell, self.origin, self.width, is_scalar=self.reduces_lanes)
-        accesses = self.stage.targets if self.stage.loops else self.stage.loads + self.stage.targets
+        accesses = self.stage.targets
+        if not self.stage.loops:
+            accesses += loads_of(self.stage.values, self.registers.vector_axis)
         is_transposed = any(self.evaluator.memory.is_transposed(access, point) for access in accesses)
         return (cell.vector, cell.row) if is_transposed else (cell.row, cell.vector)
 

@@ -14,12 +14,14 @@ from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.extents import greatest
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.analysis.footprints import Span
+from polyevo.polyhedral.cpu.plan.accesses import repeats_along
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
-from polyevo.polyhedral.ir.nodes import Buffer, Role, indices_of, load
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load
 from polyevo.polyhedral.ir.stages import Stage, Store
 from polyevo.polyhedral.ir.word_nodes import loads_of, stride_of
 
-_TRANSPOSED_ROWS = 8
+_TRANSPOSED_ROWS, _TRANSPOSED_NARROW_ROWS = 8, 16
+_UNPACKED_VECTORS = 2
 
 
 def panel_counter(axis: str) -> str:
@@ -73,23 +75,29 @@ def _copy(nest: Nest, tile: Mapping[str, Span], operand: Expr, number: int) -> N
     name = f"{stage.name}_pack{number}"
     target = load(Buffer(name, operand.dtype, shape, Role.PACK), subscripts)
     axes = tuple(stage.indices[each] for each in (*others, along))
-    contiguous = _contiguous_axis(operand, others, along)
-    # A source that is contiguous along another axis is transposed in registers, a panel at a time.
-    row_axis, rows = (
-        (contiguous, min(_TRANSPOSED_ROWS, greatest(nest.length(contiguous)))) if contiguous else (inner[-1], 1)
-    )
-    return Nest(
-        Stage(name, axes, (Store(target, operand),)),
-        RegisterTile(along, lanes, width, row_axis, rows),
-        {axis.name: nest.tiles[axis.name] for axis in axes if axis.name in nest.tiles},
-        rows_innermost=contiguous is not None,
-    )
+    copy = Stage(name, axes, (Store(target, operand),))
+    tiles = {axis.name: nest.tiles[axis.name] for axis in axes if axis.name in nest.tiles}
+    if lanes > 1 and (unpacking := unpacking_axis(stage, operand, along)):
+        return Nest(copy, RegisterTile(unpacking, lanes, _UNPACKED_VECTORS * lanes, along, width), tiles)
+    if not (found := _contiguous_source(operand, others, along)):
+        return Nest(copy, RegisterTile(along, lanes, width, inner[-1], 1), tiles)
+    # A source that is contiguous along another axis is transposed in registers, a panel at a time. Narrow integers
+    # take more rows, or the copy would come back to each line after other lines of its set had pushed it out.
+    source, contiguous = found
+    is_narrow = source.dtype.is_integer and source.dtype.itemsize < 4
+    rows = min(_TRANSPOSED_NARROW_ROWS if is_narrow else _TRANSPOSED_ROWS, greatest(nest.length(contiguous)))
+    return Nest(copy, RegisterTile(along, lanes, width, contiguous, rows), tiles, rows_innermost=True)
 
 
-def _contiguous_axis(operand: Expr, others: list[str], along: str) -> str | None:
-    for source in loads_of(along, operand):
-        if stride_of(source, along) not in (0, 1):
-            for name in others:
-                if stride_of(source, name) == 1:
-                    return name
-    return None
+def unpacking_axis(stage: Stage, operand: Expr, along: str) -> str | None:
+    """The loop along which its elements share words, if the panel runs across those words.
+
+    The copy's lanes then run along that loop, and its results are transposed as they are stored.
+    """
+    sources = [each for each in loads_of((operand,), along) if stride_of(each, along) not in (0, 1)]
+    return next((loop.name for loop in stage.loops for each in sources if repeats_along(each, loop.name)), None)
+
+
+def _contiguous_source(operand: Expr, others: list[str], along: str) -> tuple[Load, str] | None:
+    sources = (each for each in loads_of((operand,), along) if stride_of(each, along) not in (0, 1))
+    return next(((each, name) for each in sources for name in others if stride_of(each, name) == 1), None)

@@ -13,7 +13,7 @@ from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine, block_size
 from polyevo.polyhedral.cpu.plan.accesses import is_guarded_by_point, is_lane_pattern, repeats_along
 from polyevo.polyhedral.cpu.plan.carrying import carried_along, usual_form
 from polyevo.polyhedral.cpu.plan.nests import RegisterTile
-from polyevo.polyhedral.cpu.plan.packing import panel_axis
+from polyevo.polyhedral.cpu.plan.packing import panel_axis, unpacking_axis
 from polyevo.polyhedral.ir.nodes import Load, has_checks, indices_of, replace_nodes, stride_along
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.word_nodes import Dot, WordNode, stride_of, word_loads
@@ -28,6 +28,7 @@ _FAR_ROWS, _FAR_ROW_BYTES = 1.05, 1 << 16
 _WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
 _NARROW_ROW = 0.5  # at each step, for a row that takes a small piece of a line, or divides to find it
 _WAYS, _WAY_BYTES, _CONFLICT = 8, 4096, 1.5  # of the nearest cache; and cycles for a load whose line was pushed out
+_SPLAT = 1.0  # of a word that is computed, where one that is loaded costs nothing more
 _SPILL = 2.0
 _SPARE_REGISTERS = 2  # one for the operand at hand; and C compilers spill before the last one is taken
 _TILE_OVERHEAD = 4.0
@@ -142,6 +143,8 @@ class TileCost:
                 works[self._varies(node)].loads += 1
             elif node not in packed:
                 self._count(works[self._varies(node)], node)
+                if isinstance(node, WordNode) and self._axes.lanes > 1 and not self._varies(node)[1]:
+                    works[self._varies(node)].arithmetic += _SPLAT
                 if isinstance(node, Load) and self._varies(node)[0]:
                     self._count_rows(node)
                 if isinstance(node, Load) and self._walks_far(node):
@@ -204,8 +207,10 @@ class TileCost:
         along, names = panel_axis(self._stage, self._axes, operand), sorted(indices_of(operand))
         assert along is not None
         work = _Work(memory=3 * _ISSUE)
+        if unpacking := unpacking_axis(self._stage, operand, along):
+            along, work.arithmetic = unpacking, 1 + self._axes.lanes / 16
         for node in value_nodes(operand):
-            work.arithmetic += _arithmetic(node)
+            work.arithmetic += 0 if is_lane_pattern(node, along) else _arithmetic(node)
             if isinstance(node, Load):
                 contiguous = next((name for name in names if stride_of(node, name) == 1), None)
                 self._count_access(work, node, along, contiguous)
