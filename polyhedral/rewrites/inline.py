@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 
 from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.dsl.sizes.linear import is_affine
+from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.graph import meetings
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, has_checks, indices_of, load
@@ -45,7 +46,7 @@ def inline_temporaries(stages: Stages, choices: Choices) -> Stages:
         if any(current[reader].size + len(loads) * producer.size > LARGEST_STAGE for reader, loads in uses.items()):
             continue
         evaluations = sum(_evaluations(current[reader], use) for reader, loads in uses.items() for use in loads)
-        repeated_work = (evaluations / producer.points - 1) * arithmetic(producer.stores[0].value)
+        repeated_work = (evaluations / producer.points - 1) * _arithmetic(producer)
         # As the epilogue of a reduction, the value is computed once and costs no store of its own.
         earlier = [stage for at, stage in current.items() if at < position]
         reductions = (each.partner for each in meetings(earlier, producer) if each.partner.folds)
@@ -62,6 +63,12 @@ def _picks_a_few(producer: Stage) -> bool:
     """Of a large temporary, by data. That one can stay in a tile only while they are picked there."""
     gathered = (each.buffer for each in producer.loads if not all(map(is_affine, each.subscripts)))
     return any(each.role is Role.TEMPORARY and math.prod(each.shape) > _FEW * producer.points for each in gathered)
+
+
+def _arithmetic(producer: Stage) -> int:
+    """A subscript that is clamped or reflected costs its operations too."""
+    subscripts = (each for read in producer.loads for each in read.subscripts if not is_affine(each))
+    return arithmetic(producer.stores[0].value, *subscripts)
 
 
 def _evaluations(consumer: Stage, use: Load) -> int:
