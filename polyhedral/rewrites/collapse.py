@@ -12,8 +12,9 @@ from itertools import pairwise
 
 from polyevo.dsl.expr import Expr, Index
 from polyevo.dsl.sizes.extents import product
-from polyevo.dsl.sizes.linear import index, integer
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, fixed_stride_along, indices_of, load
+from polyevo.dsl.sizes.formula import ZERO, Formula, formula
+from polyevo.dsl.sizes.linear import index, integer, linear
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, fixed_stride_along, indices_of, load, scaled
 from polyevo.polyhedral.ir.stages import Axis, Stage, Stages
 from polyevo.polyhedral.ir.work import value_nodes
 
@@ -88,8 +89,6 @@ def _dimensions_indexed_by(stage: Stage, pair: Pair) -> list[tuple[Buffer, int]]
     if outer == inner or stage.is_recurrence or not any(set(pair) <= names for names in kinds):
         return None
     sizes = stage.indices[outer].size, stage.indices[inner].size
-    if not isinstance(sizes[1], int):  # an input's strides would be products of formulas, which nothing compares
-        return None
     roots = [part for fold in stage.folds for part in (fold.initial, fold.term)]
     roots += [store.value for store in stage.stores + stage.updates]
     roots += [bound for loop in stage.loops for bound in loop.bounds or ()]
@@ -101,8 +100,8 @@ def _dimensions_indexed_by(stage: Stage, pair: Pair) -> list[tuple[Buffer, int]]
         if not indices_of(access.guard).isdisjoint(pair):
             return None
         if mentions and access.buffer.role is Role.INPUT:
-            outer_stride, inner_stride = (fixed_stride_along(access.offset, name) for name in pair)
-            if inner_stride is None or outer_stride != inner_stride * sizes[1]:
+            outer_stride, inner_stride = (_stride_along(access, name) for name in pair)
+            if inner_stride is None or outer_stride != inner_stride * formula(sizes[1]):
                 return None
         elif mentions:
             d = mentions[0]
@@ -111,6 +110,17 @@ def _dimensions_indexed_by(stage: Stage, pair: Pair) -> list[tuple[Buffer, int]]
                 return None
             found.append((access.buffer, d))
     return found
+
+
+def _stride_along(access: Load, axis: str) -> Formula | None:
+    """How far one step of the axis moves the address, or None where that varies within a call."""
+    stride = ZERO
+    for atom, factor in access.offset.terms:
+        subscript, scale = scaled(atom) or (atom, 1)
+        if (step := fixed_stride_along(linear(subscript), axis)) is None:
+            return None
+        stride += formula(scale) * (step * factor)
+    return stride
 
 
 def _collapsed(stage: Stage, pair: Pair, dimensions: dict[Buffer, int]) -> Stage:

@@ -60,6 +60,16 @@ def test_programs(device, name, seed):
     verify(source, ranges, device, lambda opened: {} if seed is None else Space(opened, device).sample(seed), *sizes)
 
 
+@pytest.mark.parametrize(("read", "indices"), [("X(b, t, k)", 3), ("X(t, b, k)", 4)])
+def test_two_open_indices_that_travel_together_become_one(read, indices):
+    shape = read.upper().replace("X", "")
+    source = f"def f(float{shape} X, float(8, K) W) -> (Y) {{ Y(b, t, n) +=! {read} * W(n, k) }}"
+    ranges = dict.fromkeys("BTK", (1, 99))
+    (stage,) = harness.stages_of(specialize_open(program(source), ranges), {})
+    assert len(stage.extents) == indices
+    verify(source, ranges, DEVICE, {}, {"B": 1, "T": 1, "K": 1}, {"B": 3, "T": 7, "K": 18})
+
+
 def test_bounds_are_proved_for_the_whole_range_under_its_premises():
     source = "def f(float(N) X, float(M) Z) -> (Y) { Y(i) = X(i) + Z(i) where i in 0:N }"
     opened = specialize_open(program(source), {"N": (1, 9), "M": (8, 20)})
