@@ -45,5 +45,7 @@ int omp_get_thread_num(void);
 #define INLINE static inline __attribute__((always_inline, unused))
 
 typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef long long i64;
-typedef uint8_t u8; typedef uint16_t u16; typedef uint32_t u32; typedef unsigned long long u64;
-typedef float f32; typedef double f64;
+typedef uint8_t u8; typedef uint32_t u32; typedef unsigned long long u64;
+/* Floats may lie at any address, as weights do that are mapped from a file. Those of 16 bits are held as u16. */
+#define ANYWHERE __attribute__((aligned(1)))
+typedef ANYWHERE uint16_t u16; typedef ANYWHERE float f32; typedef ANYWHERE double f64;
