@@ -42,6 +42,12 @@ def fit(space: Space, origin: str, values: Mapping[str, GeneValue], is_borrowed:
     return Fitted(origin, space.resolve(adapted) | chosen, tuple(repairs) if values else ())
 
 
+def variant_program(program: SizedProgram, device: Device, values: Mapping[str, GeneValue]) -> SizedProgram | None:
+    """That of the variant which the values name, if the program has it."""
+    with sets.compiling():
+        return next((each.program for each in variants_of(program, device) if each.name == values.get(VARIANT)), None)
+
+
 def shown_variant(source: str, program: SizedProgram, device: Device, values: Mapping[str, GeneValue]) -> ShownVariant:
     """`source` is the text of the program as it is written."""
     with sets.compiling():

@@ -12,8 +12,9 @@ import typer
 from polyevo._cli import flags, output, planning
 from polyevo._core.errors import ArgumentError
 from polyevo._core.files import write_whole
-from polyevo._core.records import Configuration
+from polyevo._core.records import Configuration, Workload
 from polyevo._kernel.compiled import Built, describe
+from polyevo._kernel.kernel import Gradient
 from polyevo._kernel.ranged import CompiledForRanges
 
 _EVERY_PASS = "all"
@@ -35,6 +36,7 @@ def compile_(
     constant: flags.Constants = None,
     types: flags.Types = None,
     leading: flags.Leading = None,
+    gradient: flags.OfGradient = False,
     target: flags.Target = "cpu",
     pin: flags.Pins = None,
     dump: Dumps = None,
@@ -45,7 +47,7 @@ def compile_(
 
     For example: polyevo compile ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --dump schedule
     """
-    kernel, request = flags.kernel_in(file, entry, flags.request(size, constant, target), types, leading)
+    kernel, request = flags.kernel_in(file, entry, flags.request(size, constant, target), types, leading, gradient)
     pins = flags.pins(pin)
     report = kernel.analyze(pin=pins or None, **request)
     output.advise(report, hard_check)
@@ -70,6 +72,7 @@ def export(
     constant: flags.Constants = None,
     types: flags.Types = None,
     leading: flags.Leading = None,
+    gradient: flags.OfGradient = False,
     target: flags.Target = "cpu",
     pin: flags.Pins = None,
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where the files go.")] = Path(),
@@ -86,8 +89,10 @@ def export(
     from polyevo._cli.symbols import refuse_taken
     from polyevo.polyhedral import export as exporting
 
-    kernel, request = flags.kernel_in(file, entry, flags.request(size, constant, target), types, leading)
+    kernel, request = flags.kernel_in(file, entry, flags.request(size, constant, target), types, leading, gradient)
     compiled = kernel.compile(options=planning.pinned_options(kernel, request, flags.pins(pin)), **request)
+    if isinstance(kernel, Gradient) and compiled._workload.ranges:
+        _refuse_presumptions(kernel, compiled._workload)
     executable, device = compiled._executable, compiled._target.device
     boxes = [each.boxes for each in _configurations(compiled)] or [()]
     texts = [binary.executable.generated for binary in compiled._binaries]
@@ -106,6 +111,16 @@ def export(
     else:
         print(*paths, sep="\n")
         output.note(f"Call {exported.function}(), and compile it with: {exported.command}")
+
+
+def _refuse_presumptions(gradient: Gradient, workload: Workload) -> None:
+    """polyevo checks at each call what a derivation has presumed of the sizes. An exported function cannot."""
+    if gradient._derivation.ranges:
+        raise ArgumentError(
+            f"{gradient._program.name} holds only at some sizes, so it cannot be exported for ranges. Give fixed sizes, "
+            "or give every index of the def its range in a `where` clause."
+        )
+    gradient._check(workload)  # of the strides, which are never open
 
 
 def _document(compiled: Built) -> dict[str, Any]:

@@ -47,6 +47,7 @@ def check(
     constant: flags.Constants = None,
     types: flags.Types = None,
     leading: flags.Leading = None,
+    gradient: flags.OfGradient = False,
     target: flags.Target = "cpu",
     pin: flags.Pins = None,
     hard_check: flags.HardCheck = False,
@@ -60,8 +61,8 @@ def check(
     For example: polyevo check ops.tc --entry matmul --size M=128 --size K=64 --size N=256
     """
     request, pins = flags.request(size, constant, target), flags.pins(pin)
-    if size or constant or pins or types or leading is not None:
-        kernel, request = flags.kernel_in(file, entry, request, types, leading)
+    if size or constant or pins or types or gradient or leading is not None:
+        kernel, request = flags.kernel_in(file, entry, request, types, leading, gradient)
         is_sized = request["sizes"] or constant or pins
         checked = [_at_sizes(kernel, request, pins) if is_sized else _without_sizes(kernel, request)]
     else:

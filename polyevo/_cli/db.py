@@ -4,13 +4,13 @@ import json
 import math
 import sys
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from polyevo._cli import output
+from polyevo._cli import flags, output
 from polyevo._core.errors import ArgumentError, Error
 from polyevo._core.settings import settings
 
@@ -46,6 +46,10 @@ def upgrade(as_json: AsJson = False) -> None:
 @app.command()
 def export(
     file: Annotated[Path, typer.Argument(help="Where to write. By default, the standard output.")] = _STANDARD_STREAM,
+    program: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Take only this file's defs and their gradients. Repeat it for several."),
+    ] = None,
     history: Annotated[bool, typer.Option("--history", help="Add every ended job, with all its trials.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the file, whatever is lost with it.")] = False,
     as_json: AsJson = False,
@@ -58,12 +62,15 @@ def export(
     from polyevo._cli import export_file
     from polyevo.service.results import Damaged
     from polyevo.service.store.database import Database
-    from polyevo.service.store.transfer import exporting
+    from polyevo.service.store.transfer import exporting, selection
 
+    definitions = [each for path in program or () for each in flags.definitions_in(path)]
     with suppress(Damaged):
         _existing_database().close()
     with Database(settings().database_url, salvages=True) as database, database.read() as connection:
         found = exporting.salvage(connection, history)
+    if program:
+        found = replace(found, export=selection.only(found.export, definitions))
     if found.damage:
         output.note(
             f"error: {database} is damaged, so the export has only what is whole: {output.first_of(found.damage)}"
@@ -71,7 +78,7 @@ def export(
     if file == _STANDARD_STREAM:
         sys.stdout.write(found.export.to_text())
     else:
-        export_file.write(file, found.export, bool(found.damage), force)
+        export_file.write(file, found.export, bool(found.damage), bool(program), force)
         counts = found.export.counts()
         outcome = {"file": str(file), **counts} | ({"damage": found.damage} if found.damage else {})
         print(json.dumps(outcome) if as_json else f"Wrote {file}. {_listed(counts)}")

@@ -12,14 +12,14 @@ _BEFORE_JSON = b"\xef\xbb\xbf\xfe\xff\0 \t\r\n"  # the bytes of byte-order marks
 _HEAD_BYTES = 4096
 
 
-def write(file: Path, new: Export, is_salvage: bool, force: bool) -> None:
+def write(file: Path, new: Export, is_salvage: bool, is_selection: bool, force: bool) -> None:
     try:
         if file.is_file():
             with file.open("rb") as old:
                 head = old.read(_HEAD_BYTES)
             if head.startswith(_SQLITE_HEADER):
                 raise ArgumentError(f"{file} is a database, and would be overwritten. Name a file for the export.")
-            if head and not force and (loss := _loss(file, head, new, is_salvage)):
+            if head and not force and (loss := _loss(file, head, new, is_salvage, is_selection)):
                 raise ArgumentError(
                     f"{file} {loss}. It was left as it is: name another file, or replace it with --force."
                 )
@@ -28,7 +28,7 @@ def write(file: Path, new: Export, is_salvage: bool, force: bool) -> None:
         raise ArgumentError(f"{file} cannot be written: {error.strerror or error}") from None
 
 
-def _loss(file: Path, head: bytes, new: Export, is_salvage: bool) -> str | None:
+def _loss(file: Path, head: bytes, new: Export, is_salvage: bool, is_selection: bool) -> str | None:
     if not head.lstrip(_BEFORE_JSON).startswith(b"{"):  # and so a large file is not read
         return "exists, and is not an export"
     try:
@@ -36,6 +36,8 @@ def _loss(file: Path, head: bytes, new: Export, is_salvage: bool) -> str | None:
     except ArgumentError as error:
         return f"exists, and is not an export that can be read ({error})"
     lacking: Set[object] = {each.place for each in old.results} - {each.place for each in new.results}
+    if lacking and is_selection:
+        return f"has results for {_workloads(len(lacking))} of other defs, of edited ones, or from another database"
     if lacking:
         return (
             f"has results for {_workloads(len(lacking))} that the database lacks, which `polyevo db import` would add"

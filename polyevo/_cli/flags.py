@@ -9,9 +9,12 @@ import typer
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import GeneValue
 from polyevo._kernel import Kernel
+from polyevo._kernel.binding.generic import GenericKernel
 from polyevo._kernel.binding.unbound import UnboundKernel
 from polyevo._kernel.definitions import load
-from polyevo.dsl.load import bind_definition
+from polyevo._kernel.gradient_names import chosen_positions
+from polyevo.dsl.load import GenericDef, bind_definition
+from polyevo.dsl.program import Program
 from polyevo.dsl.specialize import SizeRange
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A file of defs.", show_default=False)]
@@ -44,6 +47,7 @@ Target = Annotated[
         help="cpu; cuda, the GPU at hand; an architecture such as cuda:sm_90, which needs no GPU; or cuda-sim.",
     ),
 ]
+OfGradient = Annotated[bool, typer.Option("--gradient", help="Take the def's backward kernel, for all its inputs.")]
 HardCheck = Annotated[bool, typer.Option("--hard-check", help="Fail if the advisor has a warning.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")]
 
@@ -63,9 +67,20 @@ def request(sizes: Sequence[str] | None, constants: Sequence[str] | None, target
 
 
 def kernel_in(
+    file: Path, entry: str | None, request: Request, types: Sequence[str] | None, leading: str | None, gradient: bool
+) -> tuple[Kernel, Request]:
+    """A generic def is bound, and the request gains its leading sizes. It has the names of the kernel that is given."""
+    kernel, request = _bound(file, entry, request, types, leading)
+    if not gradient:
+        return kernel, request
+    backward = kernel._gradient_for(*chosen_positions(kernel._program, None, None))
+    sizes, constants = (backward._renamed(each) for each in (request["sizes"], request["constants"]))
+    return backward, Request(sizes=sizes, constants=constants, target=request["target"])
+
+
+def _bound(
     file: Path, entry: str | None, request: Request, types: Sequence[str] | None, leading: str | None
 ) -> tuple[Kernel, Request]:
-    """A generic def is bound, and the request gains its leading sizes."""
     given = _assignments(types, "--type", "NAME=TYPE", str)
     try:
         ranges = None if leading is None else [_range(each) for each in leading.split(",") if leading.strip()]
@@ -89,6 +104,14 @@ def _entry_of(file: Path, entry: str | None) -> Kernel | UnboundKernel:
     if len(names) != 1:
         raise ArgumentError(f"{file} defines {', '.join(names)}: choose one with --entry" if names else no_defs(file))
     return kernels[names[0]]
+
+
+def definitions_in(file: Path) -> list[Program | GenericDef]:
+    kernels = load(file)
+    if not kernels:
+        raise ArgumentError(no_defs(file))
+    found: list[Kernel | GenericKernel] = [kernels[name] for name in kernels]
+    return [each._definition if isinstance(each, GenericKernel) else each._program for each in found]
 
 
 def no_defs(file: Path) -> str:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import polyevo
-from polyevo._cli import building, check, db, doctor, output, serve, tune, worker
+from polyevo._cli import building, check, db, doctor, output, serve, tune, verify, worker
 from polyevo._core.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -41,6 +41,7 @@ app.command()(check.check)
 app.command("compile")(building.compile_)
 app.command()(tune.tune)
 app.command()(building.export)
+app.command()(verify.verify)
 app.command()(serve.serve)
 app.command()(worker.worker)
 app.add_typer(db.app, name="db")

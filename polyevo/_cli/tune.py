@@ -19,6 +19,7 @@ def tune(
     constant: flags.Constants = None,
     types: flags.Types = None,
     leading: flags.Leading = None,
+    gradient: flags.OfGradient = False,
     target: flags.Target = "cpu",
     pin: flags.Pins = None,
     weight: Annotated[
@@ -41,7 +42,7 @@ def tune(
     For example: polyevo tune ops.tc --entry matmul --size M=128 --size K=64 --size N=256 --seconds 30
     """
     request, pins, weights = flags.request(size, constant, target), flags.pins(pin), flags.weights(weight)
-    kernel, request = flags.kernel_in(file, entry, request, types, leading)
+    kernel, request = flags.kernel_in(file, entry, request, types, leading, gradient)
     report = kernel.analyze(pin=pins or None, **request)
     output.advise(report, hard_check)
     tuning = kernel.tune(

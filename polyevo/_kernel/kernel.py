@@ -3,6 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from polyevo._core.errors import ArgumentError, ProgramError, ToolchainError
@@ -12,6 +13,7 @@ from polyevo._core.settings import settings
 from polyevo._kernel.binaries import specialized
 from polyevo._kernel.compiled import Built, Compiled, RefusedCompiled, describe
 from polyevo._kernel.gradient_names import chosen_positions
+from polyevo._kernel.lending import lent_values
 from polyevo._kernel.opening.router import Router
 from polyevo._kernel.ranged import CompiledForRanges
 from polyevo._kernel.slots import Slot, SlotKey, forget_program
@@ -19,6 +21,7 @@ from polyevo._kernel.space import SearchSpace, gene_values, plain
 from polyevo._kernel.symbolic import Symbolic
 from polyevo._lookup import source_for
 from polyevo._lookup.choice import Choice, Origin, remember
+from polyevo._lookup.shipped import ShippedResults
 from polyevo._lookup.source import Adopt
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
@@ -52,10 +55,10 @@ class Kernel(Dispatcher):
     runs the CUDA text on the CPU). None follows the arguments.
     """
 
-    def __init__(self, program: Program, definitions: object) -> None:
+    def __init__(self, program: Program, definitions: object, shipped: ShippedResults | None = None) -> None:
         """`definitions` holds it by name, and is what a pickle stores."""
         super().__init__(program)
-        self._definitions = definitions
+        self._definitions, self._shipped = definitions, shipped
         self._slots: dict[SlotKey, Slot] = {}
         self._routers: dict[tuple[str, int | None], Router] = {}
         self._declared: dict[str, Symbolic] = {}
@@ -287,7 +290,10 @@ class Kernel(Dispatcher):
     def _look_up(self, workload: Workload, device: Device, adopt: Adopt | None = None) -> Choice:
         """With `adopt`, a bound method, a miss may queue a job, and later results are handed to it."""
         config = settings()
-        return source_for(config).look_up(workload, device, config, self._program, adopt)
+        return source_for(config).look_up(workload, device, config, self._program, adopt, self._shipped)
+
+    def _uses_results_of(self, program: Program) -> bool:
+        return program.kernel_id == self._program.kernel_id
 
     def _check(self, call: Workload) -> None:
         """Refuse a call for a reason that the program's text does not show."""
@@ -319,7 +325,8 @@ class Gradient(Kernel):
 
         self._derivation = derive(forward._program, inputs, outputs)
         self._origin = forward, inputs, outputs
-        super().__init__(self._derivation.backward, forward._definitions)
+        super().__init__(self._derivation.backward, forward._definitions, forward._shipped)
+        self._lender: Gradient | None = None  # once it has been asked
         self._key, self._key_source = gradient_key(forward._key, inputs, outputs), forward._key_source
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -327,10 +334,35 @@ class Gradient(Kernel):
         forward, inputs, outputs = self._origin
         return forward._gradient_for, (inputs, outputs)
 
+    def _renamed(self, sizes: Sizes) -> dict[str, SizeRange]:
+        """From the forward program's names."""
+        return {self._derivation.size_names.get(name, name): size for name, size in sizes.items()}
+
     def _inherit(self, sizes: Mapping[str, Symbolic]) -> None:
         """They go by the forward program's names."""
         names = self._derivation.size_names
         self._open({names[name]: size for name, size in list(sizes.items()) if name in names})
+
+    def _look_up(self, workload: Workload, device: Device, adopt: Adopt | None = None) -> Choice:
+        """The gradient of all the inputs lends its options, unless this one has some that are as close."""
+        own = super()._look_up(workload, device, adopt)
+        forward, inputs, outputs = self._origin
+        if own.origin == "tuned" or (everything := chosen_positions(forward._program, None, None)[0]) == inputs:
+            return own
+        try:
+            lender = self._lender = forward._gradient_for(everything, outputs)
+            theirs = replace(workload, program=lender._program.canonical)  # both take the same arguments
+            found = lender._look_up(theirs, device)
+            if found.origin in ("default", own.origin):
+                return own
+            sized = sized_for(lender._program, theirs), sized_for(self._program, workload)
+            values = lent_values(found.values, *sized, device)
+        except ProgramError:  # another input may have no gradient
+            return own
+        return Choice("nearest", values) if values else own
+
+    def _uses_results_of(self, program: Program) -> bool:
+        return super()._uses_results_of(program) or bool(self._lender and self._lender._uses_results_of(program))
 
     def _check(self, call: Workload) -> None:
         if refusal := self._derivation.forward.refusal:  # of a stored program

@@ -18,6 +18,7 @@ from polyevo._kernel.binaries import BinarySpec
 from polyevo._kernel.compiled import Built, Compiled, Owner
 from polyevo._kernel.ranged import CompiledForRanges, specs_for
 from polyevo._lookup.choice import Choice
+from polyevo._lookup.shipped import ShippedResults
 from polyevo._lookup.source import Adopt
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
@@ -41,6 +42,9 @@ class SlotKey(NamedTuple):
 
 class SlotOwner(Owner, Protocol):
     _slots: dict[SlotKey, "Slot"]
+    _shipped: ShippedResults | None
+
+    def _uses_results_of(self, program: Program) -> bool: ...
 
     def _specialize(self, workload: Workload, typical: tuple[int, ...] = ()) -> SizedProgram: ...
 
@@ -131,10 +135,10 @@ def slot_for(kernel: SlotOwner, key: SlotKey) -> Slot:
 
 
 def forget_program(program: Program) -> None:
-    """Make every copy of it look its workloads up anew."""
+    """Make every copy of it, and every kernel that it lends to, look its workloads up anew."""
     with compiler_lock():
         for kernel in _kernels:
-            if kernel._program.kernel_id == program.kernel_id:
+            if kernel._uses_results_of(program):
                 kernel._forget_results()
 
 

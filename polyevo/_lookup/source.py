@@ -25,6 +25,7 @@ from polyevo._core.settings import Settings
 from polyevo._lookup.choice import Choice, choose, remember
 from polyevo._lookup.misses import MissQueue
 from polyevo._lookup.revalidation import Revalidator
+from polyevo._lookup.shipped import ShippedResults
 from polyevo._lookup.survey import Survey, surveyed
 from polyevo.dsl.program import Program
 from polyevo.runtime.building.cache import DiskCache
@@ -88,6 +89,7 @@ class Source(ABC):
         config: Settings,
         program: Program | None = None,
         adopt: Adopt | None = None,
+        shipped: ShippedResults | None = None,
     ) -> Choice:
         """Never fails: the last resort is the default.
 
@@ -96,8 +98,10 @@ class Source(ABC):
         close_folders(config)
         best = self._ask(partial(self._find, workload, device))
         choice = choose(best, workload, device, DiskCache(config.cache_dir))
+        choice = shipped.improved(choice, workload, device) if shipped else choice
         if program and adopt and (config.server or config.tune_on_miss):
-            follower = _Follower(self, program, workload, device, config, weakref.WeakMethod(adopt), best, choice)
+            taker = weakref.WeakMethod(adopt)
+            follower = _Follower(self, program, workload, device, config, taker, shipped, best, choice)
             if not self._has_failed:
                 follower.report_miss()
             if config.refresh_seconds:
@@ -179,6 +183,7 @@ class _Follower:
     device: Device
     config: Settings
     adopt: "weakref.WeakMethod[Adopt]"  # so that a kernel which is dropped is no longer asked about
+    shipped: ShippedResults | None
     known: Best | None
     choice: Choice
 
@@ -198,7 +203,8 @@ class _Follower:
             self.source._misses.add(self.program, Task(self.workload, self.device))
 
     def _take(self, choice: Choice) -> None:
-        if choice == self.choice:
+        is_outdone = self.shipped and self.shipped.improved(choice, self.workload, self.device) is not choice
+        if choice == self.choice or is_outdone:
             return
         with unbroken(), compiler_lock():
             if (adopt := self.adopt()) is None:  # dropped meanwhile, perhaps for a newer result than this

@@ -4,7 +4,8 @@ import math
 import signal
 
 from polyevo._core.errors import ArgumentError, Position, ProgramError
-from polyevo._core.records import Device
+from polyevo._core.records import Device, Workload
+from polyevo.dsl.gradient import derive
 from polyevo.dsl.load import GenericDef, bind_definition, load_definitions, load_programs
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
@@ -33,6 +34,8 @@ def inspect(submission: Submission, device: Device) -> Inspected:
     if twice := sorted(leading.keys() & submission.sizes.keys()):
         raise ArgumentError(f"{twice[0]} is one of the leading sizes, so sizes must not give it too")
     workload = workload_of(program, submission.sizes | leading, submission.constants, _layouts(program, submission))
+    if submission.gradient:
+        program, workload = _gradient(program, workload)
     sized = sized_for(program, workload)
     _check_bytes(sized)
     if submission.mode == "tune":
@@ -63,6 +66,18 @@ def inspect(submission: Submission, device: Device) -> Inspected:
         options=options,
         source=source,
     )
+
+
+def _gradient(forward: Program, workload: Workload) -> tuple[Program, Workload]:
+    """The gradients of the outputs are row-major."""
+    derivation = derive(forward)
+    program = derivation.backward
+    sizes = {derivation.size_names[name]: size for name, size in sizes_of(forward, workload).items()}
+    seeds = [tuple(range(each.rank)) for each in program.parameters[len(forward.parameters) :] if each.rank]
+    backward = workload_of(program, sizes, layouts=(*workload.layouts, *seeds) if workload.layouts else ())
+    if not backward.ranges:  # each call checks its own sizes
+        derivation.check(backward.shapes, backward.constants)
+    return program, backward
 
 
 def _running_variant(subject: AboutVariant, device: Device) -> VariantDocument:

@@ -2,7 +2,19 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from polyevo.tuner import trials as search
 from polyevo.tuner.requests import MOST_WEIGHTS
@@ -17,6 +29,23 @@ Int64 = Annotated[StrictInt, Field(ge=-(2**63), le=2**63 - 1)]
 Size = Annotated[StrictInt, Field(ge=0, le=2**63 - 1)]
 Name = Annotated[StrictStr, Field(max_length=1000)]
 Layout = list[Size]
+
+
+def _plainly(least: str) -> WrapValidator:
+    """Pydantic would report each member of the union, under its own names for them."""
+
+    def validate(value: object, inner: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return inner(value)
+        except ValidationError:
+            message = f"Input should be an integer from {least} to 2**63 - 1, or a range of two such as [1, 700]"
+            raise PydanticCustomError("size", message) from None
+
+    return WrapValidator(validate)
+
+
+SizeOrRange = Annotated[Size | tuple[Size, Size], _plainly("0")]
+ConstantOrRange = Annotated[Int64 | tuple[Int64, Int64], _plainly("-2**63")]
 
 _EXAMPLE = """\
 def tbmm(float(B, N, M) X, float(B, K, M) Y) -> (Z) {
@@ -60,11 +89,13 @@ class Submission(_Request):
     """The def to take, where there are several."""
     types: dict[Name, Name] = {}
     """Of a generic def: the element type of each type parameter, such as {"T": "float32"}."""
-    leading: list[Size | tuple[Size, Size]] | None = None
+    leading: list[SizeOrRange] | None = None
     """Of a def with `...`: the sizes or ranges that it stands for, none or more."""
-    sizes: dict[Name, Size | tuple[Size, Size]] = {}
+    gradient: StrictBool = False
+    """Take the def's backward kernel, for all its inputs."""
+    sizes: dict[Name, SizeOrRange] = {}
     """For each size that the def names, a value or a range such as [1, 700], with both ends included."""
-    constants: dict[Name, Int64 | tuple[Int64, Int64]] = {}
+    constants: dict[Name, ConstantOrRange] = {}
     """The same for each integer scalar that a range, a subscript or a dimension uses."""
     weights: Annotated[list[Weight], Field(max_length=MOST_WEIGHTS)] = []
     """The sizes within the ranges that calls really have, and how much each counts."""

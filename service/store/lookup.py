@@ -37,6 +37,7 @@ _ALIKE = f"bests.kernel_id = :kernel AND bests.isa = :isa AND NOT ({_EXACT})"
 _OWN = "bests.kernel_id = :kernel AND device_id = :device"
 _NEXT_PLACES = f"SELECT fixed_places FROM bests WHERE {_OWN} AND fixed_places > :places ORDER BY fixed_places LIMIT 1"
 _SIZES = "shapes", "constants", "layouts", "ranges", "least_numbers"
+_COMPARED = "shapes", "constants", "layouts", "least_numbers"
 _SIDES = "bests.scale >= :scale ORDER BY bests.scale", "bests.scale < :scale ORDER BY bests.scale DESC"
 
 
@@ -80,14 +81,36 @@ class StoredResult:
 
 def best_for(query: Query, workload: Workload, device: Device) -> Best | None:
     """Its own result, or else the narrowest range that covers it, or else the nearest result."""
-    if result := exact(query, workload, device):
+    if result := exact(query, workload, device) or covering(query, workload, device):
+        return _serving(result, workload)
+    return _lent(nearest(query, workload, device, 1), workload)
+
+
+def best_among(results: Sequence[StoredResult], workload: Workload, device: Device) -> Best | None:
+    """As `best_for`, of one kernel's results that are in no database. Of two for one place, the faster."""
+    own = sorted((each for each in results if each.device == device), key=lambda each: each.seconds)
+    covers = sorted((each for each in own if each.workload.covers(workload)), key=lambda each: each.workload.breadth)
+    if found := [each for each in own if each.workload.key == workload.key] or covers:
+        return _serving(found[0], workload)
+    distance_of = _distance_from(workload, device)
+    ranked = [
+        (distance, each)
+        for each in results
+        if each.device.isa == device.isa
+        and (distance := distance_of([each.workload.to_json()[name] for name in _COMPARED], each.device.to_json()))
+        is not None
+    ]
+    return _lent([each for _, each in sorted(ranked, key=lambda pair: pair[0])], workload)
+
+
+def _serving(result: StoredResult, workload: Workload) -> Best:
+    if not (tuned_range := result.tuned_range) or result.workload.ends == workload.ends:
         return result.as_best()
-    if (result := covering(query, workload, device)) and (tuned_range := result.tuned_range):
-        if result.workload.ends == workload.ends:
-            return result.as_best()
-        options = Options(tuned_range.values_for(workload), result.versions.space)
-        return Best("tuned", options, None, None, device.id, tuned_range=tuned_range)
-    lenders = nearest(query, workload, device, 1)
+    options = Options(tuned_range.values_for(workload), result.versions.space)
+    return Best("tuned", options, None, None, result.device.id, tuned_range=tuned_range)
+
+
+def _lent(lenders: Sequence[StoredResult], workload: Workload) -> Best | None:
     return next((Best("nearest", each.options_near(workload), None, None, each.device.id) for each in lenders), None)
 
 
@@ -130,7 +153,7 @@ def nearest(query: Query, workload: Workload, device: Device, limit: int) -> lis
         (distance, row["workload_key"], row["device_id"], row)
         for side in _SIDES
         for row in query(f"{_RESULTS} WHERE {_ALIKE} AND {side} LIMIT {_NEIGHBOURS}", parameters)
-        if (distance := distance_of(row)) is not None
+        if (distance := distance_of(json.loads(f"[{','.join(row[name] for name in _COMPARED)}]"), row)) is not None
     ]
     return [_result(row, workload.program) for *_, row in sorted(ranked, key=lambda entry: entry[:3])[:limit]]
 
@@ -187,16 +210,18 @@ def _coordinate(number: int) -> float:
     return math.log2(abs(number) or 0.5)
 
 
-def _distance_from(workload: Workload, device: Device) -> Callable[[Mapping[str, Any]], float | None]:
-    """How far a row is, or the nearest sizes of its range; None where it has nothing to lend."""
+def _distance_from(workload: Workload, device: Device) -> Callable[[list[Any], Mapping[str, Any]], float | None]:
+    """How far a result is, or the nearest sizes of its range; None where it has nothing to lend.
+
+    The function takes the result's `_COMPARED` lists, and its device's fields.
+    """
     middle = _middle(workload)
     point = list(map(_coordinate, middle))
     ranks = [*map(len, workload.shapes), len(workload.constants)]
     orders = list(map(list, workload.layouts))
 
-    def distance(row: Mapping[str, Any]) -> float | None:
-        lists = f"[{row['shapes']}, {row['constants']}, {row['layouts']}, {row['least_numbers']}]"
-        shapes, constants, layouts, leasts = json.loads(lists)
+    def distance(lists: list[Any], row: Mapping[str, Any]) -> float | None:
+        shapes, constants, layouts, leasts = lists
         if row["kind"] != device.kind or [*map(len, shapes), len(constants)] != ranks:
             return None
         numbers = [number for each in (*shapes, constants) for number in each]

@@ -9,6 +9,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._kernel.binding.unbound import Description, UnboundKernel, type_and_shape
 from polyevo._kernel.kernel import Kernel
+from polyevo._lookup.shipped import ShippedResults
 from polyevo.dsl.calls.generics import Actual, TypeBinding, binding_for
 from polyevo.dsl.load import GenericDef, type_binding, type_named
 from polyevo.dsl.syntax.near_misses import suggestion
@@ -24,10 +25,10 @@ _NUMBERS = {
 class GenericKernel(UnboundKernel):
     """A generic def. Each binding of its types and its leading dimensions is an ordinary kernel."""
 
-    def __init__(self, definition: GenericDef, definitions: object) -> None:
+    def __init__(self, definition: GenericDef, definitions: object, shipped: ShippedResults | None = None) -> None:
         """`definitions` holds it by name, and is what a pickle stores."""
         super().__init__()
-        self._definition, self._definitions = definition, definitions
+        self._definition, self._definitions, self._shipped = definition, definitions, shipped
         self._parameter_names = definition.parameter_names
         self._kernels: dict[TypeBinding, Kernel] = {}
 
@@ -84,7 +85,7 @@ class GenericKernel(UnboundKernel):
     def _kernel_at(self, binding: TypeBinding) -> Kernel:
         if binding not in self._kernels:
             home = AtBinding(self, tuple(map(str, binding.types)), binding.leading)
-            self._kernels.setdefault(binding, Kernel(self._definition.bound(binding).program, home))
+            self._kernels.setdefault(binding, Kernel(self._definition.bound(binding).program, home, self._shipped))
         return self._kernels[binding]
 
 

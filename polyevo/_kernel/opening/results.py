@@ -24,7 +24,8 @@ class KnownResults:
         self.upgrades = Upgrades(kernel, self.config)
         target = find_target(*place)
         adopt = self._adopt if target.mode in ("cpu", "gpu") else None
-        self._survey = source_for(self.config).survey(call, target.device, self.config, adopt)
+        self._call, self._device = call, target.device
+        self._survey = self._widened(source_for(self.config).survey(call, target.device, self.config, adopt))
 
     def exact_slot(self, call: Workload, may_come_later: bool) -> Slot | None:
         exact = self._survey.exact
@@ -50,6 +51,10 @@ class KnownResults:
         found = slots.get(key)
         return found if found and found.has_own_result else None
 
+    def _widened(self, survey: "Survey") -> "Survey":
+        shipped = self._kernel._shipped
+        return shipped.widened(survey, self._call, self._device) if shipped else survey
+
     def _adopt(self, survey: "Survey") -> None:
-        self._survey = survey
+        self._survey = self._widened(survey)
         self._kernel._forget_calls()
