@@ -117,8 +117,8 @@ def _refuse_presumptions(gradient: Gradient, workload: Workload) -> None:
     """polyevo checks at each call what a derivation has presumed of the sizes. An exported function cannot."""
     if gradient._derivation.ranges:
         raise ArgumentError(
-            f"{gradient._program.name} holds only at some sizes, so it cannot be exported for ranges. Give fixed sizes, "
-            "or give every index of the def its range in a `where` clause."
+            f"{gradient._program.name} holds only at some sizes, so it cannot be exported for ranges. Give fixed "
+            "sizes, or give every index of the def its range in a `where` clause."
         )
     gradient._check(workload)  # of the strides, which are never open
 

@@ -36,7 +36,8 @@ def database(home):
 
 
 def store(database, options):
-    store_result(database, Task(workload_of(spread()._program, SPREAD_SIZES), host_device()), **options)
+    program = spread()._program
+    store_result(database, Task(workload_of(program, SPREAD_SIZES), host_device()), program=program, **options)
 
 
 def test_the_variant_is_a_def_in_the_users_names_that_computes_the_same():

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from polyevo._core.records import Configuration, Device, TunedRange
 from polyevo.dsl.load import load_programs
-from polyevo.dsl.workloads import canonical_program, workload_of
+from polyevo.dsl.workloads import workload_of
 from polyevo.service.results import Versions
 from polyevo.service.store import bests, jobs, leases, tables
 from polyevo.tuner.trials import Budget, Task, Timing, Trial, Tuning
@@ -43,18 +43,15 @@ def trial(number, seconds, **options):
     return Trial(number, number // 2, options or {"tile": number}, status, seconds, started=1.0, finished=2.0)
 
 
-def submit(database, task, versions=VERSIONS, retune=False):
-    """A program other than SOURCE is stored under its canonical text, unless it is known already."""
-    program = PROGRAM if task.workload.program == PROGRAM.canonical else canonical_program(task.workload.program)
+def submit(database, task, versions=VERSIONS, retune=False, program=PROGRAM):
     with database.write() as connection:
-        return jobs.submit(
-            connection, task, program.name, SOURCE if program is PROGRAM else program.source, versions, retune
-        )
+        source = SOURCE if program is PROGRAM else program.source
+        return jobs.submit(connection, task, program.name, source, versions, retune)
 
 
-def start(database, task, *trials, versions=VERSIONS):
+def start(database, task, *trials, versions=VERSIONS, program=PROGRAM):
     """The lease of a new job that has recorded these trials."""
-    job_id = submit(database, task, versions, retune=True).job_id
+    job_id = submit(database, task, versions, retune=True, program=program).job_id
     with database.write() as connection:
         lease = leases.claim(connection, job_id, versions)
         for each in trials:
@@ -62,26 +59,28 @@ def start(database, task, *trials, versions=VERSIONS):
     return lease
 
 
-def store_result(database, task, seconds=0.5, versions=VERSIONS, **options):
+def store_result(database, task, seconds=0.5, versions=VERSIONS, program=PROGRAM, **options):
     """Go through a job whose second trial wins, and replaces what was stored. Returns the job's id."""
     trials = trial(0, 1.0), trial(1, seconds, **options)
-    lease = start(database, task, *trials, versions=versions)
+    lease = start(database, task, *trials, versions=versions, program=program)
     with database.write() as connection:
         defended = bests.find(connection, task.workload, task.device)
         leases.finish(connection, lease, Tuning(trials[1], trials[0], trials, reason="Spent."), defended)
     return lease.job_id
 
 
-def store_range(database, task, versions=VERSIONS, seconds=0.5):
+def store_range(database, task, versions=VERSIONS, seconds=0.5, program=PROGRAM, options=lambda number: {}):
     """Of one open size. Its third trial serves the least value, and its second all the others."""
     ((_, least, greatest),) = task.workload.open_sizes
     trials = [
-        replace(trial(number, each), timings=(Timing((least,), each / 2), Timing((greatest,), each * 2)))
+        replace(
+            trial(number, each, **options(number)), timings=(Timing((least,), each / 2), Timing((greatest,), each * 2))
+        )
         for number, each in enumerate([1.0, seconds, 0.75, 0.9])
     ]
     boxes = {1: (least + 1, greatest), 2: (least, least)}
     served = tuple(Configuration(trials[number].options, ((ends,),), number) for number, ends in boxes.items())
-    lease = start(database, task, *trials, versions=versions)
+    lease = start(database, task, *trials, versions=versions, program=program)
     with database.write() as connection:
         tuning = Tuning(trials[1], trials[0], trials, reason="Spent.", tuned_range=TunedRange(task.workload, served))
         leases.finish(connection, lease, tuning, bests.find(connection, task.workload, task.device))

@@ -207,7 +207,7 @@ def test_a_range_is_submitted_with_its_weights(served):
     assert (job["shapes"][0], job["least_numbers"][:2], job["weights"]) == ([90, 8], [2, 8], [[[3], 2]])
     for fields, words in [
         ({"sizes": SIZES | {"M": [9, 2]}}, "the least first"),
-        ({"sizes": SIZES | {"M": [1, 2, 3]}}, "sizes"),
+        ({"sizes": SIZES | {"M": [1, 2, 3]}}, "sizes.M: input should be an integer from 0 to 2**63 - 1, or a range"),
         ({"sizes": SIZES | {"M": [1, 2**36]}}, "too large"),
         ({"weights": [{"sizes": {"M": 1}, "weight": 1}]}, "no size is a range"),
         ({"types": {"T": "float"}}, "not generic"),
