@@ -63,6 +63,10 @@ class BoundsError(Error, IndexError):
     """A subscript computed from data lies outside its tensor."""
 
 
+class LateBoundsError(BoundsError):
+    """It comes from an earlier call on a GPU, which did not wait for its checks."""
+
+
 class ToolchainError(Error):
     """A compiler, or what a GPU needs, is missing or does not work."""
 

@@ -30,6 +30,7 @@ class Settings:
     read_token: str | None = field(default=None, repr=False)
     broker_url: str | None = field(default=None, repr=False)
     tune_on_miss: bool = False
+    defers_checks: bool = False  # whether a call on a GPU leaves a bad index for a later call to report
     refresh_seconds: float = _REFRESH_SECONDS  # between a running process's lookups of one workload; 0 for never
     has_standard_folders: bool = False  # the platform's, which are named after us, and not POLYEVO_HOME
 
@@ -58,6 +59,7 @@ def settings() -> Settings:
         read_token=_variable("POLYEVO_READ_TOKEN") or None,
         broker_url=_variable("POLYEVO_BROKER_URL") or None,
         tune_on_miss=_switch("POLYEVO_TUNE_ON_MISS"),
+        defers_checks=_switch("POLYEVO_DEFER_CHECKS"),
         refresh_seconds=_refresh_seconds(),
         has_standard_folders=not home,
     )
