@@ -7,15 +7,18 @@ A temporary that is itself such a sum, and has no other reader, joins in with it
 becomes a scan. Where the result is not finite, the statements run again as written.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
+from heapq import nlargest
 from itertools import count
 
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
 from polyevo.dsl.sized import Range, SizedProgram, Statement
+from polyevo.dsl.sizes.extents import typical
 from polyevo.dsl.sizes.linear import index, is_affine
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import constant, indices_of, substitute
@@ -23,9 +26,9 @@ from polyevo.polyhedral.variants.editing import Editor, reads_of
 from polyevo.polyhedral.variants.margins import guard_as_range
 from polyevo.polyhedral.variants.scans import scan_over
 from polyevo.polyhedral.variants.tables import extents_of, table_of
-from polyevo.polyhedral.variants.variant import Variant, work_of, work_of_statements
+from polyevo.polyhedral.variants.variant import Variant, points_of, work_of, work_of_statements
 
-_MOST_FACTORS, _MOST_SUMMED = 10, 7
+_MOST_FACTORS, _MOST_SUMMED, _MOST_SUMS = 10, 7, 32
 _WORTH_A_TRIAL = 0.7  # of the work as written
 _OVERHEAD = 1.3
 
@@ -40,12 +43,17 @@ class _Product:
 
 def in_best_order(program: SizedProgram, device: Device) -> Iterator[Variant]:
     editor, statements = Editor(program), list(program.statements)
-    for written in reversed(program.statements):
-        if not _is_plain_sum(program, written) or not any(each is written for each in statements):
+    readers = Counter(name for each in program.statements for name in {read.tensor for read in reads_of(each)})
+    writers = Counter(each.target for each in program.statements)
+    sums = [each for each in program.statements if _is_plain_sum(program, each)]
+    largest = {id(each) for each in nlargest(_MOST_SUMS, sums, key=points_of)}
+    for written in (each for each in reversed(sums) if id(each) in largest):
+        if not any(each is written for each in statements):
             continue
         own, savings = _Product(_factors(written.value), written.ranges), []
-        for product in own, *_widened(program, written, own):
-            before, made = work_of_statements([*product.producers, written]), _reordered(editor, written, product)
+        for product in own, *_widened(program, written, own, readers, writers):
+            before = work_of_statements([*product.producers, written])
+            made = _reordered(editor, written, product) if _may_gain(written, product) else None
             if made and work_of_statements(made) < _WORTH_A_TRIAL * before:
                 savings.append((before - work_of_statements(made), product, made))
         if savings:
@@ -78,10 +86,35 @@ def _factors(term: Expr) -> tuple[Expr, ...]:
     return (term,)
 
 
-def _widened(program: SizedProgram, written: Statement, product: _Product) -> Iterator[_Product]:
+def _may_gain(written: Statement, product: _Product) -> bool:
+    """A quick count of terms rules out most chains of plain products, before any statement is made."""
+    extents = {name: typical(size) for name, size in extents_of(product.ranges).items()}
+    subscripts = (each for node in walk(*product.factors) if isinstance(node, Read) for each in node.subscripts)
+    if len(extents) < len(product.ranges) or not all(isinstance(each, Index) for each in subscripts):
+        return True
+    summed = frozenset(extents).difference(*map(indices_of, written.subscripts))
+
+    @cache
+    def fewest(factors: frozenset[frozenset[str]]) -> int:
+        names = frozenset().union(*factors)
+        counts = [math.prod(extents[name] for name in names)]
+        for name in names & summed:
+            others = frozenset(each for each in factors if name not in each)
+            own = frozenset().union(*(factors - others))
+            kept = own - summed.difference(*others)
+            counts.append(math.prod(extents[each] for each in own) + fewest(others | {kept}))
+        return min(counts)
+
+    if not product.producers or len(summed) > _MOST_SUMMED:
+        return not product.producers
+    written_terms = sum(map(points_of, [*product.producers, written]))
+    return fewest(frozenset(map(indices_of, product.factors))) < _WORTH_A_TRIAL * written_terms
+
+
+def _widened(
+    program: SizedProgram, written: Statement, product: _Product, readers: Counter[str], writers: Counter[str]
+) -> Iterator[_Product]:
     """With ever more of its factors replaced by their own, or their guards by ranges."""
-    readers = Counter(name for each in program.statements for name in {read.tensor for read in reads_of(each)})
-    writers = Counter(each.target for each in program.statements)
     while len(product.factors) < _MOST_FACTORS:
         for at, factor in enumerate(product.factors):
             others = product.factors[:at] + product.factors[at + 1 :]

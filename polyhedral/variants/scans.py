@@ -49,7 +49,20 @@ def _scanned(editor: Editor, written: Statement) -> list[Statement] | None:
     statement = written
     if found := guard_as_range(written, written.value, nothing):
         statement = replace(written, ranges=found[0], value=found[1])
-    return _growing(editor, statement) or _sliding(editor, statement)
+    made = _growing(editor, statement) or _sliding(editor, statement)
+    if not made or written.reduction != "mul" or not written.value.dtype.is_float or _is_in_order(statement):
+        return made
+    # In another order, a product may overflow before it meets the 0 that would have spared it.
+    flag, lowering = editor.flag(written)
+    test = editor.raising_unless_finite(written, flag, editor.tensors[written.target])
+    return [lowering, *made, test, *editor.otherwise(flag, [written])] if written.reset else None
+
+
+def _is_in_order(statement: Statement) -> bool:
+    """Whether its one loop grows at the upper end, so that a scan takes the terms as they are written."""
+    left = frozenset().union(*map(indices_of, statement.subscripts))
+    loops = [each for each in statement.ranges if each.index not in left]
+    return len(loops) == 1 and is_size(loops[0].low) and not is_size(loops[0].high)
 
 
 def _growing(editor: Editor, statement: Statement) -> list[Statement] | None:
@@ -121,8 +134,8 @@ def scan_over(
         statements.append(filling)
         table = table_of(term, {**outer, run.index: length}, frozenset({run.index}))
 
-    is_long = op in ("add", "mul") and term.dtype is DType.FLOAT32 and greatest(length) > _LONGEST_FLOAT32_RUN
-    dtype = DType.FLOAT64 if is_long and op == "add" else term.dtype
+    is_wide = op == "add" and term.dtype is DType.FLOAT32 and (greatest(length) > _LONGEST_FLOAT32_RUN or not rises)
+    dtype = DType.FLOAT64 if is_wide else term.dtype
     tensor = editor.tensor(f"{like.target}Run", dtype, list(table.extents.values()))
     nothing, element = constant(dtype, identity(op, dtype)), [index(name) for name in table.extents]
     neighbour = (

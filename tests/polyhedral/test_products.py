@@ -120,6 +120,15 @@ def test_an_infinity_does_not_outlast_its_range(statement):
     verify_variant(along(statement), "scans", X=x)
 
 
+def test_a_product_that_overflows_backwards_runs_again_as_written():
+    program = along("*=! X(b, u) where t in 0:T, u in t:T")
+    x = np.ones((3, 200), np.float32)
+    x[:, 0], x[:, 8], x[:, 16] = 0, 1e30, 1e30
+    _, (y,) = run(program, generate(program, DEVICE, {"variant": "scans"}), {"X": x})
+    _, (written,) = run(program, generate(program, DEVICE, {"variant": "as_written"}), {"X": x})
+    np.testing.assert_array_equal(y, written)
+
+
 def test_a_long_running_sum_is_accurate():
     program = along(SCANS[0], length=1 << 20)
     _, (y,) = run(program, generate(program, DEVICE, {}), {"X": np.full((3, 1 << 20), 0.1, np.float32)})

@@ -6,6 +6,8 @@ That index is the chain's column. The temporaries that have it, and that only th
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import islice
 
 from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Expr, Index, Read, rewrite, walk
@@ -20,6 +22,7 @@ from polyevo.polyhedral.variants.streams.terms import Derived, TermContext, deri
 from polyevo.polyhedral.variants.tables import extents_of
 
 _LARGEST_TERM = 200  # nodes
+_NEAREST, _MOST_POINTWISE = 24, 8  # statements that are tried as links, and as parts of their terms
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ def is_whole(program: SizedProgram, statement: Statement) -> bool:
     return own == sizes_of(tensor)
 
 
+@lru_cache(maxsize=32)
 def find_chain(program: SizedProgram, number: int, column: str) -> Chain | None:
     first = program.statements[number]
     writers = Counter(each.target for each in program.statements)
@@ -83,14 +87,14 @@ def find_chain(program: SizedProgram, number: int, column: str) -> Chain | None:
     links = {first.target: Link(replace(first, value=_expanded(first.value, {}, column)), column)}
     pointwise: dict[str, Statement] = {}
     shifting = set() if first.reduction == "add" else {first.target}
-    for statement in (each for each in dependent if each is not first):
+    for statement in islice((each for each in dependent if each is not first), _NEAREST):
         names = {each.tensor for each in reads_of(statement)}
         if statement.reduction == "add" and statement.reset and statement.value.dtype is first.value.dtype:
             late = frozenset(unsettled), frozenset(shifting)
             if is_plain(statement) and (link := _following(statement, links[first.target], pointwise, *late)):
                 links[statement.target] = link
                 continue
-        if not statement.reduction and is_plain(statement):
+        if not statement.reduction and len(pointwise) < _MOST_POINTWISE and is_plain(statement):
             pointwise[statement.target] = statement
         if not shifting.isdisjoint(names):
             shifting.add(statement.target)
