@@ -1,15 +1,12 @@
 """Scans, states and wavefronts compute what the recurrence as written does."""
 
-import numpy as np
 import pytest
 
-from polyevo.polyhedral.pipeline import generate, prepare
-from polyevo.polyhedral.space import Space
+from polyevo.polyhedral.pipeline import prepare
 from tests.dsl.sizing import sized
 from tests.language.recurrences import SELECTIVE_SCAN, WARPING
 from tests.polyhedral import gpu_harness, harness, test_open_sizes
-from tests.polyhedral.gpu_harness import GPU
-from tests.polyhedral.harness import DEVICE, arrays_for, plans_of, run, stages_of
+from tests.polyhedral.harness import DEVICE, stages_of
 
 
 def rows(body, dtype="float"):
