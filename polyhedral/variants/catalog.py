@@ -16,6 +16,8 @@ from polyevo.polyhedral.variants.residues import by_residues
 from polyevo.polyhedral.variants.scans import as_scans
 from polyevo.polyhedral.variants.streams.choice import as_streams
 from polyevo.polyhedral.variants.variant import AS_WRITTEN, Variant
+from polyevo.polyhedral.variants.windows.padding import with_padded_copies
+from polyevo.polyhedral.variants.windows.winograd import by_winograd
 
 VARIANT = "variant"  # the gene's name
 _DOUBT = 0.9  # of an estimate that was never measured
@@ -30,6 +32,8 @@ _REWRITES: tuple[Rewrite, ...] = (
     as_scans,
     in_chunks,
     as_streams,
+    by_winograd,
+    with_padded_copies,
 )
 
 
