@@ -9,7 +9,7 @@ from polyevo._core.records import Device
 from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.genes import AUTO
-from polyevo.polyhedral.variants.chunks import in_chunks
+from polyevo.polyhedral.variants.chunks.choice import in_chunks
 from polyevo.polyhedral.variants.gpu import cycles_on_gpu
 from polyevo.polyhedral.variants.products import in_best_order
 from polyevo.polyhedral.variants.residues import by_residues

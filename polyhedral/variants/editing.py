@@ -21,6 +21,17 @@ def reads_of(statement: Statement) -> list[Read]:
     return [node for node in nodes if isinstance(node, Read)]
 
 
+def accesses_of(statement: Statement) -> list[tuple[str, tuple[Expr, ...]]]:
+    """The target's comes first."""
+    return [(statement.target, statement.subscripts), *((each.tensor, each.subscripts) for each in reads_of(statement))]
+
+
+def place_of(subscripts: tuple[Expr, ...], name: str) -> int | None:
+    """The one dimension that an index subscripts, if it stands alone there."""
+    found = [d for d, each in enumerate(subscripts) if name in indices_of(each)]
+    return found[0] if len(found) == 1 and subscripts[found[0]] is index(name) else None
+
+
 def without_positions(root: Expr) -> Expr:
     """Equal reads become one object."""
     return rewrite(root, lambda n: Read(n.dtype, n.tensor, n.subscripts, NOWHERE) if isinstance(n, Read) else n)

@@ -16,8 +16,7 @@ from polyevo.dsl.sizes.extents import Size, formula
 from polyevo.dsl.sizes.linear import index, is_affine
 from polyevo.polyhedral.ir.guards import intervals_of, sizes_of
 from polyevo.polyhedral.ir.nodes import cast, indices_of, substitute
-from polyevo.polyhedral.variants.editing import Editor, reads_of
-from polyevo.polyhedral.variants.panels import accesses_of, place_of
+from polyevo.polyhedral.variants.editing import Editor, accesses_of, place_of, reads_of
 from polyevo.polyhedral.variants.streams.terms import Derived, TermContext, derived
 from polyevo.polyhedral.variants.tables import extents_of
 

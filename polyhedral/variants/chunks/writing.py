@@ -1,4 +1,4 @@
-"""Writes a panel as a block over chunks of its rows. `chunks.py` shows the result, and decides where it pays."""
+"""Writes a panel as a block over chunks of its rows. `choice.py` shows the result, and decides where it pays."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,10 +12,10 @@ from polyevo.dsl.sizes.linear import expression, index, integer, is_affine, is_s
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import constant, indices_of, substitute
 from polyevo.polyhedral.ir.regions import Chunks, StepExtent
-from polyevo.polyhedral.variants.editing import Editor, resized, whole
+from polyevo.polyhedral.variants.chunks.masked import Breach
+from polyevo.polyhedral.variants.chunks.panels import Panel
+from polyevo.polyhedral.variants.editing import Editor, accesses_of, resized, whole
 from polyevo.polyhedral.variants.margins import column_limit
-from polyevo.polyhedral.variants.masked import Breach
-from polyevo.polyhedral.variants.panels import Panel, accesses_of
 
 _MOST_CHUNKS = 512  # a sum over the rows takes one rounding for each
 

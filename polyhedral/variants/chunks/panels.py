@@ -12,8 +12,7 @@ from polyevo.dsl.sized import PLACES, SizedProgram, Statement
 from polyevo.dsl.sizes.extents import Size, size_of
 from polyevo.dsl.sizes.linear import index, integer, is_size
 from polyevo.polyhedral.ir.guards import sizes_of
-from polyevo.polyhedral.ir.nodes import indices_of
-from polyevo.polyhedral.variants.editing import reads_of
+from polyevo.polyhedral.variants.editing import accesses_of, place_of
 
 _MOST_STATEMENTS = 64
 
@@ -36,11 +35,6 @@ class Panel:
     columns: Direction
     matrices: frozenset[str]
     has_whole_columns: bool  # whether every use of a matrix has a column index of its own
-
-
-def accesses_of(statement: Statement) -> list[tuple[str, tuple[Expr, ...]]]:
-    """The target's comes first."""
-    return [(statement.target, statement.subscripts), *((each.tensor, each.subscripts) for each in reads_of(statement))]
 
 
 def find_panel(program: SizedProgram, number: int, row: str, column: str) -> Panel | None:
@@ -79,12 +73,6 @@ def _length(statement: Statement, name: str) -> Size | None:
     """Of a range that starts at 0."""
     own = next(each for each in statement.ranges if each.index == name)
     return size_of(own.high) if own.low is integer(0) and is_size(own.high) else None
-
-
-def place_of(subscripts: tuple[Expr, ...], name: str) -> int | None:
-    """The one dimension that an index subscripts, if it stands alone there."""
-    found = [d for d, each in enumerate(subscripts) if name in indices_of(each)]
-    return found[0] if len(found) == 1 and subscripts[found[0]] is index(name) else None
 
 
 Accesses = Sequence[Sequence[tuple[str, tuple[Expr, ...]]]]

@@ -22,10 +22,10 @@ from polyevo.dsl.sizes.extents import typical
 from polyevo.dsl.sizes.linear import index, integer, is_division, linear
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import indices_of
-from polyevo.polyhedral.variants.chunking import Skipping, chunked
+from polyevo.polyhedral.variants.chunks.masked import breaches_of
+from polyevo.polyhedral.variants.chunks.panels import Panel, find_panel
+from polyevo.polyhedral.variants.chunks.writing import Skipping, chunked
 from polyevo.polyhedral.variants.margins import column_limit, in_terms_of, margins_of
-from polyevo.polyhedral.variants.masked import breaches_of
-from polyevo.polyhedral.variants.panels import Panel, find_panel
 from polyevo.polyhedral.variants.variant import Variant, work_of
 
 _MOST_TRIES = 6  # of statements and pairs of indices, for each panel

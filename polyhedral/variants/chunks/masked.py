@@ -15,9 +15,9 @@ from polyevo.dsl.sizes.extents import formula
 from polyevo.dsl.sizes.linear import integer, is_affine
 from polyevo.polyhedral.ir.guards import data_indices, intervals_of, sizes_of
 from polyevo.polyhedral.ir.nodes import compared, constant, indices_of, negation
+from polyevo.polyhedral.variants.chunks.panels import Panel
 from polyevo.polyhedral.variants.editing import exceeds, reads_of
 from polyevo.polyhedral.variants.margins import in_terms_of, margins_of
-from polyevo.polyhedral.variants.panels import Panel
 
 _LARGEST = 1e37  # that a float32 surely holds, whatever the order of a sum
 _WITHIN_ONE = frozenset({"tanh", "sin", "cos", "sigmoid", "erf"})
