@@ -73,8 +73,15 @@ def _positive(count: Expr) -> Expr | None:
         case Apply(op="mul", arguments=(Const(), term)):
             return _positive(term)
         case Apply(op="add", arguments=(left, right)) if (first := _positive(left)) and (second := _positive(right)):
-            return TRUE if TRUE in (first, second) else Apply(DType.BOOL, "or", (first, second))
+            return _either(first, second)
     return None
+
+
+def _either(first: Expr, second: Expr) -> Expr:
+    for weaker, other in (first, second), (second, first):
+        if {TRUE, *conjuncts([other])}.issuperset(conjuncts([weaker])):
+            return weaker
+    return Apply(DType.BOOL, "or", (first, second))
 
 
 def _has_witness(test: Expr, names: Sequence[str], ranges: Ranges) -> bool:

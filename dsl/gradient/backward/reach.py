@@ -14,6 +14,7 @@ from polyevo._core.errors import Position
 from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, rewrite, walk
 from polyevo.dsl.gradient.backward.masks import NO_READ, ONE_READ, Mask
+from polyevo.dsl.gradient.backward.picks import as_comparison
 from polyevo.dsl.gradient.backward.pullback import Path, pull_back
 from polyevo.dsl.gradient.backward.recurrences import reverse_recurrence
 from polyevo.dsl.gradient.backward.summation import summed
@@ -105,7 +106,7 @@ class Reach:
         if len(partial) < len(uses):
             return None
         counts = self._body.tensor(f"{tensor.name}_needed", DType.FLOAT32, tensor.shape)
-        terms = summed(transpose(use.iterations, counts, self._body)[0] for use in partial)
+        terms = summed(transpose(as_comparison(use.iterations, self._body), counts, self._body)[0] for use in partial)
         return Mask(counts, all(use.leaves_unread for use in partial)), terms
 
 

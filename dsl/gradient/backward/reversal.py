@@ -9,6 +9,7 @@ from polyevo.dsl.expr import Apply, Cast, Expr, Read, indices_of, rewrite
 from polyevo.dsl.gradient.backward.accumulation import accumulate
 from polyevo.dsl.gradient.backward.history import complete, read_back
 from polyevo.dsl.gradient.backward.invariance import idle_extremes
+from polyevo.dsl.gradient.backward.picks import with_picks_folded
 from polyevo.dsl.gradient.backward.pullback import pull_back, varying_nodes
 from polyevo.dsl.gradient.backward.reach import Reach, is_contraction, must_guard
 from polyevo.dsl.gradient.backward.recurrences import reverse_recurrence
@@ -64,6 +65,7 @@ class Backward:
         if nest.value not in varying_nodes(nest.value, self._varying):
             return
         mask = self._reach.mask_of(nest, statement.position)
+        self._fold_picks(nest.target.name)
         gradient, direct = self._terms_of(nest.target)
         gradient = gradient if nest.is_recurrence else self._defined(gradient, direct)
         incoming, path = value_gradient(nest, path, gradient, self._body)
@@ -88,6 +90,11 @@ class Backward:
                 self.strides += [(stride, statement) for stride in accumulate(contribution, total, self._body)]
             else:
                 self._contributions[contribution.tensor.name].append((contribution, statement))
+
+    def _fold_picks(self, name: str) -> None:
+        given = self._contributions[name]
+        folded = with_picks_folded([contribution for contribution, _ in given], self._body)
+        given[:] = zip(folded, [statement for _, statement in given], strict=True)
 
     def _reverse_block(self, block: DefinedBlock) -> None:
         inner = list(leaves(block.definitions))
