@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyevo._core.records import Shape
+from polyevo.dsl.leeway import with_leeway
 from polyevo.dsl.reference.error_bounds import distance
 from polyevo.dsl.reference.feedback.noise import Noise, is_loose, with_likely_bounds
 from polyevo.dsl.reference.feedback.scans import scan_of
@@ -78,7 +79,7 @@ def expect(
     With `elements`, flat positions by output, it holds exactly those. The bounds allow a float sum any order in which
     no term passes through more additions than `chain` allows.
     """
-    sized = condensed(sized, given_tensors(sized, inputs, carried or {}))
+    sized = condensed(with_leeway(sized), given_tensors(sized, inputs, carried or {}))
     outputs = [sized.tensors[name] for name in sized.outputs]
 
     def computed(plan: Plan, boxes: Mapping[str, Box]) -> dict[str, Stored]:
@@ -130,7 +131,7 @@ def _without_rim(sized: SizedProgram, name: str, stored: Stored, box: Box) -> St
 
 def unavoidable_work(sized: SizedProgram, given: Mapping[str, Given]) -> int:
     """What `expect` takes on such inputs and carried outputs, however little `work` it is allowed."""
-    sized = condensed(sized, given)
+    sized = condensed(with_leeway(sized), given)
     return min(least_work(sized), work_of(sized, whole_plan(sized)))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Expr
-from polyevo.dsl.reference.values import STEPS, Array, Estimate, compute, is_widening, overflowed, rounded
+from polyevo.dsl.reference.values import DOUBT, STEPS, Array, Estimate, compute, is_widening, overflowed, rounded
 
 # Twice the rounding error of one operation, and twice that in float64, where the reference itself rounds as much.
 ULP = {DType.FLOAT32: 2.0**-23, DType.FLOAT64: 2.0**-51}
@@ -53,6 +53,8 @@ def estimate(node: Expr, operands: Sequence[Estimate]) -> Estimate:
     assert isinstance(node, Apply)
     if node.op == "select":
         return Estimate(value, _select_error(*operands))
+    if node.op == DOUBT:
+        return Estimate(value, operands[0].value + _error(operands[0]))
     if node.op in ("neg", "abs", "fabs") and node.dtype.is_float:
         return Estimate(value, operands[0].error)
     if node.dtype.is_float:

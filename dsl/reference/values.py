@@ -13,6 +13,8 @@ from polyevo.dsl.folding import FLOAT_OPERATORS
 
 Array = NDArray[Any]
 
+DOUBT = "doubt"  # an operator that only `leeway.py` uses: it gives 0, give or take its operand
+
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 STEPS = frozenset({"floor", "ceil", "round", "trunc", "logb"})
 
@@ -85,6 +87,8 @@ def compute(node: Expr, operands: Sequence[Array]) -> Array:
     assert isinstance(node, Apply)
     if node.op == "select":
         return np.where(operands[0], operands[1], operands[2])
+    if node.op == DOUBT:
+        return np.zeros(operands[0].shape)
     if node.op == "nextafter":
         return np.asarray(np.nextafter(*(operand.astype(node.dtype.numpy) for operand in operands)), np.float64)
     operators = FLOAT_OPERATORS if node.operands[0].dtype.is_float else _INTEGER_OPERATORS
