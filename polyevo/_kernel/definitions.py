@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from polyevo._core.errors import ArgumentError
 from polyevo._kernel.binding.generic import GenericKernel
 from polyevo._kernel.kernel import Kernel
+from polyevo._lookup.shipped import Results, ShippedResults, read_results
 from polyevo.dsl.limits import MAX_SOURCE_LENGTH
 from polyevo.dsl.load import GenericDef, load_definitions
 from polyevo.dsl.syntax.near_misses import suggestion
@@ -29,10 +31,14 @@ class Definitions:
     It is no Mapping, since a def may be called `keys` or `get`.
     """
 
-    def __init__(self, source: str | bytes, filename: str | None, stored: bool = False) -> None:
-        self.__arguments = source, filename
+    def __init__(
+        self, source: str | bytes, filename: str | None, stored: bool = False, shipped: ShippedResults | None = None
+    ) -> None:
+        self.__arguments, self.__shipped = (source, filename), shipped
         self.__kernels: Mapping[str, Kernel] = {
-            name: cast(Kernel, GenericKernel(each, self)) if isinstance(each, GenericDef) else Kernel(each, self)
+            name: cast(Kernel, GenericKernel(each, self, shipped))
+            if isinstance(each, GenericDef)
+            else Kernel(each, self, shipped)
             for name, each in load_definitions(source, filename, stored).items()
         }
 
@@ -68,12 +74,15 @@ class Definitions:
         return "".join(kernel._repr_html_() for kernel in self.__kernels.values()) or None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return define, self.__arguments
+        return partial(define, results=self.__shipped) if self.__shipped else define, self.__arguments
 
 
-def define(source: str | bytes, *pickled_filename: str | None, filename: str | None = None) -> Definitions:
+def define(
+    source: str | bytes, *pickled_filename: str | None, filename: str | None = None, results: Results = None
+) -> Definitions:
     """The kernels that `source` defines. Raises ProgramError for a fault of syntax, names, rank or type.
 
+    `results` names a file that `polyevo db export` wrote, whose tuned options the kernels then use.
     `filename` is only shown in messages. Pickles give it by position, and must open even if a later rule refuses one
     of their defs. So then such a def raises when it is used.
     """
@@ -82,11 +91,11 @@ def define(source: str | bytes, *pickled_filename: str | None, filename: str | N
         raise ArgumentError(f"define() takes a program's text, but got a {type(source).__name__}.{hint}")
     if len(pickled_filename) > 1:
         raise ArgumentError("define() takes one text. Join several, or define each apart.")
-    return Definitions(source, next(iter(pickled_filename), filename), stored=bool(pickled_filename))
+    return Definitions(source, next(iter(pickled_filename), filename), bool(pickled_filename), read_results(results))
 
 
-def load(path: str | os.PathLike[str]) -> Definitions:
-    """The kernels that a file defines."""
+def load(path: str | os.PathLike[str], *, results: Results = None) -> Definitions:
+    """The kernels that a file defines. `results` is as in `define`, and is looked for beside that file first."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"load() takes a file's path, but got a {type(path).__name__}.")
     name = os.fsdecode(path)
@@ -96,4 +105,4 @@ def load(path: str | os.PathLike[str]) -> Definitions:
     except (OSError, ValueError) as error:
         hint = " To give a program's text, use polyevo.define()." if "{" in name else ""
         raise ArgumentError(f"{name!r:.200} cannot be read: {getattr(error, 'strerror', error)}.{hint}") from None
-    return Definitions(source, name)
+    return Definitions(source, name, shipped=read_results(results, Path(name).parent))
