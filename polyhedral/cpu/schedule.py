@@ -1,7 +1,7 @@
 """Builds a group's schedule tree for the CPU.
 
 tasks: tiles of the shared loops, which store the group's own temporaries
-  one branch for each stage:
+  one branch for each stage, in each round if the group has rolling rows:
     band: the stage's own cache tiles
       band: the blocks of its reduction
         the packs' copies, each tiled like a stage; and then the stage:
@@ -11,7 +11,7 @@ tasks: tiles of the shared loops, which store the group's own temporaries
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from polyevo._core.dtypes import DType
@@ -107,7 +107,9 @@ def schedule_groups(plans: Sequence[GroupPlan]) -> list[Scheduled[GroupLayout]]:
     scheduled = []
     for plan, boxes in zip(plans, local_boxes([plan.tasks for plan in plans]), strict=True):
         parts = [_stage(plan, position) for position in range(len(plan.nests))]
-        tree = build_tree(plan.tasks.around(parts, boxes if plan.tasks.tiles else ()))
+        if rolling := plan.rolling:
+            parts, boxes = [rolling.around(plan.tasks, parts)], tuple(rolling.ring_of(plan.tasks, b) for b in boxes)
+        tree = build_tree(plan.tasks.around(parts, boxes if plan.tasks.tiles or rolling else ()))
         local = {box.buffer: box for note in tree.notes.values() if isinstance(note, StoredAt) for box in note.boxes}
         accessed = (access.buffer for leaf in tree.leaves.values() for access in leaf.reads + leaf.writes)
         scheduled.append(Scheduled(tree, GroupLayout(plan, tuple(dict.fromkeys([*accessed, *local])), local)))
@@ -118,15 +120,21 @@ def _stage(plan: GroupPlan, position: int) -> Node:
     nest, tasks = plan.nests[position], plan.tasks
     spans = tasks.spans(position)
     counters = {loop[position]: counter for loop, counter in tasks.counters.items()}
-    task = tile = block = tasks.site_of(position)
-    for name in [name for name in nest.stage.indices if name in nest.tiles and name not in counters]:
+    task, rolled = tasks.site_of(position), None
+    if plan.rolling:
+        rolled = plan.rolling.loop[position]
+        task, spans[rolled] = plan.rolling.round_of(tasks, position)
+        axes = tuple(replace(axis, halo=None) if axis.name == rolled else axis for axis in nest.stage.axes)
+        nest = replace(nest, stage=replace(nest.stage, axes=axes), tiles={**nest.tiles, rolled: plan.rolling.rows})
+    tile = block = task
+    for name in [name for name in nest.stage.indices if name in nest.tiles and name not in (*counters, rolled)]:
         counters[name] = f"{name}_tile"
         block, spans[name] = _cut(block, spans[name], counters[name], nest.tiles[name])
         tile = tile if nest.stage.is_loop(name) else block
 
     packed = apply_packs(nest, spans)
     parts = [part for copy in packed.copies for part in _copy(plan, copy, block, spans, counters)]
-    parts.append(Mark(Visit(nest.stage.name), _register_tiles(packed.nest, block.at(1), spans)))
+    parts.append(Mark(Visit(nest.stage.name), _register_tiles(packed.nest, block.at(1), spans, rolled)))
     packs = tuple(Box.whole(copy.stage.targets[0].buffer) for copy in packed.copies)
     folds = range(len(nest.stage.folds) if nest.is_blocked else 0)
     waiting = tuple(Box.whole(buffer) for fold in folds for buffer in waiting_results(nest, fold))
@@ -156,7 +164,7 @@ def _copy(
     yield Mark(Visit(stage.name, pack), tiles)
 
 
-def _register_tiles(nest: Nest, site: Site, cache_tile: Mapping[str, Span]) -> Node:
+def _register_tiles(nest: Nest, site: Site, cache_tile: Mapping[str, Span], rolled: str | None = None) -> Node:
     stage, spans, sites = nest.stage, dict(cache_tile), {}
     for name in nest.register_order:
         if nest.panels(name) != 1:
@@ -167,7 +175,9 @@ def _register_tiles(nest: Nest, site: Site, cache_tile: Mapping[str, Span]) -> N
     node: Node = Leaf(stage.name, site, Compute(nest), spans, stage.loads, stage.targets, lanes=lanes)
     for name in reversed(nest.register_order):
         branches = []
-        for length, condition in _lengths(nest, name, spans[name].start, cache_tile[name]):
+        is_ragged = name == rolled or (name == nest.registers.row_axis and bool(nest.window))
+        possible = None if is_ragged else _cache_tile_lengths(nest, name)
+        for length, condition in _lengths(nest, name, spans[name].start, cache_tile[name], possible):
             is_full = length == Length(name, nest.registers.extent(name))
             body = Band((panel_counter(name),), node, sites[name]) if is_full and name in sites else node
             branches.append(Filter(condition, body if is_full else Mark(length, body)))
@@ -175,15 +185,19 @@ def _register_tiles(nest: Nest, site: Site, cache_tile: Mapping[str, Span]) -> N
     return node
 
 
-def _lengths(nest: Nest, name: str, start: Expr, cache_tile: Span) -> Iterator[tuple[Length, Expr]]:
-    """Each length that register tiles have along an axis, with the condition for one that begins at `start`."""
+def _lengths(
+    nest: Nest, name: str, start: Expr, cache_tile: Span, spans: set[int] | None
+) -> Iterator[tuple[Length, Expr]]:
+    """Each length that register tiles have along an axis, with the condition for one that begins at `start`.
+
+    `spans` are the lengths of the cache tiles, if the register tiles are to have fixed ones.
+    """
     full = nest.registers.extent(name)
 
     def has_room(points: int) -> Expr:
         end = expression(linear(start) + points)
         return reduce(both, (compared("le", end, limit) for limit in cache_tile.limits))
 
-    spans = _cache_tile_lengths(nest, name)
     if full == 1 or spans is None or max(spans) >= full:
         yield Length(name, full), has_room(full)
     short = sorted({span % full for span in spans or ()} - {0}, reverse=True)
@@ -193,7 +207,8 @@ def _lengths(nest: Nest, name: str, start: Expr, cache_tile: Span) -> Iterator[t
     elif full > 1:
         # Past its edge a ragged tile computes in vain. Where that can show, a half-length one takes the shorter rests.
         unit = nest.registers.lanes if name == nest.registers.vector_axis else 1
-        shows = nest.stage.folds and least(nest.stage.indices[name].size) < _TILES_THAT_HIDE_A_REST * full
+        is_short = least(nest.stage.indices[name].size) < _TILES_THAT_HIDE_A_REST * full
+        shows = nest.stage.folds and is_short and not nest.window
         half = -(-full // unit // 2) * unit if shows and full >= 2 * max(unit, 2) else full
         if half < full:
             yield Length(name, full, is_ragged=True), both(has_room(half + 1), negation(has_room(full)))

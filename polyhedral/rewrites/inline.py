@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 
 from polyevo.dsl.expr import Expr, Index, walk
 from polyevo.dsl.sizes.linear import is_affine
-from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.genes import Choices, GeneKind
 from polyevo.polyhedral.ir.graph import meetings
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, has_checks, indices_of, load

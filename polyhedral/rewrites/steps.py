@@ -9,8 +9,11 @@
 The later passes then see a pipeline. They inline pointwise steps, and compute a stencil's at one tile, with halos.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Index, Step
@@ -21,10 +24,13 @@ from polyevo.polyhedral.ir.nodes import Buffer, Role, indices_of
 from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.regions import Region, Repeat, storage_name
 from polyevo.polyhedral.ir.stages import Stage, Stages, assignment, regions_of, with_buffers
+from polyevo.polyhedral.rewrites.rotation import without_copies
+
+Decision = TypeVar("Decision")
 
 DEPTH = GeneKind("depth", is_ordered=True, is_structural=True, follows_sizes=True)
 
-_DEPTHS = (1, 2, 3, 4, 6, 8, 10)
+_DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10)
 _MOST_STAGES = 36  # of all the steps in one pass
 _STAYS_IN_CACHE = 512 << 10  # bytes
 _USUAL_STAGES = 8
@@ -46,9 +52,26 @@ def tile_steps(stages: Stages, choices: Choices, has_launches: bool) -> Stages:
     tiled: list[Stage] = []
     for body in regions_of(stages):
         depths, first = _possible_depths(body, stages), min(body, key=lambda stage: stage.statement)
-        depth = choices.pick(DEPTH.of(first), depths, lambda: nearest(_wanted_depth(body, has_launches), depths))  # noqa: B023
-        tiled += _tiled(body, depth, number := number + 1) if depth > 1 else body
+        depth = choices.pick(DEPTH.of(first), depths, partial(_usual_depth, body, depths, has_launches))
+        # A launch that runs a whole loop can tell its host only of buffers that swap in pairs.
+        alone = without_copies(body, stages) if _is_whole_step(body, stages) and not has_launches else body
+        tiled += _tiled(body, alone, depth, number := number + 1) if depth > 1 else alone
     return tuple(tiled)
+
+
+def like_last_step(stages: Stages, choices: Choices, decide: Callable[[Stage, Choices], Decision]) -> list[Decision]:
+    """Decides about each stage of a group. One of an earlier step has no genes, and follows those of the last step."""
+    names = {stage.name for stage in stages}
+
+    def choices_for(stage: Stage) -> Choices:
+        last = re.sub(r"u\d+$", "", stage.name)
+        if last == stage.name or last not in names:
+            return choices
+        own = {stage.name + name.removeprefix(last): name for name in choices.genes if name.startswith(f"{last}.")}
+        given = {name: choices.given[source] for name, source in own.items() if source in choices.given}
+        return Choices({name: choices.genes[source] for name, source in own.items()}, given)
+
+    return [decide(stage, choices_for(stage)) for stage in stages]
 
 
 def _swapped(body: Stages) -> list[tuple[Buffer, Buffer]]:
@@ -57,17 +80,36 @@ def _swapped(body: Stages) -> list[tuple[Buffer, Buffer]]:
     return [(buffers[old], buffers[new]) for old, new in body[0].region.repeats[-1].swaps if old in buffers]
 
 
-def _possible_depths(body: Stages, stages: Stages) -> tuple[int, ...]:
+def _is_whole_step(body: Stages, stages: Stages) -> bool:
+    """Whether a region is all that a block repeats, and names each buffer in one way only."""
     repeats = body[0].region.repeats
     if not repeats or repeats[-1].flag or sum(repeats[-1] in stage.region.repeats for stage in stages) > len(body):
+        return False
+    return all(storage_name(each) == each.name for stage in body for each in stage.reads)
+
+
+def _possible_depths(body: Stages, stages: Stages) -> tuple[int, ...]:
+    if not _is_whole_step(body, stages):
         return (1,)
-    pairs, is_plain = _swapped(body), all(storage_name(each) == each.name for stage in body for each in stage.reads)
-    if not pairs or not is_plain or any(old.sizes != new.sizes or not old.bytes for old, new in pairs):
+    repeats, pairs = body[0].region.repeats, _swapped(body)
+    if not pairs or any(old.sizes != new.sizes or not old.bytes for old, new in pairs):
         return (1,)
     if any(stage.is_recurrence for stage in body):
         return (1,)
     most = min(greatest(size_of(linear(repeats[-1].high) - linear(repeats[-1].low))), _MOST_STAGES // len(body))
     return tuple(depth for depth in _DEPTHS if depth <= max(most, 1))
+
+
+def _usual_depth(body: Stages, depths: tuple[int, ...], has_launches: bool) -> int:
+    """One that leaves no steps over is better, if it is near. Each of those would cross memory."""
+    wanted = nearest(_wanted_depth(body, has_launches), depths)
+    if wanted == 1:
+        return 1
+    steps = linear(body[0].region.repeats[-1].high) - linear(body[0].region.repeats[-1].low)
+    even = [
+        each for each in depths if wanted < 2 * each <= 2 * wanted and not steps.terms and steps.constant % each == 0
+    ]
+    return max(even, default=wanted)
 
 
 def _wanted_depth(body: Stages, has_launches: bool) -> int:
@@ -91,7 +133,8 @@ def _wanted_depth(body: Stages, has_launches: bool) -> int:
     return max(_USUAL_STAGES // max(working, 1), 1)
 
 
-def _tiled(body: Stages, depth: int, number: int) -> Iterator[Stage]:
+def _tiled(body: Stages, alone: Stages, depth: int, number: int) -> Iterator[Stage]:
+    """`alone` is the body of the steps that are left over."""
     region, repeat = body[0].region, body[0].region.repeats[-1]
     steps = linear(repeat.high) - linear(repeat.low)
     passes = linear(Apply(DType.INT64, "div", (expression(steps), integer(depth))))
@@ -103,9 +146,9 @@ def _tiled(body: Stages, depth: int, number: int) -> Iterator[Stage]:
     for stage in _pipeline(body, [expression(first + k) for k in range(depth)]):
         yield replace(stage, region=whole)
     if steps.terms or steps.constant % depth:
-        left_over = replace(repeat, low=expression(linear(repeat.low) + passes * depth))
+        left_over = replace(alone[0].region.repeats[-1], low=expression(linear(repeat.low) + passes * depth))
         rest = Region(f"{region.name}r", (*region.repeats[:-1], left_over))
-        for stage in body:
+        for stage in alone:
             yield replace(with_buffers(stage, _own_temporaries(body, "r")), name=f"{stage.name}r", region=rest)
 
 

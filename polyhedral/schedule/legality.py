@@ -27,7 +27,7 @@ def check_tree(tree: Tree) -> str:
     """Returns what was checked, in words."""
     check = _Check(tree)
     check.storage()
-    dependences = check.dependences()
+    dependences = check.dependences().union(check.overwrites())
     check.order(tree.schedule.get_root().child(0), dependences)
     return f"{len(tree.leaves)} leaves keep {dependences.n_map()} sets of dependences"
 
@@ -66,7 +66,8 @@ class _Check:
                 buffers.append(f"{box.buffer.name}[{', '.join([*note.counters, *element])}]")
                 inside = (
                     f"0 <= {name} - ({self.notation.text(start)}) < {self.notation.text(formula(size))}"
-                    for name, start, size in zip(element, box.origin, box.sizes, strict=True)
+                    for d, (name, start, size) in enumerate(zip(element, box.origin, box.sizes, strict=True))
+                    if d != box.ring
                 )
                 boxes.append(f"{buffers[-1]} : {sets.conjunction(inside)}")
         if boxes:
@@ -74,6 +75,20 @@ class _Check:
             read, written = (each.range().intersect(local) for each in (self.reads, self.writes))
             _refuse_any(read.subtract(written), "reads an element that its tile has not computed")
             _refuse_any(written.subtract(self.notation.union_set(boxes)), "writes outside what its tile stores")
+
+    def overwrites(self) -> isl.UnionMap:
+        """instance -> an instance that writes a whole turn or more further along a ring, and so must run later"""
+        turns = []
+        for note in self.stores:
+            for box in (each for each in note.boxes if each.ring is not None):
+                ends = [
+                    [*note.counters, *(x if d == box.ring else f"e{d}" for d in range(len(box.sizes)))] for x in "ab"
+                ]
+                pair = " -> ".join(f"{box.buffer.name}[{', '.join(end)}]" for end in ends)
+                turns.append(f"{pair} : b >= a + {box.sizes[box.ring or 0]}")
+        return (
+            self.reads.union(self.writes).apply_range(self.notation.union_map(turns)).apply_range(self.writes.reverse())
+        )
 
     def dependences(self) -> isl.UnionMap:
         """instance -> an instance that must run later"""

@@ -12,8 +12,9 @@ from typing import Generic, TypeVar
 
 import islpy as isl
 
-from polyevo.dsl.expr import Expr
-from polyevo.dsl.sizes.extents import Size
+from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Apply, Expr
+from polyevo.dsl.sizes.extents import Size, formula
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.footprints import Span
@@ -108,6 +109,7 @@ class Box:
     buffer: Buffer
     origin: tuple[Expr, ...]  # the first element's subscripts, in counters
     sizes: tuple[Size, ...]
+    ring: int | None = None  # a dimension that wraps around, so that an element takes the place of an earlier one
 
     @staticmethod
     def whole(buffer: Buffer) -> "Box":
@@ -116,7 +118,10 @@ class Box:
     def within(self, access: Load) -> tuple[Expr, ...]:
         """The access's subscripts, counted from the origin."""
         pairs = zip(access.subscripts, self.origin, strict=True)
-        return tuple(expression(linear(subscript) - linear(start)) for subscript, start in pairs)
+        within = [expression(linear(subscript) - linear(start)) for subscript, start in pairs]
+        if (d := self.ring) is not None:
+            within[d] = Apply(DType.INT64, "mod", (access.subscripts[d], formula(self.sizes[d])))
+        return tuple(within)
 
 
 @dataclass(frozen=True)

@@ -132,3 +132,24 @@ def test_refusals(statement, message):
     source = f"def f(float(N) X) -> (U) {{ U(i) = X(i)  for t in 0:N {{ {statement} }} }}"
     with pytest.raises(ProgramError, match=message):
         generate(sized(source, N=5), DEVICE, {})
+
+
+HISTORY = """def f(float(N) X, int S) -> (U, P, Q, R) {
+    U(i) = X(i); P(i) = 2 * X(i); Q(i) = 3 * X(i); R(i) = 4 * X(i)
+    for t in 0:S {
+        Q(i) = P(i)
+        P(i) = U(i)
+        R(i) = U(i)
+        U(i) = 0.5 * P(N - 1 - i) + 0.25 * Q(i)
+    }
+}"""
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+@pytest.mark.parametrize(("source", "stores"), [(WAVE, 1), (HISTORY, 2)], ids=["wave", "history"])
+def test_values_that_are_handed_on_rotate_their_buffers(source, stores, depth):
+    program = sized(source, N=50, S=5)
+    genes = harness.forced(program, depth=depth)
+    in_steps = [stage for stage in harness.stages_of(program, genes) if stage.region.repeats]
+    assert sum(len(stage.stores) for stage in in_steps if stage.region == in_steps[-1].region) == stores
+    harness.verify(program, genes)

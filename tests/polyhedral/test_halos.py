@@ -3,8 +3,8 @@
 import pytest
 
 from polyevo.polyhedral.ir.stages import Halo
-from polyevo.polyhedral.pipeline import generate
-from polyevo.polyhedral.space import Space
+from polyevo.polyhedral.pipeline import generate, prepare
+from polyevo.polyhedral.schedules import Schedules
 from tests.dsl.sizing import sized
 from tests.polyhedral import gpu_harness, harness
 from tests.polyhedral.gpu_harness import GPU
@@ -70,7 +70,7 @@ def test_by_default_the_workspace_is_a_tile_s_and_not_the_image_s(device):
 @pytest.mark.parametrize("device", [DEVICE, pytest.param(GPU, marks=pytest.mark.slow)], ids=["cpu", "cuda"])
 def test_halos_under_any_options(device, source, seed):
     program = sized(source, H=29, W=75)
-    genes = Space(program, device).sample(seed, overlapping(program))
+    genes = Schedules(prepare(program, device)).sample(seed, overlapping(program))
     assert groups_of(program, genes, device)[-1].has_halos
     (harness if device is DEVICE else gpu_harness).verify(program, genes)
 

@@ -18,13 +18,17 @@ from polyevo.polyhedral.cpu.plan.traffic_cost import (
     TrafficCost,
     TrafficEstimate,
 )
-from polyevo.polyhedral.genes import ALL, Choices, GeneKind, Locus
+from polyevo.polyhedral.genes import ALL, NONE, Choices, GeneKind, Locus
 from polyevo.polyhedral.ir.nodes import indices_of
+from polyevo.polyhedral.ir.stages import Halo
 from polyevo.polyhedral.schedule.groups import Group
+from polyevo.polyhedral.schedule.rolling import Rolling
 
 TILE = GeneKind("tile", is_ordered=True, follows_sizes=True, follows_structure=True, follows=TILE_AXES)  # for each axis
 THREADING = GeneKind("threading", follows_sizes=True, follows_structure=True, follows=TILE_AXES)
+ROLLING = GeneKind("rolling", follows_structure=True, follows=TILE_AXES)
 
+ROLLINGS = (NONE, 1, 2, 4)  # register tiles in a round
 THREADINGS = ("static", "dynamic", "serial")
 
 _WORTH_A_STEP = 0.999  # of the cycles so far
@@ -80,7 +84,8 @@ def choose_tiles(
     is_open = bool(sizes)
     by_call = any(isinstance(size, OpenSize) and not isinstance(size, Step) for size in sizes)
     samples = _SAMPLES if by_call else _STEP_SAMPLES if is_open else [middle]
-    costs = [TrafficCost(nests, shared, machine.threads, choose) for choose in samples]
+    rolling = _choose_rolling(group, nests, choices)
+    costs = [TrafficCost(nests, shared, machine.threads, choose, rolling) for choose in samples]
     knobs, cost, largest = _knobs(shared, nests, leader), costs[0], costs[-1]
 
     def tiles(setting: _Setting) -> list[dict[str, int]]:
@@ -107,7 +112,9 @@ def choose_tiles(
     )
 
     chosen = tiles(setting)
-    plan = GroupPlan(tuple(replace(nest, tiles=own) for nest, own in zip(nests, chosen, strict=True)), shared)
+    plan = GroupPlan(
+        tuple(replace(nest, tiles=own) for nest, own in zip(nests, chosen, strict=True)), shared, rolling=rolling
+    )
     usual = "dynamic" if group.is_uneven else "static"
     threading = choices.pick(
         THREADING.of(nests[leader].stage),
@@ -119,6 +126,20 @@ def choose_tiles(
         each_point = cost.estimate(chosen, is_parallel=False).cycles / nests[leader].stage.points
         plan = replace(plan, worth_threads=(work, math.ceil(2 * THREADS_OVERHEAD / each_point)))
     return replace(plan, threading=threading), cost.estimate(chosen, threading != "serial")
+
+
+def _choose_rolling(group: Group, nests: Sequence[Nest], choices: Choices) -> Rolling | None:
+    """Along the outermost loop that has halos. No lanes may run along it, since they would wrap around the ring."""
+    if not group.has_halos or any(nest.packs for nest in nests):
+        return None
+    for loop in group.shared:
+        pairs = list(zip(nests, loop, strict=True))
+        has_halo = any((nest.stage.indices[name].halo or Halo()).width for nest, name in pairs)
+        if has_halo and all(nest.registers.vector_axis != name for nest, name in pairs):
+            rows = max(nest.registers.extent(name) for nest, name in pairs)
+            tiles = choices.pick(ROLLING.of(group.stages[-1]), ROLLINGS, lambda: 1)
+            return Rolling.of(group.stages, loop, rows * tiles) if isinstance(tiles, int) else None
+    return None
 
 
 def _ordered(shared: tuple[SharedLoop, ...], nest: Nest, position: int) -> tuple[SharedLoop, ...]:
@@ -133,9 +154,9 @@ def _knobs(shared: tuple[SharedLoop, ...], nests: Sequence[Nest], leader: int) -
     for position, nest in enumerate(nests):
         stage = nest.stage
         own = [axis.name for axis in stage.parallel_axes if all(axis.name != loop[position] for loop in shared)]
-        if len(own) == 1 and not stage.loops:  # its tiles would not change the order of anything
+        if len(own) == 1 and (nest.window or not stage.loops):  # its tiles would not change the order of anything
             own = []
-        if stage.folds and stage.is_rectangular and not stage.is_loop(nest.registers.vector_axis):
+        if stage.folds and stage.is_rectangular and not nest.window and not stage.is_loop(nest.registers.vector_axis):
             own.append(stage.loops[0].name)
         knobs += [_Knob.of(nest, axis, ((position, axis),)) for axis in own]
     return knobs

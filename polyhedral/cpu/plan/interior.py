@@ -1,4 +1,4 @@
-"""Finds the guards that only matter near a stage's edges, so that the register tiles inside can run without them.
+"""Finds the guards and clamps that only matter near a stage's edges, so that register tiles inside run without them.
 
 Y[i] = i == 0 ? X[i] : X[i - 1] + X[i]      =>      if the tile starts at 1 or later: Y[i] = X[i - 1] + X[i]
                                                     otherwise: as written
@@ -6,13 +6,15 @@ Y[i] = i == 0 ? X[i] : X[i - 1] + X[i]      =>      if the tile starts at 1 or l
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index, Step, walk
 from polyevo.dsl.sizes.extents import typical
 from polyevo.dsl.sizes.linear import Intervals, Linear, expression, is_size, linear
-from polyevo.polyhedral.cpu.plan.nests import Nest
+from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.ir.nodes import constant, folded, indices_of
+from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import value_nodes
 
 _EDGE = 8  # a guard must hold but for this fraction of an axis at each end
@@ -26,25 +28,45 @@ class Interior:
 
 
 def interior_of(nest: Nest) -> Interior | None:
-    stage = nest.stage
     if nest.is_blocked:
         return None
+    margins, stage = _inside(nest.stage, nest.registers)
+    return Interior(margins, replace(nest, stage=stage)) if margins else None
+
+
+def without_edges(stage: Stage) -> Stage:
+    """What most points of a stage compute."""
+    return _inside(stage, RegisterTile())[1]
+
+
+@lru_cache(maxsize=1024)
+def _inside(stage: Stage, registers: RegisterTile) -> tuple[tuple[Linear[Expr], ...], Stage]:
     inside: dict[str, tuple[int, int]] = {loop.name: (0, loop.extent - 1) for loop in stage.loops if not loop.bounds}
     for axis in stage.axes:
-        if axis.extent >= _FEWEST_TILES * nest.registers.extent(axis.name):
+        if axis.extent >= _FEWEST_TILES * registers.extent(axis.name):
             edge = max(axis.extent // _EDGE, 1)
             inside[axis.name] = edge, axis.extent - 1 - edge
     intervals = stage.intervals()
     outcomes: dict[Expr, Expr] = {}
     margins: list[Linear[Expr]] = []
+
+    def is_usual(margin: Linear[Expr]) -> bool:
+        return indices_of(expression(margin)) <= inside.keys() and _least(margin, inside) >= 0
+
+    for node in walk(*(subscript for read in stage.loads for subscript in read.subscripts)):
+        if isinstance(node, Apply) and node.op in ("min", "max") and not stage.is_sequential:  # a clamp
+            sides = [outcomes.get(side, side) for side in node.arguments]
+            for kept, other in sides, sides[::-1]:
+                gap = _affine(Apply(node.dtype, "sub", (kept, other) if node.op == "max" else (other, kept)))
+                if node.dtype is DType.INT64 and gap and indices_of(kept) and not indices_of(other) and is_usual(gap):
+                    outcomes[node] = kept
+                    margins.append(gap)
     for node in stage.repeated_nodes if stage.loops and not stage.is_sequential else value_nodes(*stage.values):
         for margin, outcome in _deciding_margins(node, intervals):
-            if indices_of(expression(margin)) <= inside.keys() and _least(margin, inside) >= 0:
+            if is_usual(margin):
                 outcomes[node] = constant(DType.BOOL, outcome)
                 margins.append(margin)
-    if not outcomes:
-        return None
-    return Interior(tuple(dict.fromkeys(margins)), replace(nest, stage=stage.replaced(outcomes).rewritten(folded)))
+    return tuple(dict.fromkeys(margins)), stage.replaced(outcomes).rewritten(folded) if outcomes else stage
 
 
 def _deciding_margins(node: Expr, intervals: Intervals) -> list[tuple[Linear[Expr], bool]]:

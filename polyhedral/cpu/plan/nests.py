@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from polyevo.dsl.expr import Expr
@@ -11,6 +11,7 @@ from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
 from polyevo.polyhedral.ir.nodes import Load
 from polyevo.polyhedral.ir.stages import Axis, Stage
+from polyevo.polyhedral.schedule.rolling import Rolling
 from polyevo.polyhedral.schedule.tasks import Tasks, tile_length
 
 
@@ -46,6 +47,9 @@ class Nest:
     # Accesses of the group whose lines this nest fetches early, each as the nest's own indices address it.
     prefetches: tuple[Load, ...] = ()
     sweeps: tuple[Load, ...] = ()  # likewise, but once for each step of a register tile's reduction
+    # If its register tile is a stencil's, as `windows.py` describes: how far each index moves the window.
+    window: Mapping[str, int] = field(default_factory=dict)
+    shared_loads: tuple[Load, ...] = ()  # those of a stencil that several of the tile's vectors use
     cycles: float = 0.0  # estimated, for one thread whose data is all in its nearest cache
 
     def length(self, axis: str) -> Size:
@@ -93,6 +97,7 @@ class GroupPlan:
     threading: str = "serial"  # or how threads take the tasks: "static" or "dynamic"
     # Where sizes are open: a call uses threads only if the first of these reaches the second.
     worth_threads: tuple[Size, int] | None = None
+    rolling: Rolling | None = None
 
     @cached_property
     def tasks(self) -> Tasks:

@@ -1,15 +1,16 @@
 """Chooses what a nest fetches early, beside its own work.
 
 A fused task alternates between nests that wait for memory and nests that work in cache. Those that work in cache can
-fetch what the next task will wait for. A nest that streams can also run ahead of itself, across the page boundaries at
-which the processor's own prefetcher stops.
+fetch what the next task will wait for, or with rolling rows the next round. A nest that streams can also run ahead of
+itself, across the page boundaries at which the processor's own prefetcher stops.
 """
 
 from dataclasses import replace
 from functools import partial
 
-from polyevo.dsl.sizes.linear import expression, index, linear
+from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.cpu.machine import L2_BYTES, LINE_BYTES
+from polyevo.polyhedral.cpu.plan.interior import without_edges
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
 from polyevo.polyhedral.genes import NONE, Choices, GeneKind
@@ -22,7 +23,9 @@ from polyevo.polyhedral.ir.nodes import (
     load,
     loads_in,
     stride_along,
+    substitute,
 )
+from polyevo.polyhedral.ir.stages import Halo, Stage
 
 PREFETCH = GeneKind("prefetch", follows=TILE_AXES)
 PREFETCHES = (NONE, "near", "far", "task", "sweep")
@@ -32,12 +35,12 @@ _SWEEP_AHEAD, _NOT_CACHED = 4096, 4 << 20  # bytes
 
 
 def choose_prefetches(plan: GroupPlan, choices: Choices) -> GroupPlan:
-    nests = []
+    nests, rounds = [], _of_next_round(plan)
     for position, nest in enumerate(plan.nests):
         streams = _streams(nest)
         options = {NONE: (), **{name: _ahead(streams, distance) for name, distance in _DISTANCES.items()}}
-        options["task"] = _of_next_task(plan, position, streams)
         options["sweep"] = _sweeps(nest)
+        options["task"] = rounds[position] if plan.rolling else _of_next_task(plan, position, streams)
         allowed = [name for name in PREFETCHES if name == NONE or options[name]]
         chosen = choices.pick(PREFETCH.of(nest.stage), allowed, partial(_usual, plan, nest, allowed))
         fetched = options[chosen]
@@ -48,6 +51,8 @@ def choose_prefetches(plan: GroupPlan, choices: Choices) -> GroupPlan:
 def _usual(plan: GroupPlan, nest: Nest, allowed: list[str]) -> str:
     if "sweep" in allowed and any(each.buffer.bytes > _NOT_CACHED for each in _sweeps(nest)):
         return "sweep"
+    if plan.rolling:
+        return "task" if "task" in allowed else NONE
     if "task" in allowed:
         is_longest_in_cache = nest is max(plan.nests[1:], key=lambda each: each.cycles)
         return "task" if is_longest_in_cache else NONE
@@ -60,6 +65,8 @@ def _usual(plan: GroupPlan, nest: Nest, allowed: list[str]) -> str:
 def _streams(nest: Nest) -> list[Load]:
     """The large arguments that the nest's innermost code goes through in whole vectors."""
     stage, packed = nest.stage, set(loads_in(*nest.packs))
+    if nest.window:
+        return [each for each in _furthest(stage) if each.buffer.role is not Role.TEMPORARY]
     inner = [node for node in stage.repeated_nodes if isinstance(node, Load)] + [each.target for each in stage.updates]
     return [
         access
@@ -99,6 +106,44 @@ def _sweeps(nest: Nest) -> tuple[Load, ...]:
         moves = linear(index(axis)) * (loop.extent - across) + linear(index(loop.name)) * (width - along)
         found.append(load(access.buffer, (expression(access.offset + moves + ahead),)))
     return tuple(found)
+
+
+def _furthest(stage: Stage) -> list[Load]:
+    """Of each large buffer, the access that is the first to reach a line."""
+    last_steps = {loop.name: integer(loop.extent - 1) for loop in stage.loops}
+    inside = without_edges(stage).substituted(last_steps)
+    moving = (each for each in inside.loads + inside.targets if indices_of(each) and not has_checks(each))
+    accesses = sorted(moving, key=lambda each: each.offset.constant)
+    return list({each.buffer: each for each in accesses if each.buffer.bytes > L2_BYTES}.values())
+
+
+def _of_next_round(plan: GroupPlan) -> list[tuple[Load, ...]]:
+    """For each nest, its share of the rows that the other nests are about to take from memory, or put there."""
+    shares: list[tuple[Load, ...]] = [() for _ in plan.nests]
+    if not (rolling := plan.rolling):
+        return shares
+    stages = plan.tasks.stages
+    afters = [(stage.indices[name].halo or Halo()).after for stage, name in zip(stages, rolling.loop, strict=True)]
+    seen = {buffer for stage in stages[:-1] for buffer in stage.writes}
+    for at, stage in enumerate(stages):
+        for access in (each for each in _furthest(stage) if each.buffer not in seen):
+            seen.add(access.buffer)
+            others = (other for other in range(len(stages)) if other != at)
+            host = min(
+                others, key=lambda other: (len(shares[other]), other in (0, len(stages) - 1), -plan.nests[other].cycles)
+            )
+            shift = afters[at] - afters[host] + rolling.rows * (at < host)
+            moved = {
+                loop[at]: expression(linear(index(loop[host])) + shift * (loop == rolling.loop)) for loop in plan.shared
+            }
+            fetched = substitute(access, moved)
+            assert isinstance(fetched, Load)
+            if (
+                indices_of(access) <= moved.keys()
+                and stride_along(fetched.offset, plan.nests[host].registers.vector_axis) == 1
+            ):
+                shares[host] += (fetched,)
+    return shares
 
 
 def _moved(access: Load, elements: int) -> Load:

@@ -12,9 +12,11 @@ from polyevo.dsl.expr import Expr, OpenSize
 from polyevo.dsl.sizes.extents import value_at
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cpu.machine import L1_BYTES, L2_BYTES, LINE_BYTES
+from polyevo.polyhedral.cpu.plan.interior import without_edges
 from polyevo.polyhedral.cpu.plan.nests import Nest
 from polyevo.polyhedral.ir.nodes import Load, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.stages import Halo
+from polyevo.polyhedral.schedule.rolling import Rolling
 
 LARGEST_PRIVATE_BYTES = 16 << 20  # of packs and waiting accumulators, for one thread
 
@@ -22,6 +24,9 @@ _READ_BYTE = 0.06  # cycles, from beyond the private caches
 _PACK_BYTE = 0.15
 _REREAD_BYTE = 0.01  # from the second level into the first
 _NEW_RUN = 25.0  # cycles until the prefetcher has caught up with a new run of addresses
+_NEW_ROW = 200.0  # the same in a stencil's pipeline, whose short loops each start and end at an edge
+_PASSED_BYTE = 0.02  # from one stage of it to the next, through the second level
+_RINGS_FIT = 0.7  # nothing else competes for the cache, so a pipeline counts for only this share of its bytes
 _FOLLOWED_RUNS = 16  # at once, by the prefetcher
 _TILE_OVERHEAD = 10.0
 THREADS_OVERHEAD = 5000.0
@@ -98,7 +103,10 @@ def _streams(nests: Sequence[Nest], position: int) -> list[_Stream]:
             walks_across=operand not in packs and abs(step or 0) * access.dtype.itemsize > 8 * LINE_BYTES,
         )
 
-    direct = [stream(access, access) for access in dict.fromkeys(stage.loads + stage.targets) if access not in packed]
+    accesses = dict.fromkeys(stage.loads + stage.targets)
+    if nests[position].window:  # its reads of one buffer are one stream
+        accesses = dict.fromkeys({each.buffer: each for each in without_edges(stage).loads + stage.targets}.values())
+    direct = [stream(access, access) for access in accesses if access not in packed]
     return direct + [stream(max(loads_in(pack), key=lambda each: each.buffer.bytes), pack) for pack in packs]
 
 
@@ -106,9 +114,15 @@ class TrafficCost:
     """At the values that `choose` gives the open sizes."""
 
     def __init__(
-        self, nests: Sequence[Nest], shared: Sequence[SharedLoop], threads: int, choose: Callable[[OpenSize], int]
+        self,
+        nests: Sequence[Nest],
+        shared: Sequence[SharedLoop],
+        threads: int,
+        choose: Callable[[OpenSize], int],
+        rolling: Rolling | None = None,
     ) -> None:
         self._nests, self._shared, self._threads = nests, shared, threads
+        self._rolling = rolling
         self._extents = [
             {name: a.usual or value_at(a.size, choose) for name, a in nest.stage.indices.items()} for nest in nests
         ]
@@ -148,12 +162,26 @@ class TrafficCost:
         full_tasks = spans[0] * tasks / math.ceil(spans[0]) if tasks > 4 * self._threads else math.prod(spans)
         return min(1.0, math.ceil(tasks / self._threads) / full_tasks)
 
+    def _pipeline_bytes(self, position: int, task: Tiles) -> float:
+        """What a group with halos touches in one task, or in one round, if all have the halos of this nest."""
+        if not self._nests[0].stage.has_halo or any(nest.packs for nest in self._nests):
+            return 0
+        rolling, sizes = self._rolling, []
+        for at, nest in enumerate(self._nests):
+            lengths = self._extents[at] | {loop[at]: task[loop[position]] for loop in self._shared}
+            lengths |= {rolling.loop[at]: rolling.rings[at]} if rolling else {}
+            elements = math.prod(lengths[axis.name] for axis in nest.stage.axes)
+            sizes.append(elements * sum(each.dtype.itemsize for each in nest.stage.targets))
+        return sum(sizes) + sizes[0]
+
     def _nest_estimate(self, position: int, steps: Tiles) -> TrafficEstimate:
         nest = self._nests[position]
-        stage, registers = nest.stage, nest.registers
+        stage, registers, rolling = nest.stage, nest.registers, self._rolling
         counts, tiles, extents = {}, {}, dict(self._extents[position])
         for axis in dict.fromkeys([*(loop[position] for loop in self._shared), *stage.extents]):
             halo = (stage.indices[axis].halo or Halo()).width
+            if rolling and axis == rolling.loop[position]:
+                halo = rolling.leads[position] * rolling.rows
             counts[axis] = max(math.ceil((extents[axis] - halo) / steps[axis]), 1) if axis in steps else 1
             tiles[axis] = min(steps[axis] + halo, extents[axis]) if axis in steps else extents[axis]
             extents[axis] += halo * (counts[axis] - 1)  # the points that are computed
@@ -162,25 +190,35 @@ class TrafficCost:
         shared = {loop[position] for loop in self._shared}
         task = {axis: tiles[axis] if axis in shared else extents[axis] for axis in tiles}
         traffic = resident = private = touched = 0.0
+        pipeline = self._pipeline_bytes(position, task)
         for stream in self._streams[position]:
             elements = stream.elements(tiles)
             size = elements * stream.itemsize
             touched += size
             # What passes from nest to nest waits whole, however a nest cuts its own loops.
             held = stream.elements(task) * stream.itemsize if stream.is_kept and not stream.is_packed else size
+            held = round(_RINGS_FIT * pipeline) or held
             resident += held if stream.is_packed or stream.is_kept or repeating - stream.axes else 0
             private += size if stream.is_packed else 0
             if stream.is_packed or not stream.comes_from_cache or held > L2_BYTES / 2:
                 visits = stream.visits(counts) if stream.is_packed or size <= L2_BYTES / 2 else tile_count
                 filled = math.prod(extents[axis] / (tiles[axis] * counts[axis]) for axis in sorted(stream.axes))
                 fetch = size * (_PACK_BYTE if stream.is_packed else _READ_BYTE)
-                fetch += elements / stream.run_length(nest, tiles) * _NEW_RUN
+                fetch += (
+                    elements
+                    / stream.run_length(nest, tiles)
+                    * (_NEW_ROW if pipeline and len(stage.axes) > 1 else _NEW_RUN)
+                )
                 traffic += max(visits, min(self._threads, tile_count)) * filled * fetch
         if stage.folds and (blocks := counts[stage.loops[0].name]) > 1:
             results = len(stage.folds) * math.prod(tiles[axis.name] for axis in stage.axes)
             traffic += tile_count * results / registers.lanes * 3 * (blocks - 1) / blocks
             resident, private = resident + 4 * results, private + 4 * results
-        traffic += tile_count * resident * _REREAD_BYTE * min(1.0, touched / L1_BYTES) ** 2
+        if pipeline:  # each element goes out to the second cache and back, unless they all stay in the first
+            passed = 2 * math.prod(extents.values()) * stage.outputs / stage.points * stage.targets[0].dtype.itemsize
+            traffic, resident = traffic + passed * _PASSED_BYTE * min(1.0, pipeline / L1_BYTES) ** 4, pipeline
+        else:
+            traffic += tile_count * resident * _REREAD_BYTE * min(1.0, touched / L1_BYTES) ** 2
         crowding = 1 + 0.01 * math.log2(1 + resident / L1_BYTES) + 0.1 * math.log2(max(1, 2 * resident / L2_BYTES))
         work = nest.cycles * (math.prod(extents.values()) / stage.points)
         cycles = work * crowding * _raggedness(nest, tiles, counts) + traffic + tile_count * _TILE_OVERHEAD
