@@ -55,12 +55,20 @@ def test_a_state_of_halves_is_rounded_at_each_step():
     assert found.tolist() == [4096] * 3
 
 
-def test_what_is_not_supported_is_refused_at_its_line():
-    source = """def f(double(N, M) X, int lag) -> (Y) {
-        Y(i, j) = X(i, j) + (i - lag >= 0 && i - lag < N ? sin(Y(i - lag, 0)) : 0) }"""
-    with pytest.raises(polyevo.ProgramError, match="one order of the indices for all sizes") as caught:
-        polyevo.define(source).f.gradient()
-    assert caught.value.line == 2
+@pytest.mark.parametrize(
+    ("first", "second", "reason"),
+    [
+        ("", "Y(i, j) = X(i, j) + (i - lag >= 0 && i - lag < N ? sin(Y(i - lag, 0)) : 0)", "one order of the indices"),
+        ("Y(i) = X(i, 0)  for t in 0:N {", "Y(i) = lgamma(Y(i)) }", "`lgamma` cannot be differentiated"),
+    ],
+)
+def test_what_is_not_supported_is_refused_at_its_line(first, second, reason):
+    callee = f"def g(double(N, M) X, int lag) -> (Y) {{ {first}\n{second} }}"
+    definitions = polyevo.define(callee + "\ndef f(double(N, M) X, int lag) -> (Y) { Y = g(X, lag) }")
+    for kernel in definitions.g, definitions.f:
+        with pytest.raises(polyevo.ProgramError, match=reason) as caught:
+            kernel.gradient()
+        assert caught.value.line == 2
 
 
 def random_block(rng):
