@@ -27,8 +27,9 @@ def layout_of(array: Array) -> Layout:
 
 
 def is_dense(array: Array, layout: Layout) -> bool:
-    """Whether a kernel compiled for `layout` can use the array's own memory."""
-    return array.dtype.isnative and array.flags.aligned and array.transpose(layout).flags.c_contiguous
+    """Whether a kernel compiled for `layout` can use the array's own memory. Only integers must be aligned."""
+    is_aligned = array.flags.aligned or array.dtype.kind not in "iu"
+    return array.dtype.isnative and is_aligned and array.transpose(layout).flags.c_contiguous
 
 
 def as_dense(array: Array, layout: Layout) -> Array:

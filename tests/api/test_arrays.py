@@ -63,8 +63,8 @@ def test_a_strided_out_leaves_its_gaps_alone():
     assert (both[:, 1::2] == 99).all()
 
 
-def test_dense_inputs_are_not_copied_even_transposed():
-    a, out = floats(300, 400), np.empty((300, 400), np.float32)
+def test_dense_inputs_are_not_copied_even_transposed_or_unaligned():
+    a, out = unaligned(floats(300, 400)), np.empty((300, 400), np.float32)
     b = np.asfortranarray(a)
     kernel = polyevo.define(ADD).add
     kernel.compile(a, b)
