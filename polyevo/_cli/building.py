@@ -1,5 +1,6 @@
 """`polyevo compile | export`."""
 
+import itertools
 import json
 import sys
 import textwrap
@@ -10,12 +11,13 @@ from typing import Annotated, Any
 import typer
 
 from polyevo._cli import flags, output, planning
-from polyevo._core.errors import ArgumentError
+from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.files import write_whole
 from polyevo._core.records import Configuration, Workload
 from polyevo._kernel.compiled import Built, describe
 from polyevo._kernel.kernel import Gradient
 from polyevo._kernel.ranged import CompiledForRanges
+from polyevo.dsl.workloads import open_names, workload_at
 
 _EVERY_PASS = "all"
 
@@ -91,8 +93,8 @@ def export(
 
     kernel, request = flags.kernel_in(file, entry, flags.request(size, constant, target), types, leading, gradient)
     compiled = kernel.compile(options=planning.pinned_options(kernel, request, flags.pins(pin)), **request)
-    if isinstance(kernel, Gradient) and compiled._workload.ranges:
-        _refuse_presumptions(kernel, compiled._workload)
+    if isinstance(kernel, Gradient) and (kernel._derivation.ranges or kernel._derivation.strides):
+        _check_corners(kernel, compiled._workload)
     executable, device = compiled._executable, compiled._target.device
     boxes = [each.boxes for each in _configurations(compiled)] or [()]
     texts = [binary.executable.generated for binary in compiled._binaries]
@@ -113,14 +115,20 @@ def export(
         output.note(f"Call {exported.function}(), and compile it with: {exported.command}")
 
 
-def _refuse_presumptions(gradient: Gradient, workload: Workload) -> None:
-    """polyevo checks at each call what a derivation has presumed of the sizes. An exported function cannot."""
-    if gradient._derivation.ranges:
-        raise ArgumentError(
-            f"{gradient._program.name} holds only at some sizes, so it cannot be exported for ranges. Give fixed "
-            "sizes, or give every index of the def its range in a `where` clause."
-        )
-    gradient._check(workload)  # of the strides, which are never open
+def _check_corners(gradient: Gradient, workload: Workload) -> None:
+    """polyevo checks at each call what a derivation presumes of the sizes. An exported function cannot.
+
+    The presumptions compare sums of sizes, so they hold throughout the ranges if they hold at the corners.
+    """
+    program = gradient._program
+    for corner in itertools.product(*((each.least, each.greatest) for each in workload.open_sizes)):
+        try:
+            gradient._check(workload_at(program, workload, corner))
+        except (ArgumentError, ProgramError) as error:
+            sizes = ", ".join(map("{}={}".format, open_names(program, workload), corner))
+            raise ArgumentError(
+                f"{program.name} does not hold at {sizes}, and an export could not tell. Narrow the ranges. {error}"
+            ) from None
 
 
 def _document(compiled: Built) -> dict[str, Any]:

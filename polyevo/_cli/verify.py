@@ -13,8 +13,12 @@ from polyevo._core.records import Device
 from polyevo._core.settings import settings
 from polyevo._kernel.compiled import describe
 from polyevo._lookup.shipped import read_export
+from polyevo.dsl.calls.graph import uses_of
+from polyevo.dsl.load import GenericDef
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.syntax.parser import parse
+from polyevo.dsl.syntax.source import decode
 from polyevo.dsl.workloads import sized_for
 from polyevo.runtime.building.binaries import load_binary
 from polyevo.runtime.building.cache import DiskCache
@@ -69,16 +73,19 @@ def verify(
 def _verifications(files: list[Path], results: Path) -> Iterator[_Verification]:
     from polyevo.service.store.transfer.selection import programs_from, stored_programs
 
-    defs = [(str(file), each) for file in files for each in flags.definitions_in(file)]
+    defs = [(str(file), *each) for file in files for each in _defs_in(file)]
     export, shipped = read_export(results)
     stored = stored_programs(export.kernels)
-    for file, definition in defs:
+    for file, definition, is_called in defs:
         own = [
             (program, is_gradient, result)
             for program, is_gradient in programs_from(definition, stored)
             for result in shipped.stored(program.kernel_id, program.canonical)
         ]
-        if all(is_gradient for _, is_gradient, _ in own):
+        is_untuned = all(is_gradient for _, is_gradient, _ in own)
+        if is_untuned and is_called:
+            yield _Verification(file, definition.name, None, None, "called", "it has no result, but others use it")
+        elif is_untuned:
             detail = "it has no result, so it is new or has been edited. Tune it, and export again"
             yield _Verification(file, definition.name, None, None, "failed", detail)
         for program, _, result in own:
@@ -87,6 +94,14 @@ def _verifications(files: list[Path], results: Path) -> Iterator[_Verification]:
             except (ArgumentError, ProgramError, InternalError, CompileTimeout) as error:
                 workload, outcome = program.name, ("failed", str(error))
             yield _Verification(file, definition.name, workload, result.device.id, *outcome)
+
+
+def _defs_in(file: Path) -> list[tuple[Program | GenericDef, bool]]:
+    """Each, and whether another calls it."""
+    definitions = flags.definitions_in(file)
+    uses = uses_of(parse(decode(file.read_bytes(), str(file)), str(file)))
+    called = {name for each in uses.values() for name in each.callees}
+    return [(each, each.name in called) for each in definitions]
 
 
 def _outcome(program: Program, result: "StoredResult") -> Outcome:

@@ -162,6 +162,11 @@ def test_verify_compiles_for_absent_devices_and_names_what_fails(polyevo_command
     assert found[1][1] in ("compiled", "generated")
     status, ((_, _, detail),), errors = verified(polyevo_command, database, MATMUL.replace(" * ", " + "))
     assert status == 1 and "edited" in detail and errors.endswith("does not hold for matmul\n")
+    calling = "def times(float x, float y) -> (z) { z = x * y }\n" + MATMUL.replace(
+        "A(m, k) * B(k, n)", "times(A(m, k), B(k, n))"
+    )
+    status, found, errors = verified(polyevo_command, database, calling)
+    assert found[0][:2] == ("times", "called") and "times" not in errors
     store(database, matmul, {"s0.x": "sideways"}, device=GPU)
     status, found, _ = verified(polyevo_command, database)
     assert (status, found[1][1]) == (1, "failed") and "sideways" in found[1][2]
@@ -188,6 +193,9 @@ def test_a_gradient_is_named_on_the_command_line_and_over_http(polyevo_command, 
     request = "ops.tc --entry matmul --gradient --size M=8 --size K=8 --size N=8"
     exported = json.loads(polyevo_command(f"export {request} --json")[1])
     assert (exported["function"], exported["origin"]) == ("polyevo_matmul_gradient", "tuned")
+    Path("conv.tc").write_text("def conv(float(N) X, float(K) W) -> (Y) { Y(i) +=! X(i + k) * W(k) }")
+    assert polyevo_command("export conv.tc --gradient --size N=9..90 --size K=1..9")[0] == 0
+    assert "at N=1, K=9" in polyevo_command("export conv.tc --gradient --size N=1..90 --size K=1..9")[2]
     body = {"source": MATMUL, "sizes": SIZES | {"M": [1, 9]}, "gradient": True, "layouts": {"B": [1, 0]}}
     with TestClient(create_app(database, host_device(), Tokens()), base_url="http://localhost") as api:
         receipt = api.post("/kernels", json=body).json()
