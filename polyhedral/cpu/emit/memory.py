@@ -225,7 +225,7 @@ class VectorMemory:
         """Of the vectors in one cache line, only the first asks for it."""
         pointer, constant = self.builder.pointer(self.frame.pointers[access.buffer], self._offset(access, point))
         size = access.dtype.itemsize
-        if constant * size % LINE_BYTES < point.lanes * size:
+        if constant * size % LINE_BYTES < point.lanes * size // (repeats_along(access, point.axis) or 1):
             self.builder.emit(Prefetch(pointer, constant))
 
     def prefetch_line(self, access: Load, point: VectorPoint) -> None:

@@ -8,7 +8,7 @@ so its constants are round figures for current x86 cores, not fits.
 import math
 from dataclasses import dataclass
 
-from polyevo.dsl.expr import Expr
+from polyevo.dsl.expr import Cast, Expr
 from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine, block_size
 from polyevo.polyhedral.cpu.plan.accesses import is_guarded_by_point, is_lane_pattern, repeats_along
 from polyevo.polyhedral.cpu.plan.carrying import carried_along, usual_form
@@ -28,7 +28,7 @@ _FAR_ROWS, _FAR_ROW_BYTES = 1.05, 1 << 16
 _WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
 _NARROW_ROW = 0.5  # at each step, for a row that takes a small piece of a line, or divides to find it
 _WAYS, _WAY_BYTES, _CONFLICT = 8, 4096, 1.5  # of the nearest cache; and cycles for a load whose line was pushed out
-_SPLAT = 1.0  # of a word that is computed, where one that is loaded costs nothing more
+_SPLAT = 1.0  # to fill a vector with a scalar that was widened, where a loaded one costs nothing more
 _SPILL = 2.0
 _SPARE_REGISTERS = 2  # one for the operand at hand; and C compilers spill before the last one is taken
 _TILE_OVERHEAD = 4.0
@@ -143,9 +143,9 @@ class TileCost:
                 works[self._varies(node)].loads += 1
             elif node not in packed:
                 self._count(works[self._varies(node)], node)
-                if isinstance(node, WordNode) and self._axes.lanes > 1 and not self._varies(node)[1]:
+                if _is_from_narrow(node) and self._axes.lanes > 1 and not self._varies(node)[1]:
                     works[self._varies(node)].arithmetic += _SPLAT
-                if isinstance(node, Load) and self._varies(node)[0]:
+                if isinstance(node, Load):
                     self._count_rows(node)
                 if isinstance(node, Load) and self._walks_far(node):
                     works[stride_of(node, self._axes.row_axis) not in (0, 1), False].memory += _FAR_STRIDE
@@ -163,8 +163,9 @@ class TileCost:
         apart = (stride_along(access.offset, self._axes.row_axis) or 0) * access.buffer.dtype.itemsize
         if apart and (self._reduces_lanes or stride_of(access, self._stage.loops[-1].name) == 1):
             self._row_sets.append(_WAY_BYTES // math.gcd(apart, _WAY_BYTES))
-        if self._reduces_lanes and (access.dtype.itemsize < 4 or repeats_along(access, self._axes.vector_axis)):
-            self._step.works[True, False].arithmetic += _NARROW_ROW
+        is_narrow = access.dtype.is_integer and access.dtype.itemsize < 4
+        if self._reduces_lanes and (is_narrow or repeats_along(access, self._axes.vector_axis)):
+            self._step.works[self._varies(access)[0], False].arithmetic += _NARROW_ROW
 
     def _walks_far(self, access: Load) -> bool:
         stride = stride_of(access, self._stage.loops[-1].name)
@@ -219,6 +220,11 @@ class TileCost:
             extents[along] / self._axes.lanes
         )
         return vectors * (work.memory + work.arithmetic)
+
+
+def _is_from_narrow(node: Expr) -> bool:
+    is_widening = isinstance(node, Cast) and node.operand.dtype.is_integer and node.operand.dtype.itemsize < 4
+    return is_widening or isinstance(node, WordNode)
 
 
 def _arithmetic(node: Expr) -> float:
