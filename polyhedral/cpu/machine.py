@@ -19,11 +19,12 @@ class Machine:
     registers: int
     threads: int
     isa: str
+    is_relaxed: bool = False  # whether the program admits instructions that flush subnormal numbers
 
     @staticmethod
-    def of(device: Device) -> "Machine":
+    def of(device: Device, *, is_relaxed: bool = False) -> "Machine":
         isa = device.isa if device.isa in _VECTOR_UNITS else "generic"
-        return Machine(*_VECTOR_UNITS[isa], device.threads, isa)
+        return Machine(*_VECTOR_UNITS[isa], device.threads, isa, is_relaxed)
 
 
 def block_size(dtype: DType) -> int:

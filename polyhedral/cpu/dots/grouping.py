@@ -10,7 +10,7 @@ which a stage of its own finds.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Const, Expr
@@ -32,6 +32,7 @@ from polyevo.polyhedral.ir.nodes import (
     compared,
     constant,
     fixed_stride_along,
+    folded,
     indices_of,
     load,
 )
@@ -73,7 +74,7 @@ def _best_match(stage: Stage, fold: Fold, machine: Machine, length: int) -> Matc
         sums = (_summed(stage, other.core) for own, other in (match.factors, match.factors[::-1]) if own.offset)
         return DOT_PRODUCTS[match.instruction].costs[machine.isa] * stage.points + sum(each.points for each in sums)
 
-    return min(matches(stage, fold, machine.isa, length), key=work, default=None)
+    return min(matches(stage, fold, machine, length), key=work, default=None)
 
 
 def _best_loop(stage: Stage, loops: list[Axis], length: int) -> Axis:
@@ -92,20 +93,18 @@ def _grouped(stage: Stage, found: list[Match], loop: Axis, machine: Machine) -> 
     sums: dict[Expr, Stage] = {}
     results: dict[Expr, Expr] = {}
     for number, (fold, match) in enumerate(zip(stage.folds, found, strict=True)):
-        a, b = (each.core for each in match.factors)
-        cost = float(DOT_PRODUCTS[match.instruction].costs[machine.isa])
-        term = Dot(SUM, match.instruction, (words.without_missing_parts(words.of(a)), words.of(b)), cost)
-        start = fold.initial if fold.term.dtype is SUM else _ZERO
+        row, (a, b) = DOT_PRODUCTS[match.instruction], (each.core for each in match.factors)
+        own, zero = row.sum, constant(row.sum, 0)
+        operands = tuple(words.without_missing_parts(words.of(each)) for each in (a, b))
+        start = fold.initial if fold.term.dtype is own else zero
         for step, guard in rest:
-            last = at_step(_times(a, b), loop.name, step, guard)
-            start = _plus(start, last if guard is TRUE else Apply(SUM, "select", (guard, last, _ZERO)))
-        result: Expr = Result(SUM, number)
-        for correction in _corrections(stage, match, sums):
-            result = _plus(result, correction)
-        if (dtype := fold.term.dtype) is not SUM:
+            last = at_step(_times(a, b, own), loop.name, step, guard)
+            start = _plus(start, folded(Apply(own, "select", (guard, last, zero))))
+        folds.append(Fold("add", start, Dot(own, match.instruction, operands, float(row.costs[machine.isa]))))
+        result = reduce(_plus, _corrections(stage, match, sums), cast(own, Result(own, number)))
+        if (dtype := fold.term.dtype) is not own:
             result = Apply(dtype, "add", (fold.initial, cast(dtype, result)))
         results[Result(dtype, number)] = result
-        folds.append(Fold("add", start, term))
     loops = tuple(steps if each is loop else each for each in stage.loops)
     before = [each for summing in sums.values() for each in _unaided(summing, machine)]
     return *before, replace(stage, loops=loops, folds=tuple(folds)).replaced(results)
@@ -159,9 +158,9 @@ def _summed(stage: Stage, node: Expr, name: str = "") -> Stage:
     return Stage(name, axes, (store,), stage.loops, (Fold("add", _ZERO, cast(SUM, node)),))
 
 
-def _times(left: Expr, right: Expr) -> Expr:
-    return cast(SUM, left) if right is ONE else Apply(SUM, "mul", (cast(SUM, left), cast(SUM, right)))
+def _times(left: Expr, right: Expr, dtype: DType = SUM) -> Expr:
+    return cast(dtype, left) if right is ONE else Apply(dtype, "mul", (cast(dtype, left), cast(dtype, right)))
 
 
 def _plus(left: Expr, right: Expr) -> Expr:
-    return right if left is _ZERO else Apply(SUM, "add", (left, right))
+    return right if left is _ZERO else Apply(left.dtype, "add", (left, right))

@@ -1,11 +1,11 @@
 """The CPU's dot-product instructions, as a table. The matcher, the estimates and the printer all read it.
 
 Each means the same: a 32-bit lane of either operand holds `length` parts, and the sum of their products is added to
-that lane of `c`, wrapping as int32 does.
+that lane of `c`. That is an int32, which wraps, or a float32.
 
 A device's id does not say whether it has VNNI or NEON's dot products, so only the C preprocessor decides that. Each row
-has a text for every processor, and all its texts give the same bits. Options and generated text are then right wherever
-they are taken, and a binary is cached by the host's features.
+has a text for every processor, and on integers they all give the same bits. Options and generated text are then right
+wherever they are taken, and a binary is cached by the host's features.
 """
 
 from collections.abc import Mapping
@@ -24,6 +24,10 @@ class DotProduct:
     @property
     def length(self) -> int:
         return 4 // self.operands[0].itemsize
+
+    @property
+    def sum(self) -> DType:
+        return DType.FLOAT32 if self.operands[0].is_float else DType.INT32
 
 
 _AVX = "16 <= $B && $B <= X86_BYTES"
@@ -73,6 +77,14 @@ _QUADS_AS_PAIRS = {
   c = dot_pairs_$T(a & 0xff00ff, ($T)((halves)((unsigned_halves)b << 8) >> 8), c);
   c = dot_pairs_$T(($T)((unsigned_halves)a >> 8), ($T)((halves)b >> 8), c);""",
 }
+_BFLOAT16 = {  # both flush subnormal numbers, and Arm's rounds to odd
+    f"{_AVX} && X86_BYTES == 64 && defined(__AVX512BF16__)": (
+        '__asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));'
+    ),
+    f"{_NEON} && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)": (
+        '__asm__("bfdot %0.4s, %1.8h, %2.8h" : "+w"(c) : "w"(a), "w"(b));'
+    ),
+}
 
 _I16, _I8, _U8 = DType.INT16, DType.INT8, DType.UINT8
 
@@ -84,20 +96,27 @@ DOT_PRODUCTS = {
     "dot_mixed_quads": DotProduct((_U8, _I8), {"avx2": 5, "avx512": 1}, _vnni("vpdpbusd") | _QUADS_AS_PAIRS),
     "dot_signed_quads": DotProduct((_I8, _I8), {"neon": 1}, _neon("s")),
     "dot_unsigned_quads": DotProduct((_U8, _U8), {"neon": 1}, _neon("u")),
+    # Many processors lack it, and it is no faster on some that have it. At this cost, only tuning chooses it.
+    "dot_bfloat16": DotProduct((DType.BFLOAT16, DType.BFLOAT16), {"avx512": 8, "neon": 8}, _BFLOAT16),
 }
 
 
 def definition(name: str, *, is_vector: bool) -> str:
     """Its C function, in the form of a section of `include/`. The last resort spells out what it means."""
     row = DOT_PRODUCTS[name]
-    bits = 32 // row.length
-
-    def part(word: str, place: int, dtype: DType) -> str:
-        return f"(({'$U' if dtype.is_unsigned else '$T'})(($U){word} << {32 - bits * (place + 1)}) >> {32 - bits})"
-
-    a, b = row.operands
-    body = "".join(f"  c += ($T){part('a', at, a)} * ($T){part('b', at, b)};\n" for at in range(row.length))
+    body = ""
+    for place in range(row.length):
+        a, b = (_part(word, place, dtype) for word, dtype in zip("ab", row.operands, strict=True))
+        body += f"  c = multiply_add_$T({a}, {b}, c);\n" if row.sum.is_float else f"  c += {a} * {b};\n"
     if is_vector:
         branches = "#el".join(f"if {condition}\n  {text}\n" for condition, text in row.texts.items())
         body = f"#{branches}#else\n{body}#endif\n"
-    return f"INLINE $T {name}_$T($T a, $T b, $T c) {{\n{body}  return c;\n}}"
+    return f"INLINE $T {name}_$T($I a, $I b, $T c) {{\n{body}  return c;\n}}"
+
+
+def _part(word: str, place: int, dtype: DType) -> str:
+    bits = 8 * dtype.itemsize
+    raised = f"($U){word} << {32 - bits * (place + 1)}"
+    if dtype.is_float:
+        return f"((union {{ $U bits; $T value; }}){{({raised}) & 0xffff0000}}).value"
+    return f"($T)(({'$U' if dtype.is_unsigned else '$T'})({raised}) >> {32 - bits})"

@@ -3,14 +3,17 @@
 A sum of single values is one of their products with 1.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Const, Expr
+from polyevo.dsl.sizes.extents import greatest
 from polyevo.polyhedral.cpu.dots.bounds import ValueBounds
-from polyevo.polyhedral.cpu.dots.instructions import DOT_PRODUCTS
+from polyevo.polyhedral.cpu.dots.instructions import DOT_PRODUCTS, DotProduct
+from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.ir.nodes import cast, constant, has_checks, indices_of
 from polyevo.polyhedral.ir.stages import Fold, Stage
 
@@ -32,30 +35,37 @@ class Match:
     factors: tuple[DotFactor, DotFactor]
 
 
-def matches(stage: Stage, fold: Fold, isa: str, length: int) -> Iterator[Match]:
-    bounds, term = ValueBounds(stage), fold.term
-    if fold.op != "add" or not term.dtype.is_integer or has_checks(term):
+def matches(stage: Stage, fold: Fold, machine: Machine, length: int) -> Iterator[Match]:
+    rows = {name: row for name, row in DOT_PRODUCTS.items() if machine.isa in row.costs and row.length == length}
+    if fold.op != "add" or has_checks(fold.term):
         return
-    if term.dtype.itemsize > SUM.itemsize and bounds.magnitude(term) * _most_terms(stage, bounds) > SUM.limits[1]:
+    if fold.term.dtype.is_integer:
+        yield from _of_integers(stage, fold.term, {name: row for name, row in rows.items() if row.sum is SUM})
+    elif machine.is_relaxed and fold.factors and all(isinstance(each, Cast) for each in fold.factors):
+        a, b = (each.operands[0] for each in fold.factors)
+        fitting = (
+            name for name, row in rows.items() if (*row.operands, row.sum) == (a.dtype, b.dtype, fold.term.dtype)
+        )
+        yield from (Match(name, (DotFactor(a), DotFactor(b))) for name in fitting)
+
+
+def _of_integers(stage: Stage, term: Expr, rows: Mapping[str, DotProduct]) -> Iterator[Match]:
+    bounds = ValueBounds(stage)
+    if term.dtype.itemsize > SUM.itemsize and bounds.magnitude(term) * _most_terms(stage) > SUM.limits[1]:
         return
     while isinstance(term, Cast) and term.operand.dtype.is_integer and bounds.fits(term.operand, term.dtype):
         term = term.operand
     is_product = isinstance(term, Apply) and term.op == "mul" and term.dtype.itemsize >= SUM.itemsize
     pair = term.operands if is_product else (term, ONE)
-    for (name, row), sides in product(DOT_PRODUCTS.items(), dict.fromkeys([pair, pair[::-1]])):
-        if isa not in row.costs or row.length != length:
-            continue
+    for (name, row), sides in product(rows.items(), dict.fromkeys([pair, pair[::-1]])):
         fitting = [_fitting(stage, side, part, bounds) for side, part in zip(sides, row.operands, strict=True)]
         for a, b in product(*fitting):
             if not row.largest_product or bounds.magnitude(a.core) * bounds.magnitude(b.core) <= row.largest_product:
                 yield Match(name, (a, b))
 
 
-def _most_terms(stage: Stage, bounds: ValueBounds) -> int:
-    terms = 1
-    for loop in stage.loops:
-        terms *= bounds.indices[loop.name][1] + 1
-    return terms
+def _most_terms(stage: Stage) -> int:
+    return math.prod(greatest(loop.size) for loop in stage.loops)
 
 
 def _fitting(stage: Stage, node: Expr, part: DType, bounds: ValueBounds) -> list[DotFactor]:

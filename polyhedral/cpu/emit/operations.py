@@ -53,6 +53,11 @@ class Operations:
         type_ = Type(_SIGNED[part.itemsize], parts[0].type.lanes) if op in COMPARISONS else parts[0].type
         return self.reinterpret(words[0].type.dtype, self.builder.define(op, type_, *parts))
 
+    def dot(self, instruction: str, a: Value, b: Value, total: Value) -> Value:
+        lanes = max(each.type.lanes for each in (a, b, total))
+        operands = [self.splat(each, lanes) for each in (a, b, total)]
+        return self.builder.define(instruction, operands[2].type, *operands)
+
     def widen_parts(self, part: DType, bytes_: Value) -> Value:
         return self.reinterpret(DType.INT32, self.convert(DType.INT16, self.reinterpret(part, bytes_)))
 

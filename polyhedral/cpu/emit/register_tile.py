@@ -373,8 +373,8 @@ class _Emitter:
             factors = [self.evaluator.value(factor, point) for factor in fold.factors]
             value = self.ops.apply("accumulate", fold.term.dtype, *factors, accumulator)
         elif isinstance(fold.term, Dot):
-            words = [self.evaluator.value(word, point) for word in fold.term.arguments]
-            value = self.ops.apply(fold.term.op, fold.term.dtype, *words, accumulator)
+            a, b = (self.evaluator.value(word, point) for word in fold.term.arguments)
+            value = self.ops.dot(fold.term.op, a, b, accumulator)
         else:
             value = self.ops.apply(fold.op, fold.term.dtype, accumulator, self.evaluator.value(fold.term, point))
         if self.reduces_lanes and (point.active < self.lanes or point.last is not None):

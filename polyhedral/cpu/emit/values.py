@@ -187,7 +187,7 @@ class VectorEvaluator:
                 return ops.word(node.dtype, values)
             case InParts(op=op, part=part):
                 return ops.in_parts(op, part, *values)
-        return ops.apply(node.op, node.dtype, *values, literal(node.dtype, 0))
+        return ops.dot(node.op, values[0], values[1], literal(node.dtype, 0))
 
     def _unpacked(self, node: Expr, point: VectorPoint) -> Value | None:
         if not node.dtype.is_integer or not point.is_whole or not _divides_an_address(node):
