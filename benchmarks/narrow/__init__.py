@@ -1,0 +1,1 @@
+"""Products, convolutions and distances of narrow integers, and products with packed weights."""
