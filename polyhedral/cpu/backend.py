@@ -26,6 +26,7 @@ from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.recurrences.breadth import Breadth
+from polyevo.polyhedral.rewrites.steps import like_last_step
 from polyevo.polyhedral.schedule.groups import Group
 from polyevo.polyhedral.schedule.isl_ast import Code
 from polyevo.polyhedral.schedule.tree import Scheduled
@@ -63,7 +64,7 @@ class CpuBackend:
         return is_small or (is_balanced and group.reread_bytes <= max(_FITS_IN_CACHE, group.saved_bytes // 4))
 
     def plan(self, group: Group, choices: Choices) -> Plan:
-        nests = [choose_registers(stage, self.machine, choices) for stage in group.stages]
+        nests = like_last_step(group.stages, choices, lambda stage, own: choose_registers(stage, self.machine, own))
         plan, estimate = choose_tiles(group, nests, self.machine, choices)
         return choose_prefetches(plan, choices), estimate
 

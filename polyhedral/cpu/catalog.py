@@ -29,6 +29,8 @@ def genes_of(stage: Stage, machine: Machine) -> Iterator[Gene]:
         yield registers.PACK.of(stage, number).offering(FLAG)
     for axis in stage.parallel_axes + (stage.loops[:1] if stage.folds and stage.is_rectangular else ()):
         yield caches.TILE.of(stage, axis.name).offering(caches.tile_sizes(greatest(axis.size)))
+    if len(stage.parallel_axes) > 1 and (stage.is_stencil or stage.region.repeats):
+        yield caches.ROLLING.of(stage).offering(caches.ROLLINGS)
     if vectors:
         yield prefetching.PREFETCH.of(stage).offering(prefetching.PREFETCHES)
     if machine.threads > 1 and (stage.axes or len(possible_parts(stage)) > 1):

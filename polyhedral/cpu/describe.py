@@ -10,7 +10,8 @@ from polyevo.polyhedral.describe import as_text, size_text
 def describe_result(result: object) -> str | None:
     match result:
         case (GroupPlan() as plan, _):
-            return "\n".join([f"{plan.tasks.count} tasks, {plan.threading}", *map(_nest, plan.nests)])
+            rolling = f", rolling by {plan.rolling.rows} of {plan.rolling.loop[-1]}" if plan.rolling else ""
+            return "\n".join([f"{plan.tasks.count} tasks, {plan.threading}{rolling}", *map(_nest, plan.nests)])
         case Workspace(shared=shared, private=private):
             places = [f"{each.name}: shared at {size_text(start)}" for each, start in shared.items()]
             places += [f"{each.name}: private at {size_text(start)}" for each, start in private.items()]

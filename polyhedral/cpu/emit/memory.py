@@ -221,11 +221,12 @@ class VectorMemory:
         runs = [self._load(access, start, size, size, self._guard(access, point.first)) for start in starts]
         return self.ops.transpose_blocks([widen(self.ops.concatenate(runs[row::size])) for row in range(size)])[place]
 
-    def prefetch(self, access: Load, point: VectorPoint) -> None:
-        """Of the vectors in one cache line, only the first asks for it."""
+    def prefetch(self, access: Load, point: VectorPoint, *, is_alone: bool) -> None:
+        """Of a row's vectors in one cache line, only the first asks for it."""
         pointer, constant = self.builder.pointer(self.frame.pointers[access.buffer], self._offset(access, point))
         size = access.dtype.itemsize
-        if constant * size % LINE_BYTES < point.lanes * size // (repeats_along(access, point.axis) or 1):
+        taken = point.lanes * size // (repeats_along(access, point.axis) or 1)
+        if is_alone or constant * size % LINE_BYTES < taken:
             self.builder.emit(Prefetch(pointer, constant))
 
     def prefetch_line(self, access: Load, point: VectorPoint) -> None:

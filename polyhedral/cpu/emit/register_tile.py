@@ -19,14 +19,15 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr, Index
 from polyevo.dsl.sized import identity
 from polyevo.dsl.sizes.extents import Size, formula, greatest
-from polyevo.dsl.sizes.linear import Linear, index, integer, linear
+from polyevo.dsl.sizes.linear import Linear, expression, index, integer, linear
 from polyevo.polyhedral.analysis.footprints import Span
 from polyevo.polyhedral.cpu.emit.points import Row, VectorPoint
 from polyevo.polyhedral.cpu.emit.values import VectorEvaluator
 from polyevo.polyhedral.cpu.plan.carrying import carried_along
 from polyevo.polyhedral.cpu.plan.interior import Interior, interior_of
-from polyevo.polyhedral.cpu.plan.nests import Nest
+from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_number
+from polyevo.polyhedral.cpu.plan.windows import terms_of
 from polyevo.polyhedral.cpu.schedule import Length, waiting_results
 from polyevo.polyhedral.emit.loops import INDEX, Assign, Local, Offset, Value, literal
 from polyevo.polyhedral.ir.cascades import settling_values
@@ -53,26 +54,60 @@ def emit_register_tile(
     evaluator: VectorEvaluator, nest: Nest, spans: Mapping[str, Span], lengths: Mapping[str, Length]
 ) -> None:
     """`lengths` has the axes along which the tile is not full."""
-    row_axis = nest.registers.row_axis or ""
-    if not lengths and (interior := interior_of(nest)):
+    if lengths:
+        _emit_at_edge(evaluator, nest, spans, lengths)
+    elif interior := interior_of(nest):
         builder = evaluator.ops.builder
         with builder.when(_is_inside(evaluator, interior, spans)):
             _Emitter(evaluator, interior.nest, spans, lengths).emit()
         with builder.otherwise():
-            _Emitter(evaluator, nest, spans, lengths).emit()
-        return
-    run_together = nest.stage.folds and not carried_along(nest.stage, row_axis)
-    if run_together or row_axis not in lengths or not lengths[row_axis].is_ragged:
+            _emit_at_edge(evaluator, nest, spans, lengths)
+    else:
         _Emitter(evaluator, nest, spans, lengths).emit()
-        return
-    # Rows that accumulate nothing gain nothing from running together past an edge, so they go one at a time.
-    start, *limits = (
-        evaluator.offset(linear(end), VectorPoint({})) for end in (spans[row_axis].start, *spans[row_axis].limits)
-    )
-    with evaluator.ops.builder.loop("row", start, evaluator.least(*limits)) as row:
-        evaluator.frame.counters["row"] = row
-        one_row = {**spans, row_axis: Span(index("row"), ())}
-        _Emitter(evaluator, nest, one_row, {**lengths, row_axis: Length(row_axis, 1)}).emit()
+
+
+def _emit_at_edge(
+    evaluator: VectorEvaluator, nest: Nest, spans: Mapping[str, Span], lengths: Mapping[str, Length]
+) -> None:
+    registers, row_axis = nest.registers, nest.registers.row_axis or ""
+    run_together = nest.stage.folds and not carried_along(nest.stage, row_axis)
+    if nest.window and registers.rows * registers.vectors > 1:
+        _emit_vector_by_vector(evaluator, nest, spans, lengths)
+    elif run_together or row_axis not in lengths or not lengths[row_axis].is_ragged:
+        _Emitter(evaluator, nest, spans, lengths).emit()
+    else:  # rows that accumulate nothing gain nothing from running together past an edge
+        with _each(evaluator, "row", spans[row_axis], 1) as row:
+            _Emitter(evaluator, nest, {**spans, row_axis: row}, {**lengths, row_axis: Length(row_axis, 1)}).emit()
+
+
+def _emit_vector_by_vector(
+    evaluator: VectorEvaluator, nest: Nest, spans: Mapping[str, Span], lengths: Mapping[str, Length]
+) -> None:
+    """A stencil's tile at an edge. Its code stays short, and only the vectors that touch the edge pay for guards."""
+    axis, lanes, row_axis = nest.registers.vector_axis or "", nest.registers.lanes, nest.registers.row_axis
+    single = replace(nest, registers=RegisterTile(axis, lanes, lanes), shared_loads=(), prefetches=())
+    length, start = lengths.get(axis, Length(axis, nest.registers.width)), linear(spans[axis].start)
+    with _each(evaluator, "row", spans[row_axis], 1) if row_axis else nullcontext() as row:
+        spans = {**spans, row_axis: row} if row_axis and row else spans
+        if length.is_ragged:
+            with _each(evaluator, "column", spans[axis], lanes) as column:
+                emit_register_tile(evaluator, single, {**spans, axis: column}, {axis: replace(length, points=lanes)})
+            return
+        rest = expression(start + length.points // lanes * lanes)
+        if length.points >= lanes:
+            with _each(evaluator, "column", Span(spans[axis].start, (rest,)), lanes) as column:
+                emit_register_tile(evaluator, single, {**spans, axis: column}, {})
+        if points := length.points % lanes:
+            emit_register_tile(evaluator, single, {**spans, axis: Span(rest, ())}, {axis: Length(axis, points)})
+
+
+@contextmanager
+def _each(evaluator: VectorEvaluator, counter: str, span: Span, step: int) -> Iterator[Span]:
+    """A loop over a span that is not empty. Yields what is left of it."""
+    start, *limits = (evaluator.offset(linear(end), VectorPoint({})) for end in (span.start, *span.limits))
+    with evaluator.ops.builder.loop(counter, start, evaluator.least(*limits), step) as first:
+        evaluator.frame.counters[counter] = first
+        yield Span(index(counter), span.limits)
 
 
 def _is_inside(evaluator: VectorEvaluator, interior: Interior, spans: Mapping[str, Span]) -> Value:
@@ -87,12 +122,17 @@ def _is_inside(evaluator: VectorEvaluator, interior: Interior, spans: Mapping[st
             return start if factor > 0 else linear(spans[atom.name].limits[0]) - 1
         return start if factor > 0 else start + (nest.registers.extent(atom.name) - 1)
 
-    tests = []
+    values: list[Value] = []
     for margin in interior.margins:
         least = sum((corner(atom, factor) * factor for atom, factor in margin.terms), Linear[Expr]((), margin.constant))
-        value = ops.builder.index(evaluator.offset(least, point))
-        tests.append(ops.apply("ge", DType.INT64, value, literal(DType.INT64, 0)))
-    return reduce(partial(ops.apply, "and", DType.BOOL), tests)
+        values.append(ops.builder.index(evaluator.offset(least, point)))
+    # One sign tells of them all, and those of the outer loops are combined there.
+    signs = reduce(partial(ops.apply, "bitor", DType.INT64), sorted(values, key=_depth))
+    return ops.builder.define("is_likely_inside", INDEX, signs)
+
+
+def _depth(value: Value) -> int:
+    return value.depth if isinstance(value, Local) else 0
 
 
 class _Emitter:
@@ -120,9 +160,26 @@ class _Emitter:
         if self.nest.is_blocked:
             self.emit_block()
             return
-        if self.stage.loops:
+        if self.stage.loops and self.nest.window:
+            self.emit_window()
+        elif self.stage.loops:
             self.emit_loops(self.ordered_loops(), self.origin, self.width)
         self.emit_stores()
+
+    def emit_window(self) -> None:
+        for step, row, vector in terms_of(self.nest, self.rows, -(-self.width // self.lanes)):
+            cell, indices = _Cell(row, vector), {name: Linear[Local]((), at) for name, at in step.items()}
+            point = self.point(cell, {**self.origin, **indices}, self.width)
+            self.hold(self.stage.repeated_nodes, point)
+            for fold, accumulator in zip(self.stage.folds, self.accumulators[cell], strict=True):
+                self.builder.emit(Assign(accumulator.running, self.folded(fold, accumulator.running, point)))
+
+    def hold(self, nodes: Sequence[Expr], point: VectorPoint) -> None:
+        """A C compiler would load a stencil's shared vectors again at each use."""
+        for read in self.nest.shared_loads:
+            if read in nodes:
+                vector = self.evaluator.value(read, point)
+                point.known[read] = self.builder.define("in_register", vector.type, vector)
 
     def offset(self, node: Expr, indices: Indices) -> Offset:
         return self.evaluator.offset(linear(node), VectorPoint(indices))
@@ -327,7 +384,7 @@ class _Emitter:
 
     def prefetch(self, point: VectorPoint) -> None:
         for access in self.nest.prefetches:
-            self.evaluator.memory.prefetch(access, point)
+            self.evaluator.memory.prefetch(access, point, is_alone=self.width <= self.lanes)
 
     def emit_step(self, indices: Indices, width: int) -> None:
         self.is_settled = False
@@ -386,9 +443,11 @@ class _Emitter:
         points: dict[_Cell, VectorPoint] = {}
         for cell in sorted(self.cells(1 if self.reduces_lanes else self.width), key=self.store_order):
             point = self.point(cell, self.origin, self.width, is_scalar=self.reduces_lanes)
-            if not self.stage.loops:
+            if not self.stage.loops or self.nest.window:
                 self.prefetch(point)
+            if not self.stage.loops:
                 self.hand_on(points, cell, point)
+                self.hold(self.stage.loads, point)
             for number, fold in enumerate(self.stage.folds):
                 point.known[Result(fold.term.dtype, number)] = self.result(number, cell, point)
             # A stage may read the element that it writes, so all its values come before its first store.
@@ -400,7 +459,9 @@ class _Emitter:
         self.evaluator.raise_flags()
 
     def store_order(self, cell: _Cell) -> tuple[int, int]:
-        """Along the rows in memory, unless blocks of rows are transposed together."""
+        """Along the rows in memory, unless blocks of rows are transposed together, or rows share their loads."""
+        if self.nest.window and not self.stage.loops:
+            return cell.vector, cell.row
         point = self.point(cell, self.origin, self.width, is_scalar=self.reduces_lanes)
         accesses = self.stage.targets
         if not self.stage.loops:

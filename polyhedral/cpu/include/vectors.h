@@ -94,6 +94,9 @@ INLINE $T in_register_$T($T a) {
   return a;
 }
 
+//@ is_likely_inside i64
+INLINE i64 is_likely_inside_i64(i64 margin) { return __builtin_expect(margin >= 0, 1); }
+
 //@ opaque f\d+
 /* The C compiler would evaluate a function of a constant itself, and round it otherwise than the library does. */
 INLINE $T opaque_$T($T a) {

@@ -12,6 +12,7 @@ from polyevo.polyhedral.cpu.plan.carrying import carried_rows, runs_along_memory
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
 from polyevo.polyhedral.cpu.plan.tile_cost import TileCost
+from polyevo.polyhedral.cpu.plan.windows import WindowCost, window_along
 from polyevo.polyhedral.genes import NONE, Choices, GeneKind, nearest
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.ir.operands import operands
@@ -66,6 +67,9 @@ def row_axes(stage: Stage, vector_axis: str | None) -> list[str]:
 def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     """The nest has no cache tiles yet."""
     registers = _choose_tile(stage, machine, choices)
+    if window := window_along(stage, registers.vector_axis, registers.row_axis):
+        cycles = _cost(stage, registers, (), machine).cycles(registers)
+        return window.arranged(Nest(stage, registers, {}, cycles=cycles))
     paying = _paying_packs(stage, machine, registers.vector_axis, registers.row_axis)
     packs = tuple(
         operand
@@ -118,6 +122,8 @@ def ranked_tiles(stage: Stage, machine: Machine, vector_axis: str | None, row_ax
     cost = _cost(stage, unit, _paying_packs(stage, machine, vector_axis, row_axis), machine)
     most_vectors = math.ceil(stage.extents[vector_axis] / unit.lanes) if vector_axis else 1
     most_cells = max(1, min(machine.registers // max(len(stage.folds), 1), _LARGEST_BODY // _cell_size(stage)))
+    if window_along(stage, vector_axis, row_axis):  # all its steps are unrolled
+        most_cells = max(1, min(most_cells, 2 * _LARGEST_BODY * stage.outputs // (stage.points * _cell_size(stage))))
     tiles = [
         replace(unit, rows=rows, width=vectors * unit.lanes)
         for rows in ROW_COUNTS
@@ -130,11 +136,14 @@ def ranked_tiles(stage: Stage, machine: Machine, vector_axis: str | None, row_ax
     return sorted(((tile, cost.cycles(tile)) for tile in tiles or [unit]), key=lambda pair: pair[1])
 
 
-def _cost(stage: Stage, tile: RegisterTile, packs: tuple[Expr, ...], machine: Machine) -> TileCost:
+def _cost(stage: Stage, tile: RegisterTile, packs: tuple[Expr, ...], machine: Machine) -> TileCost | WindowCost:
     return _cached_cost(stage, replace(tile, rows=1, width=tile.lanes), packs, machine)
 
 
-_cached_cost = lru_cache(maxsize=4096)(TileCost)
+@lru_cache(maxsize=4096)
+def _cached_cost(stage: Stage, axes: RegisterTile, packs: tuple[Expr, ...], machine: Machine) -> TileCost | WindowCost:
+    window = window_along(stage, axes.vector_axis, axes.row_axis)
+    return WindowCost(stage, window, axes, machine) if window else TileCost(stage, axes, packs, machine)
 
 
 def _one_vector(stage: Stage, machine: Machine, vector_axis: str | None, row_axis: str | None) -> RegisterTile:
