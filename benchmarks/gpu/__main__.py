@@ -23,8 +23,7 @@ _DESCRIBE = """
 import importlib.metadata, platform
 from polyevo.runtime.cuda.gpu import all_gpus, pycuda
 from polyevo.runtime.cuda.nvrtc import nvrtc_version
-from polyevo.runtime.cuda.toolkits import chosen_toolkit
-device, _ = all_gpus()[0].device, chosen_toolkit().header_folders(frozenset({"cuda_fp16.h", "crt/mma.h"}))
+device = all_gpus()[0].device
 print(f"{device.model} ({device.isa}, {device.threads} multiprocessors); a driver for CUDA "
       f"{pycuda().get_driver_version() / 1000:.0f}; {nvrtc_version()}; Python {platform.python_version()}; "
       f"torch {importlib.metadata.version('torch')}.")

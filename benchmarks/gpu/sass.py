@@ -33,13 +33,23 @@ _RESERVED_SHARED_BYTES = 1 << 10  # for each block
 _MOST_OBSERVED = 100  # requests of one thread at one place
 
 
-def disassembled(cubin: bytes) -> dict[str, str]:
-    """Each kernel's SASS, by its name."""
+def _report(tool: str, option: str, cubin: bytes) -> str:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        program = shutil.which("nvdisasm", path=chosen_toolkit().root / "bin") or "nvdisasm"
-        text = subprocess.check_output([program, "--print-code", file.name], text=True)
+        program = shutil.which(tool, path=chosen_toolkit().root / "bin") or tool
+        return subprocess.check_output([program, option, file.name], text=True, stderr=subprocess.PIPE)
+
+
+def registers_and_stack(cubin: bytes) -> tuple[int, int]:
+    """Of its only kernel. Spills go to the stack."""
+    ((registers, stack),) = re.findall(r"REG:(\d+) STACK:(\d+)", _report("cuobjdump", "--dump-resource-usage", cubin))
+    return int(registers), int(stack)
+
+
+def disassembled(cubin: bytes) -> dict[str, str]:
+    """Each kernel's SASS, by its name."""
+    text = _report("nvdisasm", "--print-code", cubin)
     _, *parts = re.split(r"^\.text\.(\w+):", text, flags=re.MULTILINE)
     return dict(zip(parts[::2], parts[1::2], strict=True))
 

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import ctypes
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -10,8 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from polyevo._core.errors import BoundsError
+from polyevo._core.errors import BoundsError, LateBoundsError
 from polyevo._core.notices import warn
+from polyevo._core.settings import settings
 from polyevo.dsl.sized import SizedProgram, Tensor
 from polyevo.polyhedral.generated import CUDA_ALIGNMENT, Generated
 from polyevo.runtime.arrays.families import Family
@@ -28,7 +30,7 @@ from polyevo.runtime.cuda.parameters import bits_of
 from polyevo.runtime.executable import Caller, Executable
 from polyevo.runtime.undo import ArgumentMemory, Undo, undo_for
 
-_REPLAYED = "in a replay of a captured graph, "
+_EARLIER = "in an earlier call, or a replay of a captured graph, "
 _LOOK_BYTES, _LOOK_FACTOR = 1 << 24, 64  # a look at the subscripts waits for the stream, and brings them to the host
 
 
@@ -42,11 +44,11 @@ def load_on_gpu(sized: SizedProgram, generated: Generated, cubin: Cubin, ordinal
 class GpuExecutable(Executable):
     gpu: LocalGpu
     module: Module
-    replay_records: list[Record] = field(default_factory=list)  # one, once a call with checks has been captured
+    late_records: list[Record] = field(default_factory=list)  # one for all its sizes, once a call has not waited
 
     def at(self, sized: SizedProgram, sizes: Sequence[int]) -> Self:
         generated = self.generated.at(sizes)
-        return replace(self, sized=sized, generated=generated, module=self.module.at(generated), replay_records=[])
+        return replace(self, sized=sized, generated=generated, module=self.module.at(generated))
 
     def _compute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Fault | None:
         tensors = [self.sized.tensors[name] for name in (*self.sized.inputs, *self.sized.outputs)]
@@ -117,7 +119,8 @@ class GpuExecutable(Executable):
         sized, context, size = self.sized, self.gpu.context, self.generated.workspace_bytes
         scalars = [(position, sized.tensors[sized.inputs[position]].dtype.itemsize) for position in on_host]
         zeros = [0] * (len(sized.inputs) + len(sized.outputs))
-        launch, stream_of, get_context = self._launcher(), family.stream, driver.api().cuCtxGetCurrent
+        waits = bool(self.generated.checks) and not settings().defers_checks
+        launch, stream_of, get_context = self._launcher(waits), family.stream, driver.api().cuCtxGetCurrent
 
         def call(addresses: list[int]) -> None:
             status, current = get_context()
@@ -137,7 +140,7 @@ class GpuExecutable(Executable):
             finally:
                 family.give_back(token, stream)
 
-        return partial(self._call_or_undo, call, family, self._undo) if self._undo else call
+        return partial(self._call_or_undo, call, family, self._undo) if waits and self._undo else call
 
     @cached_property
     def _undo(self) -> Undo | None:
@@ -163,37 +166,51 @@ class GpuExecutable(Executable):
                     copy_on_gpu(self.gpu, output, copy, stream)
                 raise
 
-    def _launcher(self) -> Callable[[list[int], list[int], int, int], None]:
+    def _launcher(self, waits: bool) -> Callable[[list[int], list[int], int, int], None]:
         launch_on, words = self.module.launch_on, self.module.parameters.words
 
         def launch(addresses: list[int], values: list[int], workspace: int, stream: int) -> None:
             launch_on(words(addresses, values, workspace, 0), stream)
 
         def launch_and_check(addresses: list[int], values: list[int], workspace: int, stream: int) -> None:
-            if driver.is_capturing(stream):
-                return launch_on(words(addresses, values, workspace, self._replay_record().address), stream)
+            is_captured = driver.is_capturing(stream)
+            if is_captured or not waits:
+                if not is_captured:
+                    self._raise_late_fault(stream)
+                return launch_on(words(addresses, values, workspace, self._late_record().address), stream)
             record = borrow_record(self.gpu)
             launch_on(words(addresses, values, workspace, record.address), stream)
             driver.call("cuStreamSynchronize", stream)
             if fault := return_record(self.gpu, record):
                 raise self.bounds_error(fault)
-            for replayed in self.replay_records:
-                if fault := replayed.take_fault():
-                    raise self.bounds_error(fault, _REPLAYED)
-            return None
+            return self._raise_late_fault(stream)
 
         return launch_and_check if self.generated.checks else launch
 
-    def _replay_record(self) -> Record:
-        """A replay runs no Python, so its fault is raised by the next plain call, or else shown at exit."""
-        if not self.replay_records:
-            self.replay_records.append(record := borrow_record(self.gpu))
-            atexit.register(self._report_replays, record)
-        return self.replay_records[0]
+    def _late_record(self) -> Record:
+        """Its fault is raised by the first call outside a capture that finds it there, or else shown at exit."""
+        if not self.late_records:
+            self.late_records.append(record := borrow_record(self.gpu))
+            atexit.register(self._report_at_exit, record)
+        return self.late_records[0]
 
-    def _report_replays(self, record: Record) -> None:
+    def _raise_late_fault(self, stream: int) -> None:
+        for record in self.late_records:
+            if record.is_written:
+                driver.call("cuStreamSynchronize", stream)  # for the rest of it
+                if fault := record.take_fault():
+                    raise self._late_error(fault)
+
+    def _report_at_exit(self, record: Record) -> None:
         if fault := record.take_fault():
-            warn(str(self.bounds_error(fault, _REPLAYED)))
+            warn(str(self._late_error(fault)))
+
+    def _late_error(self, fault: Fault) -> LateBoundsError:
+        """With open sizes, the call at fault may have had another extent than this one."""
+        message = str(self.bounds_error(fault, _EARLIER))
+        return LateBoundsError(
+            re.sub(r", whose extent is \d+", "", message, count=1) if self.generated.sizes else message
+        )
 
 
 def _fits(view: Array, tensor: Tensor) -> bool:

@@ -18,6 +18,11 @@ class Record:
     words: Array
     address: int  # on the GPU
 
+    @property
+    def is_written(self) -> bool:
+        """At any time. The subscript may not be there yet."""
+        return bool(self.words[0])
+
     def take_fault(self) -> Fault | None:
         """Once the kernels have ended. It is ready for others afterwards."""
         if fault := fault_in(self.words):

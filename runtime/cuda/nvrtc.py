@@ -72,9 +72,6 @@ def compile_cubin(source: str, isa: str) -> Cubin:
     """Raises ToolchainError where NVRTC is missing or lacks the architecture, and InternalError for a faulty text."""
     toolkit, program = chosen_toolkit(), ctypes.c_void_p()
     flags = [f"--gpu-architecture={isa}", *_FLAGS, *(["--no-cache"] if toolkit.version >= _NO_CACHE_SINCE else [])]
-    if headers := frozenset(re.findall(r"#include <(.+)>", source)):
-        headers |= {"crt/mma.h"} if "mma.h" in headers else set()  # which CUDA 12 keeps in another wheel
-        flags += [f"--include-path={folder}" for folder in toolkit.header_folders(headers)]
     nvrtc, options = toolkit.library, (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
     if nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None):
         raise MemoryError(f"{toolkit.name} has too little memory")

@@ -1,4 +1,4 @@
-"""Chooses an NVRTC and its headers among those that are installed. What the process has imported has no say.
+"""Chooses an NVRTC among those that are installed. What the process has imported has no say.
 
 The order is NVIDIA's wheels, newest first; the toolkits that CUDA_HOME and CUDA_PATH name; the Python environment's
 own, as conda installs it; that of the nvcc on the PATH; and the system's. The first whose output the driver can load
@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import importlib.util
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -23,8 +22,6 @@ MAJORS = (13, 12)
 
 _EXTRAS = {13: "nvrtc", 12: "cuda12"}
 _LIBRARY_FOLDERS = "lib64", "lib", "lib/*-linux-gnu", "targets/*/lib", "cuda_nvrtc/lib"
-# CUDA 12's wheels have a folder each.
-_HEADER_FOLDERS = "include", "targets/*/include", "cuda_runtime/include", "cuda_nvcc/include", "cuda_cccl/include"
 
 
 @dataclass(frozen=True)
@@ -49,18 +46,6 @@ class Toolkit:
     @property
     def name(self) -> str:
         return "NVRTC {}.{}".format(*self.version)
-
-    def header_folders(self, headers: frozenset[str]) -> list[Path]:
-        """Its own if they have all these, or else those of another installation of its major release."""
-        for root in (self.root, *_roots()):
-            folders = _within(root, _HEADER_FOLDERS)
-            has_all = all(any((folder / header).exists() for folder in folders) for header in headers)
-            if has_all and self.major in map(_major_of_headers, folders):
-                return folders
-        raise ToolchainError(
-            f"This kernel needs the headers of CUDA {self.major} ({', '.join(sorted(headers))}), which were not found. "
-            f"Set CUDA_HOME to a toolkit. Or: {_install(self.major)}"
-        )
 
 
 @cache
@@ -132,14 +117,6 @@ def _version_of(library: ctypes.CDLL) -> tuple[int, int]:
     major, minor = ctypes.c_int(), ctypes.c_int()
     library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
     return major.value, minor.value
-
-
-@cache
-def _major_of_headers(folder: Path) -> int | None:
-    with contextlib.suppress(OSError):
-        if found := re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", (folder / "cuda_runtime_api.h").read_bytes()):
-            return int(found[1]) // 1000
-    return None
 
 
 def _install(major: int) -> str:

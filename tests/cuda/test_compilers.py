@@ -5,16 +5,19 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
 
 import polyevo
-from benchmarks.gpu.workloads import GPU_SUITE, HALF_PRODUCT, full_inputs
+from benchmarks.gpu.counts import large_product
+from benchmarks.gpu.sass import disassembled, main_loop, multiplications
+from benchmarks.gpu.workloads import GPU_SUITE, full_inputs
 from polyevo._core.errors import InternalError, ToolchainError
 from polyevo._core.settings import settings
+from polyevo.polyhedral.pipeline import generate
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.cuda.limits import spill_objection
 from polyevo.runtime.cuda.nvrtc import compile_cubin, load_cubin
 from polyevo.runtime.cuda.toolkits import chosen_toolkit
+from polyevo.runtime.targets import find_target
 from tests.cuda import planted
 from tests.language.cases import CASES
 from tests.language.more_cases import MORE_CASES
@@ -56,15 +59,23 @@ def test_no_workload_spills_by_default(workload, isa):
     assert resources and spill_objection(resources) is None
 
 
-@pytest.mark.parametrize("isa", ["sm_90", pytest.param("sm_80", marks=slow)])
+@pytest.mark.parametrize("isa", ["sm_80", pytest.param("sm_90", marks=slow)])
 @pytest.mark.parametrize(
-    ("dtype", "instruction"), [("float16", "HMMA.16816.F32 "), ("bfloat16", "HMMA.16816.F32.BF16")]
+    ("dtype", "instruction"),
+    [
+        ("float16", "HMMA.16816.F32 "),
+        pytest.param("bfloat16", "HMMA.16816.F32.BF16", marks=slow),
+        pytest.param("int8", "IMMA.16832.S8.S8", marks=slow),
+        pytest.param("float32", "HMMA.1688.F32.TF32", marks=slow),
+    ],
 )
-def test_a_16_bit_product_runs_on_tensor_cores(dtype, instruction, isa, tmp_path):
-    kernel = polyevo.define(HALF_PRODUCT.kernel().source.replace("float16", dtype))[HALF_PRODUCT.entry]
-    inputs = [torch.zeros((), dtype=getattr(torch, dtype)).expand(each.shape) for each in full_inputs(HALF_PRODUCT)]
-    (cubin := tmp_path / "kernel.cubin").write_bytes(default_cubin(kernel, inputs, isa).image)
-    assert instruction in subprocess.check_output([tool("nvdisasm"), cubin], text=True)
+def test_a_large_product_has_a_clean_loop_on_tensor_cores(dtype, instruction, isa):
+    tool("nvdisasm")
+    cubin = compile_cubin(generate(large_product(dtype, False), find_target(f"cuda:{isa}").device, {}).source, isa)
+    (sass,) = disassembled(cubin.image).values()
+    loop = main_loop(sass)
+    assert instruction in sass and spill_objection(cubin.resources) is None
+    assert loop["LDSM"] and loop["LDGSTS"] and not loop["STS"] and loop.total() <= 2.5 * multiplications(loop)
 
 
 @slow

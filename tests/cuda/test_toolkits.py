@@ -24,15 +24,12 @@ def host(monkeypatch):
     toolkits.chosen_toolkit.cache_clear()
 
 
-def installed(root, folder, major, headers=()):
+def installed(root, folder, major):
     """An NVRTC that only knows its version."""
     (root / folder).mkdir(parents=True)
     text = f"int nvrtcVersion(int *major, int *minor) {{ *major = {major}; *minor = 4; return 0; }}"
     command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", root / folder / f"libnvrtc.so.{major}"]
     subprocess.run(command, input=text, text=True, check=True)
-    for header in headers:
-        (root / header).parent.mkdir(parents=True, exist_ok=True)
-        (root / header).write_text(f"#define CUDART_VERSION  {major}040\n")
     return root
 
 
@@ -52,17 +49,6 @@ def test_one_that_is_damaged_is_passed_over(host, tmp_path):
     (tmp_path / "lib/libnvrtc.so.13").write_text("not a library")
     host([tmp_path, installed(tmp_path / "other", "lib64", 12)], None)
     assert nvrtc.nvrtc_version() == "NVRTC 12.4"
-
-
-def test_headers_come_from_the_compilers_own_major_release(host, tmp_path):
-    headers = "include/cuda_runtime_api.h", "include/crt/mma.h"
-    wheels = installed(tmp_path / "wheels", "cuda_nvrtc/lib", 12, ["cuda_runtime/include/cuda_runtime_api.h"])
-    newer, same = (installed(tmp_path / str(major), "lib64", major, headers) for major in (13, 12))
-    host([wheels, newer, same], (12, 4))
-    assert toolkits.chosen_toolkit().header_folders(frozenset({"crt/mma.h"})) == [same / "include"]
-    host([wheels, newer], (12, 4))
-    with pytest.raises(ToolchainError, match=r"headers of CUDA 12 \(crt/mma.h\).*\[cuda12\]"):
-        toolkits.chosen_toolkit().header_folders(frozenset({"crt/mma.h"}))
 
 
 def test_a_cached_cubin_needs_no_compiler(host, tmp_path):

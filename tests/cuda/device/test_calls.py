@@ -176,9 +176,25 @@ def test_a_replays_fault_is_raised_by_the_next_call(ops, streaming):
     assert_equal(streaming, (y, ops.gather(x, right)), (X[1, 3:5], X[1, 1:3]))
     streaming.assign_late(ids, streaming.put(np.array([3, 99], np.int32)))
     replay()
-    with pytest.raises(polyevo.BoundsError, match="in a replay of a captured graph, the subscript 99"):
+    with pytest.raises(polyevo.BoundsError, match="a replay of a captured graph, the subscript 99"):
         ops.gather(x, right)
     assert_equal(streaming, ops.gather(x, right), X[1, 1:3])
+
+
+def test_deferred_checks_never_wait_and_a_later_call_of_any_size_raises(ops, streaming, monkeypatch):
+    monkeypatch.setenv("POLYEVO_DEFER_CHECKS", "1")
+    gather = ops.gather.compile(sizes={"N": (1, 50), "B": 2}, target="cuda")
+    short, long = streaming.put(X[1]), streaming.put(X.ravel())
+    right, wrong = (streaming.put(np.array([1, each], np.int32)) for each in (2, 9))
+    gather(short, right)
+    called, call = [], driver.call
+    monkeypatch.setattr(driver, "call", lambda name, *arguments: called.append(name) or call(name, *arguments))
+    results = gather(long, wrong), gather(short, wrong)
+    assert "cuStreamSynchronize" not in called
+    assert_equal(streaming, results[0], X.ravel()[[1, 9]])
+    with pytest.raises(polyevo.BoundsError, match=r"in an earlier call, .* the subscript 9 .* of `X`\n"):
+        gather(long, right)
+    assert_equal(streaming, gather(short, right), X[1, 1:3])
 
 
 def test_one_binary_takes_grids_and_workspace_from_each_call(ops, library):
