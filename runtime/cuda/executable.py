@@ -215,5 +215,5 @@ class GpuExecutable(Executable):
 
 def _fits(view: Array, tensor: Tensor) -> bool:
     return view.size == 0 or (
-        is_dense(view, tensor.layout) and (not view.ndim or view.ctypes.data % CUDA_ALIGNMENT == 0)
+        is_dense(view, tensor.layout) and view.ctypes.data % (CUDA_ALIGNMENT if view.ndim else view.itemsize) == 0
     )
