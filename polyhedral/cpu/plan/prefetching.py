@@ -8,10 +8,12 @@ itself, across the page boundaries at which the processor's own prefetcher stops
 from dataclasses import replace
 from functools import partial
 
+from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.cpu.machine import L2_BYTES, LINE_BYTES
+from polyevo.polyhedral.cpu.plan.accesses import repeats_along
 from polyevo.polyhedral.cpu.plan.interior import without_edges
-from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
+from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
 from polyevo.polyhedral.genes import NONE, Choices, GeneKind
 from polyevo.polyhedral.ir.nodes import (
@@ -72,7 +74,7 @@ def _streams(nest: Nest) -> list[Load]:
         access
         for access in dict.fromkeys(inner if stage.loops else stage.loads + stage.targets)
         if access.buffer.role in (Role.INPUT, Role.OUTPUT) and access.buffer.bytes > L2_BYTES and access not in packed
-        if stride_along(access.offset, nest.registers.vector_axis) == 1 and not has_checks(access)
+        if _runs_along(access, nest.registers) and not has_checks(access)
         if nest.registers.row_axis is None or nest.registers.row_axis in indices_of(access)
     ]
 
@@ -120,30 +122,35 @@ def _furthest(stage: Stage) -> list[Load]:
 def _of_next_round(plan: GroupPlan) -> list[tuple[Load, ...]]:
     """For each nest, its share of the rows that the other nests are about to take from memory, or put there."""
     shares: list[tuple[Load, ...]] = [() for _ in plan.nests]
-    if not (rolling := plan.rolling):
+    if not plan.rolling:
         return shares
     stages = plan.tasks.stages
-    afters = [(stage.indices[name].halo or Halo()).after for stage, name in zip(stages, rolling.loop, strict=True)]
     seen = {buffer for stage in stages[:-1] for buffer in stage.writes}
+    # The nests at either end wait for memory themselves.
+    hosts = sorted(range(len(stages)), key=lambda at: (at in (0, len(stages) - 1), -plan.nests[at].cycles))
     for at, stage in enumerate(stages):
         for access in (each for each in _furthest(stage) if each.buffer not in seen):
             seen.add(access.buffer)
-            others = (other for other in range(len(stages)) if other != at)
-            host = min(
-                others, key=lambda other: (len(shares[other]), other in (0, len(stages) - 1), -plan.nests[other].cycles)
-            )
-            shift = afters[at] - afters[host] + rolling.rows * (at < host)
-            moved = {
-                loop[at]: expression(linear(index(loop[host])) + shift * (loop == rolling.loop)) for loop in plan.shared
-            }
-            fetched = substitute(access, moved)
-            assert isinstance(fetched, Load)
-            if (
-                indices_of(access) <= moved.keys()
-                and stride_along(fetched.offset, plan.nests[host].registers.vector_axis) == 1
-            ):
+            host = min((each for each in hosts if each != at), key=lambda each: len(shares[each]))
+            moved = _next_rows(plan, at, host)
+            fetched = load(access.buffer, tuple(substitute(each, moved) for each in access.subscripts))
+            if indices_of(access) <= moved.keys() and _runs_along(fetched, plan.nests[host].registers):
                 shares[host] += (fetched,)
     return shares
+
+
+def _next_rows(plan: GroupPlan, position: int, host: int) -> dict[str, Expr]:
+    """Where one nest will be when it next runs, in the indices of another."""
+    assert plan.rolling
+    rolled, moved = plan.rolling.loop, {loop[position]: linear(index(loop[host])) for loop in plan.shared}
+    own, hosting = (plan.nests[at].stage.indices[rolled[at]].halo or Halo() for at in (position, host))
+    moved[rolled[position]] += own.after - hosting.after + plan.rolling.rows * (position < host)
+    return {name: expression(form) for name, form in moved.items()}
+
+
+def _runs_along(access: Load, registers: RegisterTile) -> bool:
+    repeats = repeats_along(access, registers.vector_axis)
+    return repeats <= registers.lanes if repeats else stride_along(access.offset, registers.vector_axis) == 1
 
 
 def _moved(access: Load, elements: int) -> Load:

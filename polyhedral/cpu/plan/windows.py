@@ -34,6 +34,7 @@ _OPERATION = 0.4
 _LOAD = 0.65  # most are not aligned
 _NEW_ROW = 1.0  # from the second cache
 _TILE_OVERHEAD = 3.0
+_INTERLEAVED, _FOLLOWED_ROW_BYTES = 2.0, 1024  # the prefetcher loses rows that share a page and are read in turns
 
 Step = Mapping[str, int]  # a value for each loop
 _Address = tuple[Buffer, frozenset[tuple[object, int]], int]
@@ -128,6 +129,8 @@ class WindowCost:
         self._loads = [_LOAD * len(each) + _NEW_ROW * _lines(each) for each in reads]  # by the rows of the tile
         self._operations = _operations(window.stage)
         self._has_edges = window.stage != stage
+        apart = abs(stride_along(stage.targets[0].offset, axes.row_axis) or 0) * stage.targets[0].dtype.itemsize
+        self._interleaving = _INTERLEAVED if 0 < apart < _FOLLOWED_ROW_BYTES and axes.row_axis else 0.0
 
     def cycles(self, tile: RegisterTile) -> float:
         """The tiles at an edge go vector by vector."""
@@ -137,8 +140,9 @@ class WindowCost:
             edges = extent % length + length * (1 + (extent % length == 0)) * self._has_edges
             inside *= max(0.0, 1 - edges / extent)
         each = inside * self._vector(rows, tile.vectors) + (1 - inside) * (self._vector(1, 1) + _TILE_OVERHEAD)
+        each += self._interleaving
         # Further rows would crowd the sets of the cache. With powers of two, the stages of a group agree on a round.
-        clutter = 1 + 0.008 * rows * tile.vectors + 0.06 * max(rows - _USUAL_ROWS, 0) + 0.05 * (rows.bit_count() > 1)
+        clutter = 1 + 0.008 * rows * tile.vectors + 0.15 * max(rows - _USUAL_ROWS, 0) + 0.05 * (rows.bit_count() > 1)
         length = stage.extents[self._axis]
         return stage.outputs // length * math.ceil(length / tile.lanes) * each * clutter
 

@@ -1,0 +1,1 @@
+"""Image pipelines and time-stepped stencils, and their peers."""
