@@ -103,7 +103,7 @@ def _backend_for(program: SizedProgram, device: Device) -> Backend[Any, Any]:
         from polyevo.polyhedral.cuda.machine import Gpu
 
         return CudaBackend(Gpu.of(device, program.is_relaxed))
-    return CpuBackend(Machine.of(device))
+    return CpuBackend(Machine.of(device, is_relaxed=program.is_relaxed))
 
 
 def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[Group, ...]:

@@ -22,7 +22,16 @@ def is_exact(node: Expr) -> bool:
     others = [atom for atom in atoms if not isinstance(atom, Index)]
     if len(atoms) > _MOST_TERMS or len(others) > 1:
         return False
-    return all((is_division(atom) or _is_extreme(atom)) and all(map(_is_short_sum, atom.operands)) for atom in others)
+    return all(
+        (is_division(atom) or _is_extreme(atom)) and all(map(_is_short_sum, _unclamped(atom).operands))
+        for atom in others
+    )
+
+
+def _unclamped(atom: Expr) -> Expr:
+    """Of `min(max(i, 0), N)`, the inner one."""
+    inner = [each for each in atom.operands if not is_size(each)]
+    return inner[0] if _is_extreme(atom) and len(inner) == 1 and _is_extreme(inner[0]) else atom
 
 
 def _is_extreme(atom: Expr) -> bool:

@@ -199,7 +199,7 @@ class Stage:
     def is_stencil(self) -> bool:
         """Whether it reads a temporary at shifted points."""
         subscripts = (each for read in self.loads if read.buffer.role is Role.TEMPORARY for each in read.subscripts)
-        return any(is_affine(each) and indices_of(each) and not isinstance(each, Index) for each in subscripts)
+        return any(map(_is_shifted, subscripts))
 
     def is_loop(self, name: str | None) -> bool:
         return any(loop.name == name for loop in self.loops)
@@ -294,6 +294,12 @@ class Stage:
 
 
 Stages = tuple[Stage, ...]
+
+
+def _is_shifted(subscript: Expr) -> bool:
+    if isinstance(subscript, Apply) and subscript.op in ("min", "max"):  # as at a clamped border
+        return any(map(_is_shifted, subscript.arguments))
+    return is_affine(subscript) and bool(indices_of(subscript)) and not isinstance(subscript, Index)
 
 
 def statement_of(name: str) -> int:

@@ -16,6 +16,8 @@ from polyevo.polyhedral.variants.residues import by_residues
 from polyevo.polyhedral.variants.scans import as_scans
 from polyevo.polyhedral.variants.streams.choice import as_streams
 from polyevo.polyhedral.variants.variant import AS_WRITTEN, Variant
+from polyevo.polyhedral.variants.weights.factors import with_shared_factors
+from polyevo.polyhedral.variants.weights.groups import in_integer_groups
 from polyevo.polyhedral.variants.windows.padding import with_padded_copies
 from polyevo.polyhedral.variants.windows.winograd import by_winograd
 
@@ -29,6 +31,8 @@ Value = TypeVar("Value")
 _REWRITES: tuple[Rewrite, ...] = (
     by_residues,
     in_best_order,
+    with_shared_factors,
+    in_integer_groups,
     as_scans,
     in_chunks,
     as_streams,

@@ -45,12 +45,12 @@ def in_best_order(program: SizedProgram, device: Device) -> Iterator[Variant]:
     editor, statements = Editor(program), list(program.statements)
     readers = Counter(name for each in program.statements for name in {read.tensor for read in reads_of(each)})
     writers = Counter(each.target for each in program.statements)
-    sums = [each for each in program.statements if _is_plain_sum(program, each)]
+    sums = [each for each in program.statements if is_plain_sum(program, each)]
     largest = {id(each) for each in nlargest(_MOST_SUMS, sums, key=points_of)}
     for written in (each for each in reversed(sums) if id(each) in largest):
         if not any(each is written for each in statements):
             continue
-        own, savings = _Product(_factors(written.value), written.ranges), []
+        own, savings = _Product(factors_of(written.value), written.ranges), []
         for product in own, *_widened(program, written, own, readers, writers):
             before = work_of_statements([*product.producers, written])
             made = _reordered(editor, written, product) if _may_gain(written, product) else None
@@ -66,7 +66,7 @@ def in_best_order(program: SizedProgram, device: Device) -> Iterator[Variant]:
         yield Variant("order", variant, work_of(program) / work_of(variant) / _OVERHEAD)
 
 
-def _is_plain_sum(program: SizedProgram, statement: Statement) -> bool:
+def is_plain_sum(program: SizedProgram, statement: Statement) -> bool:
     """It replaces its whole target."""
     tensor, extents = program.tensors[statement.target], extents_of(statement.ranges)
     own = tuple(extents.pop(each.name, None) if isinstance(each, Index) else None for each in statement.subscripts)
@@ -74,15 +74,15 @@ def _is_plain_sum(program: SizedProgram, statement: Statement) -> bool:
     return is_sum and own == sizes_of(tensor) and not statement.blocks and not tensor.carried
 
 
-def _factors(term: Expr) -> tuple[Expr, ...]:
+def factors_of(term: Expr) -> tuple[Expr, ...]:
     """A cast hides what is under it, so no factor crosses one."""
     match term:
         case Apply(op="mul", arguments=(left, right)):
-            return _factors(left) + _factors(right)
+            return factors_of(left) + factors_of(right)
         case Apply(op="div", arguments=(left, right)) if term.dtype.is_float:
-            return (*_factors(left), Apply(term.dtype, "div", (constant(term.dtype, 1), right)))
+            return (*factors_of(left), Apply(term.dtype, "div", (constant(term.dtype, 1), right)))
         case Apply(op="neg", arguments=(operand,)) if term.dtype.is_float:
-            return (*_factors(operand), constant(term.dtype, -1))
+            return (*factors_of(operand), constant(term.dtype, -1))
     return (term,)
 
 
@@ -119,7 +119,7 @@ def _widened(
         for at, factor in enumerate(product.factors):
             others = product.factors[:at] + product.factors[at + 1 :]
             if found := guard_as_range(replace(written, ranges=product.ranges), factor, 0):
-                product = replace(product, factors=others + _factors(found[1]), ranges=found[0], skips=True)
+                product = replace(product, factors=others + factors_of(found[1]), ranges=found[0], skips=True)
                 break
             name = factor.tensor if isinstance(factor, Read) else ""
             is_shared = any(isinstance(each, Read) and each.tensor == name for each in walk(*others))
@@ -127,7 +127,7 @@ def _widened(
                 continue
             producer = next(each for each in program.statements if each.target == name)
             is_steady = all(writers[each.tensor] <= 1 and each.tensor != name for each in reads_of(producer))
-            is_whole = _is_plain_sum(program, replace(producer, reduction="add", reset=True))
+            is_whole = is_plain_sum(program, replace(producer, reduction="add", reset=True))
             is_sum = producer.reduction in (None, "add") and producer.value.dtype is factor.dtype
             if is_steady and is_whole and is_sum and all(map(is_affine, factor.operands)):
                 product = _with_producer(product, others, factor.operands, producer)
@@ -147,7 +147,7 @@ def _with_producer(
         name = next(name for number in count(1) if (name := f"{each.index}{number if number > 1 else ''}") not in taken)
         ranges.append(Range(name, substitute(each.low, values), substitute(each.high, values)))
         values[each.index] = index(name)
-    factors = others + _factors(substitute(producer.value, values))
+    factors = others + factors_of(substitute(producer.value, values))
     return replace(product, factors=factors, ranges=tuple(ranges), producers=(producer, *product.producers))
 
 
@@ -209,7 +209,7 @@ class _Planner:
     def _last(self, factors: tuple[Expr, ...], summed: tuple[Range, ...]) -> Statement:
         ranges = (*(each for each in self.written.ranges if each.index in self.left), *summed)
         reduction = self.written.reduction if summed else None
-        return replace(self.written, value=_product(factors), ranges=ranges, reduction=reduction, reset=bool(summed))
+        return replace(self.written, value=product_of(factors), ranges=ranges, reduction=reduction, reset=bool(summed))
 
     def _summed(
         self, editor: Editor, factors: tuple[Expr, ...], summed: tuple[Range, ...], choice: int
@@ -219,7 +219,7 @@ class _Planner:
         others = tuple(each for each in factors if summed[choice].index not in indices_of(each))
         if not own:
             return None
-        term, elsewhere = _product(own), frozenset().union(*map(indices_of, others))
+        term, elsewhere = product_of(own), frozenset().union(*map(indices_of, others))
         gone = [each for each in summed if each.index in indices_of(term) - elsewhere]
         rest = tuple(each for each in summed if each not in gone)
         if any(each.index in indices_of(term) and each.index not in self.extents for each in rest):
@@ -233,7 +233,7 @@ class _Planner:
         return [filling], (read, *others), rest
 
 
-def _product(factors: Sequence[Expr]) -> Expr:
+def product_of(factors: Sequence[Expr]) -> Expr:
     """Factors with the same indices meet first, so that their product is one operand. A divisor divides again."""
 
     def times(left: Expr, right: Expr) -> Expr:

@@ -77,7 +77,7 @@ def with_length(program, length, device=DEVICE):
 
 
 def instructions_in(source):
-    return set(re.findall(r"(dot_[a-z_]+)_i32", source.partition("void group0")[2]))
+    return set(re.findall(r"(dot_\w+)_[if]32", source.partition("void group0")[2]))
 
 
 @pytest.mark.parametrize("length", [2, 4])
@@ -123,6 +123,17 @@ def test_the_default_takes_what_the_ranges_allow(source, isa, expected):
     assert instructions_in(generated.source) == expected
 
 
+@pytest.mark.parametrize("size", [45, pytest.param(2500, marks=pytest.mark.slow)])
+def test_bfloat16_pairs_need_a_relaxed_def_and_a_gene(size):
+    source, device = product("bfloat16", "bfloat16", "A(m, k) * B(n, k)"), Device("cpu", "test", "avx512", 2)
+    assert with_length(sized(source, **SIZES), 2, device) == {}
+    relaxed = sized(f"relaxed {source}", **SIZES | {"K": size})
+    assert instructions_in(generate(relaxed, device, {}).source) == set()
+    assert instructions_in(verify_generated(relaxed, generate(relaxed, device, {"s0.dot": 2})).source) == {
+        "dot_bfloat16"
+    }
+
+
 @dataclass(frozen=True)
 class Processor:
     target: Target
@@ -147,8 +158,10 @@ PROCESSORS = {
     "avx-vnni": x86("avx2", "-march=haswell -mavxvnni", "vpdpwssd vpdpbusd", "avx2"),  # emulated, if it must be
     "avx512": x86("avx512", "-march=skylake-avx512", "vpmaddwd vpmaddubsw", "avx512bw"),
     "avx512-vnni": x86("avx512", "-march=cascadelake", "vpdpwssd vpdpbusd", "avx512_vnni"),
+    "avx512-bf16": x86("avx512", "-march=cooperlake", "vdpbf16ps", "avx512_bf16"),
     "neon": neon("armv8-a", "smull umull"),
     "neon-dot": neon("armv8.2-a+dotprod", "sdot udot"),
+    "neon-bf16": neon("armv8.6-a", "bfdot"),
 }
 
 
@@ -169,15 +182,18 @@ def test_each_instruction_means_what_the_table_says(name, tmp_path):
     cases = [(row, lanes) for row in DOT_PRODUCTS for lanes in (1, 4, 8, 16) if lanes <= widest]
     lines, buffers, expected = [], [], []
     for number, (instruction, lanes) in enumerate(cases):
-        row, kind = DOT_PRODUCTS[instruction], "i32" if lanes == 1 else f"i32x{lanes}"
-        a, b = (rng.choice([*each.limits, *rng.integers(*each.limits, 2)], 256 * row.length) for each in row.operands)
-        a = a // 2 if row.largest_product else a
-        c = rng.integers(-(2**31), 2**31, 256)
-        buffers += [each.astype(dtype).tobytes() for each, dtype in zip((a, b, c), (*row.operands, "i4"), strict=True)]
-        expected.append((c + (a * b).reshape(256, -1).sum(1)).astype("i4"))
-        places = [f"(i32 *)arguments[{3 * number + at}] + at" for at in range(3)]
-        value = f"{instruction}_{kind}({', '.join(f'load_{kind}({place})' for place in places)})"
-        store = f"*({places[2]}) = {value}" if lanes == 1 else f"store_{kind}({places[2]}, {value})"
+        row, shape = DOT_PRODUCTS[instruction], "32" if lanes == 1 else f"32x{lanes}"
+        types = [*row.operands, row.sum]
+        ends = [(-99, 99) if each.is_float else each.limits for each in types]  # such floats add up exactly
+        a, b, c = (rng.choice([*each, *rng.integers(*each, 2)], 256 * row.length) for each in ends)
+        a, c = a // 2 if row.largest_product else a, c[:256]
+        buffers += [each.astype(dtype.numpy).tobytes() for each, dtype in zip((a, b, c), types, strict=True)]
+        expected.append((c + (a * b).reshape(256, -1).sum(1)).astype(row.sum.numpy).view("i4"))
+        letters = "ii" + ("f" if row.sum.is_float else "i")
+        places = [f"({letter}32 *)arguments[{3 * number + at}] + at" for at, letter in enumerate(letters)]
+        loads = (f"load_{letter}{shape}({place})" for letter, place in zip(letters, places, strict=True))
+        value = f"{instruction}_{letters[2]}{shape}({', '.join(loads)})"
+        store = f"*({places[2]}) = {value}" if lanes == 1 else f"store_{letters[2]}{shape}({places[2]}, {value})"
         lines.append(f"for (int at = 0; at < 256; at += {lanes}) {store};")
     code = "int polyevo_kernel(void *const *arguments, int threads, i64 *fault) {\n" + "\n".join(lines) + "return 0; }"
     source = f"{support_for(code)}\n{code}\n"

@@ -1,0 +1,1 @@
+"""Rewrites for sums whose weights are packed, or scaled in groups."""
