@@ -11,13 +11,14 @@ runs again as written.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index, Read, rewrite, walk
 from polyevo.dsl.sized import Range, SizedProgram, Statement
-from polyevo.dsl.sizes.extents import formula, least, size_of
+from polyevo.dsl.sizes.extents import formula, least, size_of, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, is_affine, is_division, is_size, linear
 from polyevo.polyhedral.ir.guards import intervals_of, sizes_of
 from polyevo.polyhedral.ir.nodes import constant, folded, indices_of, substitute
@@ -25,6 +26,7 @@ from polyevo.polyhedral.variants.editing import Editor, exceeds, reads_of
 from polyevo.polyhedral.variants.variant import Variant, rewritten_where_it_pays
 
 _MOST_CLASSES = 16  # each is a statement to compile
+_MANY_FILTERS = 8
 _OVERHEAD = 1.3
 
 
@@ -40,10 +42,10 @@ class _Residue:
 
 
 def by_residues(program: SizedProgram, device: Device) -> Iterator[Variant]:
-    return rewritten_where_it_pays("residues", program, _split, _OVERHEAD)
+    return rewritten_where_it_pays("residues", program, partial(_split, has_vectors=device.kind == "cpu"), _OVERHEAD)
 
 
-def _split(editor: Editor, statement: Statement) -> list[Statement] | None:
+def _split(editor: Editor, statement: Statement, *, has_vectors: bool) -> list[Statement] | None:
     ranges = {each.index: each for each in statement.ranges}
     left = [each.name for each in statement.subscripts if isinstance(each, Index)]
     if statement.reduction != "add" or not statement.reset or len(set(left)) < len(statement.subscripts):
@@ -66,15 +68,36 @@ def _split(editor: Editor, statement: Statement) -> list[Statement] | None:
     if tuple(size_of(ranges[name].high) for name in left) != sizes_of(tensor):
         return None
 
+    spread = _with_filters_last(editor, statement, residues) if has_vectors else statement
     classes = product(*(range(each.modulus) for each in residues))
     parts = [
-        each for offsets in classes for each in _one_class(editor, statement, dict(zip(residues, offsets, strict=True)))
+        each for offsets in classes for each in _one_class(editor, spread, dict(zip(residues, offsets, strict=True)))
     ]
+    if spread is not statement:
+        element = editor.read(statement, editor.tensors[spread.target], spread.subscripts)
+        parts.append(editor.statement(statement, tensor, statement.subscripts, element, map(ranges.__getitem__, left)))
     if not (floats := [each for each in factors if each.dtype.is_float]):
         return parts
     flag, lowering = editor.flag(statement)
     tests = [editor.raising(statement, flag, exceeds(each), statement.ranges) for each in floats]
     return [lowering, *tests, *parts, *editor.otherwise(flag, [statement])]
+
+
+def _with_filters_last(editor: Editor, statement: Statement, residues: list[_Residue]) -> Statement:
+    """On a new target whose last indices are those that the spread factor lacks, if they are enough for vectors.
+
+    A class is then stored in whole vectors, and one transposition orders them all.
+    """
+    sizes = {each.index: size_of(each.high) for each in statement.ranges}
+    split = {each.left for each in residues}
+    seen = split.union(*(names for names in map(indices_of, reads_of(statement)) if names & split))
+    left = [name for each in statement.subscripts for name in indices_of(each)]
+    filters = [name for name in left if name not in seen]
+    if left[-1] not in split or math.prod(typical(sizes[name]) for name in filters) < _MANY_FILTERS:
+        return statement
+    order = [*(name for name in left if name in seen), *filters]
+    tensor = editor.tensor(f"{statement.target}Spread", statement.value.dtype, [sizes[name] for name in order])
+    return replace(statement, target=tensor.name, subscripts=tuple(map(index, order)))
 
 
 def _zeroed(term: Expr, left: set[str]) -> tuple[list[_Residue], list[Expr]] | None:

@@ -15,7 +15,7 @@ def spreading(guard="y % 2 == 0", read="X(c, y / 2)", y="w + 1 - p", dtype="floa
         f"""def f({dtype}(C, W) X, {dtype}(C, F, P) K) -> (Y) {{
             Y(f, w) +=! ({guard} && y >= 0 && y < 2 * W ? {read} : {otherwise}) * K(c, f, p)
                 where w in 0:2 * W + 1, y = {y} }}""",
-        C=9, W=20, F=7, P=5,
+        C=9, W=20, F=9, P=5,
     )  # fmt: skip
 
 
@@ -29,7 +29,7 @@ def test_strides(program):
 
 
 def test_it_is_the_default_and_prints():
-    assert Space(spreading(), DEVICE).default()["variant"] == "residues"
+    assert Space(spreading(), DEVICE).default()["variant"].startswith("residues")
     verify_text(spreading(), "residues")
 
 

@@ -22,8 +22,9 @@ Dimensions = Mapping[str, Size]  # outermost first, by the indices that run alon
 # In additions, which vectors make cheap.
 _TERM = 2
 _TRIP = 40  # of an element to a far cache, and back
-_GUARDED_READ = 48  # of the image, where the products of all the filters share it
-_GUARDED_TERM = 2  # at most, where they are few
+_GUARDED_READ = 3  # of the image, at an edge
+_PACKING = 0.5  # for each term, where many filters share a packed copy of each window
+_MANY_FILTERS, _EDGES = 32, 32  # the latter: the points of a row whose vectors need guards
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ def cost_of(statements: Iterable[Statement]) -> float:
 
 
 def cost_as_written(convolution: Convolution) -> float:
-    guarding = min(_GUARDED_READ / convolution.count(convolution.filters), _GUARDED_TERM)
+    filters, row = convolution.count(convolution.filters), convolution.count([convolution.windows[-1].place])
+    guarding = _PACKING if filters >= _MANY_FILTERS else _GUARDED_READ * min(_EDGES / row, 1) / filters
     return cost_of([convolution.statement]) + guarding * points_of(convolution.statement) * is_computed(convolution)
 
 

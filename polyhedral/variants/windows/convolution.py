@@ -1,7 +1,7 @@
 """Finds a convolution by its structure: one factor sees an index of the target and a reduced one only as their sum."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from polyevo.dsl.expr import Apply, Expr, Read, rewrite, walk
@@ -50,7 +50,7 @@ class Convolution:
         low, high = (Linear[Expr](), reach) if window.dilation > 0 else (reach, Linear[Expr]())
         return low + window.shift, high + places * window.stride + (window.shift + 1)
 
-    def count(self, names: tuple[str, ...]) -> int:
+    def count(self, names: Iterable[str]) -> int:
         """At typical sizes."""
         return math.prod(typical(self.sizes[name]) for name in names)
 

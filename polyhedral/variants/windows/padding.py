@@ -15,12 +15,14 @@ from polyevo.dsl.expr import Apply, Read, walk
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.extents import size_of
 from polyevo.dsl.sizes.linear import Linear, expression
+from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.variants.editing import Editor
-from polyevo.polyhedral.variants.variant import Variant
+from polyevo.polyhedral.variants.variant import Variant, points_of
 from polyevo.polyhedral.variants.windows.building import copy_of, cost_as_written, cost_of, gain_of, is_computed
 from polyevo.polyhedral.variants.windows.convolution import Convolution, Span, convolution_of
 
 _MANY_FILTERS = 8
+_COPY = 12  # additions, for an element that stays in a near cache
 _WORTH_A_TRIAL = 1.2  # times the cost as written
 _FEWEST_TERMS = 1 << 14  # below which a second loop nest costs more than the guards
 
@@ -31,13 +33,15 @@ def with_padded_copies(program: SizedProgram, device: Device) -> Iterator[Varian
     changed, cost = list[Convolution](), 0.0
     for group in _by_image(program) if device.kind == "cpu" else ():
         convolutions = list(group.values())
-        written = sum(map(cost_as_written, convolutions))
-        if not (statements := _padded(editor, convolutions)) or cost_of(statements) > _WORTH_A_TRIAL * written:
+        if not (statements := _padded(editor, convolutions)):
             continue
         copy, *products = statements
+        own = _COPY * points_of(copy) + cost_of(products)
+        if own > _WORTH_A_TRIAL * sum(map(cost_as_written, convolutions)):
+            continue
         made |= {number: [product] for number, product in zip(group, products, strict=True)}
         made[min(group)].insert(0, copy)
-        changed, cost = changed + convolutions, cost + cost_of(statements)
+        changed, cost = changed + convolutions, cost + own
     if made:
         statements = [each for number, old in enumerate(program.statements) for each in made.get(number, [old])]
         yield Variant("padded", editor.finished(statements), gain_of(program, changed, cost))
@@ -64,7 +68,10 @@ def _padded(editor: Editor, convolutions: Sequence[Convolution]) -> list[Stateme
         window.place: _hull([each.span(each.windows[position]) for each in convolutions])
         for position, window in enumerate(first.windows)
     }
-    inner = (*spans, *first.channels) if first.count(first.filters) >= _MANY_FILTERS else (*first.channels, *spans)
+    # The loops of a sum follow the memory of its larger factor.
+    is_larger = first.count(indices_of(first.image)) >= first.count(indices_of(first.weights))
+    has_channels_last = is_larger and first.count(first.filters) >= _MANY_FILTERS
+    inner = (*spans, *first.channels) if has_channels_last else (*first.channels, *spans)
     if not (made := copy_of(editor, first, first.image, spans, first.batch + inner)):
         return None
     statements, padded = [made[0]], made[1]

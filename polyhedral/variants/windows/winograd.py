@@ -9,6 +9,7 @@ That costs accuracy, so only a `relaxed def` has it; `dsl/leeway.py` says how mu
 spread through its tile, so unless the result is finite the statement runs again as written.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Apply, Expr
 from polyevo.dsl.sized import SizedProgram, Statement
-from polyevo.dsl.sizes.extents import Size, formula, size_of, tiles_in
+from polyevo.dsl.sizes.extents import Size, formula, size_of, tiles_in, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import compared, constant, indices_of, substitute
@@ -36,7 +37,8 @@ from polyevo.polyhedral.variants.windows.transforms import Matrix, transforms_fo
 
 _POINTS = {"winograd": 6, "winograd_small": 4}  # of a transformed tile, along each dimension
 _MOST_DIMENSIONS = 2  # each multiplies the error
-_WORTH_A_TRIAL = 1.5  # times the cost as written
+_WORTH_A_TRIAL = 2  # times the cost as written
+_CACHED_WEIGHTS, _TRIP_TO_MEMORY = 1 << 21, 160  # elements; and additions for each further one
 _OVERHEAD = {"cpu": 1.15, "cuda": 2.0}
 
 
@@ -46,10 +48,10 @@ def by_winograd(program: SizedProgram, device: Device) -> Iterator[Variant]:
         for written in program.statements:
             # The reference allows the error only to statements that the user wrote.
             found = convolution_of(written) if written.origin is not None else None
-            made = _Builder(editor, found, points).statements() if found else None
-            if found and made and cost_of(made) < _WORTH_A_TRIAL * cost_as_written(found):
-                statements += _guarded(editor, found, made)
-                changed, cost = [*changed, found], cost + _OVERHEAD[device.kind] * cost_of(made)
+            builder = _Builder(editor, found, points) if found else None
+            if found and builder and builder.build() and builder.cost < _WORTH_A_TRIAL * cost_as_written(found):
+                statements += _guarded(editor, found, builder.made)
+                changed, cost = [*changed, found], cost + _OVERHEAD[device.kind] * builder.cost
             else:
                 statements.append(written)
         if changed:
@@ -80,18 +82,21 @@ class _Builder:
         small = [(each, taps) for each in dense if isinstance(taps := self.sizes[each.tap], int) and 1 < taps < points]
         self.taps = dict(small[-_MOST_DIMENSIONS:])
         self.made: list[Statement] = []
+        self.cost = 0.0
         self.matrices: dict[Matrix, Dense] = {}
 
-    def statements(self) -> list[Statement] | None:
+    def build(self) -> bool:
         if not self.taps or not (image := self.padded()):
-            return None
+            return False
         weights = self.weights()
         for window in self.taps:
             image, weights = self.image_step(image, window), self.weights_step(weights, window)
         result = self.products(image, weights)
         for window in self.taps:
             result = self.result_step(result, window)
-        return self.made
+        uncached = max(math.prod(map(typical, weights.dimensions.values())) - _CACHED_WEIGHTS, 0)
+        self.cost = cost_of(self.made) + _TRIP_TO_MEMORY * uncached
+        return True
 
     def outputs(self, window: SlidingWindow) -> int:
         """Of one tile."""
