@@ -38,9 +38,14 @@ def selective(rng: Random, steps: int, channels: int, state: int) -> list[np.nda
     return [normal(rng, steps, channels), step, decay, normal(rng, steps, state), normal(rng, steps, state)]
 
 
-def segments(rng: Random, rows: int, usual: int, width: int) -> list[np.ndarray]:
+def segments(rng: Random, rows: int, usual: int, *width: int) -> list[np.ndarray]:
     start = starts(rng, rows, usual)
-    return [start, normal(rng, start[-1], width)]
+    return [start, normal(rng, start[-1], *width)]
+
+
+def jagged(rng: Random, rows: int, usual: int, width: int) -> list[np.ndarray]:
+    start, keys = segments(rng, rows, usual, width)
+    return [start, normal(rng, rows, width) / 8, keys, normal(rng, *keys.shape)]
 
 
 INPUTS: dict[str, Callable[[Random], list[Any]]] = {
@@ -57,6 +62,13 @@ INPUTS: dict[str, Callable[[Random], list[Any]]] = {
     "sparse_vector": lambda rng: sparse(rng, 50_000, 20, 50_000),
     "sparse_matrix": lambda rng: sparse(rng, 10_000, 20, 10_000, 64),
     "segment_sum": lambda rng: segments(rng, 2000, 30, 64),
+    "returns": lambda rng: [normal(rng, 2000, 256), rng.random((2000, 256)) < 0.01, 0.99],
+    "running_peak": lambda rng: [normal(rng, 1_000_000)],
+    "resonator": lambda rng: [normal(rng, 1_000_000), 1.2, -0.6],
+    "resonators": lambda rng: [normal(rng, 100, 10_000), 1.2, -0.6],
+    "gated_cell": lambda rng: [normal(rng, 200, 16, 128), *normal(rng, 2, 128, 128) / 16],
+    "jagged_attention": lambda rng: jagged(rng, 500, 60, 64),
+    "segment_softmax": lambda rng: segments(rng, 10_000, 50),
 }
 
 # The same, for some amount of work: the length of one sequence, or the stored entries.
