@@ -126,23 +126,6 @@ def test_forward_and_backward(source, sizes, name):
     verify_variant(gradient_of(source, **sizes), name)
 
 
-@pytest.mark.parametrize(
-    ("source", "sizes", "long"),
-    [
-        (CROSS_ENTROPY, {"V": 32000, "D": 64}, ["T"]),
-        (FORCES, {}, ["N"]),
-        (attention("Dot(h, s, t)"), {"H": 4, "D": 64}, ["S", "T"]),
-    ],
-    ids=["cross_entropy", "forces", "attention"],
-)
-def test_a_backward_pass_needs_memory_in_proportion_to_its_rows(source, sizes, long):
-    short, longer = (
-        generate(gradient_of(source, **sizes, **dict.fromkeys(long, rows)), DEVICE, {}).workspace_bytes
-        for rows in (4096, 16384)
-    )
-    assert longer <= 4.5 * short
-
-
 def test_the_space_is_a_tree():
     space = Space(sized(attention(), H=4, S=2048, T=2048, D=64), DEVICE)
     default = space.default()

@@ -26,13 +26,15 @@ from polyevo.polyhedral.variants.chunks.masked import breaches_of
 from polyevo.polyhedral.variants.chunks.panels import Panel, find_panel
 from polyevo.polyhedral.variants.chunks.writing import Skipping, chunked
 from polyevo.polyhedral.variants.margins import column_limit, in_terms_of, margins_of
-from polyevo.polyhedral.variants.variant import Variant, work_of
+from polyevo.polyhedral.variants.variant import Variant, points_of, work_of
 
 _MOST_TRIES = 6  # of statements and pairs of indices, for each panel
 _MOST_PANELS = 4
 _FEWEST_ROWS, _USUAL_ROWS = 16, 128  # in a chunk
 _ROWS_FOR_A_THREAD = 32
 _MOST_ON_A_GPU = 1 << 25  # elements in a chunk's matrix
+_MOST_CACHED_COLUMNS = 4096
+_DEEP = 128  # terms of a product for each element of a matrix
 _OVERHEAD = 1.1
 _WORTH_TRYING, _TOO_LARGE_IF_SUMMED, _TOO_LARGE = 2 << 20, 8 << 20, 32 << 20  # bytes of a matrix
 
@@ -61,6 +63,7 @@ def _without_masked(program: SizedProgram, device: Device, factor: int) -> tuple
             continue
         wanted = max(shortest[1] // 8, 2 * _FEWEST_ROWS, _ROWS_FOR_A_THREAD * device.threads // _batch(program, panel))
         rows = max(min(_power_of_two(wanted), _power_of_two(typical(panel.rows.size) // 4), _USUAL_ROWS), _FEWEST_ROWS)
+        rows = min(rows, _rows_on_cpu(program, panel, device))
         if device.kind == "cuda":
             quarter = _power_of_two(typical(panel.rows.size) // 4)
             rows = max(min(_rows_on_gpu(program, panel, device), quarter), _FEWEST_ROWS)
@@ -106,13 +109,14 @@ def _with_less_memory(program: SizedProgram, device: Device, factor: int) -> tup
     for number, row, column, size in islice(_largest_temporaries(program), _MOST_TRIES):
         if not (panel := find_panel(program, number, row, column)):
             continue
-        rows = _power_of_two(max(_USUAL_ROWS, device.threads * _ROWS_FOR_A_THREAD // _batch(program, panel)))
-        rows = (_rows_on_gpu(program, panel, device) if device.kind == "cuda" else rows) * factor
-        if result := chunked(program, panel, rows, None):
+        rows = (_rows_on_gpu if device.kind == "cuda" else _rows_on_cpu)(program, panel, device)
+        if result := chunked(program, panel, rows * factor, None):
             # Without a sum over the rows, fusion keeps the matrices in tiles too.
-            statements = [(program.statements[each], panel.rows.indices[each]) for each in panel.inside]
-            is_summed = any(index(own) not in statement.subscripts for statement, own in statements)
-            return result[0], 1.05 if size >= (_TOO_LARGE_IF_SUMMED if is_summed else _TOO_LARGE) else 0.9
+            is_computed = any(
+                program.statements[n].reduction and program.statements[n].target in panel.matrices for n in panel.inside
+            )
+            least = _TOO_LARGE_IF_SUMMED if _is_summed(program, panel) else _TOO_LARGE if is_computed else math.inf
+            return result[0], 1.05 if size >= least else 0.9
     return None
 
 
@@ -138,6 +142,27 @@ def _largest_temporaries(program: SizedProgram) -> Iterator[tuple[int, str, str,
             yield writers[name], row, column, sizes[name]
 
 
+def _is_summed(program: SizedProgram, panel: Panel) -> bool:
+    """Whether some result takes a part from every chunk."""
+    return any(index(panel.rows.indices[each]) not in program.statements[each].subscripts for each in panel.inside)
+
+
+def _rows_on_cpu(program: SizedProgram, panel: Panel, device: Device) -> int:
+    """Few, if each thread then has whole matrices in its cache. Otherwise enough to pay for each pass over a sum."""
+    batch = _batch(program, panel)
+    rows = _power_of_two(max(_USUAL_ROWS, device.threads * _ROWS_FOR_A_THREAD // batch))
+    if not _is_summed(program, panel):
+        return rows
+    if batch % device.threads == 0 and typical(panel.columns.size) <= _MOST_CACHED_COLUMNS:
+        return _ROWS_FOR_A_THREAD
+    is_deep = any(points_of(program.statements[n]) >= _DEEP * batch * _area(panel) for n in panel.inside)
+    return 2 * rows if is_deep and typical(panel.rows.size) >= 4 * rows else rows
+
+
+def _area(panel: Panel) -> int:
+    return max(typical(panel.rows.size) * typical(panel.columns.size), 1)
+
+
 def _rows_on_gpu(program: SizedProgram, panel: Panel, device: Device) -> int:
     """Enough that each launch has a tile of them for every multiprocessor, if the matrices then stay small enough."""
     batch = _batch(program, panel)
@@ -148,7 +173,7 @@ def _rows_on_gpu(program: SizedProgram, panel: Panel, device: Device) -> int:
 def _batch(program: SizedProgram, panel: Panel) -> int:
     """How many matrices the smallest tensor of them holds. Threads can share those too."""
     elements = (math.prod(map(typical, sizes_of(program.tensors[name]))) for name in panel.matrices)
-    return max(min(elements, default=0) // max(typical(panel.rows.size) * typical(panel.columns.size), 1), 1)
+    return max(min(elements, default=0) // _area(panel), 1)
 
 
 def _power_of_two(number: int) -> int:
