@@ -11,6 +11,7 @@ A window is put together from windows a quarter as long:
                                                   Y(t) = max of Four(t), Four(t + 4), Four(t + 8), ...
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -32,6 +33,7 @@ from polyevo.polyhedral.variants.variant import Variant, rewritten_where_it_pays
 
 _LONGEST_FLOAT32_RUN = 128  # terms
 _RADIX = 4
+_SMALL_WINDOW = 9  # terms, whose loads a register tile shares anyway
 _OVERHEAD = 1.5
 
 
@@ -182,7 +184,7 @@ def _sliding(editor: Editor, written: Statement) -> list[Statement] | None:
 
     windows = [name for name in extents if name not in left and isinstance(extents[name], int)]
     windows = [name for name in windows if any(abs(slope_between(term, each, name) or 0) == 1 for each in left)]
-    for name in windows:
+    for name in windows if math.prod(greatest(extents[each]) for each in windows) > _SMALL_WINDOW else ():
         term = (
             term
             if isinstance(term, Read) or (isinstance(term, Cast) and isinstance(term.operand, Read))

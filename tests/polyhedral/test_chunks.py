@@ -136,4 +136,6 @@ def test_the_space_is_a_tree():
     assert space.resolve({"s0.rows": 4})["variant"] == "as_written"
     assert [seed["variant"] for seed in space.seeds()[:2]] == ["masks", "masks2"]
     assert space.borrow({"variant": "as_written"}) == default
-    assert space.adapt({"variant": "other"})[1] == ["variant cannot be 'other', and becomes 'masks'"]
+    assert space.adapt({"variant": "other"})[1] == [
+        f"variant cannot be 'other', and becomes 'masks' (of {', '.join(space.genes['variant'].choices[:-1])})"
+    ]
