@@ -54,7 +54,8 @@ def attempt(steps: Sequence[Step], tree: Path, seconds: float) -> Iterator[tuple
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     known = [part.name for part in all_parts(Path(), False)]
-    parser.add_argument("parts", nargs="*", default=known, help=f"of {', '.join(known)} (default: all, in that order)")
+    usual = [part.name for part in all_parts(Path(), False) if not part.is_extra]
+    parser.add_argument("parts", nargs="*", default=usual, help=f"of {', '.join(known)} (default: {', '.join(usual)})")
     parser.add_argument("--folder", type=Path, default=ROOT / "build/gpu-check", help="for the report and the results")
     parser.add_argument("--tree", type=Path, default=ROOT / "build/gpu-tree", help="for the code that the steps run")
     parser.add_argument("--wheels", type=Path, default=ROOT / "build/gpu-wheels", help="from `make gpu-wheels`")

@@ -11,6 +11,10 @@ WORKLOADS = (
     *("tbmm", "mlp3", "half_product", *MEMORY_BOUND, "tmm_small", "tmm", "two_bags"),
     *("l1_distances", "gconv_4", "gconv_16", "kronecker3", "linear_gelu", "attention"),
 )
+FRONTIER = (
+    *("half_attention", "causal_attention", "window_attention", "decode_attention", "linear_cross_entropy", "conv3x3"),
+    *("upsample", "low_rank", "separable_blur", "harris", "running_sum", "int8_linear", "int4_matvec"),
+)
 START_SECONDS = 20  # for finding the GPU, before the first part
 _LOSS_SHARES = 3
 
@@ -29,6 +33,7 @@ class Part:
     name: str
     shared_seconds: float  # for its steps to run side by side, before any takes its turn
     steps: Sequence[Step]
+    is_extra: bool = False  # and so runs only when it is named
 
     @property
     def seconds(self) -> float:
@@ -49,11 +54,13 @@ def all_parts(folder: Path, is_rehearsal: bool) -> list[Part]:
         spread = ("-p", "xdist.plugin", "-n", *either((processes,), (1,))) if processes else ()
         return module("pytest", "-q", "--tb=short", "-rfEs", *spread, f"tests/{path}", "-k", selection)
 
-    def suite(label: str, seconds: float, turn_seconds: float) -> list[Step]:
+    def suite(label: str, seconds: float, turn_seconds: float, names: Sequence[str] = WORKLOADS) -> list[Step]:
         def command(name: str) -> tuple[str, ...]:
             return module("benchmarks.gpu.suite", name, folder / f"{name}.{label}.json", "--seconds", seconds, *flag)
 
-        return [Step(f"{name}, {label}", command(name), turn_seconds) for name in either(WORKLOADS, WORKLOADS[:2])]
+        return [
+            Step(f"{name}, {label}", command(name), turn_seconds) for name in (names[:1] if is_rehearsal else names)
+        ]
 
     flag, device = either((), ("--rehearse",)), ("--device", *either(("cuda",), ("cpu",)))
     path = "cuda/device/test_calls.py"
@@ -99,4 +106,5 @@ def all_parts(folder: Path, is_rehearsal: bool) -> list[Part]:
         Part("tuned", 50, suite("tuned", 12, 20)),
         Part("sanitizer", 80, tools),
         Part("training", 95, training),
+        Part("frontier", 120, suite("tuned", 15, 25, FRONTIER), is_extra=True),
     ]

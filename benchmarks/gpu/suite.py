@@ -12,7 +12,7 @@ from benchmarks import report
 from benchmarks.fallbacks import refusing_fallbacks
 from benchmarks.gpu import timing
 from benchmarks.gpu.turns import await_turn
-from benchmarks.gpu.workloads import GPU_SUITE, small_inputs
+from benchmarks.gpu.workloads import GPU_FRONTIER, GPU_SUITE, small_inputs
 from benchmarks.harness import ROUNDS, fresh_home, outputs_of
 from benchmarks.workloads import Workload
 
@@ -61,7 +61,7 @@ def _copy_seconds(size: int, device: torch.device) -> float:
 
 @refusing_fallbacks()
 def main() -> None:
-    workloads = {workload.name: workload for workload in GPU_SUITE}
+    workloads = {workload.name: workload for workload in GPU_SUITE + GPU_FRONTIER}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu.suite", description=__doc__)
     parser.add_argument("name", choices=workloads)
     parser.add_argument("json", type=Path, help="write the result here")

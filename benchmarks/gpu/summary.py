@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gpu.steps import MEMORY_BOUND, WORKLOADS, Part, Step
+from benchmarks.gpu.steps import FRONTIER, MEMORY_BOUND, WORKLOADS, Part, Step
 from benchmarks.gpu.turns import Outcome
 
 _WAYS = ("replayed", "called")
@@ -26,7 +26,7 @@ def report(machine: str, parts: Sequence[Part], outcomes: Mapping[str, Outcome],
     rows = [row(part, step) for part in parts for step in part.steps]
     sections = ["# GPU check", machine, _table(["Part", "Step", "Status", "Seconds", "Last words"], rows)]
     # A tuned workload's default is timed again beside it, and replaces the earlier timing.
-    paths = [(name, folder / f"{name}.{ours}.json") for name in WORKLOADS for ours in _OURS]
+    paths = [(name, folder / f"{name}.{ours}.json") for name in WORKLOADS + FRONTIER for ours in _OURS]
     if timings := {name: json.loads(path.read_text()) for name, path in paths if path.exists()}:
         sections += ["## Targets on an H100", _targets(timings), "## The suite", *_suite(timings)]
     for step in (step for part in parts for step in part.steps if step.name in outcomes):
@@ -44,11 +44,17 @@ def _speedup(timing: Timing, ours: str, way: str) -> float:
 
 
 def _targets(timings: Mapping[str, Timing]) -> str:
-    def row(what: str, target: float, names: Sequence[str], ratio: Callable[[Timing, str], float]) -> list[str]:
+    def row(
+        what: str,
+        target: float,
+        names: Sequence[str],
+        ratio: Callable[[Timing, str], float],
+        summed: Callable[..., float] = statistics.geometric_mean,
+    ) -> list[str]:
         def cell(ours: str) -> str:
             if missing := [name for name in names if name not in timings or ours not in timings[name]["called"]]:
                 return f"{len(missing)} not measured"
-            value = statistics.geometric_mean(ratio(timings[name], ours) for name in names)
+            value = summed(ratio(timings[name], ours) for name in names)
             return f"{value:.2f}, {'met' if value >= target else 'missed'}"
 
         return [what, f"{target:.2f}", *map(cell, _OURS)]
@@ -57,11 +63,15 @@ def _targets(timings: Mapping[str, Timing]) -> str:
     for way in _WAYS:
         for what, target, names in ("Geomean", 1.2, single), ("`tbmm`", 2, ["tbmm"]), ("`mlp3`", 2, ["mlp3"]):
             rows.append(row(f"{what} against the faster peer, {way}", target, names, partial(_speedup, way=way)))
+        for what, target, summed in ("Geomean", 1.5, statistics.geometric_mean), ("The worst", 0.8, min):
+            both = [*single, *FRONTIER[1:]]
+            rows.append(row(f"{what} of both suites, {way}", target, both, partial(_speedup, way=way), summed))
     for name in MEMORY_BOUND:
-        of_copy = f"`{name}`, share of copy bandwidth", 0.8, [name]
+        of_copy = f"`{name}`, share of copy bandwidth", 0.85, [name]
         rows.append(row(*of_copy, lambda timing, ours: timing["copy"] / timing["replayed"][ours]))
-    of_cublas = "`half_product`, share of cuBLAS", 0.4, ["half_product"]
-    rows.append(row(*of_cublas, lambda timing, ours: timing["replayed"]["eager"] / timing["replayed"][ours]))
+    for name, peer, target in ("half_product", "cuBLAS", 0.65), ("half_attention", "FlashAttention", 0.9):
+        of_peer = f"`{name}`, share of {peer}", target, [name]
+        rows.append(row(*of_peer, lambda timing, ours: timing["replayed"]["eager"] / timing["replayed"][ours]))
     return _table(["", "Target", "Default", "Tuned"], rows)
 
 

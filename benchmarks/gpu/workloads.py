@@ -1,14 +1,22 @@
-"""The speed suite on a GPU: the CPU's, and a large float16 product."""
+"""The speed suite on a GPU: the CPU's, and a large float16 product. The frontier suite gains float16 attention."""
 
 import torch
 import torch.nn.functional as F
 
+from benchmarks.frontier import FRONTIER, causal_attention
 from benchmarks.workloads import SUITE, Workload
 
 HALF_PRODUCT = Workload(
     "half_product", "half_product", lambda: [torch.randn(4096, 4096).half() for _ in range(2)], F.linear, "half.tc"
 )
-GPU_SUITE = [*SUITE, HALF_PRODUCT]
+HALF_ATTENTION = Workload(
+    "half_attention",
+    "half_attention",
+    lambda: [torch.randn(64, 4096, 64).half() for _ in range(3)],
+    causal_attention,
+    "half.tc",
+)
+GPU_SUITE, GPU_FRONTIER = [*SUITE, HALF_PRODUCT], [HALF_ATTENTION, *FRONTIER]
 
 # Sizes that the simulator can afford, few of them round.
 _SMALL_SHAPES = {
@@ -28,6 +36,7 @@ _SMALL_SHAPES = {
     "huber": [(50_001,), (50_001,)],
     "cosine_embedding": [(13, 512), (13, 512), (13,)],
     "l1_distances": [(35, 24), (47, 24)],
+    "half_attention": [(1, 37, 16)] * 3,
     "half_product": [(80, 96), (112, 96)],
 }
 

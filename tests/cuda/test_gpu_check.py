@@ -12,10 +12,10 @@ import torch
 
 from benchmarks.gpu import __main__ as check
 from benchmarks.gpu import timing
-from benchmarks.gpu.steps import MEMORY_BOUND, START_SECONDS, WORKLOADS, Step, all_parts
+from benchmarks.gpu.steps import FRONTIER, MEMORY_BOUND, START_SECONDS, WORKLOADS, Step, all_parts
 from benchmarks.gpu.summary import report
 from benchmarks.gpu.turns import Outcome
-from benchmarks.gpu.workloads import GPU_SUITE
+from benchmarks.gpu.workloads import GPU_FRONTIER, GPU_SUITE
 from polyevo.runtime.cuda.gpu import usable_gpus
 from tests.cuda import stand_in
 
@@ -28,11 +28,12 @@ def run_check(folder, *arguments):
 
 def test_the_parts_cover_the_suite_and_fit_their_time(tmp_path):
     assert sorted(WORKLOADS) == sorted(each.name for each in GPU_SUITE)
+    assert list(FRONTIER) == [each.name for each in GPU_FRONTIER]
     parts = all_parts(tmp_path, is_rehearsal=False)
     names = [step.name for part in parts for step in part.steps]
     assert len(set(names)) == len(names)
     assert max(part.seconds for part in parts) <= check.LONGEST_PART_SECONDS < 9 * 60 - START_SECONDS
-    assert START_SECONDS + sum(part.seconds for part in parts) <= 20 * 60
+    assert START_SECONDS + sum(part.seconds for part in parts if not part.is_extra) <= 20 * 60
 
 
 def step(name, code, turn_seconds=0, needs=(), program=sys.executable):
@@ -106,8 +107,9 @@ def test_the_report_judges_only_what_was_measured(tmp_path):
         "`tbmm` against the faster peer, replayed | 2.00 | 0.50, missed | 2.50, met",
         "`tbmm` against the faster peer, called | 2.00 | 0.50, missed | 1.25, missed",
         "`mlp3` against the faster peer, called | 2.00 | 0.50, missed | 1 not measured",
-        "share of copy bandwidth | 0.80 | 0.14, missed | 0.70, missed",
+        "share of copy bandwidth | 0.85 | 0.14, missed | 0.70, missed",
         "Geomean against the faster peer, called | 1.20 | 13 not measured | 14 not measured",
+        "The worst of both suites, called | 0.80 | 25 not measured | 26 not measured",
         "| `mlp3` | cold | 3.0 | 2.5 | 5.0 |  | 0.50 |  | 0 |",
         "racecheck | not run",
         "## Failed: memcheck\n\n```\nInvalid read",

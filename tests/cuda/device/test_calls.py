@@ -206,6 +206,19 @@ def test_one_binary_takes_grids_and_workspace_from_each_call(ops, library):
         compiled(library.put(np.zeros((2, 301), np.float32)))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "int8", "float32"])
+def test_tensor_cores_take_either_operand_transposed(dtype):
+    sums = "int" if dtype == "int8" else "float"
+    source = f"""relaxed def f(T(M, K) A, T(N, K) B, T(K, M) C, T(K, N) D) -> (Y, Z) {{
+        Y(m, n) +=! {sums}(A(m, k)) * {sums}(B(n, k))  Z(m, n) +=! {sums}(C(k, m)) * {sums}(D(k, n)) }}"""
+    kernel = polyevo.define(source.replace("T(", f"{dtype}(")).f
+    a, b = (np.random.default_rng(rows).integers(-128, 128, (rows, 80)) for rows in (48, 32))
+    inputs = [np.ascontiguousarray(each, dtype) for each in (a, b, a.T, b.T)]
+    compiled = kernel.compile(*inputs, target="cuda")
+    assert compiled.source.count("  pv_mma_") == 2
+    np.testing.assert_array_equal(compiled(*inputs), [a @ b.T] * 2)
+
+
 def test_a_view_of_a_new_shape_is_copied_without_the_compiler(ops, streaming, monkeypatch):
     compiled = ops.flip.compile(sizes={"M": (1, 9), "N": (1, 9)}, target="cuda")
     compiled(streaming.put(X)[:, ::2])
