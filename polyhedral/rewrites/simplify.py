@@ -6,8 +6,8 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, walk
 from polyevo.dsl.folding import fold_floats
-from polyevo.dsl.sizes.linear import Intervals, integer, is_affine
-from polyevo.polyhedral.ir.nodes import cast, constant, indices_of, loads_in
+from polyevo.dsl.sizes.linear import Intervals, is_affine
+from polyevo.polyhedral.ir.nodes import cast, compared, constant, indices_of, loads_in
 from polyevo.polyhedral.ir.stages import Fold, Stage, Stages
 
 _INT32_MIN, _INT32_MAX = DType.INT32.limits
@@ -110,8 +110,12 @@ def _narrowed(node: Expr, intervals: Intervals) -> Expr:
         return cast(DType.INT32, value)
 
     def clamp(value: Expr) -> Expr:
-        floored = Apply(DType.INT64, "max", (value, integer(_INT32_MIN)))
-        return cast(DType.INT32, Apply(DType.INT64, "min", (floored, integer(_INT32_MAX))))
+        """By its two halves, since few processors compare 64-bit lanes well."""
+        low = cast(DType.INT32, value)
+        high = cast(DType.INT32, Apply(DType.UINT64, "shr", (cast(DType.UINT64, value), constant(DType.UINT64, 32))))
+        sign, high_sign = (Apply(DType.INT32, "shr", (each, constant(DType.INT32, 31))) for each in (low, high))
+        limit = Apply(DType.INT32, "bitxor", (high_sign, constant(DType.INT32, _INT32_MAX)))
+        return Apply(DType.INT32, "select", (compared("eq", high, sign), low, limit))
 
     match node:
         case Cast(operand=operand) if fits(operand) and is_affine(operand):

@@ -14,7 +14,7 @@ from polyevo.polyhedral.schedule.groups import Group
 
 FUSE = GeneKind("fuse", is_structural=True)
 
-_LARGEST_GROUP = 8  # stages; the scheduler's time grows quickly with them
+_LARGEST_GROUP = 12  # stages; the scheduler's time grows quickly with them
 _LARGE_TASK, _LITTLE = 256 << 10, 1 / 32  # bytes, and a share of them
 
 Pays = Callable[[Group], bool]
@@ -39,7 +39,8 @@ def fuse_groups(groups: tuple[Group, ...], choices: Choices, pays: Pays) -> tupl
 def _costs_a_loop_for_little(first: Group, joined: Group) -> bool:
     """Without one of its loops a group's tasks may outgrow the cache, which a few saved bytes do not make up for."""
     touched = sum(buffer.bytes for buffer in first.reads | first.writes)
-    is_little = joined.saved_bytes - first.saved_bytes < _LITTLE * touched
+    passed = first.writes & frozenset().union(*(stage.reads for stage in joined.stages[len(first.stages) :]))
+    is_little = sum(buffer.bytes for buffer in passed) < _LITTLE * touched
     return len(joined.shared) < len(first.shared) and is_little and touched > _LARGE_TASK * joined.iterations
 
 
