@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from polyevo.dsl.sizes.extents import product, typical
 from polyevo.polyhedral.backend import Settings, flipped, of_kinds, taking_turns
+from polyevo.polyhedral.cpu.dots.instructions import DOT_PRODUCTS
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan.caches import THREADING
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
@@ -44,7 +45,7 @@ def alternatives(plans: Plans, default: Settings, machine: Machine) -> Iterator[
     nests = sorted((nest for plan, _ in plans for nest in plan.nests), key=lambda nest: -nest.cycles)[:2]
     flags = of_kinds(default, PACK, RELOAD, ROWS_INNERMOST)
     kinds = [
-        ({locus: 2 if value == 4 else 4} for locus, value in of_kinds(default, DOT).items()),
+        _other_instructions(default, machine),
         *(_other_axes(nest, machine) for nest in nests),
         *(_other_shapes(nest, machine) for nest in nests),
         flipped(of_kinds(default, OVERLAP, FUSE, INLINE, IN_PLACE)),
@@ -52,6 +53,12 @@ def alternatives(plans: Plans, default: Settings, machine: Machine) -> Iterator[
         _other_numbers(default),
     ]
     return taking_turns(kinds)
+
+
+def _other_instructions(default: Settings, machine: Machine) -> Iterator[Settings]:
+    """Only a trial shows which of them the processor has."""
+    offered = sorted({row.terms for row in DOT_PRODUCTS.values() if machine.isa in row.costs}, reverse=True)
+    return ({locus: terms} for terms in offered for locus, value in of_kinds(default, DOT).items() if terms != value)
 
 
 def _other_axes(nest: Nest, machine: Machine) -> Iterator[Settings]:

@@ -12,6 +12,8 @@ L1_BYTES = 32 << 10
 L2_BYTES = 512 << 10
 LINE_BYTES = 64
 
+MATRIX_SIDE = 16  # the rows, lanes and steps that one of AMX's instructions takes
+
 
 @dataclass(frozen=True)
 class Machine:

@@ -32,6 +32,11 @@ class Dot(WordNode):
 
 
 @dataclass(frozen=True, eq=False)
+class MatrixDot(Dot):
+    """One that a matrix instruction may take for many rows, lanes and steps at once."""
+
+
+@dataclass(frozen=True, eq=False)
 class InParts(WordNode):
     """An operator on each part of some words. A comparison gives all ones or all zeros."""
 

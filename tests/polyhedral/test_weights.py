@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from polyevo.dsl.specialize import specialize_open
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
+from tests.dsl.sizing import program as checked
 from tests.dsl.sizing import sized
-from tests.polyhedral.harness import DEVICE, plans_of, verify
+from tests.polyhedral.harness import DEVICE, plans_of, verify, verify_generated
 from tests.polyhedral.test_dots import extremes, instructions_in
 from tests.polyhedral.variants import names_of, verify_text, verify_variant
 
@@ -38,6 +40,17 @@ def test_an_infinite_scale_gives_what_the_written_program_does(name):
     scales[2, 1], scales[7, 0] = np.inf, np.nan
     verify_variant(PROGRAMS[name], name, seed=1, **extremes(PROGRAMS[name]), S=scales)
     verify_text(PROGRAMS[name], name)
+
+
+@pytest.mark.slow
+def test_groups_at_an_open_size():
+    source = """def f(int8(2, K) X, int8(3, K) W, float(3, K / 32) S) -> (Y) {
+        Y(t, n) +=! float(X(t, k) * W(n, k)) * S(n, k / 32) }"""
+    generated = generate(specialize_open(checked(source), {"K": (32, 999)}), DEVICE, {})
+    assert instructions_in(generated.source)
+    for size in 32, 96:
+        fixed = sized(source, K=size)
+        verify_generated(fixed, generated.at([size]), **extremes(fixed))
 
 
 def test_groups_use_dot_products():

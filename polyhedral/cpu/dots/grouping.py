@@ -8,9 +8,9 @@ are exact in any order. What was taken off a factor to make it fit comes back as
 which a stage of its own finds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Const, Expr
@@ -21,6 +21,7 @@ from polyevo.polyhedral.cpu.dots.instructions import DOT_PRODUCTS
 from polyevo.polyhedral.cpu.dots.matching import ONE, SUM, Match, matches
 from polyevo.polyhedral.cpu.dots.words import Words, at_step
 from polyevo.polyhedral.cpu.machine import Machine
+from polyevo.polyhedral.cpu.plan.accesses import matrix_axes
 from polyevo.polyhedral.cpu.plan.registers import DOT, fewest_cycles
 from polyevo.polyhedral.genes import Choices
 from polyevo.polyhedral.ir.nodes import (
@@ -37,7 +38,7 @@ from polyevo.polyhedral.ir.nodes import (
     load,
 )
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store
-from polyevo.polyhedral.ir.word_nodes import Dot
+from polyevo.polyhedral.ir.word_nodes import Dot, MatrixDot
 
 _ZERO = constant(SUM, 0)
 _LONG = 8  # steps of a loop, from which it matters whether they are neighbours in memory
@@ -52,7 +53,13 @@ def use_dot_products(stages: Stages, choices: Choices, machine: Machine) -> Stag
 
 
 def _fastest(forms: dict[int, Stages], machine: Machine) -> int:
-    return min(forms, key=lambda length: sum(fewest_cycles(each, machine) for each in forms[length]))
+    def is_usual(stage: Stage) -> bool:
+        return not any(isinstance(each.term, Dot) and DOT_PRODUCTS[each.term.op].is_for_tuning for each in stage.folds)
+
+    usual = [terms for terms, form in forms.items() if is_usual(form[-1])]
+    if len(usual) == 1:
+        return usual[0]
+    return min(usual, key=lambda terms: sum(fewest_cycles(each, machine) for each in forms[terms]))
 
 
 @lru_cache(maxsize=256)
@@ -61,20 +68,30 @@ def forms_of(stage: Stage, machine: Machine) -> dict[int, Stages]:
     forms: dict[int, Stages] = {1: (stage,)}
     if not stage.folds or stage.updates or stage.is_sequential or not stage.is_rectangular:
         return forms
-    for length in sorted({row.length for row in DOT_PRODUCTS.values()}):
-        loops = [loop for loop in stage.loops if greatest(loop.size) >= length]
-        found = [_best_match(stage, fold, machine, length) for fold in stage.folds]
-        if loops and len(matched := [each for each in found if each]) == len(found):
-            forms[length] = _grouped(stage, matched, _best_loop(stage, loops, length), machine)
+    for terms, length in sorted({(row.terms, row.length) for row in DOT_PRODUCTS.values()}):
+        loops = [loop for loop in stage.loops if greatest(loop.size) >= terms]
+        found = [
+            sorted(matches(stage, fold, machine, terms), key=partial(_work, stage, machine)) for fold in stage.folds
+        ]
+        if not loops or not all(found):
+            continue
+        loop = _best_loop(stage, loops, length)
+        if terms == length:
+            forms[terms] = _grouped(stage, [each[0] for each in found], loop, machine)
+        elif len(found) == 1 and (form := _for_matrices(_grouped(stage, [each], loop, machine) for each in found[0])):
+            forms[terms] = form
     return forms
 
 
-def _best_match(stage: Stage, fold: Fold, machine: Machine, length: int) -> Match | None:
-    def work(match: Match) -> float:
-        sums = (_summed(stage, other.core) for own, other in (match.factors, match.factors[::-1]) if own.offset)
-        return DOT_PRODUCTS[match.instruction].costs[machine.isa] * stage.points + sum(each.points for each in sums)
+def _for_matrices(forms: Iterable[Stages]) -> Stages | None:
+    """Of those that a matrix instruction can take, one whose lanes run along the results' rows is the best."""
+    lanes = {form: axes[1] for form in forms if (axes := matrix_axes(form[-1]))}
+    return min(lanes, key=lambda form: lanes[form] != form[-1].axes[-1].name, default=None)
 
-    return min(matches(stage, fold, machine, length), key=work, default=None)
+
+def _work(stage: Stage, machine: Machine, match: Match) -> float:
+    sums = (_summed(stage, other.core) for own, other in (match.factors, match.factors[::-1]) if own.offset)
+    return DOT_PRODUCTS[match.instruction].costs[machine.isa] * stage.points + sum(each.points for each in sums)
 
 
 def _best_loop(stage: Stage, loops: list[Axis], length: int) -> Axis:
@@ -100,7 +117,8 @@ def _grouped(stage: Stage, found: list[Match], loop: Axis, machine: Machine) -> 
         for step, guard in rest:
             last = at_step(_times(a, b, own), loop.name, step, guard)
             start = _plus(start, folded(Apply(own, "select", (guard, last, zero))))
-        folds.append(Fold("add", start, Dot(own, match.instruction, operands, float(row.costs[machine.isa]))))
+        kind = MatrixDot if row.steps > 1 else Dot
+        folds.append(Fold("add", start, kind(own, match.instruction, operands, float(row.costs[machine.isa]))))
         result = reduce(_plus, _corrections(stage, match, sums), cast(own, Result(own, number)))
         if (dtype := fold.term.dtype) is not own:
             result = Apply(dtype, "add", (fold.initial, cast(dtype, result)))

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
+from polyevo.polyhedral.cpu.machine import MATRIX_SIDE
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +21,18 @@ class DotProduct:
     costs: Mapping[str, float]  # in multiply-adds, on the usual processor of each ISA that is offered it
     texts: Mapping[str, str]  # C that updates `c`, by the preprocessor's condition; the first that holds is used
     largest_product: int | None = None  # in magnitude, beyond which one of the texts would saturate
+    is_for_tuning: bool = False  # whether too few processors of its ISAs have it for it to be a default
+    # The words that it takes in a row. More than one mean AMX (`include/matrices.h`), and the texts serve the rest.
+    steps: int = 1
 
     @property
     def length(self) -> int:
         return 4 // self.operands[0].itemsize
+
+    @property
+    def terms(self) -> int:
+        """The value of the gene `dot` that asks for it."""
+        return self.length * self.steps
 
     @property
     def sum(self) -> DType:
@@ -71,11 +80,15 @@ _SMALL_QUADS = {
   __asm__("vpmaddubsw %3, %2, %1\nvpmaddwd %4, %1, %1\nvpaddd %1, %0, %0"
           : "+v"(c), "=&v"(t) : "v"(a), "vm"(b), "vm"(ones));""",
 }
-_QUADS_AS_PAIRS = {
+_MIXED_QUADS = _vnni("vpdpbusd") | {
     _AVX: """typedef i16 halves __attribute__((vector_size($B)));
   typedef u16 unsigned_halves __attribute__((vector_size($B)));
   c = dot_pairs_$T(a & 0xff00ff, ($T)((halves)((unsigned_halves)b << 8) >> 8), c);
   c = dot_pairs_$T(($T)((unsigned_halves)a >> 8), ($T)((halves)b >> 8), c);""",
+}
+_SIGNED_QUADS = {
+    _AVX: """$T offset = ($T){0} + (i32)0x80808080;
+  c = dot_mixed_quads_$T(a ^ offset, b, c) - dot_mixed_quads_$T(offset, b, ($T){0});""",
 }
 _BFLOAT16 = {  # both flush subnormal numbers, and Arm's rounds to odd
     f"{_AVX} && X86_BYTES == 64 && defined(__AVX512BF16__)": (
@@ -93,11 +106,14 @@ DOT_PRODUCTS = {
     "dot_small_quads": DotProduct(
         (_U8, _I8), {"avx2": 2, "avx512": 1}, _vnni("vpdpbusd") | _SMALL_QUADS, largest_product=2**14 - 1
     ),
-    "dot_mixed_quads": DotProduct((_U8, _I8), {"avx2": 5, "avx512": 1}, _vnni("vpdpbusd") | _QUADS_AS_PAIRS),
+    "dot_mixed_quads": DotProduct((_U8, _I8), {"avx2": 5, "avx512": 1}, _MIXED_QUADS),
     "dot_signed_quads": DotProduct((_I8, _I8), {"neon": 1}, _neon("s")),
     "dot_unsigned_quads": DotProduct((_U8, _U8), {"neon": 1}, _neon("u")),
-    # Many processors lack it, and it is no faster on some that have it. At this cost, only tuning chooses it.
-    "dot_bfloat16": DotProduct((DType.BFLOAT16, DType.BFLOAT16), {"avx512": 8, "neon": 8}, _BFLOAT16),
+    "dot_bfloat16": DotProduct(
+        (DType.BFLOAT16, DType.BFLOAT16), {"avx512": 2, "neon": 1}, _BFLOAT16, is_for_tuning=True
+    ),
+    "dot_signed_matrices": DotProduct((_I8, _I8), {"avx512": 1}, _SIGNED_QUADS, is_for_tuning=True, steps=MATRIX_SIDE),
+    "dot_mixed_matrices": DotProduct((_U8, _I8), {"avx512": 1}, _MIXED_QUADS, is_for_tuning=True, steps=MATRIX_SIDE),
 }
 
 

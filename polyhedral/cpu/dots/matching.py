@@ -35,8 +35,8 @@ class Match:
     factors: tuple[DotFactor, DotFactor]
 
 
-def matches(stage: Stage, fold: Fold, machine: Machine, length: int) -> Iterator[Match]:
-    rows = {name: row for name, row in DOT_PRODUCTS.items() if machine.isa in row.costs and row.length == length}
+def matches(stage: Stage, fold: Fold, machine: Machine, terms: int) -> Iterator[Match]:
+    rows = {name: row for name, row in DOT_PRODUCTS.items() if machine.isa in row.costs and row.terms == terms}
     if fold.op != "add" or has_checks(fold.term):
         return
     if fold.term.dtype.is_integer:

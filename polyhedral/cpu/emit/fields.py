@@ -12,7 +12,7 @@ from polyevo.dsl.folding import INTEGER_OPERATORS, to_integer
 from polyevo.dsl.sizes.linear import Linear, is_affine, linear
 from polyevo.polyhedral.cpu.emit.memory import VectorMemory
 from polyevo.polyhedral.emit.loops import Offset, Value, literal
-from polyevo.polyhedral.ir.nodes import Load
+from polyevo.polyhedral.ir.nodes import Load, has_checks
 
 _WORD = DType.INT32
 _BY_BYTES = {1: DType.UINT8, 2: DType.UINT16, 4: _WORD}
@@ -46,7 +46,7 @@ class LaneFields:
             case _ if is_affine(node):
                 place = self._offset(linear(node))
                 return None if place.terms else place.constant
-            case Load() if node.dtype.is_integer and all(map(is_affine, node.subscripts)) and self.of(node.guard) == 1:
+            case Load() if node.dtype.is_integer and not has_checks(node) and self.of(node.guard) == 1:
                 element = self._offset(self._memory.frame.offset(node))
                 return Field(node, element, 0, 8 * node.dtype.itemsize, not node.dtype.is_unsigned)
             case Cast(operand=operand):

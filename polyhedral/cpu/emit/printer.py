@@ -4,6 +4,7 @@ import math
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.sizes.linear import Linear
+from polyevo.polyhedral.cpu.machine import MATRIX_SIDE
 from polyevo.polyhedral.emit.loops import (
     Define,
     Forget,
@@ -92,6 +93,8 @@ class _CPrinter(Printer):
                 return f"from_{type_name(operands[0].type.with_lanes(1))}_{name}({texts[0]})"
             case "convert" | "reinterpret":
                 return f"({name}){terms[0]}"
+            case "matrix_product":
+                return f"{op}_i32({', '.join(texts)}, (i32[{2 * MATRIX_SIDE**2}]){{0}})"
             case "vector":
                 return f"({name}){{{', '.join(texts)}}}"
             case "lane":

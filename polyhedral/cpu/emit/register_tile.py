@@ -10,7 +10,7 @@ With lanes along a loop, a row's vectors hold partial results, which are combine
 settles into a total now and then, as `cascades.py` describes.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -21,8 +21,10 @@ from polyevo.dsl.sized import identity
 from polyevo.dsl.sizes.extents import Size, formula, greatest
 from polyevo.dsl.sizes.linear import Linear, expression, index, integer, linear
 from polyevo.polyhedral.analysis.footprints import Span
+from polyevo.polyhedral.cpu.emit.matrices import emit_matrix_steps
 from polyevo.polyhedral.cpu.emit.points import Row, VectorPoint
 from polyevo.polyhedral.cpu.emit.values import VectorEvaluator
+from polyevo.polyhedral.cpu.plan.accesses import matrix_axes
 from polyevo.polyhedral.cpu.plan.carrying import carried_along
 from polyevo.polyhedral.cpu.plan.interior import Interior, interior_of
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
@@ -282,7 +284,9 @@ class _Emitter:
                 self.emit_step(indices, width)
             return
         loop, inner = loops[0], loops[1:]
-        if loop.name == self.registers.vector_axis:
+        if self.is_for_matrices():
+            self.emit_matrix_loop(loop)
+        elif loop.name == self.registers.vector_axis:
             for first, length in self.runs(loop, indices, [self.width, self.lanes, 1]):
                 self.emit_step({**indices, loop.name: first}, length)
         else:
@@ -291,6 +295,24 @@ class _Emitter:
                     self.emit_loops(inner, {**indices, loop.name: first + step}, width)
         if loop is self.settling_loop and not self.is_settled:
             self.settle()
+
+    def is_for_matrices(self) -> bool:
+        return matrix_axes(self.stage) == (self.registers.row_axis, self.registers.vector_axis)
+
+    def emit_matrix_loop(self, loop: Axis) -> None:
+        def add(sums: Callable[[int, int], Value]) -> None:
+            for cell, (accumulator,) in self.accumulators.items():
+                total = accumulator.running
+                self.builder.emit(Assign(total, self.ops.apply("add", DType.INT32, total, sums(cell.row, cell.vector))))
+
+        start, stop = self.offset(self.spans[loop.name].start, self.origin), self.stop(loop.name, self.origin)
+        row_axis = self.registers.row_axis or ""
+        rows = self.lasts[row_axis] - self.origin[row_axis] + 1 if row_axis in self.lasts else Linear((), self.rows)
+        start += emit_matrix_steps(
+            self.evaluator, self.nest, {**self.origin, loop.name: start}, stop - start, rows, add
+        )
+        for first, _ in self.varying_runs(loop, start, stop, [1]):
+            self.emit_step({**self.origin, loop.name: first}, self.width)
 
     def unrolling(self, loop: Axis, inner: Sequence[Axis]) -> int:
         """The innermost loops spend the budget first."""

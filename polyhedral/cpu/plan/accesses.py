@@ -3,6 +3,9 @@
 from polyevo.dsl.expr import Apply, Expr, Index
 from polyevo.dsl.sizes.linear import is_division, is_size, linear
 from polyevo.polyhedral.ir.nodes import TRUE, Load, fixed_stride_along, indices_of
+from polyevo.polyhedral.ir.operands import operands
+from polyevo.polyhedral.ir.stages import Fold, Stage
+from polyevo.polyhedral.ir.word_nodes import Joined, MatrixDot, stride_of
 
 
 def is_guarded_by_point(access: Load) -> bool:
@@ -26,6 +29,26 @@ def is_lane_pattern(node: Expr, axis: str | None) -> bool:
     if isinstance(node, Load | Index) or indices_of(node) != {axis}:
         return False
     return all(is_lane_pattern(each, axis) for each in node.operands if indices_of(each))
+
+
+def matrix_axes(stage: Stage) -> tuple[str, str] | None:
+    """The row axis and the vector axis under which a matrix instruction can take the stage's sum.
+
+    It reads its first operand where that lies, in rows of words, and its second from a pack.
+    """
+    match stage.folds, stage.loops:
+        case (Fold(term=MatrixDot(arguments=(Joined() as a, b))),), (loop,) if b in operands(stage):
+            words = a.as_load(None)
+        case _:
+            return None
+    if not words or words.guard is not TRUE or stride_of(words, loop.name) != 1:
+        return None
+    rows, lanes = (
+        [axis.name for axis in stage.axes if axis.name in indices_of(own) - indices_of(other)]
+        for own, other in ((a, b), (b, a))
+    )
+    rows = [name for name in rows if stride_of(words, name) is not None]
+    return (max(rows, key=stage.extents.__getitem__), lanes[-1]) if rows and lanes else None
 
 
 def _period(atom: Apply, axis: str | None) -> int | None:

@@ -7,7 +7,8 @@ from functools import lru_cache
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
-from polyevo.polyhedral.cpu.machine import Machine
+from polyevo.polyhedral.cpu.machine import MATRIX_SIDE, Machine
+from polyevo.polyhedral.cpu.plan.accesses import matrix_axes
 from polyevo.polyhedral.cpu.plan.carrying import carried_rows, runs_along_memory
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
@@ -66,6 +67,8 @@ def row_axes(stage: Stage, vector_axis: str | None) -> list[str]:
 
 def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     """The nest has no cache tiles yet."""
+    if axes := matrix_axes(stage):
+        return _for_matrices(stage, machine, *axes)
     registers = _choose_tile(stage, machine, choices)
     if window := window_along(stage, registers.vector_axis, registers.row_axis):
         cycles = _cost(stage, registers, (), machine).cycles(registers)
@@ -86,6 +89,15 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     reloads = unroll > 1 and choices.flag(RELOAD.of(stage), is_crowded)
     cycles = _cost(stage, registers, packs, machine).cycles(registers)
     return Nest(stage, registers, {}, rows_innermost, unroll, reloads, packs, cycles=cycles)
+
+
+def _for_matrices(stage: Stage, machine: Machine, row_axis: str, vector_axis: str) -> Nest:
+    """The instruction decides the tile."""
+    width = MATRIX_SIDE * (2 if stage.extents[vector_axis] > MATRIX_SIDE else 1)
+    registers = RegisterTile(vector_axis, MATRIX_SIDE, width, row_axis, min(stage.extents[row_axis], MATRIX_SIDE))
+    packs = stage.folds[0].term.operands[1:]
+    cycles = stage.points / MATRIX_SIDE**2 + stage.outputs / MATRIX_SIDE
+    return Nest(stage, registers, {}, rows_innermost=True, packs=packs, cycles=cycles)
 
 
 def fewest_cycles(stage: Stage, machine: Machine) -> float:

@@ -183,11 +183,11 @@ class TileCost:
         """The cases are those of `memory.py`."""
         lanes, one, is_guarded = self._axes.lanes, 2 * _ISSUE if is_store else _ISSUE, is_guarded_by_point(access)
         scalar = one + is_guarded + has_checks(access)
-        stride = stride_of(access, vector_axis)
+        stride, is_plain = stride_of(access, vector_axis), not is_guarded or is_lane_pattern(access.guard, vector_axis)
         if vector_axis not in indices_of(access):
             work.memory += scalar
-        elif not is_store and not is_guarded and (repeats := repeats_along(access, vector_axis)):
-            work.memory += scalar
+        elif not is_store and is_plain and (repeats := repeats_along(access, vector_axis)):
+            work.memory += one
             work.arithmetic += _ISSUE * (repeats < lanes)
         elif stride == 1:
             is_aligned = all(k % lanes == 0 for atom, k in access.offset.terms if vector_axis not in indices_of(atom))

@@ -18,6 +18,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Apply, Cast, Expr, rewrite, walk
 from polyevo.dsl.sized import SizedProgram, Statement
+from polyevo.dsl.sizes.extents import formula, size_of
 from polyevo.dsl.sizes.linear import expression, index, integer, is_affine, is_division, linear
 from polyevo.polyhedral.ir.guards import intervals_of
 from polyevo.polyhedral.ir.nodes import cast, indices_of, substitute
@@ -51,15 +52,16 @@ def _in_groups(editor: Editor, written: Statement) -> list[Statement] | None:
     if len(summed) != 1 or not (found := _split(factors_of(written.value), summed[0])):
         return None
     (step,), (integers, scales, length), group = summed, found, unused_index(editor.program, "group")
-    size, largest = extents[step], length * max(map(abs, intervals_of(written).of(integers)))
-    if not isinstance(size, int) or size % length or largest > min(2 / np.finfo(dtype.numpy).eps, 2**31 - 1):
+    size, largest = linear(formula(extents[step])), length * max(map(abs, intervals_of(written).of(integers)))
+    groups, rest = size.split(length)
+    if rest.terms or rest.constant or largest > min(2 / np.finfo(dtype.numpy).eps, 2**31 - 1):
         return None
 
     def moved(node: Expr, within: Expr) -> Expr:
         at = expression(linear(index(group)) * length + linear(within))
         return rewrite(substitute(node, {step: at}), lambda each: expression(linear(each)) if is_affine(each) else each)
 
-    own = {group: size // length, **{name: extents[name] for name in left if name in indices_of(integers)}}
+    own = {group: size_of(groups), **{name: extents[name] for name in left if name in indices_of(integers)}}
     tensor, element = editor.tensor(f"{written.target}Group", DType.INT32, list(own.values())), list(map(index, own))
     inner = editor.statement(
         written, tensor, element, moved(integers, index(step)), ranges_of({**own, step: length}), "add"
