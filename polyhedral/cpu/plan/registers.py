@@ -7,15 +7,19 @@ from functools import lru_cache
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
+<<<<<<< ours
 from polyevo.polyhedral.cpu.machine import MATRIX_SIDE, Machine
 from polyevo.polyhedral.cpu.plan.accesses import matrix_axes
+=======
+from polyevo.polyhedral.cpu.machine import L2_BYTES, Machine
+>>>>>>> theirs
 from polyevo.polyhedral.cpu.plan.carrying import carried_rows, runs_along_memory
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
 from polyevo.polyhedral.cpu.plan.tile_cost import TileCost
 from polyevo.polyhedral.cpu.plan.windows import WindowCost, window_along
 from polyevo.polyhedral.genes import NONE, Choices, GeneKind, nearest
-from polyevo.polyhedral.ir.nodes import indices_of
+from polyevo.polyhedral.ir.nodes import indices_of, stride_along
 from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
@@ -30,6 +34,8 @@ ROWS_INNERMOST = GeneKind("rows_innermost", follows=TILE_AXES)
 UNROLL = GeneKind("unroll", is_ordered=True, follows=TILE_AXES)
 RELOAD = GeneKind("reload", follows=TILE_AXES)
 PACK = GeneKind("pack", follows=TILE_AXES)  # one for each operand
+
+_SHORT_REDUCTION = 64  # terms
 
 ROW_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14, 16)
 VECTOR_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8)
@@ -84,13 +90,14 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     rows_innermost = False
     if registers.row_axis and registers.vector_axis and not stage.is_loop(registers.vector_axis):
         runs_down = _has_panel(stage, registers) or runs_along_memory(stage, registers.row_axis)
-        rows_innermost = choices.flag(ROWS_INNERMOST.of(stage), runs_down)
+        rows_innermost = choices.flag(ROWS_INNERMOST.of(stage), runs_down and not _updates_much(stage, registers))
     is_crowded = 2 * registers.rows * registers.vectors * len(stage.folds) > machine.registers
     reloads = unroll > 1 and choices.flag(RELOAD.of(stage), is_crowded)
     cycles = _cost(stage, registers, packs, machine).cycles(registers)
     return Nest(stage, registers, {}, rows_innermost, unroll, reloads, packs, cycles=cycles)
 
 
+<<<<<<< ours
 def _for_matrices(stage: Stage, machine: Machine, row_axis: str, vector_axis: str) -> Nest:
     """The instruction decides the tile."""
     width = MATRIX_SIDE * (2 if stage.extents[vector_axis] > MATRIX_SIDE else 1)
@@ -98,6 +105,13 @@ def _for_matrices(stage: Stage, machine: Machine, row_axis: str, vector_axis: st
     packs = stage.folds[0].term.operands[1:]
     cycles = stage.points / MATRIX_SIDE**2 + stage.outputs / MATRIX_SIDE
     return Nest(stage, registers, {}, rows_innermost=True, packs=packs, cycles=cycles)
+=======
+def _updates_much(stage: Stage, registers: RegisterTile) -> bool:
+    """Whether a short reduction adds to a large array, which should then be walked in the order of memory."""
+    updated = (each for each in stage.targets if each in stage.loads and each.buffer.bytes > L2_BYTES)
+    is_short = stage.points <= _SHORT_REDUCTION * stage.outputs
+    return is_short and any(stride_along(each.offset, registers.vector_axis) == 1 for each in updated)
+>>>>>>> theirs
 
 
 def fewest_cycles(stage: Stage, machine: Machine) -> float:
