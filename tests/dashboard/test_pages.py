@@ -16,6 +16,7 @@ from polyevo.service.api.guard import Tokens
 from polyevo.service.store import jobs, leases, peaks, tables, workers
 from polyevo.service.store.peaks import Peaks
 from polyevo.tuner.trials import Budget, Weighted
+from tests.api.programs import SPREAD, SPREAD_SIZES
 from tests.dashboard.stage import Stage, named, planted_search, trial
 from tests.service.samples import DEVICE, GENERIC, PROGRAM, SOURCE, eventually, store_range, task
 
@@ -160,6 +161,14 @@ def test_a_job_is_followed_live_and_cancelled(page, stage):
         assert leases.is_cancelled(connection, lease)
     stage.finish(lease, stop="cancelled")
     expect(page.locator(".title .pill")).to_have_text("cancelled")
+
+
+def test_a_trial_shows_its_variant_in_the_users_names(page, stage):
+    trials = [trial(number, 1e-3, {"variant": name}) for number, name in enumerate(["as_written", "residues"])]
+    lease = stage.start(trials, source=SPREAD, sizes=SPREAD_SIZES)
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}/trials/1")
+    expect(card(page, "Variant").first).to_contain_text("float32(16, 16, 8) Taps")
+    expect(card(page, "Options")).to_contain_text("The algorithm")
 
 
 def test_trials_are_walked_by_keyboard(page, stage):
