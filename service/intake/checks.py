@@ -10,7 +10,6 @@ from polyevo.dsl.load import GenericDef, bind_definition, load_definitions, load
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.workloads import sized_for, sizes_of, workload_of
-from polyevo.polyhedral.facts import iterations
 from polyevo.polyhedral.fitting import fit, shown_variant
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
@@ -20,6 +19,7 @@ from polyevo.runtime.cuda.nvrtc import compile_cubin
 from polyevo.service.documents import Genes, Output, VariantDocument
 from polyevo.service.intake.inspector import AboutVariant, Inspected
 from polyevo.service.intake.submission import MAX_TENSOR_BYTES, MAX_WORK, Submission
+from polyevo.tuner.advisor.counting import count_of
 from polyevo.tuner.pins import checked_pin
 from polyevo.tuner.requests import advice, checked_weights
 from polyevo.tuner.samples import largest_call, samples_of
@@ -135,7 +135,7 @@ def _check_bytes(sized: SizedProgram) -> None:
 
 
 def _check_work(sized: SizedProgram) -> None:
-    if (work := sum(map(iterations, sized.statements))) > MAX_WORK:
+    if (work := sum(count_of(each, sized).iterations for each in sized.statements)) > MAX_WORK:
         raise ArgumentError(
             f"one call is too much work to tune: it has {work:,} iterations, and this server takes {MAX_WORK:,}"
         )

@@ -261,6 +261,13 @@ def segments(float(N) X, int64(R + 1) Starts, float(R) Scale) -> (Y) {
 """
 
 
+def test_the_limit_on_work_counts_steps_and_the_entries_of_ragged_ranges(served):
+    body = {"source": STEPS, "entry": "segments", "sizes": {"N": 10**6, "R": 1000}}
+    assert served.post("/kernels", json=body).status_code == 202
+    endless = {"source": STEPS.replace("0:3", "0:2000000000")}
+    assert "too much work" in problem(served.post("/kernels", json=body | endless), 422)
+
+
 @pytest.mark.slow
 def test_a_real_server_tunes_a_range_with_calls_steps_and_ragged_bounds(tmp_path, home, monkeypatch):
     program, host, listener = load_programs(STEPS)["segments"], host_device(), Listener()
