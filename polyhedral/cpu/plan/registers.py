@@ -7,12 +7,8 @@ from functools import lru_cache
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
-<<<<<<< ours
-from polyevo.polyhedral.cpu.machine import MATRIX_SIDE, Machine
+from polyevo.polyhedral.cpu.machine import L2_BYTES, MATRIX_SIDE, Machine
 from polyevo.polyhedral.cpu.plan.accesses import matrix_axes
-=======
-from polyevo.polyhedral.cpu.machine import L2_BYTES, Machine
->>>>>>> theirs
 from polyevo.polyhedral.cpu.plan.carrying import carried_rows, runs_along_memory
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
@@ -97,7 +93,6 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     return Nest(stage, registers, {}, rows_innermost, unroll, reloads, packs, cycles=cycles)
 
 
-<<<<<<< ours
 def _for_matrices(stage: Stage, machine: Machine, row_axis: str, vector_axis: str) -> Nest:
     """The instruction decides the tile."""
     width = MATRIX_SIDE * (2 if stage.extents[vector_axis] > MATRIX_SIDE else 1)
@@ -105,13 +100,13 @@ def _for_matrices(stage: Stage, machine: Machine, row_axis: str, vector_axis: st
     packs = stage.folds[0].term.operands[1:]
     cycles = stage.points / MATRIX_SIDE**2 + stage.outputs / MATRIX_SIDE
     return Nest(stage, registers, {}, rows_innermost=True, packs=packs, cycles=cycles)
-=======
+
+
 def _updates_much(stage: Stage, registers: RegisterTile) -> bool:
     """Whether a short reduction adds to a large array, which should then be walked in the order of memory."""
     updated = (each for each in stage.targets if each in stage.loads and each.buffer.bytes > L2_BYTES)
     is_short = stage.points <= _SHORT_REDUCTION * stage.outputs
     return is_short and any(stride_along(each.offset, registers.vector_axis) == 1 for each in updated)
->>>>>>> theirs
 
 
 def fewest_cycles(stage: Stage, machine: Machine) -> float:
