@@ -12,11 +12,12 @@ import torch.nn.functional as F
 
 import polyevo
 from benchmarks import report
+from benchmarks.frontier import causal_attention
 from benchmarks.harness import chosen, fresh_home, interleaved
 from polyevo.dsl.workloads import workload_of
 
 KERNELS = polyevo.define(
-    Path(__file__).with_name("suite.tc").read_text()
+    "".join(Path(__file__).with_name(name).read_text() for name in ("suite.tc", "frontier.tc"))
     + """
     def softmax(float(R, C) X) -> (Y) {
         Top(r) max=! X(r, c)
@@ -54,6 +55,7 @@ RANGES = {
     "attention": Ranged(
         "attention", {"B": 1, "H": 8, "S": (1, 256), "T": (4, 512), "D": 64}, F.scaled_dot_product_attention
     ),
+    "causal_attention": Ranged("causal_attention", {"H": 4, "S": (4, 1024), "D": 64}, causal_attention),
 }
 
 

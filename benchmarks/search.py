@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 from benchmarks import report
+from benchmarks.frontier import FRONTIER
 from benchmarks.harness import chosen, compile_from, fresh_home, interleaved
 from benchmarks.unseen import UNSEEN
 from benchmarks.workloads import SUITE, Workload
 
-_WORKLOADS = ("tmm", "tbmm", "gconv_16", "mlp3", "kronecker3", "attention")
+_SUITE = ("tmm", "tbmm", "gconv_16", "mlp3", "kronecker3", "attention")
+_FRONTIER = ("window_attention", "decode_attention", "upsample", "low_rank", "separable_blur", "running_sum")
 _STRATEGIES = ("genetic", "random")
 
 
@@ -31,14 +33,14 @@ def gains(workload: Workload, trials: int, seeds: int) -> dict[str, list[float]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
-    parser.add_argument("names", nargs="*", default=_WORKLOADS)
+    parser.add_argument("names", nargs="*", default=(*_SUITE, *_FRONTIER))
     parser.add_argument("--trials", type=int, default=64)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--json", type=Path, help="write the results here, after each workload")
     arguments = parser.parse_args()
 
     results = {}
-    for workload in chosen(parser, arguments.names, {w.name: w for w in (*SUITE, *UNSEEN)}):
+    for workload in chosen(parser, arguments.names, {w.name: w for w in (*SUITE, *UNSEEN, *FRONTIER)}):
         results[workload.name] = gains(workload, arguments.trials, arguments.seeds)
         report.save(arguments.json, {"trials": arguments.trials, "gains": results})
         print(workload.name, results[workload.name], file=sys.stderr, flush=True)

@@ -3,7 +3,7 @@
 import contextlib
 import random
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from deap import algorithms, base
@@ -11,16 +11,20 @@ from deap.tools import crossover, selection
 
 from polyevo._core.errors import InternalError
 from polyevo._core.records import GeneValue
-from polyevo.polyhedral.space import Space
+from polyevo.polyhedral.variants.catalog import VARIANT
+from polyevo.polyhedral.variants.variant import Variant
+from polyevo.tuner.search.lineages import Lineages
 from polyevo.tuner.trials import Trial, Values
 
-_ELITES = 2
-_ELITE_PLACES = 3  # that each elite has among the parents
-_TOURNAMENTS = 14
+_ELITE_PLACES = (6, 3)  # that the fastest trials have among the parents
+_WITHIN_REACH = 1.3  # times the best time: the fastest trial of such a variant is a parent too
+_TOURNAMENTS = 10
 _LARGEST_TOURNAMENT = 200
-_CROSSOVER = 0.25  # of the children; the others are mutants
-_WITHIN_STATEMENTS = 0.3  # of the crossovers, where there are several statements
-_FURTHER_STEP = 0.4  # the chance that a mutation goes on
+_CROSSOVER = 0.3  # of the children; the others are mutants
+_WITHIN_STAGES = 0.4  # of the crossovers
+_INHERITED = 0.6  # the chance that a child gets one of its father's changes
+_OTHER_VARIANT = 0.08  # of the mutations
+_FURTHER_STEP = 0.3  # the chance that a mutation goes on
 
 
 class _ThreadRandom(threading.local):
@@ -57,8 +61,9 @@ class _Individual(dict[str, GeneValue]):
 
 
 class Evolution:
-    def __init__(self, space: Space, rng: random.Random) -> None:
-        self._space = space
+    def __init__(self, lineages: Lineages, contenders: Sequence[Variant], rng: random.Random) -> None:
+        self._lineages, self._space = lineages, lineages.space
+        self._contenders = contenders
         self._rng = rng
         self._toolbox = base.Toolbox()
         self._toolbox.register("clone", _Individual)
@@ -68,38 +73,52 @@ class Evolution:
     def children(self, trials: Sequence[Trial]) -> Iterator[Values]:
         """Endless, and not yet repaired. All right trials so far compete to be parents, so the best are never lost."""
         population = [_Individual(trial.options, trial.seconds) for trial in trials if trial.seconds]
-        elites = selection.selBest(population, _ELITES)
+        elites = self._elites(selection.selBest(population, len(population)))
         # Tournaments grow with the population, so that their winners stay among the best dozen or so.
         entrants = max(3, min(len(population) // 5, _LARGEST_TOURNAMENT))
         while population:
             with _deap_random.drawing_from(self._rng):
-                parents = elites * _ELITE_PLACES + selection.selTournament(population, _TOURNAMENTS, entrants)
-                (child,) = algorithms.varOr(parents, self._toolbox, 1, _CROSSOVER, 1 - _CROSSOVER)
+                parents = elites + selection.selTournament(population, _TOURNAMENTS, entrants)
+                try:
+                    (child,) = algorithms.varOr(parents, self._toolbox, 1, _CROSSOVER, 1 - _CROSSOVER)
+                except InternalError:  # a step that the optimizer cannot plan is not taken
+                    child = parents[0]
             yield dict(child)
 
+    def _elites(self, ranked: Sequence[_Individual]) -> list[_Individual]:
+        """A variant that starts a little behind may have more to gain."""
+        fastest = [each for each, places in zip(ranked, _ELITE_PLACES, strict=False) for _ in range(places)]
+        near = [each for each in ranked if each.fitness.values[0] <= _WITHIN_REACH * ranked[0].fitness.values[0]]
+        return [*fastest, *{each.get(VARIANT): each for each in reversed(near)}.values()]
+
     def _mate(self, mother: _Individual, father: _Individual) -> tuple[_Individual, _Individual]:
-        """A statement's genes depend on one another, so they mostly travel together."""
-        statements: dict[str, list[str]] = {}
-        for name, gene in self._space.genes.items():
-            statements.setdefault(gene.locus.stage, []).append(name)
-        groups: Iterable[list[str]] = statements.values()
-        if len(statements) < 2 or self._rng.random() < _WITHIN_STATEMENTS:
-            groups = [[name] for name in self._space.genes]
-        strands = [
-            [{name: parent[name] for name in group if name in parent} for group in groups]
-            for parent in (mother, father)
-        ]
-        first, second = (
-            _Individual({name: value for piece in strand for name, value in piece.items()})
-            for strand in crossover.cxUniform(*strands, indpb=0.5)
-        )
+        """The mother gets some of the changes that the father has made to the default, so that their gains add up.
+
+        A stage's genes depend on one another, so they mostly travel together. None travels to another lineage.
+        """
+        variant = self._space.variant(mother)
+        donor, default = self._lineages.moved(father, variant), self._space.resolve({VARIANT: variant.name})
+        is_within = self._rng.random() < _WITHIN_STAGES
+        groups: dict[str, list[str]] = {}
+        for gene in self._lineages.genes(mother):
+            if (name := gene.locus.name) in donor and name in mother:
+                groups.setdefault(name if is_within else gene.locus.stage, []).append(name)
+        changed = [group for group in groups.values() if any(donor[name] != default[name] for name in group)]
+        strands = [[{name: parent[name] for name in group} for group in changed] for parent in (mother, donor)]
+        pieces, _ = crossover.cxUniform(*strands, indpb=_INHERITED)
+        child = _Individual({**mother, **{name: value for piece in pieces for name, value in piece.items()}})
         # Near relatives often give back one of themselves.
-        return (self._mutate(first)[0] if first in (mother, father) else first), second
+        return (self._mutate(child)[0] if child in (mother, father) else child), father
 
     def _mutate(self, individual: _Individual) -> tuple[_Individual]:
         values = dict(individual)
-        with contextlib.suppress(InternalError):  # a step that the optimizer cannot plan is not taken
+        others = [each for each in self._contenders if each is not self._space.variant(values)]
+        if others and self._rng.random() < _OTHER_VARIANT:
+            (variant,) = self._rng.choices(others, [each.gain for each in others])
+            values = self._lineages.moved(values, variant)
+            if len(values) > 1:  # otherwise this is that variant's default, which has had its trial
+                return (_Individual(values),)
+        values = self._space.mutate(values, self._rng)
+        while self._rng.random() < _FURTHER_STEP:
             values = self._space.mutate(values, self._rng)
-            while self._rng.random() < _FURTHER_STEP:
-                values = self._space.mutate(values, self._rng)
         return (_Individual(values),)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import itertools
 import math
 import threading
 import time
@@ -14,7 +13,7 @@ from polyevo.dsl.workloads import specialize_workload
 from polyevo.polyhedral.space import Space
 from polyevo.tuner.measure.local import LocalMeasurer
 from polyevo.tuner.measure.measurer import Batch, Control, Measurer, Outcome
-from polyevo.tuner.pins import checked_pin
+from polyevo.tuner.pins import checked_pin, with_variant
 from polyevo.tuner.samples import samples_of
 from polyevo.tuner.search.finals import Blocked, Standings, call_seconds, hold_finals, unconfirmed
 from polyevo.tuner.search.goals import Goal, Rival, goal_for
@@ -22,7 +21,8 @@ from polyevo.tuner.search.patience import Patience
 from polyevo.tuner.search.proposals import Proposal, Proposer
 from polyevo.tuner.trials import History, Observer, Phase, Progress, Stop, Task, Trial, Tuning, best_timings
 
-_GENERATIONS = 8  # that the budget should hold; the founders may take the place of two, or a range's of four
+_GENERATIONS = 14  # that the budget should hold, the founders included
+_ASSURED_SHARE, _SUGGESTED_SHARE = 1 / 2, 1 / 4  # of the trials, up to which the two groups of founders may go
 _LARGEST_POPULATION = 16
 _GUESSED_TRIAL_SECONDS = 0.4
 _BREEDING_SHARE = 0.12  # of a generation's time
@@ -59,7 +59,7 @@ def tune(
     """
     started = time.monotonic()
     space = Space(specialize_workload(task.workload), task.device)
-    task = replace(task, pin=checked_pin(space, task.pin))
+    task = replace(task, pin=with_variant(space, checked_pin(space, task.pin)))
     samples = samples_of(task.workload, task.weights)
     with contextlib.ExitStack() as stack:
         measurer = measurer or stack.enter_context(LocalMeasurer(task.workload, task.device, samples=samples))
@@ -213,14 +213,19 @@ class _Search:
         population = -(-population // width) * width  # a generation fills every worker
         if budget.trials is not None:
             population = min(population, budget.trials - len(self._trials))
+        first: list[Proposal] = []
         if not self._trials:
             nearest = self._history.nearest(_NEAREST) if self._history else ()
-            assured = itertools.chain(*(each.candidates for each in self._stored), self._goal.seeds(self._space))
+            stored = [values for each in self._stored for values in each.candidates]
             borrowed = [self._space.borrow(options.values) for options in nearest]
-            counts = int(expected / 2) + 1, max(population, int(2 * expected / _GENERATIONS)), population
-            return self._proposer.founders(assured, borrowed, counts)
+            first = [self._proposer.default(stored, self._goal.seeds(self._space), borrowed)]
+        # Only the first trials show how many the time allows, and so how many of them may be founders.
+        most = budget.trials - len(self._trials) if budget.trials else 2 * population
+        totals = int(_ASSURED_SHARE * expected) + 1, max(population, int(_SUGGESTED_SHARE * expected))
+        if founders := first + self._proposer.founders(totals, most - len(first)):
+            return founders + self._proposer.random(population - len(founders) if first else 0)
         if self._task.strategy == "random" or self._dry >= _DRY_CANDIDATES:
-            return self._proposer.random(population)
+            return self._proposer.random(population, self._trials)
         # With a count of trials, the clock has no say in which they are.
         until = math.inf if budget.trials else time.monotonic() + _BREEDING_SHARE * population * per_trial
         return self._proposer.offspring(self._goal.niches(self._trials), population, lambda: time.monotonic() > until)

@@ -9,14 +9,17 @@ from dataclasses import dataclass
 
 from polyevo._core.errors import InternalError
 from polyevo.polyhedral.space import Space
+from polyevo.polyhedral.variants.catalog import VARIANT
+from polyevo.polyhedral.variants.variant import Variant
 from polyevo.tuner.pins import repaired
-from polyevo.tuner.search.cost_model import LEAST_TRIALS, CostModel
+from polyevo.tuner.search.cost_model import CostModel
 from polyevo.tuner.search.evolution import Evolution
+from polyevo.tuner.search.lineages import Lineages
 from polyevo.tuner.trials import Task, Trial, Values
 
 _CHILDREN_PER_PLACE = 6  # that the cost model chooses from
 _BIRTHS_PER_CHILD = 4  # many turn out like an earlier one
-_UNRANKED = 0.25  # of a generation, chosen by chance, so that the model's blind spots are explored
+_UNRANKED = 0.12  # of a generation, chosen by chance, so that the model's blind spots are explored
 _SAMPLES = 200  # drawn in vain before the space counts as used up
 
 
@@ -35,30 +38,43 @@ class Proposer:
         self._is_late = is_late  # planning a candidate can take long, so the time may run out here
         # A resumed search must not draw again what it drew at first.
         self._rng = random.Random(f"{task.seed}/{len(recorded)}")
-        self._evolution = Evolution(space, self._rng)
-        self._model = CostModel(space)
+        self._contenders = space.contenders(task.pin)
+        lineages = Lineages(space)
+        self._evolution = Evolution(lineages, self._contenders, self._rng)
+        self._model = CostModel(lineages)
         self._seen = {frozenset(trial.options.items()) for trial in recorded}
+        self._seeds: tuple[Iterator[Values], ...] = ()
 
-    def founders(
-        self, assured: Iterable[Values], nearest: Sequence[Values], counts: tuple[int, int, int]
-    ) -> list[Proposal]:
-        """The default and the `assured`, then what history and the heuristics suggest, in turns, and then chance.
-
-        `counts` says up to how many in all each of those three may add. Both strategies start from these.
-        """
+    def default(self, stored: Iterable[Values], fitted: Iterable[Values], nearest: Sequence[Values]) -> Proposal:
+        """The first candidate. The arguments are kept for `founders`; `fitted` suit the samples of a range."""
         pin = self._task.pin
-        chosen = self._claim([Proposal(repaired(self._space, {}, pin))])
 
-        def suggested() -> Iterator[Values]:
-            pairs = itertools.zip_longest(nearest, [] if self._is_late() else self._space.seeds(pin))
-            yield from (values for pair in pairs for values in pair if values is not None)
+        def heuristic() -> Iterator[Values]:
+            yield from () if self._is_late() else self._space.seeds(pin)
 
-        for candidates, count in zip((assured, suggested()), counts, strict=False):
-            chosen += self._claim(map(Proposal, itertools.islice(self._new(candidates), max(count - len(chosen), 0))))
-        return chosen + self.random(counts[-1] - len(chosen))
+        variants: list[Values] = [{VARIANT: each.name} for each in self._contenders[1:]]
+        assured = itertools.chain(stored, _in_turns(variants, fitted))
+        self._seeds = self._new(assured), self._new(_in_turns(nearest, heuristic()))
+        return self._claim([Proposal(repaired(self._space, {}, pin))])[0]
 
-    def random(self, count: int) -> list[Proposal]:
-        samples = self._new(self._samples(count + _SAMPLES))
+    def founders(self, totals: tuple[int, int], most: int) -> list[Proposal]:
+        """The next ones. Both strategies start from these.
+
+        First come the stored options, the variants' defaults and the fitted ones, and then what history and the
+        heuristics suggest. `totals` says up to how many candidates in all each of those two groups may add.
+        """
+        chosen: list[Proposal] = []
+        for seeds, total in zip(self._seeds, totals, strict=False):
+            room = min(total - len(self._seen), most - len(chosen))
+            chosen += self._claim(map(Proposal, itertools.islice(seeds, max(room, 0))))
+        if len(chosen) < most:
+            self._seeds = ()
+        return chosen
+
+    def random(self, count: int, trials: Sequence[Trial] = ()) -> list[Proposal]:
+        """While all trials have failed, any variant is worth one, however slow."""
+        is_desperate = trials and not self._task.pin and not any(trial.seconds for trial in trials)
+        samples = self._new(self._samples(count + _SAMPLES, self._space.variants if is_desperate else self._contenders))
         return self._claim(map(Proposal, itertools.islice(samples, max(count, 0))))
 
     def offspring(
@@ -74,8 +90,7 @@ class Proposer:
         return [Proposal(child.values) for brood in broods for child in brood]
 
     def _bred(self, trials: Sequence[Trial], count: int, has_bred_enough: Callable[[], bool]) -> list[Proposal]:
-        is_ranked = len(trials) >= LEAST_TRIALS and any(trial.seconds for trial in trials)
-        wanted = count * (_CHILDREN_PER_PLACE if is_ranked else 1)
+        wanted = count * _CHILDREN_PER_PLACE
         children: list[Values] = []
         for child in self._new(itertools.islice(self._evolution.children(trials), _BIRTHS_PER_CHILD * wanted)):
             children.append(child)
@@ -83,16 +98,17 @@ class Proposer:
                 break
         if len(children) > count and not self._is_late():
             unranked = int(count * _UNRANKED + self._rng.random())
-            picked = self._model.pick(trials, children[unranked:], count - unranked, self._rng.getrandbits(32))
+            picked = self._model.pick(trials, children[unranked:], count - unranked)
             chosen = self._claim([*itertools.starmap(Proposal, picked), *map(Proposal, children[:unranked])])
         else:
             chosen = self._claim(map(Proposal, children[:count]))
-        return chosen + self.random(count - len(chosen))
+        return chosen + self.random(count - len(chosen), trials)
 
-    def _samples(self, count: int) -> Iterator[Values]:
+    def _samples(self, count: int, variants: Sequence[Variant]) -> Iterator[Values]:
         for _ in range(count):
+            pin = {VARIANT: self._rng.choice(variants).name, **self._task.pin}
             with contextlib.suppress(InternalError):
-                yield self._space.sample(self._rng.getrandbits(32), self._task.pin)
+                yield self._space.sample(self._rng.getrandbits(32), pin)
 
     def _new(self, candidates: Iterable[Values]) -> Iterator[Values]:
         """Those that differ once repaired. One that the optimizer cannot even plan must not end the search."""
@@ -112,3 +128,7 @@ class Proposer:
         chosen = list(proposals)
         self._seen.update(frozenset(proposal.values.items()) for proposal in chosen)
         return chosen
+
+
+def _in_turns(*sources: Iterable[Values]) -> Iterator[Values]:
+    return (values for turn in itertools.zip_longest(*sources) for values in turn if values is not None)
