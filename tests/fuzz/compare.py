@@ -13,8 +13,10 @@ import numpy as np
 from polyevo._core.errors import BoundsError
 from polyevo._core.records import Device
 from polyevo.dsl.expectation import expect
+from polyevo.dsl.load import load_programs
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
+from polyevo.polyhedral.variants.text import variant_text
 from polyevo.runtime.building.toolchain import find_toolchain
 from tests.fuzz.other_sizes import Disagreement, served_calls
 
@@ -121,7 +123,9 @@ def _run(kind, command, request):
 
 
 def options_of(case, space):
-    return space.resolve(case.options) if isinstance(case.options, dict) else space.sample(case.options)
+    rewritten = space.variants[1:] if case.variant else ()
+    pin = {"variant": rewritten[case.variant % len(rewritten)].name} if rewritten else {}
+    return space.resolve(pin | case.options) if isinstance(case.options, dict) else space.sample(case.options, pin)
 
 
 def device_of(case):
@@ -135,11 +139,26 @@ def generated_for(case, sized):
     return generate(sized, device, options_of(case, Space(sized, device))), values
 
 
+def _check_variants(case, counts):
+    space = Space((case.opened or [case.sized()])[0], device_of(case))
+    for variant in space.variants[1:]:
+        if any(name in variant.name for name in case.barred):
+            raise Finding("near miss", f"{variant.name} must not apply")
+    variant = space.variant(options_of(case, space))
+    if variant is not space.variants[0]:
+        load_programs(variant_text(variant))
+    if counts is not None:
+        counts[f"ran the variant {variant.name}"] += 1
+
+
 def compare(case, build, source=None, counts=None):
     """Raises `Finding`. Returns the share of elements that could have shown a fault, or None for a `BoundsError`."""
     sized = case.sized()
-    if (shapes := [list(sized.tensors[name].shape) for name in sized.outputs]) != case.output_shapes:
+    shapes = [list(sized.tensors[name].shape) for name in sized.outputs]
+    if case.output_shapes not in (None, shapes):
         raise Finding("shape", f"{shapes}, not {case.output_shapes}")
+    if case.variant:
+        _check_variants(case, counts)
     generated, values = generated_for(case, sized)
     generated = replace(generated, source=source or generated.source)
     results, informative = _checked_call(case, build, generated.at(values), sized)
@@ -181,7 +200,14 @@ def _checked_call(case, build, generated, sized):
             raise Finding("wrong", f"{name} holds a bool that is neither 0 nor 1")
         if problem := wanted.mismatch(result):
             raise Finding("wrong", problem)
+        if case.data in ("lone", "masked") and (problem := _without_leeway(wanted).mismatch(result)):
+            raise Finding("not finite", problem)
     return results, float(np.mean([wanted.informative for wanted in expected]))
+
+
+def _without_leeway(wanted):
+    """Where nothing overflows, infinities and NaN lie exactly where the reference has them, whatever its bounds."""
+    return replace(wanted, bound=np.where(np.isfinite(wanted.value), np.finfo(np.float64).max, 0), rivals=None)
 
 
 def _may_reassociate(sized):

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 import ml_dtypes
@@ -71,14 +71,16 @@ class Case:
     source: str
     shapes: list  # of the inputs of rank 1 and more
     layouts: list
-    output_shapes: list  # as the generator meant them, which checks inference
+    output_shapes: list | None  # as the generator meant them, which checks inference
     ranges: dict  # of the values of the inputs that hold subscripts
-    data: str  # a key of `DATA`
+    data: str  # a key of `DATA`, here or in rewrites.py
     seed: int  # of the data
     options: int | dict  # a seed for `Space.sample`, or the values themselves; {} is the default
     isa: str
     threads: int
     opening: int = 0  # unless 0, the kernel is built for sizes from a part to a multiple of these, where it can be
+    variant: int = 0  # unless 0, picks among the variants that a rewrite made, where the options name none
+    barred: list = field(default_factory=list)  # the rewrites that must not fire
 
     def __repr__(self):
         return json.dumps(asdict(self))
@@ -144,6 +146,16 @@ def _floats(kind, shape, dtype, rng):
         case "large":  # a quarter of these tensors lie close together, far from 0
             scale = float(limits.max) ** rng.choice([0.1, 0.25, 0.45, 0.8])
             return values + min(scale, 1 / float(limits.eps)) if rng.random() < 0.25 else values * scale
+        case "huge":  # scores whose exponentials overflow, and products that do
+            return values * rng.choice([1, 30, 30, 1e3, 1e13, 1e19])
+        case "lone" if values.size and rng.random() < 0.6:  # which leaves most results finite
+            places = rng.choice([0, values.size - 1, *rng.integers(values.size, size=3)], rng.integers(1, 3))
+            values.flat[places] = rng.choice([np.nan, np.inf, -np.inf], places.size)
+        case "masked" if values.size and rng.random() < 0.6:  # the beginning of a row, its end, or all of it
+            rows = values.reshape(-1, shape[-1])
+            for row in rng.integers(len(rows), size=2):
+                cut = rng.integers(shape[-1])
+                rows[row, [slice(cut), slice(cut, None), slice(None)][rng.integers(3)]] = -np.inf
         case "tiny":  # down to products that are subnormal, and values that are
             return values * float(limits.smallest_normal) ** rng.choice([0.1, 0.25, 0.5, 1])
         case "equal" | "constant":
@@ -153,9 +165,9 @@ def _floats(kind, shape, dtype, rng):
 
 def _integers(kind, shape, dtype, rng):
     least, greatest = dtype.limits
-    reach = {"large": greatest, "tiny": 1}.get(kind, 9)
+    reach = greatest if kind in ("large", "huge", "lone") else 1 if kind == "tiny" else 9
     values = rng.integers(max(least, -reach), min(greatest, reach), shape, dtype.numpy, endpoint=True)
-    if kind != "extreme":
+    if kind not in ("extreme", "masked"):
         return values
     wide = rng.integers(least, greatest, shape, dtype.numpy, endpoint=True)
     ends = rng.choice(np.array([least, greatest], dtype.numpy), shape)

@@ -1,4 +1,4 @@
-"""The long run: python -m tests.fuzz.run --programs 5000 --seed 0 --jobs 2 [--target cuda-sim]
+"""The long run: python -m tests.fuzz.run --programs 5000 --seed 0 --jobs 2 [--target cuda-sim] [--kind rewrites]
 
 It goes on after a failure. Each is shrunk and saved, and `--replay FILE` runs it again.
 """
@@ -25,12 +25,18 @@ from tests.fuzz.compound import CompoundWriter
 from tests.fuzz.cuda import CUDA_BUILDS, CudaBuild
 from tests.fuzz.mutations import mutated, try_text
 from tests.fuzz.programs import Case, random_case
+from tests.fuzz.rewrites import KINDS, rewrite_case
 
 # In turn. "quick" turns the C compiler's optimizer off, which takes most of the time and is not what is tested.
 BUILDS = {
     "cpu": ["quick", "plain", "quick", "quick", "clang", "quick", "quick", "plain", "quick", "sanitized"],
     "cuda-sim": ["simulated", "compiled and simulated"],
     "cuda": ["gpu"],
+}
+MAKERS = {
+    "general": partial(random_case, writer_type=CompoundWriter),
+    "rewrites": rewrite_case,
+    **{kind: partial(rewrite_case, kind=kind) for kind in KINDS},
 }
 MUTANTS = 4  # of each program; one in `MUTANTS_BUILT` of them goes on from the checks to a compiled kernel
 MUTANTS_BUILT = 5
@@ -53,7 +59,7 @@ def attempt(check):
         return None, Finding(f"{type(error).__name__} in {place.name}", traceback.format_exc(limit=-4))
 
 
-def case_from(build, choices):
+def case_from(build, maker, choices):
     """The case that these draws give; zeros follow them. Also returns the draws that it took."""
     taken = []
 
@@ -61,19 +67,19 @@ def case_from(build, choices):
         taken.append(min(choices[len(taken)], count - 1) if len(taken) < len(choices) else 0)
         return taken[-1]
 
-    return build.adapted(random_case(draw, CompoundWriter)), taken
+    return build.adapted(maker(draw)), taken
 
 
-def shrink(build, choices, fails, seconds):
+def shrink(build, maker, choices, fails, seconds):
     """First make the draws fewer and smaller, then leave to the heuristics each gene that the failure can spare."""
     deadline = time.monotonic() + seconds
-    case, choices = case_from(build, choices)
+    case, choices = case_from(build, maker, choices)
     tried = {repr(case)}
     for width in (32, 8, 2, 1):
         at = 0
         while at < len(choices) and time.monotonic() < deadline:
             before, after = choices[:at], choices[at + width :]
-            for simpler, taken in map(partial(case_from, build), [before + [0] * width + after, before + after]):
+            for simpler, taken in map(partial(case_from, build, maker), [before + [0] * width + after, before + after]):
                 is_new = repr(simpler) not in tried and len(simpler.source) <= len(case.source)
                 tried.add(repr(simpler))
                 if is_new and fails(simpler):
@@ -82,7 +88,7 @@ def shrink(build, choices, fails, seconds):
             at += width
     options, _ = attempt(lambda: options_of(case, Space((case.opened or [case.sized()])[0], device_of(case))))
     deadline += seconds
-    for gene in list(options or ()):
+    for gene in [name for name in options or () if name != "variant"]:
         fewer = {name: value for name, value in options.items() if name != gene}
         if time.monotonic() < deadline and fails(replace(case, options=fewer)):
             options = fewer
@@ -104,7 +110,9 @@ def run_program(arguments, folder, number):
     name = arguments.build or builds[number % len(builds)]
     name = name if build_named(name, folder) else "plain"
     build = build_named(name, folder)
-    case = build.adapted(random_case(draw, CompoundWriter))
+    # The rewrites' programs are too large for the simulator to take them unasked.
+    kind = arguments.kind or ("rewrites" if number % 3 == 2 and arguments.target != "cuda-sim" else "general")
+    case = build.adapted(MAKERS[kind](draw))
     counts, failures = Counter({"programs": 1, f"built {name}": 1, f"for {case.isa}": 1}), []
     informative, finding = attempt(partial(compare, case, build, counts=counts))
     if finding:
@@ -113,14 +121,14 @@ def run_program(arguments, folder, number):
             again = attempt(partial(compare, other, build))[1]
             return again is not None and again.kind == finding.kind
 
-        case = shrink(build, choices, fails, arguments.shrink)
+        case = shrink(build, MAKERS[kind], choices, fails, arguments.shrink)
         finding = attempt(partial(compare, case, build))[1] or finding
         failures.append({"kind": finding.kind, "finding": str(finding), "build": name, "case": asdict(case)})
     else:
         counts["agreed at open sizes"] += case.opened is not None
         counts["agreed on a BoundsError" if informative is None else "agreed on the values"] += 1
         counts["agreed, with at least half of the elements finite and bounded"] += (informative or 0) >= 0.5
-    for count in range(MUTANTS if arguments.target == "cpu" else 0):
+    for count in range(MUTANTS if arguments.target == "cpu" and kind == "general" else 0):
         text = mutated(case.source, rng.randrange)
         is_built = (number * MUTANTS + count) % MUTANTS_BUILT == 0
         outcome, finding = attempt(partial(try_text, text, build_named("quick", folder) if is_built else None))
@@ -155,6 +163,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the number of the first program, to go on with a run")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--target", choices=BUILDS, default="cpu")
+    parser.add_argument("--kind", choices=MAKERS, help="only such programs; without it, a third are for the rewrites")
     parser.add_argument("--build", choices=sorted(set(chain(*BUILDS.values()))), help="only this one, not each in turn")
     parser.add_argument("--shrink", type=float, default=10, metavar="SECONDS", help="for each failure; 0 for none")
     parser.add_argument("--failures", type=Path, default=Path("build/fuzz"), help="where failures are saved")

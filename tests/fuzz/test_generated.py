@@ -1,9 +1,10 @@
 """A seeded slice of the fuzzer. `python -m tests.fuzz.run` is the long one."""
 
 import json
+import random
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,13 @@ from polyevo._core.errors import BoundsError
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.reference import evaluate
 from polyevo.dsl.unparse import program_text
-from tests.fuzz.compare import Build, Finding, compare
+from polyevo.polyhedral.variants.catalog import variants_of
+from tests.fuzz.compare import Build, Finding, compare, device_of
 from tests.fuzz.compound import CompoundWriter
 from tests.fuzz.cuda import CudaBuild
 from tests.fuzz.mutations import mutated, try_text
 from tests.fuzz.programs import Case, cases
+from tests.fuzz.rewrites import KINDS, rewrite_case
 
 
 def examples(count):
@@ -64,6 +67,24 @@ def test_cuda_kernels_agree_with_the_reference(name, count, tmp_path):
         compare(build.adapted(case), build)
 
     agree()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_rewrites_and_their_near_misses_agree_with_the_reference(kind, tmp_path):
+    def drawn(is_miss):
+        programs = (rewrite_case(random.Random(seed).randrange, kind, is_miss) for seed in range(40))
+        return (replace(case, opening=0) for case in programs)
+
+    def firing():
+        for case in drawn(is_miss=False):
+            names = [each.name for each in variants_of(case.sized(), device_of(case))]
+            if kind in names or kind in ("stencils", "narrow"):  # those two are passes, in every variant
+                yield replace(case, options={"variant": kind} if kind in names else {})
+
+    build = build_or_skip("quick", tmp_path)
+    compare(next(firing()), build)
+    compare(next(drawn(is_miss=True)), build)
 
 
 @examples(40)
