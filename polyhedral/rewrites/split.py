@@ -5,6 +5,8 @@
 
 The number of parts is a gene, so the result does not depend on how many threads run. An open loop has parts of the
 length that the gene gives its typical size, and as many as a call needs. A ragged one is cut evenly as it runs.
+
+A scatter over ragged ranges is split by its target instead, which needs no partial results.
 """
 
 import math
@@ -14,7 +16,7 @@ from dataclasses import replace
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr
 from polyevo.dsl.sized import identity
-from polyevo.dsl.sizes.extents import formula, tiles_in
+from polyevo.dsl.sizes.extents import Size, formula, tiles_in, typical
 from polyevo.dsl.sizes.linear import Linear, expression, index, integer, linear
 from polyevo.polyhedral.genes import Choices, GeneKind, nearest
 from polyevo.polyhedral.ir.nodes import Buffer, Result, Role, constant, load, substitute
@@ -29,6 +31,8 @@ _ALIGNMENT = 64  # elements, so that each part starts on a whole vector
 
 
 def possible_parts(stage: Stage) -> tuple[int, ...]:
+    if scattered := _scattered_loop(stage):
+        return tuple(parts for parts in _PARTS if parts <= max(typical(scattered[1]) // _ALIGNMENT, 1))
     if not stage.folds or any(loop.bounds for loop in stage.loops[stage.loops[0].is_ragged :]):
         return (1,)
     lead = stage.loops[0]
@@ -43,7 +47,32 @@ def split_reductions(stages: Stages, choices: Choices, wanted_parts: Callable[[S
 def _maybe_split(stage: Stage, choices: Choices, wanted_parts: Callable[[Stage], int]) -> Stages:
     allowed = possible_parts(stage)
     parts = choices.pick(SPLIT.of(stage), allowed, lambda: nearest(max(wanted_parts(stage), 1), allowed))
+    if parts > 1 and (scattered := _scattered_loop(stage)):
+        return (_split_target(stage, *scattered, parts),)
     return _split(stage, parts) if parts > 1 else (stage,)
+
+
+def _scattered_loop(stage: Stage) -> tuple[Axis, Size] | None:
+    """A ragged loop whose index subscripts a scatter's target, and the size of that dimension."""
+    if not stage.is_scatter or stage.is_sequential or len(stage.targets) != 1:
+        return None
+    (target,) = stage.targets
+    sizes = dict(zip(target.subscripts, target.buffer.sizes, strict=True))
+    loops = (loop for loop in stage.loops if loop.is_ragged and index(loop.name) in sizes)
+    is_read = any(each.buffer == target.buffer and each is not target for each in stage.loads)
+    return next(((loop, sizes[index(loop.name)]) for loop in loops if not is_read), None)
+
+
+def _split_target(stage: Stage, loop: Axis, size: Size, parts: int) -> Stage:
+    """Each part takes what falls into its own run of the target, from all the ranges."""
+    step = math.ceil(typical(size) / parts / _ALIGNMENT) * _ALIGNMENT
+    start, (low, high) = linear(index(PART)) * step, loop.range
+    bounds = (
+        Apply(DType.INT64, "max", (low, expression(start))),
+        Apply(DType.INT64, "min", (high, expression(start + step))),
+    )
+    loops = tuple(replace(each, bounds=bounds) if each == loop else each for each in stage.loops)
+    return replace(stage, axes=(Axis(PART, tiles_in(size, step)), *stage.axes), loops=loops)
 
 
 def _part_length(extent: int, parts: int) -> int:
