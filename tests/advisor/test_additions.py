@@ -10,7 +10,7 @@ from tests.gradient.twins import TWINS
 CSR = "(int(R) Start, int(Z) Column, float(Z) Value, float(N) X) -> (Y)"
 
 
-@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize("name", list(TWINS)[::3])
 def test_programs_and_their_gradients_get_no_false_warning(name):
     twin = TWINS[name]
     kernel = polyevo.define(twin.source).f

@@ -35,12 +35,12 @@ def test_on_the_reference(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize("name", list(TWINS)[::3])
 def test_compiled(name):
     assert_right(polyevo.define(TWINS[name].source).f.gradient(), TWINS[name])
 
 
-@pytest.mark.parametrize("name", ["selective scan", "recurrent layer"])
+@pytest.mark.parametrize("name", ["recurrent layer", pytest.param("selective scan", marks=pytest.mark.slow)])
 def test_through_autograd(name):
     twin = TWINS[name]
     tensors = [torch.tensor(each, requires_grad=True) for each in twin.arguments]

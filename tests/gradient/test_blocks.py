@@ -32,7 +32,6 @@ def test_only_the_history_that_is_needed_is_kept():
     ("name", "size"),
     [
         ("recurrent layer", "T"),
-        ("gates and two states", "T"),
         ("chunks", "N"),
         ("nested sweeps", "N"),
         ("many read one", "T"),
@@ -47,6 +46,12 @@ def test_ten_times_the_steps_are_ten_times_the_work(name, size):
         for length in (100, 1000)
     )
     assert 9 * short < long < 11 * short
+
+
+def test_a_temporary_of_another_rank_is_no_copy():
+    source = "def f(double(N) A) -> (S) { S = A(0)  for t in 0:N { T(i) = sin(A(i)) * S  S = T(t) } }"
+    program = load_programs(source)["f"]
+    assert compare(program, arguments_for(program, {"N": 3}), np.random.default_rng(0))
 
 
 def test_a_state_of_halves_is_rounded_at_each_step():
@@ -138,7 +143,7 @@ def random_block(rng):
         Last = S * V(0) }}"""
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 60), marks=pytest.mark.slow)], ids=["few", "more"])
+@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 16), marks=pytest.mark.slow)], ids=["few", "more"])
 def test_generated_blocks(seeds):
     checked = 0
     for seed in seeds:

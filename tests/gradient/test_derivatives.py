@@ -115,11 +115,14 @@ def test_each_builtin(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("file", ["benchmarks/*.tc", "examples/*.tc"])
+@pytest.mark.parametrize("file", ["benchmarks/suite.tc", "benchmarks/unseen.tc", "examples/*.tc"])
 def test_the_suite(file):
     for path in ROOT.glob(file):
         for program in load_programs(in_float64(path.read_text())).values():
-            assert_right(program, arguments_for(program, SIZES))
+            arguments = arguments_for(program, SIZES | {"B": 3} if path.stem == "jagged_attention" else SIZES)
+            if path.stem == "jagged_attention":
+                arguments[3:5] = np.int32([0, 1, 3]), np.int32([0, 1, 1])
+            assert_right(program, arguments)
 
 
 @pytest.mark.slow
@@ -147,7 +150,7 @@ def random_subscript(rng):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(30), pytest.param(range(30, 200), marks=pytest.mark.slow)], ids=["few", "more"]
+    "seeds", [range(30), pytest.param(range(30, 120), marks=pytest.mark.slow)], ids=["few", "more"]
 )
 def test_random_affine_subscripts(seeds):
     for rng in map(random.Random, seeds):

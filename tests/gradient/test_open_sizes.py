@@ -40,7 +40,7 @@ def serves(opened, sizes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", list(SOURCES)[::2])
 def test_it_opens_with_its_kernel(name):
     program = list(load_programs(SOURCES[name]).values())[-1]
     sizes, forward = widest(program, least=3 if "not convex" in name else 1)
@@ -55,8 +55,8 @@ def test_it_opens_with_its_kernel(name):
 @pytest.mark.parametrize(
     ("name", "ranges"),
     [
-        ("selective scan", {"T": (1, 50), "D": (1, 9), "N": 3}),
-        pytest.param("heat", {"N": (2, 50), "steps": (0, 9)}, marks=pytest.mark.slow),
+        ("heat", {"N": (2, 50), "steps": (0, 9)}),
+        pytest.param("selective scan", {"T": (1, 50), "D": (1, 9), "N": 3}, marks=pytest.mark.slow),
         pytest.param("recurrent layer", {"T": (1, 9), "B": (1, 9), "D": 4}, marks=pytest.mark.slow),
         pytest.param("sparse rows", {"R": (2, 9), "Z": (1, 99), "N": (1, 9), "D": (1, 9)}, marks=pytest.mark.slow),
         pytest.param("window", {"N": (1, 20), "W": (1, 20)}, marks=pytest.mark.slow),

@@ -45,8 +45,8 @@ def write_cell(
     subscripts = tuple((formula(each) - offsets.get(each, ZERO)).expr for each in element)
     if isinstance(nest.value, Read) and nest.value.tensor in local and not needs_old:
         source = body.tensors[nest.value.tensor]
-        is_whole = replace(nest, target=source, subscripts=element).covers and ranges.keys() == nest.ranges.keys()
-        if is_whole and nest.value.subscripts == element and source.dtype is cell.dtype:
+        is_copy = nest.value.subscripts == element and ranges.keys() == nest.ranges.keys()
+        if is_copy and source.dtype is cell.dtype and replace(nest, target=source, subscripts=element).covers:
             return [_write(write, written, source, element)]
 
     moved = nest.changed(partial(substituted, values={each: formula(each) + low for each, low in offsets.items()}))
