@@ -54,6 +54,9 @@ class CpuBackend:
 
     def wanted_parts(self, stage: Stage) -> int:
         threads = self.machine.threads
+        if stage.is_scatter:  # each part goes through all the rows
+            is_wide = stage.outputs >= 128 * threads or stage.points < threads * _WORTH_A_THREAD
+            return 1 if is_wide else threads
         work = stage.points * (1 + arithmetic(*(fold.term for fold in stage.folds)))
         return min(4 * threads, work // _WORTH_A_THREAD) if threads > 1 and stage.outputs < 16 * threads else 1
 
@@ -61,6 +64,12 @@ class CpuBackend:
         threads = self.machine.threads
         is_small = sum(stage.points for stage in group.stages) < _FITS_IN_CACHE // 16
         is_balanced = group.iterations % threads == 0 or group.iterations >= 8 * threads
+        # A ragged stage needs its rows to share its work among threads.
+        is_balanced &= all(
+            any(loop[at] == stage.parallel_axes[0].name for loop in group.shared)
+            for at, stage in enumerate(group.stages)
+            if stage.is_ragged
+        )
         return is_small or (is_balanced and group.reread_bytes <= max(_FITS_IN_CACHE, group.saved_bytes // 4))
 
     def plan(self, group: Group, choices: Choices) -> Plan:

@@ -11,7 +11,7 @@ settles into a total now and then, as `cascades.py` describes.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -29,6 +29,7 @@ from polyevo.polyhedral.cpu.plan.carrying import carried_along
 from polyevo.polyhedral.cpu.plan.interior import Interior, interior_of
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_number
+from polyevo.polyhedral.cpu.plan.scatters import with_inner_sums
 from polyevo.polyhedral.cpu.plan.windows import terms_of
 from polyevo.polyhedral.cpu.schedule import Length, waiting_results
 from polyevo.polyhedral.emit.loops import INDEX, Assign, Local, Offset, Value, literal
@@ -56,7 +57,9 @@ def emit_register_tile(
     evaluator: VectorEvaluator, nest: Nest, spans: Mapping[str, Span], lengths: Mapping[str, Length]
 ) -> None:
     """`lengths` has the axes along which the tile is not full."""
-    if lengths:
+    if nested := with_inner_sums(nest.stage, nest.registers.vector_axis):
+        _emit_around_sums(evaluator, nested[0], replace(nest, stage=nested[1], prefetches=()), spans, lengths)
+    elif lengths:
         _emit_at_edge(evaluator, nest, spans, lengths)
     elif interior := interior_of(nest):
         builder = evaluator.ops.builder
@@ -66,6 +69,29 @@ def emit_register_tile(
             _emit_at_edge(evaluator, nest, spans, lengths)
     else:
         _Emitter(evaluator, nest, spans, lengths).emit()
+
+
+def _emit_around_sums(
+    evaluator: VectorEvaluator,
+    loops: Sequence[Axis],
+    nest: Nest,
+    spans: Mapping[str, Span],
+    lengths: Mapping[str, Length],
+) -> None:
+    """The loops of a scatter, whose indices are axes of the nest."""
+    builder, spans = evaluator.ops.builder, dict(spans)
+    axes = nest.stage.axes[: len(nest.stage.axes) - len(loops)]
+    indices = {axis.name: evaluator.offset(linear(spans[axis.name].start), VectorPoint({})) for axis in axes}
+    with ExitStack() as scopes:
+        for loop in loops:
+            start, stop = (evaluator.offset(linear(end), VectorPoint(dict(indices))) for end in loop.range)
+            scopes.enter_context(
+                builder.when(evaluator.ops.apply("lt", DType.INT64, *map(builder.index, (start, stop))))
+            )
+            indices[loop.name] = scopes.enter_context(builder.loop(loop.name, start, stop, 1))
+            evaluator.frame.counters[f"{loop.name}_step"] = indices[loop.name]
+            spans[loop.name] = Span(index(f"{loop.name}_step"), ())
+        _emit_at_edge(evaluator, nest, spans, lengths)
 
 
 def _emit_at_edge(

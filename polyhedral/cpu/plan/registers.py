@@ -12,6 +12,7 @@ from polyevo.polyhedral.cpu.plan.accesses import matrix_axes
 from polyevo.polyhedral.cpu.plan.carrying import carried_rows, runs_along_memory
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.cpu.plan.packing import panel_axis
+from polyevo.polyhedral.cpu.plan.scatters import loops_for_lanes
 from polyevo.polyhedral.cpu.plan.tile_cost import TileCost
 from polyevo.polyhedral.cpu.plan.windows import WindowCost, window_along
 from polyevo.polyhedral.genes import NONE, Choices, GeneKind, nearest
@@ -58,7 +59,7 @@ def vector_axes(stage: Stage) -> list[str]:
     """Lanes and rows share their loops, so no loop's bounds may depend on their axis."""
     in_bounds = {name for loop in stage.loops for bound in loop.bounds or () for name in indices_of(bound)}
     loops = (loop for loop in stage.loops if (stage.folds or stage.is_sequential) and not loop.is_sequential)
-    candidates = (*stage.parallel_axes, *loops)
+    candidates = (*stage.parallel_axes, *loops, *loops_for_lanes(stage))
     return [axis.name for axis in candidates if axis.name not in in_bounds]
 
 
