@@ -140,3 +140,88 @@ def segment_sum(start, x):
             for d in range(x.shape[1]):
                 y[r, d] += x[j, d]
     return y
+
+
+def returns(reward, done, gamma):
+    out, gamma = np.empty_like(reward), F(gamma)
+    out[-1] = reward[-1]
+    for t in range(len(reward) - 2, -1, -1):
+        own, later, now, ended = out[t], out[t + 1], reward[t], done[t]
+        for b in range(len(own)):
+            own[b] = now[b] + gamma * later[b] * F(not ended[b])
+    return out
+
+
+def running_peak(x):
+    y, last = np.empty_like(x), x[0]
+    for t in range(len(x)):
+        y[t] = last = max(last, x[t])
+    return y
+
+
+def resonator(x, a, b):
+    y, a, b = np.empty_like(x), F(a), F(b)
+    y[0], y[1] = before, last = x[0], x[1]
+    for t in range(2, len(x)):
+        before, last = last, x[t] + b * before + a * last
+        y[t] = last
+    return y
+
+
+def resonators(x, a, b):
+    y, a, b = np.empty_like(x), F(a), F(b)
+    for c in prange(x.shape[0]):
+        y[c, 0], y[c, 1] = before, last = x[c, 0], x[c, 1]
+        for t in range(2, x.shape[1]):
+            before, last = last, x[c, t] + b * before + a * last
+            y[c, t] = last
+    return y
+
+
+def gated_cell(x, u, w):
+    h = np.zeros(x.shape[1:], F)
+    for b in prange(x.shape[1]):
+        gate, fresh = np.empty(len(u), F), np.empty(len(u), F)
+        for t in range(len(x)):
+            gate[:], fresh[:] = x[t, b], -x[t, b]
+            for k in range(len(u)):
+                held = h[b, k]
+                for d in range(len(u)):
+                    gate[d] += held * u[k, d]
+                    fresh[d] += held * w[k, d]
+            for d in range(len(u)):
+                h[b, d] += (np.tanh(fresh[d]) - h[b, d]) / (F(1) + np.exp(-gate[d]))
+    return h
+
+
+def jagged_attention(start, query, key, value):
+    y, score = np.zeros_like(query), np.empty(len(key), F)
+    for r in prange(len(y)):
+        top, total = -FAR, F(0)
+        for j in range(start[r], start[r + 1]):
+            dot, own, other = F(0), query[r], key[j]
+            for d in range(len(own)):
+                dot += own[d] * other[d]
+            score[j], top = dot, max(top, dot)
+        for j in range(start[r], start[r + 1]):
+            score[j] = np.exp(score[j] - top)
+            total += score[j]
+        for j in range(start[r], start[r + 1]):
+            weight, out, row = score[j] / total, y[r], value[j]
+            for d in range(len(out)):
+                out[d] += weight * row[d]
+    return y
+
+
+def segment_softmax(start, x):
+    y = np.empty_like(x)
+    for r in prange(len(start) - 1):
+        row, out, top, total = x[start[r] : start[r + 1]], y[start[r] : start[r + 1]], -FAR, F(0)
+        for j in range(len(row)):
+            top = max(top, row[j])
+        for j in range(len(row)):
+            out[j] = np.exp(row[j] - top)
+            total += out[j]
+        for j in range(len(row)):
+            out[j] /= total
+    return y

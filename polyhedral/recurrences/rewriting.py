@@ -42,10 +42,10 @@ def rewrite_recurrences(stages: Stages, choices: Choices, breadth: Breadth, open
 
 
 def _rewritten(recurrence: Stage, stages: Stages, choices: Choices, breadth: Breadth, host: Host) -> Stages | None:
-    if not may_keep_state(recurrence):
-        return run_in_fronts(recurrence, stages, choices, breadth, host)
     if scan := scan_in_blocks(recurrence, stages, choices, breadth, host):
         return scan
+    if not may_keep_state(recurrence):
+        return run_in_fronts(recurrence, stages, choices, breadth, host)
     if state_spares_history(recurrence, stages):
         return keep_state(recurrence, stages, choices, breadth) or run_in_chunks(
             recurrence, stages, choices, breadth, host

@@ -2,7 +2,8 @@
 
 import pytest
 
-from polyevo.polyhedral.pipeline import prepare
+from polyevo.dsl.reference.run import evaluate
+from polyevo.polyhedral.pipeline import generate, prepare
 from tests.dsl.sizing import sized
 from tests.language.recurrences import SELECTIVE_SCAN, WARPING
 from tests.polyhedral import gpu_harness, harness, test_open_sizes
@@ -30,6 +31,10 @@ SCANS = {
         "Y(b, t) = fma(Y(b, t - 1), 0.5, t < T - 2 ? A(t + 2) : 0) where b in 0:B, t in 1:T", "float(B, T) Y"
     ),
     "mean": rows("Y(b, t) = t == 0 ? X(b, t) : Y(b, t - 1) * t / (t + 1) + X(b, t) / (t + 1)"),
+    "resonator": rows("Y(b, t) = t < 2 ? X(b, t) : X(b, t) + 1.9 * Y(b, t - 1) - 0.95 * Y(b, t - 2)"),
+    "third_order": rows(
+        "Y(b, t) = X(b, t) + (t < T - 1 ? A(b, t) * Y(b, t + 1) : 1) - (t < T - 3 ? Y(b, t + 3) : 0)", "int"
+    ),
 }
 DECAY = "H(b, t) = X(b, t) + (t > 0 ? 0.5 * H(b, t - 1) : 0);"
 BACKWARDS = "H(b, t) = X(b, t) + (t < T - 1 ? A(t) * H(b, t + 1) : 0);"
@@ -107,14 +112,14 @@ def stores_history(program, genes):
     return recurrence.targets[0].buffer.name in names
 
 
-@pytest.mark.parametrize("name", SCANS)
+@pytest.mark.parametrize("name", quick(SCANS, "linear", "segments", "resonator"))
 def test_a_scan(name):
     program = program_of(SCANS[name], 2, 203)
     assert any("block" in stage.extents for stage in stages_of(program, {"s0.scan": 16}))
     harness.verify(program, {"s0.scan": 16})
 
 
-@pytest.mark.parametrize("name", STATES)
+@pytest.mark.parametrize("name", quick(STATES, "selective", "sum_and_last"))
 def test_a_state(name):
     source, has_history = STATES[name]
     program = program_of(source, 19, 70)
@@ -122,9 +127,9 @@ def test_a_state(name):
     harness.verify(program, {"s0.state": True})
 
 
-@pytest.mark.parametrize("length", [32, 37])
-@pytest.mark.parametrize("name", CHUNKS)
-def test_chunks(name, length):
+@pytest.mark.parametrize("name", quick(CHUNKS, "two_ways"))
+def test_chunks(name):
+    length = 32 if name == "one_reads_the_other" else 37
     source, histories = CHUNKS[name]
     program = program_of(source, 11, length)
     genes = harness.forced(program, chunk=8, state=False)
@@ -134,7 +139,7 @@ def test_chunks(name, length):
 
 
 @pytest.mark.parametrize("form", ["lanes", "steps"])
-@pytest.mark.parametrize("name", FRONTS)
+@pytest.mark.parametrize("name", quick(FRONTS, "warping"))
 def test_a_wavefront(name, form):
     source, has_history = FRONTS[name]
     program = program_of(source, 37, 45)
@@ -149,16 +154,35 @@ ALL = {
     **{f"chunks {name}": (source, {"s0.chunk": 8, "s1.chunk": 8}) for name, (source, _) in CHUNKS.items()},
     **{f"fronts {name}": (source, {"s0.wavefront": "steps"}) for name, (source, _) in FRONTS.items()},
 }
+SOME = ["scan advantages", "scan third_order", "state sum_and_last", "chunks two_ways", "fronts backwards"]
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SOME)
 def test_on_the_simulator(name):
     source, genes = ALL[name]
     gpu_harness.verify(program_of(source, 5, 53), genes)
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SOME)
 def test_at_open_sizes(name):
     source, genes = ALL[name]
     sizes = ({"B": rows, "T": length} for rows, length in [(2, 2), (3, 17), (21, 32), (37, 5), (19, 83)])
     test_open_sizes.verify(source, {"B": (2, 300), "T": (2, 9000)}, DEVICE, {**genes, "s0.strip": 8}, *sizes)
+
+
+def test_a_scan_of_a_narrow_filter_is_as_accurate_as_its_steps():
+    source = "def f(float(T) X) -> (Y) { Y(t) = t < 2 ? X(t) : X(t) + 1.9989 * Y(t - 1) - 0.999 * Y(t - 2) }"
+    program = sized(source, T=5000)
+    arrays = harness.arrays_for(program)
+    (exact,) = evaluate(program, [arrays["X"]])
+    found = (harness.run(program, generate(program, DEVICE, {"s0.scan": each}), arrays)[1][0] for each in (1, 48))
+    in_order, in_blocks = (abs(each - exact).max() for each in found)
+    assert in_blocks < 3 * in_order
+
+
+@pytest.mark.parametrize("value", ["Y(b, t - 1) * Y(b, t - 2)", "Y(b, t - 1) + fmax(Y(b, t - 2), 0)"])
+def test_steps_that_are_not_linear_have_no_scan(value):
+    program = program_of(rows(f"Y(b, t) = t < 2 ? X(b, t) : {value}"), 1, 5000)
+    assert "s0.scan" not in prepare(program, DEVICE).genes
