@@ -14,6 +14,8 @@ from polyevo.polyhedral.cuda.emit.integers import WHOLLY
 from polyevo.polyhedral.cuda.plan.mapping import ThreadMapping
 from polyevo.polyhedral.emit.loops import Element, Local, Offset, Value
 
+_TOGETHER = 8  # passes of a loop that is too long to unroll, so that their loads still overlap
+
 
 @dataclass(frozen=True)
 class Window:
@@ -52,7 +54,7 @@ def each_vector(frame: Frame, windows: Mapping[str, Window], *, skips: bool, unr
     with ExitStack() as loops:
         for name, window in windows.items():
             spread = window.spread
-            repeat = loops.enter_context(integers.counter(name, spread.repeats, WHOLLY if unrolls else 1))
+            repeat = loops.enter_context(integers.counter(name, spread.repeats, WHOLLY if unrolls else _TOGETHER))
             point.in_registers[name] = repeat * spread.lanes
             point.in_tile[name] = (repeat * spread.threads + window.thread) * spread.lanes
             point.indices[name] = window.start + point.in_tile[name]
