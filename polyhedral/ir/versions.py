@@ -8,17 +8,20 @@ one that it began with, so nothing is copied.
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import reduce
 from itertools import groupby
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Expr, Step, rewrite
-from polyevo.dsl.sized import Block, SizedProgram, Tensor
-from polyevo.dsl.sizes.extents import Size, product
-from polyevo.dsl.sizes.linear import expression, integer
+from polyevo.dsl.expr import Apply, Expr, Read, Step, rewrite, walk
+from polyevo.dsl.sized import Block, SizedProgram, Statement, Tensor
+from polyevo.dsl.sizes.extents import Size, formula, product, typical
+from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.guards import sizes_of
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, load
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, cast, compared, load
 from polyevo.polyhedral.ir.regions import EARLIER, Region, Repeat, Retry
 from polyevo.polyhedral.ir.stages import Stage, Stages, assignment, with_buffers
+
+_THIN = 8  # a border is at most this fraction of its dimension
 
 
 def argument_name(position: int) -> str:
@@ -29,6 +32,34 @@ def argument_name(position: int) -> str:
 def stored_sizes(tensor: Tensor) -> tuple[Size, ...]:
     """Outermost first."""
     return tuple(sizes_of(tensor)[d] for d in tensor.layout)
+
+
+def with_whole_target(statement: Statement, tensor: Tensor) -> Statement:
+    """Has a step that assigns all but a thin border assign the border too. Its buffers can then be swapped.
+
+    U(i) = V(i - 1) where i in 1:N - 1      =>      U(i) = i >= 1 && i < N - 1 ? V(i - 1) : U(i)
+    """
+    is_step = bool(statement.blocks) and all(type(block) is Block for block in statement.blocks)
+    is_plain = not (statement.reduction or statement.is_recurrence or tensor.carried)
+    if not (is_step and is_plain) or statement.subscripts != tuple(index(each.index) for each in statement.ranges):
+        return statement
+    old = Read(tensor.dtype, tensor.name, statement.subscripts, statement.position)
+    own_reads = (node for node in walk(statement.value) if isinstance(node, Read) and node.tensor == tensor.name)
+    if any(read.subscripts != old.subscripts for read in own_reads):
+        return statement
+    tests, whole = [], []
+    for each, size in zip(statement.ranges, sizes_of(tensor), strict=True):
+        before, after = linear(each.low), linear(formula(size)) - linear(each.high)
+        if before.terms or after.terms or _THIN * (before.constant + after.constant) > typical(size):
+            return statement
+        tests += [compared("ge", index(each.index), each.low)] * (before.constant > 0)
+        tests += [compared("lt", index(each.index), each.high)] * (after.constant > 0)
+        whole.append(replace(each, low=integer(0), high=formula(size)))
+    if not tests:
+        return statement
+    dtype = statement.value.dtype
+    value = Apply(dtype, "select", (reduce(both, tests), statement.value, cast(dtype, old)))
+    return replace(statement, value=value, ranges=tuple(whole))
 
 
 def _always_runs(block: Block) -> bool:

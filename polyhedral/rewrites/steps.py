@@ -18,7 +18,7 @@ from typing import TypeVar
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Index, Step
 from polyevo.dsl.sizes.extents import greatest, least, size_of
-from polyevo.dsl.sizes.linear import expression, integer, is_affine, linear
+from polyevo.dsl.sizes.linear import expression, integer, is_affine, is_division, linear
 from polyevo.polyhedral.genes import Choices, Gene, GeneKind, nearest
 from polyevo.polyhedral.ir.nodes import Buffer, Role, indices_of
 from polyevo.polyhedral.ir.operands import operands
@@ -118,7 +118,7 @@ def _wanted_depth(body: Stages, has_launches: bool) -> int:
     reads = [(stage, read) for stage in body for read in stage.loads if read.buffer.role is not Role.INPUT]
     reads = [(stage, read) for stage, read in reads if read.buffer in written or read.buffer in dict(_swapped(body))]
     is_near = all(
-        is_affine(each) and not all(map(stage.is_loop, indices_of(each) or [""]))
+        _stays_near(each) and not all(map(stage.is_loop, indices_of(each) or [""]))
         for stage, read in reads
         for each in read.subscripts
     )
@@ -131,6 +131,15 @@ def _wanted_depth(body: Stages, has_launches: bool) -> int:
         return 1
     working = sum(bool(stage.loops) or stage.stores[0].value not in stage.loads for stage in body)
     return max(_USUAL_STAGES // max(working, 1), 1)
+
+
+def _stays_near(subscript: Expr) -> bool:
+    """No halo serves one that wraps around. One that is clamped only comes nearer."""
+    if isinstance(subscript, Apply) and subscript.op in ("min", "max"):
+        return all(map(_stays_near, subscript.arguments))
+    return is_affine(subscript) and not any(
+        is_division(atom) and indices_of(atom) for atom, _ in linear(subscript).terms
+    )
 
 
 def _tiled(body: Stages, alone: Stages, depth: int, number: int) -> Iterator[Stage]:

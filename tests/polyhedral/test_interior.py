@@ -3,7 +3,7 @@
 import pytest
 
 from polyevo.polyhedral.cpu.plan.interior import interior_of
-from polyevo.polyhedral.ir.nodes import TRUE
+from polyevo.polyhedral.ir.nodes import TRUE, stride_along
 from tests.dsl.sizing import sized
 from tests.polyhedral.harness import plans_of, verify
 
@@ -26,6 +26,16 @@ def test_edge_guards_go(statement):
     program = stencil(statement)
     (plan,) = plans_of(program, SMALL_TILES)
     assert all(each.guard is TRUE for each in interior_of(plan.nests[0]).nest.stage.loads)
+    verify(program, SMALL_TILES)
+
+
+@pytest.mark.parametrize(
+    "column", ["min(max(w - 3, 0), W - 1)", "(w + 1) % W", "(w + W - 2) % W", "abs(w - 2)", "w < 2 ? 2 - w : w - 2"]
+)
+def test_a_subscript_that_bends_at_the_edges_is_straight_inside(column):
+    program = stencil(f"= X(h, {column}) + X(max(h - 1, 0), w) where h in 0:H, w in 0:W")
+    (plan,) = plans_of(program, SMALL_TILES)
+    assert all(stride_along(each.offset, "i1") == 1 for each in interior_of(plan.nests[0]).nest.stage.loads)
     verify(program, SMALL_TILES)
 
 

@@ -1,4 +1,4 @@
-"""Finds the guards and clamps that only matter near a stage's edges, so that register tiles inside run without them.
+"""Finds the guards, clamps and wraps that only matter near a stage's edges, so that the tiles inside run without them.
 
 Y[i] = i == 0 ? X[i] : X[i - 1] + X[i]      =>      if the tile starts at 1 or later: Y[i] = X[i - 1] + X[i]
                                                     otherwise: as written
@@ -13,12 +13,14 @@ from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index, Step,
 from polyevo.dsl.sizes.extents import typical
 from polyevo.dsl.sizes.linear import Intervals, Linear, expression, is_size, linear
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
-from polyevo.polyhedral.ir.nodes import constant, folded, indices_of
+from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Checked, folded, indices_of
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import value_nodes
 
 _EDGE = 8  # a guard must hold but for this fraction of an axis at each end
 _FEWEST_TILES = 4  # along an axis that a guard names
+
+_Form = tuple[list[Linear[Expr]], Expr]  # margins, and what a node comes to wherever none of them is negative
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,27 +52,46 @@ def _inside(stage: Stage, registers: RegisterTile) -> tuple[tuple[Linear[Expr], 
     outcomes: dict[Expr, Expr] = {}
     margins: list[Linear[Expr]] = []
 
-    def is_usual(margin: Linear[Expr]) -> bool:
-        return indices_of(expression(margin)) <= inside.keys() and _least(margin, inside) >= 0
+    def settle(node: Expr, forms: list[_Form]) -> None:
+        for needed, value in forms:
+            if all(indices_of(expression(each)) <= inside.keys() and _least(each, inside) >= 0 for each in needed):
+                outcomes[node] = value
+                margins.extend(needed)
+                return
 
-    for node in walk(*(subscript for read in stage.loads for subscript in read.subscripts)):
-        if isinstance(node, Apply) and node.op in ("min", "max") and not stage.is_sequential:  # a clamp
-            sides = [outcomes.get(side, side) for side in node.arguments]
-            for kept, other in sides, sides[::-1]:
-                gap = _affine(Apply(node.dtype, "sub", (kept, other) if node.op == "max" else (other, kept)))
-                if node.dtype is DType.INT64 and gap and indices_of(kept) and not indices_of(other) and is_usual(gap):
-                    outcomes[node] = kept
-                    margins.append(gap)
+    for node in () if stage.is_sequential else walk(*(each for read in stage.loads for each in read.subscripts)):
+        settle(node, _decided(node, intervals) or _plain_forms(node, outcomes))
     for node in stage.repeated_nodes if stage.loops and not stage.is_sequential else value_nodes(*stage.values):
-        for margin, outcome in _deciding_margins(node, intervals):
-            if is_usual(margin):
-                outcomes[node] = constant(DType.BOOL, outcome)
-                margins.append(margin)
+        settle(node, _decided(node, intervals))
     return tuple(dict.fromkeys(margins)), stage.replaced(outcomes).rewritten(folded) if outcomes else stage
 
 
-def _deciding_margins(node: Expr, intervals: Intervals) -> list[tuple[Linear[Expr], bool]]:
-    """For a comparison of indices: sums that settle its outcome wherever they are not negative."""
+def _plain_forms(node: Expr, known: Mapping[Expr, Expr]) -> list[_Form]:
+    """The sums that a clamped, mirrored or wrapped subscript comes to."""
+    if isinstance(node, Checked) and node.subscript in known and (own := _affine(known[node.subscript])) is not None:
+        return [([own, linear(node.size) - own - 1], expression(own))]
+    if not isinstance(node, Apply) or node.dtype is not DType.INT64 or not indices_of(node):
+        return []
+    if node.op == "select" and isinstance(holds := known.get(node.arguments[0]), Const):
+        arm = node.arguments[1 if holds.value else 2]
+        return [([], known.get(arm, arm))]
+    sides = [form for each in node.arguments if (form := _affine(known.get(each, each))) is not None]
+    moving = [side for side in sides if indices_of(expression(side))]
+    if len(sides) < len(node.arguments) or len(moving) > 1:
+        return []
+    match node.op, sides:
+        case "min" | "max", [left, right]:
+            own, bound = (left, right) if moving == [left] else (right, left)
+            return [([own - bound if node.op == "max" else bound - own], expression(own))]
+        case "abs", [own]:
+            return [([own], expression(own)), ([-own], expression(-own))]
+        case "mod", [own, period] if moving == [own]:
+            return [([rest, period - rest - 1], expression(rest)) for rest in (own, own - period)]
+    return []
+
+
+def _decided(node: Expr, intervals: Intervals) -> list[_Form]:
+    """The outcomes of a comparison of indices."""
     if not isinstance(node, Apply) or node.op not in COMPARISONS:
         return []
     left, right = map(_affine, node.arguments)
@@ -80,9 +101,9 @@ def _deciding_margins(node: Expr, intervals: Intervals) -> list[tuple[Linear[Exp
         return []  # it wraps
     gap = left - right
     if node.op in ("eq", "ne"):
-        return [(gap - 1, node.op == "ne"), (-gap - 1, node.op == "ne")]
+        return [([each - 1], TRUE if node.op == "ne" else FALSE) for each in (gap, -gap)]
     margin = (gap if node.op in ("gt", "ge") else -gap) - (node.op in ("lt", "gt"))
-    return [(margin, True), (-margin - 1, False)]
+    return [([margin], TRUE), ([-margin - 1], FALSE)]
 
 
 def _affine(node: Expr) -> Linear[Expr] | None:

@@ -17,10 +17,10 @@ from itertools import pairwise, product
 
 from polyevo.dsl.expr import Expr, Index
 from polyevo.dsl.sizes.linear import Linear, integer, linear
-from polyevo.polyhedral.cpu.machine import Machine
+from polyevo.polyhedral.cpu.machine import L2_BYTES, Machine
 from polyevo.polyhedral.cpu.plan.interior import without_edges
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
-from polyevo.polyhedral.ir.nodes import Buffer, Load, indices_of, scaled, stride_along
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, scaled, stride_along
 from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import arithmetic, own_cost
@@ -34,7 +34,8 @@ _OPERATION = 0.4
 _LOAD = 0.65  # most are not aligned
 _NEW_ROW = 1.0  # from the second cache
 _TILE_OVERHEAD = 3.0
-_INTERLEAVED, _FOLLOWED_ROW_BYTES = 2.0, 1024  # the prefetcher loses rows that share a page and are read in turns
+_SCATTERED = 3.0
+_FOLLOWED_ROW_BYTES, _FOLLOWED_STREAMS = 1024, 12  # by the processor's prefetcher
 
 Step = Mapping[str, int]  # a value for each loop
 _Address = tuple[Buffer, frozenset[tuple[object, int]], int]
@@ -104,9 +105,8 @@ def _window_of(stage: Stage) -> Stencil | None:
     if not stage.axes or not is_small or stage.is_sequential or stage.updates or len(operands(stage)) > 1:
         return None
     axis = next((a.name for a in stage.axes if all(stride_along(t.offset, a.name) == 1 for t in stage.targets)), None)
-    if axis is None or stage.has_checks:
+    if axis is None or (inside := without_edges(stage)).has_checks:
         return None
-    inside = without_edges(stage)
     window = Stencil(inside, axis, tuple(each for each in inside.loads if axis in indices_of(each)))
     is_contiguous = all(stride_along(each.offset, axis) == 1 for each in window.loads)
     return window if is_contiguous and any(window.slides_along(each.name) for each in stage.axes) else None
@@ -125,12 +125,14 @@ class WindowCost:
 
     def __init__(self, stage: Stage, window: Stencil, axes: RegisterTile, machine: Machine) -> None:
         self._stage, self._machine, self._axis = stage, machine, window.vector_axis
-        reads = (window.addresses(axes.row_axis, rows) for rows in range(1, _USUAL_ROWS + 1))
+        reads = [window.addresses(axes.row_axis, rows) for rows in range(1, _USUAL_ROWS + 1)]
         self._loads = [_LOAD * len(each) + _NEW_ROW * _lines(each) for each in reads]  # by the rows of the tile
+        self._streams = [_streams(stage, each, rows) for rows, each in enumerate(reads, 1)]
         self._operations = _operations(window.stage)
         self._has_edges = window.stage != stage
-        apart = abs(stride_along(stage.targets[0].offset, axes.row_axis) or 0) * stage.targets[0].dtype.itemsize
-        self._interleaving = _INTERLEAVED if 0 < apart < _FOLLOWED_ROW_BYTES and axes.row_axis else 0.0
+        self._scattering = _SCATTERED if axes.row_axis and _are_scattered(stage, axes.row_axis) else 0.0
+        self._weights = sum(isinstance(node, Load) and node not in window.loads for node in window.stage.repeated_nodes)
+        self._weights *= len(_steps(stage))
 
     def cycles(self, tile: RegisterTile) -> float:
         """The tiles at an edge go vector by vector."""
@@ -140,7 +142,8 @@ class WindowCost:
             edges = extent % length + length * (1 + (extent % length == 0)) * self._has_edges
             inside *= max(0.0, 1 - edges / extent)
         each = inside * self._vector(rows, tile.vectors) + (1 - inside) * (self._vector(1, 1) + _TILE_OVERHEAD)
-        each += self._interleaving
+        each += self._scattering
+        each *= max(1.0, self._streams[:rows][-1] / max(_FOLLOWED_STREAMS, self._streams[0] + _USUAL_ROWS - 1))
         # Further rows would crowd the sets of the cache. With powers of two, the stages of a group agree on a round.
         clutter = 1 + 0.008 * rows * tile.vectors + 0.15 * max(rows - _USUAL_ROWS, 0) + 0.05 * (rows.bit_count() > 1)
         length = stage.extents[self._axis]
@@ -151,16 +154,35 @@ class WindowCost:
         known = self._loads[:rows]
         loads = known[-1] + (rows - len(known)) * (self._loads[-1] - self._loads[-2])
         memory, work = loads / rows + _LOAD * len(self._stage.stores), _OPERATION * self._operations
+        spilled = self._weights + rows * vectors * len(self._stage.folds) + 1 - self._machine.registers
+        memory += _LOAD * min(max(spilled, 0), self._weights) / vectors
         cycles = max(work, memory) + 0.3 * min(work, memory)
         if sums := rows * vectors * len(self._stage.folds):  # too few wait for their last terms, and too many spill
             cycles *= (1 + 0.5 / sums) * max(1.0, 4 / 3 * sums / self._machine.registers)
         return cycles * max(1.0, rows * vectors * self._operations / _LARGEST_BODY) + _TILE_OVERHEAD / (rows * vectors)
 
 
+def _are_scattered(stage: Stage, row_axis: str) -> bool:
+    """Whether a tile's rows lie in different planes, or so close in a large array that the prefetcher confuses them."""
+    target = stage.targets[0]
+    strides = {axis.name: abs(stride_along(target.offset, axis.name) or 0) for axis in stage.axes}
+    is_close = strides[row_axis] * target.dtype.itemsize < _FOLLOWED_ROW_BYTES and target.buffer.bytes > L2_BYTES
+    return is_close or any(1 < stride < strides[row_axis] for stride in strides.values())
+
+
+def _streams(stage: Stage, reads: set[_Address], rows: int) -> int:
+    """The rows that a tile takes from memory or puts there, if its temporaries stay in cache."""
+
+    def is_far(buffer: Buffer) -> bool:
+        return buffer.role is not Role.TEMPORARY and buffer.bytes > L2_BYTES
+
+    return _lines({each for each in reads if is_far(each[0])}) + rows * sum(map(is_far, stage.writes))
+
+
 def _lines(addresses: set[_Address]) -> int:
     """The rows that they lie in."""
     places = sorted((buffer.name, hash(terms), constant) for buffer, terms, constant in addresses)
-    return 1 + sum(a[:2] != b[:2] or b[2] - a[2] > 8 for a, b in pairwise(places))
+    return bool(places) + sum(a[:2] != b[:2] or b[2] - a[2] > 8 for a, b in pairwise(places))
 
 
 def _operations(stage: Stage) -> int:
