@@ -17,7 +17,7 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 def window_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Blocks of 128 queries, each against its own block of keys and the one before."""
     keys, values = (F.pad(x, (0, 0, 128, 0)).unfold(1, 256, 128).mT for x in (k, v))
-    query, key = torch.arange(128)[:, None] + 128, torch.arange(256)
+    query, key = torch.arange(128, device=q.device)[:, None] + 128, torch.arange(256, device=q.device)
     seen = ((key <= query) & (query - key < 128)).repeat(keys.shape[1], 1, 1)
     seen[0, :, :128] = False
     return F.scaled_dot_product_attention(q.unflatten(1, (-1, 128)), keys, values, seen[None]).flatten(1, 2)

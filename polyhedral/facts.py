@@ -8,8 +8,8 @@ from typing import Literal
 
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Index, walk
-from polyevo.dsl.sized import SizedProgram, Statement
-from polyevo.dsl.sizes.linear import expression, is_affine, linear
+from polyevo.dsl.sized import SizedProgram
+from polyevo.dsl.sizes.linear import is_affine
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.analysis.recurrences import order_recurrences
@@ -36,7 +36,6 @@ __all__ = [
     "Unfused",
     "facts_of",
     "intervals_of",
-    "iterations",
     "served_by_tensor_cores",
 ]
 
@@ -91,14 +90,6 @@ def served_by_tensor_cores(program: SizedProgram, device: Device) -> set[int]:
     with sets.compiling():
         stages = _by_statement(make_stages(program))
         return {number for number, stage in stages.items() if usable_product(stage, Gpu.of(device, program.is_relaxed))}
-
-
-def iterations(statement: Statement) -> int:
-    """A range that varies counts with the mean of its shortest and its longest length."""
-    with sets.compiling():
-        intervals = intervals_of(statement)
-        lengths = [intervals.of(expression(linear(each.high) - linear(each.low))) for each in statement.ranges]
-    return math.prod(max(shortest, 0) + max(longest, 0) for shortest, longest in lengths) >> len(lengths)
 
 
 class _Eager(Choices):

@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Expr, Read, walk
+from polyevo.dsl.expr import Apply, Cast, Expr, Read, walk
 from polyevo.dsl.sized import PLACES, Block, SizedProgram, Statement, Tensor, identity
 from polyevo.dsl.sizes.extents import formula, greatest, least, product
-from polyevo.dsl.sizes.linear import expression, is_affine
+from polyevo.dsl.sizes.linear import expression, index, is_affine
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.ir.guards import Guards, positional, sizes_of
 from polyevo.polyhedral.ir.nodes import (
@@ -165,6 +165,9 @@ class _Staging:
         assert isinstance(read, Read)
         tensor, guards = self.program.tensors[read.tensor], self.guards
         shape, sizes = tensor.shape, sizes_of(tensor)
+        # The cast around a ragged index on the left only says that it makes a scatter.
+        bare: dict[Expr, Expr] = {Cast(DType.INT64, index(name)): index(name) for name in guards.data}
+        read = Read(read.dtype, read.tensor, tuple(bare.get(each, each) for each in read.subscripts), read.position)
         subscripts = list(read.subscripts)
         needed = guard if guards.is_recurrent(read) else TRUE
         doubtful = guards.doubtful_dimensions(read)

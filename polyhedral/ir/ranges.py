@@ -109,11 +109,12 @@ def _lone_indices(subscripts: tuple[Expr, ...]) -> Iterator[str]:
 def _ragged(statement: Statement, loop: Axis, reaches: Sequence[RaggedAccess], rows: int) -> Axis:
     """Bad bounds are reported and cut back, so that the loop neither leaves a tensor nor runs for ever."""
     (low, high), own, longest = loop.range, index(loop.name), loop.size
-    has_terms, sizes = compared("lt", low, high), []
+    has_terms, sizes, widths = compared("lt", low, high), [], []
     last = _plus(high, -1)
     for reach in {(each.subscript, each.size): each for each in reversed(reaches)}.values():
         size = formula(reach.size)
         if reach.subscript is own and is_checked_at_ends(statement, own):
+            widths += [typical(reach.size)] * is_size(loop.range[0])  # each row has this dimension to itself
             low = Checked(DType.INT64, low, has_terms, reach.check, size)
             last = Checked(DType.INT64, _least(last, size), has_terms, reach.check, size)
             longest = min(greatest(longest), max(greatest(reach.size), 1))
@@ -123,7 +124,7 @@ def _ragged(statement: Statement, loop: Axis, reaches: Sequence[RaggedAccess], r
             continue
         sizes.append(typical(reach.size))
     stop = Apply(DType.INT64, "select", (has_terms, _plus(last, 1), low)) if sizes else high
-    usual = max(min(sizes) // rows, 1) if sizes else _USUAL_LENGTH
+    usual = max(min(widths) // 2 if widths else min(sizes) // rows if sizes else _USUAL_LENGTH, 1)
     return Axis(loop.name, longest, (low, stop), usual=min(usual, greatest(longest)))
 
 
