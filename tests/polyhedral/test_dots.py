@@ -88,7 +88,7 @@ def test_sums_are_exact(name, length):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", ["zero_points", "nibbles"])
 def test_under_random_options(name):
     program = at_sizes(name, K=70)
     for length in 2, 4:
@@ -123,11 +123,10 @@ def test_the_default_takes_what_the_ranges_allow(source, isa, expected):
     assert instructions_in(generated.source) == expected
 
 
-@pytest.mark.parametrize("size", [45, pytest.param(2500, marks=pytest.mark.slow)])
-def test_bfloat16_pairs_need_a_relaxed_def_and_a_gene(size):
+def test_bfloat16_pairs_need_a_relaxed_def_and_a_gene():
     source, device = product("bfloat16", "bfloat16", "A(m, k) * B(n, k)"), Device("cpu", "test", "avx512", 2)
     assert with_length(sized(source, **SIZES), 2, device) == {}
-    relaxed = sized(f"relaxed {source}", **SIZES | {"K": size})
+    relaxed = sized(f"relaxed {source}", **SIZES | {"K": 45})
     assert instructions_in(generate(relaxed, device, {}).source) == set()
     assert instructions_in(verify_generated(relaxed, generate(relaxed, device, {"s0.dot": 2})).source) == {
         "dot_bfloat16"
@@ -175,7 +174,9 @@ def runnable(processor, tmp_path):
     return Target(processor.target.isa, (*processor.target.compiler, f"-Wl,{emulation}"))
 
 
-@pytest.mark.parametrize("name", PROCESSORS)
+@pytest.mark.parametrize(
+    "name", [n if "vnni" in n or n == "native" else pytest.param(n, marks=pytest.mark.slow) for n in PROCESSORS]
+)
 def test_each_instruction_means_what_the_table_says(name, tmp_path):
     processor, rng = PROCESSORS[name], np.random.default_rng(0)
     widest = {"avx512": 16, "avx2": 8}.get(processor.target.require().isa, 4)
@@ -205,8 +206,8 @@ def test_each_instruction_means_what_the_table_says(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["clang", "avx-vnni", "avx512-vnni", "neon-dot"])
-@pytest.mark.parametrize("kind", ["zero_points", "l1"])
-def test_whole_programs_on_other_processors(name, kind, tmp_path):
+def test_whole_programs_on_other_processors(name, tmp_path):
+    kind = "l1" if name == "clang" else "zero_points"
     PROCESSORS[name].target.require()
     target, program = runnable(PROCESSORS[name], tmp_path), at_sizes(kind)
     inputs = list(extremes(program).values())

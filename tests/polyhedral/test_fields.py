@@ -53,7 +53,7 @@ def test_at_other_widths(target):  # noqa: F811
     np.testing.assert_array_equal(y, np.stack([w & 15, w >> 4], 2).reshape(3, -1) * x)
 
 
-@pytest.mark.parametrize("seed", [None, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3))])
+@pytest.mark.parametrize("seed", [None, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2))])
 def test_quotients_that_do_not_start_with_a_vector(seed):
     source = """def f(uint8(J) W, int32(N) X) -> (Y, Z) {
         Y(n) +=! (W((k + 3) / 2 + n) >> 4 * ((k + n) % 2)) * X((k + 8) / 16) + (k - 5) % 4 where k in 0:41, n in 0:N

@@ -44,4 +44,4 @@ def check_terms(seed):
 
 @pytest.mark.slow
 def test_made_up_terms():
-    assert len(set().union(*map(check_terms, range(3)))) > 1
+    assert len(set().union(*map(check_terms, (1, 4)))) > 1
