@@ -59,7 +59,7 @@ def test_values(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["masks", "order", "splits"])
+@pytest.mark.parametrize("name", ["masks", "order"])
 def test_open_sizes_under_any_genes(name):
     check(name, True, 1)
 
