@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 from torch import nn
 
-from polyevo.torch._backend import compiled_graph
+from polyevo.torch._backend import rewriting
 
 
 def compiled(model, policy=None, **keywords):
@@ -18,18 +18,14 @@ def compiled(model, policy=None, **keywords):
 @contextmanager
 def kernel_calls():
     """Counts the calls of kernels, by their operators, in the graphs that are planned inside."""
-    counts, build = Counter(), compiled_graph.built_kernel_for
+    counts = Counter()
 
-    def counting(region):
-        kernel = build(region)
+    class CountedRun(rewriting.KernelRun):
+        def run(self, *inputs):
+            counts.update(" ".join(region.operators) for region in self.kernels)
+            return super().run(*inputs)
 
-        def run(*inputs):
-            counts[" ".join(region.operators)] += 1
-            return kernel.run(*inputs)
-
-        return kernel and mock.Mock(run=run)
-
-    with mock.patch.object(compiled_graph, "built_kernel_for", counting):
+    with mock.patch.object(rewriting, "KernelRun", CountedRun):
         yield counts
 
 

@@ -25,9 +25,9 @@ class _Plan:
 class CompiledGraph:
     """One plan serves all of its sizes. Planning waits for a call, where it adds no guard to Dynamo's."""
 
-    def __init__(self, module: fx.GraphModule, policy: str | None) -> None:
+    def __init__(self, module: fx.GraphModule, policy: str | None, is_inference: bool = False) -> None:
         self._boxed_call = True  # tells AOTAutograd to pass one list; its wrappers copy only an instance's attributes
-        self._module, self._policy = module, policy
+        self._module, self._policy, self._is_inference = module, policy, is_inference
         self._is_left_alone = policy == "disabled" or writes_in_place(module.graph)
         self._partitioner: Partitioner | None = None
         self._plan = _Plan(rewritten(module, module.graph, {}), 0) if self._is_left_alone else None
@@ -48,10 +48,11 @@ class CompiledGraph:
     def _planned(self) -> _Plan:
         current, partitioner = edition(), self._partitioned()
         regions = partitioner.regions(self._policy) if self._policy else chosen_regions(partitioner.candidates)
-        calls = {region: kernel.run for region in regions if (kernel := built_kernel_for(region))}
-        return _Plan(rewritten(self._module, partitioner.graph, calls, partitioner.free), current)
+        kernels = {region: kernel for region in regions if (kernel := built_kernel_for(region))}
+        # In training, a run would keep each saved tensor until its end.
+        return _Plan(rewritten(self._module, partitioner.graph, kernels, partitioner.free, self._is_inference), current)
 
     def _partitioned(self) -> Partitioner:
         if self._partitioner is None:
-            self._partitioner = Partitioner(prepared_graph(self._module))
+            self._partitioner = Partitioner(prepared_graph(self._module), self._is_inference)
         return self._partitioner

@@ -40,7 +40,7 @@ def backend(
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=lambda graph, _: CompiledBackward(graph, policy),
-        inference_compiler=lambda graph, _: CompiledGraph(graph, policy),
+        inference_compiler=lambda graph, _: CompiledGraph(graph, policy, is_inference=True),
         decompositions=layout_corrections(),
         keep_inference_input_mutations=not torch.is_grad_enabled(),
     )(module, example_inputs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from polyevo.runtime.building.toolchain import CompileTimeout
 from polyevo.torch._backend.operators.decomposition import decomposed
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion
+from polyevo.torch._backend.runs.direct import DirectKernel
 from polyevo.torch._lowering import Lowered, Unsupported, lower
 
 _NAMED_OPERATORS = 3
@@ -26,8 +28,15 @@ class RegionKernel:
     kernel: Kernel
     in_pytorch: Callable[..., Sequence[torch.Tensor]]  # for the sizes that the kernel was not written for, such as 0
 
+    @cached_property
+    def direct(self) -> DirectKernel | None:
+        return DirectKernel(self.lowered, self.kernel) if self.lowered.in_place else None
+
     def run(self, *inputs: Any) -> Sequence[torch.Tensor]:
-        return self.lowered(*inputs) if self.lowered.holds(inputs) else self.in_pytorch(*inputs)
+        return self.lowered(*inputs) if self.lowered.holds(inputs) else self.fall_back(*inputs)
+
+    def fall_back(self, *inputs: Any) -> Sequence[torch.Tensor]:
+        return self.in_pytorch(*inputs)
 
 
 def kernel_for(region: GraphRegion) -> RegionKernel | None:

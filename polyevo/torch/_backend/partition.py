@@ -14,6 +14,7 @@ from torch import fx
 from polyevo.runtime.torch_private import tree_leaves
 from polyevo.torch._backend.operators.decomposition import native_kind
 from polyevo.torch._backend.preparation import symbol_nodes
+from polyevo.torch._backend.products import default_products
 from polyevo.torch._backend.regions import GraphRegion, is_pick, readers, region_of, sources
 from polyevo.torch._lowering import OperatorKind
 from polyevo.torch._lowering.symbols.forms import is_number
@@ -26,7 +27,7 @@ POLICIES = {
     "medium": OperatorKind.REDUCTION,
     "aggressive": OperatorKind.CONTRACTION,
 }
-DEFAULT_POLICY = "medium"
+DEFAULT_POLICY = "default"  # no user's name for one: "medium", and the products that `default_products` names
 
 _MAX_MEMBERS = 64  # keeps a kernel's compilation short, and its search space small enough to search
 
@@ -41,7 +42,7 @@ class _Group:
 class Partitioner:
     """For a functional graph."""
 
-    def __init__(self, graph: fx.Graph) -> None:
+    def __init__(self, graph: fx.Graph, is_inference: bool = False) -> None:
         self.graph, self._symbols = graph, symbol_nodes(graph)
         self._kinds: dict[fx.Node, OperatorKind | None] = {}
         for node in graph.nodes:
@@ -50,12 +51,14 @@ class Partitioner:
         self.free = {
             node for node, kind in self._kinds.items() if kind is OperatorKind.VIEW or _is_constant(node, kind)
         }
+        products = [node for node, kind in self._kinds.items() if kind is OperatorKind.CONTRACTION]
+        self._default_products = default_products(products) if is_inference else set()
 
     @cached_property
     def candidates(self) -> dict[GraphRegion, tuple[str, ...]]:
         """The regions of every policy, each once, with the policies that have it. Some overlap."""
         found: dict[tuple[fx.Node, ...], tuple[GraphRegion, list[str]]] = {}
-        for policy in POLICIES:
+        for policy in (*POLICIES, DEFAULT_POLICY):
             for region in self.regions(policy):
                 found.setdefault(region.members, (region, []))[1].append(policy)
         return {region: tuple(policies) for region, policies in found.values()}
@@ -69,7 +72,7 @@ class Partitioner:
                 continue
             read = [source for source in sources(node, self.free) if source in groups]
             joined = []
-            if kind is not None and kind <= POLICIES[policy] and not is_pick(node):
+            if kind is not None and self._takes(policy, node, kind) and not is_pick(node):
                 joined = self._to_join(node, kind, read, groups)
                 members = [member for group in joined for member in group.members]
                 members += [node, *filter(is_pick, node.users)]
@@ -83,6 +86,11 @@ class Partitioner:
         ordered = (sorted(group.members, key=self._positions.__getitem__) for group in dict.fromkeys(groups.values()))
         regions = (region_of(members, self._symbols, self.free) for members in ordered)
         return [region for region in regions if region.outputs and not all(map(is_number, region.inputs))]
+
+    def _takes(self, policy: str, node: fx.Node, kind: OperatorKind) -> bool:
+        if policy == DEFAULT_POLICY:
+            return kind <= POLICIES["medium"] or node in self._default_products
+        return kind <= POLICIES[policy]
 
     def _to_join(
         self, node: fx.Node, kind: OperatorKind, read: list[fx.Node], groups: dict[fx.Node, _Group]

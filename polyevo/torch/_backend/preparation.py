@@ -58,6 +58,7 @@ def prepared_graph(module: fx.GraphModule) -> fx.Graph:
     _read_symbols(graph)
     _settle_sizes(graph)
     _drop_idle_copies(graph)
+    _drop_repeats(graph)
     _update_in_place(graph)
     return graph
 
@@ -127,6 +128,27 @@ def _drop_idle_copies(graph: fx.Graph) -> None:
         if is_alike and _storage(copy) not in returned and not (original.is_conj() or original.is_neg()):
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
+
+
+def _drop_repeats(graph: fx.Graph) -> None:
+    """Each layer of a model may compute the same mask, or convert the same number."""
+    kept = {None, *_storages_read([*graph.find_nodes(op="output"), *_final_copies(graph)])}
+    first: dict[object, fx.Node] = {}
+    for node in list(graph.nodes):
+        target, value = node.target, node.meta.get("val")
+        if not _is_repeatable(target) or _storage(value) in kept or depends_on_data(value):
+            continue
+        # As text, since 1, 1.0 and True are equal to Python, and so are 0.0 and -0.0.
+        key = target, repr((node.args, node.kwargs)), value.dtype, value.device
+        if (earlier := first.setdefault(key, node)) is not node:
+            node.replace_all_uses_with(earlier)
+            graph.erase_node(node)
+
+
+def _is_repeatable(target: Any) -> bool:
+    if not isinstance(target, OpOverload) or target.namespace not in ("aten", "prims") or target._schema.is_mutable:
+        return False
+    return torch.Tag.nondeterministic_seeded not in target.tags and "empty" not in target.__name__
 
 
 def _update_in_place(graph: fx.Graph) -> None:

@@ -7,7 +7,10 @@ from typing import Any
 
 from torch import fx
 
-from polyevo.torch._backend.regions import GraphRegion, is_pick
+from polyevo.torch._backend.kernels import RegionKernel
+from polyevo.torch._backend.regions import GraphRegion, is_pick, sources
+from polyevo.torch._backend.runs.run import KernelRun
+from polyevo.torch._lowering.symbols.forms import is_number
 
 Runner = Callable[[list[Any]], Any]  # empties the list, so that each tensor is freed after its last use
 
@@ -15,12 +18,14 @@ Runner = Callable[[list[Any]], Any]  # empties the list, so that each tensor is 
 def rewritten(
     root: fx.GraphModule,
     graph: fx.Graph,
-    calls: Mapping[GraphRegion, Callable[..., Any]],
+    kernels: Mapping[GraphRegion, RegionKernel],
     free: Collection[fx.Node] = (),
+    joins_kernels: bool = False,
 ) -> Runner:
     """`root` holds the graph's attributes. A free node is computed only if something left to PyTorch reads it.
 
-    No region returns a view, so the graph's outputs alias each other and its inputs just as they did.
+    No region returns a view, so the graph's outputs alias each other and its inputs just as they did. Kernels that are
+    joined into a run hold all of their inputs and outputs at once.
     """
     result = fx.Graph()
     box = result.placeholder("boxed_arguments")
@@ -29,20 +34,32 @@ def rewritten(
         for position, node in enumerate(graph.find_nodes(op="placeholder"))
     }
     result.call_method("clear", (box,))
+    waiting: list[GraphRegion] = []
 
     def copy_of(node: fx.Node) -> fx.Node:
         if node not in copies:
             copies[node] = result.node_copy(node, copy_of)
         return copies[node]
 
-    replaced = {member for region in calls for member in region.members}
-    endings = {next(filterfalse(is_pick, reversed(region.members))): region for region in calls}
+    def end_run() -> None:
+        if waiting:
+            run = KernelRun({region: kernels[region] for region in waiting}, free)
+            call = result.call_function(run.run, tuple(map(copy_of, run.inputs)))
+            for position, output in enumerate(run.outputs):
+                copies[output] = result.call_function(operator.getitem, (call, position))
+            waiting.clear()
+
+    replaced = {member for region in kernels for member in region.members}
+    endings = {next(filterfalse(is_pick, reversed(region.members))): region for region in kernels}
     for node in graph.nodes:
         if region := endings.get(node):
-            call = result.call_function(calls[region], tuple(map(copy_of, region.inputs)))
-            for position, output in enumerate(region.outputs):
-                copies[output] = result.call_function(operator.getitem, (call, position))
+            if not joins_kernels or not all(kernels[each].direct for each in (*waiting[:1], region)):
+                end_run()
+            waiting.append(region)
         elif node not in replaced and node not in free:
+            is_known = (is_number(node) or node.op == "get_attr") and copies.keys() >= set(sources(node, free))
+            if not is_known:
+                end_run()
             copy_of(node)
     run: Runner = fx.GraphModule(root, result).forward
     return run

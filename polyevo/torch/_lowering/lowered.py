@@ -20,7 +20,7 @@ from polyevo.torch._lowering.arrays import OperatorKind
 from polyevo.torch._lowering.errors import Refused, Unsupported
 from polyevo.torch._lowering.operators import check_tensor, sketch
 from polyevo.torch._lowering.program import TracedProgram, write_program
-from polyevo.torch._lowering.steps import Step, output_step, parameter_step
+from polyevo.torch._lowering.steps import Step, is_read_in_place, output_step, parameter_step
 from polyevo.torch._lowering.symbols.calls import CallSizes
 from polyevo.torch._lowering.symbols.forms import GraphForms, TensorForm, is_number
 from polyevo.torch._lowering.symbols.values import function_of
@@ -63,7 +63,7 @@ def _within_the_language() -> Iterator[None]:
         raise Unsupported(f"Its program is beyond the language: {error.message}") from error
 
 
-class _Numbers(NamedTuple):
+class CallNumbers(NamedTuple):
     """All that a call's sizes decide."""
 
     parameters: Sequence[Any]  # the shape of each of the kernel's tensors
@@ -113,11 +113,17 @@ class Lowered:
             if steps and position < len(program.outputs) and positions.count(position) == 1:
                 steps.append(torch.Tensor.detach)
                 arguments.append(())
+        # The positions of the kernel's tensors among the inputs, if a call on the CPU needs nothing but addresses.
+        self.in_place: list[int] = []
+        is_on_cpu = all(forms[node].device.type == "cpu" for node in held if not is_number(node))
+        is_whole = self._outputs == [(position, []) for position in range(len(program.outputs))] and not self._refusals
+        if is_on_cpu and is_whole and all(is_read_in_place(forms[node]) for node in program.inputs):
+            self.in_place = [position for position, _ in self._parameters]
 
         text = program_text(program, list(program.inputs.values()) or [_ANCHOR], forms.floats.values(), name)
         self.source = text.source if program.statements else ""
         self.kernel: Kernel | None = define(self.source, filename=f"<traced {name}>")[name] if self.source else None
-        numbers = _Numbers(
+        numbers = CallNumbers(
             [tensor.shape for tensor in program.inputs.values()],
             text.scalars,
             [(forms[node].shape, forms[node].strides) for node in program.outputs],
@@ -128,10 +134,10 @@ class Lowered:
         self.sizes = CallSizes(forms, inputs, tuple(numbers))
         values = (node.meta["val"] for node in inputs)
         layouts = [(list(each.shape), each.stride()) if isinstance(each, torch.Tensor) else each for each in values]
-        self._input_layouts = function_of(self.sizes.symbols, layouts)
-        self._numbers_at = lru_cache(_REMEMBERED_SHAPES)(partial(_numbers_at, self.sizes))
+        self.input_layouts = function_of(self.sizes.symbols, layouts)
+        self.numbers_at = lru_cache(_REMEMBERED_SHAPES)(partial(_numbers_at, self.sizes))
         self._bounds: dict[str, Symbolic] = {}
-        if not (first := self._numbers_at(*self.sizes.examples)):
+        if not (first := self.numbers_at(*self.sizes.examples)):
             raise Unsupported("It takes a size to be positive, which it is not")
         if self.kernel:
             program_sizes = self.kernel._program.size_names
@@ -157,7 +163,7 @@ class Lowered:
 
     def holds(self, inputs: Sequence[Any]) -> bool:
         """Whether these sizes are as tracing and lowering have assumed."""
-        return self._numbers_at(*self.sizes.symbols_in(inputs)) is not None
+        return self.numbers_at(*self.sizes.symbols_in(inputs)) is not None
 
     def arguments(self, *inputs: Any) -> Sequence[Any]:
         """The kernel's, for these inputs of the graph."""
@@ -171,12 +177,12 @@ class Lowered:
                 raise Refused(message)
         return self._outputs_from(computed, inputs, self._numbers(inputs))
 
-    def _arguments(self, inputs: Sequence[Any], numbers: _Numbers) -> list[Any]:
+    def _arguments(self, inputs: Sequence[Any], numbers: CallNumbers) -> list[Any]:
         pairs = zip(self._parameters, numbers.parameters, strict=True)
         tensors = self._anchor or [step(inputs[at], shape) if step else inputs[at] for (at, step), shape in pairs]
         return [*tensors, *numbers.scalars]
 
-    def _outputs_from(self, computed: Sequence[Any], inputs: Sequence[Any], numbers: _Numbers) -> list[Any]:
+    def _outputs_from(self, computed: Sequence[Any], inputs: Sequence[Any], numbers: CallNumbers) -> list[Any]:
         stored: Iterator[tuple[Any, Step | None, Any]] = zip(computed, self._layouts, numbers.outputs, strict=False)
         held = [step(tensor, layout) if step else tensor for tensor, step, layout in stored]
         held += [*inputs, *[make(*layout) for make, layout in zip(self._empty, numbers.empties, strict=True)], None]
@@ -191,7 +197,7 @@ class Lowered:
 
     def examples(self, symbols: Sequence[int] | None = None) -> list[Any]:
         """Uninitialised inputs, at the sizes that the graph was traced for, or with these values of its symbols."""
-        layouts = self._input_layouts(*self.sizes.examples if symbols is None else symbols)
+        layouts = self.input_layouts(*self.sizes.examples if symbols is None else symbols)
         return [make(*layout) if make else layout for make, layout in zip(self._makers, layouts, strict=True)]
 
     def check_limits(self) -> None:
@@ -237,15 +243,15 @@ class Lowered:
     def _on_its_device(self) -> contextlib.AbstractContextManager[Any]:
         return torch.cuda.device(self._device) if self._device.type == "cuda" else contextlib.nullcontext()
 
-    def _numbers(self, inputs: Sequence[Any]) -> _Numbers:
-        if (numbers := self._numbers_at(*self.sizes.symbols_in(inputs))) is None:
+    def _numbers(self, inputs: Sequence[Any]) -> CallNumbers:
+        if (numbers := self.numbers_at(*self.sizes.symbols_in(inputs))) is None:
             raise ArgumentError("a graph was traced for other sizes than these")
         return numbers
 
 
-def _numbers_at(sizes: CallSizes, *symbols: int) -> _Numbers | None:
+def _numbers_at(sizes: CallSizes, *symbols: int) -> CallNumbers | None:
     found = sizes.at(*symbols)
-    return None if found is None else _Numbers(*found)
+    return None if found is None else CallNumbers(*found)
 
 
 def _maker(form: TensorForm) -> Callable[..., torch.Tensor]:

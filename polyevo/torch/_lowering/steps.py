@@ -1,6 +1,7 @@
 """What stands between a graph's tensors and a kernel's: the steps that make the one from the other in each call."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -34,6 +35,11 @@ def parameter_step(form: TensorForm, declared: Shape, device: torch.device, is_o
     if not is_open:
         return without_repeats if repeated else None
     return None if declared == form.shape and _is_packed(form, range(len(declared))) else in_rows
+
+
+def is_read_in_place(form: TensorForm) -> bool:
+    """Whether the kernel's parameter is the tensor's own memory, in every call."""
+    return not form.shape or _is_packed(replace(form, shape=parameter_shape(form)), parameter_order(form))
 
 
 def output_step(form: TensorForm, declared: Shape) -> Step | None:

@@ -1,0 +1,68 @@
+"""A region's kernel as a function of addresses, which checks nothing."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyevo._kernel import Kernel
+from polyevo.runtime.arrays.pytorch import TORCH
+from polyevo.runtime.executable import Caller
+from polyevo.torch._lowering import Lowered
+
+_REMEMBERED_SHAPES = 1024
+
+
+class DirectCall(NamedTuple):
+    call: Caller  # takes the addresses of the inputs that `Lowered.in_place` lists, and then those of the outputs
+    inputs: Sequence[Any]  # the shape and the strides of each of the region's
+    outputs: Sequence[Any]
+
+
+class DirectKernel:
+    """For a `Lowered` that works in place."""
+
+    def __init__(self, lowered: Lowered, kernel: Kernel) -> None:
+        self._lowered, self._kernel = lowered, kernel
+        self._example, _ = kernel._request(lowered.arguments(*lowered.examples()), None, None, None)
+        self._known: tuple[object, dict[tuple[int, ...], DirectCall | None]] = None, {}
+
+    @property
+    def edition(self) -> object:
+        """Another object whenever the kernel has other binaries for its calls."""
+        return self._kernel._warm
+
+    def at(self, symbols: tuple[int, ...]) -> DirectCall | None:
+        """None for sizes that need an ordinary call."""
+        edition, calls = self._known
+        if edition is not self.edition or len(calls) >= _REMEMBERED_SHAPES:
+            edition, calls = self._known = self.edition, {}
+        if symbols not in calls:
+            calls[symbols] = self._prepared(symbols)
+        return calls[symbols]
+
+    def _prepared(self, symbols: tuple[int, ...]) -> DirectCall | None:
+        if (numbers := self._lowered.numbers_at(*symbols)) is None:
+            return None
+        count, workload = len(numbers.parameters), self._example
+        scalars = list(zip(self._kernel._program.parameters[count:], numbers.scalars, strict=True))
+        if symbols:
+            shapes = tuple(tuple(shape) for shape in numbers.parameters if shape)
+            workload = replace(workload, shapes=shapes, constants=tuple(n for each, n in scalars if each.is_constant))
+        executable = self._kernel._executable_for(workload, None)
+        cells = [np.ctypeslib.as_ctypes_type(each.dtype.numpy)(n) for each, n in scalars if not each.is_constant]
+        call = executable.caller(TORCH, range(count + len(cells)))
+        if not call or any(executable.sized.tensors[name].carried for name in executable.sized.outputs):
+            return None
+        call = _with_cells(call, count, cells) if cells else call
+        return DirectCall(call, self._lowered.input_layouts(*symbols), numbers.outputs)
+
+
+def _with_cells(call: Caller, position: int, cells: Sequence[Any]) -> Caller:
+    def whole(addresses: list[int]) -> None:
+        addresses[position:position] = map(ctypes.addressof, cells)
+        call(addresses)
+
+    return whole

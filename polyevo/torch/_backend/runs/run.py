@@ -1,0 +1,145 @@
+"""Regions that follow each other in a graph, as one call."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import accumulate
+from operator import is_, itemgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from polyevo.runtime.arrays.families import PROBES
+from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
+from polyevo.runtime.executable import Caller
+from polyevo.torch._backend.kernels import RegionKernel
+from polyevo.torch._backend.regions import GraphRegion, readers
+from polyevo.torch._backend.runs.arena import LINE, arena, assign_slots
+from polyevo.torch._lowering.symbols.forms import is_number
+from polyevo.torch._lowering.symbols.values import example
+
+_REMEMBERED_SHAPES = 256
+_CPU = torch.device("cpu")
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+class _RunPlan(NamedTuple):
+    """All that a call's sizes decide."""
+
+    editions: list[object]  # of the kernels
+    calls: list[Caller]
+    inputs: list[tuple[Any, ...]]  # the type, shape and strides of each tensor, and True for being on the CPU
+    outputs: list[tuple[Any, ...]]  # the same
+    offsets: list[int]  # of the arena's slots, and of its end
+
+
+class KernelRun:
+    """Either all of its kernels are direct, or it has only one. Those that are not get ordinary calls.
+
+    So do all of them at sizes that one was not written for, and on tensors that are not as the graph says.
+    """
+
+    def __init__(self, kernels: Mapping[GraphRegion, RegionKernel], free: Collection[fx.Node]) -> None:
+        self.kernels = kernels
+        made = dict.fromkeys(node for region in kernels for node in region.outputs)
+        given = dict.fromkeys(node for region in kernels for node in region.inputs if node not in made)
+        members = {member for region in kernels for member in region.members}
+        self._tensors = [node for node in given if not is_number(node)]
+        self.inputs = [*self._tensors, *filter(is_number, given)]
+        self.outputs = [node for node in made if not members.issuperset(readers(node, free))]
+        self._last_readers = {node: region for region in kernels for node in region.inputs if node not in self.outputs}
+
+        self._direct = list(dict.fromkeys(kernel.direct for kernel in kernels.values() if kernel.direct))
+        self._types = {node: node.meta["val"].dtype for node in (*self._tensors, *made)}
+        self._integers = [at for at, node in enumerate(self._tensors) if not self._types[node].is_floating_point]
+        inner = (node for node in made if node not in self.outputs)
+        sizes = {node: example(node.meta["val"].numel()) * self._types[node].itemsize for node in inner}
+        self._slots = assign_slots([(region.inputs, region.outputs) for region in kernels], sizes)
+        places = {node: at for at, node in enumerate((*self._tensors, *self.outputs))}
+        places |= {node: len(places) + slot for node, slot in self._slots.items()}
+        self._pickers: list[Callable[[list[int]], Any]] = [
+            itemgetter(*(places[node] for node in (*(region.inputs[at] for at in read), *region.outputs)))
+            for region, kernel in kernels.items()
+            if (read := kernel.lowered.in_place)
+        ]
+        self._symbols = [kernel.lowered.sizes.symbols_in(region.inputs) for region, kernel in kernels.items()]
+        self._plans: dict[tuple[Any, ...], _RunPlan] = {}
+
+    def run(self, *inputs: Any) -> Sequence[torch.Tensor]:
+        count = len(self._tensors)
+        plan = self._plan_for(inputs[count:]) if self._direct else None
+        if not plan or not (addresses := self._addresses(inputs[:count], plan)):
+            return self._one_by_one(inputs)
+        outputs = [torch.empty_strided(shape, steps, dtype=dtype, device=_CPU) for dtype, shape, steps in plan.outputs]
+        for output in outputs:
+            addresses.append(output.data_ptr())
+            if output.nbytes >= WORTH_HUGE_PAGES:
+                prefer_huge_pages(addresses[-1], output.nbytes)
+        if not self._slots:
+            self._launch(plan, addresses)
+            return outputs
+        with arena(plan.offsets[-1]) as start:
+            self._launch(plan, addresses + [start + offset for offset in plan.offsets])
+        return outputs
+
+    def _launch(self, plan: _RunPlan, addresses: list[int]) -> None:
+        for call, pick in zip(plan.calls, self._pickers, strict=True):
+            call(list(pick(addresses)))
+
+    def _one_by_one(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        values = dict(zip(self.inputs, inputs, strict=True))
+        for region, kernel in self.kernels.items():
+            values.update(zip(region.outputs, kernel.run(*map(values.__getitem__, region.inputs)), strict=True))
+            for node in region.inputs:
+                if self._last_readers.get(node) is region:
+                    del values[node]
+        return [values[node] for node in self.outputs]
+
+    def _addresses(self, tensors: Sequence[torch.Tensor], plan: _RunPlan) -> list[int] | None:
+        """None unless each is what the plan expects."""
+        addresses, probe = [], PROBES[torch.Tensor]
+        try:
+            for tensor, expected in zip(tensors, plan.inputs, strict=True):
+                if type(tensor) not in _PLAIN:
+                    return None
+                address, description = probe(tensor)
+                if description[:4] != expected and not _is_alike(description, expected):  # type: ignore[index]
+                    return None
+                addresses.append(address)
+        except (LookupError, RuntimeError):
+            return None
+        return None if any(addresses[at] % tensors[at].itemsize for at in self._integers) else addresses
+
+    def _plan_for(self, numbers: tuple[Any, ...]) -> _RunPlan | None:
+        editions, plan = [each.edition for each in self._direct], self._plans.get(numbers)
+        if plan and all(map(is_, editions, plan.editions)):
+            return plan
+        if len(self._plans) >= _REMEMBERED_SHAPES:
+            self._plans = {}
+        if plan := self._planned(numbers, editions):
+            self._plans[numbers] = plan
+        return plan
+
+    def _planned(self, numbers: tuple[Any, ...], editions: list[object]) -> _RunPlan | None:
+        values = dict(zip(self.inputs[len(self._tensors) :], numbers, strict=True))
+        calls, layouts = [], dict[fx.Node, Any]()
+        for (region, kernel), symbols in zip(self.kernels.items(), self._symbols, strict=True):
+            if not kernel.direct or not (direct := kernel.direct.at(tuple(map(values.__getitem__, symbols)))):
+                return None
+            calls.append(direct.call)
+            layouts.update(zip(region.inputs + region.outputs, (*direct.inputs, *direct.outputs), strict=True))
+        rooms = [0] * (1 + max(self._slots.values(), default=-1))
+        for node, slot in self._slots.items():
+            size = math.prod(layouts[node][0]) * self._types[node].itemsize
+            rooms[slot] = max(rooms[slot], size + -size % LINE)
+        inputs = [(self._types[node], *map(tuple, layouts[node]), True) for node in self._tensors]
+        outputs = [(self._types[node], *layouts[node]) for node in self.outputs]
+        return _RunPlan(editions, calls, inputs, outputs, [0, *accumulate(rooms)])
+
+
+def _is_alike(description: Any, expected: tuple[Any, ...]) -> bool:
+    """The stride of a dimension of one element means nothing."""
+    dtype, shape, strides, place, *_ = description
+    if (dtype, shape, place) != (expected[0], expected[1], expected[3]):
+        return False
+    return all(extent == 1 or own == other for extent, own, other in zip(shape, strides, expected[2], strict=True))
