@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from polyevo._core.errors import ArgumentError, BoundsError, Error
+from polyevo._core.errors import ArgumentError, BoundsError, Error, LateBoundsError
 from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import define
 
@@ -127,6 +127,8 @@ class _CrossEntropy(torch.autograd.Function):  # type: ignore[misc]
             dist.all_reduce(maxima, dist.ReduceOp.MAX, group)
         try:
             sums, place, classes = kernels["partial_sums"](rows, wanted, *statistics, maxima, rank, ignored)
+        except LateBoundsError:
+            raise  # which is not this call's
         except BoundsError:  # on every rank, so none is left waiting
             raise _bad_target(wanted, int(maxima[-ranks:].long().sum()), ignored) from None
         if ranks > 1:

@@ -47,6 +47,19 @@ def test_losses(name, device):
     check_traced(getattr(losses, name)(), getattr(nn, name)(), *moved(INPUTS[name](6, 19), device))
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("name", INPUTS)
+def test_a_loss_can_be_captured(name):
+    ours, inputs = getattr(losses, name)(), [each.detach().cuda() for each in INPUTS[name](6, 19)]
+    ours(*inputs)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        loss = ours(*inputs)
+    for each, new in zip(inputs, INPUTS[name](6, 19), strict=True):
+        each.copy_(new.detach())
+    graph.replay()
+    torch.testing.assert_close(loss, getattr(nn, name)()(*inputs))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["PoissonNLLLoss", "BCELoss", "CrossEntropyLoss"])
 def test_edges(name, device):

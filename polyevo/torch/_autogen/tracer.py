@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
-from polyevo._core.errors import BoundsError
+from polyevo._core.errors import BoundsError, LateBoundsError
 from polyevo._core.notices import warn
 from polyevo.runtime.torch_private import (
     are_functorch_transforms_active,
@@ -78,6 +78,8 @@ class Tracer:
                 self._families.clear()
             family = self._families.get(key) or self._families.setdefault(key, CallFamily())
             return self._run_another(caller, call, family, tensors, latest)
+        except LateBoundsError:
+            raise  # which is not this call's
         except (BoundsError, Refused):
             reason = None  # the eager call raises PyTorch's own error
         except Unsupported as error:

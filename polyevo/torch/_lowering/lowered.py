@@ -173,7 +173,10 @@ class Lowered:
         """The graph's, from what the kernel gave."""
         computed = computed if type(computed) is tuple else (computed,)
         for position, message in self._refusals:
-            if computed[position].item():
+            flag = computed[position]
+            if flag.is_cuda and (torch.cuda.is_current_stream_capturing() or settings().defers_checks):
+                torch.ops.aten._assert_async.msg(flag == 0, message)  # as PyTorch's own kernels refuse there
+            elif flag.item():
                 raise Refused(message)
         return self._outputs_from(computed, inputs, self._numbers(inputs))
 
