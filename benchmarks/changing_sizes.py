@@ -90,10 +90,11 @@ def measured(name: str, service: Service) -> dict[str, float]:
             results[rival] = getattr(service, rival)(*request)
             times[rival].append(time.perf_counter() - start)
         check(name, results["compiled"], results["eager"])
+    for request in service.requests[:2]:  # which may have had graphs of their own
+        require_kernels(name, service.compiled, *request)
     worst = min(theirs / ours for theirs, ours in zip(times["eager"], times["compiled"], strict=True))
-    return {"requests": len(service.requests), "warm_up": warm_up, "worst": worst} | {
-        k: sum(v) for k, v in times.items()
-    }
+    totals = {rival: sum(each) for rival, each in times.items()}
+    return {"requests": len(service.requests), "warm_up": warm_up, "worst": worst, **totals}
 
 
 @refusing_fallbacks()

@@ -29,6 +29,10 @@ def kernel_calls():
         yield counts
 
 
+def spying(kind, method):
+    return mock.patch.object(kind, method, autospec=True, side_effect=getattr(kind, method))
+
+
 class Block(nn.Module):
     def __init__(self, width):
         super().__init__()

@@ -12,6 +12,7 @@ from itertools import compress
 import torch
 from torch import fx
 
+from polyevo._lookup.shipped import ShippedResults
 from polyevo.torch._autogen.capture import Capture
 from polyevo.torch._lowering import Lowered, OperatorKind, Unsupported, kind_of, lower
 from polyevo.torch._lowering.symbols.forms import is_number
@@ -31,7 +32,9 @@ class KernelPair:
     tangent_strides: Callable[..., list[tuple[int, ...]]]  # given the sizes
 
 
-def split_passes(captured: Capture, names: Sequence[str], title: str) -> KernelPair:
+def split_passes(
+    captured: Capture, names: Sequence[str], title: str, shipped: ShippedResults | None = None
+) -> KernelPair:
     """`names` has one for each of the call's tensors."""
     graph = captured.graph
     placeholders = graph.find_nodes(op="placeholder")
@@ -57,7 +60,7 @@ def split_passes(captured: Capture, names: Sequence[str], title: str) -> KernelP
     }
     needed = _ancestors(gradients, {*given, *costly})
     saved = [node for node in graph.nodes if node in costly and node in needed]
-    forward = lower(_subgraph(graph, given, [*outputs, *saved], early), title)
+    forward = lower(_subgraph(graph, given, [*outputs, *saved], early), title, shipped)
 
     @cache
     def backward_for(is_present: tuple[bool, ...]) -> Lowered:
@@ -66,7 +69,7 @@ def split_passes(captured: Capture, names: Sequence[str], title: str) -> KernelP
         absent = _descendants(graph, tangents) - _descendants(graph, present)
         late = [node for node in effects if node not in early and node not in absent]
         wanted = [None if node in absent else node for node in gradients]
-        return lower(_subgraph(graph, [*given, *saved, *present], wanted, late, absent), f"{title}_backward")
+        return lower(_subgraph(graph, [*given, *saved, *present], wanted, late, absent), f"{title}_backward", shipped)
 
     return KernelPair(forward, backward_for, captured.function_of([node.meta["val"].stride() for node in tangents]))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from polyevo._lookup.shipped import ShippedResults
 from polyevo.runtime.torch_private import has_storage
 from polyevo.torch._autogen.capture import Function, Modes, capture, gradients_of, laid_out
 from polyevo.torch._autogen.draws import Drawing
@@ -22,7 +23,13 @@ class TracedGraph:
     """
 
     def __init__(
-        self, graph: Function, inputs: Sequence[Any], likes: Sequence[Any], names: Mapping[int, str], title: str
+        self,
+        graph: Function,
+        inputs: Sequence[Any],
+        likes: Sequence[Any],
+        names: Mapping[int, str],
+        title: str,
+        shipped: ShippedResults | None,
     ) -> None:
         ranks = {key: rank for rank, key in enumerate(names)}
         positions = [position for position, each in enumerate(inputs) if isinstance(each, torch.Tensor)]
@@ -35,7 +42,7 @@ class TracedGraph:
         self.modes = Modes.current()
         sizes, fakes = ([likes[at] for at in each] for each in (self._size_positions, self._positions))
         self.captured = captured = capture(self._run_graph, sizes, fakes, self.modes)
-        self.passes = split_passes(captured, [names.get(id(each), "input") for each in tensors], title)
+        self.passes = split_passes(captured, [names.get(id(each), "input") for each in tensors], title, shipped)
         tangents = sum(captured.is_differentiable)
         self.backward = self.passes.backward_for((True,) * tangents) if tangents else None  # the latest to run
         placeholders = captured.graph.find_nodes(op="placeholder")[len(sizes) :]

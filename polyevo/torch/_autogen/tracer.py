@@ -15,6 +15,7 @@ from torch import nn
 
 from polyevo._core.errors import BoundsError, LateBoundsError
 from polyevo._core.notices import warn
+from polyevo._lookup.shipped import ShippedResults
 from polyevo.runtime.torch_private import (
     are_functorch_transforms_active,
     dispatch_stack_length,
@@ -55,9 +56,11 @@ class Caller:
 
 
 class Tracer:
-    def __init__(self, function: Callable[..., Any], name: str, dynamic: bool | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, dynamic: bool | None, shipped: ShippedResults | None
+    ) -> None:
         self.__wrapped__ = function
-        self._name, self.dynamic = name, dynamic
+        self._name, self.dynamic, self.shipped = name, dynamic, shipped
         self._families: dict[Hashable, CallFamily] = {}
 
     @property
@@ -161,7 +164,7 @@ class Tracer:
             like if frame.is_open and is_symbolic(like) else own for own, like in zip(inputs, frame.likes, strict=True)
         ]
         try:
-            trace = TracedGraph(frame.graph.forward, inputs, likes, _names(call), self.title)
+            trace = TracedGraph(frame.graph.forward, inputs, likes, _names(call), self.title, self.shipped)
             vet(call, frame, trace, inputs)
             frame.guard(inputs, likes, trace.serves)
             frame.compute = trace

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 from polyevo._core.errors import ArgumentError
+from polyevo._lookup.shipped import Results, ShippedResults, read_results
 from polyevo.torch._autogen.dynamo import FunctionCall
 from polyevo.torch._autogen.exporting import exported, is_being_exported
 from polyevo.torch._autogen.tracer import Caller, Tracer, is_traced_by_others
@@ -21,26 +22,27 @@ ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
 # Apart from the modules, so that they are copied and pickled as before. Traces belong to the class, since much code
 # makes a new loss object for each step.
 _callers: "weakref.WeakKeyDictionary[Any, Caller]" = weakref.WeakKeyDictionary()
-_subclasses: dict[tuple[type[nn.Module], bool | None], type[nn.Module]] = {}
+_subclasses: dict[tuple[type[nn.Module], bool | None, ShippedResults | None], type[nn.Module]] = {}
 
 
-def autogen(code: Callable[..., Any], *, dynamic: bool | None = None) -> Any:
+def autogen(code: Callable[..., Any], *, dynamic: bool | None = None, results: Results = None) -> Any:
     """A function or module that computes the same with one generated kernel forwards and one backwards.
 
     `.source` shows the kernels of the latest call, and `.tune(seconds=...)` tunes them. A module shares its
     parameters and all other state with the original. The arguments' sizes become symbolic once they keep changing; with
-    `dynamic=True` they are from the first call, and with False never.
+    `dynamic=True` they are from the first call, and with False never. `results` is as in `polyevo.define`.
     """
     if dynamic is not None and not isinstance(dynamic, bool):
         raise ArgumentError(f"dynamic must be True, False or None, but it is {dynamic!r}")
+    shipped = read_results(results)
     if isinstance(code, nn.Module):
-        module = object.__new__(_traced_subclass(type(code), dynamic))
+        module = object.__new__(_traced_subclass(type(code), dynamic, shipped))
         object.__setattr__(module, "__dict__", vars(code))
         return module
     if isinstance(code, type) or not callable(code):
         hint = " For a module's class, use autogen_loss." if isinstance(code, type) else ""
         raise ArgumentError(f"autogen takes a function or a module, but got {code!r:.80}.{hint}")
-    return _TracedFunction(code, dynamic)
+    return _TracedFunction(code, dynamic, shipped)
 
 
 def autogen_loss(loss: ModuleClass) -> ModuleClass:
@@ -54,9 +56,9 @@ def autogen_loss(loss: ModuleClass) -> ModuleClass:
 
 
 class _TracedFunction:
-    def __init__(self, function: Callable[..., Any], dynamic: bool | None) -> None:
+    def __init__(self, function: Callable[..., Any], dynamic: bool | None, shipped: ShippedResults | None) -> None:
         update_wrapper(self, function, updated=())
-        self._tracer = Tracer(function, getattr(function, "__name__", type(function).__name__), dynamic)
+        self._tracer = Tracer(function, getattr(function, "__name__", type(function).__name__), dynamic, shipped)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if is_traced_by_others():
@@ -72,7 +74,11 @@ class _TracedFunction:
         function = self._tracer.__wrapped__
         name = getattr(function, "__name__", "")
         is_decorated = getattr(sys.modules.get(self.__module__), name, None) is self
-        return name if is_decorated else (partial(autogen, dynamic=self._tracer.dynamic), (function,))
+        return (
+            name
+            if is_decorated
+            else (partial(autogen, dynamic=self._tracer.dynamic, results=self._tracer.shipped), (function,))
+        )
 
     @property
     def source(self) -> str:
@@ -106,8 +112,10 @@ def _tune(traced: Any, /, *arguments: Any, seconds: float | None = 60, **options
     ]
 
 
-def _make_traced(kind: type[nn.Module], dynamic: bool | None = None) -> type[nn.Module]:
-    tracer, initialise, find = Tracer(kind.forward, kind.__name__, dynamic), kind.__init__, kind.__getattr__
+def _make_traced(
+    kind: type[nn.Module], dynamic: bool | None = None, shipped: ShippedResults | None = None
+) -> type[nn.Module]:
+    tracer, initialise, find = Tracer(kind.forward, kind.__name__, dynamic, shipped), kind.__init__, kind.__getattr__
 
     @wraps(initialise)
     def __init__(self: nn.Module, *arguments: Any, use_autogen: bool | None = None, **keywords: Any) -> None:
@@ -142,18 +150,20 @@ def _with_switch(signature: inspect.Signature) -> inspect.Signature:
     return signature.replace(parameters=sorted(parameters, key=lambda each: each.kind))
 
 
-def _traced_subclass(base: type[nn.Module], dynamic: bool | None = None) -> type[nn.Module]:
+def _traced_subclass(
+    base: type[nn.Module], dynamic: bool | None = None, shipped: ShippedResults | None = None
+) -> type[nn.Module]:
     def __reduce_ex__(self: nn.Module, protocol: int) -> Any:
-        return _new_traced, (base, dynamic), self.__getstate__()
+        return _new_traced, (base, dynamic, shipped), self.__getstate__()
 
     members = {"__module__": __name__, "__doc__": base.__doc__, "__reduce_ex__": __reduce_ex__}
     if base.__module__ == __name__:
-        return base if dynamic is None else _traced_subclass(base.__bases__[0], dynamic)
-    if (base, dynamic) not in _subclasses:
-        _subclasses[base, dynamic] = _make_traced(type(base.__name__, (base,), members), dynamic)
-    return _subclasses[base, dynamic]
+        return base if (dynamic, shipped) == (None, None) else _traced_subclass(base.__bases__[0], dynamic, shipped)
+    if (base, dynamic, shipped) not in _subclasses:
+        _subclasses[base, dynamic, shipped] = _make_traced(type(base.__name__, (base,), members), dynamic, shipped)
+    return _subclasses[base, dynamic, shipped]
 
 
-def _new_traced(base: type[nn.Module], dynamic: bool | None = None) -> nn.Module:
+def _new_traced(base: type[nn.Module], dynamic: bool | None = None, shipped: ShippedResults | None = None) -> nn.Module:
     """Users' pickles name this function, so it must keep its name and place."""
-    return object.__new__(_traced_subclass(base, dynamic))
+    return object.__new__(_traced_subclass(base, dynamic, shipped))

@@ -19,6 +19,7 @@ from polyevo.runtime.torch_private import (
     next_sequence_number,
 )
 from polyevo.torch._backend.compiled_graph import CompiledGraph
+from polyevo.torch._backend.options import BackendOptions
 from polyevo.torch._backend.pruning import pruned, tangents_of
 
 _MAX_PATTERNS = 64  # of unused outputs, that one graph keeps plans for
@@ -46,10 +47,10 @@ def noting_unused_outputs(forward: Callable[..., Any]) -> Callable[..., Any]:
 class CompiledBackward:
     """What runs in the place of a backward graph."""
 
-    def __init__(self, module: fx.GraphModule, policy: str | None) -> None:
+    def __init__(self, module: fx.GraphModule, options: BackendOptions) -> None:
         self._boxed_call = True
-        self._whole = CompiledGraph(module, policy)
-        self._without = lru_cache(_MAX_PATTERNS)(partial(_without, module, policy))
+        self._whole = CompiledGraph(module, options)
+        self._without = lru_cache(_MAX_PATTERNS)(partial(_without, module, options))
 
     def __call__(self, arguments: list[Any]) -> Any:
         node = current_autograd_node()
@@ -84,7 +85,7 @@ def _drop_absent_subclasses(gradients: Sequence[torch.Tensor | None], _: object)
 
 
 def _without(
-    module: fx.GraphModule, policy: str | None, function: Any, undefined: tuple[int, ...]
+    module: fx.GraphModule, options: BackendOptions, function: Any, undefined: tuple[int, ...]
 ) -> tuple[CompiledGraph, set[int]] | None:
     """The graph for these undefined gradients, and the inputs that then get none. None if it is the whole graph."""
     owners = list(_tangent_owners(function))
@@ -100,7 +101,7 @@ def _without(
         if isinstance(meta, SubclassCreationMeta)
     }
     graph, missing = pruned(module, unused, set().union(*parts.values()))
-    return CompiledGraph(graph, policy), {position for position, held in parts.items() if min(held) in missing}
+    return CompiledGraph(graph, options), {position for position, held in parts.items() if min(held) in missing}
 
 
 def _tangent_owners(function: Any) -> Iterator[int]:

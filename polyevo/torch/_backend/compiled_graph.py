@@ -8,6 +8,7 @@ from torch import fx
 from polyevo._core.locks import compiler_lock
 from polyevo.torch._backend.kernels import built_kernel_for
 from polyevo.torch._backend.operators.decomposition import plain_tracing
+from polyevo.torch._backend.options import BackendOptions
 from polyevo.torch._backend.partition import Partitioner
 from polyevo.torch._backend.preparation import prepared_graph, writes_in_place
 from polyevo.torch._backend.recording import active_recording
@@ -25,10 +26,11 @@ class _Plan:
 class CompiledGraph:
     """One plan serves all of its sizes. Planning waits for a call, where it adds no guard to Dynamo's."""
 
-    def __init__(self, module: fx.GraphModule, policy: str | None, is_inference: bool = False) -> None:
+    def __init__(self, module: fx.GraphModule, options: BackendOptions, is_inference: bool = False) -> None:
         self._boxed_call = True  # tells AOTAutograd to pass one list; its wrappers copy only an instance's attributes
-        self._module, self._policy, self._is_inference = module, policy, is_inference
-        self._is_left_alone = policy == "disabled" or writes_in_place(module.graph)
+        self._module, self._is_inference = module, is_inference
+        self._policy, self._shipped = options.policy, options.shipped
+        self._is_left_alone = options.policy == "disabled" or writes_in_place(module.graph)
         self._partitioner: Partitioner | None = None
         self._plan = _Plan(rewritten(module, module.graph, {}), 0) if self._is_left_alone else None
 
@@ -47,8 +49,9 @@ class CompiledGraph:
 
     def _planned(self) -> _Plan:
         current, partitioner = edition(), self._partitioned()
-        regions = partitioner.regions(self._policy) if self._policy else chosen_regions(partitioner.candidates)
-        kernels = {region: kernel for region in regions if (kernel := built_kernel_for(region))}
+        policy, shipped = self._policy, self._shipped
+        regions = partitioner.regions(policy) if policy else chosen_regions(partitioner.candidates, shipped)
+        kernels = {region: kernel for region in regions if (kernel := built_kernel_for(region, shipped))}
         # In training, a run would keep each saved tensor until its end.
         return _Plan(rewritten(self._module, partitioner.graph, kernels, partitioner.free, self._is_inference), current)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,11 +9,11 @@ import torch
 from polyevo._core.errors import InternalError, ProgramError
 from polyevo._core.notices import warn
 from polyevo._kernel import Kernel
+from polyevo._lookup.shipped import ShippedResults
 from polyevo.runtime.building.toolchain import CompileTimeout
 from polyevo.torch._backend.operators.decomposition import decomposed
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion
-from polyevo.torch._backend.runs.direct import DirectKernel
 from polyevo.torch._lowering import Lowered, Unsupported, lower
 
 _NAMED_OPERATORS = 3
@@ -28,10 +27,6 @@ class RegionKernel:
     kernel: Kernel
     in_pytorch: Callable[..., Sequence[torch.Tensor]]  # for the sizes that the kernel was not written for, such as 0
 
-    @cached_property
-    def direct(self) -> DirectKernel | None:
-        return DirectKernel(self.lowered, self.kernel) if self.lowered.in_place else None
-
     def run(self, *inputs: Any) -> Sequence[torch.Tensor]:
         return self.lowered(*inputs) if self.lowered.holds(inputs) else self.fall_back(*inputs)
 
@@ -39,33 +34,33 @@ class RegionKernel:
         return self.in_pytorch(*inputs)
 
 
-def kernel_for(region: GraphRegion) -> RegionKernel | None:
+def kernel_for(region: GraphRegion, shipped: ShippedResults | None = None) -> RegionKernel | None:
     """None, after one warning, for a region that turns out not to be expressible."""
-    return _kernels.get((region.key, region.device), lambda: _lowered(region))
+    return _kernels.get((region.key, region.device, shipped), lambda: _lowered(region, shipped))
 
 
-def _lowered(region: GraphRegion) -> RegionKernel | None:
+def _lowered(region: GraphRegion, shipped: ShippedResults | None) -> RegionKernel | None:
     try:
-        lowered = lower(decomposed(region), _name(region))
+        lowered = lower(decomposed(region), _name(region), shipped)
     except Exception as error:  # whatever stops the lowering, PyTorch's own operators will do
-        _give_up(region, error)
+        _give_up(region, shipped, error)
         return None
     return RegionKernel(lowered, lowered.kernel, region.module().forward) if lowered.kernel else None
 
 
-def built_kernel_for(region: GraphRegion) -> RegionKernel | None:
+def built_kernel_for(region: GraphRegion, shipped: ShippedResults | None = None) -> RegionKernel | None:
     """Built before the graph relies on it, while the region can still be left to PyTorch."""
-    if found := kernel_for(region):
+    if found := kernel_for(region, shipped):
         try:
             found.lowered.build()
         except (ProgramError, InternalError, CompileTimeout, Unsupported) as error:
-            _give_up(region, error)
+            _give_up(region, shipped, error)
             return None
     return found
 
 
-def _give_up(region: GraphRegion, error: Exception) -> None:
-    _kernels.put((region.key, region.device), None)
+def _give_up(region: GraphRegion, shipped: ShippedResults | None, error: Exception) -> None:
+    _kernels.put((region.key, region.device, shipped), None)
     warn(f"polyevo leaves a region of {', '.join(region.operators)} to PyTorch: {error}")
 
 

@@ -23,7 +23,7 @@ def default_products(products: Collection[fx.Node]) -> set[fx.Node]:
 
 
 def library_is_away_from_home() -> bool:
-    """MKL keeps its best code for Intel's processors. Where a library has the maker's own, only a timing replaces it."""
+    """MKL keeps its best code for Intel's processors. Elsewhere, only a timing replaces PyTorch's library."""
     return bool(torch.backends.mkl.is_available()) and "AMD" in host_device().model
 
 

@@ -53,7 +53,7 @@ def rewritten(
     endings = {next(filterfalse(is_pick, reversed(region.members))): region for region in kernels}
     for node in graph.nodes:
         if region := endings.get(node):
-            if not joins_kernels or not all(kernels[each].direct for each in (*waiting[:1], region)):
+            if not joins_kernels or not all(kernels[each].lowered.in_place for each in (*waiting[:1], region)):
                 end_run()
             waiting.append(region)
         elif node not in replaced and node not in free:

@@ -5,16 +5,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from polyevo._lookup.shipped import ShippedResults
 from polyevo.torch._backend.partition import DEFAULT_POLICY
 from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._backend.verdicts import fetch_verdicts, recorded_verdict
 
 
-def chosen_regions(candidates: Mapping[GraphRegion, Sequence[str]]) -> list[GraphRegion]:
+def chosen_regions(
+    candidates: Mapping[GraphRegion, Sequence[str]], shipped: ShippedResults | None = None
+) -> list[GraphRegion]:
     """Those that together were measured to save the most, and the default policy's where nothing was measured."""
     distinct = {region.key: region for region in candidates}
     fetch_verdicts(distinct.values())
-    verdicts = {key: recorded_verdict(region) for key, region in distinct.items()}
+    verdicts = {key: recorded_verdict(region, shipped) for key, region in distinct.items()}
     chosen = best_packing({region: verdict.merit for region in candidates if (verdict := verdicts[region.key])})
     taken = {member for region in chosen for member in region.members}
     return chosen + [

@@ -9,8 +9,9 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from polyevo._core.notices import warn
 from polyevo._core.records import Device
 from polyevo._core.settings import settings
 from polyevo._lookup import source_for
+from polyevo._lookup.shipped import ShippedResults
 from polyevo.runtime.targets import find_target
 from polyevo.torch._backend.regions import GraphRegion
 
@@ -54,17 +56,26 @@ def edition() -> int:
     return _edition
 
 
-def recorded_verdict(region: GraphRegion) -> Verdict | None:
-    """Its own; or else that of the same operators at the nearest sizes, where those or these are open."""
-    first = settings().data_dir / "choices" / _FIRST_FORMAT / _device(region).id / f"{region.key}.json"
-    for path in (_path(region), first):
-        with _ignoring_damage(path):
-            if (content := _content(path)) is not None:
+def recorded_verdict(region: GraphRegion, shipped: ShippedResults | None) -> Verdict | None:
+    """Its own; or else that of the same operators at the nearest sizes, where those or these are open.
+
+    What this machine has comes before what is shipped.
+    """
+    device, folder, found = _device(region), _path(region).parent, []
+    own = [_path(region), settings().data_dir / "choices" / _FIRST_FORMAT / device.id / f"{region.key}.json"]
+    others = sorted({*folder.glob("*.json"), *(each for each in _unsaved if each.parent == folder)} - {*own})
+    sources: list[tuple[str, bool, Callable[[], Any]]] = [
+        (str(path), path in own, partial(_content, path)) for path in (*own, *others)
+    ]
+    for key, held in (
+        shipped.regions(device, _LIBRARY, [region.family]).get(region.family, {}).items() if shipped else ()
+    ):
+        sources.append(("the shipped results", key == region.key, partial(dict, held)))
+    for place, is_own, read in sorted(sources, key=lambda source: not source[1]):
+        with _ignoring_damage(place):
+            if (content := read()) is not None and is_own:
                 return _verdict(content)
-    folder, found = _path(region).parent, []
-    for path in sorted({*folder.glob("*.json"), *(each for each in _unsaved if each.parent == folder)}):
-        with _ignoring_damage(path):
-            if (content := _content(path)) and (distance := _distance(region, content["extents"])) < math.inf:
+            if content and (distance := _distance(region, content["extents"])) < math.inf:
                 found.append((distance, _verdict(content)))
     return min(found, key=lambda each: each[0])[1] if found else None
 
@@ -119,11 +130,11 @@ def _distance(region: GraphRegion, timed: Sequence[int | Sequence[int]]) -> floa
 
 
 @contextlib.contextmanager
-def _ignoring_damage(path: Path) -> Iterator[None]:
+def _ignoring_damage(place: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        warn(f"polyevo ignores the choice in {path}, which it cannot read ({error!r}). tune_model makes it anew.")
+        warn(f"polyevo ignores the choice in {place}, which it cannot read ({error!r}). tune_model makes it anew.")
 
 
 def _content(path: Path) -> dict[str, Any] | None:

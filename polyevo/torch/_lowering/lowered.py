@@ -15,6 +15,7 @@ from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import define
 from polyevo._kernel.symbolic import Symbolic
 from polyevo._lookup import source_for
+from polyevo._lookup.shipped import ShippedResults
 from polyevo.dsl.limits import MAX_ELEMENTS
 from polyevo.torch._lowering.arrays import OperatorKind
 from polyevo.torch._lowering.errors import Refused, Unsupported
@@ -33,7 +34,7 @@ _REMEMBERED_SHAPES = 1024
 _TUNED_BEYOND = 4  # times the largest value that a size was seen to have
 
 
-def lower(graph: fx.Graph, name: str = "traced") -> "Lowered":
+def lower(graph: fx.Graph, name: str = "traced", shipped: ShippedResults | None = None) -> "Lowered":
     """`graph` has placeholders, ATen calls and a flat output, and each node its tensor or number in `meta["val"]`.
 
     Each symbol must be a placeholder too.
@@ -52,7 +53,7 @@ def lower(graph: fx.Graph, name: str = "traced") -> "Lowered":
             chain.insert(0, chain[0].args[0])
     bases = list(dict.fromkeys(chain[0] for chain in chains if chain and chain[0] in sketches))
     with _within_the_language():
-        return Lowered(write_program(tensors, sketches, bases, forms), name, inputs, chains, forms)
+        return Lowered(write_program(tensors, sketches, bases, forms), name, inputs, chains, forms, shipped)
 
 
 @contextlib.contextmanager
@@ -71,7 +72,7 @@ class CallNumbers(NamedTuple):
     outputs: Sequence[Any]  # the shape and the strides of each that it stores
     empties: Sequence[Any]  # the same, of those that have no elements
     views: Sequence[Any]  # for each of the graph's outputs, the arguments of each view on the way to it
-    sizes: dict[str, int]  # by their names in the program
+    sizes: dict[str, Any]  # by their names in the program
 
 
 class Lowered:
@@ -87,6 +88,7 @@ class Lowered:
         inputs: Sequence[fx.Node],
         chains: Sequence[list[fx.Node]],
         forms: GraphForms,
+        shipped: ShippedResults | None,
     ) -> None:
         self._makers = [None if is_number(node) else _maker(forms[node]) for node in inputs]
         devices = (forms[node].device for node in (*program.outputs, *program.inputs))
@@ -122,7 +124,9 @@ class Lowered:
 
         text = program_text(program, list(program.inputs.values()) or [_ANCHOR], forms.floats.values(), name)
         self.source = text.source if program.statements else ""
-        self.kernel: Kernel | None = define(self.source, filename=f"<traced {name}>")[name] if self.source else None
+        self.kernel: Kernel | None = None
+        if self.source:
+            self.kernel = define(self.source, filename=f"<traced {name}>", results=shipped)[name]
         numbers = CallNumbers(
             [tensor.shape for tensor in program.inputs.values()],
             text.scalars,

@@ -1,5 +1,5 @@
 """Kernels that follow each other run on bare addresses, with what passes between them in one arena.
 
-A model's weights push the interpreter out of the caches, so an ordinary call between two products takes some twenty
-times as long as it does in a loop.
+A model's weights push the interpreter out of the caches, so an ordinary call between two products takes many times as
+long as it does in a loop.
 """

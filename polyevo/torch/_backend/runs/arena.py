@@ -18,7 +18,9 @@ Value = TypeVar("Value", bound=Hashable)
 _spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
 
 
-def assign_slots(steps: Sequence[tuple[Sequence[Value], Sequence[Value]]], sizes: Mapping[Value, int]) -> dict[Value, int]:
+def assign_slots(
+    steps: Sequence[tuple[Sequence[Value], Sequence[Value]]], sizes: Mapping[Value, int]
+) -> dict[Value, int]:
     """A slot's number for each value in `sizes`. Each step has what it reads and what it writes.
 
     Values share a slot if no step needs both. They are matched by these sizes, but any sizes are safe.

@@ -1,16 +1,16 @@
 """A region's kernel as a function of addresses, which checks nothing."""
 
 import ctypes
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyevo._kernel import Kernel
 from polyevo.runtime.arrays.pytorch import TORCH
 from polyevo.runtime.executable import Caller
-from polyevo.torch._lowering import Lowered
+from polyevo.torch._backend.kernels import RegionKernel
 
 _REMEMBERED_SHAPES = 1024
 
@@ -22,10 +22,8 @@ class DirectCall(NamedTuple):
 
 
 class DirectKernel:
-    """For a `Lowered` that works in place."""
-
-    def __init__(self, lowered: Lowered, kernel: Kernel) -> None:
-        self._lowered, self._kernel = lowered, kernel
+    def __init__(self, region_kernel: RegionKernel) -> None:
+        self._lowered, self._kernel = lowered, kernel = region_kernel.lowered, region_kernel.kernel
         self._example, _ = kernel._request(lowered.arguments(*lowered.examples()), None, None, None)
         self._known: tuple[object, dict[tuple[int, ...], DirectCall | None]] = None, {}
 
@@ -58,6 +56,14 @@ class DirectKernel:
             return None
         call = _with_cells(call, count, cells) if cells else call
         return DirectCall(call, self._lowered.input_layouts(*symbols), numbers.outputs)
+
+
+_direct: weakref.WeakKeyDictionary[RegionKernel, DirectKernel] = weakref.WeakKeyDictionary()
+
+
+def direct_kernel(kernel: RegionKernel) -> DirectKernel:
+    """For one that works in place. Equal regions share it, and so prepare each new shape once."""
+    return _direct.get(kernel) or _direct.setdefault(kernel, DirectKernel(kernel))
 
 
 def _with_cells(call: Caller, position: int, cells: Sequence[Any]) -> Caller:

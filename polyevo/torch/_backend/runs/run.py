@@ -15,6 +15,7 @@ from polyevo.runtime.executable import Caller
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.regions import GraphRegion, readers
 from polyevo.torch._backend.runs.arena import LINE, arena, assign_slots
+from polyevo.torch._backend.runs.direct import direct_kernel
 from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import example
 
@@ -34,7 +35,7 @@ class _RunPlan(NamedTuple):
 
 
 class KernelRun:
-    """Either all of its kernels are direct, or it has only one. Those that are not get ordinary calls.
+    """Either all of its kernels work in place, or it has only one, which gets an ordinary call.
 
     So do all of them at sizes that one was not written for, and on tensors that are not as the graph says.
     """
@@ -49,7 +50,7 @@ class KernelRun:
         self.outputs = [node for node in made if not members.issuperset(readers(node, free))]
         self._last_readers = {node: region for region in kernels for node in region.inputs if node not in self.outputs}
 
-        self._direct = list(dict.fromkeys(kernel.direct for kernel in kernels.values() if kernel.direct))
+        self._direct = {each: direct_kernel(each) for each in kernels.values() if each.lowered.in_place}
         self._types = {node: node.meta["val"].dtype for node in (*self._tensors, *made)}
         self._integers = [at for at, node in enumerate(self._tensors) if not self._types[node].is_floating_point]
         inner = (node for node in made if node not in self.outputs)
@@ -111,7 +112,7 @@ class KernelRun:
         return None if any(addresses[at] % tensors[at].itemsize for at in self._integers) else addresses
 
     def _plan_for(self, numbers: tuple[Any, ...]) -> _RunPlan | None:
-        editions, plan = [each.edition for each in self._direct], self._plans.get(numbers)
+        editions, plan = [each.edition for each in self._direct.values()], self._plans.get(numbers)
         if plan and all(map(is_, editions, plan.editions)):
             return plan
         if len(self._plans) >= _REMEMBERED_SHAPES:
@@ -124,7 +125,7 @@ class KernelRun:
         values = dict(zip(self.inputs[len(self._tensors) :], numbers, strict=True))
         calls, layouts = [], dict[fx.Node, Any]()
         for (region, kernel), symbols in zip(self.kernels.items(), self._symbols, strict=True):
-            if not kernel.direct or not (direct := kernel.direct.at(tuple(map(values.__getitem__, symbols)))):
+            if not (direct := self._direct[kernel].at(tuple(map(values.__getitem__, symbols)))):
                 return None
             calls.append(direct.call)
             layouts.update(zip(region.inputs + region.outputs, (*direct.inputs, *direct.outputs), strict=True))

@@ -1,0 +1,30 @@
+"""The options that `torch.compile` hands to the backend."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from polyevo._core.errors import ArgumentError
+from polyevo._lookup.shipped import ShippedResults, read_results
+from polyevo.torch._backend.partition import POLICIES
+
+_POLICY, _RESULTS = "autogen_policy", "results"
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    policy: str | None
+    shipped: ShippedResults | None
+
+    @classmethod
+    def read(cls, options: Mapping[str, Any], mode: str | None) -> Self:
+        if mode is not None:
+            raise ArgumentError(f'the polyevo backend has no mode {mode!r}: give options={{"{_POLICY}": ...}}')
+        if unknown := [name for name in options if name not in (_POLICY, _RESULTS)]:
+            raise ArgumentError(
+                f"the polyevo backend has no option {unknown[0]!r}: it has {_POLICY!r} and {_RESULTS!r}"
+            )
+        policy = options.get(_POLICY)
+        if policy is not None and policy not in list(POLICIES):
+            raise ArgumentError(f"{_POLICY} must be one of {', '.join(map(repr, POLICIES))}, but it is {policy!r}")
+        return cls(policy, read_results(options.get(_RESULTS)))

@@ -1,0 +1,104 @@
+"""Kernels that follow each other, called on addresses with one arena; and the products that the default takes."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+
+import pytest
+import torch
+from torch import nn
+
+from polyevo._kernel import Kernel
+from polyevo.torch._backend import products
+from polyevo.torch._backend.kernels import RegionKernel
+from polyevo.torch._backend.runs.arena import assign_slots
+from polyevo.torch._backend.runs.run import KernelRun
+from tests.torch.models import blocks, compiled, kernel_calls, spying
+
+pytestmark = pytest.mark.filterwarnings("error:polyevo")
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+def test_values_share_a_slot_only_if_no_step_needs_both():
+    chance = random.Random(0)
+    steps = [(chance.sample(range(2 * n), min(n, 2)), [2 * n, 2 * n + 1]) for n in range(40)]
+    slots = assign_slots(steps, {value: chance.randint(1, 99) for value in range(80)})
+    last = {value: n for n, step in enumerate(steps) for values in step for value in values}
+    assert all(last[a] < b // 2 for a, b in combinations(range(80), 2) if slots[a] == slots[b])
+    assert set(assign_slots([([n], [n + 1]) for n in range(9)], dict.fromkeys(range(1, 9), 4)).values()) == {0, 1}
+
+
+@pytest.mark.slow
+def test_a_model_is_one_run_on_any_thread_with_weights_at_any_address():
+    model = blocks(3).eval()
+    for each in model.parameters():  # as when they are mapped from a file
+        moved = torch.frombuffer(bytearray(each.nbytes + 1), dtype=each.dtype, offset=1)
+        each.data = moved.view(each.shape).copy_(each.data)
+    run = torch.no_grad()(compiled(model, "aggressive", dynamic=True))
+    inputs = [torch.randn(2 + n % 5, 3 + 7 * n, 16) for n in range(24)]
+    run(inputs[0])  # PyTorch watches a graph's first call through a dispatch mode
+    with (
+        spying(KernelRun, "_launch") as launches,
+        spying(RegionKernel, "run") as ordinary,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        results = list(pool.map(run, inputs))
+    assert (launches.call_count, ordinary.call_count) == (24, 0)
+    torch.testing.assert_close(results, list(map(model, inputs)), **CLOSE)
+
+    model[1].linear.weight.data[0, 0] = 9
+    kernel = next(iter(launches.call_args.args[0].kernels.values())).kernel
+    kernel._forget_calls()  # as it does when a better binary is ready
+    with spying(Kernel, "_executable_for") as routings:
+        torch.testing.assert_close(run(inputs[0]), model(inputs[0]), **CLOSE)
+    assert [call.args[0] for call in routings.call_args_list] == [kernel]
+
+
+def test_tensors_that_are_not_as_the_graph_says_get_ordinary_calls():
+    model, x = blocks(2).eval(), torch.randn(2, 5, 16)
+    (whole := torch.no_grad()(compiled(model, "aggressive")))(x)
+    with spying(KernelRun, "_launch") as launches:
+        whole(x)
+        run = launches.call_args.args[0]
+        given = [torch.randn(node.meta["val"].shape) for node in run.inputs]
+        expected = run.run(*given)
+        for changed in (torch.stack([given[1], given[1]], -1)[..., 0], (-given[1])._neg_view()):
+            torch.testing.assert_close(run.run(given[0], changed, *given[2:]), expected)
+    assert launches.call_count == 2
+
+
+def test_what_is_computed_twice_is_computed_once_but_returned_apart():
+    def function(x):
+        zeros = [(x * zero).sort().values for zero in (0.0, -0.0)]
+        return x.exp().sort().values + x.exp().sort().values, *(1 / each for each in zeros), x.cos(), x.cos()
+
+    x = torch.rand(4, 6)
+    with kernel_calls() as calls:
+        results = compiled(function)(x)
+    torch.testing.assert_close(results, function(x))
+    assert calls["exp"] == 1
+    assert results[-1].data_ptr() != results[-2].data_ptr()
+
+
+@pytest.mark.parametrize(
+    ("is_away", "width", "dtype", "has_gradients", "is_taken"),
+    [
+        (True, 128, torch.float32, False, True),
+        (False, 128, torch.float32, False, False),
+        (True, 16, torch.float32, False, False),
+        (True, 128, torch.bfloat16, False, False),
+        (True, 128, torch.float32, True, False),
+    ],
+)
+def test_the_products_that_the_default_takes(monkeypatch, is_away, width, dtype, has_gradients, is_taken):
+    monkeypatch.setattr(products, "library_is_away_from_home", lambda: is_away)
+    model, x = nn.Linear(width, width, dtype=dtype), torch.randn(3, width, dtype=dtype)
+    with kernel_calls() as calls, torch.set_grad_enabled(has_gradients):
+        torch.testing.assert_close(compiled(lambda x: model(x))(x), model(x))
+    assert calls == ({"addmm": 1} if is_taken else {})
