@@ -54,8 +54,8 @@ def test_the_backend_takes_the_options_and_the_choices(home):
     (region,) = (each for each in record(model, (x,), None).graphs[0] if each.operators == task.operators)
     choice = {"kernel_seconds": 1, "pytorch_seconds": 2, "extents": []}
     path = ship(home / "tuned.json", task.kernel, task.inputs, {region.family: {region.key: choice}})
-    with spying(KernelRun, "run") as runs, torch.no_grad():
+    with spying(KernelRun, "__init__") as runs, torch.no_grad():
         torch.testing.assert_close(torch.compile(model, backend="polyevo", options={"results": path})(x), model(x))
-    ((used, kernel),) = runs.call_args.args[0].kernels.items()
+    ((used, kernel),) = runs.call_args.args[1].items()
     assert (used.operators, kernel.kernel.compile(*task.inputs).origin) == (("gelu", "add"), "tuned")
     assert not (home / "choices").exists()

@@ -11,6 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from polyevo.runtime.torch_private import OpOverload, tree_leaves
 from polyevo.torch._lowering import Unsupported
+from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import (
     are_equal,
     depends_on_data,
@@ -134,8 +135,12 @@ def _drop_repeats(graph: fx.Graph) -> None:
     """Each layer of a model may compute the same mask, or convert the same number."""
     kept = {None, *_storages_read([*graph.find_nodes(op="output"), *_final_copies(graph)])}
     first: dict[object, fx.Node] = {}
+    reads_memory: set[fx.Node] = set()  # what does not, such as a range of numbers, costs less in each of its readers
     for node in list(graph.nodes):
         target, value = node.target, node.meta.get("val")
+        if is_number(node) or (node.op == "call_function" and reads_memory.isdisjoint(node.all_input_nodes)):
+            continue
+        reads_memory.add(node)
         if not _is_repeatable(target) or _storage(value) in kept or depends_on_data(value):
             continue
         # As text, since 1, 1.0 and True are equal to Python, and so are 0.0 and -0.0.
