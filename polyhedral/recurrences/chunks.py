@@ -44,6 +44,7 @@ Item = TypeVar("Item")
 
 _LENGTHS = (4, 8, 16, 32, 64, 128, 256, 512)
 _SHORTEST_USUAL, _FEWEST_USUAL_CHUNKS = 16, 4
+_SAME_SET, _LINE = 256, 16  # elements
 _CHUNK = "chunk"  # the index that numbers the chunks, in a sum of their results
 
 
@@ -225,7 +226,7 @@ class _ChunkLoop:
             if not isinstance(node, Load) or not (history := self.histories.get(node.buffer)):
                 return node
             slot = linear(node.subscripts[history.dimension]) - self.start + 1
-            return load(self.window(history), _put(node.subscripts, history.dimension, expression(slot)), node.guard)
+            return load(self.window(history), _put(node.subscripts, history.dimension, expression(slot)))
 
         axis = course.axis
         first = self.start if course.sign > 0 else linear(formula(axis.size)) - self.start - linear(formula(self.size))
@@ -237,8 +238,11 @@ class _ChunkLoop:
         return replace(stage, name=member.name + self.ending, axes=axes, loops=loops)
 
     def window(self, history: _History) -> Buffer:
-        """A chunk, with a slot on either side for the step before it."""
+        """A chunk, with a slot on either side for the step before it. Its steps must not share a set of the cache."""
         sizes = _put(history.buffer.sizes, history.dimension, self.length + 2)
+        inner = sizes[history.dimension + 1 :]
+        if inner and all(isinstance(size, int) for size in inner) and math.prod(map(greatest, inner)) % _SAME_SET == 0:
+            sizes = _put(sizes, history.dimension + 1, greatest(inner[0]) + (1 if len(inner) > 1 else _LINE))
         return replace(history.buffer, name=f"{history.buffer.name}_window{self.ending}", sizes=sizes)
 
     def copy(self, history: _History, *, is_entering: bool) -> Stage:
