@@ -7,7 +7,7 @@ from polyevo.dsl.sizes.extents import product, typical
 from polyevo.polyhedral.backend import Settings, flipped, of_kinds, taking_turns
 from polyevo.polyhedral.cpu.dots.instructions import DOT_PRODUCTS
 from polyevo.polyhedral.cpu.machine import Machine
-from polyevo.polyhedral.cpu.plan.caches import THREADING
+from polyevo.polyhedral.cpu.plan.caches import ROLLING, THREADING
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest
 from polyevo.polyhedral.cpu.plan.prefetching import PREFETCH
 from polyevo.polyhedral.cpu.plan.registers import (
@@ -85,6 +85,7 @@ def _other_numbers(default: Settings) -> Iterator[Settings]:
     depths = of_kinds(default, DEPTH)
     yield {locus: 4 if value == 1 else 1 for locus, value in depths.items()}
     yield {locus: 8 if value in (1, 4) else 4 for locus, value in depths.items()}
+    yield dict.fromkeys(of_kinds(default, ROLLING), NONE)
     for prefetch in "far", NONE:
         yield {locus: prefetch for locus, value in default.items() if locus.kind is PREFETCH and value != "task"}
     yield {locus: 2 * int(value) for locus, value in of_kinds(default, UNROLL).items()}

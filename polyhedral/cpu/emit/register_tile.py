@@ -113,7 +113,7 @@ def _emit_vector_by_vector(
 ) -> None:
     """A stencil's tile at an edge. Its code stays short, and only the vectors that touch the edge pay for guards."""
     axis, lanes, row_axis = nest.registers.vector_axis or "", nest.registers.lanes, nest.registers.row_axis
-    single = replace(nest, registers=RegisterTile(axis, lanes, lanes), shared_loads=(), prefetches=())
+    single = replace(nest, registers=RegisterTile(axis, lanes, lanes), shared_loads=())
     length, start = lengths.get(axis, Length(axis, nest.registers.width)), linear(spans[axis].start)
     with _each(evaluator, "row", spans[row_axis], 1) if row_axis else nullcontext() as row:
         spans = {**spans, row_axis: row} if row_axis and row else spans

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from polyevo.dsl.sizes.extents import Size, product, total
-from polyevo.polyhedral.cpu.machine import LINE_BYTES
+from polyevo.polyhedral.cpu.machine import L1_BYTES, LINE_BYTES
 from polyevo.polyhedral.cpu.schedule import GroupLayout
 from polyevo.polyhedral.emit.arena import lay_out
 from polyevo.polyhedral.ir.nodes import Buffer, Role
 
 # Bytes after a thread's part. The processor reads ahead of a stride, and would take the next thread's state from it.
 _PREFETCHED = 8192
+_PAGE_BYTES, _STAGGER = 4096, 13 * LINE_BYTES
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,15 @@ class Workspace:
     private_bytes: Size
 
 
+def _staggered(size: Size) -> Size:
+    """Large arrays of whole pages would all begin in one set of the cache, and their loads wait for others' stores."""
+    return size + _STAGGER if isinstance(size, int) and size > L1_BYTES and size % _PAGE_BYTES == 0 else size
+
+
 def lay_out_workspace(layouts: Sequence[GroupLayout]) -> Workspace:
     shared = [
         {
-            b: product([*b.sizes, b.dtype.itemsize])
+            b: _staggered(product([*b.sizes, b.dtype.itemsize]))
             for b in each.buffers
             if b.role in (Role.TEMPORARY, Role.STATE) and b not in each.boxes
         }
