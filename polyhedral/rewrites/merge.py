@@ -101,7 +101,7 @@ def _with_reduction(first: Stage, second: Stage) -> Stage | None:
         return None
     first = first.substituted({own: index(read) for read, own in names.items()})
     reduction = _forwarded(first, second)
-    return reduction and replace(reduction, updates=first.stores)
+    return reduction and replace(reduction, updates=first.stores + reduction.updates)
 
 
 def _with_sibling(first: Stage, second: Stage) -> Stage | None:
@@ -118,4 +118,5 @@ def _with_sibling(first: Stage, second: Stage) -> Stage | None:
     second = second.rewritten(
         lambda node: Result(node.dtype, node.fold + len(first.folds)) if isinstance(node, Result) else node
     )
-    return replace(first, folds=first.folds + second.folds, stores=first.stores + second.stores)
+    stores, updates = first.stores + second.stores, first.updates + second.updates
+    return replace(first, folds=first.folds + second.folds, stores=stores, updates=updates)

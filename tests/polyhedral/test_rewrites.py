@@ -6,6 +6,7 @@ import pytest
 from polyevo.dsl.expr import Apply, walk
 from polyevo.polyhedral.ir.nodes import Role
 from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.rewrites.merge import joined_stage
 from tests.dsl.sizing import sized
 from tests.polyhedral.harness import DEVICE, arrays_for, forced, outline, run, stages_of, verify
 
@@ -218,3 +219,14 @@ def test_pointwise_siblings_read_their_common_input_once(body, expected):
     genes = only(program, merge=True)
     assert outline(program, genes) == expected
     verify(program, genes)
+
+
+def test_a_reduction_that_stores_its_terms_keeps_doing_so_as_a_sibling():
+    source = """def f(float(N) X) -> (A, B, E) {
+        A max=! X(i)
+        E(i) = exp(X(i))
+        B +=! E(i) }"""
+    program = sized(source, N=40)
+    maximum, total = stages_of(program, forced(program, merge=True, split=1))
+    assert total.updates
+    assert joined_stage(maximum, total).writes == maximum.writes | total.writes
