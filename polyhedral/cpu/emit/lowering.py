@@ -11,7 +11,7 @@ from polyevo.dsl.sizes.linear import Intervals, Linear, linear
 from polyevo.polyhedral.cpu.emit.frame import GroupFrame
 from polyevo.polyhedral.cpu.emit.operations import Operations
 from polyevo.polyhedral.cpu.emit.points import VectorPoint
-from polyevo.polyhedral.cpu.emit.register_tile import emit_register_tile
+from polyevo.polyhedral.cpu.emit.tile_forms import emit_register_tile
 from polyevo.polyhedral.cpu.emit.values import VectorEvaluator
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan
 from polyevo.polyhedral.cpu.plan.registers import mask_type
