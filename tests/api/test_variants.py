@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import polyevo
 from polyevo._core.settings import settings
 from polyevo._kernel import binaries
+from polyevo._kernel.lending import lent_values
 from polyevo.dsl.workloads import workload_of
 from polyevo.runtime.device import host_device
 from polyevo.service.api.guard import Tokens
@@ -20,6 +21,7 @@ from tests.api.programs import MATMUL, SPREAD, SPREAD_SIZES, floats
 from tests.service.samples import problem, store_result
 
 ARRAYS = floats(16, 64), floats(16, 16, 8)
+ONE = floats(2, 2)
 AS_WRITTEN = {"variant": "as_written"}
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -59,7 +61,7 @@ def test_the_variant_of_a_range_has_its_sizes():
 def test_options_and_pins_choose_a_variant():
     kernel, matmul = spread(), polyevo.define(MATMUL).matmul
     assert kernel.compile(*ARRAYS, options=AS_WRITTEN).variant == kernel.source
-    assert matmul.compile(floats(2, 2), floats(2, 2), options=AS_WRITTEN).variant == matmul.source
+    assert matmul.compile(ONE, ONE, options=AS_WRITTEN).variant == matmul.source
     with pytest.warns(UserWarning, match="variant cannot be 'residue'"):
         assert kernel.compile(*ARRAYS, options={"variant": "residue"}).options["variant"] == "residues"
     with pytest.raises(polyevo.ArgumentError, match="'as_written', 'residues'"):
@@ -77,6 +79,16 @@ def test_a_result_from_before_the_variants_yields_to_a_far_better_default(databa
     store(database, named)  # this one has been timed against the other variants
     compiled = spread().compile(*ARRAYS)
     assert (compiled.origin, compiled.options) == ("tuned", named)
+
+
+def test_the_genes_of_a_variant_are_lent_by_its_own_statements():
+    longer = SPREAD.replace("(Wide) {", "(Sum, Wide) { Sum(c) +=! Signal(c, w)")
+    lender, borrower = (polyevo.define(each).spread.space(sizes=SPREAD_SIZES) for each in (longer, SPREAD))
+    values = lender._space.resolve({"variant": "residues"})
+    lent = lent_values(values, lender._sized, borrower._sized, host_device())
+    own = borrower._space.resolve({"variant": "residues"}).items()
+    assert own <= lent.items() and not own <= values.items()
+    assert lent_values(values, lender._sized, polyevo.define(MATMUL).matmul.space(ONE, ONE)._sized, host_device()) == {}
 
 
 def test_the_caches_keys_cover_the_code_of_the_variants(monkeypatch):
