@@ -92,7 +92,7 @@ def _libraries() -> Diagnosis:
         try:
             importlib.import_module(f"polyevo.{module}")
         except (ImportError, OSError) as error:
-            cure = "Reinstall it: `pip install --force-reinstall polyevo`. LightGBM also needs the system's libgomp."
+            cure = "Reinstall it: `pip install --force-reinstall polyevo`."
             return Diagnosis("polyevo", "fault", f"A library cannot be loaded: {error}", cure)
     return Diagnosis("polyevo", "ok", f"{polyevo.__version__}, on Python {platform.python_version()}")
 
