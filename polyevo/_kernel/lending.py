@@ -1,7 +1,8 @@
 """The options of a def's whole gradient, for a gradient of fewer inputs.
 
 The smaller program has some of the larger one's statements. A gene is named by its statement's position, so each is
-renumbered, and those of the other statements are dropped.
+renumbered, and those of the other statements are dropped. A stage that fills a tensor is also named by that tensor's
+position, and takes its defaults where the two programs differ in that.
 """
 
 import re

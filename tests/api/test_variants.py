@@ -1,6 +1,7 @@
 """Users see which algorithm runs, and choose another: from Python and over HTTP."""
 
 import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -86,7 +87,8 @@ def test_the_genes_of_a_variant_are_lent_by_its_own_statements():
     lender, borrower = (polyevo.define(each).spread.space(sizes=SPREAD_SIZES) for each in (longer, SPREAD))
     values = lender._space.resolve({"variant": "residues"})
     lent = lent_values(values, lender._sized, borrower._sized, host_device())
-    own = borrower._space.resolve({"variant": "residues"}).items()
+    default = borrower._space.resolve({"variant": "residues"})
+    own = {gene: value for gene, value in default.items() if not re.search(r":s\d+f", gene)}.items()  # without fills
     assert own <= lent.items() and not own <= values.items()
     assert lent_values(values, lender._sized, polyevo.define(MATMUL).matmul.space(ONE, ONE)._sized, host_device()) == {}
 
