@@ -32,7 +32,7 @@ from polyevo.polyhedral.ir.places import as_reductions
 from polyevo.polyhedral.ir.ranges import RaggedAccess, StepExtents, is_checked_at_ends, split_ranges, with_whole_windows
 from polyevo.polyhedral.ir.regions import Chunks, Repeat, Retry
 from polyevo.polyhedral.ir.stages import Axis, Fold, Stage, Stages, Store, without_dead_stores
-from polyevo.polyhedral.ir.versions import TensorBuffers, stored_sizes
+from polyevo.polyhedral.ir.versions import TensorBuffers, stored_sizes, with_whole_target
 
 # Terms for one element of a scatter's target.
 _LONG, _ALWAYS_LONG = 256, 1 << 16
@@ -86,7 +86,7 @@ class _Staging:
     def add(self, name: str, written: Statement) -> None:
         versions, tensor = self.versions, self.program.tensors[written.target]
         start = identity(written.reduction, tensor.dtype) if written.reduction and written.reset else None
-        statement = positional(with_whole_windows(written))
+        statement = positional(with_whole_target(with_whole_windows(written), tensor))
         if statement is None:
             if start is not None:
                 versions.assign(versions.renew(tensor), start)

@@ -28,7 +28,15 @@ WAVE = """def f(float(N) X, float(S) Push) -> (U, P) {
         U(i) = Next(i)
     }
 }"""
+INNER = """def f(float(H, W) X, int S) -> (U) {
+    U(h, w) = X(h, w)
+    for t in 0:S {
+        V(h, w) = 0.25 * (U(h, w + 1) + U(h + 2, w + 1) + U(h + 1, w) + U(h + 1, w + 2))
+        U(h, w) = V(h - 1, w - 1) where h in 1:H - 1, w in 1:W - 1
+    }
+}"""
 PROGRAMS = {
+    "inner": (INNER, {"H": 90, "W": 100, "S": 3}, {"H": 3, "W": 4, "S": 1}),
     "heat": (HEAT, {"H": 11, "W": 70, "S": 7}, {"H": 3, "W": 9, "S": 0}),
     "wave": (WAVE, {"N": 150, "S": 9}, {"N": 2, "S": 1}),
     "recurrent_layer": (
@@ -96,7 +104,8 @@ def test_a_step_is_one_stage_and_a_swap():
 
 
 @pytest.mark.parametrize(
-    ("source", "sizes"), [(HEAT, {"H": 2000, "W": 2000, "S": 16}), (WAVE, {"N": 1 << 22, "S": 16})]
+    ("source", "sizes"),
+    [*((each, {"H": 2000, "W": 2000, "S": 16}) for each in (HEAT, INNER)), (WAVE, {"N": 1 << 22, "S": 16})],
 )
 def test_a_large_stencil_takes_several_steps_at_each_tile(source, sizes):
     (group,) = (each for each in groups_of(sized(source, **sizes), {}) if each.stages[0].region.repeats)
