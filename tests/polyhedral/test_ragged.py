@@ -8,7 +8,8 @@ from polyevo.polyhedral.ir.nodes import Checked
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from tests.dsl.sizing import sized
-from tests.polyhedral.harness import DEVICE, arrays_for, plans_of, run, stages_of, verify
+from tests.polyhedral import gpu_harness
+from tests.polyhedral.harness import DEVICE, arrays_for, forced, plans_of, run, stages_of, verify
 
 SPARSE = """def f(int(R) Start, int(Z) Column, float(Z) Value, float(N) X) -> (Y) {
     Y(r) +=! Value(j) * X(Column(j)) where j in Start(r):Start(r + 1) }"""
@@ -39,6 +40,44 @@ def test_a_sparse_product(genes):
 )
 def test_other_uses_of_the_index(source):
     verify(sized(source, R=len(STARTS), Z=300), {}, Start=STARTS)
+
+
+SCATTERS = {
+    "spread": "Y(j) +=! exp(X(j, 0) - Start(r) / 99.0)",
+    "products": "Y(j) +=! X(j, d) * X(Start(r) % 9, d)",
+    "greatest": "Y(j) max=! X(j, d) + X(Start(r) % 3, e)",
+    "elsewhere": "Y(j * j % 7) +=! X(j, d) * r",
+}
+
+
+def scatter(name):
+    source = (
+        f"def f(int(R) Start, float(Z, D) X) -> (float(Z) Y) {{ {SCATTERS[name]} where j in Start(r):Start(r + 1) }}"
+    )
+    return sized(source.replace("max=!", "= X(j, 0) Y(j) max="), R=len(STARTS), Z=300, D=19)
+
+
+@pytest.mark.parametrize("parts", [1, 4])
+@pytest.mark.parametrize("name", SCATTERS)
+def test_a_scatter_runs_in_vectors_and_parts(name, parts):
+    program = scatter(name)
+    genes = forced(program, split=parts)
+    (nest,) = (nest for plan in plans_of(program, genes) for nest in plan.nests if nest.stage.is_scatter)
+    assert nest.stage.is_loop(nest.registers.vector_axis)
+    verify(program, genes, Start=STARTS)
+
+
+def test_a_split_scatter_on_the_simulator():
+    program = scatter("products")
+    gpu_harness.verify_generated(program, generate(program, gpu_harness.GPU, {"s0.split": 4}), Start=STARTS)
+
+
+@pytest.mark.parametrize(("starts", "subscript"), [([0, 301], 300), ([-2, 3], -2), ([400, 402], 400)])
+def test_a_split_scatter_reports_bad_bounds(starts, subscript):
+    program = scatter("spread")
+    arrays = arrays_for(program, Start=starts + starts[-1:] * 5)
+    fault, _ = run(program, generate(program, DEVICE, {"s0.split": 4}), arrays)
+    assert fault.value == subscript
 
 
 def test_a_range_is_checked_at_its_ends_only():
