@@ -48,8 +48,16 @@ def test_ten_times_the_steps_are_ten_times_the_work(name, size):
     assert 9 * short < long < 11 * short
 
 
-def test_a_temporary_of_another_rank_is_no_copy():
-    source = "def f(double(N) A) -> (S) { S = A(0)  for t in 0:N { T(i) = sin(A(i)) * S  S = T(t) } }"
+@pytest.mark.parametrize(
+    "step",
+    [
+        "T(i) = sin(A(i)) * S(i)  S(t) = T(0)",
+        "S(i) += (k + 1 < N ? A(k + 1) : 0.5) * A(i) where i in t:N, k in Ids(t):N",
+    ],
+    ids=["a temporary of another rank", "a guarded ragged read in a range of steps"],
+)
+def test_awkward_steps(step):
+    source = f"def f(double(N) A, int(N) Ids) -> (S) {{ S(i) = A(i)  for t in 0:N {{ {step} }} }}"
     program = load_programs(source)["f"]
     assert compare(program, arguments_for(program, {"N": 3}), np.random.default_rng(0))
 

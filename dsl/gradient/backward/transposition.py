@@ -18,11 +18,13 @@ from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Expr, Index, Read, indices_of, walk
 from polyevo.dsl.gradient.backward.pullback import Path
 from polyevo.dsl.gradient.body import Body, SymbolicNest, SymbolicTensor
-from polyevo.dsl.gradient.ranges import affine_subscript, is_fixed
+from polyevo.dsl.gradient.ranges import affine_subscript, has_step, is_fixed
 from polyevo.dsl.gradient.substitution import compare, guarded, normalized, substituted, undecided, within
 from polyevo.dsl.sizes.bounding import Bounds, Ranges, greatest, least
-from polyevo.dsl.sizes.formula import ONE, ZERO, Formula, formula, formulas_in, maximum
-from polyevo.dsl.sizes.linear import index
+from polyevo.dsl.sizes.formula import ONE, ZERO, Formula, formula, formulas_in, maximum, minimum
+from polyevo.dsl.sizes.linear import index, integer
+
+_LONGEST_RANGE = 2**48  # as many as a tensor may have elements
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,18 @@ def _scatter(contribution: Contribution, target: SymbolicTensor) -> SymbolicNest
         redirected = zip(target.shape, subscripts, contribution.subscripts, strict=True)
         needs = undecided((compare("gt", extent, ZERO) for extent, new, old in redirected if new is not old), {})
         if last := next((name for name in reversed(ranges) if is_fixed(ranges[name])), None):
-            low, high = ranges[last]
-            ranges[last] = Bounds(low, formula(guarded(needs, high.expr, low.expr)))
+            ranges[last] = _empty_unless(needs, ranges[last])
     # Only an index that the subscripts compute with may have a ragged range.
     ragged = {index(name) for name, interval in ranges.items() if not is_fixed(interval)}
     subscripts = tuple(Cast(DType.INT64, each) if each in ragged else each for each in subscripts)
     return SymbolicNest(target, subscripts, "add", value, ranges)
+
+
+def _empty_unless(needs: Sequence[Expr], interval: Bounds) -> Bounds:
+    low, high = interval
+    if needs and any(map(has_step, interval)):  # a bound may not choose between values of a step
+        return Bounds(low, minimum([high, low + formula(guarded(needs, integer(_LONGEST_RANGE)))]))
+    return Bounds(low, formula(guarded(needs, high.expr, low.expr)))
 
 
 def _is_inside(subscript: Expr, extent: Formula, ranges: Ranges) -> bool:
