@@ -14,6 +14,7 @@ from polyevo._core.errors import BoundsError
 from polyevo._core.records import Device
 from polyevo.dsl.expectation import expect
 from polyevo.dsl.load import load_programs
+from polyevo.dsl.sized import SizedProgram
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
 from polyevo.polyhedral.variants.text import variant_text
@@ -177,7 +178,8 @@ def compare(case, build, source=None, counts=None):
         counts["calls at other sizes agreed"] += len(calls)
     if results and source is None and case.seed % 2 and not _may_reassociate(sized):
         generated, values = generated_for(other_case := replace(case, options={} if case.options else 1), sized)
-        others = build.results(other_case, generated.at(values), sized, *case.arrays(sized))
+        generated = generated.at(values)
+        others = build.results(other_case, generated, _as_run(case, generated, sized), *case.arrays(sized))
         for name, result, other in zip(sized.outputs, results, others, strict=True):
             if ((result != other) & ((result == result) | (other == other))).any():
                 raise Finding("options matter", f"{name} has other values under other options")
@@ -190,7 +192,7 @@ def _checked_call(case, build, generated, sized):
         expected = expect(sized, inputs, carried, work=None)
     except BoundsError:
         expected = None
-    results = build.results(case, generated, sized, inputs, carried)
+    results = build.results(case, generated, _as_run(case, generated, sized), inputs, carried)
     if (results is None) != (expected is None):
         raise Finding("bounds", f"the reference {'passes' if expected else 'raises'}, and the kernel does not")
     if expected is None:
@@ -203,6 +205,15 @@ def _checked_call(case, build, generated, sized):
         if case.data in ("lone", "masked") and (problem := _without_leeway(wanted).mismatch(result)):
             raise Finding("not finite", problem)
     return results, float(np.mean([wanted.informative for wanted in expected]))
+
+
+def _as_run(case, generated, sized):
+    """An open kernel's checks name its own statements, of which a fixed program may have dropped some."""
+    if not case.opened:
+        return sized
+    opened = case.opened[0]
+    tensors = opened.tensors_at(generated.sizes[: len(opened.open_sizes)])
+    return SizedProgram(opened.name, tensors, opened.inputs, opened.outputs, opened.statements)
 
 
 def _without_leeway(wanted):
