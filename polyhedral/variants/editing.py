@@ -6,11 +6,13 @@ from dataclasses import replace
 from itertools import chain, count
 
 from polyevo._core.dtypes import DType
+from polyevo._core.errors import ProgramError
 from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Apply, Expr, Read, Step, rewrite, walk
 from polyevo.dsl.sized import Block, Range, Reduction, SizedProgram, Statement, Tensor, bounds_of, data_indices
 from polyevo.dsl.sizes.extents import Size, formula, greatest, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, is_affine, linear
+from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import cast, compared, constant, indices_of, negation
 from polyevo.polyhedral.ir.regions import Retry, StepExtent
@@ -30,6 +32,11 @@ def place_of(subscripts: tuple[Expr, ...], name: str) -> int | None:
     """The one dimension that an index subscripts, if it stands alone there."""
     found = [d for d, each in enumerate(subscripts) if name in indices_of(each)]
     return found[0] if len(found) == 1 and subscripts[found[0]] is index(name) else None
+
+
+def has_checks(*roots: Expr) -> bool:
+    """Whether a read has a subscript that only the running kernel can check."""
+    return not all(is_affine(each) for node in walk(*roots) if isinstance(node, Read) for each in node.subscripts)
 
 
 def without_positions(root: Expr) -> Expr:
@@ -93,6 +100,14 @@ class Editor:
         return Statement(
             target.name, tuple(subscripts), reduction, resets, value, tuple(ranges), like.position, blocks=like.blocks
         )
+
+    def stays_inside(self, *statements: Statement) -> bool:
+        """Whether their affine subscripts do. A read that has left its guard, or an empty range, may not."""
+        try:
+            prove_bounds(replace(self.program, tensors=self.tensors, statements=statements))
+        except ProgramError:
+            return False
+        return True
 
     def flag(self, like: Statement) -> tuple[Tensor, Statement]:
         """A flag that says that a rewrite is unsound on these inputs, and the statement that lowers it."""

@@ -17,12 +17,12 @@ from itertools import count
 
 from polyevo._core.records import Device
 from polyevo.dsl.expr import Apply, Expr, Index, Read, walk
-from polyevo.dsl.sized import Range, SizedProgram, Statement
+from polyevo.dsl.sized import Range, SizedProgram, Statement, Tensor, bounds_of
 from polyevo.dsl.sizes.extents import typical
-from polyevo.dsl.sizes.linear import index, is_affine
+from polyevo.dsl.sizes.linear import index
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import constant, indices_of, substitute
-from polyevo.polyhedral.variants.editing import Editor, reads_of
+from polyevo.polyhedral.variants.editing import Editor, exceeds, has_checks, reads_of
 from polyevo.polyhedral.variants.margins import guard_as_range
 from polyevo.polyhedral.variants.scans import scan_over
 from polyevo.polyhedral.variants.tables import extents_of, table_of
@@ -38,7 +38,14 @@ class _Product:
     factors: tuple[Expr, ...]
     ranges: tuple[Range, ...]  # of all its indices
     producers: tuple[Statement, ...] = ()  # whose factors have joined in, in their order
-    skips: bool = False  # whether a guard has become a range
+    uncut: tuple[Range, ...] = ()  # what the ranges that guards have cut were before
+    unguarded: frozenset[Expr] = frozenset()  # the factors that multiply the 0 of such a guard
+
+    def with_factors(self, at: int, value: Expr) -> "_Product":
+        """With those of a value in the place of one factor."""
+        new, others = factors_of(value), self.factors[:at] + self.factors[at + 1 :]
+        unguarded = self.unguarded.union(new if self.factors[at] in self.unguarded else ())
+        return replace(self, factors=others + new, unguarded=unguarded)
 
 
 def in_best_order(program: SizedProgram, device: Device) -> Iterator[Variant]:
@@ -68,10 +75,16 @@ def in_best_order(program: SizedProgram, device: Device) -> Iterator[Variant]:
 
 def is_plain_sum(program: SizedProgram, statement: Statement) -> bool:
     """It replaces its whole target."""
-    tensor, extents = program.tensors[statement.target], extents_of(statement.ranges)
-    own = tuple(extents.pop(each.name, None) if isinstance(each, Index) else None for each in statement.subscripts)
+    is_whole = _spans(statement.subscripts, statement.ranges, program, statement.target)
     is_sum = statement.reduction == "add" and statement.reset and statement.value.dtype.itemsize >= 4
-    return is_sum and own == sizes_of(tensor) and not statement.blocks and not tensor.carried
+    return is_sum and is_whole and not statement.blocks and not program.tensors[statement.target].carried
+
+
+def _spans(subscripts: Sequence[Expr], ranges: Sequence[Range], program: SizedProgram, name: str) -> bool:
+    """Whether they go through all of the tensor with this name."""
+    extents = extents_of(ranges)
+    own = tuple(extents.pop(each.name, None) if isinstance(each, Index) else None for each in subscripts)
+    return own == sizes_of(program.tensors[name])
 
 
 def factors_of(term: Expr) -> tuple[Expr, ...]:
@@ -119,27 +132,31 @@ def _widened(
         for at, factor in enumerate(product.factors):
             others = product.factors[:at] + product.factors[at + 1 :]
             if found := guard_as_range(replace(written, ranges=product.ranges), factor, 0):
-                product = replace(product, factors=others + factors_of(found[1]), ranges=found[0], skips=True)
+                known = {each.index for each in product.uncut}
+                cut = (each for each in product.ranges if each not in found[0] and each.index not in known)
+                product = replace(product, uncut=(*product.uncut, *cut)).with_factors(at, found[1])
+                product = replace(product, ranges=found[0], unguarded=product.unguarded.union(others))
                 break
             name = factor.tensor if isinstance(factor, Read) else ""
-            is_shared = any(isinstance(each, Read) and each.tensor == name for each in walk(*others))
+            elsewhere = walk(*others, *bounds_of(product.ranges))
+            is_shared = any(isinstance(each, Read) and each.tensor == name for each in elsewhere)
             if readers[name] != 1 or writers[name] != 1 or name in program.outputs or is_shared:
                 continue
             producer = next(each for each in program.statements if each.target == name)
             is_steady = all(writers[each.tensor] <= 1 and each.tensor != name for each in reads_of(producer))
             is_whole = is_plain_sum(program, replace(producer, reduction="add", reset=True))
             is_sum = producer.reduction in (None, "add") and producer.value.dtype is factor.dtype
-            if is_steady and is_whole and is_sum and all(map(is_affine, factor.operands)):
-                product = _with_producer(product, others, factor.operands, producer)
+            keeps_checks = not has_checks(producer.value) or _spans(factor.operands, product.ranges, program, name)
+            if is_steady and is_whole and is_sum and keeps_checks and not has_checks(factor):
+                product = _with_producer(product, at, producer)
                 break
         else:
             return
         yield product
 
 
-def _with_producer(
-    product: _Product, others: tuple[Expr, ...], element: Sequence[Expr], producer: Statement
-) -> _Product:
+def _with_producer(product: _Product, at: int, producer: Statement) -> _Product:
+    element = product.factors[at].operands
     values = {name: own for each, own in zip(producer.subscripts, element, strict=True) for name in indices_of(each)}
     ranges = list(product.ranges)
     for each in (each for each in producer.ranges if each.index not in values):
@@ -147,8 +164,8 @@ def _with_producer(
         name = next(name for number in count(1) if (name := f"{each.index}{number if number > 1 else ''}") not in taken)
         ranges.append(Range(name, substitute(each.low, values), substitute(each.high, values)))
         values[each.index] = index(name)
-    factors = others + factors_of(substitute(producer.value, values))
-    return replace(product, factors=factors, ranges=tuple(ranges), producers=(producer, *product.producers))
+    product = product.with_factors(at, substitute(producer.value, values))
+    return replace(product, ranges=tuple(ranges), producers=(producer, *product.producers))
 
 
 def _reordered(editor: Editor, written: Statement, product: _Product) -> list[Statement] | None:
@@ -167,16 +184,28 @@ def _reordered(editor: Editor, written: Statement, product: _Product) -> list[St
         return None
     if all({each.index for each in summed} <= indices_of(factor) for factor in product.factors):
         return None
+    # A bad index must raise in a skipped term, and must not where its range is empty.
+    for factor in filter(has_checks, product.factors):
+        if product.uncut or any(each.index not in indices_of(factor) for each in runs):
+            return None
     plan = _Planner(editor, written, product).cheapest(product.factors, tuple(summed))
-    if not plan or not written.value.dtype.is_float:
-        return plan
-    flag, lowering = editor.flag(written)
-    tests = [editor.raising_unless_finite(written, flag, editor.tensors[written.target])]
-    if product.skips:  # a skipped term is 0 times what it reads
-        names = dict.fromkeys(each.tensor for each in reads if each.dtype.is_float)
-        tests += (editor.raising_unless_finite(written, flag, editor.tensors[name]) for name in names)
-    again = sorted([*product.producers, written], key=editor.program.statements.index)
-    return [lowering, *plan, *tests, *editor.otherwise(flag, again, [each.target for each in product.producers])]
+    if plan and written.value.dtype.is_float:
+        flag, lowering = editor.flag(written)
+        plan = [lowering, *plan, *_tests(editor, written, product, flag)]
+        again = sorted([*product.producers, written], key=editor.program.statements.index)
+        plan += editor.otherwise(flag, again, [each.target for each in product.producers])
+    new = (each for each in plan or () if not each.blocks)
+    return plan if not runs or editor.stays_inside(*new) else None
+
+
+def _tests(editor: Editor, written: Statement, product: _Product, flag: Tensor) -> Iterator[Statement]:
+    """Of the result, and of the factors that a skipped term multiplies by 0. The result shows the others."""
+    yield editor.raising_unless_finite(written, flag, editor.tensors[written.target])
+    uncut = {each.index: each for each in product.uncut}
+    ranges = [uncut.get(each.index, each) for each in product.ranges]
+    for factor in dict.fromkeys(product.factors):
+        if factor in product.unguarded and not indices_of(factor).isdisjoint(uncut):
+            yield editor.raising(written, flag, exceeds(factor), ranges)
 
 
 class _Planner:

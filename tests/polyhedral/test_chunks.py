@@ -99,6 +99,14 @@ def test_a_triangular_product_of_halves():
     verify_variant(sized(TRIANGULAR, N=70, D=9), "masks")
 
 
+def test_matrices_of_different_widths():
+    source = """def f(float(S) X, float(T) W, float(C) U) -> (Y) {
+        A(s, t) = X(s) * W(t)
+        D(s, t, c) = tanh(A(s, t) * A(s, t + 1) * U(c))
+        Y(c) +=! D(s, t, c) * D(s, t, c) }"""
+    verify_variant(sized(source, S=300, T=601, C=3), "chunks")
+
+
 def test_open_sizes():
     opened = specialize_open(program(attention()), {"H": 2, "S": (1, 9000), "T": (1, 9000), "D": 5})
     generated = generate(opened, DEVICE, {"variant": "masks"})

@@ -151,3 +151,35 @@ def test_a_box_filter_slides_both_ways():
 )
 def test_a_term_that_depends_on_the_end_is_no_scan(statement):
     assert names_of(along(statement)) == ["as_written"]
+
+
+def with_places(body):
+    return sized(f"def f(float(S, D) Q, float(S, D) K, float(S, D) V, int(S) I) -> (Y) {{ {body} }}", **SEQUENCE)
+
+
+DOT = "Dot(s, t) +=! Q(s, d) * K(t, d)  "
+
+
+def test_a_computed_factor_that_no_row_needs_still_multiplies_a_zero():
+    program = with_places(DOT + "Y(s, e) +=! (t < s ? Dot(s, t) : 0) * sqrt(V(t, e) + 1)")
+    v = arrays_for(program)["V"]
+    v[-1, 0] = -5
+    verify_variant(program, "order", V=v)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        DOT + "Y(s, e) +=! (t < s ? Dot(s, t) : 0) * V(I(t), e)",
+        "Dot(s, t) +=! Q(I(s), d) * K(t, d)  Y(s, e) +=! Dot(s, t) * V(t, e) where s in 0:S - 1",
+        "Y(s, e) +=! Q(I(s), d) * K(t, d) * V(t, e) where t in 0:s",
+        "Y(s, e) +=! Q(s - 1, d) * K(t, d) * V(t, e) where s in 0:S, t in 0:s",
+    ],
+    ids=["skipped_check", "unread_check", "check_of_an_empty_range", "read_of_an_empty_range"],
+)
+def test_no_order_loses_or_adds_a_bad_index(body):
+    assert "order" not in names_of(with_places(body))
+
+
+def test_a_gather_that_is_read_whole_joins_in():
+    verify_variant(with_places("Dot(s, t) +=! Q(I(s), d) * K(t, d)  Y(s, e) +=! Dot(s, t) * V(t, e)"), "order")

@@ -44,6 +44,7 @@ NEAR_MISSES = [
     MEAN + "Y(r) +=! fabs(X(r, t) - Mean(r))",
     MEAN + "Y(r) +=! W(r, t) * (X(r, t) - Mean(r)) * (X(r, t) - Mean(r))",
     MEAN + "Y(r) +=! float(half(X(r, t) / Mean(r)))",
+    MEAN + "Y(r) +=! r > 0 ? X(r, t) / Mean(r - 1) : 0 where r in 0:R",
 ]
 
 
@@ -95,6 +96,11 @@ def test_cross_entropy_picks_its_logits_and_names_a_bad_one(form):
         fault, _ = run(loss, generated, arrays_for(loss, Target=target))
         faults.append((generated.checks[fault.check], fault.value))
     assert faults[0] == faults[1]
+
+
+def test_a_scale_of_the_other_sign():
+    source = CROSS_ENTROPY.replace("exp(Logit(t, v) - Top(t))", "exp(-0.5 * (Logit(t, v) - Top(t)))")
+    verify_variant(sized(source, **VOCABULARY), "streams")
 
 
 def test_logits_are_never_stored():

@@ -139,7 +139,8 @@ class _ChunkWriter:
         if name in _kept(self.written, self.panel):
             return self.editor.tensor(f"{name}Chunk", tensor.dtype, sizes)
         if name in self.panel.matrices:
-            sizes[columns[name]] = self.columns
+            if self.mask:  # otherwise each keeps its own columns, which may be more than the panel's
+                sizes[columns[name]] = self.columns
             if not self._touches_other_matrices():
                 others = (d for d in range(len(sizes)) if d not in (rows[name], columns[name]))
                 tensor = replace(tensor, layout=(*others, columns[name], rows[name]))

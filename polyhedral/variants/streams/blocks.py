@@ -13,8 +13,8 @@ from polyevo.dsl.expr import Apply, Expr, Read, rewrite, walk
 from polyevo.dsl.expr import indices_of as indices_by_first_use
 from polyevo.dsl.sized import Reduction, SizedProgram, Statement, Tensor
 from polyevo.dsl.sizes.extents import Size, formula, typical
-from polyevo.dsl.sizes.linear import expression, index, integer, linear
-from polyevo.polyhedral.ir.guards import sizes_of
+from polyevo.dsl.sizes.linear import expression, index, integer, is_affine, linear
+from polyevo.polyhedral.ir.guards import intervals_of, sizes_of
 from polyevo.polyhedral.ir.nodes import cast, constant, indices_of, replace_nodes, substitute
 from polyevo.polyhedral.variants.editing import Editor, reads_of, resized, whole, without_positions
 from polyevo.polyhedral.variants.streams.chains import Chain, Link
@@ -87,13 +87,21 @@ class BlockWriter(ABC):
         def relocated(node: Expr) -> Expr:
             if isinstance(node, Read) and node.tensor in self.chain.matrices:
                 return self._element(node, column)
-            if isinstance(node, Read) and inside and link.column in indices_of(node):
+            if isinstance(node, Read) and inside and self._may_leave_in_the_padding(node, link):
                 dtype = node.dtype.computed
                 return cast(node.dtype, Apply(dtype, "select", (inside, cast(dtype, node), constant(dtype, 0))))
             return node
 
         whole_column = expression(linear(self.first_column) + linear(column))
         return rewrite(substitute(root, {link.column: whole_column}), relocated)
+
+    def _may_leave_in_the_padding(self, read: Read, link: Link) -> bool:
+        """One without the column may count on a guard such as `s <= t`, which a column past the end passes."""
+        intervals, sizes = intervals_of(link.statement), sizes_of(self.editor.tensors[read.tensor])
+        return link.column in indices_of(read) or any(
+            is_affine(each) and not intervals.is_inside(each, formula(size))
+            for each, size in zip(read.subscripts, sizes, strict=True)
+        )
 
     def _element(self, read: Read, column: Expr) -> Expr:
         place, tensor = self.chain.matrices[read.tensor], self._matrices[read.tensor]

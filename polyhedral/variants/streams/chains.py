@@ -10,13 +10,13 @@ from functools import lru_cache
 from itertools import islice
 
 from polyevo.dsl.display import NOWHERE
-from polyevo.dsl.expr import Expr, Index, Read, rewrite, walk
+from polyevo.dsl.expr import Apply, Expr, Index, Read, rewrite, walk
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.extents import Size, formula
 from polyevo.dsl.sizes.linear import index, is_affine
 from polyevo.polyhedral.ir.guards import intervals_of, sizes_of
 from polyevo.polyhedral.ir.nodes import cast, indices_of, substitute
-from polyevo.polyhedral.variants.editing import Editor, accesses_of, place_of, reads_of
+from polyevo.polyhedral.variants.editing import Editor, accesses_of, has_checks, place_of, reads_of
 from polyevo.polyhedral.variants.streams.terms import Derived, TermContext, derived
 from polyevo.polyhedral.variants.tables import extents_of
 
@@ -77,9 +77,8 @@ def find_chain(program: SizedProgram, number: int, column: str) -> Chain | None:
     unsettled = {each.target for each in dependent}
 
     def is_plain(statement: Statement) -> bool:
-        is_affine_only = all(is_affine(each) for read in reads_of(statement) for each in read.subscripts)
         is_alone = writers[statement.target] == 1 and all(e.tensor != statement.target for e in reads_of(statement))
-        return is_alone and is_affine_only and is_whole(program, statement)
+        return is_alone and not has_checks(statement.value) and is_whole(program, statement)
 
     if not is_plain(first) or any(each.tensor in unsettled for each in reads_of(first)):
         return None
@@ -90,7 +89,8 @@ def find_chain(program: SizedProgram, number: int, column: str) -> Chain | None:
         names = {each.tensor for each in reads_of(statement)}
         if statement.reduction == "add" and statement.reset and statement.value.dtype is first.value.dtype:
             late = frozenset(unsettled), frozenset(shifting)
-            if is_plain(statement) and (link := _following(statement, links[first.target], pointwise, *late)):
+            link = _following(statement, links[first.target], pointwise, *late) if is_plain(statement) else None
+            if link and _can_leave_its_guards(program, link):
                 links[statement.target] = link
                 continue
         if not statement.reduction and len(pointwise) < _MOST_POINTWISE and is_plain(statement):
@@ -167,6 +167,14 @@ def _following(
             if context.is_late(term) and (found := derived(term, context)):
                 return Link(replace(statement, value=term), column, found)
     return None
+
+
+def _can_leave_its_guards(program: SizedProgram, link: Link) -> bool:
+    """The weights, and the factors that wait, are computed wherever the term's guards stand."""
+    assert link.term
+    parts = [*link.term.weights, *(factor for _, factor in link.term.waiting)]
+    is_guarded = any(isinstance(node, Apply) and node.op == "select" for node in walk(link.statement.value))
+    return not is_guarded or Editor(program).stays_inside(*(replace(link.statement, value=each) for each in parts))
 
 
 def _extremes(term: Expr, first: Link, column: str, reduced: frozenset[str]) -> Iterator[tuple[Expr, Expr]]:

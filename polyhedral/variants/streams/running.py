@@ -55,7 +55,10 @@ class RunningWriter(BlockWriter):
             factors = (
                 [self.stored(link, "Correction", each) for each in term.corrections(old, new)] if old and new else []
             )
-            total = applied("add", applied("mul", so_far, *factors), self.part(link, term, new))
+            corrected, zero = applied("mul", so_far, *factors), constant(so_far.dtype, 0)
+            if term.is_exact:  # nothing runs again, and a scale of the other sign makes the first correction infinite
+                corrected = Apply(zero.dtype, "select", (compared("eq", so_far, zero), zero, corrected))
+            total = applied("add", corrected, self.part(link, term, new))
             self.body.append(self._assignment(statement, so_far, left, total))
             # These are 1 unless the extreme is infinite, or was rounded as it was stored.
             last = term.corrections(old, term.context.extreme) if old and term.context.extreme else []
