@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import count
+from itertools import count, takewhile
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Index, Step, walk
@@ -13,7 +13,7 @@ from polyevo.dsl.sizes.extents import Size, formula, greatest, least, size_of, t
 from polyevo.dsl.sizes.linear import Linear, expression, index, integer, is_division, is_size, linear
 from polyevo.polyhedral.generated import Check
 from polyevo.polyhedral.ir.guards import Guards, data_indices, intervals_of
-from polyevo.polyhedral.ir.nodes import Checked, both, compared, constant, indices_of
+from polyevo.polyhedral.ir.nodes import TRUE, Checked, both, compared, constant, indices_of, substitute
 from polyevo.polyhedral.ir.regions import Repeat, StepExtent
 from polyevo.polyhedral.ir.stages import Axis
 
@@ -67,6 +67,7 @@ class RaggedAccess:
     subscript: Expr
     size: Size
     check: Check
+    bounded: str | None = None  # the index in whose bounds it is read, if it is not in the value
 
 
 def is_checked_at_ends(statement: Statement, subscript: Expr) -> bool:
@@ -84,15 +85,19 @@ def split_ranges(
 ) -> tuple[tuple[Axis, ...], tuple[Axis, ...]]:
     """The indices that select distinct elements of the target, in its order, and the others."""
     ranges: dict[str, Axis] = {}
-    for each in statement.ranges:
-        first, last = guards.intervals.indices[each.index]
-        bounds = guards.rebuild(each.low), guards.rebuild(each.high)
+    # As loads, two reads of one element are equal.
+    lowered = tuple(replace(r, low=guards.rebuild(r.low), high=guards.rebuild(r.high)) for r in statement.ranges)
+    checks = ((node, r.index) for r in lowered for node in walk(r.low, r.high) if isinstance(node, Checked))
+    in_bounds = (RaggedAccess(c.subscript, size_of(c.size), c.check, name) for c, name in checks if c.guard is TRUE)
+    reaches = [*reaches, *in_bounds]
+    for each, rebuilt in zip(statement.ranges, lowered, strict=True):
+        (first, last), bounds = guards.intervals.indices[each.index], (rebuilt.low, rebuilt.high)
         if is_size(each.low) and is_size(each.high):
             ranges[each.index] = Axis(each.index, size_of(each.high))
         elif each.index in guards.data:
             rows = math.prod(ranges[name].extent for name in indices_of(each.low) | indices_of(each.high))
             loop = Axis(each.index, min(last - first + 1, _LONGEST), bounds)
-            ranges[each.index] = _ragged(statement, loop, reaches, rows)
+            ranges[each.index] = _ragged(statement, lowered, loop, reaches, rows)
         else:
             ranges[each.index] = Axis(each.index, last - first + 1, bounds)
     parallel = dict.fromkeys(name for name in _lone_indices(subscripts) if not ranges[name].bounds)
@@ -106,26 +111,53 @@ def _lone_indices(subscripts: tuple[Expr, ...]) -> Iterator[str]:
                 yield name
 
 
-def _ragged(statement: Statement, loop: Axis, reaches: Sequence[RaggedAccess], rows: int) -> Axis:
+def _ragged(
+    statement: Statement, ranges: Sequence[Range], loop: Axis, reaches: Sequence[RaggedAccess], rows: int
+) -> Axis:
     """Bad bounds are reported and cut back, so that the loop neither leaves a tensor nor runs for ever."""
     (low, high), own, longest = loop.range, index(loop.name), loop.size
     has_terms, sizes, widths = compared("lt", low, high), [], []
-    last = _plus(high, -1)
-    for reach in {(each.subscript, each.size): each for each in reversed(reaches)}.values():
+    last, may_wrap = _plus(high, -1), intervals_of(statement).of(low)[1] > _LONGEST
+    for reach in {(each.subscript, each.size, each.bounded): each for each in reversed(reaches)}.values():
         size = formula(reach.size)
         if reach.subscript is own and is_checked_at_ends(statement, own):
             widths += [typical(reach.size)] * is_size(loop.range[0])  # each row has this dimension to itself
             low = Checked(DType.INT64, low, has_terms, reach.check, size)
             last = Checked(DType.INT64, _least(last, size), has_terms, reach.check, size)
             longest = min(greatest(longest), max(greatest(reach.size), 1))
-        elif steps := _steps_to_move(reach.subscript, own):  # so many more than the dimension has must leave it
-            last = _least(last, expression(linear(low) + (linear(size) + 1) * steps))
-        else:
+        elif (sure := _at_each_step(ranges, loop.name, reach)) and (steps := _steps_to_move(sure, own)):
+            span = (linear(size) + 1) * steps  # so many more than the dimension has must leave it
+            start = _least(low, expression(-span + DType.INT64.limits[1])) if may_wrap else low
+            last = _least(last, expression(linear(start) + span))
+        elif not _steps_to_move(reach.subscript, own):
             continue
         sizes.append(typical(reach.size))
     stop = Apply(DType.INT64, "select", (has_terms, _plus(last, 1), low)) if sizes else high
     usual = max(min(widths) // 2 if widths else min(sizes) // rows if sizes else _USUAL_LENGTH, 1)
     return Axis(loop.name, longest, (low, stop), usual=min(usual, greatest(longest)))
+
+
+def _at_each_step(ranges: Sequence[Range], name: str, reach: RaggedAccess) -> Expr | None:
+    """The subscript at the first point of the ranges that follow an index. None if one of those may be empty."""
+    outer, firsts = next(each for each in ranges if each.index == name), dict[str, Expr]()
+    for each in takewhile(lambda each: each.index != reach.bounded, ranges):
+        low, high = substitute(each.low, firsts), substitute(each.high, firsts)
+        if name in indices_of(low) | indices_of(high):
+            lengths = (linear(b) - linear(a) for a in bound_arms("max", low) for b in bound_arms("min", high))
+            if not all(_is_positive_inside(length, outer) for length in lengths):
+                return None
+            firsts[each.index] = low
+    return substitute(reach.subscript, firsts)
+
+
+def _is_positive_inside(length: Linear[Expr], outer: Range) -> bool:
+    """At every step of a range but its first and its last."""
+    own, low, high = linear(index(outer.index)), linear(outer.low), linear(outer.high)
+    slope, spare = dict(length.terms).get(index(outer.index), 0), high - low + -3
+    ends = (length + (end - own) * slope for end in (low + 1, high + -2))
+    return all(
+        any(is_size(expression(form)) and least(size_of(form)) >= 1 for form in (end, end - spare)) for end in ends
+    )
 
 
 def _steps_to_move(subscript: Expr, own: Expr) -> int | None:

@@ -129,11 +129,25 @@ class ScanBlocks:
         """What a block starts from, and what it comes to."""
         return self.carry, self.state
 
+    def keeps_its_carry(self) -> Expr:
+        """A block's product may underflow where the values do not. The next carry then differs from the block's end."""
+        composition, dtype, limits = self.composition, self.dtype, np.finfo(self.dtype.numpy)
+        if composition.op != "mul" and not composition.gain:
+            return TRUE
+        gap = Apply(dtype, "sub", (self.state, composition.joined(self.carry, self.gain, self.local)))
+        share = Apply(dtype, "mul", (Apply(dtype, "fabs", (self.state,)), constant(dtype, math.sqrt(limits.eps))))
+        allowed = Apply(dtype, "add", (share, constant(dtype, float(limits.smallest_normal))))
+        agrees = compared("le", Apply(dtype, "fabs", (gap,)), allowed)
+        if not composition.gain:
+            return agrees
+        return Apply(DType.BOOL, "or", (compared("ne", self.gain, constant(dtype, 0)), agrees))  # sums may cancel
+
     def first_overflow(self) -> Stage:
         """The first step of the first block that must run again, or the end of the blocks."""
         sizes = (Apply(self.dtype, "fabs", (each,)) for each in self.ends())
         is_finite = reduce(both, (compared("lt", size, constant(self.dtype, math.inf)) for size in sizes))
-        fold = Fold("min", self.end, Apply(DType.INT64, "select", (is_finite, self.end, expression(self.first))))
+        is_right = both(is_finite, self.keeps_its_carry())
+        fold = Fold("min", self.end, Apply(DType.INT64, "select", (is_right, self.end, expression(self.first))))
         store = Store(self.start, Result(DType.INT64, 0))
         return Stage(self.named("r"), self.stage.parallel_axes, (store,), (self.blocks,), (fold,))
 

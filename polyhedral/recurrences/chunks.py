@@ -226,7 +226,17 @@ class _ChunkLoop:
             if not isinstance(node, Load) or not (history := self.histories.get(node.buffer)):
                 return node
             slot = linear(node.subscripts[history.dimension]) - self.start + 1
-            return load(self.window(history), _put(node.subscripts, history.dimension, expression(slot)))
+            others = (
+                pair
+                for d, pair in enumerate(zip(node.subscripts, node.buffer.sizes, strict=True))
+                if d != history.dimension
+            )
+            # The window has a slot for each step that is read, but no room past the ends of its other dimensions.
+            guard = TRUE if all(is_inside(*pair) for pair in others) else node.guard
+            return load(self.window(history), _put(node.subscripts, history.dimension, expression(slot)), guard)
+
+        def is_inside(subscript: Expr, size: Size) -> bool:
+            return axis.name not in indices_of(subscript) and member.intervals().is_inside(subscript, formula(size))
 
         axis = course.axis
         first = self.start if course.sign > 0 else linear(formula(axis.size)) - self.start - linear(formula(self.size))

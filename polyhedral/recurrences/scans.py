@@ -8,6 +8,7 @@
 
 The steps compose if the right side is linear in the last few elements, or is the `min` or `max` of the last and others.
 A block whose carry or end is not finite is where the last steps begin, so the new order makes no overflow or NaN.
+So is one whose gain underflows where its values do not.
 """
 
 import math

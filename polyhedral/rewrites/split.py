@@ -35,6 +35,8 @@ def possible_parts(stage: Stage) -> tuple[int, ...]:
         return tuple(parts for parts in _PARTS if parts <= max(typical(scattered[1]) // _ALIGNMENT, 1))
     if not stage.folds or any(loop.bounds for loop in stage.loops[stage.loops[0].is_ragged :]):
         return (1,)
+    if any(loop.is_sequential for loop in stage.loops):
+        return (1,)
     lead = stage.loops[0]
     most = min(lead.extent, stage.points // stage.outputs // _SHORTEST_PART, _LARGEST_PARTIALS // stage.outputs)
     return tuple(parts for parts in _PARTS if parts <= max(most, 1))

@@ -34,6 +34,8 @@ def test_a_sparse_product(genes):
         summing("X(j)", "max(Start(r) - 9, 0):min(Start(r + 1), 200)"),
         summing("X(j)", "Start(r) / 2:Start(r) / 2 + 4"),
         summing("X(j) * X(k)", "Start(r):Start(r + 1), k in Start(r):j"),
+        summing("Start(k - j) * X(k)", "Start(r):Start(r + 1), k in j:min(j + 3, Start(r + 1))"),
+        summing("X(j) * X(k)", "Start(r) - 400:Start(r), k in 0:j"),
         "def f(int(R) Start, float(Z) X) -> (float(Z) Y) { Y(j) +=! X(j) * r where j in Start(r):Start(r + 1) }",
         "def f(int(R) Start, float(Z) X) -> (I) { I(r) argmin=! X(j) where j in Start(r):Start(r + 1) }",
     ],
@@ -100,6 +102,21 @@ def test_bad_bounds_are_reported_at_once(term, starts, subscript):
     program = sized(summing(term), R=2, Z=10)
     fault, _ = run(program, generate(program, DEVICE, {"s0.vector": "none"}), arrays_for(program, Start=starts))
     assert fault.value == subscript
+
+
+@pytest.mark.parametrize(
+    ("term", "inner", "starts"),
+    [
+        ("X(j) * X(k)", ", k in Start(r):j", [0, 2**62]),
+        ("X(k) * j", ", k in j:min(j + 3, Start(r + 1))", [0, 2**62]),
+        ("X(k) * j", ", k in Start(j):Start(j) + Start(0)", [0, 2**62]),
+        ("X(j + 1)", "", [2**63 - 9, 2**63 - 4]),
+    ],
+)
+def test_bad_bounds_around_other_ranges_or_near_the_greatest_integer(term, inner, starts):
+    program = sized(summing(term, f"Start(r):Start(r + 1){inner}"), R=2, Z=10)
+    fault, _ = run(program, generate(program, DEVICE, {}), arrays_for(program, Start=starts))
+    assert fault is not None
 
 
 def test_an_empty_range_may_lie_anywhere():

@@ -3,6 +3,7 @@
 import pytest
 
 from polyevo.dsl.reference.run import evaluate
+from polyevo.polyhedral.ir.nodes import TRUE
 from polyevo.polyhedral.pipeline import generate, prepare
 from tests.dsl.sizing import sized
 from tests.language.recurrences import SELECTIVE_SCAN, WARPING
@@ -180,6 +181,27 @@ def test_a_scan_of_a_narrow_filter_is_as_accurate_as_its_steps():
     found = (harness.run(program, generate(program, DEVICE, {"s0.scan": each}), arrays)[1][0] for each in (1, 48))
     in_order, in_blocks = (abs(each - exact).max() for each in found)
     assert in_blocks < 3 * in_order
+
+
+@pytest.mark.parametrize("value", ["A(b, t) * Y(b, t - 1)", "A(b, t) * Y(b, t - 1) + X(b, t)"])
+def test_a_gain_may_underflow_where_the_values_do_not(value):
+    program = program_of(rows(f"Y(b, t) = t == 0 ? X(b, t) : {value}"), 1, 99)
+    first, gains = [1e30] + [0] * 98, [1] * 40 + [1e-25, 1e-25] + [1] * 57
+    harness.verify(program, {"s0.scan": 16}, X=[first], A=[gains])
+
+
+def test_a_sum_that_joins_a_wavefront_is_not_split_along_time():
+    harness.verify(program_of(table(f"H(b, t) = {SEAMS}; Y +=! H(b, t)", dtype="int"), 200, 1000), {})
+
+
+def test_a_read_of_a_chunk_keeps_the_guard_of_another_dimension():
+    program = program_of(
+        table(f"{DECAY} Y(t) +=! b >= 9 ? H(b - 9, t) : 1 where b in 0:B; Z(b) +=! H(b, t)", "Y, Z"), 11, 37
+    )
+    genes = harness.forced(program, chunk=8, state=False)
+    (reader,) = (stage for stage in stages_of(program, genes) if stage.name == "s1")
+    assert [(read.buffer.sizes, read.guard is TRUE) for read in reader.loads] == [((11, 10), False)]
+    harness.verify(program, genes)
 
 
 @pytest.mark.parametrize("value", ["Y(b, t - 1) * Y(b, t - 2)", "Y(b, t - 1) + fmax(Y(b, t - 2), 0)"])
