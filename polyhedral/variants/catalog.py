@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from polyevo._core.records import Device
 from polyevo.dsl.sized import SizedProgram
+from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.analysis.bounds import prove_bounds
 from polyevo.polyhedral.genes import AUTO
 from polyevo.polyhedral.variants.chunks.choice import in_chunks
@@ -42,6 +43,7 @@ _REWRITES: tuple[Rewrite, ...] = (
 
 
 @lru_cache(maxsize=16)
+@sets.compiling()  # the rewrites recurse through long sums
 def variants_of(program: SizedProgram, device: Device) -> tuple[Variant, ...]:
     """The written program comes first. Raises `ProgramError` for it, and the others inherit its proof of bounds."""
     prove_bounds(program)

@@ -34,7 +34,7 @@ def place_of(subscripts: tuple[Expr, ...], name: str) -> int | None:
     return found[0] if len(found) == 1 and subscripts[found[0]] is index(name) else None
 
 
-def has_checks(*roots: Expr) -> bool:
+def has_gathers(*roots: Expr) -> bool:
     """Whether a read has a subscript that only the running kernel can check."""
     return not all(is_affine(each) for node in walk(*roots) if isinstance(node, Read) for each in node.subscripts)
 

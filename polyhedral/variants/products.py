@@ -22,7 +22,7 @@ from polyevo.dsl.sizes.extents import typical
 from polyevo.dsl.sizes.linear import index
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import constant, indices_of, substitute
-from polyevo.polyhedral.variants.editing import Editor, exceeds, has_checks, reads_of
+from polyevo.polyhedral.variants.editing import Editor, exceeds, has_gathers, reads_of
 from polyevo.polyhedral.variants.margins import guard_as_range
 from polyevo.polyhedral.variants.scans import scan_over
 from polyevo.polyhedral.variants.tables import extents_of, table_of
@@ -146,8 +146,8 @@ def _widened(
             is_steady = all(writers[each.tensor] <= 1 and each.tensor != name for each in reads_of(producer))
             is_whole = is_plain_sum(program, replace(producer, reduction="add", reset=True))
             is_sum = producer.reduction in (None, "add") and producer.value.dtype is factor.dtype
-            keeps_checks = not has_checks(producer.value) or _spans(factor.operands, product.ranges, program, name)
-            if is_steady and is_whole and is_sum and keeps_checks and not has_checks(factor):
+            keeps_checks = not has_gathers(producer.value) or _spans(factor.operands, product.ranges, program, name)
+            if is_steady and is_whole and is_sum and keeps_checks and not has_gathers(factor):
                 product = _with_producer(product, at, producer)
                 break
         else:
@@ -185,7 +185,7 @@ def _reordered(editor: Editor, written: Statement, product: _Product) -> list[St
     if all({each.index for each in summed} <= indices_of(factor) for factor in product.factors):
         return None
     # A bad index must raise in a skipped term, and must not where its range is empty.
-    for factor in filter(has_checks, product.factors):
+    for factor in filter(has_gathers, product.factors):
         if product.uncut or any(each.index not in indices_of(factor) for each in runs):
             return None
     plan = _Planner(editor, written, product).cheapest(product.factors, tuple(summed))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.check.promotion import cast
@@ -14,7 +15,7 @@ from polyevo.dsl.sizes.extents import formula
 from polyevo.dsl.sizes.linear import exact_nodes, expression, index, integer, linear
 from polyevo.dsl.unparse import Speller
 from polyevo.polyhedral.ir.guards import sizes_of
-from polyevo.polyhedral.ir.nodes import constant
+from polyevo.polyhedral.ir.nodes import compared, constant, substitute
 from polyevo.polyhedral.ir.regions import Retry, StepExtent, at_any_step
 from polyevo.polyhedral.variants.editing import resized, whole
 from polyevo.polyhedral.variants.variant import Variant
@@ -91,24 +92,38 @@ class _Printer:
             if isinstance(block, Retry) or isinstance(block.step, StepExtent):
                 self.leaves[block.step] = _tidy(self.named(block.low))
             elif block.step not in self.loops:
-                name = block.name
-                while name in self.taken:
-                    name += "_"
-                self.taken.add(name)
+                name = self.new_name(block.name)
                 self.loops[block.step] = ForBlock(
                     len(self.loops), name, self.named(block.low), self.named(block.high), (), NOWHERE
                 )
                 self.leaves[block.step] = StepName(DType.INT64, self.loops[block.step].number, name)
         return tuple(self.loops[block.step] for block in statement.blocks if block.step in self.loops)
 
+    def new_name(self, stem: str) -> str:
+        while stem in self.taken:
+            stem += "_"
+        self.taken.add(stem)
+        return stem
+
+    def with_free_names(self, statement: Statement) -> Statement:
+        """An index of a rewrite's may have the name of a tensor or a size."""
+        reserved = {*self.program.tensors, *(name for name, _ in self.program.open_sizes)}
+        names = {r.index: self.new_name(r.index) if r.index in reserved else r.index for r in statement.ranges}
+        renamed = partial(substitute, values={old: index(new) for old, new in names.items()})
+        return replace(
+            statement,
+            subscripts=tuple(map(renamed, statement.subscripts)),
+            value=renamed(statement.value),
+            ranges=tuple(Range(names[r.index], renamed(r.low), renamed(r.high)) for r in statement.ranges),
+        )
+
     def comprehension(self, statement: Statement, loops: tuple[ForBlock, ...], *, is_first: bool) -> Comprehension:
+        statement = _with_every_index(self.with_free_names(statement))
         value, dtype = _tidy(self.named(statement.value)), self.program.tensors[statement.target].dtype
         if is_first and statement.reduction not in PLACES:  # the value fixes the type
             value = Cast(dtype, value) if value in exact_nodes([value]) else cast(cast(value, dtype), dtype.computed)
         ranges = tuple(Range(r.index, _tidy(self.named(r.low)), _tidy(self.named(r.high))) for r in statement.ranges)
         subscripts = tuple(_tidy(self.named(each)) for each in statement.subscripts)
-        used = set(indices_of(value, *subscripts))
-        exists = tuple(index(r.index) for r in ranges if r.index not in used)
         return Comprehension(
             statement.target,
             subscripts,
@@ -118,12 +133,22 @@ class _Printer:
             (),
             (),
             ranges,
-            exists,
+            (),
             NOWHERE,
             {},
             statement.is_recurrence,
             loops,
         )
+
+
+def _with_every_index(statement: Statement) -> Statement:
+    """In the language a reduction runs only over the indices of its value, so a true guard names the rest."""
+    value, used = statement.value, indices_of(_tidy(statement.value), *statement.subscripts)
+    for each in statement.ranges:
+        if statement.reduction and each.index not in used:
+            nothing = constant(value.dtype, identity(statement.reduction, value.dtype))
+            value = Apply(value.dtype, "select", (compared("ge", index(each.index), each.low), value, nothing))
+    return replace(statement, value=value)
 
 
 def _without_cast_of_a_number(node: Expr) -> Expr:

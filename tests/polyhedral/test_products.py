@@ -183,3 +183,10 @@ def test_no_order_loses_or_adds_a_bad_index(body):
 
 def test_a_gather_that_is_read_whole_joins_in():
     verify_variant(with_places("Dot(s, t) +=! Q(I(s), d) * K(t, d)  Y(s, e) +=! Dot(s, t) * V(t, e)"), "order")
+
+
+def test_the_text_counts_an_unused_index_and_keeps_names_apart():
+    source = """def f(float(S, D) d0, float(D, D) K) -> (Y) {
+        Y(s, d) +=! (t <= s ? 1 : 0) * d0(s, k) * K(k, d) where t in 0:S }"""
+    verify_text(sized(source, **SEQUENCE), "order")
+    verify_variant(sized(source, **SEQUENCE), "order")

@@ -185,6 +185,8 @@ class _Outside:
 
     def _is_leaf(self, node: Expr) -> bool:
         """Whether one cheap pass can test it: it is no value of a row and a column, unless it is read as one."""
+        if not isinstance(node, Read) and {self.row, self.column} <= indices_of(node):
+            return False
         reads = [each for each in walk(node) if isinstance(each, Read)]
         written = {self.program.statements[each].target for each in self.panel.inside}
         for read in reads:
@@ -193,9 +195,7 @@ class _Outside:
                 self.intervals.is_inside(s, formula(size)) for s, size in zip(read.subscripts, sizes, strict=True)
             ):
                 return False
-        if self.column in indices_of(node) and any(each.tensor in written for each in reads):
-            return False
-        return isinstance(node, Read) or not {self.row, self.column} <= indices_of(node)
+        return self.column not in indices_of(node) or all(each.tensor not in written for each in reads)
 
     def bound(self, node: Expr) -> _Bound | None:
         if node not in self._bounds:

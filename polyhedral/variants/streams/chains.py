@@ -16,7 +16,7 @@ from polyevo.dsl.sizes.extents import Size, formula
 from polyevo.dsl.sizes.linear import index, is_affine
 from polyevo.polyhedral.ir.guards import intervals_of, sizes_of
 from polyevo.polyhedral.ir.nodes import cast, indices_of, substitute
-from polyevo.polyhedral.variants.editing import Editor, accesses_of, has_checks, place_of, reads_of
+from polyevo.polyhedral.variants.editing import Editor, accesses_of, has_gathers, place_of, reads_of
 from polyevo.polyhedral.variants.streams.terms import Derived, TermContext, derived
 from polyevo.polyhedral.variants.tables import extents_of
 
@@ -78,7 +78,7 @@ def find_chain(program: SizedProgram, number: int, column: str) -> Chain | None:
 
     def is_plain(statement: Statement) -> bool:
         is_alone = writers[statement.target] == 1 and all(e.tensor != statement.target for e in reads_of(statement))
-        return is_alone and not has_checks(statement.value) and is_whole(program, statement)
+        return is_alone and not has_gathers(statement.value) and is_whole(program, statement)
 
     if not is_plain(first) or any(each.tensor in unsettled for each in reads_of(first)):
         return None
