@@ -62,7 +62,8 @@ def test_eight_processes_race_on_one_cold_key(home):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda racer: racer.communicate(b"\n", timeout=240), racers))
     assert [racer.returncode for racer in racers] == [0] * 8
-    assert len([path for path in home.rglob("*") if path.is_file()]) == 2  # the text and the binary
+    # The text, the binary, and the two notes by which a host with no compiler finds it.
+    assert len([path for path in home.rglob("*") if path.is_file()]) == 4
 
 
 def test_threads_race_on_cold_keys_and_keep_their_own_results(home):

@@ -5,6 +5,7 @@ import numpy as np
 from polyevo._core.records import Device
 from polyevo._core.settings import settings
 from polyevo.dsl.expectation import expect
+from polyevo.dsl.sized import identity
 from polyevo.polyhedral.analysis import sets
 from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
 from polyevo.polyhedral.cuda.versions import KernelVersion
@@ -145,6 +146,9 @@ def simulated(program, generated, inputs):
     outputs = {
         name: np.empty(program.tensors[name].shape, program.tensors[name].dtype.numpy) for name in program.outputs
     }
+    for name, output in outputs.items():
+        if (tensor := program.tensors[name]).carried:
+            output[...] = identity(tensor.carried, tensor.dtype)
     simulate(program, generated, GPU, DiskCache(settings().cache_dir)).run(inputs, outputs, families.NUMPY)
     return outputs.values()
 
