@@ -198,10 +198,11 @@ class Intervals:
         return all(self._least(form) >= 0 for form in (linear(node), linear(size) - linear(node) + -1))
 
     def _least(self, form: Linear[Expr]) -> int:
+        plain = self.of(expression(form))[0]  # a step's own least may say more than the bounds of its block
         for each, ends in reversed(self._ends.items()):
             factor = dict(form.terms).get(each, 0)
             form += (ends[factor < 0] - Linear.of(each)) * factor
-        return self.of(expression(form))[0]
+        return max(plain, self.of(expression(form))[0])
 
     def within(self, node: Expr, least: int, greatest: int) -> bool:
         low, high = self.of(node)

@@ -98,6 +98,16 @@ def test_cross_entropy_picks_its_logits_and_names_a_bad_one(form):
     assert faults[0] == faults[1]
 
 
+def test_cross_entropy_over_an_open_vocabulary():
+    opened = specialize_open(program(CROSS_ENTROPY), {**VOCABULARY, "V": (1, 1 << 20)})
+    assert "streams" in names_of(opened)
+    generated = generate(opened, DEVICE, {"variant": "streams"})
+    for columns in 2, 257:
+        target = np.linspace(0, columns - 1, 33).astype(np.int64)
+        fixed = sized(CROSS_ENTROPY, **{**VOCABULARY, "V": columns})
+        harness.verify_generated(fixed, generated.at([columns]), Target=target)
+
+
 def test_a_scale_of_the_other_sign():
     source = CROSS_ENTROPY.replace("exp(Logit(t, v) - Top(t))", "exp(-0.5 * (Logit(t, v) - Top(t)))")
     verify_variant(sized(source, **VOCABULARY), "streams")
