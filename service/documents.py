@@ -25,6 +25,8 @@ State = Literal["queued", "running", "done", "cancelled", "failed"]
 Phase = Literal["waiting", "preparing", "searching", "blocked", "finals"]
 Item = TypeVar("Item")
 
+_Pair = Annotated[list[int], Field(min_length=2, max_length=2)]  # some tools fail on the schema of a tuple
+
 
 class Document(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True, use_attribute_docstrings=True)
@@ -48,7 +50,7 @@ class Problem(Document):
     """Of a fault in the program, from 1."""
     column: int | None = None
     cure: str | None = None
-    callers: list[tuple[int, int]] | None = None
+    callers: list[_Pair] | None = None
     """Of a fault in a def that another uses: the line and the column of each call that led to it, innermost first."""
 
     @classmethod
@@ -57,7 +59,7 @@ class Problem(Document):
 
     @classmethod
     def of_fault(cls, error: ProgramError) -> Self:
-        callers = [(call.line, call.column) for call in error.position.callers]
+        callers = [[call.line, call.column] for call in error.position.callers]
         detail = f"line {error.line}, column {error.column}: {error.message}"
         detail += f" (called from line {callers[-1][0]})" if callers else ""
         return cls.of(422, detail, line=error.line, column=error.column, cure=error.cure, callers=callers or None)
@@ -92,7 +94,7 @@ class WorkloadSizes(Document):
 
 class ConfigurationDocument(Document):
     options: Genes
-    boxes: list[list[tuple[int, int]]]
+    boxes: list[list[_Pair]]
     """The parts of the range that it serves. Each has the least and the greatest value of every open size."""
     trial: int
 

@@ -120,7 +120,8 @@ class _Printer:
     def comprehension(self, statement: Statement, loops: tuple[ForBlock, ...], *, is_first: bool) -> Comprehension:
         statement = _with_every_index(self.with_free_names(statement))
         value, dtype = _tidy(self.named(statement.value)), self.program.tensors[statement.target].dtype
-        if is_first and statement.reduction not in PLACES:  # the value fixes the type
+        if is_first and statement.reduction not in PLACES and statement.target not in self.program.outputs:
+            # The value fixes a temporary's type.
             value = Cast(dtype, value) if value in exact_nodes([value]) else cast(cast(value, dtype), dtype.computed)
         ranges = tuple(Range(r.index, _tidy(self.named(r.low)), _tidy(self.named(r.high))) for r in statement.ranges)
         subscripts = tuple(_tidy(self.named(each)) for each in statement.subscripts)

@@ -7,6 +7,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from polyevo.service.api import problems
 from polyevo.service.api.context import TheService
 from polyevo.service.documents import Document
 from polyevo.service.results import MOST_FAMILIES
@@ -59,7 +60,13 @@ def list_regions(query: Annotated[RegionQuery, Query()], service: TheService) ->
     return RegionsDocument.model_validate({"families": found})
 
 
-@router.post("", status_code=204)
+@router.post(
+    "",
+    status_code=204,
+    responses=problems.documented(
+        {400: "The body is not JSON.", 413: "The body is too large.", 415: "The body is not sent as JSON."}
+    ),
+)
 async def share_regions(offer: RegionOffer, service: TheService) -> None:
     """Keep these regions' contents, in place of any earlier ones."""
 

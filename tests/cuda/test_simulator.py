@@ -127,7 +127,7 @@ def test_an_asynchronous_copy_lands_at_the_wait():
 
 
 MATRICES = """u32 *s = (u32 *)pv_shared, w[4];
-for (int i = t; i < 128; i += 32) s[i] = 0;
+for (int i = t; i < 128; i += 32) s[127 - i] = 0;
 __syncwarp();
 pv_load_matrices(w, s + 4 * t);
 float c[4] = {};

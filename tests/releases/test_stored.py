@@ -116,7 +116,7 @@ def test_a_models_choices_are_read(home):
     (stored,) = (FOLDER / "choices" / "v1").iterdir()
     shutil.copytree(stored, home / "choices" / "v1" / find_target("cpu").device.id)
     verdicts = {
-        recorded_verdict(SimpleNamespace(device=torch.device("cpu"), key=path.stem, family="0"))
+        recorded_verdict(SimpleNamespace(device=torch.device("cpu"), key=path.stem, family="0"), None)
         for path in stored.iterdir()
     }
     assert verdicts == {

@@ -36,7 +36,7 @@ static __attribute__((noinline, unused)) void store_up_to_$T($S *p, $T a, i64 la
 INLINE $T load_masked_$T(const $S *p, $I mask) {
 #if X86_BYTES >= 64
   u16 bits = __builtin_ia32_cmpd512_mask((i32x16)mask, (i32x16){0}, 4 /* not equal */, 0xffff);
-  return ($T)__builtin_ia32_loadups512_mask((const f32 *)p, (f32x16){0}, bits);
+  return ($T)__builtin_ia32_loadups512_mask((const void *)p, (f32x16){0}, bits);
 #else
   return load_lanes_$T(p, mask);
 #endif
