@@ -15,6 +15,13 @@ SIZES = defaultdict(lambda: 3, H=6, W=7, KW=2, N=4, D=5, B=2, stride=2, pad=1, s
 def arguments_for(program, sizes, seed=0):
     """Integer tensors hold 0 or 1, which any table has."""
     rng = np.random.default_rng(seed)
+    if "Sequence" in (parameter.name for parameter in program.parameters):  # offsets, and each token's place among them
+        arguments = _random_arguments(program, sizes | {"B": 3}, rng)
+        return [*arguments[:3], np.int32([0, 1, 3]), np.int32([0, 1, 1]), *arguments[5:]]
+    return _random_arguments(program, sizes, rng)
+
+
+def _random_arguments(program, sizes, rng):
     names = [*program.size_names, *(parameter.name for parameter in program.parameters if parameter.is_constant)]
     shapes, constants = map(iter, shapes_from_sizes(program, {name: sizes[name] for name in names}, {}))
 

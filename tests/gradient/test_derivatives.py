@@ -119,10 +119,7 @@ def test_each_builtin(name):
 def test_the_suite(file):
     for path in ROOT.glob(file):
         for program in load_programs(in_float64(path.read_text())).values():
-            arguments = arguments_for(program, SIZES | {"B": 3} if path.stem == "jagged_attention" else SIZES)
-            if path.stem == "jagged_attention":
-                arguments[3:5] = np.int32([0, 1, 3]), np.int32([0, 1, 1])
-            assert_right(program, arguments)
+            assert_right(program, arguments_for(program, SIZES))
 
 
 @pytest.mark.slow

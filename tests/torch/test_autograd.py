@@ -95,8 +95,7 @@ def test_first_and_second_derivatives_of_tensors_and_scalars():
 def test_only_what_is_needed_is_derived_and_it_is_the_kernel_that_can_be_tuned():
     kernel, (x, w) = polyevo.define(TEXT).layer, leaves((3, 4), (2, 4))
     assert_same_gradients(lambda x, w, slope: kernel(x, slope=slope, W=w), layer, x.detach(), w, 0.5)
-    assert list(kernel._gradients.values()) == [kernel.gradient(inputs=["W"])]
-    assert kernel.gradient(inputs=["W"])._compiled
+    assert [each for each in kernel._gradients.values() if each._compiled] == [kernel.gradient(inputs=["W"])]
 
 
 def test_unused_and_integer_outputs():

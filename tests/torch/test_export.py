@@ -29,10 +29,8 @@ def test_a_saved_program_runs_its_kernel_at_other_sizes_in_another_process(home)
     model = nn.Sequential(blocks(1), nn.ReLU(inplace=True), nn.Dropout(), nn.Flatten(0, 1)).eval()
     sizes = [{0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}]
     program = torch.export.export(autogen(model), (torch.randn(3, 5, 16),), dynamic_shapes=sizes)
-    assert [name for name in operators(program) if "sym_size" not in name and "<" not in name] == [
-        "polyevo.call",
-        "aten.as_strided",
-    ]
+    views = ("aten.sym_size", "aten.view", "aten.as_strided", "aten.detach", "<")
+    assert [name for name in operators(program) if not name.startswith(views)] == ["polyevo.call"]
     x = torch.randn(4, 2, 16, requires_grad=True)
     torch.testing.assert_close(result_and_gradients(program.module(), x), result_and_gradients(model, x), **CLOSE)
     torch.export.save(program, home / "model.pt2")

@@ -20,6 +20,7 @@ from polyevo.runtime.torch_private import (
     DynamicOutputShapeException,
     FakeTensorMode,
     TorchDispatchMode,
+    enable_python_dispatcher,
 )
 from polyevo.torch._autogen.draws import Draw, Drawing
 from polyevo.torch._lowering import Unsupported
@@ -195,10 +196,17 @@ def _capture(
     constants = _lift(module, scope, len(draws) + sum(found["is_differentiable"]))
     if any(node.target._schema.is_mutable for node in module.graph.nodes if hasattr(node.target, "_schema")):
         inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
-        functional = torch.func.functionalize(partial(module.forward))  # FX would take `self` for an input
-        module = scope.traced(functional, list(map(scope.like, inputs)), decompositions())
+        module = scope.traced(
+            partial(_functional, module, bool(sizes)), list(map(scope.like, inputs)), decompositions()
+        )
     detach_numbers(module.graph)
     return Capture(module.graph, constants, draws, **found)
+
+
+def _functional(module: fx.GraphModule, is_symbolic: bool, *inputs: Any) -> Any:
+    """An operator that works in place has its shapes checked before any mode can switch on the rules for symbols."""
+    with enable_python_dispatcher() if is_symbolic else contextlib.nullcontext():
+        return torch.func.functionalize(module.forward)(*inputs)
 
 
 def _drawn_as(make: Callable[..., torch.Tensor], strides: tuple[int, ...], arguments: Sequence[Any]) -> torch.Tensor:
