@@ -29,7 +29,7 @@ def test_a_saved_program_runs_its_kernel_at_other_sizes_in_another_process(home)
     model = nn.Sequential(blocks(1), nn.ReLU(inplace=True), nn.Dropout(), nn.Flatten(0, 1)).eval()
     sizes = [{0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}]
     program = torch.export.export(autogen(model), (torch.randn(3, 5, 16),), dynamic_shapes=sizes)
-    views = ("aten.sym_size", "aten.view", "aten.as_strided", "aten.detach", "<")
+    views = ("aten.sym_size", "aten.view", "aten.as_strided", "<")
     assert [name for name in operators(program) if not name.startswith(views)] == ["polyevo.call"]
     x = torch.randn(4, 2, 16, requires_grad=True)
     torch.testing.assert_close(result_and_gradients(program.module(), x), result_and_gradients(model, x), **CLOSE)

@@ -70,7 +70,7 @@ def _through_a_kernel(recorder: Any, nodes: Sequence[fx.Node], leaves: Sequence[
         raise Unsupported("it has nothing to compute, or depends on more than its tensors")
     tensors = [known[node] for node in sources]
     # The operator's gradient is derived from the kernel's text, which knows nothing of autograd.
-    if any(each.requires_grad for each in tensors) and any(node.target in _STOPS_GRADIENTS for node in steps):
+    if any(node.target in _STOPS_GRADIENTS for node in steps):
         raise Unsupported("it stops a gradient")
 
     symbols = numbers_in(tensors)

@@ -163,7 +163,12 @@ class Lowered:
         computed = computed if type(computed) is tuple else (computed,)
         for position, message in self._refusals:
             torch.ops.aten._assert_async.msg(computed[position] == 0, message)
-        return self._outputs_from(computed, inputs, numbers)
+        # A recorded call gets its gradient from the kernel, which a `detach` would cut off.
+        views = [
+            [given for view, given in zip(steps, arguments, strict=True) if view is not torch.Tensor.detach]
+            for (_, steps), arguments in zip(self._outputs, numbers.views, strict=True)
+        ]
+        return self._outputs_from(computed, inputs, numbers._replace(views=views))
 
     def holds(self, inputs: Sequence[Any]) -> bool:
         """Whether these sizes are as tracing and lowering have assumed."""
@@ -197,7 +202,7 @@ class Lowered:
         for (position, views), arguments in zip(self._outputs, numbers.views, strict=True):
             tensor = held[position]
             if views:
-                for view, given in zip(views, arguments, strict=True):
+                for view, given in zip(views, arguments, strict=False):
                     tensor = view(tensor, *given)
             outputs.append(tensor)
         return outputs
