@@ -3,11 +3,26 @@
 import gc
 import os
 import shutil
+from collections import defaultdict
 
 import pytest
 
 # Tests run beside each other, where the tuner would rightly store nothing.
 ASSUME_QUIET = "_POLYEVO_ASSUME_QUIET"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, default=1, help="of each slow test's cases, run only one in so many")
+
+
+def pytest_collection_modifyitems(config, items):
+    cases, one_in = defaultdict(list), config.getoption("--one-in")
+    for item in (each for each in items if each.get_closest_marker("slow") and one_in > 1):
+        cases[item.nodeid.partition("[")[0]].append(item)
+    kept = {item for own in cases.values() for item in own[::-one_in] if not item.get_closest_marker("long")}
+    dropped = {item for own in cases.values() for item in own} - kept
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
 
 
 def pytest_collection_finish():

@@ -127,6 +127,7 @@ def test_without_a_gpu_it_says_so(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not stand_in.is_available(), reason="pycuda is missing")
+@pytest.mark.long
 def test_a_rehearsal_reports_and_resumes(tmp_path):
     parts = ["cases", "job", "tuned", *([] if shutil.which("compute-sanitizer") else ["sanitizer"])]
     done = run_check(tmp_path, "--rehearse", *parts)

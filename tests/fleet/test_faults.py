@@ -81,6 +81,7 @@ def test_redis_comes_back_empty(rig, redis):
     assert server.get("/healthz")["status"] == "ok"
 
 
+@pytest.mark.long
 def test_postgresql_restarts_as_a_trial_is_to_be_recorded(rig):
     with Postgres() as postgres:
         rig.database_url = postgres.new_database()
@@ -112,6 +113,7 @@ def test_results_that_come_twice_and_late_count_once(rig):
     assert [trial["seconds"] for trial in trials] == [seconds_of(trial["options"]) for trial in trials]
 
 
+@pytest.mark.long
 def test_a_worker_that_was_given_up_wakes_and_delivers_nothing_twice(rig):
     sleeper, server = rig.worker(free=3), rig.server()
     job_id, before = held_job(rig, server)
@@ -139,6 +141,7 @@ def test_a_stopped_worker_hands_its_order_back_and_the_job_waits_for_the_next(ri
     assert "has lost worker" not in server.process.log.read_text()
 
 
+@pytest.mark.long
 def test_a_worker_stops_even_in_finals_that_do_not_end(rig):
     (rig.folder / "finals gate").touch()
     worker, server = rig.worker(), rig.server()

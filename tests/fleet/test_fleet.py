@@ -48,6 +48,7 @@ def test_a_job_waits_for_workers_and_then_spreads_over_those_of_its_device(rig):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_idle_fleet_measures_the_peaks_of_a_device_that_has_a_result(rig):
     _, server = rig.worker(), rig.server()
     job = server.await_end(server.submit(trials=2))
@@ -61,6 +62,7 @@ def test_an_idle_fleet_measures_the_peaks_of_a_device_that_has_a_result(rig):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_workers_of_one_physical_device_take_turns_though_they_share_no_file(rig):
     processes = [rig.worker("shared", pause=0.1), rig.worker("shared", pause=0.1), rig.worker("apart", pause=0.1)]
     server = rig.server()
@@ -73,6 +75,7 @@ def test_workers_of_one_physical_device_take_turns_though_they_share_no_file(rig
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_jobs_share_a_worker_evenly_and_cancel_keeps_the_best_so_far(rig):
     worker, server = rig.worker(pause=0.15), rig.server()
     long = server.submit(trials=5000)

@@ -203,6 +203,7 @@ def test_a_stopped_server_leaves_no_process_and_its_job_resumes(home, gate, numb
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_job_of_a_killed_worker_ends_once_among_two_servers(home, gate):
     with Server(home) as first:
         client = Client(first.url)

@@ -133,6 +133,7 @@ def test_other_types(samples):
     assert over_operators(samples, check) > 300
 
 
+@pytest.mark.long
 def test_strides(samples):
     def layouts(results):
         return [layout(each) for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
@@ -166,6 +167,7 @@ def test_strides(samples):
     assert over_operators(samples, check) > 500
 
 
+@pytest.mark.long
 def test_what_pytorch_refuses_is_refused(samples):
     def check(op, rng):
         if op.name == "addcdiv":  # Dynamo takes it apart, so no backend sees that it has integers

@@ -220,6 +220,7 @@ def test_nothing_is_stored_beside_busy_processes(home):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_command_says_that_the_machine_was_busy(home, tmp_path):
     (tmp_path / "tmm.tc").write_text(TMM)
     sizes = [f"--size={name}={size}" for name, size in SIZES.items()]

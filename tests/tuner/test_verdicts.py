@@ -81,6 +81,7 @@ def test_a_loss_passes_and_its_mutants_do_not(name, tmp_path):
         assert "should be" in (verdict(verifier, mutant, {}, tmp_path) or ""), new
 
 
+@pytest.mark.long
 def test_the_suite_passes_under_random_options(tmp_path):
     pytest.importorskip("torch")
     from benchmarks.workloads import SUITE as WORKLOADS
@@ -91,6 +92,7 @@ def test_the_suite_passes_under_random_options(tmp_path):
         assert_all_pass(Verifier(sized, work=30_000_000), sized, tmp_path, count=1)
 
 
+@pytest.mark.long
 def test_random_programs_pass(tmp_path):
     """Little work, and sums that count as long, bring in every kind of probe."""
 
