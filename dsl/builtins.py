@@ -60,6 +60,19 @@ def _cospi(x: Floats) -> Any:
     return np.sin(np.pi * (0.5 - np.abs(_remainder(x, np.asarray(2.0)))))
 
 
+def _digamma(x: Floats) -> Any:
+    """SciPy's own reflects inexactly beside the poles."""
+    reflected = _special("digamma")(1 - x) - np.pi * _cospi(x) / _sinpi(x)
+    return np.where(x < 0, np.where(x == np.floor(x), np.nan, reflected), _special("digamma")(x))
+
+
+def _trigamma(x: Floats) -> Any:
+    import scipy.special
+
+    beyond = scipy.special.zeta(2, np.where(x > 0, x, 1 - x))
+    return np.where(x > 0, beyond, (np.pi / _sinpi(x)) ** 2 - beyond)
+
+
 def _logb(x: Floats) -> Any:
     return np.where(np.isfinite(x), np.where(x == 0, -np.inf, np.frexp(x)[1] - 1.0), np.abs(x))
 
@@ -122,6 +135,9 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "y0": _at_infinity(_special("y0"), np.nan, 0.0),
     "y1": _at_infinity(_special("y1"), np.nan, 0.0),
     "abs": np.abs,
+    "digamma": _digamma,
+    "trigamma": _trigamma,
+    "detach": np.positive,
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "isnan": np.isnan,
     "isinf": np.isinf,

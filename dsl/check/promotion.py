@@ -18,7 +18,7 @@ from polyevo.dsl.syntax.near_misses import POWER
 from polyevo.dsl.syntax.tree import SYMBOLS
 
 ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "neg"})
-KEEPS_INTEGERS = ARITHMETIC | {"min", "max", "abs"}
+KEEPS_INTEGERS = ARITHMETIC | {"min", "max", "abs", "detach"}
 _CAN_GROW = ARITHMETIC | {"abs"}
 _TESTS = COMPARISONS | {"isnan", "isinf"}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
@@ -149,6 +149,8 @@ def operate(op: str, values: Sequence[Value], position: Position, in_subscript: 
         return Value(Apply(DType.BOOL, op, operands), DType.BOOL, ValueKind.DATA, position)
     if op in BIT_OPERATORS:
         return _on_bits(op, values, position)
+    if op == "detach":
+        return _detached(values[0])
     leading: tuple[Expr, ...] = ()
     if op == "select":
         leading, values = (_condition(values[0]),), values[1:]
@@ -162,6 +164,13 @@ def operate(op: str, values: Sequence[Value], position: Position, in_subscript: 
     in_double = cast(result.expr, DType.FLOAT64) if is_dataless and result.kind is ValueKind.DATA else None
     wraps = result.kind is ValueKind.WEAK and any(value.wraps for value in values)
     return replace(result, quotient=quotient, in_double=in_double, wraps=wraps)
+
+
+def _detached(value: Value) -> Value:
+    """It changes no type and no value. What can have no gradient needs no mark."""
+    if value.is_dataless or not value.dtype.is_float:
+        return value
+    return replace(value, expr=Apply(value.expr.dtype, "detach", (value.expr,)))
 
 
 def _on_bits(op: str, values: Sequence[Value], position: Position) -> Value:

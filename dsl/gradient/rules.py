@@ -17,7 +17,7 @@ _TIE = "(x == y ? g / 2 : g)"
 _SIGN = "x > 0 ? g : x < 0 ? -g : 0"
 _REMAINDER = ("g", "-g * round((x - r) / y)")
 
-# None stands for an operand of which the result is a step function, whose derivative is 0 wherever it has one.
+# None stands for an operand that gets no gradient: the result is a step function of it, or detaches it.
 _RULES: dict[str, tuple[str | None, ...]] = {
     "add": ("g", "g"),
     "sub": ("g", "-g"),
@@ -27,7 +27,7 @@ _RULES: dict[str, tuple[str | None, ...]] = {
     **dict.fromkeys(("div", "fdivide"), ("g / y", "-g * r / y")),
     **dict.fromkeys(("mod", "fmod", "remainder"), _REMAINDER),
     **dict.fromkeys(("abs", "fabs"), (_SIGN,)),
-    **dict.fromkeys(("ceil", "floor", "round", "trunc", "logb"), (None,)),
+    **dict.fromkeys(("ceil", "floor", "round", "trunc", "logb", "detach"), (None,)),
     "max": (f"!(x < y) ? {_TIE} : 0", f"!(y < x) ? {_TIE} : 0"),
     "min": (f"!(x > y) ? {_TIE} : 0", f"!(y > x) ? {_TIE} : 0"),
     "fmax": (f"x >= y || isnan(y) ? {_TIE} : 0", f"y >= x || isnan(x) ? {_TIE} : 0"),
@@ -71,6 +71,9 @@ _RULES: dict[str, tuple[str | None, ...]] = {
     "erfcinv": (f"g * {-_ROOT_PI / 2} * exp(r * r)",),
     "normcdf": (f"g * {1 / _ROOT_TWO_PI} * exp(-0.5 * x * x)",),
     "normcdfinv": (f"g * {_ROOT_TWO_PI} * exp(0.5 * r * r)",),
+    "lgamma": ("g * digamma(x)",),
+    "tgamma": ("g * r * digamma(x)",),
+    "digamma": ("g * trigamma(x)",),
     "cyl_bessel_i0": ("g * cyl_bessel_i1(x)",),
     "cyl_bessel_i1": ("g * (x == 0 ? 0.5 : cyl_bessel_i0(x) - r / x)",),
     "j0": ("-g * j1(x)",),

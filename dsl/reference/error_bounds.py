@@ -26,7 +26,7 @@ _ULPS = {
     **dict.fromkeys(["add", "sub", "mul", "fma", "fdim", "mod", "sqrt"], 1),
     **dict.fromkeys(["div", "fdivide"], 2),
     **dict.fromkeys(["erfinv", "erfcinv", "erfcx", "normcdfinv", "cyl_bessel_i0", "cyl_bessel_i1"], 32),
-    **dict.fromkeys(["erfc", "normcdf", "tgamma", "lgamma", "j0", "j1", "y0", "y1"], 32),
+    **dict.fromkeys(["erfc", "normcdf", "tgamma", "lgamma", "digamma", "trigamma", "j0", "j1", "y0", "y1"], 32),
 }
 # These are monotonic and bend one way, so one end of an interval moves them most.
 _STEEPER_SIDE = {
@@ -37,12 +37,13 @@ _STEEPER_SIDE = {
 }
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma"})
 # Near their zeros these have an absolute error, not a relative one.
-_ABSOLUTE = frozenset({"j0", "j1", "y0", "y1", "lgamma"})
+_ABSOLUTE = frozenset({"j0", "j1", "y0", "y1", "lgamma", "digamma"})
+_GAMMAS = frozenset({"tgamma", "lgamma", "digamma", "trigamma"})
 # The ends of an interval say nothing of its inside, once it is as wide as a wave.
-_WAVY = frozenset({"sin", "cos", "tan", "sinpi", "cospi", "j0", "j1", "y0", "y1", "lgamma", "tgamma"})
+_WAVY = frozenset({"sin", "cos", "tan", "sinpi", "cospi", "j0", "j1", "y0", "y1"}) | _GAMMAS
 # The operand whose sign decides, even that of a zero, which reassociation need not keep.
 _SINGULAR = {"div": 1, "fdivide": 1, "mod": 1, "fmod": 1, "remainder": 1, "copysign": 1, "atan2": 0, "rcbrt": 0}
-_SINGULAR |= {"rsqrt": 0, "tgamma": 0}
+_SINGULAR |= {"rsqrt": 0, "tgamma": 0, "digamma": 0}
 
 
 def estimate(node: Expr, operands: Sequence[Estimate]) -> Estimate:
@@ -252,7 +253,7 @@ def _is_unpredictable(op: str, operands: Sequence[Estimate]) -> Array:
         unknown = np.isinf(x) & np.isinf(operands[1].value)
     if op in _WAVY:
         unknown = unknown | (x_error > 0.1)
-    if op in ("tgamma", "lgamma"):
+    if op in _GAMMAS:
         unknown = unknown | ((x <= x_error) & (np.abs(x - np.round(x)) <= x_error))
     if op == "tan":
         unknown = unknown | (np.abs(np.cos(x)) <= 2 * x_error)

@@ -73,6 +73,8 @@ class Substitution:
                 value = self.steps[number]
             case Extent(tensor=tensor, axis=axis):
                 value = self.shapes[tensor][axis]
+            case Apply(op="detach"):  # it speaks only to gradients, which are derived before any sizes are known
+                return operands[0]
             case Cast(dtype) if numbers and dtype.is_float and abs(numbers[0]) <= 2**53 and dtype is dtype.computed:
                 return Const(dtype, float(numbers[0]))
             case Cast(dtype) if numbers and not dtype.is_float:

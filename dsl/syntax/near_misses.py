@@ -70,6 +70,7 @@ _OTHER_NAMES = {
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{"maximum": "max", "minimum": "min", "power": "pow", "absolute": "abs", "ceiling": "ceil", "expit": "sigmoid"},
     **{"gamma": "tgamma", "gammaln": "lgamma", "i0": "cyl_bessel_i0", "i1": "cyl_bessel_i1", "ndtr": "normcdf"},
+    **{"psi": "digamma", "stop_gradient": "detach"},
     **{"long": "int64", "short": "int16", "uint": "uint32", "integer": "int", "boolean": "bool", "single": "float"},
     **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
     **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},

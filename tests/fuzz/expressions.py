@@ -12,8 +12,8 @@ TYPES = {
     "bool": ["bool"],
 }
 COMMON_BUILTINS = ["fabs", "fmax", "max", "min", "fmin", "exp", "tanh", "sigmoid", "erf", "floor", "sin", "fma"]
-FLOAT_BUILTINS = sorted(set(BUILTINS) - {"isnan", "isinf"})
-POSITIVE_BUILTINS = {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "acosh", "y0", "y1", "pow", "lgamma"}
+FLOAT_BUILTINS = sorted(set(BUILTINS) - {"isnan", "isinf", "detach"})  # which finite differences do not see
+POSITIVE_BUILTINS = {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "acosh", "y0", "y1", "pow", "lgamma", "digamma"}
 UNIT_BUILTINS = {"acos", "asin", "atanh", "erfinv", "erfcinv", "normcdfinv"}
 COMPARISONS = ["<", ">", "<=", ">=", "==", "!="]
 

@@ -72,7 +72,7 @@ def test_a_state_of_halves_is_rounded_at_each_step():
     ("first", "second", "reason"),
     [
         ("", "Y(i, j) = X(i, j) + (i - lag >= 0 && i - lag < N ? sin(Y(i - lag, 0)) : 0)", "one order of the indices"),
-        ("Y(i) = X(i, 0)  for t in 0:N {", "Y(i) = lgamma(Y(i)) }", "`lgamma` cannot be differentiated"),
+        ("Y(i) = X(i, 0)  for t in 0:N {", "Y(i) = trigamma(Y(i)) }", "`trigamma` cannot be differentiated"),
     ],
 )
 def test_what_is_not_supported_is_refused_at_its_line(first, second, reason):

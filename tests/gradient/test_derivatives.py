@@ -102,7 +102,7 @@ def test_a_gradient_can_be_differentiated(name):
     assert_right(backward, arguments_for(backward, {"N": 9, "M": 3, "stride": 2}))
 
 
-@pytest.mark.parametrize("name", sorted({*BUILTINS, "%"} - {"isnan", "isinf", "lgamma", "tgamma"}))
+@pytest.mark.parametrize("name", sorted({*BUILTINS, "%"} - {"isnan", "isinf", "trigamma", "detach"}))
 def test_each_builtin(name):
     names = "XYZW"[: BUILTINS[name].arity if name in BUILTINS else 2]
     reads = [f"{each}(i)" for each in names]

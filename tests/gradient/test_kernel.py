@@ -112,7 +112,7 @@ def test_bad_names(names, message):
     [
         ("def f(int(N) X) -> (Y) {\n Y(i) = X(i) * 0.5 }", 1, "`f` has no float input"),
         ("def f(float(N) X) -> (Y) {\n Y(i) = X(i) > 0 }", 1, "`f` has no float output"),
-        ("def f(float(N) X) -> (Y) {\n T(i) = tgamma(X(i))\n Y +=! T(i) }", 2, "`tgamma` cannot be differentiated"),
+        ("def f(float(N) X) -> (Y) {\n T(i) = trigamma(X(i))\n Y +=! T(i) }", 2, "`trigamma` cannot be differentiated"),
         ("def f(float(N) X) -> (Y) {\n Y(i) = X(i + i % 20) }", 2, "cannot be inferred for all sizes"),
     ],
 )

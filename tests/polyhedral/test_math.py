@@ -252,12 +252,19 @@ def test_scalar_functions_keep_to_their_stated_errors(name, dtype):
     assert errors.max() <= stated, f"{name}{x[errors.argmax()]} is {errors.max():.2f} ulps off"
 
 
+def test_digamma_keeps_to_its_stated_error_beside_its_zeros_too():
+    x, errors = scalar_errors("digamma", "float64", 30)
+    size = np.abs(BUILTINS["digamma"].compute(x[:, 0]))
+    assert (errors * np.spacing(size) <= 4e-15 * np.maximum(size, 1))[np.isfinite(size)].all()
+
+
 INF, NAN = np.inf, np.nan
 LIMITS = {  # at -inf, -2, -1, -0, 0, 1, 2 and inf; None where the value is an ordinary one
     "cospi(X)": [NAN, 1, -1, 1, 1, -1, 1, NAN],
     "cospi(X + 0.5)": [NAN, 0, 0, 0, 0, 0, 0, NAN],
     "cyl_bessel_i0(X)": [INF, None, None, 1, 1, None, None, INF],
     "cyl_bessel_i1(X)": [-INF, None, None, -0.0, 0, None, None, INF],
+    "digamma(X)": [NAN, NAN, NAN, INF, -INF, None, None, INF],
     "erfcinv(X)": [NAN, NAN, NAN, INF, INF, 0, -INF, NAN],
     "erfcx(X)": [INF, None, None, 1, 1, None, None, 0],
     "erfinv(X)": [NAN, NAN, -INF, -0.0, 0, INF, NAN, NAN],
@@ -273,6 +280,7 @@ LIMITS = {  # at -inf, -2, -1, -0, 0, 1, 2 and inf; None where the value is an o
     "rnorm4d(X, X, X, X)": [0, None, None, INF, INF, None, None, 0],
     "sigmoid(X)": [0, None, None, 0.5, 0.5, None, None, 1],
     "sinpi(X)": [NAN, -0.0, -0.0, -0.0, 0, 0, 0, NAN],
+    "trigamma(X)": [NAN, INF, INF, INF, INF, None, None, 0],
     "y0(X)": [NAN, NAN, NAN, -INF, -INF, None, None, 0],
     "y1(X)": [NAN, NAN, NAN, -INF, -INF, None, None, 0],
 }

@@ -26,7 +26,7 @@ def pool(double(N) X, int size) -> (Top, Where, Mean) {
     Where(i) min=! X(size * i + k) == Top(i) ? k : size where k in 0:size
     Mean(i) +=! X(size * i + k) / size where k in 0:size
 }
-def weighted(double(N) X, double(N) Count) -> (Y) { Y(i) = X(i) * lgamma(Count(i)) }
+def weighted(double(N) X, double(N) Count) -> (Y) { Y(i) = X(i) * trigamma(Count(i)) }
 """
 ops = polyevo.define(TEXT)
 
@@ -107,9 +107,9 @@ def test_unused_and_integer_outputs():
 
 def test_what_cannot_be_differentiated_raises_only_when_it_is_needed():
     x, count = leaves((4,), (4,))
-    with pytest.raises(polyevo.ProgramError, match="`lgamma` cannot be differentiated"):
+    with pytest.raises(polyevo.ProgramError, match="`trigamma` cannot be differentiated"):
         ops.weighted(x, count).sum().backward()
-    assert_same_gradients(ops.weighted, lambda x, count: x * count.lgamma(), x, count.detach())
+    assert_same_gradients(ops.weighted, lambda x, count: x * count.polygamma(1), x, count.detach())
 
 
 def test_inputs_that_change_before_the_backward_pass():

@@ -53,6 +53,33 @@ static inline $T cospi_$T(f64 a) {
   return __builtin_sin(3.141592653589793 * (0.5 - __builtin_fabs(__builtin_remainder(a, 2))));
 }
 
+//@ digamma f\d+
+/* Reflected to positive arguments, and stepped up to where the asymptotic series serves. */
+static $T digamma_$T(f64 a) {
+  if (a < 0 && a == __builtin_floor(a)) return __builtin_nan("");
+  f64 x = a < 0 ? 1 - a : a, steps = 0;
+  int count = x < 14 ? 14 - (int)x : 0;
+  for (int k = count - 1; k > 0; k--) steps += 1 / (x + k);
+  f64 y = x + count, z = 1 / (y * y);
+  f64 tail = 1.0 / 240 - z * (1.0 / 132 - z * (691.0 / 32760 - z / 12));
+  f64 sum = __builtin_log(y) - steps - (0.5 / y + z * (1.0 / 12 - z * (1.0 / 120 - z * (1.0 / 252 - z * tail))));
+  if (count) sum -= 1 / x;
+  return a < 0 ? sum - 3.141592653589793 * cospi_f64(a) / sinpi_f64(a) : sum;
+}
+
+//@ trigamma f\d+
+static $T trigamma_$T(f64 a) {
+  f64 x = a > 0 ? a : 1 - a;
+  int count = x < 14 ? 14 - (int)x : 0;
+  f64 y = x + count, z = 1 / (y * y);
+  f64 tail = 1.0 / 30 - z * (5.0 / 66 - z * (691.0 / 2730 - z * 7 / 6));
+  f64 sum = (1 + (0.5 / y + z * (1.0 / 6 - z * (1.0 / 30 - z * (1.0 / 42 - z * tail))))) / y;
+  for (int k = count - 1; k >= 0; k--) sum += 1 / (x + k) / (x + k);
+  if (a > 0) return sum;
+  f64 root = 3.141592653589793 / sinpi_f64(a);
+  return root * root - sum;
+}
+
 //@ erfcx f\d+
 static $T erfcx_$T(f64 a) {
   if (a < -27) return __builtin_inf();

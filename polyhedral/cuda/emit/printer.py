@@ -43,6 +43,8 @@ _OWN_FUNCTIONS = frozenset(
         "shr",
         "abs",
         "sigmoid",
+        "digamma",
+        "trigamma",
         "from_float16",
         "to_float16",
         "from_bfloat16",

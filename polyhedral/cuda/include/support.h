@@ -94,6 +94,33 @@ template <class T> INLINE T pv_shr(T a, T count) {
 INLINE f32 pv_sigmoid(f32 a) { f32 e = expf(-fabsf(a)); return (a < 0 ? e : 1) / __fadd_rn(1, e); }
 INLINE f64 pv_sigmoid(f64 a) { f64 e = exp(-fabs(a)); return (a < 0 ? e : 1) / __dadd_rn(1, e); }
 
+//@ pv_digamma\b
+/* Reflected to positive arguments, and stepped up to where the asymptotic series serves. */
+template <class T> static __device__ T pv_digamma(T given) {
+  f64 a = given, x = a < 0 ? 1 - a : a, steps = 0;
+  if (a < 0 && a == floor(a)) return pv_nan<T>();
+  int count = x < 14 ? 14 - (int)x : 0;
+  for (int k = count - 1; k > 0; k--) steps += 1 / (x + k);
+  f64 y = x + count, z = 1 / (y * y);
+  f64 tail = 1.0 / 240 - z * (1.0 / 132 - z * (691.0 / 32760 - z / 12));
+  f64 sum = log(y) - steps - (0.5 / y + z * (1.0 / 12 - z * (1.0 / 120 - z * (1.0 / 252 - z * tail))));
+  if (count) sum -= 1 / x;
+  return (T)(a < 0 ? sum - 3.141592653589793 * cospi(a) / sinpi(a) : sum);
+}
+
+//@ pv_trigamma\b
+template <class T> static __device__ T pv_trigamma(T given) {
+  f64 a = given, x = a > 0 ? a : 1 - a;
+  int count = x < 14 ? 14 - (int)x : 0;
+  f64 y = x + count, z = 1 / (y * y);
+  f64 tail = 1.0 / 30 - z * (5.0 / 66 - z * (691.0 / 2730 - z * 7 / 6));
+  f64 sum = (1 + (0.5 / y + z * (1.0 / 6 - z * (1.0 / 30 - z * (1.0 / 42 - z * tail))))) / y;
+  for (int k = count - 1; k >= 0; k--) sum += 1 / (x + k) / (x + k);
+  if (a > 0) return (T)sum;
+  f64 root = 3.141592653589793 / sinpi(a);
+  return (T)(root * root - sum);
+}
+
 //@ pv_saturate<
 /* Truncates. NaN gives 0. */
 template <class T, class F> INLINE T pv_saturate(F a) {
