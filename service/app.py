@@ -10,12 +10,13 @@ from fastapi.middleware.gzip import GZipMiddleware
 from polyevo._core.records import Device
 from polyevo._core.settings import settings
 from polyevo.service import documents
-from polyevo.service.api import best, jobs, kernels, metrics, problems, regions, workers
-from polyevo.service.api.context import Service, TheService
+from polyevo.service.api import best, jobs, kernels, metrics, models, problems, regions, workers
+from polyevo.service.api.context import PAGE_SIZE, Limit, Service, TheService
 from polyevo.service.api.guard import RequestGuard, Tokens
+from polyevo.service.api.tally import MissTally
 from polyevo.service.dashboard import routes as dashboard
 from polyevo.service.dashboard.files import is_public
-from polyevo.service.store import catalog
+from polyevo.service.store import catalog, misses
 from polyevo.service.store.database import Database
 
 _WORTH_COMPRESSING = 2**14  # bytes
@@ -38,6 +39,15 @@ def list_devices(service: TheService) -> documents.Page[documents.DeviceDocument
     return documents.Page(items=items, next=None)
 
 
+@router.get("/misses", tags=["kernels"])
+def list_misses(
+    service: TheService, kernel_id: str | None = None, limit: Limit = PAGE_SIZE
+) -> documents.Page[documents.Miss]:
+    """What lookups of known kernels asked for and did not find, the most wanted first. There is only one page."""
+    with service.database.read() as connection:
+        return documents.Page(items=misses.most_wanted(connection, kernel_id, limit), next=None)
+
+
 def create_app(database: Database, host: Device, tokens: Tokens, account: int | None = None) -> FastAPI:
     """The HTTP interface alone. Its jobs wait in the database for a worker.
 
@@ -50,8 +60,8 @@ def create_app(database: Database, host: Device, tokens: Tokens, account: int | 
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        service = app.state.service = Service(database, host, has_fleet)
-        with closing(service.checks.inspector), closing(service.compilations.inspector):
+        service = app.state.service = Service(database, host, MissTally(database), has_fleet)
+        with closing(service.checks.inspector), closing(service.compilations.inspector), service.misses.flushing():
             service.checks.inspector.start()
             yield
 
@@ -65,7 +75,7 @@ def create_app(database: Database, host: Device, tokens: Tokens, account: int | 
         docs_url=None,  # FastAPI's pages would run scripts from another site, with this server's origin
         redoc_url=None,
     )
-    for routes in kernels.router, best.router, jobs.router, regions.router, workers.router, router:
+    for routes in kernels.router, best.router, jobs.router, regions.router, models.router, workers.router, router:
         app.include_router(routes)
     dashboard.install(app)
     app.add_middleware(GZipMiddleware, minimum_size=_WORTH_COMPRESSING, compresslevel=1)

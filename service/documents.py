@@ -19,6 +19,7 @@ Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True, example
 Instant = Annotated[float, Field(description="Seconds since the epoch.", examples=[1767225600.0])]
 KernelId = Annotated[str, Field(examples=["k1-5d41402abc4b2a76b9719d91"])]
 JobId = Annotated[str, Field(pattern=r"^[\w-]+$", examples=["3f9c1b7e52a04d68"])]
+AliasId = Annotated[str, Field(examples=["9f86d081884c7d659a2feaa0"])]
 DeviceId = Annotated[str, Field(examples=["cpu-avx2-8t-9f86d081"])]
 Timings = Annotated[list[tuple[list[int], Seconds]], Field(examples=[[]])]  # the open sizes' values, and a call's time
 State = Literal["queued", "running", "done", "cancelled", "failed"]
@@ -131,8 +132,26 @@ class BestDocument(Document):
         return cls.model_validate(vars(best) | best.options.to_json() | {"tuned_range": tuned_range})
 
 
+class Speedup(Document):
+    factor: float = Field(examples=[1.42])
+    """The time of what it is `against`, over the best's."""
+    against: Literal["default", "pinned default"]
+    """Trial 0: the default options, with the job's pins if it has any."""
+    timed_in: Literal["finals", "search"]
+    """In the finals both ran side by side. The search has each trial's first time, whose best is partly luck."""
+
+    @classmethod
+    def of(cls, seconds: float | None, default: float | None, is_pinned: bool, had_finals: bool) -> Self | None:
+        if not (seconds and default):
+            return None
+        against: Any = "pinned default" if is_pinned else "default"
+        return cls(factor=default / seconds, against=against, timed_in="finals" if had_finals else "search")
+
+
 class Tuned(WorkloadSizes, BestDocument):
     job_id: JobId
+    speedup: Speedup | None = None
+    """The same as its job's."""
     compiler_version: str = Field(examples=["0.1.0"])
     toolchain_version: str = Field(examples=["gcc (Debian 12.2.0-14) 12.2.0"])
 
@@ -141,11 +160,37 @@ class KernelDocument(Document):
     id: KernelId
     name: str = Field(examples=["tbmm"])
     source: str
-    """As first submitted. Renamed and reformatted copies share the id."""
+    """As first submitted, or that of the `alias` asked for. Renamed and reformatted copies share the id."""
     created: Instant
 
 
+class Alias(Document):
+    """A renamed or reformatted copy of a kernel."""
+
+    id: AliasId
+    name: str = Field(examples=["scores"])
+    submitted: Instant
+
+
+class Miss(WorkloadSizes):
+    """A workload of a known kernel that lookups asked for, and that is not tuned."""
+
+    kernel_id: KernelId
+    name: str = Field(examples=["tbmm"])
+    device: DeviceId
+    """The client's, which this server may not know."""
+    lookups: int = Field(examples=[64])
+    """Revalidations count too, so a shape gains for as long as processes run it."""
+    asked: Instant
+    request: dict[str, Any] = Field(examples=[{"sizes": {"N": 8}, "constants": {}, "layouts": [], "device": "cpu"}])
+    """With the kernel's `source`, the body of the `POST /kernels` that tunes it."""
+    job_id: JobId | None
+    """A job for it that is queued or running."""
+
+
 class KernelDetail(KernelDocument):
+    aliases: list[Alias] = []
+    """The latest first, and 32 at most."""
     tuned: list[Tuned]
     """Smallest first, and 1,000 at most."""
 
@@ -198,6 +243,8 @@ class Receipt(Document):
     kernel_id: KernelId
     job_id: JobId | None
     """The job that tunes the workload, or that did. Null for the modes that store nothing."""
+    alias: AliasId | None = None
+    """Where the kernel was first submitted with another text. `GET /kernels/{id}?alias=` then has these names."""
     outputs: list[Output]
     warnings: list[str] = Field(examples=[[]])
     report: ReportDocument
@@ -240,9 +287,22 @@ class TrialDocument(Document):
         return search.Trial(**fields)
 
 
+class Blockage(Document):
+    """A time during which a job's machine could not measure."""
+
+    started: Instant
+    finished: Instant
+    """While it lasts, the last that was heard of it."""
+    cause: str = Field(examples=["The machine was too busy to time on: other programs kept its cores busy."])
+
+
 class Job(WorkloadSizes):
     id: JobId
     kernel_id: KernelId
+    name: str = Field("", examples=["tbmm"])
+    """Of the def, as this job's submitter wrote it."""
+    alias: AliasId | None = None
+    """That submitter's text, where it is not the kernel's first."""
     device: DeviceId
     budget: BudgetDocument
     seed: int
@@ -260,6 +320,14 @@ class Job(WorkloadSizes):
     best_seconds: Seconds | None
     """The best so far; in the end, its time beside the default in the finals."""
     default_seconds: Seconds | None
+    speedup: Speedup | None = None
+    """Of those two times."""
+    spent_seconds: float = Field(0.0, examples=[21.5])
+    """Of its budget; in the end, the time that it took. Outages and waits for its turn do not count."""
+    counted: Instant | None = None
+    """Up to when `spent_seconds` has counted. Null while the job's clock stands still."""
+    blocked: list[Blockage] = Field([], examples=[[]])
+    """The oldest first, and the last 100."""
     configurations: list[ConfigurationDocument] = Field([], examples=[[]])
     """Of a range that has ended. `best_trial` is then the first one's, and `best_seconds` is that of them together."""
     best_timings: Timings = []
@@ -283,7 +351,8 @@ class Job(WorkloadSizes):
 
     def progress(self) -> search.Progress:
         phase = "waiting" if self.waiting_for and self.phase != "blocked" else self.phase or "finals"
-        return search.Progress(phase, self.trials, self.generation, self.best_seconds, self.default_seconds)
+        obstacle = self.blocked[-1].cause if phase == "blocked" and self.blocked else ""
+        return search.Progress(phase, self.trials, self.generation, self.best_seconds, self.default_seconds, obstacle)
 
     def tuning(self, trials: Sequence[search.Trial], workload: Workload | None = None) -> search.Tuning:
         """The search's result as the tuner gave it; for a job that has not ended, what it has found so far.

@@ -4,7 +4,7 @@ Importing this loads no more than a lookup needs.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from polyevo._core.records import Device, Workload
@@ -42,6 +42,17 @@ def queue(program: "Program", task: "Task", url: str) -> None:
         with database.write() as connection:
             if not bests.find(connection, task.workload, task.device):
                 jobs.enqueue(connection, task, program.name, program.source, waits=True)
+
+
+def keep_model(model: Mapping[str, object], url: str) -> None:
+    """`model` is the body of `POST /models`."""
+    from polyevo.service.store import models
+    from polyevo.service.store.database import Database
+
+    with Database(url, _QUEUE_PATIENCE) as database:
+        database.prepare()
+        with database.write() as connection:
+            models.keep(connection, models.ModelOffer.model_validate(model))
 
 
 def tune(program: "Program", task: "Task", *, retune: bool = False, observer: "Observer | None" = None) -> "Tuning":

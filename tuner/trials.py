@@ -23,6 +23,8 @@ Strategy = Literal["genetic", "random"]
 Stop = Literal["trials", "seconds", "stalled", "exhausted", "cancelled", "interrupted", "blocked"]
 Phase = Literal["waiting", "preparing", "searching", "blocked", "finals"]
 
+NO_FINALS = "Without the finals, nothing is stored."  # ends the reason of a search whose times are its trials' first
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -142,6 +144,7 @@ class Progress:
     generation: int = 0
     best_seconds: float | None = None
     default_seconds: float | None = None
+    obstacle: str = ""  # why it is "blocked", as a sentence
 
 
 Observer = Callable[[Progress], None]
@@ -184,6 +187,15 @@ def best_timings(timings: Iterable[Timing]) -> tuple[Timing, ...]:
 def timings_from(data: Iterable[Sequence[Any]]) -> tuple[Timing, ...]:
     """From their JSON."""
     return tuple(Timing(tuple(sizes), seconds) for sizes, seconds in data)
+
+
+def busy_seconds(trials: Sequence[Trial]) -> float:
+    """The time during which some trial was under way: what a resumed search has spent, its outage aside."""
+    total, reached = 0.0, -math.inf
+    for trial in sorted(trials, key=lambda trial: trial.started):
+        total += max(trial.finished - max(trial.started, reached), 0)
+        reached = max(reached, trial.finished)
+    return total
 
 
 def summary(tuning: Tuning) -> str:

@@ -1,5 +1,6 @@
 """The source of a process that has no server."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 from polyevo._core.background import unbroken
@@ -26,6 +27,9 @@ class LocalSource(Source):
 
     def _queue(self, program: Program, task: Task) -> None:
         local.queue(program, task, self._url)
+
+    def share_model(self, model: Mapping[str, object]) -> None:
+        local.keep_model(model, self._url)
 
     def _tune(self, program: Program, task: Task, retune: bool, observer: Observer) -> Tuning:
         return local.tune(program, task, retune=retune, observer=observer)

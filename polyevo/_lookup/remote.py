@@ -1,6 +1,6 @@
 """The source of a process that has POLYEVO_SERVER set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -45,6 +45,9 @@ class RemoteSource(Source):
 
     def share_regions(self, device: Device, library: str, regions: Regions) -> None:
         self._post("/regions", {"device": device.id, "library": library, "families": regions})
+
+    def share_model(self, model: Mapping[str, object]) -> None:
+        self._post("/models", model)
 
     def _queue(self, program: Program, task: Task) -> None:
         self._post("/kernels", submission(program, task))

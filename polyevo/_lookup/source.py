@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -67,6 +67,10 @@ class Source(ABC):
     @abstractmethod
     def _tune(self, program: Program, task: Task, retune: bool, observer: Observer) -> Tuning:
         """Have a job run, and wait for its end."""
+
+    @abstractmethod
+    def share_model(self, model: Mapping[str, object]) -> None:
+        """Leave the body of `POST /models` for the dashboard. Raises Error."""
 
     def _regions(self, device: Device, library: str, families: Sequence[str]) -> Regions:
         return {}

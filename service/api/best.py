@@ -18,6 +18,7 @@ from polyevo.service.documents import BestDocument, Problem, SurveyDocument, Var
 from polyevo.service.intake.inspector import AboutVariant
 from polyevo.service.results import Inventory, describe, layouts_fit, storable
 from polyevo.service.store import bests, catalog, jobs, lookup
+from polyevo.service.store.misses import Wish
 
 router = APIRouter(prefix="/kernels", tags=["kernels"])
 
@@ -44,6 +45,11 @@ class BestQuery(BaseModel):
     """A device's id, "cpu" or "cuda" where only one is known, or such as "cuda:sm_90". By default, the server's own."""
 
 
+class VariantQuery(BestQuery):
+    alias: str | None = Field(None, max_length=1000)
+    """Whose names the text should have."""
+
+
 @router.get(
     "/{kernel_id}/best",
     response_model=BestDocument,
@@ -68,6 +74,9 @@ def get_best(
         workload = _workload(known_kernel(connection, kernel_id).program, query)
         device = _device(service, connection, query)
         best = lookup.best_for(bests.query_of(connection), workload, device)
+        if best is None or best.origin != "tuned":
+            # Only the name that it gave tells a device that is not known, whose model is not.
+            service.misses.add(Wish(workload, device.id if device.model else query.device or ""))
         if best is None:
             raise HTTPException(404, _why_untuned(connection, workload, device, query))
     return _tagged(BestDocument.of(best), if_none_match)
@@ -79,13 +88,13 @@ def get_best(
     responses=problems.documented({404: "There is no such kernel or device."}),
 )
 async def get_variant(
-    kernel_id: str, query: Annotated[BestQuery, Query()], service: TheService
+    kernel_id: str, query: Annotated[VariantQuery, Query()], service: TheService
 ) -> VariantDocument | Response:
     """The algorithm that a workload runs with the options of `/best`, or else with the default ones."""
 
     def question() -> tuple[AboutVariant, Device]:
         with service.database.read() as connection:
-            kernel = known_kernel(connection, kernel_id)
+            kernel = known_kernel(connection, kernel_id, query.alias)
             workload, device = _workload(kernel.program, query), _device(service, connection, query)
             best = lookup.best_for(bests.query_of(connection), workload, device)
         return AboutVariant(kernel.source, workload, best), device

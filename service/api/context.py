@@ -13,6 +13,7 @@ from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
 from polyevo.runtime.targets import find_target
 from polyevo.service.api import problems
+from polyevo.service.api.tally import MissTally
 from polyevo.service.documents import Page, Problem, VariantDocument
 from polyevo.service.intake.inspector import AboutVariant, Inspected, Inspector
 from polyevo.service.intake.submission import Submission
@@ -66,6 +67,7 @@ class Lane:
 class Service:
     database: Database
     host: Device
+    misses: MissTally
     has_fleet: bool = False  # in which case the host measures nothing
     checks: Lane = field(default_factory=lambda: Lane(MAX_CHECKS))
     # Apart, so that "compile_only" and questions about variants hold up no other submission.

@@ -25,6 +25,7 @@ from polyevo.service.documents import (
     Problem,
     Receipt,
     ReportDocument,
+    Speedup,
     Tuned,
 )
 from polyevo.service.intake.inspector import Inspected
@@ -35,11 +36,8 @@ from polyevo.tuner.trials import Task
 
 router = APIRouter(prefix="/kernels", tags=["kernels"])
 
-_SUBMIT_PROBLEMS = {
-    400: "The body is not JSON.",
-    413: "The body is too large.",
-    415: "The body's type is not application/json.",
-    422: "A field does not fit, or the program has a fault at `line` and `column`.",
+_SUBMIT_PROBLEMS = problems.OF_A_BODY | {
+    422: "A field does not fit, or the program has a fault at `line` and `column`."
 }
 
 
@@ -74,7 +72,9 @@ async def submit_kernel(submission: Submission, service: TheService, response: R
     if submission.mode == "compile_only":
         built = {"variant": inspected.variant, "options": inspected.options, "source": inspected.source}
         return receipt.model_copy(update=built)
-    outcome = await to_thread.run_sync(_queue, service, submission, inspected, device, limiter=service.writers)
+    outcome, alias = await to_thread.run_sync(_queue, service, submission, inspected, device, limiter=service.writers)
+    if alias:
+        receipt = receipt.model_copy(update={"alias": alias})
     if isinstance(outcome, lookup.StoredResult):
         return receipt.model_copy(update={"job_id": outcome.job_id, "best": BestDocument.of(outcome.as_best())})
     response.status_code = 202
@@ -91,16 +91,19 @@ def list_kernels(service: TheService, after: After = None, limit: Limit = PAGE_S
 
 
 @router.get("/{kernel_id}", responses=problems.documented({404: "There is no such kernel."}))
-def get_kernel(kernel_id: str, service: TheService) -> KernelDetail:
-    """One kernel, with the shapes and devices that it is tuned for."""
+def get_kernel(kernel_id: str, service: TheService, alias: str | None = None) -> KernelDetail:
+    """One kernel, with the shapes and devices that it is tuned for. With `alias`, it has that one's name and source."""
     with service.database.read() as connection:
-        kernel = known_kernel(connection, kernel_id)
+        kernel = known_kernel(connection, kernel_id, alias)
         results = lookup.of_kernel(bests.query_of(connection), kernel.id, kernel.program, MAX_PAGE_SIZE)
-    return KernelDetail(**dict(KernelDocument.model_validate(kernel)), tuned=[_tuned(result) for result in results])
+        pinned = jobs.pinned(connection, [result.job_id for result in results])
+        aliases = catalog.list_aliases(connection, kernel.id)
+    tuned = [_tuned(result, result.job_id in pinned) for result in results]
+    return KernelDetail(**dict(KernelDocument.model_validate(kernel)), aliases=aliases, tuned=tuned)
 
 
-def known_kernel(connection: Connection, kernel_id: str) -> catalog.StoredKernel:
-    kernel = catalog.find_kernel(connection, kernel_id)
+def known_kernel(connection: Connection, kernel_id: str, alias: str | None = None) -> catalog.StoredKernel:
+    kernel = catalog.find_kernel(connection, kernel_id, alias)
     if kernel is None:
         raise HTTPException(404, f"there is no kernel {kernel_id!r}; submit its source to POST /kernels")
     return kernel
@@ -121,7 +124,8 @@ def _device(service: Service, submission: Submission) -> Device:
 
 def _queue(
     service: Service, submission: Submission, inspected: Inspected, device: Device
-) -> jobs.Queued | lookup.StoredResult:
+) -> tuple[jobs.Queued | lookup.StoredResult, str | None]:
+    """What became of it, and its alias."""
     budget = submission.budget.as_budget()
     task = Task(
         inspected.workload, device, budget, submission.seed, submission.strategy, inspected.pin, inspected.weights
@@ -130,16 +134,19 @@ def _queue(
         versions = versions_for(connection, device)
     with service.database.write() as connection:
         try:
-            return jobs.submit(
+            outcome = jobs.submit(
                 connection, task, inspected.name, inspected.text, versions, submission.retune, waits=True
             )
         except jobs.QueueFull as error:
             raise problems.too_many(str(error)) from None
+        is_first_text = known_kernel(connection, task.workload.kernel_id).source == inspected.text
+    return outcome, None if is_first_text else catalog.alias_of(inspected.text)
 
 
-def _tuned(result: lookup.StoredResult) -> Tuned:
+def _tuned(result: lookup.StoredResult, is_pinned: bool) -> Tuned:
     origin = {
         "job_id": result.job_id,
+        "speedup": Speedup.of(result.seconds, result.default_seconds, is_pinned, had_finals=True),
         "compiler_version": result.versions.compiler,
         "toolchain_version": result.versions.toolchain,
     }

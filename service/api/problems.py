@@ -13,6 +13,7 @@ from polyevo._core.errors import Error
 from polyevo.service.documents import Problem
 
 MEDIA_TYPE = "application/problem+json"
+OF_A_BODY = {400: "The body is not JSON.", 413: "The body is too large.", 415: "The body is not sent as JSON."}
 _MAX_FAULTS = 8
 _MAX_NAME = 60
 _REPEAT_SECONDS = 60  # before a cause is logged again: in an outage every request has it

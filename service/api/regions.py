@@ -60,13 +60,7 @@ def list_regions(query: Annotated[RegionQuery, Query()], service: TheService) ->
     return RegionsDocument.model_validate({"families": found})
 
 
-@router.post(
-    "",
-    status_code=204,
-    responses=problems.documented(
-        {400: "The body is not JSON.", 413: "The body is too large.", 415: "The body is not sent as JSON."}
-    ),
-)
+@router.post("", status_code=204, responses=problems.documented(problems.OF_A_BODY))
 async def share_regions(offer: RegionOffer, service: TheService) -> None:
     """Keep these regions' contents, in place of any earlier ones."""
 

@@ -64,7 +64,7 @@ def drive(
         with _Heartbeat(database, lease, shutdown or threading.Event()).beating() as heartbeat:
 
             def observe(progress: Progress) -> None:
-                heartbeat.phase = progress.phase
+                heartbeat.standing = progress.phase, progress.obstacle
                 observer(progress)
 
             try:
@@ -122,7 +122,7 @@ class _Heartbeat:
     """Renews a lease from a thread of its own, and sets `stop` as soon as the search should end."""
 
     def __init__(self, database: Database, lease: Lease, shutdown: threading.Event) -> None:
-        self.phase: Phase = "preparing"
+        self.standing: tuple[Phase, str] = "preparing", ""  # the phase, and its obstacle
         self.stop = threading.Event()
         self._database, self._lease, self._shutdown = database, lease, shutdown
         self._ended = threading.Event()
@@ -138,16 +138,16 @@ class _Heartbeat:
             thread.join()
 
     def _beat(self) -> None:
-        renewed, reported = monotonic(), self.phase
+        renewed, reported = monotonic(), self.standing
         outage = Outage(_log, f"The renewal of job {self._lease.job_id}'s lease")
         while not self._ended.wait(_WATCH_SECONDS):
             if self._shutdown.is_set():
                 self.stop.set()
             try:
-                if self.phase != reported or monotonic() - renewed > _RENEW_SECONDS:
-                    renewed, reported = monotonic(), self.phase
+                if self.standing != reported or monotonic() - renewed > _RENEW_SECONDS:
+                    renewed, reported = monotonic(), self.standing
                     with self._database.write() as connection:
-                        leases.renew(connection, self._lease, reported)
+                        leases.renew(connection, self._lease, *reported)
                 with self._database.read() as connection:
                     if leases.is_cancelled(connection, self._lease):
                         self.stop.set()

@@ -1,14 +1,19 @@
-"""Kernels, their workloads, and devices: rows that are added once and never change."""
+"""Kernels with their aliases and their workloads, and devices."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, Table, insert, select
+from sqlalchemy import ColumnElement, Connection, Table, delete, exists, insert, select
 
 from polyevo._core.records import Device, Workload
+from polyevo.service.documents import Alias
+from polyevo.service.results import storable
 from polyevo.service.store.database import now
 from polyevo.service.store.lookup import scale
-from polyevo.service.store.tables import devices, kernels, workloads
+from polyevo.service.store.tables import aliases, devices, jobs, kernels, workloads
+
+MOST_ALIASES = 32  # of one kernel, besides those that jobs came with
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,39 @@ def add_workload(connection: Connection, workload: Workload, name: str, source: 
     _add(connection, workloads, "key", workload.key, workload_row(workload))
 
 
+def add_alias(connection: Connection, kernel_id: str, name: str, source: str) -> str | None:
+    """Keep the text that a known kernel has come with, and give its id. None where it is the kernel's own."""
+    if connection.scalar(select(kernels.c.source).where(kernels.c.id == kernel_id)) == storable(source):
+        return None
+    alias = alias_of(source)
+    connection.execute(delete(aliases).where(aliases.c.id == alias))
+    row = {"id": alias, "kernel_id": kernel_id, "name": name, "source": source, "submitted": now(connection)}
+    connection.execute(insert(aliases).values(row))
+    own = select(aliases.c.id).where(aliases.c.kernel_id == kernel_id).order_by(aliases.c.submitted.desc())
+    if older := connection.scalars(own.offset(MOST_ALIASES)).all():
+        in_use = select(jobs.c.alias).join(workloads).where(workloads.c.kernel_id == kernel_id)
+        spare = set(older).difference(connection.scalars(in_use.distinct()))
+        connection.execute(delete(aliases).where(aliases.c.id.in_(spare)))
+    return alias
+
+
+def alias_of(source: str) -> str:
+    return hashlib.sha256(storable(source).encode()).hexdigest()[:24]
+
+
+def list_aliases(connection: Connection, kernel_id: str) -> list[Alias]:
+    """The latest first."""
+    query = select(aliases.c.id, aliases.c.name, aliases.c.submitted).where(aliases.c.kernel_id == kernel_id)
+    rows = connection.execute(query.order_by(aliases.c.submitted.desc()).limit(MOST_ALIASES))
+    return [Alias.model_validate(row) for row in rows]
+
+
+def mentions(word: str) -> ColumnElement[bool]:
+    """For a query of the kernels: whether the word is in one's id, its source or that of an alias."""
+    in_alias = exists().where(aliases.c.kernel_id == kernels.c.id, aliases.c.source.icontains(word, autoescape=True))
+    return kernels.c.id.icontains(word, autoescape=True) | kernels.c.source.icontains(word, autoescape=True) | in_alias
+
+
 def workload_row(workload: Workload) -> dict[str, Any]:
     sizes = {field: value for field, value in workload.to_json().items() if field != "program"}
     return {"key": workload.key, "kernel_id": workload.kernel_id, "scale": scale(workload), **sizes}
@@ -37,9 +75,12 @@ def add_device(connection: Connection, device: Device) -> None:
     _add(connection, devices, "id", device.id, device.to_json())
 
 
-def find_kernel(connection: Connection, kernel_id: str) -> StoredKernel | None:
-    row = connection.execute(select(kernels).where(kernels.c.id == kernel_id)).first()
-    return StoredKernel(*row) if row else None
+def find_kernel(connection: Connection, kernel_id: str, alias: str | None = None) -> StoredKernel | None:
+    """With the name and the source of the alias, if it has that one."""
+    if (row := connection.execute(select(kernels).where(kernels.c.id == kernel_id)).first()) is None:
+        return None
+    other = connection.execute(select(aliases).filter_by(id=alias, kernel_id=kernel_id)).first() if alias else None
+    return replace(StoredKernel(*row), name=other.name, source=other.source) if other else StoredKernel(*row)
 
 
 def list_kernels(connection: Connection, after: int | None, limit: int) -> list[StoredKernel]:

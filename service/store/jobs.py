@@ -11,20 +11,22 @@ from sqlalchemy import Connection, Row, exists, func, insert, select, update
 
 from polyevo._core.errors import Error
 from polyevo._core.records import Device, Workload
-from polyevo.service.documents import Job, State
+from polyevo.service.documents import Job, Speedup, State
 from polyevo.service.results import Versions
 from polyevo.service.store import bests, catalog, tables, workers
 from polyevo.service.store.database import now
 from polyevo.service.store.lookup import StoredResult
-from polyevo.service.store.tables import devices, jobs, kernels, trials, workloads
-from polyevo.tuner.trials import Budget, Task, Trial, Tuning, Weighted, timings_from
+from polyevo.service.store.tables import aliases, devices, jobs, kernels, trials, workloads
+from polyevo.tuner.trials import NO_FINALS, Budget, Task, Trial, Tuning, Weighted, timings_from
 
 # A job with all that its task is made of.
 _ROWS = (
     select(jobs, workloads, kernels.c.program, *(column for column in devices.c if column.name != "id"))
+    .add_columns(func.coalesce(aliases.c.name, kernels.c.name).label("name"))
     .join_from(jobs, workloads)
     .join_from(workloads, kernels)
     .join_from(jobs, devices)
+    .outerjoin_from(jobs, aliases, aliases.c.id == jobs.c.alias)
 )
 HAS_ENDED = jobs.c.state.not_in(["queued", "running"])
 HOLDS_A_RESULT = exists().where(tables.bests.c.job_id == jobs.c.id).correlate(jobs)
@@ -50,6 +52,7 @@ def submit(
     stored = bests.find(connection, task.workload, task.device)
     is_answer = stored and not retune and stored.answers(task.pin, versions)
     if stored and is_answer and task.weights in ((), task_of(_row(connection, stored.job_id)).weights):
+        catalog.add_alias(connection, task.workload.kernel_id, name, source)
         return stored
     return enqueue(connection, task, name, source, waits)
 
@@ -58,6 +61,7 @@ def enqueue(connection: Connection, task: Task, name: str, source: str, waits: b
     """Join an equal job, or add one. One that `waits` for a worker, not run by the caller, needs room in the queue."""
     key = _open_key(task)
     if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.open_key == key)):
+        catalog.add_alias(connection, task.workload.kernel_id, name, source)
         return Queued(job_id, joined=True)
     if waits and connection.execute(select(func.count()).where(jobs.c.state == "queued")).scalar_one() >= MAX_QUEUED:
         raise QueueFull(f"the queue is full, with {MAX_QUEUED:,} jobs; wait for some to run, or cancel some")
@@ -76,6 +80,7 @@ def enqueue(connection: Connection, task: Task, name: str, source: str, waits: b
             pin=dict(task.pin),
             weights=task.weights,
             open_key=key,
+            alias=catalog.add_alias(connection, task.workload.kernel_id, name, source),
             state="queued",
             cancel_requested=False,
             lost_leases=0,
@@ -124,6 +129,13 @@ def open_job(connection: Connection, workload_key: str, device_id: str) -> str |
     return job_id
 
 
+def pinned(connection: Connection, job_ids: Sequence[str]) -> set[str]:
+    """Those of these jobs that had pins."""
+    return {
+        row.id for row in connection.execute(select(jobs.c.id, jobs.c.pin).where(jobs.c.id.in_(job_ids))) if row.pin
+    }
+
+
 def list_trials(connection: Connection, job_id: str, after: int | None = None, limit: int | None = None) -> list[Trial]:
     columns = (trials.c[field.name] for field in fields(Trial))
     query = select(*columns).where(trials.c.job_id == job_id).order_by(trials.c.number).limit(limit)
@@ -151,12 +163,12 @@ def cancel(connection: Connection, job_id: str) -> None:
 
 def end_cancelled(connection: Connection, row: Row[Any]) -> None:
     """End a job that nobody drives. No finals can be run, and the best of its trials is partly luck."""
-    unconfirmed = "" if row.best_trial is None else " Without the finals, nothing is stored."
+    unconfirmed = "" if row.best_trial is None else f" {NO_FINALS}"
     end(connection, row.id, "cancelled", stop="cancelled", reason=f"The job was cancelled.{unconfirmed}")
 
 
 def end(connection: Connection, job_id: str, state: State, **outcome: object) -> None:
-    unleased = {"lease_token": None, "lease_expires": None, "phase": None}
+    unleased = {"lease_token": None, "lease_expires": None, "phase": None, "counted": None}
     change(connection, job_id, state=state, open_key=None, finished=now(connection), **unleased, **outcome)
 
 
@@ -193,16 +205,29 @@ def _documents(connection: Connection, rows: Sequence[Row[Any]]) -> list[Job]:
     def document(row: Row[Any]) -> Job:
         budget = {"seconds": row.budget_seconds, "trials": row.budget_trials}
         waiting_for = queues[row.device_id] if row.state == "queued" else _holding_up(row, time)
+        had_finals = row.state in ("done", "cancelled") and NO_FINALS not in (row.reason or "")
+        derived = {
+            "speedup": Speedup.of(row.best_seconds, row.default_seconds, bool(row.pin), had_finals),
+            "spent_seconds": _spent_seconds(row),
+            "counted": row.counted if is_driven(row, time) else None,
+        }
         return Job.model_validate(
-            row._asdict() | {"device": row.device_id, "budget": budget, "waiting_for": waiting_for}
+            row._asdict() | {"device": row.device_id, "budget": budget, "waiting_for": waiting_for} | derived
         )
 
     return list(map(document, rows))
+
+
+def _spent_seconds(row: Row[Any]) -> float:
+    """Earlier releases kept only a job's start and its end."""
+    if row.spent_seconds is not None:
+        return float(row.spent_seconds)
+    return float(row.finished - row.started) if row.finished and row.started else 0.0
 
 
 def _holding_up(row: Row[Any], time: float) -> str | None:
     if row.state == "running" and not is_driven(row, time):
         return f"a worker for the device {row.device_id} to resume it, since its own has gone"
     if row.phase == "blocked":
-        return "its machine, which is too busy to time on, or short of disk or memory"
+        return f"its machine. {row.blocked[-1]['cause'] if row.blocked else ''}".strip()
     return "another search on the same machine to end" if row.phase == "waiting" else None

@@ -15,14 +15,15 @@ from sqlalchemy import Connection, Row, func, insert, select, update
 from polyevo._core.errors import Error
 from polyevo._core.records import Device
 from polyevo.service.documents import Phase
-from polyevo.service.results import Versions
+from polyevo.service.results import Versions, storable
 from polyevo.service.store import bests, jobs, tables
 from polyevo.service.store.database import now
 from polyevo.service.store.lookup import StoredResult
-from polyevo.tuner.trials import Task, Trial, Tuning
+from polyevo.tuner.trials import Task, Trial, Tuning, busy_seconds
 
 LEASE_SECONDS = 10.0
 MAX_LOST_LEASES = 3  # in a row with no trial between: a job that kills its driver must not block the queue for ever
+_MOST_BLOCKAGES = 100
 
 
 class LeaseLost(Error):
@@ -88,6 +89,8 @@ def claim(connection: Connection, job_id: str, versions: Versions) -> Lease | No
             lease_expires=time + LEASE_SECONDS,
             lost_leases=lost,
             started=row.started or time,
+            spent_seconds=busy_seconds(jobs.list_trials(connection, job_id)),  # where the search's clock starts too
+            counted=time,
             **bests.version_columns(versions),
         )
         return lease
@@ -98,9 +101,14 @@ def is_cancelled(connection: Connection, lease: Lease) -> bool:
     return bool(_held(connection, lease).cancel_requested)
 
 
-def renew(connection: Connection, lease: Lease, phase: Phase) -> None:
-    _held(connection, lease)
-    jobs.change(connection, lease.job_id, phase=phase, lease_expires=now(connection) + LEASE_SECONDS)
+def renew(connection: Connection, lease: Lease, phase: Phase, obstacle: str = "") -> None:
+    """`obstacle` is the cause of the phase "blocked"."""
+    row, time = _held(connection, lease), now(connection)
+    clock: dict[str, Any] = _clock(row, time) | {"counted": None if phase == "waiting" else time}
+    if phase == "blocked" and (row.phase != phase or not row.blocked or row.blocked[-1]["cause"] != obstacle):
+        begun = {"started": time, "finished": time, "cause": storable(obstacle)}
+        clock["blocked"] = [*clock["blocked"], begun][-_MOST_BLOCKAGES:]
+    jobs.change(connection, lease.job_id, phase=phase, lease_expires=time + LEASE_SECONDS, **clock)
 
 
 def record(connection: Connection, lease: Lease, trial: Trial) -> None:
@@ -121,8 +129,8 @@ def record(connection: Connection, lease: Lease, trial: Trial) -> None:
 
 def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: StoredResult | None) -> bool:
     """End the job and store its best, together. Returns whether the best was stored."""
-    _held(connection, lease)
-    task, best, kept = lease.task, tuning.best, False
+    _stop_clock(connection, lease)
+    task, best, kept, reason = lease.task, tuning.best, False, tuning.reason
     default_seconds = tuning.default.seconds if tuning.default else None
     # Workers may differ in their toolchains. That of the finals counts.
     versions = replace(lease.versions, toolchain=tuning.toolchain or lease.versions.toolchain)
@@ -132,13 +140,14 @@ def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: Store
     if tuning.keep and best and best.seconds is not None:
         times = best.seconds, default_seconds
         result = StoredResult(task.workload, task.device, best.options, *times, versions, lease.job_id, configurations)
-        kept = bests.offer(connection, result, defended)
+        if not (kept := bests.offer(connection, result, defended)):
+            reason += " Its best is not stored: another job has stored one meanwhile, which is no slower."
     jobs.end(
         connection,
         lease.job_id,
         "cancelled" if tuning.stop in ("cancelled", "interrupted") else "done",
         stop=tuning.stop,
-        reason=tuning.reason,
+        reason=reason,
         kept=kept,
         best_trial=best.number if best else None,
         best_seconds=best.seconds if best else None,
@@ -152,14 +161,27 @@ def finish(connection: Connection, lease: Lease, tuning: Tuning, defended: Store
 
 
 def fail(connection: Connection, lease: Lease, error: str) -> None:
-    _held(connection, lease)
+    _stop_clock(connection, lease)
     jobs.end(connection, lease.job_id, "failed", error=error)
 
 
 def release(connection: Connection, lease: Lease) -> None:
     """Put the job back in the queue, with its trials."""
-    _held(connection, lease)
+    _stop_clock(connection, lease)
     jobs.change(connection, lease.job_id, state="queued", phase=None, lease_token=None, lease_expires=None)
+
+
+def _stop_clock(connection: Connection, lease: Lease) -> None:
+    jobs.change(connection, lease.job_id, **_clock(_held(connection, lease), now(connection)), counted=None)
+
+
+def _clock(row: Row[Any], time: float) -> dict[str, Any]:
+    """The job's time, and a blockage that lasts, brought up to `time`."""
+    blocked = (
+        [*row.blocked[:-1], row.blocked[-1] | {"finished": time}] if row.phase == "blocked" and row.blocked else None
+    )
+    spent = (row.spent_seconds or 0) + max(time - (row.counted or time), 0)
+    return {"spent_seconds": spent, "blocked": blocked or row.blocked}
 
 
 def _held(connection: Connection, lease: Lease) -> Row[Any]:

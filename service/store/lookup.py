@@ -14,7 +14,7 @@ from typing import Any
 from polyevo._core.records import Configuration, Device, GeneValue, Options, TunedRange, Workload
 from polyevo.service.results import MOST_SURVEYED, Best, Inventory, Versions
 
-REVISION = "0003"  # of the schema that this release reads and writes
+REVISION = "0004"  # of the schema that this release reads and writes
 
 # Runs a statement with named parameters, and gives rows that are indexed by column name.
 Query = Callable[[str, Mapping[str, object]], Iterable[Any]]
@@ -135,13 +135,19 @@ def covering(query: Query, workload: Workload, device: Device) -> StoredResult |
 
 def inventory(query: Query, kernel_id: str, program: str, device_id: str) -> Inventory:
     parameters = {"kernel": kernel_id, "device": device_id, "limit": MOST_SURVEYED + 1}
-    ranged = _results(query, program, f"{_OWN} AND fixed_places > '' LIMIT :limit", parameters)
+    ranged = ranges_of(query, kernel_id, program, device_id)
     fixed = query(f"SELECT workload_key FROM bests WHERE {_OWN} AND fixed_places = '' LIMIT :limit", parameters)
     keys = frozenset(row["workload_key"] for row in fixed)
     if max(len(ranged), len(keys)) > MOST_SURVEYED:
         return Inventory(is_whole=False)
     ranged.sort(key=lambda each: each.workload.breadth)
     return Inventory(tuple(TunedRange(each.workload, each.configurations) for each in ranged), keys)
+
+
+def ranges_of(query: Query, kernel_id: str, program: str, device_id: str) -> list[StoredResult]:
+    """Up to one more than an inventory holds."""
+    parameters = {"kernel": kernel_id, "device": device_id, "limit": MOST_SURVEYED + 1}
+    return _results(query, program, f"{_OWN} AND fixed_places > '' LIMIT :limit", parameters)
 
 
 def nearest(query: Query, workload: Workload, device: Device, limit: int) -> list[StoredResult]:

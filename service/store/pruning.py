@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, s
 
 from polyevo.service.store.database import Database, now
 from polyevo.service.store.jobs import HAS_ENDED, HOLDS_A_RESULT, IS_FINALIST
-from polyevo.service.store.tables import jobs, kernels, trials, workloads
+from polyevo.service.store.tables import aliases, jobs, kernels, misses, trials, workloads
 
 _JOBS_IN_A_TRANSACTION = 100  # running jobs wait for each
 # Also where the result has been replaced: by its job, an import knows not to bring it back.
@@ -39,7 +39,8 @@ def prune(database: Database, older_than: float, dry_run: bool = False) -> Prune
             deleted_jobs += connection.execute(delete(jobs).where(jobs.c.id.in_(batch), _spare_job(is_old))).rowcount
     with database.write() as connection:
         connection.execute(delete(workloads).where(~exists().where(jobs.c.workload_key == workloads.c.key)))
-        connection.execute(delete(kernels).where(~exists().where(workloads.c.kernel_id == kernels.c.id)))
+        for kernel_id in aliases.c.kernel_id, misses.c.kernel_id, kernels.c.id:
+            connection.execute(delete(kernel_id.table).where(~exists().where(workloads.c.kernel_id == kernel_id)))
     return Pruned(deleted_jobs, deleted_trials)
 
 

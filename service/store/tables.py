@@ -36,7 +36,7 @@ class _Text(TypeDecorator[str]):
 
 
 def _list(name: str) -> Column[Any]:
-    """JSON that is empty but for a range."""
+    """JSON that is empty in most rows."""
     return Column(name, JSON, nullable=False, server_default="[]")
 
 
@@ -58,6 +58,18 @@ kernels = Table(
     Column("source", _Text, nullable=False),  # as first submitted, so that a later release can key it anew
     Column("program", _Text, nullable=False),  # canonical
     Column("created", Double, nullable=False),
+)
+
+# The other texts under which a kernel has been submitted.
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("id", _Text, primary_key=True),  # a digest of the source
+    Column("kernel_id", _Text, ForeignKey("kernels.id"), nullable=False),
+    Column("name", _Text, nullable=False),
+    Column("source", _Text, nullable=False),
+    Column("submitted", Double, nullable=False),  # last
+    Index("ix_aliases_kernel", "kernel_id"),
 )
 
 workloads = Table(
@@ -99,6 +111,7 @@ jobs = Table(
     Column("pin", JSON, nullable=False),
     _list("weights"),
     Column("open_key", _Text, unique=True),  # a digest of the above, for as long as equal requests may join the job
+    Column("alias", _Text),  # null where it came with its kernel's own text
     # Who drives it.
     Column("state", _Text, nullable=False),
     Column("cancel_requested", Boolean, nullable=False),
@@ -115,6 +128,9 @@ jobs = Table(
     Column("best_trial", Integer),
     Column("best_seconds", Double),
     Column("default_seconds", Double),
+    Column("spent_seconds", Double),  # null where an earlier release ran it
+    Column("counted", Double),  # up to when; null while its clock stands still
+    _list("blocked"),
     # How it ended.
     Column("stop", _Text),
     Column("reason", _Text),
@@ -127,6 +143,7 @@ jobs = Table(
     Column("started", Double),
     Column("finished", Double),
     Index("ix_jobs_state", "state", "number"),
+    Index("ix_jobs_finished", "finished"),
     Index("ix_jobs_workload", "workload_key", "device_id"),
 )
 
@@ -192,6 +209,14 @@ workers = Table(
     Column("stopped", Boolean, nullable=False),
 )
 
+# One row: when a server last wrote down what it had heard of the workers.
+roll_call = Table(
+    "roll_call",
+    metadata,
+    Column("taken", Double, primary_key=True),
+    Column("obstacle", _Text),  # why it could hear nothing
+)
+
 peaks = Table(
     "peaks",
     metadata,
@@ -210,4 +235,28 @@ regions = Table(
     Column("region", _Text, primary_key=True),
     Column("content", JSON, nullable=False),
     Column("updated", Double, nullable=False),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("id", _Text, primary_key=True),
+    Column("name", _Text, nullable=False),
+    Column("device_id", _Text, nullable=False),
+    Column("library", _Text, nullable=False),
+    Column("kernels", JSON, nullable=False),
+    Column("updated", Double, nullable=False),
+)
+
+# What lookups asked for and did not find. The device may be one that never tuned here.
+misses = Table(
+    "misses",
+    metadata,
+    Column("workload_key", _Text, primary_key=True),
+    Column("device_id", _Text, primary_key=True),
+    Column("kernel_id", _Text, ForeignKey("kernels.id"), nullable=False),
+    Column("workload", JSON, nullable=False),  # without its program
+    Column("request", JSON, nullable=False),  # the fields of a submission for it
+    Column("lookups", BigInteger, nullable=False),
+    Column("asked", Double, nullable=False),  # last
 )

@@ -8,15 +8,34 @@ from pathlib import Path
 
 from polyevo._core.records import Workload
 from polyevo.dsl.load import load_programs
-from polyevo.service.store import jobs, leases, regions
+from polyevo.service.store import catalog, jobs, leases, models, regions
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import REVISION
 from polyevo.service.store.transfer import export_format, exporting
 from polyevo.tuner.trials import Budget, Task, Tuning, Weighted
-from tests.service.samples import DEVICE, GPU, VERSIONS, start, store_range, store_result, submit, task, trial
+from tests.service.samples import (
+    DEVICE,
+    GPU,
+    PROGRAM,
+    RENAMED,
+    VERSIONS,
+    start,
+    store_range,
+    store_result,
+    submit,
+    task,
+    trial,
+)
 
 FOLDER = Path(__file__).with_name("formats")
 REGIONS = {"a" * 32: {"b" * 32: {"wins": [[1, 64]]}}}
+_KERNEL = {"operators": ["mm"], "shapes": [[16, 8], [24, 8]], "pytorch_seconds": 2.0, "seconds": 1.0}
+MODEL = {"id": "c" * 32, "name": "Net", "device": DEVICE.id, "library": "torch 2"} | {
+    "kernels": [
+        _KERNEL | {"kernel_id": "k1-0", "name": "fused_gelu", "count": 1},
+        _KERNEL | {"kernel_id": PROGRAM.kernel_id, "name": "tmm", "count": 3},
+    ]
+}
 STRIDED = "def every(float(R, C) X, int step) -> (Y) {\n    Y(r, c) = X(step * r, c)  # größer, 大\n}"
 STRIDED_WORKLOAD = Workload(load_programs(STRIDED)["every"].canonical, ((8, 6),), (2,), ((1, 0),))
 
@@ -50,10 +69,17 @@ def seed_ranges(database):
         regions.share(connection, DEVICE.id, "torch 2", REGIONS)
 
 
+def seed_requests(database):
+    with database.write() as connection:
+        catalog.add_alias(connection, PROGRAM.kernel_id, "product", RENAMED)
+        models.keep(connection, models.ModelOffer(**MODEL))
+
+
 def _main():
     with tempfile.TemporaryDirectory() as folder, Database.open(f"sqlite:///{folder}/seed.db") as database:
         seed(database)
         seed_ranges(database)
+        seed_requests(database)
         with closing(sqlite3.connect(f"{folder}/seed.db")) as connection:
             _write_new(FOLDER / f"database-{REVISION}.sql", "\n".join(connection.iterdump()) + "\n")
         with database.read() as connection:

@@ -116,6 +116,7 @@ def test_a_best_that_was_not_timed_again_yields_only_to_a_faster_one(database):
     store_result(database, task(), seconds=0.5)
     assert not finish(database, slower, trial(1, 0.6))
     assert result_of(database, task()).seconds == 0.5
+    assert "not stored" in job_of(database, slower.job_id).reason
     assert finish(database, faster, trial(1, 0.4))
     assert result_of(database, task()).job_id == faster.job_id
 
@@ -156,7 +157,7 @@ def test_a_job_that_is_cancelled_without_finals_stores_nothing(database):
 
 def test_a_job_says_that_it_waits_for_a_busy_machine(database):
     lease = start(database, task())
-    write(database, leases.renew, lease, "blocked")
+    write(database, leases.renew, lease, "blocked", "It was too busy.")
     job = job_of(database, lease.job_id)
     assert "busy" in job.waiting_for
     assert job.progress().phase == "blocked"
@@ -167,3 +168,39 @@ def test_cancel_leaves_an_ended_job_alone(database):
     before = job_of(database, job_id)
     write(database, jobs.cancel, job_id)
     assert job_of(database, job_id) == before
+
+
+def test_a_jobs_clock_leaves_out_waits_and_outages_and_it_keeps_when_it_was_blocked(database, monkeypatch):
+    time = 1000.0
+    for module in jobs, leases:
+        monkeypatch.setattr(module, "now", lambda connection: time)
+    lease = start(database, task(), trial(0, 1.0))  # a trial of one second
+    for seconds, *standing in (1, "waiting"), (50, "searching"), (2, "blocked", "Busy."), (3, "blocked", "Busy."):
+        time += seconds
+        write(database, leases.renew, lease, *standing)
+    time += 1
+    write(database, leases.renew, lease, "searching")
+    job = job_of(database, lease.job_id)
+    assert (job.spent_seconds, job.counted) == (7, time)
+    assert [dict(each) for each in job.blocked] == [{"started": 1053, "finished": 1057, "cause": "Busy."}]
+
+    time += 500
+    assert job_of(database, lease.job_id).counted is None
+    lease = write(database, leases.claim, lease.job_id, VERSIONS)
+    time += 4
+    finish(database, lease, trial(0, 1.0))
+    job = job_of(database, lease.job_id)
+    assert (job.spent_seconds, job.counted, len(job.blocked)) == (5, None, 1)
+
+
+def test_a_speedup_says_what_it_is_against_and_where_it_was_timed(database):
+    def speedup(lease):
+        return tuple(dict(job_of(database, lease.job_id).speedup).values())
+
+    pinned, plain = (start(database, task(pin=pin), trial(0, 1.0), trial(1, 0.25)) for pin in ({"tile": 1}, {}))
+    assert speedup(pinned) == (4, "pinned default", "search")
+    finish(database, pinned, trial(1, 0.5))
+    assert speedup(pinned) == (2, "pinned default", "finals")
+    write(database, leases.release, plain)
+    write(database, jobs.cancel, plain.job_id)
+    assert speedup(plain) == (4, "default", "search")

@@ -28,7 +28,7 @@ def ship(path, kernel, arguments, families=None):
     with Database.open(f"sqlite:///{path}.db") as database:
         store_result(database, task, program=kernel._program, **{"s0.vector": "none"})
         with database.write() as connection:
-            regions.share(connection, host_device().id, verdicts._LIBRARY, families or {})
+            regions.share(connection, host_device().id, verdicts.LIBRARY, families or {})
         with database.read() as connection:
             path.write_text(exporting.export(connection).to_text())
     return path

@@ -19,7 +19,19 @@ from polyevo.tuner.search.finals import Blocked, Standings, call_seconds, hold_f
 from polyevo.tuner.search.goals import Goal, Rival, goal_for
 from polyevo.tuner.search.patience import Patience
 from polyevo.tuner.search.proposals import Proposal, Proposer
-from polyevo.tuner.trials import History, Observer, Phase, Progress, Stop, Task, Trial, Tuning, best_timings
+from polyevo.tuner.trials import (
+    NO_FINALS,
+    History,
+    Observer,
+    Phase,
+    Progress,
+    Stop,
+    Task,
+    Trial,
+    Tuning,
+    best_timings,
+    busy_seconds,
+)
 
 _GENERATIONS = 14  # that the budget should hold, the founders included
 _ASSURED_SHARE, _SUGGESTED_SHARE = 1 / 2, 1 / 4  # of the trials, up to which the two groups of founders may go
@@ -87,7 +99,7 @@ class _Search:
         self._observer = observer
         self._cancel = cancel
         self._trials = list(history.trials() if history else ())
-        self._started = started - _busy_seconds(self._trials)
+        self._started = started - busy_seconds(self._trials)
         self._proposer = Proposer(task, space, self._trials, lambda: self._cancel.is_set() or self._seconds_left() <= 0)
         stored = history.best() if history else None
         self._stored = [_rival(stored, space)] if stored else []
@@ -106,7 +118,7 @@ class _Search:
             stop, verdict, reason = self._conclude(stop)
         except KeyboardInterrupt:
             stop, verdict = "interrupted", unconfirmed(self._goal, self._trials)
-            reason = f"{_ENDINGS[stop]} Without the finals, nothing is stored."
+            reason = f"{_ENDINGS[stop]} {NO_FINALS}"
         trials, toolchain = tuple(self._trials), self._measurer.toolchain
         tuned_range = verdict.winner.tuned_range if verdict.winner else None
         return Tuning(verdict.best, verdict.default, trials, stop, reason, verdict.keep, toolchain, tuned_range)
@@ -146,7 +158,7 @@ class _Search:
                     raise
 
     def _wait(self, blocked: Outcome, left: float, grace: float) -> bool:
-        self._report("blocked")
+        self._report("blocked", blocked.message)
         return self._patience.wait(blocked.message, blocked.status == "shortage", left, grace)
 
     def _limit_reached(self) -> Stop | None:
@@ -204,7 +216,7 @@ class _Search:
 
     def _propose(self) -> list[Proposal]:
         budget = self._task.budget
-        per_trial = _busy_seconds(self._trials) / len(self._trials) if self._trials else _GUESSED_TRIAL_SECONDS
+        per_trial = busy_seconds(self._trials) / len(self._trials) if self._trials else _GUESSED_TRIAL_SECONDS
         expected = min(budget.trials or math.inf, (budget.seconds or math.inf) / max(per_trial, 1e-6))
         # An even number keeps two cores compiling.
         least = 1 if budget.trials is not None and budget.trials < 12 else 2
@@ -271,12 +283,12 @@ class _Search:
         reserve = min(self._patience.waited / 2, _MOST_RESERVED * seconds) if self._trials else 0
         return self._started + seconds - max(finals, least, reserve) - time.monotonic()
 
-    def _report(self, phase: Phase) -> None:
+    def _report(self, phase: Phase, obstacle: str = "") -> None:
         if self._observer is None:
             return
         trials = self._trials
         generation, default = (trials[-1].generation, trials[0].seconds) if trials else (0, None)
-        self._observer(Progress(phase, len(trials), generation, self._best_seconds(), default))
+        self._observer(Progress(phase, len(trials), generation, self._best_seconds(), default, obstacle))
 
 
 def _rival(stored: Options | TunedRange, space: Space) -> Rival:
@@ -288,15 +300,6 @@ def _rival(stored: Options | TunedRange, space: Space) -> Rival:
 def _finals_seconds(search_seconds: float) -> float:
     least, most = _FINALS_SECONDS
     return min(max(_FINALS_SHARE * search_seconds, least), most)
-
-
-def _busy_seconds(trials: Sequence[Trial]) -> float:
-    """The time during which some trial was under way: what a resumed search has spent, its outage aside."""
-    total, reached = 0.0, -math.inf
-    for trial in sorted(trials, key=lambda trial: trial.started):
-        total += max(trial.finished - max(trial.started, reached), 0)
-        reached = max(reached, trial.finished)
-    return total
 
 
 def _control(trials: Sequence[Trial]) -> Control | None:

@@ -28,7 +28,7 @@ from polyevo.runtime.targets import find_target
 from polyevo.torch._backend.regions import GraphRegion
 
 _FORMAT, _FIRST_FORMAT = "v2", "v1"
-_LIBRARY = f"torch {torch.__version__}"
+LIBRARY = f"torch {torch.__version__}"
 _KEY = re.compile("[0-9a-f]{32}")
 _REACH = 4  # the factor by which a fixed size may lie outside those that an open one was timed at
 _DAMAGE = (OSError, ValueError, KeyError, TypeError)
@@ -61,14 +61,14 @@ def recorded_verdict(region: GraphRegion, shipped: ShippedResults | None) -> Ver
 
     What this machine has comes before what is shipped.
     """
-    device, folder, found = _device(region), _path(region).parent, []
+    device, folder, found = device_of(region), _path(region).parent, []
     own = [_path(region), settings().data_dir / "choices" / _FIRST_FORMAT / device.id / f"{region.key}.json"]
     others = sorted({*folder.glob("*.json"), *(each for each in _unsaved if each.parent == folder)} - {*own})
     sources: list[tuple[str, bool, Callable[[], Any]]] = [
         (str(path), path in own, partial(_content, path)) for path in (*own, *others)
     ]
     for key, held in (
-        shipped.regions(device, _LIBRARY, [region.family]).get(region.family, {}).items() if shipped else ()
+        shipped.regions(device, LIBRARY, [region.family]).get(region.family, {}).items() if shipped else ()
     ):
         sources.append(("the shipped results", key == region.key, partial(dict, held)))
     for place, is_own, read in sorted(sources, key=lambda source: not source[1]):
@@ -87,13 +87,13 @@ def record_verdicts(verdicts: Mapping[GraphRegion, Verdict], calls: Mapping[str,
     for region, verdict in verdicts.items():
         seen = zip(*map(region.extents_in, calls[region.key]), strict=True)
         extents = [[min(n), max(n)] if is_open else n[0] for n, (_, is_open) in zip(seen, region.extents, strict=True)]
-        content = {**asdict(verdict), "operators": region.operators, "extents": extents, "library": _LIBRARY}
+        content = {**asdict(verdict), "operators": region.operators, "extents": extents, "library": LIBRARY}
         _save(_path(region), content)
-        shared[_device(region)][region.family][region.key] = content
+        shared[device_of(region)][region.family][region.key] = content
     _edition += 1
     try:
         for device, families in shared.items():
-            source_for(settings()).share_regions(device, _LIBRARY, families)
+            source_for(settings()).share_regions(device, LIBRARY, families)
     except Error as error:
         warn(f"The server did not take what tune_model chose, so only this machine will know it: {error}")
 
@@ -102,9 +102,9 @@ def fetch_verdicts(regions: Collection[GraphRegion]) -> None:
     """Copy what the server has for their families. What was timed on this machine stays."""
     config, folders = settings(), defaultdict[Device, dict[str, Path]](dict)
     for region in regions:
-        folders[_device(region)][region.family] = _path(region).parent
+        folders[device_of(region)][region.family] = _path(region).parent
     for device, own in folders.items():
-        for family, contents in source_for(config).shared_regions(device, _LIBRARY, list(own)).items():
+        for family, contents in source_for(config).shared_regions(device, LIBRARY, list(own)).items():
             for key, content in contents.items() if family in own else ():
                 with contextlib.suppress(*_DAMAGE):
                     _verdict(content)
@@ -168,12 +168,12 @@ def _save(path: Path, content: dict[str, Any]) -> None:
         _unsaved[path] = content
 
 
-def _device(region: GraphRegion) -> Device:
+def device_of(region: GraphRegion) -> Device:
     return find_target(region.device.type, region.device.index).device
 
 
 def _path(region: GraphRegion) -> Path:
-    return settings().data_dir / "choices" / _FORMAT / _device(region).id / region.family / f"{region.key}.json"
+    return settings().data_dir / "choices" / _FORMAT / device_of(region).id / region.family / f"{region.key}.json"
 
 
 def _seconds(value: object) -> float:

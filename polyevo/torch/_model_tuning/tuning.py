@@ -18,6 +18,7 @@ from polyevo.torch._backend.verdicts import Verdict
 from polyevo.torch._model_tuning.dry_run import Inputs, record
 from polyevo.torch._model_tuning.judging import Judge
 from polyevo.torch._model_tuning.report import ModelTuning, RegionChoice
+from polyevo.torch._model_tuning.sharing import share
 from polyevo.torch._model_tuning.tasks import tasks_of
 from polyevo.tuner.measure.contention import Busy
 from polyevo.tuner.trials import Tuning
@@ -68,12 +69,13 @@ def tune_model(
                 break
 
     used = Counter(region.key for candidates in recording.graphs for region in chosen_regions(candidates))
-    choices = []
+    choices = {}
     for region in sorted(tasks, key=times.__getitem__, reverse=True):
         verdict, search = verdicts[region], searches.get(region, (0.0, None))
         measured = verdict.kernel_seconds, verdict.pytorch_seconds, "polyevo" if verdict.merit > 0 else "pytorch"
-        choices.append(RegionChoice(tasks[region], *measured, used[region.key], *search))
-    return ModelTuning(tuple(choices))
+        choices[region] = RegionChoice(tasks[region], *measured, used[region.key], *search)
+    share(model, choices)
+    return ModelTuning(tuple(choices.values()))
 
 
 def shares(times: Mapping[_Key, float], seconds: float) -> dict[_Key, float]:

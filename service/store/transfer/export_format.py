@@ -16,6 +16,8 @@ FORMAT = "polyevo-export"
 VERSION = 2
 
 _MAX_FAULTS = 3
+_OPTIONAL_SECTIONS = "regions", "aliases", "models"
+JOB_HISTORY: dict[str, Any] = {"alias": None, "spent_seconds": None, "blocked": []}  # without the history
 
 # The bounds are those of the columns.
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
@@ -38,6 +40,14 @@ class KernelRecord(_Record):
     name: str
     source: str
     created: _Instant
+
+
+class AliasRecord(_Record):
+    id: str
+    kernel_id: str
+    name: str
+    source: str
+    submitted: _Instant
 
 
 class DeviceRecord(_Record):
@@ -83,6 +93,12 @@ class ResultRecord(Placed):
     configurations: list[ConfigurationRecord] = []
 
 
+class BlockageRecord(_Record):
+    started: _Instant
+    finished: _Instant
+    cause: str
+
+
 class JobRecord(Placed):
     id: Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,64}$")]
     budget_seconds: _Seconds | None
@@ -110,6 +126,9 @@ class JobRecord(Placed):
     configurations: list[ConfigurationRecord] = []
     best_timings: _AtSizes = []
     default_timings: _AtSizes = []
+    alias: str | None = None
+    spent_seconds: _Seconds | None = None
+    blocked: list[BlockageRecord] = []
 
 
 class TrialRecord(_Record):
@@ -141,6 +160,15 @@ class RegionRecord(_Record):
         return self.device_id, self.library, self.family, self.region
 
 
+class ModelRecord(_Record):
+    id: str
+    name: str
+    device_id: str
+    library: str
+    kernels: list[dict[str, JsonValue]]
+    updated: _Instant
+
+
 class Export(_Record):
     kernels: list[KernelRecord]
     devices: list[DeviceRecord]
@@ -148,9 +176,11 @@ class Export(_Record):
     jobs: list[JobRecord]
     trials: list[TrialRecord]
     regions: list[RegionRecord] = []
+    aliases: list[AliasRecord] = []
+    models: list[ModelRecord] = []
 
     def counts(self) -> dict[str, int]:
-        return {name: len(records) for name, records in self if records or name != "regions"}
+        return {name: len(records) for name, records in self if records or name not in _OPTIONAL_SECTIONS}
 
     def to_text(self) -> str:
         """ASCII, which survives any shell's redirection."""
@@ -159,7 +189,8 @@ class Export(_Record):
             f'"{name}": [' + ",".join(f"\n{json.dumps(record)}" for record in records) + "\n]"
             for name, records in content.items()
         ]
-        version = VERSION if self.regions or any(job.ranges for job in self.jobs) else 1
+        has_news = any(job.keys() & {"ranges", *JOB_HISTORY} for job in content["jobs"])
+        version = VERSION if has_news or content.keys() & _OPTIONAL_SECTIONS else 1
         return f'{{"format": "{FORMAT}", "version": {version},\n' + ",\n".join(sections) + "}\n"
 
 

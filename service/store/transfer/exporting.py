@@ -20,10 +20,13 @@ from polyevo.service.results import Damaged
 from polyevo.service.store import lookup, tables
 from polyevo.service.store.transfer import rebuilding
 from polyevo.service.store.transfer.export_format import (
+    JOB_HISTORY,
+    AliasRecord,
     DeviceRecord,
     Export,
     JobRecord,
     KernelRecord,
+    ModelRecord,
     RegionRecord,
     ResultRecord,
     TrialRecord,
@@ -72,6 +75,8 @@ class _Exporter:
         self._trials: dict[tuple[str, int], TrialRecord] = {}
         self._results: list[ResultRecord] = []
         self._regions: list[RegionRecord] = []
+        self._aliases: list[AliasRecord] = []
+        self._models: list[ModelRecord] = []
 
     def run(self) -> Salvage:
         self._read(tables.kernels, self._kernel)
@@ -85,8 +90,11 @@ class _Exporter:
         if self._is_damaged(tables.bests):
             self._results += rebuilding.lost_results(self._results, self._jobs.values(), self._trials)
         self._read(tables.regions, lambda row: self._regions.append(_record(RegionRecord, row)))
+        if self._history or self._is_thorough:
+            self._read(tables.aliases, self._alias)
+            self._read(tables.models, self._model)
         if self._is_thorough:
-            for table in tables.workers, tables.peaks:
+            for table in tables.workers, tables.roll_call, tables.peaks, tables.misses:
                 self._read(table, lambda row: None)
         results = [result for result in self._results if self._is_verified(result)]
         return Salvage(self._export(results), [f"{table.name}: {fault}" for table, fault in self._damage])
@@ -130,6 +138,14 @@ class _Exporter:
         self._reader.kernel(record := _record(KernelRecord, row))
         self._kernels[record.id] = record
 
+    def _alias(self, row: Row) -> None:
+        self._reader.alias(record := _record(AliasRecord, row))
+        self._aliases.append(record)
+
+    def _model(self, row: Row) -> None:
+        self._reader.model(record := _record(ModelRecord, row))
+        self._models.append(record)
+
     def _device(self, row: Row) -> None:
         self._reader.device(record := _record(DeviceRecord, row))
         self._devices[record.id] = record
@@ -143,7 +159,7 @@ class _Exporter:
         self._workloads[workload.key] = workload
 
     def _job(self, row: Row) -> None:
-        row = self._placed(row)
+        row = self._placed(row) | ({} if self._history or self._is_thorough else JOB_HISTORY)
         if row["state"] not in ("queued", "running"):
             self._reader.job(record := _record(JobRecord, row))
             self._jobs[record.id] = record
@@ -200,13 +216,16 @@ class _Exporter:
     def _export(self, results: list[ResultRecord]) -> Export:
         wanted = self._jobs.keys() if self._history else {result.job_id for result in results}
         jobs = sorted((self._jobs[name] for name in wanted), key=lambda job: (job.created, job.id))
+        kernel_ids = {job.kernel_id for job in jobs}
         return Export(
-            kernels=[self._kernels[name] for name in sorted({job.kernel_id for job in jobs})],
+            kernels=[self._kernels[name] for name in sorted(kernel_ids)],
             devices=[self._devices[name] for name in sorted({job.device_id for job in jobs})],
             results=sorted(results, key=lambda result: result.place),
             jobs=jobs,
             trials=[self._trials[key] for key in sorted(self._trials) if key[0] in wanted],
             regions=sorted(self._regions, key=lambda region: region.key),
+            aliases=sorted((each for each in self._aliases if each.kernel_id in kernel_ids), key=lambda each: each.id),
+            models=sorted(self._models, key=lambda model: model.id),
         )
 
 

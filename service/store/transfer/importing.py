@@ -4,24 +4,29 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
+
 from polyevo._core.errors import ArgumentError, ProgramError
 from polyevo._core.records import Configuration, Device, TunedRange, Workload
 from polyevo.dsl.load import load_programs
 from polyevo.dsl.program import Program
 from polyevo.dsl.workloads import sizes_of, workload_of
 from polyevo.service.results import Versions, layouts_fit
-from polyevo.service.store import bests, catalog
+from polyevo.service.store import bests, catalog, models
 from polyevo.service.store.lookup import StoredResult
 from polyevo.service.store.transfer.export_format import (
+    AliasRecord,
     ConfigurationRecord,
     DeviceRecord,
     Export,
     JobRecord,
     KernelRecord,
+    ModelRecord,
     Placed,
     RegionRecord,
     ResultRecord,
     TrialRecord,
+    fault_of,
 )
 from polyevo.tuner.trials import Budget
 
@@ -40,6 +45,8 @@ class Rows:
     trials: dict[tuple[str, int], Row] = field(default_factory=dict)
     bests: list[Row] = field(default_factory=list)  # a file that was merged may have two for one place
     regions: dict[tuple[str, ...], Row] = field(default_factory=dict)
+    aliases: dict[str, Row] = field(default_factory=dict)
+    models: dict[str, Row] = field(default_factory=dict)
 
 
 def checked_rows(export: Export) -> Rows:
@@ -51,6 +58,8 @@ def checked_rows(export: Export) -> Rows:
     _read_each("trials", export.trials, reader.trial)
     _read_each("results", export.results, reader.result)
     _read_each("regions", export.regions, reader.region)
+    _read_each("aliases", export.aliases, reader.alias)
+    _read_each("models", export.models, reader.model)
     return reader.rows
 
 
@@ -121,6 +130,21 @@ class Reader:
     def region(self, record: RegionRecord) -> None:
         if record.updated >= self.rows.regions.get(record.key, {}).get("updated", 0):
             self.rows.regions[record.key] = record.model_dump()
+
+    def alias(self, record: AliasRecord) -> None:
+        kernel = _named(self._programs, record.kernel_id, "kernel")
+        program = _named(load_programs(record.source, stored=True), record.name, "def in its source")
+        if (program.kernel_id, catalog.alias_of(record.source)) != (kernel.kernel_id, record.id):
+            raise ArgumentError(f"its source is not that of the alias {record.id} of the kernel {record.kernel_id}")
+        self.rows.aliases[record.id] = record.model_dump()
+
+    def model(self, record: ModelRecord) -> None:
+        fields = record.model_dump(exclude={"device_id", "updated"}) | {"device": record.device_id}
+        try:
+            offer = models.ModelOffer.model_validate(fields)
+        except ValidationError as error:
+            raise ArgumentError(fault_of(error.errors()[0])) from None
+        self.rows.models[record.id] = record.model_dump() | offer.model_dump(include={"kernels"})
 
     def _workload_and_device(self, record: Placed) -> tuple[Workload, Device]:
         program = _named(self._programs, record.kernel_id, "kernel")

@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Column, Connection, RowMapping, Table, bindparam, delete, insert, select
+from sqlalchemy import Column, Connection, RowMapping, Table, bindparam, delete, insert, select, update
 
 from polyevo._core.errors import ArgumentError
+from polyevo.service.store import models as model_store
 from polyevo.service.store import regions as region_store
 from polyevo.service.store.bests import is_faster
-from polyevo.service.store.tables import bests, devices, jobs, kernels, regions, trials, workloads
+from polyevo.service.store.tables import aliases, bests, devices, jobs, kernels, models, regions, trials, workloads
+from polyevo.service.store.transfer.export_format import JOB_HISTORY
 from polyevo.service.store.transfer.importing import Row, Rows, place
 
 _BATCH = 1000  # keys in a query, and rows in an insertion
@@ -27,7 +29,12 @@ class Merged:
 
 def merge(connection: Connection, rows: Rows) -> Merged:
     """Add what is new. Merging the same rows again changes nothing."""
-    for key, offered in (kernels.c.id, rows.kernels), (devices.c.id, rows.devices), (workloads.c.key, rows.workloads):
+    for key, offered in (
+        (kernels.c.id, rows.kernels),
+        (aliases.c.id, rows.aliases),
+        (devices.c.id, rows.devices),
+        (workloads.c.key, rows.workloads),
+    ):
         present = {row[key.name] for row in _stored(connection, key, offered, key)}
         _insert(connection, key.table, [row for name, row in offered.items() if name not in present])
 
@@ -36,6 +43,7 @@ def merge(connection: Connection, rows: Rows) -> Merged:
         if place(job) != place(rows.jobs[job_id]):
             raise ArgumentError(f"the database has a job {job_id} too, for another workload or device")
     new_jobs = _insert(connection, jobs, [row for job_id, row in rows.jobs.items() if job_id not in known_jobs])
+    _complete_jobs(connection, rows.jobs, known_jobs)
 
     # A job may have ended in the export and not in a database that was restored. It records its own trials.
     unended = {job_id for job_id, job in known_jobs.items() if job["finished"] is None}
@@ -45,8 +53,21 @@ def merge(connection: Connection, rows: Rows) -> Merged:
     new_trials = _insert(connection, trials, missing)
 
     _merge_regions(connection, rows.regions)
+    _merge_models(connection, rows.models)
     added, replaced = _merge_bests(connection, [row for row in rows.bests if row["job_id"] not in unended], known_jobs)
     return Merged(added, replaced, len(rows.bests) - added - replaced, new_jobs, new_trials)
+
+
+def _complete_jobs(connection: Connection, offered: Mapping[str, Row], known: Mapping[str, RowMapping]) -> None:
+    """Those that an export without the history has brought."""
+    changes = [
+        {"job": job_id} | news
+        for job_id, job in known.items()
+        if job["finished"] is not None and JOB_HISTORY.items() <= dict(job).items()
+        if (news := {name: offered[job_id][name] for name in JOB_HISTORY}) != JOB_HISTORY
+    ]
+    if changes:
+        connection.execute(update(jobs).where(jobs.c.id == bindparam("job")), changes)
 
 
 def _merge_bests(connection: Connection, offered: list[Row], known_jobs: Collection[str]) -> tuple[int, int]:
@@ -68,6 +89,13 @@ def _merge_regions(connection: Connection, offered: Mapping[tuple[str, ...], Row
     found = _stored(connection, regions.c.family, {row["family"] for row in offered.values()}, *regions.c)
     stored = {tuple(row[column.name] for column in regions.primary_key): row["updated"] for row in found}
     region_store.replace(connection, [row for key, row in offered.items() if row["updated"] > stored.get(key, -1)])
+
+
+def _merge_models(connection: Connection, offered: Mapping[str, Row]) -> None:
+    """The later one wins."""
+    found = _stored(connection, models.c.id, offered, models.c.id, models.c.updated)
+    stored = {row["id"]: row["updated"] for row in found}
+    model_store.replace(connection, [row for key, row in offered.items() if row["updated"] > stored.get(key, -1)])
 
 
 def _displaces(offered: Row, holder: Mapping[Any, Any], was_seen: bool) -> bool:

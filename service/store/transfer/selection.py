@@ -32,7 +32,7 @@ def programs_from(definition: Program | GenericDef, stored: Iterable[Program]) -
 
 
 def only(export: Export, definitions: Iterable[Program | GenericDef]) -> Export:
-    """Without other kernels, and without the choices for models' regions."""
+    """Without other kernels, and without models or the choices for their regions."""
     stored = stored_programs(export.kernels)
     kept = {program.kernel_id for each in definitions for program, _ in programs_from(each, stored)}
     jobs = [job for job in export.jobs if job.kernel_id in kept]
@@ -43,6 +43,7 @@ def only(export: Export, definitions: Iterable[Program | GenericDef]) -> Export:
         results=[each for each in export.results if each.kernel_id in kept],
         jobs=jobs,
         trials=[each for each in export.trials if each.job_id in job_ids],
+        aliases=[each for each in export.aliases if each.kernel_id in kept],
     )
 
 
