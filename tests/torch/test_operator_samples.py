@@ -23,6 +23,8 @@ EXCUSED = {
     *[("sinc", name) for name in ("large", "constant", "special")],  # near its zeros it is all rounding error
     ("nn.functional.linear_cross_entropy", "constant"),  # and so is this gradient
     ("nn.functional.interpolate", "special"),  # beside an infinity, PyTorch's own decomposition gives NaN
+    # A weight that is not finite meets the zeros that pad a transposed convolution, or the gradient of a plain one.
+    *[(f"nn.functional.conv{kind}{rank}d", "special") for kind in ("", "_transpose") for rank in (1, 2, 3)],
 }
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from polyevo.runtime.device import host_device
+from polyevo.torch._backend.operators.heavy import needs_a_timing
 from polyevo.torch._lowering.symbols.values import example, is_symbolic
 
 _LEAST_WEIGHTS = 1 << 14  # elements. A graph with no larger matrix has little to gain for the builds
@@ -17,7 +18,7 @@ _LEAST_WEIGHTS = 1 << 14  # elements. A graph with no larger matrix has little t
 
 def default_products(products: Collection[fx.Node]) -> set[fx.Node]:
     """Of those of a graph without gradients. Attention counts as a product."""
-    taken = {node for node in products if all(map(_is_float32_on_cpu, _operands(node)))}
+    taken = {node for node in products if not needs_a_timing(node) and all(map(_is_float32_on_cpu, _operands(node)))}
     largest = max((_fixed_elements(operand) for node in taken for operand in _operands(node)), default=0)
     return taken if largest >= _LEAST_WEIGHTS and library_is_away_from_home() else set()
 

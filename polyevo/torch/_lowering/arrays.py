@@ -84,6 +84,7 @@ class ResultNode:
     is_on_cpu: bool = True  # PyTorch's kernels for CUDA round some numbers otherwise
     requirements: list[Requirement] = field(default_factory=list)
     premises: list[Length] = field(default_factory=list)  # what the rule takes to be at least 0
+    uncut: set[int] = field(default_factory=set)  # of its dimensions and then its box's, those that keep one index
 
 
 Definition = Element | FoldedArray | Scatter

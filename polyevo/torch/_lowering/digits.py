@@ -22,6 +22,7 @@ class Digits:
     def __init__(self) -> None:
         self._cuts: dict[Hashable, dict[Length, None]] = defaultdict(dict)
         self._wishes: list[tuple[Digit, Length]] = []
+        self.uncut: set[Hashable] = set()  # dimensions
 
     def of(self, dimension: Hashable, extent: Length) -> list[Digit]:
         """Outermost first. A dimension of one element has none."""
@@ -54,6 +55,7 @@ class Digits:
         for digit, steps in self._wishes:
             cuts, cut = self._cuts[digit.dimension], digit.stride * steps
             is_inside = typical(steps) > 1 and quotient(digit.extent, steps) not in (None, 1)
+            is_inside = is_inside and digit.dimension not in self.uncut
             if is_inside and cut not in cuts and all(quotient(cut, each) or quotient(each, cut) for each in cuts):
                 cuts[cut] = None
                 has_changed = True

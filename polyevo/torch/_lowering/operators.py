@@ -21,21 +21,23 @@ from polyevo.torch._lowering.arrays import (
     Scatter,
 )
 from polyevo.torch._lowering.errors import Unsupported
-from polyevo.torch._lowering.indexing import GATHERS, SCATTERS
-from polyevo.torch._lowering.pointwise import POINTWISE
-from polyevo.torch._lowering.reductions import CONTRACTIONS, REDUCTIONS, wrapped
+from polyevo.torch._lowering.rules.convolutions import CONVOLUTIONS
+from polyevo.torch._lowering.rules.indexing import GATHERS, SCATTERS
+from polyevo.torch._lowering.rules.pointwise import POINTWISE
+from polyevo.torch._lowering.rules.pooling import POOLING
+from polyevo.torch._lowering.rules.reductions import CONTRACTIONS, REDUCTIONS, wrapped
+from polyevo.torch._lowering.rules.views import COPIES, VIEWS
 from polyevo.torch._lowering.subscripts import At, digit_of, subscript_of
 from polyevo.torch._lowering.symbols.forms import GraphForms, is_dense, is_number
 from polyevo.torch._lowering.symbols.lengths import Shape, product, typical
 from polyevo.torch._lowering.symbols.values import depends_on_data, example
 from polyevo.torch._lowering.terms import LANGUAGE_TYPES, declared, literal, read
-from polyevo.torch._lowering.views import COPIES, VIEWS
 
 _TABLES = {
     OperatorKind.VIEW: VIEWS,
     OperatorKind.POINTWISE: POINTWISE | COPIES | GATHERS,
-    OperatorKind.REDUCTION: REDUCTIONS | SCATTERS,
-    OperatorKind.CONTRACTION: CONTRACTIONS,
+    OperatorKind.REDUCTION: REDUCTIONS | SCATTERS | POOLING,
+    OperatorKind.CONTRACTION: CONTRACTIONS | CONVOLUTIONS,
 }
 _RULES = {operator: (kind, rule) for kind, table in _TABLES.items() for operator, rule in table.items()}
 

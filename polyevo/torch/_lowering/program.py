@@ -160,7 +160,8 @@ class _Writer:
         result, definition = define(node, self.forms, self.arrays.__getitem__)
         for position, requirement in enumerate(result.requirements):
             self.require((node, "requirement", position), requirement)
-        dtype = result.dtype
+        dtype, rank = result.dtype, len(result.shape)
+        self.digits.uncut.update((node, d) if d < rank else (node, "box", d - rank) for d in result.uncut)
         storage = None
         match definition:
             case Scatter() if is_output or accumulated(dtype) is dtype:

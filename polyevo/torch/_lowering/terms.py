@@ -16,7 +16,7 @@ from polyevo.dsl.display import NOWHERE
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read
 from polyevo.dsl.folding import to_integer
 from polyevo.dsl.sizes.linear import is_affine
-from polyevo.dsl.syntax.tree import BINARY_OPERATORS
+from polyevo.dsl.syntax.tree import BINARY_OPERATORS, PREFIX_OPERATORS
 from polyevo.runtime.arrays.pytorch import TORCH_TYPES
 from polyevo.torch._lowering.subscripts import At, Subscript, largest_first, limits, quotient_and_rest, spelled
 from polyevo.torch._lowering.symbols.lengths import (
@@ -176,7 +176,7 @@ def apply(op: str, *values: Expr | Number) -> Expr:
             return apply("abs", negated)
     if dtype is DType.BOOL:
         return either(*operands) if op in ("+", "max") else both(*operands)
-    return _wrapping("neg" if op == "-" and len(operands) == 1 else BINARY_OPERATORS.get(op, op), operands)
+    return _wrapping((PREFIX_OPERATORS if len(operands) == 1 else BINARY_OPERATORS).get(op, op), operands)
 
 
 def compare(op: str, left: Expr | Number, right: Expr | Number) -> Expr:

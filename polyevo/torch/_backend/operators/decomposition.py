@@ -15,6 +15,7 @@ from polyevo.runtime.torch_private import (
     tree_leaves,
 )
 from polyevo.torch._backend.operators.attention import attention_decompositions
+from polyevo.torch._backend.operators.heavy import needs_a_timing
 from polyevo.torch._backend.preparation import SymbolNodes, is_mutation
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion, is_pick, region_of
@@ -118,7 +119,9 @@ def _checked_kind(node: fx.Node, region: GraphRegion) -> OperatorKind | None:
     kind = _heaviest_step(region) if node.target in _table() else kind_of(node)
     if kind is not None and _is_view(node.target):
         return OperatorKind.VIEW
-    return None if kind is None or is_refused(node) else kind
+    if kind is None or is_refused(node):
+        return None
+    return OperatorKind.CONTRACTION if needs_a_timing(node) else kind
 
 
 def _heaviest_step(region: GraphRegion) -> OperatorKind | None:

@@ -15,6 +15,7 @@ from polyevo.torch._lowering.decomposing.eager import real, unobserved
 from polyevo.torch._lowering.decomposing.layouts import layout_corrections, with_eager_layout
 from polyevo.torch._lowering.decomposing.losses import LOSSES
 from polyevo.torch._lowering.decomposing.statistics import STATISTICS
+from polyevo.torch._lowering.decomposing.windows import WINDOWS
 from polyevo.torch._lowering.operators import has_rule
 from polyevo.torch._lowering.symbols.values import is_symbolic
 from polyevo.torch._lowering.terms import computed, nearest
@@ -40,7 +41,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """The table for make_fx."""
     stock = {**core_aten_decompositions(), **get_decompositions(_FURTHER)}
     kept = {op for op in stock if has_rule(op) or any(word in str(op) for word in _KEPT_WHOLE)}
-    table = {op: rewrite for op, rewrite in stock.items() if op not in kept} | _OWN | ACTIVATIONS | LOSSES | STATISTICS
+    table = {op: rewrite for op, rewrite in stock.items() if op not in kept}
+    table |= _OWN | ACTIVATIONS | LOSSES | STATISTICS | WINDOWS
     return layout_corrections() | {op: partial(with_eager_layout, op, rewrite) for op, rewrite in table.items()}
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from polyevo.torch._lowering.errors import Unsupported
 from polyevo.torch._lowering.terms import computed
 
 aten = torch.ops.aten
@@ -116,7 +115,7 @@ def _group_norm_backward(
     return tuple(each if flag else None for each, flag in zip(results, is_wanted, strict=True))
 
 
-def _batch_norm(
+def _functional_batch_norm(
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
@@ -126,19 +125,88 @@ def _batch_norm(
     momentum: float,
     eps: float,
 ) -> Any:
+    """The result, the statistics for the backward pass, and the new running ones."""
     if not x.numel():
         return NotImplemented
-    if is_training and (running_mean is not None or running_variance is not None):
-        raise Unsupported("batch_norm: it changes its running statistics in place")
-    wide, shape = x.to(computed(x.dtype)), (-1, *[1] * (x.dim() - 2))
-    if running_mean is None or running_variance is None:
+    wide, shape, running = x.to(computed(x.dtype)), (-1, *[1] * (x.dim() - 2)), [running_mean, running_variance]
+    if is_training or running_mean is None or running_variance is None:
         variance, mean = _moments(wide, [0, *range(2, x.dim())])
+        count = x.numel() // x.shape[1]
+        latest = mean, variance * (count / (count - 1) if count > 1 else math.nan)
+        running = [
+            old if old is None else (momentum * new.view(-1) + (1 - momentum) * old.to(new.dtype)).to(old.dtype)
+            for old, new in zip(running, latest, strict=True)
+        ]
     else:
         variance, mean = (each.to(wide.dtype, copy=True).view(shape) for each in (running_variance, running_mean))
+        running = [running_mean.clone(), running_variance.clone()]
     scale, saved = (variance + eps).rsqrt(), _saved_type(x, weight, bias, running_mean)
     is_saved = is_training or not x.is_cpu
     statistics = [each.to(saved).view(-1) if is_saved else each.new_zeros(0, dtype=saved) for each in (mean, scale)]
-    return _scaled((wide - mean) * scale, weight, bias, shape).to(x.dtype), *statistics
+    return _scaled((wide - mean) * scale, weight, bias, shape).to(x.dtype), *statistics, *running
+
+
+def _batch_norm(*given: Any) -> Any:
+    if (results := _functional_batch_norm(*given)) is NotImplemented:
+        return results
+    *running, is_training = given[3:6]
+    for old, new in zip(running, results[3:], strict=True):
+        if is_training and old is not None:
+            old.copy_(new)
+    return results[:3]
+
+
+def _batch_norm_backward(
+    gradient: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    running_mean: Tensor,
+    running_variance: Tensor,
+    mean: Tensor,
+    scale: Tensor,
+    is_training: bool,
+    eps: float,
+    is_wanted: Sequence[bool],
+) -> Any:
+    if not x.numel():
+        return NotImplemented
+    wide, shape, dims = computed(x.dtype), (-1, *[1] * (x.dim() - 2)), [0, *range(2, x.dim())]
+    saved = _saved_type(x, weight, running_mean) if weight is None else weight.dtype
+    if not is_training:
+        mean, scale = running_mean, (running_variance.to(wide) + eps).rsqrt()
+    mean, scale = (each.to(wide).view(shape) for each in (mean, scale))
+    gradient, gaps = gradient.to(wide), x.to(wide) - mean
+    slope, level = (gradient * gaps).sum(dims, keepdim=True) * scale, gradient.sum(dims, keepdim=True)
+    if is_training:
+        count = x.numel() // x.shape[1]
+        gradient = gradient - level / count - gaps * (slope * scale / count)
+    results = [
+        (gradient * _scaled(scale, weight, None, shape)).to(x.dtype),
+        *(each.view(-1).to(saved) for each in (slope, level)),
+    ]
+    return tuple(each if flag else None for each, flag in zip(results, is_wanted, strict=True))
+
+
+def _weight_norm(direction: Tensor, size: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    wide = direction.to(computed(direction.dtype))
+    norm = _summed_across(wide * wide, dim).sqrt()
+    return (wide * (size.view(norm.shape) / norm)).to(direction.dtype), norm.view(size.shape)
+
+
+def _weight_norm_backward(
+    gradient: Tensor, direction: Tensor, size: Tensor, norm: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    wide, gradient = direction.to(norm.dtype), gradient.to(norm.dtype)
+    along = _summed_across(gradient * wide, dim)
+    norm = norm.view(along.shape)
+    of_size, factor = along / norm, size.view(along.shape) / norm
+    of_direction = factor * gradient - (factor * of_size / norm) * wide
+    return of_direction.to(direction.dtype), of_size.view(size.shape).to(size.dtype)
+
+
+def _summed_across(x: Tensor, dim: int) -> Tensor:
+    others = [d for d in range(x.dim()) if d != dim]
+    return x.sum(others, keepdim=True) if others else x
 
 
 STATISTICS: dict[Any, Callable[..., Any]] = {
@@ -151,4 +219,10 @@ STATISTICS: dict[Any, Callable[..., Any]] = {
     aten.native_group_norm_backward.default: _group_norm_backward,
     aten.native_batch_norm.default: _batch_norm,
     aten._native_batch_norm_legit_no_training.default: lambda *given: _batch_norm(*(*given[:5], False, *given[5:])),
+    aten._native_batch_norm_legit.default: _batch_norm,
+    aten._native_batch_norm_legit.no_stats: lambda *given: _batch_norm(*(*given[:3], None, None, *given[3:])),
+    aten._native_batch_norm_legit_functional.default: _functional_batch_norm,
+    aten.native_batch_norm_backward.default: _batch_norm_backward,
+    aten._weight_norm_interface.default: _weight_norm,
+    aten._weight_norm_interface_backward.default: _weight_norm_backward,
 }
