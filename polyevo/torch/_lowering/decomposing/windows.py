@@ -94,17 +94,14 @@ def _max_pool_backward(rank: int, gradient: Tensor, x: Tensor, *others: Any) -> 
     return pixels.scatter_add(1, places, gradient).view(x.movedim(1, -1).shape).movedim(-1, 1)
 
 
+_MAXIMA: dict[str, Callable[..., Any]] = {
+    "max_pool{}d_with_indices": _max_pool,
+    "max_pool{}d_with_indices_backward": _max_pool_backward,
+    "adaptive_max_pool{}d": _adaptive_max_pool,
+    "adaptive_max_pool{}d_backward": _max_pool_backward,
+    "fractional_max_pool{}d_backward": _max_pool_backward,
+}
 WINDOWS: dict[Any, Callable[..., Any]] = {
     aten.convolution_backward.default: _convolution_backward,
-    **{
-        getattr(aten, name.format(rank)).default: partial(rewrite, rank)
-        for rank in (2, 3)
-        for name, rewrite in [
-            ("max_pool{}d_with_indices", _max_pool),
-            ("max_pool{}d_with_indices_backward", _max_pool_backward),
-            ("adaptive_max_pool{}d", _adaptive_max_pool),
-            ("adaptive_max_pool{}d_backward", _max_pool_backward),
-            ("fractional_max_pool{}d_backward", _max_pool_backward),
-        ]
-    },
+    **{getattr(aten, name.format(n)).default: partial(each, n) for name, each in _MAXIMA.items() for n in (2, 3)},
 }

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from polyevo.dsl.expr import Expr
-from polyevo.torch._lowering.arrays import FoldedArray, LazyArray, ResultNode, Rules
+from polyevo.torch._lowering.arrays import FoldedArray, LazyArray, ResultNode, Rule, Rules
 from polyevo.torch._lowering.errors import Unsupported
 from polyevo.torch._lowering.rules.primitives import has_channels_last, primitive
 from polyevo.torch._lowering.rules.windows import Windows, adaptive_windows, joined, regular_windows
@@ -140,17 +140,14 @@ pooled_place = primitive(
     lambda images, top, *_: torch.empty_like(top, dtype=torch.int64),
 )
 
+_MEANS: dict[str, Rule] = {
+    "avg_pool{}d": _average,
+    "avg_pool{}d_backward": _average_backward,
+    "_adaptive_avg_pool{}d": _adaptive,
+    "_adaptive_avg_pool{}d_backward": _adaptive_backward,
+}
 POOLING: Rules = {
     pooled: _maximum,
     pooled_place: _place_of_maximum,
-    **{
-        getattr(aten, name.format(rank)).default: partial(rule, rank)
-        for rank in (2, 3)
-        for name, rule in [
-            ("avg_pool{}d", _average),
-            ("avg_pool{}d_backward", _average_backward),
-            ("_adaptive_avg_pool{}d", _adaptive),
-            ("_adaptive_avg_pool{}d_backward", _adaptive_backward),
-        ]
-    },
+    **{getattr(aten, name.format(n)).default: partial(rule, n) for name, rule in _MEANS.items() for n in (2, 3)},
 }
