@@ -26,13 +26,14 @@ from polyevo.dsl.check.promotion import (
 from polyevo.dsl.check.traps import floored_operand, lossy_store
 from polyevo.dsl.display import NOWHERE, syntax_of
 from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read
+from polyevo.dsl.formatter import Naming, with_bindings
 from polyevo.dsl.program import Comprehension, ForBlock, Program, Size, Variable
 from polyevo.dsl.sized import PLACES
 from polyevo.dsl.syntax import printer, tree
 from polyevo.dsl.syntax.editing import builtins_in, edited, nodes_in, renamed, statement_roots
 
 
-def program_text(program: Program) -> str:
+def program_text(program: Program, name_of: Naming | None = None) -> str:
     """Source for the program's typed tree, whatever its `source` says, with only the casts that it needs."""
     speller = Speller(program.parameters)
     variables = {variable.name: variable for variable in (*program.outputs, *program.temporaries)}
@@ -44,6 +45,7 @@ def program_text(program: Program) -> str:
         taken.add(assignment.target)
     names = {name: next(new for n in count(2) if (new := f"{name}_{n}") not in taken) for name in hidden}
     body = [replace(edited(a, partial(renamed, names=names)), target=names.get(a.target, a.target)) for a in body]
+    body = [with_bindings(assignment, name_of) for assignment in body] if name_of else body
     parameters, outputs = (
         [speller.declaration(replace(each, name=names.get(each.name, each.name))) for each in group]
         for group in (program.parameters, program.outputs)

@@ -5,9 +5,10 @@ feature that needs it.
 """
 
 import pkgutil
+import threading
 from typing import Any
 
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.utils import _python_dispatch
 
 HOMES = {
@@ -21,22 +22,35 @@ HOMES = {
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "is_in_torch_dispatch_mode": "torch.utils._python_dispatch:is_in_torch_dispatch_mode",
     "dispatch_stack_length": "torch._C:_len_torch_dispatch_stack",
+    "dispatch_modes": "torch.utils._python_dispatch:_get_current_dispatch_mode_stack",
     "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
     "no_python_dispatcher": "torch._dispatch.python:no_python_dispatcher",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "DisableAutocast": "torch._C:_DisableAutocast",
+    "is_any_autocast_enabled": "torch._C:_is_any_autocast_enabled",
+    "ProfiledSpan": "torch._C:_profiler._RecordFunctionFast",
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
     "core_aten_decompositions": "torch._decomp:core_aten_decompositions",
     "decomposition_table": "torch._decomp:decomposition_table",
     "get_decompositions": "torch._decomp:get_decompositions",
     # Tensors, with data and without
     "has_storage": "torch._C:_has_storage",
+    "is_zero_tensor": "torch:_is_zerotensor",
     "current_raw_stream": "torch._C:_cuda_getCurrentRawStream",  # only in builds for CUDA
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "DataDependentOutputException": "torch._subclasses.fake_tensor:DataDependentOutputException",
     "DynamicOutputShapeException": "torch._subclasses.fake_tensor:DynamicOutputShapeException",
-    # Autograd
+    # Transforms
     "are_functorch_transforms_active": "torch._C:_are_functorch_transforms_active",
+    "current_transform": "torch._functorch.pyfunctorch:retrieve_current_functorch_interpreter",
+    "is_transformed": "torch._C:_functorch.is_functorch_wrapped_tensor",
+    "unwrap_if_dead": "torch._C:_functorch.unwrap_if_dead",
+    "FunctorchFunctionalizeAPI": "torch._subclasses.functional_tensor:FunctorchFunctionalizeAPI",
+    "is_legacy_batched": "torch._C:_functorch.is_legacy_batchedtensor",
+    "add_legacy_batch": "torch:_add_batch_dim",
+    "remove_legacy_batch": "torch:_remove_batch_dim",
+    # Autograd
+    "BelowAutograd": "torch._C:_AutoDispatchBelowAutograd",
     "current_autograd_node": "torch._C:_current_autograd_node",
     "next_sequence_number": "torch._C:_autograd._get_sequence_nr",
     "set_grad_enabled": "torch._C:_set_grad_enabled",
@@ -44,6 +58,7 @@ HOMES = {
     "OutputType": "torch._functorch._aot_autograd.schemas:OutputType",
     "SubclassCreationMeta": "torch._functorch._aot_autograd.schemas:SubclassCreationMeta",
     # Dynamo
+    "disable_dynamo": "torch._compile:_disable_dynamo",
     "TensorGuards": "torch._C:_dynamo.guards.TensorGuards",
     "cache_entries": "torch._C:_dynamo.eval_frame._debug_get_cache_entry_list",
     "reset_code": "torch._C:_dynamo.eval_frame.reset_code",
@@ -76,6 +91,19 @@ def is_in_forward_ad() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
+def is_profiling() -> bool:
+    return bool(profiler._is_profiler_enabled)
+
+
+class _ThreadState(threading.local):
+    is_unintercepted = False  # in a call in which PyTorch has had its part
+
+
+THREAD = _ThreadState()
+
+
 def is_intercepted() -> bool:
-    """By forward-mode gradients or by a dispatch mode. Every warm call asks, so this calls nothing."""
-    return forward_ad._current_level >= 0 or _python_dispatch._is_in_torch_dispatch_mode  # type: ignore[no-any-return]
+    """By forward-mode gradients, a dispatch mode or the profiler. Every warm call asks, so this calls nothing."""
+    return (
+        forward_ad._current_level >= 0 or _python_dispatch._is_in_torch_dispatch_mode or profiler._is_profiler_enabled
+    ) and not THREAD.is_unintercepted

@@ -32,15 +32,18 @@ class Derivation:
     size_names: Mapping[str, str]  # in the backward program, of each size and constant
     steps: Mapping[int, StepName]  # in the ranges, of each of the forward program's blocks
 
+    def forward_call(self, shapes: Sequence[Shape], constants: Sequence[int]) -> tuple[tuple[Shape, ...], Shape]:
+        """The forward program's shapes and constants, from the backward program's."""
+        given, parameters = iter(constants), self.forward.parameters
+        values = [next(given) if parameter.is_constant else 0 for parameter in self.backward.parameters]
+        own = tuple(value for value, parameter in zip(values, parameters, strict=False) if parameter.is_constant)
+        return tuple(shapes[: sum(bool(parameter.rank) for parameter in parameters)]), own
+
     def check(self, shapes: Sequence[Shape], constants: Sequence[int]) -> None:
         """Raise `ProgramError` if what the derivation presumed fails for these arguments of the backward program."""
         if not self.ranges and not self.strides:
             return
-        forward = self.forward
-        given = iter(constants)
-        values = [next(given) if parameter.is_constant else 0 for parameter in self.backward.parameters]
-        own = [value for value, parameter in zip(values, forward.parameters, strict=False) if parameter.is_constant]
-        shapes = shapes[: sum(bool(parameter.rank) for parameter in forward.parameters)]
+        forward, (shapes, own) = self.forward, self.forward_call(shapes, constants)
         sizes = {self.size_names[name]: value for name, value in bind_sizes(forward, shapes, own)[0].items()}
         for statement in specialize(forward, shapes, own).statements if self.ranges else ():
             if statement.origin is not None:

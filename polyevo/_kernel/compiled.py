@@ -1,6 +1,7 @@
 """A kernel built for one workload."""
 
 import copy
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
@@ -18,29 +19,31 @@ from polyevo.dsl.program import Program
 from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.workloads import sizes_of
 from polyevo.runtime.building.cache import DiskCache, cache_key
+from polyevo.runtime.call.callee import Callee
 from polyevo.runtime.call.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
 from polyevo.runtime.targets import Target
 
 _SHOWN_REPAIRS = 5
+_serials = itertools.count()
 
 
-class Owner(Protocol):
+class Owner(Callee, Protocol):
     """What a Compiled needs of its kernel."""
-
-    _program: Program
 
     def _rebuild(self, *state: Any, **named: Any) -> object: ...
 
     def _rebuild_for_ranges(self, *state: Any, **named: Any) -> object: ...
 
-    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Owner": ...
+    def _backward_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Owner": ...
+
+    def _tangent_for(self, inputs: tuple[int, ...]) -> "Owner": ...
+
+    def _batched_for(self, positions: tuple[int, ...]) -> "Owner": ...
 
     def _on_target(self, target: str) -> Dispatcher: ...
 
-    def _open_gradient(
-        self, inputs: tuple[int, ...], outputs: tuple[int, ...], sizes: Mapping[str, Symbolic]
-    ) -> None: ...
+    def _inherit(self, sizes: Mapping[str, Symbolic]) -> None: ...
 
     def _built_with(self, workload: Workload, target: Target, choice: Choice) -> "Built": ...
 
@@ -49,17 +52,40 @@ class Owner(Protocol):
     def _forget_calls(self) -> None: ...
 
 
-class Built(Dispatcher):
+class KernelView(Dispatcher):
+    """A kernel that runs on one target, wherever its tensors are. What PyTorch derives from a call runs there too."""
+
+    def __init__(self, kernel: Owner, target: str, label: str) -> None:
+        """`label` tells it from the views that accept other calls, or run them otherwise."""
+        super().__init__(kernel._program, kernel, ("view", label, next(_serials)))
+        self._kernel, self._target_name, self._own_gradient = kernel, target, kernel._own_gradient
+
+    def _backward_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
+        return self._view_of(self._kernel._backward_for(inputs, outputs))
+
+    def _tangent_for(self, inputs: tuple[int, ...]) -> Dispatcher:
+        return self._view_of(self._kernel._tangent_for(inputs))
+
+    def _batched_for(self, positions: tuple[int, ...]) -> Dispatcher:
+        return self._view_of(self._kernel._batched_for(positions))
+
+    def _operations(self, shapes: Sequence[Sequence[int]], constants: Sequence[int]) -> int:
+        return self._kernel._operations(shapes, constants)
+
+    def _view_of(self, derived: Owner) -> Dispatcher:
+        return derived._on_target(self._target_name)
+
+
+class Built(KernelView):
     """What `compile` gives. It has one binary for each spec, and shows the first."""
 
     def __init__(self, kernel: Owner, sized: SizedProgram, workload: Workload, specs: Sequence[BinarySpec]) -> None:
-        super().__init__(
-            kernel._program, cache_key(workload.key, specs[0].target.name, dict(specs[0].choice.values))[:16]
-        )
+        target = specs[0].target
+        super().__init__(kernel, target.name, cache_key(workload.key, target.name, dict(specs[0].choice.values))[:16])
         disk = DiskCache(settings().cache_dir)
         self._binaries = [load(spec, sized, disk) for spec in specs]
         first = self._binaries[0]
-        self._kernel, self._workload, self._target = kernel, workload, specs[0].target
+        self._workload, self._target = workload, target
         self._sized, self._executable = sized, first.executable
         self._choice = Choice(first.origin, first.text.values)
         if repairs := [repair for binary in self._binaries for repair in binary.text.repairs]:
@@ -96,10 +122,6 @@ class Built(Dispatcher):
     def origin(self) -> Origin:
         """Where the options came from: "tuned", "nearest", "default" or "given"."""
         return self._choice.origin
-
-    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
-        """The backward pass of a call that was compiled for a target runs there too."""
-        return self._kernel._gradient_for(inputs, outputs)._on_target(self._target.name)
 
     def _check_place(self, gpu: int | None) -> None:
         if gpu not in (None, self._target.gpu):

@@ -54,7 +54,7 @@ class Einsum(UnboundKernel):
     """One equation. Its operands are X0, X1 and so on, which `types=` names, and each letter is a size."""
 
     def __init__(self, equation: Equation) -> None:
-        super().__init__()
+        super().__init__({f"X{at}": None for at in range(len(equation.terms))})
         self._equation, self._count = equation, len(equation.terms)
         self._kernels: dict[str, Kernel] = {}  # by source
 

@@ -4,17 +4,18 @@ import contextlib
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from polyevo._core.errors import ArgumentError, ProgramError, ToolchainError
 from polyevo._core.notices import warn
 from polyevo._core.records import Device, GeneValue, Shape, TunedRange, Workload
 from polyevo._core.settings import settings
 from polyevo._kernel.binaries import specialized
-from polyevo._kernel.compiled import Built, Compiled, RefusedCompiled, describe
+from polyevo._kernel.compiled import Built, Compiled, KernelView, RefusedCompiled, describe
 from polyevo._kernel.gradient_names import chosen_positions
 from polyevo._kernel.lending import lent_values
 from polyevo._kernel.opening.router import Router
+from polyevo._kernel.own_gradient import backward_parameters, check_backward
 from polyevo._kernel.ranged import CompiledForRanges
 from polyevo._kernel.slots import Slot, SlotKey, forget_program
 from polyevo._kernel.space import SearchSpace, gene_values, plain
@@ -23,14 +24,15 @@ from polyevo._lookup import source_for
 from polyevo._lookup.choice import Choice, Origin, remember
 from polyevo._lookup.shipped import ShippedResults
 from polyevo._lookup.source import Adopt
-from polyevo.dsl.program import Program
+from polyevo.dsl.program import Program, Variable
 from polyevo.dsl.sized import SizedProgram
-from polyevo.dsl.specialize import SizeRange
+from polyevo.dsl.sizes.shapes import places_of
+from polyevo.dsl.specialize import SizeRange, specialize
 from polyevo.dsl.workloads import sized_for, workload_of
 from polyevo.runtime.arrays.strides import as_dense, row_major
 from polyevo.runtime.building.cache import DiskCache
 from polyevo.runtime.call.arguments import in_order, read_inputs
-from polyevo.runtime.call.callee import gradient_key
+from polyevo.runtime.call.callee import OwnGradient, float_positions
 from polyevo.runtime.call.dispatch import Dispatcher
 from polyevo.runtime.executable import Executable
 from polyevo.runtime.targets import Target, find_target, preferring
@@ -55,14 +57,22 @@ class Kernel(Dispatcher):
     runs the CUDA text on the CPU). None follows the arguments.
     """
 
-    def __init__(self, program: Program, definitions: object, shipped: ShippedResults | None = None) -> None:
-        """`definitions` holds it by name, and is what a pickle stores."""
-        super().__init__(program)
+    def __init__(
+        self,
+        program: Program,
+        definitions: object,
+        shipped: ShippedResults | None = None,
+        parent: "Kernel | None" = None,
+        step: Sequence[object] = (),
+    ) -> None:
+        """`definitions` holds it by name, and is what a pickle stores. `keys.py` takes the same `step` again."""
+        super().__init__(program, parent, step)
         self._definitions, self._shipped = definitions, shipped
         self._slots: dict[SlotKey, Slot] = {}
         self._routers: dict[tuple[str, int | None], Router] = {}
         self._declared: dict[str, Symbolic] = {}
         self._gradients: dict[tuple[tuple[int, ...], tuple[int, ...]], Gradient] = {}
+        self._batches: dict[tuple[int, ...], Batched] = {}
         self._on_targets: dict[str, Dispatcher] = {}
 
     @property
@@ -129,6 +139,15 @@ class Kernel(Dispatcher):
         `inputs` and `outputs` name fewer. Raises ProgramError for what cannot be differentiated.
         """
         return self._gradient_for(*chosen_positions(self._program, inputs, outputs))
+
+    def with_gradient(self, backward: "Kernel", *, inputs: Sequence[str] | None = None) -> "Kernel":
+        """The same kernel, whose gradient is `backward` and not a derived one. This kernel is left as it is.
+
+        `backward` has the signature of `gradient(inputs=inputs)`, or else this raises ArgumentError.
+        """
+        check_is_kernel(backward)
+        positions = chosen_positions(self._program, inputs, None)[0]
+        return self._with_gradient(backward._bound_for(backward_parameters(self._program)), positions)
 
     def tune(
         self,
@@ -240,6 +259,11 @@ class Kernel(Dispatcher):
         for gradient in list(self._gradients.values()):
             gradient._inherit(sizes)
 
+    def _inherit(self, sizes: Mapping[str, Symbolic]) -> None:
+        """Open those that it shares with the kernel that it comes from."""
+        names = places_of(self._program)
+        self._open({name: size for name, size in list(sizes.items()) if name in names})
+
     def _prepare(self, *arguments: Any) -> bool:
         """Build what a call would run, without running it. False if a size that `_open` named had to stay fixed."""
         inputs = read_inputs(self._program, arguments)
@@ -251,8 +275,40 @@ class Kernel(Dispatcher):
             self._gradients.setdefault((inputs, outputs), Gradient(self, inputs, outputs))._inherit(self._declared)
         return self._gradients[inputs, outputs]
 
-    def _open_gradient(self, inputs: tuple[int, ...], outputs: tuple[int, ...], sizes: Mapping[str, Symbolic]) -> None:
-        self._gradient_for(inputs, outputs)._inherit(sizes)
+    def _backward_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Kernel":
+        if not (own := self._own_gradient):
+            return self._gradient_for(inputs, outputs)
+        if missing := [self._parameter_names[at] for at in inputs if at not in own.inputs]:
+            raise ArgumentError(
+                f"`{missing[0]}` of {self._program.name} needs a gradient, but `with_gradient` was given none for it: "
+                "detach that argument, or add it to `inputs`"
+            )
+        return cast(Kernel, own.kernel)
+
+    def _tangent_for(self, inputs: tuple[int, ...]) -> "Kernel":
+        """A backward kernel is linear in the outputs' gradients, so its own gradient in those is the forward mode."""
+        backward = self._backward_for(inputs, float_positions(self._program.outputs))
+        given = self._own_gradient.inputs if self._own_gradient else inputs
+        return backward._gradient_for(tuple(range(self._arity, backward._arity)), tuple(map(given.index, inputs)))
+
+    def _batched_for(self, positions: tuple[int, ...]) -> "Kernel":
+        if positions not in self._batches:
+            self._batches.setdefault(positions, Batched(self, positions))._inherit(self._declared)
+        return self._batches[positions]
+
+    def _with_gradient(self, backward: "Kernel", inputs: tuple[int, ...]) -> "Kernel":
+        """Users' pickles name this method."""
+        check_backward(self._program, backward._program, inputs)
+        return WithGradient(self, backward, inputs)
+
+    def _bound_for(self, parameters: Sequence[Variable]) -> "Kernel":
+        """What a call would run, whose arguments have the types and ranks of these."""
+        return self
+
+    def _operations(self, shapes: Sequence[Sequence[int]], constants: Sequence[int]) -> int:
+        from polyevo.tuner.advisor.work import operations_of
+
+        return operations_of(specialize(self._program, shapes, constants))
 
     def _on_target(self, target: str) -> Dispatcher:
         """This kernel, running there wherever its tensors are."""
@@ -325,9 +381,8 @@ class Gradient(Kernel):
 
         self._derivation = derive(forward._program, inputs, outputs)
         self._origin = forward, inputs, outputs
-        super().__init__(self._derivation.backward, forward._definitions, forward._shipped)
+        super().__init__(self._derivation.backward, forward._definitions, forward._shipped, forward, (inputs, outputs))
         self._lender: Gradient | None = None  # once it has been asked
-        self._key, self._key_source = gradient_key(forward._key, inputs, outputs), forward._key_source
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Users' pickles name this method, so it must keep its name and parameters.
@@ -368,18 +423,88 @@ class Gradient(Kernel):
         if refusal := self._derivation.forward.refusal:  # of a stored program
             raise ProgramError(*refusal.args)
         self._derivation.check(call.shapes, call.constants)
+        forward = self._origin[0]  # which forward mode never runs, if it is a gradient too
+        forward._check(
+            Workload(forward._program.canonical, *self._derivation.forward_call(call.shapes, call.constants))
+        )
 
 
-class _OnTarget(Dispatcher):
+class Batched(Kernel):
+    """What `torch.vmap` calls."""
+
+    def __init__(self, sample: Kernel, positions: tuple[int, ...]) -> None:
+        from polyevo.dsl.batching import batched
+
+        program = batched(sample._program, positions)
+        super().__init__(program, sample._definitions, sample._shipped, sample, ("vmap", positions))
+        self._sample, self._positions = sample, positions
+        if own := sample._own_gradient:
+            backward = own.kernel._batched_for((*positions, *range(self._arity, own.kernel._arity)))
+            summed = tuple(
+                (0,) * (at not in positions) + tuple(axis + 1 for axis in axes)
+                for at, axes in zip(own.inputs, own.summed, strict=True)
+            )
+            self._own_gradient = OwnGradient(backward, own.inputs, summed)
+
+    def _tangent_for(self, inputs: tuple[int, ...]) -> Kernel:
+        first = self._arity + len(float_positions(self._program.outputs))
+        tangents = (first + place for place, at in enumerate(inputs) if at in self._positions)
+        return self._sample._tangent_for(inputs)._batched_for((*self._positions, *range(self._arity, first), *tangents))
+
+    def _check(self, call: Workload) -> None:
+        program, shapes = self._sample._program, iter(call.shapes)
+        given = [next(shapes) if each.rank else () for each in self._program.parameters]
+        own = (shape[1:] if at in self._positions else shape for at, shape in enumerate(given))
+        sample = Workload(program.canonical, tuple(filter(None, own)), call.constants)
+        if any(statement.agreements for statement in program.statements):  # which no text holds
+            specialized(program, sample, ())
+        self._sample._check(sample)
+
+
+class WithGradient(Kernel):
+    """The same program, with a backward kernel that the user wrote."""
+
+    def __init__(self, forward: Kernel, backward: Kernel, inputs: tuple[int, ...]) -> None:
+        step = "with_gradient", backward._key, backward._key_source, inputs
+        super().__init__(forward._program, forward._definitions, forward._shipped, forward, step)
+        self._forward, self._backward, self._inputs = forward, backward, inputs
+        self._own_gradient = OwnGradient(backward, inputs, ((),) * len(inputs))
+
+    def gradient(self, *, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> Kernel:
+        """The kernel that `with_gradient` was given."""
+        asked, given = chosen_positions(self._program, inputs, outputs)
+        if (inputs is not None and asked != self._inputs) or given != float_positions(self._program.outputs):
+            raise ArgumentError(
+                f"the gradient of {self._program.name} is {self._backward._program.name}, which has no form for other "
+                "inputs or outputs"
+            )
+        return self._backward
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._forward._with_gradient, (self._backward, self._inputs)
+
+    def _look_up(self, workload: Workload, device: Device, adopt: Adopt | None = None) -> Choice:
+        return self._forward._look_up(workload, device, adopt)
+
+    def _uses_results_of(self, program: Program) -> bool:
+        return self._forward._uses_results_of(program)
+
+    def _check(self, call: Workload) -> None:
+        self._forward._check(call)
+
+
+class _OnTarget(KernelView):
     def __init__(self, kernel: Kernel, target: str) -> None:
-        super().__init__(kernel._program, target)
-        self._kernel, self._target = kernel, target
-
-    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
-        return self._kernel._gradient_for(inputs, outputs)._on_target(self._target)
+        super().__init__(kernel, target, target)
+        self._router = kernel._router
 
     def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
-        return self._kernel._router(self._target, gpu).executable_for(workload)
+        return self._router(self._target_name, gpu).executable_for(workload)
+
+
+def check_is_kernel(backward: object) -> None:
+    if not isinstance(backward, Kernel):
+        raise ArgumentError(f"with_gradient() takes a kernel that define() or load() gave, but got {backward!r:.80}")
 
 
 def _named(values: object, subject: str) -> dict[str, Any]:

@@ -46,10 +46,10 @@ class CompiledForRanges(Built):
         sizes = sizes_of(self._program, self._workload)
         return self._kernel._rebuild_for_ranges, (sizes, {}, self._target.name, self.options, self.origin, rule)
 
-    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Dispatcher:
-        ranges = {name: Symbolic(size.least, size.greatest, middle(size)) for name, size in self._asked.open_sizes}
-        self._kernel._open_gradient(inputs, outputs, ranges)
-        return super()._gradient_for(inputs, outputs)
+    def _view_of(self, derived: Owner) -> Dispatcher:
+        sizes = self._asked.open_sizes
+        derived._inherit({name: Symbolic(size.least, size.greatest, middle(size)) for name, size in sizes})
+        return super()._view_of(derived)
 
     def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
         self._check_place(gpu)

@@ -13,6 +13,7 @@ from torch.autograd.graph import increment_version
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Shape
+from polyevo.runtime import torch_private
 from polyevo.runtime.arrays.families import (
     ALIGNMENT,
     PROBES,
@@ -25,7 +26,7 @@ from polyevo.runtime.arrays.families import (
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.arrays.tensor_guards import recogniser_of
-from polyevo.runtime.torch_private import is_in_torch_dispatch_mode, is_intercepted
+from polyevo.runtime.torch_private import THREAD, is_in_torch_dispatch_mode, is_intercepted, is_profiling
 
 TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
 _OUR_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
@@ -116,6 +117,18 @@ def is_recording() -> bool:
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     return get_proxy_mode() is not None
+
+
+def call_unintercepted(kernel: Callable[..., Any], name: str, arguments: Sequence[Any], out: Any) -> Any:
+    """Once PyTorch has had its part in a call, so that it may take the warm path. The profiler shows it as `name`."""
+    before, THREAD.is_unintercepted = THREAD.is_unintercepted, True
+    try:
+        if not is_profiling():
+            return kernel(*arguments, out=out)
+        with torch_private.ProfiledSpan(name):
+            return kernel(*arguments, out=out)
+    finally:
+        THREAD.is_unintercepted = before
 
 
 def _has_memory(tensor: torch.Tensor) -> bool:

@@ -55,17 +55,14 @@ def read_inputs(program: Program, values: Sequence[Any]) -> Inputs:
             array = family.view(value, subject)
             _check_type(array, parameter.dtype, subject)
             if array.ndim != parameter.rank:
-                expected = f"have {_count(parameter.rank, 'dimension')}" if parameter.rank else "be a scalar"
-                raise ArgumentError(
-                    f"{subject} must {expected} (rank {parameter.rank}), but its shape is {array.shape}"
-                )
+                raise wrong_rank(subject, parameter.rank, array.shape)
             if parameter.is_constant:
                 array = family.on_host(array)
             if parameter.rank or family.gpu is not None:  # a scalar on the host goes with any device
                 placed[subject] = family
             families.append(family)
         elif parameter.rank == 0:
-            array = _scalar(value, parameter.dtype, subject)
+            array = read_scalar(value, parameter.dtype, subject)
         else:
             raise _not_an_array(subject, value)
         if parameter.is_constant:
@@ -129,13 +126,22 @@ def _check_place(family: Family, leader: Family, subject: str) -> None:
 
 def _check_type(array: Array, dtype: DType, subject: str) -> None:
     if array.dtype != dtype.numpy and (array.dtype.isnative or array.dtype.newbyteorder("=") != dtype.numpy):
-        raise ArgumentError(
-            f"{subject} must have the type {dtype}, but has {array.dtype.name}. "
-            "Nothing is cast silently: convert it, or change the program."
-        )
+        raise wrong_type(subject, dtype, array.dtype.name)
 
 
-def _scalar(value: Any, dtype: DType, subject: str) -> Array:
+def wrong_type(subject: str, dtype: DType, found: str) -> ArgumentError:
+    return ArgumentError(
+        f"{subject} must have the type {dtype}, but has {found}. "
+        "Nothing is cast silently: convert it, or change the program."
+    )
+
+
+def wrong_rank(subject: str, rank: int, shape: tuple[Any, ...]) -> ArgumentError:
+    expected = f"have {_count(rank, 'dimension')}" if rank else "be a scalar"
+    return ArgumentError(f"{subject} must {expected} (rank {rank}), but its shape is {shape}")
+
+
+def read_scalar(value: Any, dtype: DType, subject: str) -> Array:
     """A number as a 0-d array. It may be rounded to a float type, but must otherwise keep its value."""
     number = value.item() if isinstance(value, np.generic) else value
     if dtype is DType.BOOL:

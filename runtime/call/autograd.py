@@ -1,53 +1,97 @@
-"""Joins a call to PyTorch's autograd. This module is imported only by programs that have imported PyTorch."""
+"""Joins a call to PyTorch's autograd, in both modes, and to the transforms of `torch.func`.
 
-from collections.abc import Callable, Sequence
+Each rule calls another kernel, which comes here in turn. This module is imported only by programs that have imported
+PyTorch.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from polyevo._core.errors import ArgumentError
-from polyevo.runtime.call.callee import Callee
-from polyevo.runtime.torch_private import are_functorch_transforms_active
+from polyevo.runtime import torch_private
+from polyevo.runtime.call.callee import OwnGradient, Transformable, as_result, as_results, float_positions
+from polyevo.runtime.torch_private import is_in_forward_ad
+
+_LEGACY_LEVELS = range(63, 0, -1)
 
 
-def is_tracked(arguments: Sequence[Any]) -> bool:
-    return bool(torch.is_grad_enabled()) and any(
-        isinstance(argument, torch.Tensor) and argument.requires_grad for argument in arguments
-    )
+def is_tracked(values: Sequence[Any]) -> bool:
+    """Whether any of them requires a gradient, or carries a tangent."""
+    tensors = [each for each in values if isinstance(each, torch.Tensor)]
+    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        return True
+    return is_in_forward_ad() and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)
 
 
-def call_tracked(kernel: Callee, arguments: Sequence[Any], outs: Sequence[Any]) -> Any:
-    if outs:
+def call_tracked(kernel: Transformable, arguments: Sequence[Any]) -> Any:
+    return _Call.apply(kernel, *arguments)
+
+
+def call_transformed(kernel: Transformable, arguments: Sequence[Any]) -> Any:
+    """Under a transform of `torch.func`."""
+    innermost = torch_private.current_transform()
+    if innermost.key().name != "Functionalize":
+        return _TransformedCall.apply(kernel, *arguments)
+    # An autograd function has no rule for this transform, and a call that changes nothing needs none.
+    transform = torch_private.FunctorchFunctionalizeAPI(innermost)
+    unwrapped = transform.unwrap_tensors(tuple(arguments))
+    with transform.redispatch_to_next():
+        result = kernel(*unwrapped)
+    return transform.wrap_tensors(result)
+
+
+def _call_batched(kernel: Transformable, arguments: Sequence[Any], dimensions: Sequence[int | None]) -> Any:
+    """For each value along these dimensions of the arguments. The outputs have theirs first."""
+    moved = {at: arguments[at].movedim(each, 0) for at, each in enumerate(dimensions) if each is not None}
+    programs = [kernel._program, *([own.kernel._program] if (own := kernel._own_gradient) else [])]
+    constants = [each.parameters[at].name for each in programs for at in moved if each.parameters[at].is_constant]
+    if not constants:
+        return kernel._batched_for(tuple(moved))(*(moved.get(at, each) for at, each in enumerate(arguments)))
+    # Each value of a constant may have other ranges, so no one program serves them all.
+    calls = [
+        as_results(kernel(*(moved[at][sample] if at in moved else each for at, each in enumerate(arguments))))
+        for sample in range(len(moved[min(moved)]))
+    ]
+    if len({tuple(result.shape for result in results) for results in calls}) != 1:
         raise ArgumentError(
-            f"`out` cannot be given to {kernel._program.name} while an input requires a gradient, which would be "
-            "lost: call it under torch.no_grad(), or detach the input"
+            f"vmap runs over the constant `{constants[0]}` of {kernel._program.name}, so it needs one value or more, "
+            "which all give outputs of the same shapes"
         )
-    function = _TransformedCall if are_functorch_transforms_active() else _Call
-    return function.apply(kernel, *arguments)
+    return as_result([torch.stack(results) for results in zip(*calls, strict=True)])
 
 
-def input_gradients(
-    call: Callable[[tuple[int, ...], tuple[int, ...], Sequence[Any]], Sequence[Any]],
-    arguments: Sequence[Any],
-    needed: Sequence[bool],
-    output_gradients: Sequence[torch.Tensor | None],
-) -> list[torch.Tensor | None]:
-    """One for each argument. `call` runs the gradient kernel for the inputs and outputs at the given positions."""
-    inputs = tuple(position for position, is_needed in enumerate(needed) if is_needed)
-    outputs = tuple(position for position, gradient in enumerate(output_gradients) if gradient is not None)
-    found: dict[int, torch.Tensor] = {}
-    if inputs and outputs:
-        results = call(inputs, outputs, [*arguments, *(output_gradients[position] for position in outputs)])
-        # A scalar may lie on the CPU beside tensors on a GPU.
-        found = {at: result.to(arguments[at].device) for at, result in zip(inputs, results, strict=True)}
-    return [found.get(position) for position in range(len(arguments))]
+def call_legacy_batched(kernel: Transformable, arguments: Sequence[Any]) -> Any:
+    """`is_grads_batched` and `vectorize=True` use an older `vmap`, which takes no rules. This peels its last level.
+
+    Taking a level from a tensor that lacks it gives a dimension of the length that is asked for, which is 0 here.
+    """
+    for level in _LEGACY_LEVELS:
+        peeled = {
+            at: tensor
+            for at, each in enumerate(arguments)
+            if isinstance(each, torch.Tensor) and torch_private.is_legacy_batched(each)
+            if len(tensor := torch_private.remove_legacy_batch(each, level, 0, 0))
+        }
+        if peeled:
+            values = [peeled.get(at, each) for at, each in enumerate(arguments)]
+            results = as_results(
+                _call_batched(kernel, values, [0 if at in peeled else None for at in range(len(values))])
+            )
+            return as_result([torch_private.add_legacy_batch(each, 0, level) for each in results])
+    raise ArgumentError(f"{kernel._program.name} cannot take an empty batch of gradients")
 
 
-def _save(context: Any, kernel: Callee, arguments: Sequence[Any]) -> None:
+def _save(context: Any, kernel: Transformable, arguments: Sequence[Any], result: Any) -> None:
     context.kernel = kernel
+    context.outputs = [(each.shape, each.dtype, each.device) for each in as_results(result)]
     # Autograd notices when a saved tensor changes. It cannot watch other arrays, so those are copied.
     context.others = [None if isinstance(each, torch.Tensor) else _snapshot(each) for each in arguments]
-    context.save_for_backward(*(each if isinstance(each, torch.Tensor) else None for each in arguments))
+    tensors = [each if isinstance(each, torch.Tensor) else None for each in arguments]
+    context.save_for_backward(*tensors)
+    context.save_for_forward(*tensors)
     context.set_materialize_grads(False)
 
 
@@ -55,33 +99,78 @@ def _snapshot(value: Any) -> Any:
     return value.copy() if hasattr(value, "copy") else value
 
 
+def _saved_arguments(context: Any) -> list[Any]:
+    pairs = zip(context.saved_tensors, context.others, strict=True)
+    return [other if tensor is None else tensor for tensor, other in pairs]
+
+
+def _zeros_like_output(context: Any, position: int) -> torch.Tensor:
+    shape, dtype, device = context.outputs[position]
+    return torch.zeros(shape, dtype=dtype, device=device)
+
+
+def _own_result(own: OwnGradient, position: int, results: Sequence[Any], argument: torch.Tensor) -> Any:
+    """Autograd would silently sum a gradient that has too large a shape."""
+    place = own.inputs.index(position)
+    result = results[place].sum(own.summed[place]) if own.summed[place] else results[place]
+    if result.shape != argument.shape:
+        program = own.kernel._program
+        raise ArgumentError(
+            f"`{program.outputs[place].name}` of {program.name} has the shape {tuple(result.shape)}, but it is the "
+            f"gradient of an argument of the shape {tuple(argument.shape)}"
+        )
+    return result
+
+
 class _Call(torch.autograd.Function):  # type: ignore[misc]
-    """Saves only the inputs. The backward pass is a kernel's call too, so it can be differentiated in turn."""
+    """Saves only the inputs."""
 
     @staticmethod
-    def forward(context: Any, kernel: Callee, *arguments: Any) -> Any:
+    def forward(context: Any, kernel: Transformable, *arguments: Any) -> Any:
         result = kernel(*arguments)
-        _save(context, kernel, arguments)
+        _save(context, kernel, arguments, result)
         return result
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor | None) -> Any:
-        def call(inputs: tuple[int, ...], outputs: tuple[int, ...], values: Sequence[Any]) -> Sequence[Any]:
-            results = context.kernel._gradient_for(inputs, outputs)(*values)
-            return results if isinstance(results, tuple) else (results,)
+        kernel, arguments = context.kernel, _saved_arguments(context)
+        inputs = tuple(at for at, is_needed in enumerate(context.needs_input_grad[1:]) if is_needed)
+        outputs = tuple(at for at, gradient in enumerate(gradients) if gradient is not None)
+        found = {}
+        if inputs and outputs:
+            backward, own = kernel._backward_for(inputs, outputs), kernel._own_gradient
+            outputs = float_positions(kernel._program.outputs) if own else outputs
+            given = (_zeros_like_output(context, at) if gradients[at] is None else gradients[at] for at in outputs)
+            results = as_results(backward(*arguments, *given))
+            if own:
+                results = tuple(_own_result(own, at, results, arguments[at]) for at in inputs)
+            # A scalar may lie on the CPU beside tensors on a GPU.
+            found = {at: result.to(arguments[at].device) for at, result in zip(inputs, results, strict=True)}
+        return None, *(found.get(at) for at in range(len(arguments)))
 
-        pairs = zip(context.saved_tensors, context.others, strict=True)
-        arguments = [other if tensor is None else tensor for tensor, other in pairs]
-        return None, *input_gradients(call, arguments, context.needs_input_grad[1:], gradients)
+    @staticmethod
+    def jvp(context: Any, _: None, *tangents: torch.Tensor | None) -> Any:
+        # Only a kernel may touch the tangents. PyTorch's operators would not show here to an outer `jvp`.
+        inputs = tuple(at for at, tangent in enumerate(tangents) if tangent is not None)
+        outputs, found = float_positions(context.kernel._program.outputs), {}
+        if inputs and outputs:
+            zeros = (_zeros_like_output(context, at) for at in outputs)
+            arguments = *_saved_arguments(context), *zeros, *(tangents[at] for at in inputs)
+            found = dict(zip(outputs, as_results(context.kernel._tangent_for(inputs)(*arguments)), strict=True))
+        return as_result([found.get(at) for at in range(len(context.outputs))])
 
 
 class _TransformedCall(_Call):
-    """The form that `torch.func.grad` needs, which takes several times as long to apply."""
+    """The form that `torch.func` needs, which takes several times as long to apply."""
 
     @staticmethod
-    def forward(kernel: Callee, *arguments: Any) -> Any:  # type: ignore[override]
+    def forward(kernel: Transformable, *arguments: Any) -> Any:  # type: ignore[override]
         return kernel(*arguments)
 
     @staticmethod
     def setup_context(context: Any, inputs: Sequence[Any], output: Any) -> None:
-        _save(context, inputs[0], inputs[1:])
+        _save(context, inputs[0], inputs[1:], output)
+
+    @staticmethod
+    def vmap(_: Any, dimensions: Sequence[int | None], kernel: Transformable, *arguments: Any) -> Any:
+        return _call_batched(kernel, arguments, dimensions[1:]), 0

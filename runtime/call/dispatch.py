@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from sys import modules
 from typing import Any
 
-from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
 from polyevo._core.records import Workload
 from polyevo.dsl.program import Program
 from polyevo.dsl.sized import identity
 from polyevo.runtime.arrays.families import NUMPY, PROBES, Recogniser
 from polyevo.runtime.call.arguments import in_order, out_values, read_inputs, read_outputs
-from polyevo.runtime.call.callee import CALLEES
+from polyevo.runtime.call.callee import CALLEES, Callee, OwnGradient, derived_key
 from polyevo.runtime.call.detection import family_of
 from polyevo.runtime.call.forms import CallForm
 from polyevo.runtime.call.launcher import Launcher, LauncherPlan
@@ -43,21 +42,33 @@ class _Warm:
 class Dispatcher(ABC):
     """Calls a program on any arrays. A subclass says which executable serves each workload."""
 
-    def __init__(self, program: Program, flavour: str = "") -> None:
-        """`flavour` tells it from dispatchers of the same program that accept other calls, or run them elsewhere."""
+    def __init__(self, program: Program, parent: Callee | None = None, step: Sequence[object] = ()) -> None:
+        """`step` says how it comes from its `parent`, in terms that JSON has."""
         self._program = program
         self._parameter_names = tuple(parameter.name for parameter in program.parameters)
         self._arity = len(program.parameters)
         self._constants = [position for position, parameter in enumerate(program.parameters) if parameter.is_constant]
         self._warm = _Warm()
         # PyTorch caches graphs on disk by their text, so the key tells programs apart in any process.
-        self._key = f"{program.name}:{program.kernel_id}:{flavour}:{next(_serials)}"
-        self._key_source = program.source
+        self._key = (
+            derived_key(parent._key, step) if parent else f"{program.name}:{program.kernel_id}::{next(_serials)}"
+        )
+        self._key_source = parent._key_source if parent else program.source
+        self._own_gradient: OwnGradient | None = None
         CALLEES[self._key] = self
 
     @abstractmethod
-    def _gradient_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Dispatcher":
-        """What gives the gradients of the parameters at these positions, from those of the outputs at these."""
+    def _backward_for(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Callee:
+        """`Callee` describes this method and the next three."""
+
+    @abstractmethod
+    def _tangent_for(self, inputs: tuple[int, ...]) -> Callee: ...
+
+    @abstractmethod
+    def _batched_for(self, positions: tuple[int, ...]) -> Callee: ...
+
+    @abstractmethod
+    def _operations(self, shapes: Sequence[Sequence[int]], constants: Sequence[int]) -> int: ...
 
     @abstractmethod
     def _executable_for(self, workload: Workload, gpu: int | None) -> Executable:
@@ -124,25 +135,12 @@ class Dispatcher(ABC):
         # A new table, so that a call that is under way leaves its outdated launcher in the old one.
         self._warm = _Warm()
 
-    def _call_recorded(self, arguments: Sequence[Any], outs: Sequence[Any]) -> Any:
-        from polyevo.runtime.call.custom_operator import call_operator
-
-        if outs or (result := call_operator(self, arguments)) is None:
-            raise ArgumentError(
-                f"{self._program.name} is being traced, and a graph can record only a call on tensors and Python's "
-                "numbers, without `out`"
-            )
-        return result
-
     def _call_checked(self, arguments: Sequence[Any], outs: Sequence[Any], signature: Hashable) -> Any:
         if modules.get("torch"):
-            from polyevo.runtime.arrays.pytorch import is_recording
-            from polyevo.runtime.call import autograd
+            from polyevo.runtime.call.interception import intercepted
 
-            if is_recording() and any(isinstance(each, modules["torch"].Tensor) for each in arguments):
-                return self._call_recorded(arguments, outs)
-            if autograd.is_tracked(arguments):
-                return autograd.call_tracked(self, arguments, outs)
+            if (result := intercepted(self, arguments, outs)) is not None:
+                return result
         program, warm = self._program, self._warm
         inputs = read_inputs(program, arguments)
         family = inputs.family

@@ -79,15 +79,21 @@ def _allocating(call: Caller, outputs: Sequence[Tensor], family: Family) -> Laun
 
     def launch_one(addresses: list[Any], _: Sequence[Any]) -> Any:
         result = allocate()
-        if not (address := address_of(result)):
-            return None  # empty, or made under a PyTorch mode that only pretends to allocate
+        try:
+            if not (address := address_of(result)):
+                return None  # empty, or made under a PyTorch mode that only pretends to allocate
+        except RuntimeError:
+            return None  # made under a transform of torch.func, which wraps it
         addresses.append(address)
         call(addresses)
         return result
 
     def launch_several(addresses: list[Any], _: Sequence[Any]) -> Any:
         results = [allocate() for allocate in allocators]
-        if not all(allocated := list(map(address_of, results))):
+        try:
+            if not all(allocated := list(map(address_of, results))):
+                return None
+        except RuntimeError:
             return None
         call(addresses + allocated)
         return tuple(results)

@@ -95,7 +95,7 @@ def test_a_gradient_is_never_lost_silently():
     with pytest.raises(polyevo.ArgumentError, match="`out` for `C` of add requires a gradient"):
         add(A, B, out=weight)
     with forward_ad.dual_level(), pytest.raises(polyevo.ArgumentError, match="forward-mode"):
-        add(forward_ad.make_dual(A, B), B)
+        add(A, B, out=forward_ad.make_dual(A.clone(), B))
 
 
 def test_autograd_learns_that_an_out_has_changed():
@@ -118,11 +118,9 @@ def freed(tensor):
     [
         (lambda: add(A, B.double()), "`B` of add must have the type float32, but has float64"),
         (lambda: add(A, B.cfloat()), "`B` of add has the type torch.complex64"),
-        (lambda: add(A, B.to("meta")), "`B` of add must be on the CPU, but it is on meta"),
+        (lambda: add(A, B.to("meta")), "`A` of add is on cpu, but the call's other arrays are on meta"),
         (lambda: add(A, B.to_sparse()), "`B` of add must be a dense tensor"),
         (lambda: add(A, freed(B)), "`B` of add has no memory"),
-        (lambda: torch.vmap(add)(A[None], B[None]), "`A` of add has no memory"),
-        (lambda: torch.func.functionalize(add)(A, B), "`A` of add has no memory"),
         (lambda: torch.jit.trace(lambda a: add(a, B), A), "`A` of add is being traced"),
         (lambda: make_fx(lambda a: add(a, B, out=a.clone()))(A), "add is being traced"),
         (lambda: make_fx(lambda a: add(a, B.numpy()), pre_dispatch=True)(A), "add is being traced"),

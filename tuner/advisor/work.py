@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Read, walk
-from polyevo.dsl.sized import Statement, bounds_of
+from polyevo.dsl.sized import SizedProgram, Statement, bounds_of
 from polyevo.dsl.sizes.linear import has_steps, is_affine
 from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.ir.work import own_cost
-from polyevo.tuner.advisor.counting import IterationCount
+from polyevo.tuner.advisor.counting import IterationCount, count_of
 from polyevo.tuner.advisor.finding import Finding
 from polyevo.tuner.advisor.subject import Subject, finding, reads_in, reads_of
 from polyevo.tuner.advisor.tensor_cores import accelerated_statements
@@ -30,13 +30,21 @@ class WorkTotals:
     additions: float  # the operations' cost, in float32 additions
 
 
+def operations_of(sized: SizedProgram) -> int:
+    return sum(_operations(statement, count_of(statement, sized)) for statement in sized.statements)
+
+
+def _operations(statement: Statement, count: IterationCount) -> int:
+    return count.iterations * (len(_arithmetic(statement.value)) + (statement.reduction is not None))
+
+
 def totals_of(subject: Subject) -> WorkTotals:
     sized = subject.sized
     accelerated = accelerated_statements(subject)
     operations, additions, reached = 0, 0.0, Counter[str]()
     for statement, count in zip(sized.statements, subject.counts, strict=True):
         nodes, reduces = _arithmetic(statement.value), statement.reduction is not None
-        operations += count.iterations * (len(nodes) + reduces)
+        operations += _operations(statement, count)
         cost = count.iterations * reduces
         cost += sum(_distinct(node, statement, count, count.steps) * own_cost(node) for node in nodes)
         width = max(statement.value.dtype.itemsize / 4, 1)

@@ -27,7 +27,7 @@ class GenericKernel(UnboundKernel):
 
     def __init__(self, definition: GenericDef, definitions: object, shipped: ShippedResults | None = None) -> None:
         """`definitions` holds it by name, and is what a pickle stores."""
-        super().__init__()
+        super().__init__({each.name: each.dtype and each.dtype.value for each in definition.definition.parameters})
         self._definition, self._definitions, self._shipped = definition, definitions, shipped
         self._parameter_names = definition.parameter_names
         self._kernels: dict[TypeBinding, Kernel] = {}

@@ -1,14 +1,18 @@
 """What stands for many kernels, and passes each use on to the one that the arguments choose."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache, partial
 from itertools import count
 from sys import modules
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from polyevo._core.errors import ArgumentError
-from polyevo._kernel.kernel import Kernel
+from polyevo._kernel.kernel import Kernel, check_is_kernel
+from polyevo.dsl.program import Variable
 from polyevo.runtime.call.detection import family_of
 
 if TYPE_CHECKING:
@@ -25,7 +29,9 @@ _serials = count()
 class UnboundKernel(ABC):
     """It has a kernel's methods. Where those take `sizes=` in the place of arrays, `types=` and `leading=` go too."""
 
-    def __init__(self) -> None:
+    def __init__(self, declared_types: Mapping[str, str | None]) -> None:
+        """`declared_types` names the type of each parameter, or has None where the argument gives it."""
+        self._declared_types = dict(declared_types)
         self._chosen: dict[Description, Kernel] = {}
         self._token = f"unbound{next(_serials)}"  # a text, so that Dynamo ties a graph to it
         _BY_TOKEN[self._token] = self
@@ -51,11 +57,15 @@ class UnboundKernel(ABC):
 
     def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
         """Run the kernel that fits the arguments."""
-        description = self._describe(arguments, named)
         if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
             from polyevo._kernel.binding.traced import found_in_graph
 
+            arguments, named = self._autocast(arguments, named)
+            description = self._describe(arguments, named)
             return found_in_graph(_chosen_by, self._token, description)(*arguments, out=out, **named)
+        if modules.get("torch") and _autocast_test()():
+            arguments, named = self._autocast(arguments, named)
+        description = self._describe(arguments, named)
         return (self._chosen.get(description) or self._choose(description))(*arguments, out=out, **named)
 
     def reference(self, /, *arguments: Any, **named: Any) -> Any:
@@ -91,6 +101,11 @@ class UnboundKernel(ABC):
             return UnboundGradient(self, inputs, outputs)
         return self._bind_named(types, leading)[0].gradient(inputs=inputs, outputs=outputs)
 
+    def with_gradient(self, backward: Any, *, inputs: Sequence[str] | None = None) -> "UnboundKernel":
+        """As `Kernel.with_gradient`. The signature is checked for each binding, as that is made."""
+        check_is_kernel(backward)
+        return UnboundWithGradient(self, backward, inputs)
+
     def __rich__(self) -> "Text":
         from polyevo._kernel.display import kernel_text
 
@@ -100,6 +115,18 @@ class UnboundKernel(ABC):
         from polyevo._kernel.display import kernel_html
 
         return kernel_html(self.source, self._builds())
+
+    def _autocast(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        from polyevo.runtime.call.autocast import autocast
+
+        types = self._declared_types
+        own = [autocast(value, declared) for value, declared in zip(arguments, types.values(), strict=False)]
+        by_name = {name: autocast(value, types[name]) if name in types else value for name, value in named.items()}
+        return (*own, *arguments[len(own) :]), by_name
+
+    def _bound_for(self, parameters: Sequence[Variable]) -> Kernel:
+        examples = [np.broadcast_to(np.zeros((), each.dtype.numpy), (2,) * each.rank) for each in parameters]
+        return self._choose(self._describe(examples, {}))
 
     def _builds(self) -> "list[Built]":
         return [each for kernel in dict.fromkeys(list(self._chosen.values())) for each in kernel._compiled.values()]
@@ -123,7 +150,7 @@ class UnboundKernel(ABC):
 
 class UnboundGradient(UnboundKernel):
     def __init__(self, forward: UnboundKernel, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> None:
-        super().__init__()
+        super().__init__(forward._declared_types)
         self._forward_kernel, self._inputs, self._outputs = forward, inputs, outputs
 
     @property
@@ -146,6 +173,46 @@ class UnboundGradient(UnboundKernel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _gradient_of, (self._forward_kernel, self._inputs, self._outputs)
+
+
+class UnboundWithGradient(UnboundKernel):
+    def __init__(self, forward: UnboundKernel, backward: Any, inputs: Sequence[str] | None) -> None:
+        super().__init__(forward._declared_types)
+        self._forward_kernel, self._backward, self._inputs = forward, backward, inputs
+        self._kernels: dict[Kernel, Kernel] = {}
+
+    @property
+    def source(self) -> str:
+        return self._forward_kernel.source
+
+    def _describe(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> Description:
+        return self._forward_kernel._describe(arguments, named)
+
+    def _bind(self, description: Description) -> Kernel:
+        return self._joined(self._forward_kernel._choose(description))
+
+    def _bind_named(self, types: object, leading: object) -> tuple[Kernel, dict[str, Any]]:
+        kernel, sizes = self._forward_kernel._bind_named(types, leading)
+        return self._joined(kernel), sizes
+
+    def _joined(self, kernel: Kernel) -> Kernel:
+        if kernel not in self._kernels:
+            self._kernels.setdefault(kernel, kernel.with_gradient(self._backward, inputs=self._inputs))
+        return self._kernels[kernel]
+
+    def __repr__(self) -> str:
+        return repr(self._forward_kernel)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(self._forward_kernel.with_gradient, inputs=self._inputs), (self._backward,)
+
+
+@cache
+def _autocast_test() -> Callable[[], bool]:
+    """Every call asks, and an import would take longer than the answer."""
+    from polyevo.runtime.torch_private import is_any_autocast_enabled
+
+    return cast(Callable[[], bool], is_any_autocast_enabled)
 
 
 def _chosen_by(token: str, description: Description) -> Kernel:
