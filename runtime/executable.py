@@ -42,6 +42,10 @@ class Executable(ABC):
         """Of one that was built for open sizes: the same binary, for a call with these values of them."""
         return replace(self, sized=sized, generated=self.generated.at(sizes))
 
+    def deferring_checks(self) -> Self:
+        """One whose calls leave a bad index for a later call to report, where they would otherwise wait for a GPU."""
+        return self
+
     def caller(self, family: Family, on_host: Collection[int]) -> Caller | None:
         """For warm calls, where it has a way. `on_host` has the positions of the inputs in the host's memory."""
         return None

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Protocol
 
 from polyevo._core.errors import ArgumentError, ProgramError
@@ -30,6 +30,8 @@ _serials = itertools.count()
 
 class Owner(Callee, Protocol):
     """What a Compiled needs of its kernel."""
+
+    _defers_checks: bool
 
     def _rebuild(self, *state: Any, **named: Any) -> object: ...
 
@@ -84,6 +86,8 @@ class Built(KernelView):
         super().__init__(kernel, target.name, cache_key(workload.key, target.name, dict(specs[0].choice.values))[:16])
         disk = DiskCache(settings().cache_dir)
         self._binaries = [load(spec, sized, disk) for spec in specs]
+        if kernel._defers_checks:
+            self._binaries = [replace(each, executable=each.executable.deferring_checks()) for each in self._binaries]
         first = self._binaries[0]
         self._workload, self._target = workload, target
         self._sized, self._executable = sized, first.executable

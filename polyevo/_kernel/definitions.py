@@ -32,13 +32,21 @@ class Definitions:
     """
 
     def __init__(
-        self, source: str | bytes, filename: str | None, stored: bool = False, shipped: ShippedResults | None = None
+        self,
+        source: str | bytes,
+        filename: str | None,
+        stored: bool = False,
+        shipped: ShippedResults | None = None,
+        defer_checks: bool = False,
     ) -> None:
-        self.__arguments, self.__shipped = (source, filename), shipped
+        if not isinstance(defer_checks, bool):
+            raise ArgumentError(f"defer_checks must be True or False, but it is {defer_checks!r:.100}")
+        options: dict[str, Any] = {"results": shipped, "defer_checks": defer_checks}
+        self.__arguments, self.__options = (source, filename), {name: each for name, each in options.items() if each}
         self.__kernels: Mapping[str, Kernel] = {
-            name: cast(Kernel, GenericKernel(each, self, shipped))
+            name: cast(Kernel, GenericKernel(each, self, shipped, defer_checks))
             if isinstance(each, GenericDef)
-            else Kernel(each, self, shipped)
+            else Kernel(each, self, shipped, defer_checks)
             for name, each in load_definitions(source, filename, stored).items()
         }
 
@@ -74,15 +82,20 @@ class Definitions:
         return "".join(kernel._repr_html_() for kernel in self.__kernels.values()) or None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(define, results=self.__shipped) if self.__shipped else define, self.__arguments
+        return partial(define, **self.__options) if self.__options else define, self.__arguments
 
 
 def define(
-    source: str | bytes, *pickled_filename: str | None, filename: str | None = None, results: Results = None
+    source: str | bytes,
+    *pickled_filename: str | None,
+    filename: str | None = None,
+    results: Results = None,
+    defer_checks: bool = False,
 ) -> Definitions:
     """The kernels that `source` defines. Raises ProgramError for a fault of syntax, names, rank or type.
 
     `results` names a file that `polyevo db export` wrote, whose tuned options the kernels then use.
+    With `defer_checks`, a call on a GPU does not wait for its bounds checks, and a later call reports a bad index.
     `filename` is only shown in messages. Pickles give it by position, and must open even if a later rule refuses one
     of their defs. So then such a def raises when it is used.
     """
@@ -91,11 +104,12 @@ def define(
         raise ArgumentError(f"define() takes a program's text, but got a {type(source).__name__}.{hint}")
     if len(pickled_filename) > 1:
         raise ArgumentError("define() takes one text. Join several, or define each apart.")
-    return Definitions(source, next(iter(pickled_filename), filename), bool(pickled_filename), read_results(results))
+    filename = next(iter(pickled_filename), filename)
+    return Definitions(source, filename, bool(pickled_filename), read_results(results), defer_checks)
 
 
-def load(path: str | os.PathLike[str], *, results: Results = None) -> Definitions:
-    """The kernels that a file defines. `results` is as in `define`, and is looked for beside that file first."""
+def load(path: str | os.PathLike[str], *, results: Results = None, defer_checks: bool = False) -> Definitions:
+    """The kernels that a file defines. The options are those of `define`; `results` is first sought beside it."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"load() takes a file's path, but got a {type(path).__name__}.")
     name = os.fsdecode(path)
@@ -105,4 +119,4 @@ def load(path: str | os.PathLike[str], *, results: Results = None) -> Definition
     except (OSError, ValueError) as error:
         hint = " To give a program's text, use polyevo.define()." if "{" in name else ""
         raise ArgumentError(f"{name!r:.200} cannot be read: {getattr(error, 'strerror', error)}.{hint}") from None
-    return Definitions(source, name, shipped=read_results(results, Path(name).parent))
+    return Definitions(source, name, shipped=read_results(results, Path(name).parent), defer_checks=defer_checks)

@@ -62,12 +62,13 @@ class Kernel(Dispatcher):
         program: Program,
         definitions: object,
         shipped: ShippedResults | None = None,
+        defers_checks: bool = False,
         parent: "Kernel | None" = None,
         step: Sequence[object] = (),
     ) -> None:
-        """`definitions` holds it by name, and is what a pickle stores. `keys.py` takes the same `step` again."""
+        """`definitions` holds it by name, and is what a pickle stores."""
         super().__init__(program, parent, step)
-        self._definitions, self._shipped = definitions, shipped
+        self._definitions, self._shipped, self._defers_checks = definitions, shipped, defers_checks
         self._slots: dict[SlotKey, Slot] = {}
         self._routers: dict[tuple[str, int | None], Router] = {}
         self._declared: dict[str, Symbolic] = {}
@@ -373,7 +374,14 @@ class Kernel(Dispatcher):
         return self._routers.get((target, gpu)) or self._routers.setdefault((target, gpu), Router(self, target, gpu))
 
 
-class Gradient(Kernel):
+class DerivedKernel(Kernel):
+    """It has its parent's settings. From the parent's key, `keys.py` takes the same step again."""
+
+    def __init__(self, program: Program, parent: Kernel, step: Sequence[object]) -> None:
+        super().__init__(program, parent._definitions, parent._shipped, parent._defers_checks, parent, step)
+
+
+class Gradient(DerivedKernel):
     """A kernel like any other, which also makes sure that its derivation holds at each new size."""
 
     def __init__(self, forward: Kernel, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> None:
@@ -381,7 +389,7 @@ class Gradient(Kernel):
 
         self._derivation = derive(forward._program, inputs, outputs)
         self._origin = forward, inputs, outputs
-        super().__init__(self._derivation.backward, forward._definitions, forward._shipped, forward, (inputs, outputs))
+        super().__init__(self._derivation.backward, forward, (inputs, outputs))
         self._lender: Gradient | None = None  # once it has been asked
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -429,14 +437,14 @@ class Gradient(Kernel):
         )
 
 
-class Batched(Kernel):
+class Batched(DerivedKernel):
     """What `torch.vmap` calls."""
 
     def __init__(self, sample: Kernel, positions: tuple[int, ...]) -> None:
         from polyevo.dsl.batching import batched
 
         program = batched(sample._program, positions)
-        super().__init__(program, sample._definitions, sample._shipped, sample, ("vmap", positions))
+        super().__init__(program, sample, ("vmap", positions))
         self._sample, self._positions = sample, positions
         if own := sample._own_gradient:
             backward = own.kernel._batched_for((*positions, *range(self._arity, own.kernel._arity)))
@@ -461,12 +469,12 @@ class Batched(Kernel):
         self._sample._check(sample)
 
 
-class WithGradient(Kernel):
+class WithGradient(DerivedKernel):
     """The same program, with a backward kernel that the user wrote."""
 
     def __init__(self, forward: Kernel, backward: Kernel, inputs: tuple[int, ...]) -> None:
         step = "with_gradient", backward._key, backward._key_source, inputs
-        super().__init__(forward._program, forward._definitions, forward._shipped, forward, step)
+        super().__init__(forward._program, forward, step)
         self._forward, self._backward, self._inputs = forward, backward, inputs
         self._own_gradient = OwnGradient(backward, inputs, ((),) * len(inputs))
 

@@ -25,11 +25,13 @@ _NUMBERS = {
 class GenericKernel(UnboundKernel):
     """A generic def. Each binding of its types and its leading dimensions is an ordinary kernel."""
 
-    def __init__(self, definition: GenericDef, definitions: object, shipped: ShippedResults | None = None) -> None:
+    def __init__(
+        self, definition: GenericDef, definitions: object, shipped: ShippedResults | None, defers_checks: bool
+    ) -> None:
         """`definitions` holds it by name, and is what a pickle stores."""
         super().__init__({each.name: each.dtype and each.dtype.value for each in definition.definition.parameters})
         self._definition, self._definitions, self._shipped = definition, definitions, shipped
-        self._parameter_names = definition.parameter_names
+        self._parameter_names, self._defers_checks = definition.parameter_names, defers_checks
         self._kernels: dict[TypeBinding, Kernel] = {}
 
     @property
@@ -85,7 +87,8 @@ class GenericKernel(UnboundKernel):
     def _kernel_at(self, binding: TypeBinding) -> Kernel:
         if binding not in self._kernels:
             home = AtBinding(self, tuple(map(str, binding.types)), binding.leading)
-            self._kernels.setdefault(binding, Kernel(self._definition.bound(binding).program, home, self._shipped))
+            program = self._definition.bound(binding).program
+            self._kernels.setdefault(binding, Kernel(program, home, self._shipped, self._defers_checks))
         return self._kernels[binding]
 
 
