@@ -1,4 +1,4 @@
-"""The kernels behind `vmap` and forward mode, for every kind of program. The reference runs them, so nothing compiles."""
+"""The kernels behind `vmap` and forward mode, for every kind of program. Only the reference runs them."""
 
 import random
 from pathlib import Path
