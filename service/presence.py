@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from polyevo._core.cores import usable_cores
+from polyevo._core.deadlines import scaled
 from polyevo._core.records import Device
 
-SILENCE_SECONDS = 10.0  # after which a worker counts as lost
+SILENCE_SECONDS = scaled(10)  # after which a worker counts as lost
 
 
 @dataclass(frozen=True)

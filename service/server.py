@@ -6,16 +6,17 @@ import secrets
 import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import FrameType
 
 import uvicorn
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.settings import settings
 from polyevo.runtime.device import host_device
-from polyevo.service import fleet, logs
+from polyevo.service import fleet, logs, stopping
 from polyevo.service.api.accounts import can_tell_owners
 from polyevo.service.api.guard import Tokens, is_loopback
 from polyevo.service.app import create_app
@@ -29,6 +30,18 @@ from polyevo.service.workers.registrar import Roster, registering
 _MOST_JOBS = 16  # that one server runs on a fleet at once, each in a process
 
 _log = logging.getLogger("polyevo.server")
+
+
+class _HttpServer(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, on_stop: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._on_stop = on_stop
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Uvicorn's own would raise the signal again at its end, which would end this process before its runners."""
+        if not self.should_exit:
+            self.should_exit = True
+            stopping.begin(self._on_stop)
 
 
 def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
@@ -53,7 +66,11 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
         if tokens == Tokens() and not can_tell_owners(listener):
             tokens = Tokens(made_token := secrets.token_hex(24))
         app = create_app(database, device, tokens, os.geteuid())
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=2))
+        proxies = list(chosen.trusted_proxies)
+        config = uvicorn.Config(
+            app, log_level="warning", ws="none", timeout_graceful_shutdown=2, forwarded_allow_ips=proxies
+        )
+        server = _HttpServer(config, supervisor.end)
         with _stopped_by_signals(server), registering(database, roster), supervisor.running(database):
             address = f"[{host}]" if ":" in host else host
             url = f"http://{address}:{listener.getsockname()[1]}"
@@ -99,9 +116,9 @@ def _listen(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
-    """Uvicorn raises a signal again once it has stopped, which would end this process before its worker."""
+    """Also before and after the time in which uvicorn listens for them."""
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda *_: setattr(server, "should_exit", True)) for number in numbers}
+    previous = {number: signal.signal(number, server.handle_exit) for number in numbers}
     try:
         yield
     finally:

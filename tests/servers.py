@@ -10,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +24,19 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def _children_of(parent):
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if int((entry / "stat").read_text().rpartition(")")[2].split()[1]) == parent:
+                yield int(entry.name)
+
+
+def _signal_all(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 class _Server:
@@ -69,6 +83,17 @@ class _Server:
             self._process.wait(_PATIENCE)
             self._process = None
 
+    @contextmanager
+    def frozen(self):
+        """With all its processes stopped, while the system still accepts connections for it."""
+        self._process.send_signal(signal.SIGSTOP)
+        family = [self._process.pid, *_children_of(self._process.pid)]
+        try:
+            _signal_all(family, signal.SIGSTOP)
+            yield
+        finally:
+            _signal_all(family, signal.SIGCONT)
+
     def restart(self):
         self.stop()
         self.start()
@@ -99,11 +124,13 @@ class Postgres(_Server):
         command = [self._programs / "initdb", "-D", "data", "-A", "trust", "-U", "test", "-E", "UTF8", "--no-locale"]
         subprocess.run([*command, "--no-sync"], cwd=self.folder, check=True, capture_output=True, **self._account)
 
-    def new_database(self):
+    def new_database(self, clauses="", **defaults):
         """The URL of an empty database, for POLYEVO_DATABASE_URL."""
         name = f"test{next(self._numbers)}"
         with self._connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {clauses}")
+            for setting, value in defaults.items():
+                connection.execute(f"ALTER DATABASE {name} SET {setting} = '{value}'")
         return f"postgresql+psycopg://test@127.0.0.1:{self.port}/{name}"
 
     def _command(self):
@@ -129,14 +156,15 @@ class Redis(_Server):
 
     _CRASH = signal.SIGKILL
 
-    def __init__(self):
+    def __init__(self, *options):
+        self._options = options
         if not shutil.which("redis-server"):
             pytest.skip("Redis is not installed (Debian: redis-server)")
         super().__init__()
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def _command(self):
-        return ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        return ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self._options]
 
     def _is_ready(self):
         try:

@@ -28,9 +28,9 @@ app = typer.Typer(no_args_is_help=True, help="Maintain the database: POLYEVO_DAT
 @app.command()
 def upgrade(as_json: AsJson = False) -> None:
     """Create the schema, or bring it to this release's. An SQLite file is backed up first."""
-    from polyevo.service.store.database import Database
+    from polyevo.service.store.database import MAINTENANCE_PATIENCE, Database
 
-    with Database(settings().database_url) as database:
+    with Database(settings().database_url, MAINTENANCE_PATIENCE) as database:
         done = database.upgrade()
     if done.before == done.after:
         text = f"{database} has schema {done.after} already."
@@ -91,13 +91,13 @@ def import_(
     file: Annotated[Path, typer.Argument(help="An export, or - for the standard input.")], as_json: AsJson = False
 ) -> None:
     """Add an export's results, all or none. A stored result yields only to a faster one, or to its revalidation."""
-    from polyevo.service.store.database import Database
+    from polyevo.service.store.database import MAINTENANCE_PATIENCE, Database
     from polyevo.service.store.transfer import export_format, importing, merging
 
     try:
         content = sys.stdin.buffer.read() if file == _STANDARD_STREAM else file.read_bytes()
         rows = importing.checked_rows(export_format.parse(content))
-        with Database.open(settings().database_url) as database, database.write() as connection:
+        with Database.open(settings().database_url, MAINTENANCE_PATIENCE) as database, database.write() as connection:
             merged = merging.merge(connection, rows)
     except OSError as error:
         raise ArgumentError(f"{file} cannot be read: {error.strerror or error}") from None
@@ -126,14 +126,14 @@ def prune(
 
 
 def _existing_database() -> "Database":
-    from polyevo.service.store.database import Database
+    from polyevo.service.store.database import MAINTENANCE_PATIENCE, Database
 
     config = settings()
     with Database(config.database_url) as database:
         if database.revision() is None:
             hint = " A server's results are in its own database: run this where it runs." if config.server else ""
             raise Error(f"Nothing is stored in {database}. Check POLYEVO_HOME and POLYEVO_DATABASE_URL.{hint}")
-    return Database.open(config.database_url)
+    return Database.open(config.database_url, MAINTENANCE_PATIENCE)
 
 
 def _listed(counts: dict[str, int]) -> str:

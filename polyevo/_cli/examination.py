@@ -209,7 +209,7 @@ def _broker(url: str) -> str:
     except ImportError as error:
         raise _Fault(f"Its libraries are missing ({error}).", "Run: pip install 'polyevo[fleet]'") from None
     broker = Broker(url)
-    broker.clock_offset()
+    broker.probe()
     return str(broker)
 
 

@@ -15,6 +15,7 @@ DATABASE_NAME = "polyevo.db"
 
 _REFRESH_SECONDS = 30.0
 _MAX_REFRESH_SECONDS = 86_400
+_LOOPBACK = "127.0.0.1", "::1"
 _ON = "1", "true", "yes", "on"
 _OFF = "", "0", "false", "no", "off"
 
@@ -32,6 +33,7 @@ class Settings:
     tune_on_miss: bool = False
     defers_checks: bool = False  # whether a call on a GPU leaves a bad index for a later call to report
     refresh_seconds: float = _REFRESH_SECONDS  # between a running process's lookups of one workload; 0 for never
+    trusted_proxies: tuple[str, ...] = _LOOPBACK  # networks whose X-Forwarded-For a server believes
     has_standard_folders: bool = False  # the platform's, which are named after us, and not POLYEVO_HOME
 
     @property
@@ -61,6 +63,7 @@ def settings() -> Settings:
         tune_on_miss=_switch("POLYEVO_TUNE_ON_MISS"),
         defers_checks=_switch("POLYEVO_DEFER_CHECKS"),
         refresh_seconds=_refresh_seconds(),
+        trusted_proxies=_trusted_proxies(),
         has_standard_folders=not home,
     )
 
@@ -82,6 +85,17 @@ def _refresh_seconds() -> float:
         if 0 <= (seconds := float(text or _REFRESH_SECONDS)) <= _MAX_REFRESH_SECONDS:
             return seconds
     raise ArgumentError(f"POLYEVO_REFRESH_SECONDS must be from 0 to {_MAX_REFRESH_SECONDS}, but it is {text!r}")
+
+
+def _trusted_proxies() -> tuple[str, ...]:
+    text = _variable("POLYEVO_TRUSTED_PROXIES")
+    if text.lower() in ("", "none"):
+        return () if text else _LOOPBACK
+    import ipaddress
+
+    with suppress(ValueError):
+        return tuple(str(ipaddress.ip_network(each.strip(), strict=False)) for each in text.split(","))
+    raise ArgumentError(f"POLYEVO_TRUSTED_PROXIES must be like 10.0.0.7,172.16.0.0/12, or none, but it is {text!r}")
 
 
 def _server() -> str | None:

@@ -18,6 +18,7 @@ from polyevo.service.documents import Health, Job, Page, Problem, Receipt, as_st
 from polyevo.tuner.trials import Observer, Task, Trial, Tuning
 
 _TIMEOUT = 90.0  # a submission may wait for the analysis of others
+_LONGEST_SUBMISSION = 600.0  # at a server that is in health, and waits for an import to end
 _POLL_SECONDS = 0.2
 _BUSY_SECONDS = 1.0
 _PAGE_SIZE = 1000
@@ -54,13 +55,18 @@ class Client:
 
     def submit(self, program: Program, task: Task, *, retune: bool = False) -> Receipt:
         """Waits for a server that is busy, but not for one that has gone."""
-        body, deadline = submission(program, task) | {"retune": retune}, time.monotonic() + self._patience
+        body, started = submission(program, task) | {"retune": retune}, time.monotonic()
         while True:
+            sent = time.monotonic()
             try:
                 return self._request(Receipt, "POST", "/kernels", body=body)
             except _Busy:
-                if time.monotonic() > deadline:
+                if time.monotonic() > started + self._patience:
                     raise
+            except ServerUnavailable:
+                if not sent + _TIMEOUT <= time.monotonic() <= started + _LONGEST_SUBMISSION:
+                    raise
+                self.health()  # the next attempt joins the job, should this one still make it
             time.sleep(_BUSY_SECONDS)
 
     def follow(self, job_id: str, observer: Observer | None = None, workload: Workload | None = None) -> Tuning:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
 
-from anyio import CapacityLimiter, to_thread
+from anyio import CapacityLimiter, move_on_after, to_thread
 from fastapi import Depends, HTTPException, Query, Request
 from pydantic import BeforeValidator
 from sqlalchemy import Connection
 
+from polyevo._core.deadlines import scaled
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
 from polyevo.runtime.targets import find_target
@@ -18,6 +19,7 @@ from polyevo.service.documents import Page, Problem, VariantDocument
 from polyevo.service.intake.inspector import AboutVariant, Inspected, Inspector
 from polyevo.service.intake.submission import Submission
 from polyevo.service.presence import served_devices
+from polyevo.service.results import StoreError
 from polyevo.service.store import catalog, workers
 from polyevo.service.store.database import Database
 
@@ -25,7 +27,9 @@ PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
 MAX_CHECKS = 128  # submissions that are being checked, or wait for it
 MAX_COMPILATIONS = 16
+PROMPT_SECONDS = scaled(5)  # within which lookups and /healthz are answered
 _WRITERS = 4
+_PROMPT_READERS = 2  # more threads would only take turns at the interpreter's lock
 
 # An empty parameter counts as absent: that is how some clients send None.
 After = Annotated[
@@ -74,6 +78,18 @@ class Service:
     compilations: Lane = field(default_factory=lambda: Lane(MAX_COMPILATIONS))
     # Requests that wait for the database's one writer, as during an import, leave threads and connections to lookups.
     writers: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(_WRITERS))
+    readers: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(_PROMPT_READERS))
+
+    async def read_promptly(self, read: Callable[[Connection], Item]) -> Item:
+        """For lookups, and for the health that vouches for them. They wait behind no other kind of request."""
+
+        def run() -> Item:
+            with self.database.read() as connection:
+                return read(connection)
+
+        with move_on_after(PROMPT_SECONDS):
+            return await to_thread.run_sync(run, abandon_on_cancel=True, limiter=self.readers)
+        raise StoreError(f"The database {self.database} has not answered a lookup within {PROMPT_SECONDS:g} s.")
 
     def find_device(self, connection: Connection, name: str | None) -> Device | None:
         """The device with this id, or the only one of this kind.

@@ -7,6 +7,7 @@ from http import HTTPMethod
 from importlib.metadata import version
 from typing import get_args
 
+from anyio import CapacityLimiter, move_on_after, to_thread
 from fastapi import APIRouter, FastAPI
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
@@ -17,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from polyevo._core.settings import settings
 from polyevo.service import fleet
+from polyevo.service.api.context import PROMPT_SECONDS, TheService
 from polyevo.service.documents import Health, State
 from polyevo.service.results import StoreError
 from polyevo.service.store import catalog, tables, workers
@@ -33,13 +35,17 @@ def install(app: FastAPI, database: Database) -> None:
     standing, registry, router = _Standing(database), CollectorRegistry(), APIRouter(tags=["server"])
     registry.register(standing)
     ProcessCollector(registry=registry)
+    probes, release = CapacityLimiter(2), version("polyevo")
 
     @router.get("/healthz", openapi_extra={"security": [{}]})
-    def get_health() -> Health:
-        """Whether the server can read its database, and reach its broker if it has one. Needs no token."""
-        with database.read() as connection:
-            catalog.list_kernels(connection, after=None, limit=1)
-        return Health(status="degraded" if standing.is_broker_up() is False else "ok", version=version("polyevo"))
+    async def get_health(service: TheService) -> Health:
+        """Whether the server can read its database, and write to its broker if it has one. Needs no token."""
+        await service.read_promptly(lambda connection: catalog.list_kernels(connection, after=None, limit=1))
+        is_whole = not service.has_fleet
+        if service.has_fleet:
+            with move_on_after(PROMPT_SECONDS / 2):
+                is_whole = bool(await to_thread.run_sync(standing.is_broker_up, abandon_on_cancel=True, limiter=probes))
+        return Health(status="ok" if is_whole else "degraded", version=release)
 
     @router.get("/metrics", response_class=_Exposition)
     def get_metrics() -> _Exposition:
@@ -59,7 +65,7 @@ class _Standing(Collector):
         if self._broker is None:
             return None
         try:
-            self._broker.clock_offset()
+            self._broker.probe()
         except Unavailable:
             return False
         return True
@@ -73,7 +79,7 @@ class _Standing(Collector):
         yield from stored
         yield GaugeMetricFamily("polyevo_database_up", "Whether the database can be read.", bool(stored))
         if (is_up := self.is_broker_up()) is not None:
-            yield GaugeMetricFamily("polyevo_broker_up", "Whether the broker answers.", is_up)
+            yield GaugeMetricFamily("polyevo_broker_up", "Whether the broker takes writes.", is_up)
 
 
 def _stored(connection: Connection) -> Iterator[Metric]:

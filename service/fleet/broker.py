@@ -4,32 +4,29 @@
 |---|---|
 | `polyevo.RELEASE.DEVICE` | Celery's queue of orders for a device |
 | `polyevo:workers` | Each worker's last heartbeat |
+| `polyevo:probe` | Nothing. It is written to learn whether Redis takes writes |
 | `polyevo:search:ID` | The orders that a search still wants. It expires unless the search renews it |
 | `polyevo:replies:ID` | Replies that a search has not read |
 | `polyevo:claim:ID` | The worker that has taken an order. It expires unless the worker renews it |
 | `polyevo:line:HARDWARE` | The claims that want a physical device. The first one has it |
 """
 
-import re
+import math
 import socket
-import ssl
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, quote, urlencode
 
 import redis
 from pydantic import TypeAdapter, ValidationError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from polyevo._core.addresses import ENCODING_HINT, Address, address_of
-from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
+from polyevo.service.fleet import broker_url
 from polyevo.service.fleet.messages import Order, Reply
 from polyevo.service.presence import SILENCE_SECONDS, Presence
 from polyevo.service.workers.workforce import Unavailable
@@ -39,7 +36,7 @@ if TYPE_CHECKING:
 
 TASK = "polyevo.order"
 
-_LIFE = int(SILENCE_SECONDS)  # of a key that is not renewed
+_LIFE = math.ceil(SILENCE_SECONDS)  # of a key that is not renewed
 _UNREAD_SECONDS = 600
 _FORGOTTEN_SECONDS = 600  # after which a heartbeat is removed
 _CONNECT_SECONDS, _ANSWER_SECONDS = 2, 5
@@ -64,23 +61,16 @@ class Broker:
     """Any thread may use it. Every method raises Unavailable, and soon, where Redis cannot be reached."""
 
     def __init__(self, url: str) -> None:
-        self._address = _address(url)
-        self._url = _encoded(self._address)
+        self._url = broker_url.parse(url)
         patience = {"socket_connect_timeout": _CONNECT_SECONDS, "socket_timeout": _ANSWER_SECONDS}
         probes = {getattr(socket, name): value for name, value in _KEEPALIVE.items() if hasattr(socket, name)}
-        self._patience = patience | {"socket_keepalive": True, "socket_keepalive_options": probes}
-        try:
-            self._client: Any = redis.Redis.from_url(
-                self._url, decode_responses=True, retry=Retry(NoBackoff(), 0), **self._patience
-            )
-            pool = self._client.connection_pool
-            pool.connection_class(**pool.connection_kwargs)  # which reads the URL's options, and connects to nothing
-        except (TypeError, ValueError, redis.RedisError):
-            # The option is not named, since it may be the rest of a password with an `&`.
-            raise ArgumentError("POLYEVO_BROKER_URL has an option after its `?` that Redis does not take.") from None
+        self._options = patience | {"socket_keepalive": True, "socket_keepalive_options": probes} | self._url.options
+        self._client: Any = redis.Redis.from_url(
+            self._url.encoded, decode_responses=True, retry=Retry(NoBackoff(), 0), **self._options, **self._url.tls
+        )
 
     def __str__(self) -> str:
-        return str(self._address)
+        return str(self._url.address)
 
     @cached_property
     def celery(self) -> "Celery":
@@ -90,11 +80,11 @@ class Broker:
         app = Celery("polyevo", set_as_current=False, fixups=())
         app.conf.update(
             # These two, unlike `broker_url`, do not yield to another application's CELERY_BROKER_URL.
-            broker_read_url=self._url,
-            broker_write_url=self._url,
-            broker_use_ssl=self._url.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
+            broker_read_url=self._url.encoded,
+            broker_write_url=self._url.encoded,
+            broker_use_ssl=self._url.tls or False,
             # Nothing is restored for us, and an acknowledgement that Redis missed would stop the worker for good.
-            broker_transport_options=self._patience | {"max_retries": 0, "ack_emulation": False},
+            broker_transport_options=self._options | {"max_retries": 0, "ack_emulation": False},
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
             broker_channel_error_retry=True,
@@ -115,6 +105,11 @@ class Broker:
             seconds, microseconds = client.time()
         return float(seconds + microseconds / 1e6 - time.time())
 
+    def probe(self) -> None:
+        """A Redis that is out of memory, cannot save or has become a replica still answers reads."""
+        with self._redis() as client:
+            client.set("polyevo:probe", "", ex=_LIFE)
+
     # The list of workers.
 
     def announce(self, presence: Presence) -> None:
@@ -124,6 +119,7 @@ class Broker:
 
     def roster(self) -> dict[Presence, float]:
         """Each worker's last heartbeat, with its age."""
+        self.probe()  # where none can be written, an old one says nothing of its worker
         silences = {}
         with self._redis() as client:
             heartbeats, (seconds, microseconds) = client.pipeline().hgetall(_WORKERS).time().execute()
@@ -259,29 +255,3 @@ def _claim(order: str) -> str:
 
 def _line(hardware: str) -> str:
     return f"polyevo:line:{hardware}"
-
-
-def _address(url: str) -> Address:
-    """With the user and the password in their usual place, where Celery knows to hide them."""
-    address = address_of(url, "redis", "rediss")
-    if not address or "#" in url or not re.fullmatch("/?[0-9]*/?", address.path):
-        raise ArgumentError(
-            "POLYEVO_BROKER_URL must look like redis://[:PASSWORD@]HOST[:PORT][/NUMBER], or rediss://... "
-            + ENCODING_HINT
-        )
-    options = dict(parse_qsl(address.query, errors="surrogateescape"))
-    user, password = (options.pop(name, "").encode(errors="surrogateescape") for name in ("username", "password"))
-    return replace(
-        address,
-        port=address.port or 6379,
-        path=f"/{address.path.strip('/') or 0}",
-        user=address.user or user,
-        password=address.password or password,
-        query=urlencode(options, errors="surrogateescape"),
-    )
-
-
-def _encoded(address: Address) -> str:
-    """A URL that both libraries read alike. Celery would take a bare `;` for the start of a second one."""
-    login = f"{quote(address.user, safe='')}:{quote(address.password, safe='')}@"
-    return f"{address.scheme}://{login}{address.location}{address.path}?{address.query}".rstrip("?")

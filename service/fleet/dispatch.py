@@ -5,7 +5,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -21,8 +21,10 @@ from polyevo.tuner.measure.measurer import Batch, Outcome
 from polyevo.tuner.samples import Samples
 
 _WAIT_SECONDS = 0.1
-_PATROL_SECONDS = 1.0  # far less than a claim lasts, so that none comes and goes unseen
+_PATROL_SECONDS = SILENCE_SECONDS / 10  # far less than a claim lasts, so that none comes and goes unseen
 _RESEND_SECONDS = (4.0, 16.0)  # of an unclaimed order: a worker may have died just as it took it from the queue
+_TURN_SECONDS = 1.5 * SILENCE_SECONDS  # for which an order waits for a machine that is held, if there are others
+_HELD_SECONDS = 60.0  # for which that machine's worker then gets none
 _MOST_SHUNNED = 3  # with no outcome from any worker: then the fault is the job's
 
 _log = logging.getLogger("polyevo.jobs")
@@ -45,6 +47,7 @@ class Attempt:
     patience: float  # until it is sent again
     sent: float = field(default_factory=time.monotonic)
     worker: str = ""  # once one is known to have taken it
+    waits_since: float = math.inf  # for its worker's machine, which another search holds
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     # "lost": its worker has died, perhaps of it. "left": its worker gave it up, and it is not to blame.
     ending: Literal["done", "left", "lost"] | None = None
@@ -61,8 +64,12 @@ class OrderDispatcher:
         device: Device,
         shutdown: threading.Event,
         samples: Samples | None = None,
+        on_obstacle: Callable[[str], None] = lambda obstacle: None,
     ) -> None:
-        self._broker, self._shutdown = broker, shutdown
+        """`on_obstacle` is told what holds an order up, and "" once nothing does."""
+        self._broker, self._shutdown, self._on_obstacle = broker, shutdown, on_obstacle
+        self._obstacle = ""
+        self._held_until: dict[str, float] = {}  # by worker
         self._job_id, self._workload, self._device = job_id, workload, device
         self._samples = samples or Samples()
         self._search = secrets.token_hex(8)
@@ -85,8 +92,14 @@ class OrderDispatcher:
         with suppress(Unavailable):
             self._broker.close(self._search)
 
-    def send(self, batch: Batch, end: float = math.inf, race_seconds: float | None = None) -> Attempt:
-        """`end` is by the monotonic clock."""
+    def has_others_than(self, workers: Collection[str]) -> bool:
+        return any(presence.id not in workers for presence in self.crew)
+
+    def send(
+        self, batch: Batch, end: float = math.inf, race_seconds: float | None = None, avoided: Collection[str] = ()
+    ) -> Attempt:
+        """`end` is by the monotonic clock. The `avoided` workers get the order only if there is no other."""
+        avoided = {*avoided, *self._held()}
         deadline = None if end == math.inf else time.time() + self._broker.clock_offset() + end - time.monotonic()
         order = Order(
             id=secrets.token_hex(8),
@@ -98,7 +111,8 @@ class OrderDispatcher:
             batch=batch,
             deadline=deadline,
             race_seconds=race_seconds,
-            shunned=frozenset(self._errors),
+            shunned=frozenset(self._errors).union(avoided if self.has_others_than(avoided) else ()),
+            has_others=len(self.crew) > 1,
         )
         self._broker.place(order)
         attempt = self._attempts[order.id] = Attempt(order, _RESEND_SECONDS[0])
@@ -119,13 +133,20 @@ class OrderDispatcher:
         if time.monotonic() > self._patrolled + _PATROL_SECONDS:
             self._patrol()
         self.withdraw([attempt for attempt in self._attempts.values() if attempt.ending])
+        waiting = [attempt.worker for attempt in self._attempts.values() if attempt.waits_since < math.inf]
+        obstacle = f"Another search holds the machine of worker {min(waiting)}." if waiting else ""
+        if obstacle != self._obstacle:
+            self._obstacle = obstacle
+            self._on_obstacle(obstacle)
 
     def _receive(self, reply: Reply) -> None:
         attempt = self._attempts.get(reply.order)
         if attempt is None or attempt.ending:
             return
         attempt.worker = reply.worker
-        if reply.outcome:
+        if reply.waits is not None:
+            attempt.waits_since = time.monotonic() if reply.waits else math.inf
+        elif reply.outcome:
             attempt.outcomes.setdefault(reply.place, reply.outcome)
             self._has_outcome = True
         elif reply.ending == "done":
@@ -146,12 +167,21 @@ class OrderDispatcher:
         for attempt, worker in zip(unended, workers, strict=True):
             if worker:
                 attempt.worker = worker
+                if time.monotonic() > attempt.waits_since + _TURN_SECONDS and self.has_others_than(
+                    {worker, *self._held()}
+                ):
+                    attempt.ending, self._held_until[worker] = "left", time.monotonic() + _HELD_SECONDS
             elif attempt.worker:
                 _log.warning("Job %s has lost worker %s, whose candidates go to another.", self._job_id, attempt.worker)
                 attempt.ending = "lost"
+            elif not self.has_others_than(attempt.order.shunned):  # those that it was meant for have gone
+                attempt.ending = "left"
             elif time.monotonic() > attempt.sent + attempt.patience:
                 attempt.sent, attempt.patience = time.monotonic(), min(2 * attempt.patience, _RESEND_SECONDS[1])
                 self._broker.send(attempt.order)
+
+    def _held(self) -> list[str]:
+        return [worker for worker, until in self._held_until.items() if time.monotonic() < until]
 
     def _usable_workers(self) -> list[Presence]:
         serving = [each for each in living(self._broker) if self._device in served_devices(each.device, each.cores)]

@@ -14,9 +14,9 @@ from polyevo.service.fleet.measurer_cache import MeasurerCache, OpenMeasurer
 from polyevo.service.fleet.messages import Order, Reply
 from polyevo.service.presence import Presence
 from polyevo.service.results import describe, storable
-from polyevo.service.workers import hardware
+from polyevo.service.workers import turns
 from polyevo.service.workers.workforce import Unavailable
-from polyevo.tuner.measure.measurer import Measurer, Outcome
+from polyevo.tuner.measure.measurer import Batch, Measurer, Outcome
 
 _RENEW_SECONDS = 0.25
 _LINE_POLL_SECONDS = 0.02
@@ -91,7 +91,7 @@ class OrderHandler:
         is_done = False
         try:
             measurer, offset = self._measurers.measurer_for(order), self._broker.clock_offset()
-            for place, outcome in enumerate(_outcomes(measurer, order, offset, stop)):
+            for place, outcome in enumerate(_vouched(_outcomes(measurer, order, offset, stop), measurer, order, stop)):
                 # Had the claim lapsed, another worker might have used the hardware meanwhile.
                 if not self._broker.renew(order, self.presence.id):
                     return None
@@ -139,12 +139,20 @@ class OrderHandler:
     @contextmanager
     def _turn(self, order: Order, stop: threading.Event) -> Iterator[bool]:
         """The hardware, from other workers by the broker's line, and from `kernel.tune` by the lock in the home."""
-        name = self.presence.hardware
+        name, has_waited = self.presence.hardware, False
+
+        def tell(waits: bool) -> None:
+            nonlocal has_waited
+            if waits != has_waited:
+                self._broker.reply(order, Reply(order=order.id, worker=self.presence.id, waits=waits))
+            has_waited = waits
+
         self._broker.join_line(name, order)
         try:
             while not (self._broker.is_first(name, order) or stop.wait(_LINE_POLL_SECONDS)):
                 pass
-            with hardware.locked(name, stop) as is_ours:
+            with turns.locked(name, stop, lambda: tell(True)) as is_ours:
+                tell(False)
                 yield is_ours
         finally:
             self._broker.leave_line(name, order)
@@ -155,3 +163,20 @@ def _outcomes(measurer: Measurer, order: Order, clock_offset: float, stop: threa
         return measurer.compare(order.batch.candidates, order.race_seconds)
     seconds = None if order.deadline is None else order.deadline - time.time() - clock_offset
     return measurer.measure(replace(order.batch, seconds=seconds), stop)
+
+
+def _vouched(outcomes: Iterable[Outcome], measurer: Measurer, order: Order, stop: threading.Event) -> Iterator[Outcome]:
+    """A failure is a candidate's only where the control, which is known to be right, runs here. Raises Error."""
+    control = order.batch.control
+    for outcome in outcomes:
+        # The last worker's shortage is worth waiting for.
+        if control and outcome.has_failed and (order.has_others or not outcome.is_blocked):
+            if not (checks := list(measurer.measure(Batch([control.options]), stop))):
+                return
+            if checks[0].has_failed:
+                raise Error(
+                    f"A candidate that is known to be right fails here ({checks[0].status}): {checks[0].message}"
+                )
+        if outcome.has_failed or outcome.status == "ok":
+            control = None  # once is enough for an order
+        yield outcome

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from polyevo._core.deadlines import scaled
 from polyevo._core.errors import Error
 from polyevo.service.fleet.dispatch import Attempt, OrderDispatcher, width_of
 from polyevo.service.workers.workforce import Unavailable
@@ -19,7 +20,8 @@ MOST_LOSSES = 3  # of workers, to one candidate
 _BUILDS_PER_CORE = 2  # in one order. More would keep cores busier, and other jobs waiting longer
 _MOST_KNOWN = 2000  # digests in an order. They only save compiling: the search itself knows a repeat
 _OVERTIME_SECONDS = 2.0  # for workers to end by themselves, which leaves them ready for the finals
-_CANCELLED_SECONDS = 20.0  # for which a cancelled job waits for a worker to take its finals
+_MOST_OPINIONS = 3  # of workers, on a failure that no control can vouch for
+_CANCELLED_SECONDS = scaled(20)  # for which a cancelled job waits for a worker to take its finals
 
 
 class FleetMeasurer:
@@ -41,10 +43,10 @@ class FleetMeasurer:
         # All workers must time on one scale, so candidates go singly until one is right and can be the control.
         while rest.control is None and rest.candidates:
             values, *others = rest.candidates
-            alone = _BatchInFlight(self._dispatcher, replace(rest, candidates=[values]), math.inf if is_first else end)
-            if not (outcomes := list(alone.outcomes(cancel))):
+            outcome = self._alone(replace(rest, candidates=[values]), math.inf if is_first else end, cancel)
+            if outcome is None:
                 return
-            (outcome,), is_first = outcomes, False
+            is_first = False
             if outcome.is_blocked:
                 yield from [outcome] * len(rest.candidates)
                 return
@@ -56,17 +58,42 @@ class FleetMeasurer:
         yield from _BatchInFlight(self._dispatcher, rest, end).outcomes(cancel)
 
     def compare(self, candidates: Sequence[Values], seconds: float) -> list[Outcome]:
-        losses = 0
+        """Finalists have been right before. Where all fail, their worker is doubted, and another is asked."""
+        doubted: set[str] = set()
+        while True:
+            attempt = self._race(candidates, seconds, doubted)
+            outcomes = [attempt.outcomes[place] for place in range(len(candidates))]
+            if not (all(outcome.has_failed for outcome in outcomes) and self._doubts(attempt.worker, doubted)):
+                return outcomes
+
+    def _alone(self, batch: Batch, end: float, cancel: threading.Event) -> Outcome | None:
+        """With no control, only another worker can tell whether a failure is the candidate's."""
+        doubted: set[str] = set()
+        while True:
+            flight = _BatchInFlight(self._dispatcher, batch, end, doubted)
+            if not (outcomes := list(flight.outcomes(cancel))):
+                return None
+            if not outcomes[0].has_failed or flight.has_killed or not self._doubts(outcomes[0].worker, doubted):
+                return outcomes[0]
+
+    def _doubts(self, worker: str, doubted: set[str]) -> bool:
+        """Add it to them, and say whether another is to be asked."""
+        is_new = worker not in doubted
+        doubted.add(worker)
+        return is_new and len(doubted) < _MOST_OPINIONS and self._dispatcher.has_others_than(doubted)
+
+    def _race(self, candidates: Sequence[Values], seconds: float, avoided: Collection[str]) -> Attempt:
+        losses, limit = 0, math.inf
         while losses < MOST_LOSSES:
-            attempt, limit = self._dispatcher.send(Batch(candidates), race_seconds=seconds), math.inf
+            attempt = self._dispatcher.send(Batch(candidates), race_seconds=seconds, avoided=avoided)
             while not attempt.ending:
                 if self._stop.is_set():
                     limit = min(limit, time.monotonic() + _CANCELLED_SECONDS)
-                if not attempt.worker and time.monotonic() > limit:
+                if (not attempt.worker or attempt.waits_since < math.inf) and time.monotonic() > limit:
                     raise Unavailable("No worker was free for its finals.")
                 self._dispatcher.wait()
             if attempt.ending == "done":
-                return [attempt.outcomes[place] for place in range(len(candidates))]
+                return attempt
             losses += attempt.ending == "lost"
         raise Error(f"{losses} workers died in turn while they compared the finalists.")
 
@@ -87,8 +114,9 @@ class _Share:
 class _BatchInFlight:
     """One batch on its way. It has no more orders out than there are workers, so jobs take turns in the queue."""
 
-    def __init__(self, dispatcher: OrderDispatcher, batch: Batch, end: float) -> None:
-        self._dispatcher, self._batch, self._end = dispatcher, batch, end
+    def __init__(self, dispatcher: OrderDispatcher, batch: Batch, end: float, avoided: Collection[str] = ()) -> None:
+        self.has_killed = False  # whether a candidate has been blamed for the deaths of workers
+        self._dispatcher, self._batch, self._end, self._avoided = dispatcher, batch, end, avoided
         self._unsent = deque(self._shares())
         self._out: dict[Attempt, _Share] = {}
         self._outcomes: dict[int, Outcome] = {}
@@ -133,7 +161,7 @@ class _BatchInFlight:
             share = self._unsent.popleft()
             batch = _informed(self._batch, self._outcomes.values())
             candidates = [self._batch.candidates[place] for place in share.places]
-            attempt = self._dispatcher.send(replace(batch, candidates=candidates), self._end)
+            attempt = self._dispatcher.send(replace(batch, candidates=candidates), self._end, avoided=self._avoided)
             self._out[attempt] = share
 
     def _may_come(self, place: int) -> bool:
@@ -155,3 +183,4 @@ class _BatchInFlight:
         else:
             message, now = f"{MOST_LOSSES} workers died in turn while they held it", time.time()
             self._outcomes[missing[0]] = Outcome("crashed", None, message, "", now, now, attempt.worker)
+            self.has_killed = True

@@ -25,7 +25,8 @@ class Order(_Message):
     batch: Batch  # with no `seconds`, which would pass in the queue
     deadline: float | None = None  # by the broker's clock
     race_seconds: float | None = None  # given for finalists, which are compared rather than measured
-    shunned: frozenset[str] = frozenset()  # workers that have shown that they cannot do this search's orders
+    shunned: frozenset[str] = frozenset()  # workers that must leave it to others
+    has_others: bool = False  # whether the search could go on without the worker that takes it
 
 
 class Reply(_Message):
@@ -35,6 +36,7 @@ class Reply(_Message):
     worker: str
     place: int = 0  # of the outcome, among the order's candidates
     outcome: Outcome | None = None
+    waits: bool | None = None  # sent by itself, as another search holds the worker's machine and as it lets go
     # "done" may come early, when the time is up. "left": another worker should do the rest.
     ending: Literal["done", "left", "error"] | None = None
     error: str = ""

@@ -14,16 +14,16 @@ from celery.worker import state
 from celery.worker.consumer import Consumer
 
 from polyevo._core.errors import Error
-from polyevo.service import logs
+from polyevo.service import logs, stopping
 from polyevo.service.fleet.broker import TASK, Broker, PasswordRefused, queue_of
 from polyevo.service.fleet.handler import OrderHandler
 from polyevo.service.fleet.measurer_cache import OpenMeasurer
 from polyevo.service.fleet.messages import Order
-from polyevo.service.presence import Presence, served_devices
+from polyevo.service.presence import SILENCE_SECONDS, Presence, served_devices
 from polyevo.service.workers.workforce import Unavailable
 
-_BEAT_SECONDS = 1.0
-_GRACE_SECONDS = 5  # for finals, which cannot be cancelled. Container engines allow ten
+_BEAT_SECONDS = SILENCE_SECONDS / 10
+_GRACE_SECONDS = 0.6 * stopping.SECONDS  # for finals, which cannot be cancelled
 
 _log = logging.getLogger("polyevo.worker")
 
@@ -62,7 +62,7 @@ def work(broker: Broker, presence: Presence, open_measurer: OpenMeasurer, heartb
         with _beating(broker, handler, heartbeat_file):
             controller.start()
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
         handler.close()
     if not shutdown.is_set():
         raise Error("The worker cannot go on, for the cause in its log.")
@@ -74,9 +74,8 @@ def _stopped_by_signals() -> threading.Event:
 
     def stop(number: int, frame: object) -> None:
         state.should_stop = 0  # Celery's loop then ends, with this status
-        # From a thread, since the handler may interrupt code that holds the event's own lock.
-        threading.Thread(target=shutdown.set).start()
-        signal.alarm(_GRACE_SECONDS)
+        stopping.begin(shutdown.set)
+        signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS)
 
     signal.signal(signal.SIGALRM, lambda number, frame: state.maybe_shutdown())
     for number in signal.SIGTERM, signal.SIGINT:
@@ -92,7 +91,7 @@ def _consumer_of(broker: Broker) -> type:
             while True:
                 state.maybe_shutdown()
                 with suppress(Unavailable):
-                    broker.clock_offset()
+                    broker.probe()
                     return super().ensure_connected(connection)
                 time.sleep(_BEAT_SECONDS / 2)
 

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from polyevo._core.records import Device
 from polyevo.service.fleet.broker import Broker
@@ -13,7 +14,7 @@ from polyevo.service.presence import Presence, served_devices
 from polyevo.service.workers.workforce import Capacity
 from polyevo.tuner.samples import samples_of
 from polyevo.tuner.search import loop
-from polyevo.tuner.trials import History, Observer, Task, Tuning
+from polyevo.tuner.trials import History, Observer, Progress, Task, Tuning
 
 _WORKERS_PER_JOB = 8  # in a large fleet, where more jobs fill the gaps between each other's generations
 
@@ -35,9 +36,18 @@ class Fleet:
     def tune(
         self, job_id: str | None, task: Task, history: History | None, observer: Observer, stop: threading.Event
     ) -> Tuning:
-        samples = samples_of(task.workload, task.weights)
-        with OrderDispatcher(self._broker, job_id, task.workload, task.device, self._shutdown, samples) as dispatcher:
-            return loop.tune(task, history, observer, stop, FleetMeasurer(dispatcher, stop))
+        samples, last = samples_of(task.workload, task.weights), Progress("preparing")
+
+        def observe(progress: Progress) -> None:
+            nonlocal last
+            observer(last := progress)
+
+        def note(obstacle: str) -> None:
+            observer(replace(last, phase="blocked", obstacle=obstacle) if obstacle else last)
+
+        dispatcher = OrderDispatcher(self._broker, job_id, task.workload, task.device, self._shutdown, samples, note)
+        with dispatcher:
+            return loop.tune(task, history, observe, stop, FleetMeasurer(dispatcher, stop))
 
     def name_for(self, device: Device) -> str:
         return ""

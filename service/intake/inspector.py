@@ -14,6 +14,7 @@ from polyevo.tuner.advisor.report import Report
 from polyevo.tuner.trials import Weighted
 
 INSPECTION_SECONDS = 30.0
+_START_SECONDS = 60.0  # before the child's own alarm is set
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,11 @@ class Inspector:
             child = self.start()
             child.send(question)
             try:
-                return child.receive()
+                return child.receive(self._seconds + _START_SECONDS)
             except ChildEnded:
                 status = child.reap()
+        if child.has_hung:
+            return Problem.of(503, "the process that checks programs hung, and has been replaced; try again")
         if status == -signal.SIGALRM:
             return Problem.of(422, f"the program takes more than {self._seconds:g} s to analyse; split it into parts")
         return Problem.of(422, f"polyevo cannot process this program: its analysis ended with status {status}")

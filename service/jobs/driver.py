@@ -18,7 +18,7 @@ from polyevo.runtime.device import host_device
 from polyevo.runtime.targets import toolchain_version
 from polyevo.service.documents import Phase
 from polyevo.service.logs import Outage
-from polyevo.service.results import StoreError, Versions
+from polyevo.service.results import Damaged, StoreError, Versions
 from polyevo.service.store import bests, jobs, leases, lookup, workers
 from polyevo.service.store.database import Database
 from polyevo.service.store.leases import Lease, LeaseLost
@@ -51,13 +51,18 @@ def versions_for(connection: Connection, device: Device) -> Versions:
     return versions_with(leases.last_toolchain(connection, device))
 
 
+def is_outage(error: Exception) -> bool:
+    """Of the database, which is no fault of a job's."""
+    return isinstance(error, StoreError) and not isinstance(error, Damaged)
+
+
 def drive(
     database: Database, lease: Lease, workforce: Workforce, observer: Observer, shutdown: threading.Event | None = None
 ) -> Tuning | None:
     """Run the job, and store its outcome.
 
     None where it goes on later or elsewhere: after `shutdown`, the loss of its lease, or that of its workers.
-    What else the search raises fails the job, and is raised again.
+    What else the search raises is raised again, and fails the job unless it `is_outage`.
     """
     history = _StoredHistory(database, lease, workforce.name_for(lease.task.device))
     try:
@@ -74,6 +79,8 @@ def drive(
                 return _conclude(history, None)
             return _conclude(history, tuning)
     except LeaseLost:
+        with database.write() as connection:
+            leases.disown(connection, lease)
         return None
     except KeyboardInterrupt:  # before or after the search, which deals with its own
         with database.write() as connection:
@@ -81,9 +88,9 @@ def drive(
                 leases.release(connection, lease)
                 jobs.cancel(connection, lease.job_id)
             return replace(jobs.tuning_of(connection, lease.job_id), stop="interrupted", reason="Interrupted.")
-    except StoreError:
-        raise  # no fault of the job's: it is resumed when the lease runs out
     except Exception as error:
+        if is_outage(error):
+            raise
         with suppress(LeaseLost), database.write() as connection:
             cause = str(error) if isinstance(error, Error) else f"A fault in polyevo: {error!r}"
             leases.fail(connection, lease, cause)
@@ -154,6 +161,8 @@ class _Heartbeat:
                 outage.end()
             except LeaseLost:
                 self.stop.set()
+                with suppress(StoreError), self._database.write() as connection:
+                    leases.disown(connection, self._lease)
                 return
             except StoreError as error:
                 outage.note(error)

@@ -17,15 +17,15 @@ from sqlalchemy import Connection
 from polyevo._core.errors import Error
 from polyevo._core.records import Device
 from polyevo._core.settings import settings
-from polyevo.service import fleet, logs
+from polyevo.service import fleet, logs, stopping
 from polyevo.service.jobs import roofline
-from polyevo.service.jobs.driver import drive, versions_with
+from polyevo.service.jobs.driver import drive, is_outage, versions_with
 from polyevo.service.results import StoreError, describe
 from polyevo.service.store import jobs, leases, peaks
 from polyevo.service.store.database import Database
 from polyevo.service.store.leases import Lease
 from polyevo.service.workers.built_in import BuiltInWorker
-from polyevo.service.workers.hardware import LOCK_POLL_SECONDS
+from polyevo.service.workers.turns import LOCK_POLL_SECONDS
 from polyevo.service.workers.workforce import Capacity, Unavailable, Workforce
 from polyevo.tuner.trials import Task, Tuning
 
@@ -45,12 +45,14 @@ class JobRunner:
         self._report = report
         self._database, self._workforce, self._shutdown = database, workforce, shutdown
         self._peaks_after: dict[str, float] = {}  # by device, where measuring them has failed
+        self._cut_off: Lease | None = None  # of a job that an outage of the database has interrupted
 
     def run(self) -> None:
         """Until `shutdown`. The job that is running then goes back to the queue."""
         outage, worked = logs.Outage(_log, "Tuning"), monotonic()
         while not self._shutdown.is_set():
             try:
+                self._hand_back()
                 capacities = self._workforce.capacities()
                 lease = self._claim(capacities)
                 outage.end()
@@ -64,6 +66,12 @@ class JobRunner:
                 outage.note(error)
                 self._shutdown.wait(_RETRY_SECONDS)
             self._shutdown.wait(_IDLE_SECONDS)
+
+    def _hand_back(self) -> None:
+        if self._cut_off:
+            with self._database.write() as connection:
+                leases.disown(connection, self._cut_off)
+            self._cut_off = None
 
     def _claim(self, capacities: Mapping[str, Capacity]) -> Lease | None:
         with self._database.read() as connection:
@@ -81,9 +89,10 @@ class JobRunner:
         self._report(lease.job_id, device.id)
         try:
             tuning = drive(self._database, lease, self._workforce, lambda progress: None, self._shutdown)
-        except StoreError:
-            raise
         except Exception as error:
+            if is_outage(error):
+                self._cut_off = lease
+                raise
             _log.error("Job %s has failed. %s", lease.job_id, error, exc_info=not isinstance(error, Error))
         else:
             ending = f"ended after {len(tuning.trials)} trials. {tuning.reason}" if tuning else "will be resumed."
@@ -155,17 +164,19 @@ def serve(server: pipes.Connection, name: str) -> None:
     logs.to_stderr()
     chosen, shutdown = settings(), threading.Event()
 
+    def stop() -> None:
+        stopping.begin(shutdown.set, stopping.CHILD_SECONDS)
+
     def watch_server() -> None:
         server.poll(None)  # it sends nothing, so this returns when it has died
-        shutdown.set()
+        stop()
 
     def report(*ids: str) -> None:
         with suppress(ConnectionError):
             server.send(ids)
 
     threading.Thread(target=watch_server, daemon=True).start()
-    # From a thread, since the handler may interrupt code that holds the event's own lock.
-    signal.signal(signal.SIGTERM, lambda number, frame: threading.Thread(target=shutdown.set).start())
+    signal.signal(signal.SIGTERM, lambda number, frame: stop())
     workforce = fleet.workforce(chosen.broker_url, shutdown) if chosen.broker_url else BuiltInWorker(name)
     with Database(chosen.database_url) as database:  # the server has seen to the schema
         JobRunner(database, workforce, shutdown, report).run()

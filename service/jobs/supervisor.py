@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from time import monotonic
 
 from polyevo._core.children import Child, ChildEnded
+from polyevo.service import stopping
 from polyevo.service.results import StoreError
 from polyevo.service.store import leases
 from polyevo.service.store.database import Database
@@ -15,7 +16,7 @@ from polyevo.service.store.database import Database
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 2.0
 _SURPLUS_SECONDS = 60.0  # for which a runner may idle beside others
-_GRACE_SECONDS = 6.0  # container engines allow ten, of which the last requests may take two
+_GRACE_SECONDS = stopping.CHILD_SECONDS + 0.5
 
 _log = logging.getLogger("polyevo.server")
 
@@ -29,6 +30,7 @@ class _Runner(Child):
         self.since = monotonic()
 
     def listen(self) -> None:
+        self.kill_if_frozen()
         with suppress(ChildEnded):
             while self.has_news():
                 self.since, self.job = monotonic(), self.receive()
@@ -46,6 +48,12 @@ class Supervisor:
 
     def job_on(self, device_id: str) -> str | None:
         return next((job[0] for runner in self._runners if (job := runner.job)[1:] == (device_id,)), None)
+
+    def end(self) -> None:
+        """Tell the runners at once, though the thread that keeps them may be waiting for the database."""
+        self._ended.set()
+        for runner in self._runners:
+            runner.terminate()
 
     @contextmanager
     def running(self, database: Database) -> Iterator[None]:
@@ -80,8 +88,9 @@ class Supervisor:
             if has_died or is_surplus:
                 self._runners = tuple(other for other in self._runners if other is not runner)
                 runner.stop(_GRACE_SECONDS)
-            if has_died:
-                _log.error("A process that runs jobs ended with status %s.", runner.status)
+            if has_died and not self.has_ended:
+                how = "stood still, and was killed" if runner.has_hung else f"ended with status {runner.status}"
+                _log.error("A process that runs jobs %s.", how)
                 self._ended.wait(_RETRY_SECONDS)
 
     def _needs_another(self, database: Database) -> bool:

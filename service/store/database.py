@@ -9,24 +9,44 @@ from dataclasses import dataclass
 from json import JSONDecodeError
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Protocol, Self
 
 import sqlalchemy
-from sqlalchemy import URL, Connection, Engine, event, text
+from sqlalchemy import URL, Connection, Engine, text
 from sqlalchemy.exc import ArgumentError as UrlError
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from polyevo._core.deadlines import scaled
 from polyevo._core.files import PRIVATE_FILE, make_private_folder
 from polyevo._core.privacy import close_database, close_folders
 from polyevo._core.settings import settings
 from polyevo.service.results import StoreError
 from polyevo.service.store import schema
+from polyevo.service.store.dialects.sqlite import SqliteDialect
 from polyevo.service.store.embedded import backed_up, failure, sqlite_file
 from polyevo.service.store.lookup import REVISION
 
-_WRITE_LOCK = int.from_bytes(b"polyevo")  # any number that other users of a PostgreSQL database are unlikely to pick
-# How long PostgreSQL lets a writer that has frozen, or whose machine has gone, keep every other writer waiting.
-_IDLE_WRITER_SECONDS = 20
+PATIENCE = scaled(30)
+LONGEST_WRITE_SECONDS = 600.0  # for which others wait for a writer that is at work, such as an import
+MAINTENANCE_PATIENCE = 240.0  # one of its statements may have to go through a whole table
+
+_LOCK_SECONDS = 5.0  # at most, of one attempt
+_ENCODINGS = "UTF8", "SQL_ASCII"  # the second keeps any bytes
+
+
+class _Dialect(Protocol):
+    @property
+    def begin_read(self) -> str: ...
+
+    @property
+    def begin_write(self) -> str: ...
+
+    def engine(self, foreign_keys: bool) -> Engine: ...
+
+    def is_lock_timeout(self, error: BaseException | None) -> bool: ...
+
+    def activity(self, connection: Connection) -> object:
+        """It changes for as long as the writer that has the lock gets on."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +59,23 @@ class Upgrade:
 class Database:
     """A pool of connections to SQLite or PostgreSQL. `Database.open` also makes sure of the schema."""
 
-    def __init__(self, url: str, patience: float = 30, salvages: bool = False) -> None:
-        """One that `salvages` only reads, and goes on where an SQLite file is cut short or its schema is damaged."""
+    def __init__(self, url: str, patience: float | None = None, salvages: bool = False) -> None:
+        """A writer waits `patience` seconds for its turn, and PostgreSQL has half as long for each answer.
+
+        By default, a writer also outwaits another that is getting on. One that `salvages` only reads, and goes on where
+        an SQLite file is cut short or its schema is damaged.
+        """
         self._url = _parse(url)
-        self._patience, self._salvages = patience, salvages
+        self._patience, self._longest_wait = patience or PATIENCE, patience or LONGEST_WRITE_SECONDS
+        self._salvages = salvages
         self._file = Path(self._url.database or "") if self._url.get_backend_name() == "sqlite" else None
-        self._engine = self._new_engine(foreign_keys=True)
+        self._dialect = self._new_dialect()
+        self._engine = self._dialect.engine(foreign_keys=True)
 
     @classmethod
-    def open(cls, url: str) -> Self:
+    def open(cls, url: str, patience: float | None = None) -> Self:
         """The database at `url`, with this release's schema."""
-        database = cls(url)
+        database = cls(url, patience)
         try:
             database.prepare()
         except BaseException:
@@ -106,13 +132,15 @@ class Database:
             return Upgrade(found, REVISION)
         self._refuse_newer(found)
         # SQLite alters a table by copying it and dropping the original, which foreign keys would obstruct.
-        engine = self._new_engine(foreign_keys=False)
+        engine = self._dialect.engine(foreign_keys=False)
         try:
             with self._translated_errors(), self._prepared_file(), self._transaction(engine, writes=True) as connection:
                 found = _revision(connection)  # another process may have come first
                 self._refuse_newer(found)
                 if found == REVISION:
                     return Upgrade(found, REVISION)
+                if found is None:
+                    self._refuse_encoding(connection)
                 with backed_up(self._file, found) if self._file and found else nullcontext() as backup:
                     schema.migrate(connection, REVISION)
                 return Upgrade(found, REVISION, backup)
@@ -134,44 +162,50 @@ class Database:
     def _prepared_file(self) -> AbstractContextManager[object]:
         return _write_ahead(self._file, self._patience) if self._file else nullcontext()
 
-    def _new_engine(self, foreign_keys: bool) -> Engine:
+    def _refuse_encoding(self, connection: Connection) -> None:
+        if not self._file and (encoding := connection.scalar(text("SHOW server_encoding"))) not in _ENCODINGS:
+            raise StoreError(
+                f"The database {self} is in {encoding}, which cannot hold every program. "
+                "Make it with `CREATE DATABASE NAME ENCODING 'UTF8' LOCALE 'C' TEMPLATE template0`."
+            )
+
+    def _new_dialect(self) -> _Dialect:
+        lock_seconds = min(self._patience / 6, _LOCK_SECONDS)
+        if self._file:
+            return SqliteDialect(self._url, max(lock_seconds, min(self._patience, 1)), self._salvages)
         try:
-            if not self._file:
-                seconds = max(2, round(self._patience))
-                # Without the last two, a server that vanishes is waited for as long as TCP likes.
-                timeouts = {"connect_timeout": seconds, "keepalives_idle": seconds, "tcp_user_timeout": 1000 * seconds}
-                return sqlalchemy.create_engine(self._url, pool_pre_ping=True, connect_args=timeouts)
-            engine = sqlalchemy.create_engine(self._url, connect_args={"timeout": self._patience}, max_overflow=-1)
-        except (ImportError, UrlError) as error:
+            from polyevo.service.store.dialects.postgresql import PostgresqlDialect
+        except ImportError as error:
             raise StoreError(f"The driver for {self} is missing ({error}). Install psycopg with pip.") from None
-
-        @event.listens_for(engine, "connect")
-        def configure(connection: sqlite3.Connection, _record: object) -> None:
-            connection.isolation_level = None  # the driver would begin too late, at the first change
-            if self._salvages:
-                connection.executescript("PRAGMA writable_schema=ON; PRAGMA query_only=ON")
-            connection.execute("PRAGMA synchronous=NORMAL")
-            connection.execute(f"PRAGMA foreign_keys={int(foreign_keys)}")
-
-        return engine
+        return PostgresqlDialect(self._url, lock_seconds, max(self._patience / 2, 2))
 
     @contextmanager
     def _transaction(self, engine: Engine, writes: bool) -> Iterator[Connection]:
-        if self._file:
-            begin = "BEGIN IMMEDIATE" if writes else "BEGIN"
-        elif writes:
-            begin = f"""
-                SET LOCAL lock_timeout = {round(1000 * self._patience)};
-                SET LOCAL idle_in_transaction_session_timeout = {1000 * _IDLE_WRITER_SECONDS};
-                SELECT pg_advisory_xact_lock({_WRITE_LOCK})
-            """
-        else:
-            begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-        with self._translated_errors(), engine.begin() as connection:
-            connection.exec_driver_sql(begin)
+        with self._translated_errors(), engine.connect() as connection:
+            if writes:
+                self._await_turn(connection)
+            else:
+                connection.exec_driver_sql(self._dialect.begin_read)
             yield connection
-            if self._salvages:
-                connection.rollback()  # SQLite commits nothing that has met damage
+            if not self._salvages:  # SQLite commits nothing that has met damage
+                connection.commit()
+
+    def _await_turn(self, connection: Connection) -> None:
+        started = stirred = time.monotonic()
+        activities: list[object] = []
+        while (moment := time.monotonic()) <= min(stirred + self._patience, started + self._longest_wait):
+            try:
+                connection.exec_driver_sql(self._dialect.begin_write)
+                return
+            except DBAPIError as error:
+                if not self._dialect.is_lock_timeout(error.orig):
+                    raise
+            connection.rollback()
+            activities = [*activities[-1:], self._dialect.activity(connection)]
+            connection.rollback()
+            if activities[0] != activities[-1]:
+                stirred = time.monotonic()
+        raise StoreError(f"Another writer has held the lock of the database {self} for {moment - started:.0f} s.")
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:
@@ -205,7 +239,7 @@ def _parse(url: str) -> URL:
     try:
         file = sqlite_file(url)
         parsed = URL.create("sqlite", database=str(file)) if file else sqlalchemy.make_url(url)
-        if parsed.drivername in ("postgres", "postgresql"):  # as hosting providers and libpq spell it
+        if parsed.get_backend_name() in ("postgres", "postgresql"):  # hosting providers spell it the first way
             parsed = parsed.set(drivername="postgresql+psycopg")
         backend = parsed.get_backend_name()
     except (UrlError, ValueError):
@@ -218,7 +252,11 @@ def _parse(url: str) -> URL:
             raise StoreError("POLYEVO_DATABASE_URL must have %40 for an @ in its password or its query.")
         if "=" not in f"{parsed.username}{parsed.host}{parsed.database}":  # as in `/NAME;password=...`
             return parsed
-    elif backend == "sqlite" and parsed.database not in (None, "", ":memory:"):
+    elif (
+        backend == "sqlite"
+        and parsed.drivername in ("sqlite", "sqlite+pysqlite")
+        and parsed.database not in (None, "", ":memory:")
+    ):
         return parsed
     raise StoreError("POLYEVO_DATABASE_URL must look like sqlite:///PATH or postgresql://USER@HOST/NAME.")
 

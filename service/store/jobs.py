@@ -198,7 +198,7 @@ def _open_key(task: Task) -> str:
 
 
 def _documents(connection: Connection, rows: Sequence[Row[Any]]) -> list[Job]:
-    time = now(connection)
+    time = workers.last_roll_call(connection).taken  # since when no lease may have been renewable
     awaited = {Device.from_json(row._asdict()) for row in rows if row.state == "queued"}
     queues = {device.id: workers.waiting_for(connection, device) for device in awaited}
 

@@ -7,11 +7,13 @@ token, and whatever the old holder then tries to write is refused. So a trial is
 import math
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection, Row, func, insert, select, update
 
+from polyevo._core.deadlines import scaled
 from polyevo._core.errors import Error
 from polyevo._core.records import Device
 from polyevo.service.documents import Phase
@@ -21,7 +23,7 @@ from polyevo.service.store.database import now
 from polyevo.service.store.lookup import StoredResult
 from polyevo.tuner.trials import Task, Trial, Tuning, busy_seconds
 
-LEASE_SECONDS = 10.0
+LEASE_SECONDS = scaled(10)
 MAX_LOST_LEASES = 3  # in a row with no trial between: a job that kills its driver must not block the queue for ever
 _MOST_BLOCKAGES = 100
 
@@ -73,7 +75,10 @@ def claim(connection: Connection, job_id: str, versions: Versions) -> Lease | No
     if row.cancel_requested:
         jobs.end_cancelled(connection, row)
     elif lost > MAX_LOST_LEASES:
-        error = f"The process that ran this job died {lost} times in a row. It may need more memory than there is."
+        error = (
+            f"The process that ran this job was killed or froze {lost} times, with no trial between. "
+            "The server's log has the status of each; -9 is often for want of memory."
+        )
         jobs.end(connection, job_id, "failed", error=error)
     elif row.trials and row.space_version != versions.space:
         error = "The job was interrupted, and polyevo's search space has changed since. Submit it again."
@@ -169,6 +174,22 @@ def release(connection: Connection, lease: Lease) -> None:
     """Put the job back in the queue, with its trials."""
     _stop_clock(connection, lease)
     jobs.change(connection, lease.job_id, state="queued", phase=None, lease_token=None, lease_expires=None)
+
+
+def disown(connection: Connection, lease: Lease) -> None:
+    """For a driver that was cut off from the database. Since it lives, the job is not one that kills its drivers."""
+    with suppress(LeaseLost):
+        _held(connection, lease)
+        jobs.change(connection, lease.job_id, counted=None)
+        release(connection, lease)
+    jobs.change(connection, lease.job_id, lost_leases=0)
+
+
+def extend_all(connection: Connection, since: float) -> None:
+    """For a writer that has held the lock since then, so that no lease could be renewed."""
+    job = tables.jobs.c
+    held = update(tables.jobs).where(job.state == "running", job.lease_expires > since)
+    connection.execute(held.values(lease_expires=job.lease_expires + (now(connection) - since)))
 
 
 def _stop_clock(connection: Connection, lease: Lease) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -13,9 +14,9 @@ from polyevo.service.documents import DeviceId, Document, Instant, JobId
 from polyevo.service.presence import SILENCE_SECONDS, Presence, served_devices
 from polyevo.service.store import catalog
 from polyevo.service.store.database import now
-from polyevo.service.store.tables import devices, workers
+from polyevo.service.store.tables import devices, roll_call, workers
 
-WorkerState = Literal["idle", "busy", "stopped", "lost"]
+WorkerState = Literal["idle", "busy", "stopped", "lost", "unknown"]
 
 _REMEMBERED_SECONDS = 86_400
 
@@ -28,7 +29,9 @@ class Worker(Document):
     hardware: str = Field(examples=["8d3c61f0-52b7-4a0e-9c1d-6f2e7b94a5c3"])
     """Names the physical device. Workers that share one take turns."""
     state: WorkerState
-    """It is "lost" where it fell silent without a farewell."""
+    """It is "lost" where it fell silent without a farewell, and "unknown" where no worker can be heard."""
+    reason: str | None = Field(None, examples=[None])
+    """Why its state is "unknown"."""
     alive: bool
     job_id: JobId | None
     """What it is busy with."""
@@ -38,9 +41,24 @@ class Worker(Document):
     seen: Instant
 
 
-def report(connection: Connection, silences: Mapping[Presence, float]) -> None:
+@dataclass(frozen=True)
+class RollCall:
+    """Silences are measured up to the last one. No heartbeat is kept while a long write, such as an import, lasts."""
+
+    taken: float
+    obstacle: str | None = None  # why no worker could be heard
+
+
+def last_roll_call(connection: Connection) -> RollCall:
+    row = connection.execute(select(roll_call)).first()
+    return RollCall(*row) if row else RollCall(now(connection))
+
+
+def report(connection: Connection, silences: Mapping[Presence, float], obstacle: str | None = None) -> None:
     """Keep each worker's last heartbeat, given with its age, and forget those that went long ago."""
     time = now(connection)
+    connection.execute(delete(roll_call))
+    connection.execute(insert(roll_call).values(taken=time, obstacle=obstacle))
     connection.execute(delete(workers).where(workers.c.seen < time - _REMEMBERED_SECONDS))
     known = set(connection.scalars(select(workers.c.id)))
     changes = []
@@ -64,8 +82,8 @@ def list_workers(
     query = select(workers).order_by(workers.c.number.desc()).limit(limit)
     if after is not None:
         query = query.where(workers.c.number < after)
-    time = now(connection)
-    return [(row.number, _document(row, time)) for row in connection.execute(query)]
+    last = last_roll_call(connection)
+    return [(row.number, _document(row, last)) for row in connection.execute(query)]
 
 
 def served(connection: Connection) -> list[Device]:
@@ -91,6 +109,8 @@ def toolchain_of(connection: Connection, device: Device) -> str | None:
 
 def waiting_for(connection: Connection, device: Device) -> str:
     """What holds up a queued job."""
+    if obstacle := last_roll_call(connection).obstacle:
+        return f"the broker. {obstacle}"
     releases, ours = {row.compiler_version for row in _serving(connection, device, alive=True)}, version("polyevo")
     if ours in releases:
         return f"a free worker for the device {device.id}"
@@ -108,7 +128,7 @@ def _kinds(connection: Connection, alive: bool) -> list[Row[Any]]:
     worker = workers.c
     query = select(devices, worker.cores, worker.compiler_version, worker.toolchain_version).join_from(workers, devices)
     if alive:
-        query = query.where(~worker.stopped, worker.seen > now(connection) - SILENCE_SECONDS)
+        query = query.where(~worker.stopped, worker.seen > last_roll_call(connection).taken - SILENCE_SECONDS)
     return list(connection.execute(query.distinct()))
 
 
@@ -116,8 +136,9 @@ def _device(row: Row[Any]) -> Device:
     return Device.from_json(row._asdict())
 
 
-def _document(row: Row[Any], time: float) -> Worker:
-    alive = not row.stopped and row.seen > time - SILENCE_SECONDS
-    state = ("busy" if row.job_id else "idle") if alive else "stopped" if row.stopped else "lost"
+def _document(row: Row[Any], last: RollCall) -> Worker:
+    alive = not row.stopped and row.seen > last.taken - SILENCE_SECONDS
+    silent = "stopped" if row.stopped else "unknown" if last.obstacle else "lost"
+    state = ("busy" if row.job_id else "idle") if alive else silent
     derived = {"device": row.device_id, "alive": alive, "state": state, "job_id": row.job_id if alive else None}
-    return Worker.model_validate(row._asdict() | derived)
+    return Worker.model_validate(row._asdict() | derived | {"reason": last.obstacle if state == "unknown" else None})

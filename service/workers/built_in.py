@@ -8,7 +8,7 @@ from polyevo._core.cores import usable_cores
 from polyevo._core.errors import Error
 from polyevo._core.records import Device
 from polyevo.service.presence import Presence, served_devices
-from polyevo.service.workers import hardware
+from polyevo.service.workers import hardware, turns
 from polyevo.service.workers.workforce import Capacity, Unavailable
 from polyevo.tuner.trials import History, Observer, Progress, Task, Tuning
 
@@ -43,7 +43,7 @@ class BuiltInWorker:
     ) -> Tuning:
         from polyevo.tuner.search import loop  # the server imports this module too, and never searches
 
-        with hardware.locked(hardware.running(task.device).id, stop, lambda: observer(Progress("waiting"))) as is_ours:
+        with turns.locked(hardware.running(task.device).id, stop, lambda: observer(Progress("waiting"))) as is_ours:
             if not is_ours:
                 raise Unavailable("It was stopped while it waited for the machine.")
             return loop.tune(task, history, observer, stop)

@@ -1,29 +1,20 @@
-"""The physical devices of this machine, and the lock that lets only one process measure on each."""
+"""The physical devices of this machine."""
 
-import hashlib
 import os
 import socket
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from polyevo._core.cores import usable_cores
-from polyevo._core.errors import ArgumentError, Error
-from polyevo._core.files import make_private_folder
+from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device, Workload
-from polyevo._core.settings import settings
 from polyevo.runtime.device import host_device
 from polyevo.runtime.targets import ordinal_of, toolchain_version
 from polyevo.service.presence import Presence
 from polyevo.tuner.measure.measurer import Measurer
 from polyevo.tuner.samples import Samples
-
-LOCK_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -84,24 +75,3 @@ def named(name: str) -> Hardware:
 def running(device: Device) -> Hardware:
     """On which a search in this process measures for the device."""
     return processor() if device.kind == "cpu" else named(f"cuda:{ordinal_of(device)}")
-
-
-@contextmanager
-def locked(hardware_id: str, stop: threading.Event, on_wait: Callable[[], None] = lambda: None) -> Iterator[bool]:
-    """Hold the hardware against all that share this home folder, and so its timings true. False if stopped first."""
-    folder = settings().data_dir / "locks"
-    lock = FileLock(folder / hashlib.sha256(hardware_id.encode()).hexdigest()[:16])
-    while not stop.is_set() and not lock.is_locked:
-        try:
-            make_private_folder(folder)
-            lock.acquire(timeout=LOCK_POLL_SECONDS, poll_interval=LOCK_POLL_SECONDS)
-        except Timeout:
-            on_wait()
-        except OSError as error:
-            raise Error(
-                f"A lock cannot be made in {folder} ({error}). Set POLYEVO_HOME to a folder of yours."
-            ) from None
-    try:
-        yield lock.is_locked
-    finally:
-        lock.release()

@@ -10,6 +10,7 @@ from polyevo.service.logs import Outage
 from polyevo.service.presence import SILENCE_SECONDS, Presence
 from polyevo.service.store import workers
 from polyevo.service.store.database import Database
+from polyevo.service.workers.workforce import Unavailable
 
 Roster = Callable[[], Mapping[Presence, float]]  # each last heartbeat, with its age
 
@@ -43,21 +44,29 @@ class _Registrar:
     def __init__(self, database: Database, roster: Roster) -> None:
         self._database, self._roster = database, roster
         self._outage = Outage(_log, "The list of workers")
-        self._written: set[Presence] = set()
+        self._written: tuple[set[Presence], str | None] = set(), None
         self._due = 0.0
         self._alive: set[str] = set()
 
     def update(self) -> None:
         try:
-            silences = self._roster()
+            silences, obstacle = self._call_roll()
             self._log_changes(silences)
-            if silences and (set(silences) != self._written or monotonic() > self._due):
+            if (set(silences), obstacle) != self._written or monotonic() > self._due:
                 with self._database.write() as connection:
-                    workers.report(connection, silences)
-                self._written, self._due = set(silences), monotonic() + _REFRESH_SECONDS
-            self._outage.end()
+                    workers.report(connection, silences, obstacle)
+                self._written, self._due = (set(silences), obstacle), monotonic() + _REFRESH_SECONDS
+            if not obstacle:
+                self._outage.end()
         except Exception as error:
             self._outage.note(error)
+
+    def _call_roll(self) -> tuple[Mapping[Presence, float], str | None]:
+        try:
+            return self._roster(), None
+        except Unavailable as error:
+            self._outage.note(error)
+            return {}, str(error)
 
     def _log_changes(self, silences: Mapping[Presence, float]) -> None:
         for presence, silence in silences.items():

@@ -65,12 +65,12 @@ class Rig:
         )
         return Server(process, said(process, "Serving on ").split()[0])
 
-    def worker(self, hardware=None, kind="scripted", **script):
+    def worker(self, hardware=None, kind="scripted", variables=None, **script):
         """`kind` is a measurer of `stand_in`, or "real" for `polyevo worker`. By default each has its own hardware."""
         hardware = hardware or f"machine{next(self._numbers)}"
         if kind == "real":
-            return self.start("-m", "polyevo", "worker", "--hardware", hardware)
-        return self.start("-m", "tests.fleet.stand_in", kind, hardware, json.dumps(script))
+            return self.start("-m", "polyevo", "worker", "--hardware", hardware, **variables or {})
+        return self.start("-m", "tests.fleet.stand_in", kind, hardware, json.dumps(script), **variables or {})
 
     def events(self, kind):
         """What scripted workers have noted: "begin" and "end" of each measurement, and "compare"."""

@@ -36,12 +36,13 @@ class Scripted:
     """Compiles nothing. From its `free`-th candidate on, it stays in mid-trial while the file `gate` exists.
 
     Its finals then wait likewise for `finals gate`, and like real ones cannot be cancelled. While the file `busy`
-    exists, it gives no times.
+    exists, it gives no times. With another `status`, every candidate ends in that.
     """
 
     toolchain, width = "stand-in 1.0", 1
 
-    def __init__(self, name, pause=0.02, free=0, error=None):
+    def __init__(self, name, pause=0.02, free=0, error=None, status="ok"):
+        self._failure = status != "ok" and Outcome(status, message="as all do here")
         self._name, self._pause, self._free, self._error = name, pause, free, error
         self._events = Path(f"{name}.events" if name else os.devnull).open("a", buffering=1)  # noqa: SIM115
 
@@ -60,13 +61,17 @@ class Scripted:
             self._note("end", started=started)
             if cancel.is_set():
                 return
-            yield _busy() or Outcome("ok", seconds_of(values), "", str(label_of(values)), started, time.time())
+            yield (
+                _busy()
+                or self._failure
+                or Outcome("ok", seconds_of(values), "", str(label_of(values)), started, time.time())
+            )
 
     def compare(self, candidates, seconds):
         self._note("compare", candidates=candidates)
         while self._free < 0 and Path("finals gate").exists():
             time.sleep(0.02)
-        return [_busy() or Outcome("ok", seconds_of(values)) for values in candidates]
+        return [_busy() or self._failure or Outcome("ok", seconds_of(values)) for values in candidates]
 
     def _note(self, event, **details):
         print(json.dumps({"event": event, "worker": self._name, "time": time.time(), **details}), file=self._events)

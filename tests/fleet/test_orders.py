@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -20,6 +21,7 @@ from polyevo.service.fleet.workforce import Fleet
 from polyevo.service.presence import Presence
 from polyevo.service.workers.workforce import Unavailable
 from polyevo.tuner.measure.measurer import Batch, Control, Outcome
+from tests import servers
 from tests.fleet.rig import RESUME_SECONDS
 from tests.service.samples import DEVICE, eventually, workload
 
@@ -195,3 +197,52 @@ def test_a_url_that_is_not_of_redis_is_refused_and_not_shown(url):
     with pytest.raises(ArgumentError, match="must look like") as caught:
         Broker(url)
     assert "secret" not in str(caught.value)
+
+
+def assert_both_libraries_use(url, number):
+    broker = Broker(url)
+    with broker.celery.connection_for_read() as connection:
+        for client in broker._client, connection.default_channel.client:
+            assert int(client.client_info()["db"]) == number
+    return broker
+
+
+def test_each_option_of_the_url_reaches_both_libraries(redis):
+    options = "db=3&socket_timeout=7&socket_connect_timeout=1.5&health_check_interval=9&client_name=tuner"
+    broker = assert_both_libraries_use(f"{redis.url.removesuffix('/0')}?{options}", 3)
+    wanted = {"socket_timeout": 7, "socket_connect_timeout": 1.5, "health_check_interval": 9, "client_name": "tuner"}
+    with broker.celery.connection_for_read() as connection:
+        for client in broker._client, connection.default_channel.client:
+            assert client.connection_pool.connection_kwargs.items() >= wanted.items()
+
+
+def test_a_broker_is_reached_over_tls_only_with_a_certificate_that_is_trusted(tmp_path):
+    key, certificate, port = tmp_path / "key", tmp_path / "certificate", servers.free_port()
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *names], check=True, capture_output=True)
+    files = ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", certificate]
+    with servers.Redis("--tls-port", str(port), *files):
+        url = f"rediss://127.0.0.1:{port}/2?ssl_certfile={certificate}&ssl_keyfile={key}"
+        for trust in f"ssl_ca_certs={certificate}", "ssl_cert_reqs=none":
+            assert_both_libraries_use(f"{url}&{trust}", 2)
+        with pytest.raises(Unavailable, match="certificate"):
+            Broker(url).probe()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("db=2", "one database in its path"),
+        ("db=x", "db must be"),
+        ("socket_timeout=0", "from 1 to 60"),
+        ("socket_timeout=nan", "from 1 to 60"),
+        ("client_name=", "client_name must be"),
+        ("ssl_cert_reqs=none", "rediss://"),
+        ("max_connections=3", "unknown option.*socket_timeout"),
+        ("virtual_host", "unknown option"),
+    ],
+)
+def test_an_option_that_would_not_work_is_refused(redis, options, words):
+    with pytest.raises(ArgumentError, match=words):
+        Broker(f"{redis.url}?{options}")

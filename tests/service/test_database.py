@@ -17,7 +17,8 @@ from polyevo.service.store import catalog, tables
 from polyevo.service.store.database import Database
 from polyevo.service.store.lookup import REVISION
 from tests.servers import shared_postgres
-from tests.service.samples import DEVICE, GPU, contents, store_result, task, workload
+from tests.service.samples import DEVICE, GPU, contents, job_of, store_result, submit, task, workload
+from tests.service.seed import STRIDED, seed
 
 
 def test_the_tables_match_the_migrations(database):
@@ -91,7 +92,7 @@ def test_postgresql_ends_a_writer_that_has_frozen(monkeypatch):
     with Database.open(shared_postgres().new_database()) as database:
         with pytest.raises(StoreError), ExitStack() as frozen:
             with monkeypatch.context() as patch:
-                patch.setattr("polyevo.service.store.database._IDLE_WRITER_SECONDS", 1)
+                patch.setattr("polyevo.service.store.dialects.postgresql._IDLE_WRITER_SECONDS", 1)
                 catalog.add_device(frozen.enter_context(database.write()), GPU)
             with database.write() as connection:
                 catalog.add_device(connection, DEVICE)
@@ -152,3 +153,19 @@ def test_a_change_is_all_or_nothing_and_readers_do_not_wait_for_it(database):
         raise ZeroDivisionError
     with database.read() as connection:
         assert connection.scalar(select(func.count()).select_from(tables.devices)) == 0
+
+
+@pytest.mark.parametrize("isolation", ["repeatable read", "serializable"])
+def test_postgresqls_default_isolation_does_not_matter(isolation):
+    url = shared_postgres().new_database(default_transaction_isolation=isolation)
+    with Database.open(url) as database, ThreadPoolExecutor(8) as pool:
+        outcomes = list(pool.map(lambda number: submit(database, task(M=1 + number // 8)), range(32)))
+        assert len({job_of(database, outcome.job_id).id for outcome in outcomes}) == 4
+
+
+def test_postgresql_keeps_any_text_in_sql_ascii_and_an_encoding_that_would_not_is_refused():
+    with Database.open(shared_postgres().new_database("ENCODING 'SQL_ASCII' TEMPLATE template0")) as database:
+        seed(database)
+        assert STRIDED in [kernel["source"] for kernel in contents(database)["kernels"]]
+    with pytest.raises(StoreError, match=r"LATIN1.*CREATE DATABASE"):
+        Database.open(shared_postgres().new_database("ENCODING 'LATIN1' TEMPLATE template0"))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from polyevo.service.store import jobs, leases
+from polyevo.service.store import jobs, leases, workers
 from polyevo.service.store.leases import LeaseLost
 from polyevo.service.store.lookup import StoredResult
 from polyevo.tuner.trials import Budget, Tuning
@@ -104,6 +104,17 @@ def test_a_job_that_keeps_killing_its_driver_fails_unless_it_progresses(database
     assert job_of(database, first.job_id).state == ("running" if progresses else "failed")
 
 
+def test_a_driver_that_outlives_its_lease_clears_the_job_and_leaves_it_to_its_successor(database):
+    lease = start(database, task())
+    for _ in range(leases.MAX_LOST_LEASES + 2):
+        expire(database, lease)
+        earlier, lease = lease, write(database, leases.claim, lease.job_id, VERSIONS)
+        write(database, leases.disown, earlier)
+        assert job_of(database, lease.job_id).state == "running"
+    write(database, leases.disown, lease)
+    assert job_of(database, lease.job_id).state == "queued"
+
+
 def test_trials_of_another_search_space_are_not_resumed(database):
     lease = start(database, task(), trial(0, 1.0))
     write(database, leases.release, lease)
@@ -172,7 +183,7 @@ def test_cancel_leaves_an_ended_job_alone(database):
 
 def test_a_jobs_clock_leaves_out_waits_and_outages_and_it_keeps_when_it_was_blocked(database, monkeypatch):
     time = 1000.0
-    for module in jobs, leases:
+    for module in jobs, leases, workers:
         monkeypatch.setattr(module, "now", lambda connection: time)
     lease = start(database, task(), trial(0, 1.0))  # a trial of one second
     for seconds, *standing in (1, "waiting"), (50, "searching"), (2, "blocked", "Busy."), (3, "blocked", "Busy."):

@@ -32,8 +32,8 @@ HOST = host_device()
 
 
 class Server:
-    def __init__(self, home, port=0, **variables):
-        script = f"from polyevo.service.server import serve; serve(port={port})"
+    def __init__(self, home, port=0, preamble="", **variables):
+        script = f"{preamble}\nfrom polyevo.service.server import serve; serve(port={port})"
         environment = os.environ | {"POLYEVO_HOME": str(home)} | variables
         self.process = subprocess.Popen(
             [sys.executable, "-c", script], env=environment, stdout=subprocess.PIPE, text=True
@@ -257,3 +257,27 @@ def test_a_body_that_is_too_large_gets_its_answer_over_a_real_connection(server)
     for content in b" " * 2**23, iter([b" " * 2**16] * 2**7):
         response = httpx.post(f"{server.url}/kernels", content=content, headers=headers, timeout=60, trust_env=False)
         assert response.status_code == 413
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("proxies", "is_believed"), [("", True), ("none", False), ("127.0.0.0/8, ::1", True)])
+def test_the_rate_limit_believes_only_trusted_proxies(home, proxies, is_believed):
+    def is_refused(address):
+        return http.post("/jobs/x/cancel", headers={"X-Forwarded-For": address}).status_code == 429
+
+    limit = "from polyevo.service.api import rates; rates.CHANGES = rates.Rate(0, 1)"
+    with (
+        Server(home, preamble=limit, POLYEVO_TOKEN="writer", POLYEVO_TRUSTED_PROXIES=proxies) as server,
+        httpx.Client(
+            base_url=server.url, headers={"Authorization": "Bearer writer"}, timeout=60, trust_env=False
+        ) as http,
+    ):
+        # A proxy appends its client's address to whatever that claims.
+        refusals = list(map(is_refused, ["192.0.2.1", "192.0.2.9, 192.0.2.1", "192.0.2.2"]))
+    assert refusals == [False, True, not is_believed]
+
+
+def test_trusted_proxies_must_be_addresses(home, monkeypatch):
+    monkeypatch.setenv("POLYEVO_TRUSTED_PROXIES", "proxy.example")
+    with pytest.raises(ArgumentError, match="POLYEVO_TRUSTED_PROXIES must"):
+        serve(port=-1)

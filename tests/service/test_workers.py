@@ -17,7 +17,7 @@ from polyevo.service.jobs.driver import versions_for
 from polyevo.service.jobs.runner import next_job
 from polyevo.service.presence import Presence
 from polyevo.service.store import workers
-from polyevo.service.workers import hardware
+from polyevo.service.workers import hardware, turns
 from polyevo.service.workers.workforce import Capacity
 from tests.service.samples import DEVICE, job_of, start, store_result, submit, task
 
@@ -107,9 +107,9 @@ def test_a_long_queue_for_one_device_holds_up_no_other(database):
 
 def test_each_physical_device_has_a_lock_of_its_own(home):
     never, waited = threading.Event(), threading.Event()
-    with hardware.locked("GPU-1", never), hardware.locked("GPU-2", never) as is_ours:
+    with turns.locked("GPU-1", never), turns.locked("GPU-2", never) as is_ours:
         assert is_ours
-        with hardware.locked("GPU-1", waited, waited.set) as is_ours:
+        with turns.locked("GPU-1", waited, waited.set) as is_ours:
             assert not is_ours
 
 

@@ -50,6 +50,11 @@ class Outcome:
         return self.status in get_args(Obstacle)
 
     @property
+    def has_failed(self) -> bool:
+        """Whether it did not build or run rightly, through its own fault or the machine's."""
+        return self.status not in ("ok", "duplicate", "busy")
+
+    @property
     def trial_status(self) -> Status | None:
         """None where it makes no trial."""
         return cast(Status, self.status) if self.status in get_args(Status) else None

@@ -100,8 +100,10 @@ class Sandbox:
         except ChildEnded:
             length = time.monotonic() - (self._deadline - self._limit)
             was_starved = is_watched() and seconds_run(self._child.pid) - self._ran < length / 2
-            status = self._child.reap()
+            status, has_hung = self._child.reap(), self._child.has_hung
             self.stop()
+            if has_hung:
+                raise Lost("timeout", "its process stood still, stopped by a signal", "busy") from None
             raise _cause_of_death(status, was_starved) from None
         self._deadline = math.inf
         if is_error:
@@ -139,6 +141,8 @@ def finished(busy: Sequence[Sandbox], cancel: threading.Event | None, until: flo
     while not (cancel and cancel.is_set()):
         ready = wait(list(connections), _POLL_SECONDS)
         now = time.monotonic()
+        for child in filter(None, (sandbox._child for sandbox in busy)):
+            child.kill_if_frozen()
         done = [
             sandbox for connection, sandbox in connections.items() if connection in ready or now > sandbox._deadline
         ]

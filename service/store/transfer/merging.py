@@ -7,9 +7,11 @@ from typing import Any
 from sqlalchemy import Column, Connection, RowMapping, Table, bindparam, delete, insert, select, update
 
 from polyevo._core.errors import ArgumentError
+from polyevo.service.store import leases
 from polyevo.service.store import models as model_store
 from polyevo.service.store import regions as region_store
 from polyevo.service.store.bests import is_faster
+from polyevo.service.store.database import now
 from polyevo.service.store.tables import aliases, bests, devices, jobs, kernels, models, regions, trials, workloads
 from polyevo.service.store.transfer.export_format import JOB_HISTORY
 from polyevo.service.store.transfer.importing import Row, Rows, place
@@ -29,6 +31,7 @@ class Merged:
 
 def merge(connection: Connection, rows: Rows) -> Merged:
     """Add what is new. Merging the same rows again changes nothing."""
+    started = now(connection)
     for key, offered in (
         (kernels.c.id, rows.kernels),
         (aliases.c.id, rows.aliases),
@@ -55,6 +58,7 @@ def merge(connection: Connection, rows: Rows) -> Merged:
     _merge_regions(connection, rows.regions)
     _merge_models(connection, rows.models)
     added, replaced = _merge_bests(connection, [row for row in rows.bests if row["job_id"] not in unended], known_jobs)
+    leases.extend_all(connection, started)
     return Merged(added, replaced, len(rows.bests) - added - replaced, new_jobs, new_trials)
 
 
