@@ -6,7 +6,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev libgomp1 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home polyevo \
-    && install -d -o polyevo /var/lib/polyevo
+    && install -d -o polyevo /var/lib/polyevo /var/lib/polyevo/hush
 ENV PATH=/opt/polyevo/bin:$PATH POLYEVO_HOME=/var/lib/polyevo PYTHONUNBUFFERED=1
 WORKDIR /var/lib/polyevo
 ENTRYPOINT ["polyevo"]

@@ -72,11 +72,13 @@ services:
       <<: [*database, *broker]
       POLYEVO_TOKEN: ${POLYEVO_TOKEN:?must be set}
       POLYEVO_READ_TOKEN: ${POLYEVO_READ_TOKEN:-}
+      POLYEVO_TRUSTED_PROXIES: ${POLYEVO_TRUSTED_PROXIES:-}
     # It speaks plain HTTP, in which the tokens can be read. docs/deployment.md says how to put TLS in front.
     ports:
       - "${POLYEVO_ADDRESS:-127.0.0.1}:${POLYEVO_PORT:-8000}:8000"
     volumes:
       - home:/var/lib/polyevo
+      - hush:/var/lib/polyevo/hush
     depends_on:
       migrate:
         condition: service_completed_successfully
@@ -91,6 +93,9 @@ services:
   worker:
     <<: *worker
     command: ["worker", "--device", "cpu", "--heartbeat-file", "/var/lib/polyevo/heartbeat"]
+    # A lock there tells the server when this worker is timing.
+    volumes:
+      - hush:/var/lib/polyevo/hush:ro
 
   gpu-worker:
     <<: *worker
@@ -110,3 +115,4 @@ services:
 volumes:
   database:
   home:
+  hush:

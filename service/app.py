@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
+from pathlib import Path
 
 from fastapi import APIRouter, FastAPI
 from fastapi.middleware.gzip import GZipMiddleware
@@ -13,6 +14,7 @@ from polyevo.service import documents
 from polyevo.service.api import best, jobs, kernels, metrics, models, problems, regions, workers
 from polyevo.service.api.context import PAGE_SIZE, Limit, Service, TheService
 from polyevo.service.api.guard import RequestGuard, Tokens
+from polyevo.service.api.lull import Lull
 from polyevo.service.api.tally import MissTally
 from polyevo.service.dashboard import routes as dashboard
 from polyevo.service.dashboard.files import is_public
@@ -48,10 +50,13 @@ def list_misses(
         return documents.Page(items=misses.most_wanted(connection, kernel_id, limit), next=None)
 
 
-def create_app(database: Database, host: Device, tokens: Tokens, account: int | None = None) -> FastAPI:
+def create_app(
+    database: Database, host: Device, tokens: Tokens, account: int | None = None, hush_file: Path | None = None
+) -> FastAPI:
     """The HTTP interface alone. Its jobs wait in the database for a worker.
 
     With no tokens, it answers only sockets of the uid `account`. That is None for requests made in this process.
+    By `hush_file`, from `hush.listen`, it learns when a search is timing on this machine.
     """
     has_fleet = settings().broker_url is not None
     if not has_fleet:
@@ -60,7 +65,7 @@ def create_app(database: Database, host: Device, tokens: Tokens, account: int | 
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        service = app.state.service = Service(database, host, MissTally(database), has_fleet)
+        service = app.state.service = Service(database, host, MissTally(database), has_fleet, Lull(hush_file))
         with closing(service.checks.inspector), closing(service.compilations.inspector), service.misses.flushing():
             service.checks.inspector.start()
             yield
@@ -75,7 +80,7 @@ def create_app(database: Database, host: Device, tokens: Tokens, account: int | 
         docs_url=None,  # FastAPI's pages would run scripts from another site, with this server's origin
         redoc_url=None,
     )
-    for routes in kernels.router, best.router, jobs.router, regions.router, models.router, workers.router, router:
+    for routes in best.router, kernels.router, jobs.router, regions.router, models.router, workers.router, router:
         app.include_router(routes)
     dashboard.install(app)
     app.add_middleware(GZipMiddleware, minimum_size=_WORTH_COMPRESSING, compresslevel=1)

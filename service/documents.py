@@ -132,6 +132,12 @@ class BestDocument(Document):
         return cls.model_validate(vars(best) | best.options.to_json() | {"tuned_range": tuned_range})
 
 
+class Findings(Document):
+    bests: list[BestDocument | None]
+    """For each workload in turn. Null where `/best` gives a 404."""
+    surveys: list[SurveyDocument]
+
+
 class Speedup(Document):
     factor: float = Field(examples=[1.42])
     """The time of what it is `against`, over the best's."""

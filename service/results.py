@@ -11,6 +11,7 @@ from polyevo.tuner.phrases import format_ends
 
 MOST_SURVEYED = 1000  # results of one kernel on one device, in an inventory
 MOST_FAMILIES = 200  # of regions, in one question. A proxy may refuse a longer URL
+MOST_LOOKUPS = 256  # of workloads in one request, and of surveys
 MOST_MODEL_KERNELS = 1000
 
 Regions = Mapping[str, Mapping[str, Any]]  # by family and then by region: what `tune_model` has learnt of it

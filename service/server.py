@@ -26,6 +26,7 @@ from polyevo.service.store.database import Database
 from polyevo.service.workers import hardware
 from polyevo.service.workers.built_in import BuiltInWorker
 from polyevo.service.workers.registrar import Roster, registering
+from polyevo.tuner.measure import hush
 
 _MOST_JOBS = 16  # that one server runs on a fleet at once, each in a process
 
@@ -65,7 +66,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
         made_token = None
         if tokens == Tokens() and not can_tell_owners(listener):
             tokens = Tokens(made_token := secrets.token_hex(24))
-        app = create_app(database, device, tokens, os.geteuid())
+        app = create_app(database, device, tokens, os.geteuid(), hush.listen())
         proxies = list(chosen.trusted_proxies)
         config = uvicorn.Config(
             app, log_level="warning", ws="none", timeout_graceful_shutdown=2, forwarded_allow_ips=proxies

@@ -1,4 +1,4 @@
-"""Kernels' other names, the shapes that lookups missed, tuned models, a job's clock, and the servers' last word."""
+"""Kernels' other names, missed shapes, tuned models, a job's clock, the roll call, and sizes in the nearest index."""
 
 from alembic import op
 from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Text
@@ -46,3 +46,16 @@ def upgrade() -> None:
     op.add_column("jobs", Column("counted", Double))
     op.add_column("jobs", Column("blocked", JSON, nullable=False, server_default="[]"))
     op.create_index("ix_jobs_finished", "jobs", ["finished"])
+    _index_sizes()
+
+
+def _index_sizes() -> None:
+    op.drop_index("ix_bests_nearest", "bests")
+    op.add_column("bests", Column("sizes", Text, nullable=False, server_default=""))
+    sizes = " || ';' || ".join(f"CAST({name} AS TEXT)" for name in ("shapes", "constants", "layouts", "least_numbers"))
+    op.execute(f"""
+        UPDATE bests SET sizes = COALESCE(
+            (SELECT {sizes} FROM workloads WHERE key = bests.workload_key AND length({sizes}) <= 1500), ''
+        )
+    """)
+    op.create_index("ix_bests_nearest", "bests", ["kernel_id", "isa", "scale", "device_id", "workload_key", "sizes"])

@@ -8,12 +8,13 @@ from urllib.parse import urlencode
 from polyevo._core.records import Device, Workload
 from polyevo._lookup.bodies import best_from, inventory_from, submission
 from polyevo._lookup.endpoint import Endpoint
-from polyevo._lookup.source import Source
+from polyevo._lookup.source import Foreknowledge, Source
 from polyevo.dsl.program import Program
-from polyevo.service.results import MOST_FAMILIES, Best, Inventory, Regions, as_query
+from polyevo.service.results import MOST_FAMILIES, MOST_LOOKUPS, Best, Inventory, Regions, as_query
 from polyevo.tuner.trials import Observer, Task, Tuning
 
 TIMEOUT = 1.0
+_SECONDS_FOR_EACH = 0.01  # of many lookups at once, besides the timeout
 _SUBMIT_TIMEOUT = 10.0
 _MOST_BEST_BYTES, _MOST_BYTES = 2**20, 2**24
 
@@ -35,6 +36,26 @@ class RemoteSource(Source):
         target = f"/kernels/{workload.kernel_id}/survey?{urlencode({'device': device.id})}"
         found = _get(server, target, known, partial(inventory_from, workload))
         return found or Inventory(is_whole=False)  # an older server has no such route
+
+    def _find_all(self, workloads: Sequence[Workload], surveyed: Sequence[Workload], device: Device) -> Foreknowledge:
+        server, answers = Endpoint(self._url, self._read_token), Foreknowledge()
+        for start in range(0, max(len(workloads), len(surveyed)), MOST_LOOKUPS):
+            asked, kernels = (each[start : start + MOST_LOOKUPS] for each in (workloads, surveyed))
+            body = {
+                "device": device.id,
+                "workloads": [{"kernel_id": each.kernel_id, **as_query(each)} for each in asked],
+                "surveys": [each.kernel_id for each in kernels],
+            }
+            timeout = TIMEOUT + _SECONDS_FOR_EACH * (len(asked) + len(kernels))
+            response = server.request("POST", "/lookups", timeout, body=body, most_bytes=_MOST_BYTES)
+            if response.status != 200:  # as from an older server. Each lookup then asks by itself, and tells the cause
+                break
+            with server.reading(response) as document:
+                for workload, best in zip(asked, document["bests"], strict=True):
+                    answers.bests[workload] = None if best is None else best_from(workload, best, None)
+                for workload, survey in zip(kernels, document["surveys"], strict=True):
+                    answers.inventories[workload.kernel_id] = inventory_from(workload, survey, None)
+        return answers
 
     def _regions(self, device: Device, library: str, families: Sequence[str]) -> Regions:
         server, found = Endpoint(self._url, self._read_token), dict[str, Any]()

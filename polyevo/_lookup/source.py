@@ -10,9 +10,9 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from polyevo._core.background import unbroken
 from polyevo._core.locks import compiler_lock
 from polyevo._core.notices import warn
 from polyevo._core.privacy import close_folders
-from polyevo._core.records import Device, Workload
+from polyevo._core.records import Device, Options, Workload
 from polyevo._core.settings import Settings
 from polyevo._lookup.choice import Choice, choose, remember
 from polyevo._lookup.misses import MissQueue
@@ -39,6 +39,23 @@ RETRY_SECONDS = 30.0
 _SLOW_SECONDS = 0.25
 
 
+@dataclass(frozen=True)
+class Foreknowledge:
+    """The answers to lookups on one device that were made ahead."""
+
+    bests: dict[Workload, Best | None] = field(default_factory=dict)
+    inventories: dict[str, Inventory] = field(default_factory=dict)  # by kernel
+
+    def with_ranges(self) -> "Foreknowledge":
+        """A call that a tuned range covers goes on to ask about that range."""
+        ranged = {
+            tuned.workload: replace(best, options=Options(tuned.values_for(tuned.workload), best.options.space_version))
+            for best in self.bests.values()
+            if best and (tuned := best.tuned_range)
+        }
+        return replace(self, bests={**ranged, **self.bests})
+
+
 class Source(ABC):
     """A server or a database, with all that this process remembers of it."""
 
@@ -51,6 +68,7 @@ class Source(ABC):
         self._retry_at: float | None = None
         self._misses = MissQueue(self._queue_in_background)
         self._revalidator = Revalidator()
+        self._ahead: dict[Device, Foreknowledge] = {}
 
     @abstractmethod
     def _find(self, workload: Workload, device: Device, known: Best | None = None) -> Best | None:
@@ -72,6 +90,10 @@ class Source(ABC):
     def share_model(self, model: Mapping[str, object]) -> None:
         """Leave the body of `POST /models` for the dashboard. Raises Error."""
 
+    def _find_all(self, workloads: Sequence[Workload], surveyed: Sequence[Workload], device: Device) -> Foreknowledge:
+        """Where that is quicker than one by one."""
+        return Foreknowledge()
+
     def _regions(self, device: Device, library: str, families: Sequence[str]) -> Regions:
         return {}
 
@@ -85,6 +107,16 @@ class Source(ABC):
     def _in_background(self) -> AbstractContextManager[object]:
         """What a background thread holds while it uses this source."""
         return nullcontext()
+
+    @contextmanager
+    def expecting(self, workloads: Sequence[Workload], surveyed: Sequence[Workload], device: Device) -> Iterator[None]:
+        """Ask at once for the lookups, and for the surveys of the kernels, that will come within. Never fails."""
+        answers = self._ask(partial(self._find_all, workloads, surveyed, device)) or Foreknowledge()
+        self._ahead[device] = answers.with_ranges()
+        try:
+            yield
+        finally:
+            self._ahead.pop(device, None)
 
     def look_up(
         self,
@@ -100,7 +132,8 @@ class Source(ABC):
         With `program` and `adopt`, a bound method, a miss may queue a job and later results are handed to `adopt`.
         """
         close_folders(config)
-        best = self._ask(partial(self._find, workload, device))
+        ahead = self._ahead.get(device, Foreknowledge()).bests
+        best = ahead[workload] if workload in ahead else self._ask(partial(self._find, workload, device))
         choice = choose(best, workload, device, DiskCache(config.cache_dir))
         choice = shipped.improved(choice, workload, device) if shipped else choice
         if program and adopt and (config.server or config.tune_on_miss):
@@ -117,7 +150,8 @@ class Source(ABC):
     ) -> Survey:
         """Of the workload's kernel. Never fails. `adopt`, a bound method, is handed each later one that differs."""
         close_folders(config)
-        known, disk = self._ask(partial(self._inventory, workload, device)), DiskCache(config.cache_dir)
+        ahead = self._ahead.get(device, Foreknowledge()).inventories.get(workload.kernel_id)
+        known, disk = ahead or self._ask(partial(self._inventory, workload, device)), DiskCache(config.cache_dir)
         survey = surveyed(known, workload, device, disk)
         if adopt and (config.server or config.tune_on_miss) and config.refresh_seconds:
             surveyor = _Surveyor(self, workload, device, disk, weakref.WeakMethod(adopt), known, survey)
@@ -133,6 +167,7 @@ class Source(ABC):
         """A child has none of its parent's threads."""
         if self._retry_at == math.inf:
             self._retry_at = 0.0
+        self._ahead = {}
         self._misses.leave_to_parent()
         self._revalidator.restart()
 

@@ -1,8 +1,10 @@
-"""Looking up the best options of a workload."""
+"""Looking up the best options of a workload, or of many at once."""
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 from anyio import to_thread
@@ -13,14 +15,14 @@ from sqlalchemy import Connection
 from polyevo._core.records import Device, SizeLimits, Workload
 from polyevo.service.api import problems
 from polyevo.service.api.context import Service, TheService, architecture, unknown_device
-from polyevo.service.api.kernels import known_kernel
-from polyevo.service.documents import BestDocument, Problem, SurveyDocument, VariantDocument
+from polyevo.service.api.kernels import known_kernel, unknown_kernel
+from polyevo.service.documents import BestDocument, Findings, Problem, SurveyDocument, VariantDocument
 from polyevo.service.intake.inspector import AboutVariant
-from polyevo.service.results import Inventory, describe, layouts_fit, storable
-from polyevo.service.store import bests, catalog, jobs, lookup
+from polyevo.service.results import MOST_LOOKUPS, Best, Inventory, describe, layouts_fit
+from polyevo.service.store import bests, jobs, lookup
 from polyevo.service.store.misses import Wish
 
-router = APIRouter(prefix="/kernels", tags=["kernels"])
+router = APIRouter(tags=["kernels"])
 
 _NUMBER = "[0-9]{1,19}"
 _TUPLES = f"^({_NUMBER}([x,]{_NUMBER})*)?$"
@@ -31,7 +33,7 @@ _DEVICE_ID = re.compile(r"([a-z]+)-(\w+)-([1-9][0-9]{0,5})t-[0-9a-f]+")
 _SHAPES_SHOWN = 5
 
 
-class BestQuery(BaseModel):
+class _Sizes(BaseModel):
     # A misspelt `layouts` would otherwise get another workload's options.
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
@@ -41,6 +43,9 @@ class BestQuery(BaseModel):
     """In parameter order. One may be a range too."""
     layouts: str = Field("", pattern=_TUPLES, examples=["0x1x2,0x2x1"])
     """Each shape's dimensions in memory, outermost first. By default, row-major."""
+
+
+class BestQuery(_Sizes):
     device: str | None = Field(None, max_length=1000, examples=["cpu"])
     """A device's id, "cpu" or "cuda" where only one is known, or such as "cuda:sm_90". By default, the server's own."""
 
@@ -50,15 +55,29 @@ class VariantQuery(BestQuery):
     """Whose names the text should have."""
 
 
+class WorkloadQuery(_Sizes):
+    kernel_id: str = Field(max_length=1000, examples=["k1-5d41402abc4b2a76b9719d91"])
+
+
+class Lookups(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    device: str | None = Field(None, max_length=1000, examples=["cpu"])
+    """As for `/best`."""
+    workloads: list[WorkloadQuery] = Field([], max_length=MOST_LOOKUPS)
+    surveys: list[Annotated[str, Field(max_length=1000)]] = Field([], max_length=MOST_LOOKUPS)
+    """The ids of kernels."""
+
+
 @router.get(
-    "/{kernel_id}/best",
+    "/kernels/{kernel_id}/best",
     response_model=BestDocument,
     responses={
         304: {"description": "The ETag in If-None-Match still holds."},
         **problems.documented({404: "Nothing is tuned for this or near it; `detail` says why."}),
     },
 )
-def get_best(
+async def get_best(
     kernel_id: str,
     query: Annotated[BestQuery, Query()],
     service: TheService,
@@ -70,20 +89,52 @@ def get_best(
     Without either, `origin` is "nearest": the options are those of the nearest shape, on this device
     or another of the same ISA.
     """
-    with service.database.read() as connection:
-        workload = _workload(known_kernel(connection, kernel_id).program, query)
-        device = _device(service, connection, query)
+
+    def find(connection: Connection) -> Best:
+        if (program := lookup.program_of(bests.query_of(connection), kernel_id)) is None:
+            raise unknown_kernel(kernel_id)
+        workload, device = _workload(program, query), _device(service, connection, query.device)
         best = lookup.best_for(bests.query_of(connection), workload, device)
-        if best is None or best.origin != "tuned":
-            # Only the name that it gave tells a device that is not known, whose model is not.
-            service.misses.add(Wish(workload, device.id if device.model else query.device or ""))
-        if best is None:
-            raise HTTPException(404, _why_untuned(connection, workload, device, query))
-    return _tagged(BestDocument.of(best), if_none_match)
+        if not _is_tuned(best):
+            service.misses.add(Wish(workload, _id_of(device, query.device)))
+        if best:
+            return best
+        raise HTTPException(404, _why_untuned(connection, workload, device, query))
+
+    return _tagged(BestDocument.of(await service.read_promptly(find)), if_none_match)
+
+
+@router.post(
+    "/lookups",
+    response_model=Findings,
+    responses=problems.documented(problems.OF_A_BODY | {404: "There is no such device."}),
+)
+async def look_up_many(lookups: Lookups, service: TheService) -> Response:
+    """What `/best` and `/survey` give, for all the kernels of a model at once. The read token will do."""
+
+    def find(begin: Callable[[], None], connection: Connection) -> tuple[str, list[Wish]]:
+        begin()
+        device, query = _device(service, connection, lookups.device), bests.query_of(connection)
+        device_id, found, wishes = _id_of(device, lookups.device), list[BestDocument | None](), []
+        for each in lookups.workloads:
+            best = None
+            if program := lookup.program_of(query, each.kernel_id):
+                best = lookup.best_for(query, workload := _workload(program, each), device)
+                if not _is_tuned(best):
+                    wishes.append(Wish(workload, device_id))
+            found.append(BestDocument.of(best) if best else None)
+        surveys = [_survey(query, kernel_id, device_id) for kernel_id in lookups.surveys]
+        return Findings(bests=found, surveys=surveys).model_dump_json(), wishes
+
+    key = lookups.model_dump_json()
+    body, missed = await service.joining.answer(key, lambda begin: service.read_promptly(partial(find, begin)))
+    for wish in missed:
+        service.misses.add(wish)
+    return Response(body, media_type="application/json")
 
 
 @router.get(
-    "/{kernel_id}/variant",
+    "/kernels/{kernel_id}/variant",
     response_model=VariantDocument,
     responses=problems.documented({404: "There is no such kernel or device."}),
 )
@@ -95,7 +146,7 @@ async def get_variant(
     def question() -> tuple[AboutVariant, Device]:
         with service.database.read() as connection:
             kernel = known_kernel(connection, kernel_id, query.alias)
-            workload, device = _workload(kernel.program, query), _device(service, connection, query)
+            workload, device = _workload(kernel.program, query), _device(service, connection, query.device)
             best = lookup.best_for(bests.query_of(connection), workload, device)
         return AboutVariant(kernel.source, workload, best), device
 
@@ -104,11 +155,11 @@ async def get_variant(
 
 
 @router.get(
-    "/{kernel_id}/survey",
+    "/kernels/{kernel_id}/survey",
     response_model=SurveyDocument,
     responses={304: {"description": "The ETag in If-None-Match still holds."}},
 )
-def get_survey(
+async def get_survey(
     kernel_id: str,
     device: Annotated[str, Query(max_length=1000, description="A device's id.")],
     service: TheService,
@@ -118,11 +169,23 @@ def get_survey(
 
     It is empty for a kernel or a device that is not known.
     """
-    with service.database.read() as connection:
-        kernel = catalog.find_kernel(connection, kernel_id)
-        query = bests.query_of(connection)
-        found = lookup.inventory(query, kernel.id, kernel.program, storable(device)) if kernel else Inventory()
-    return _tagged(SurveyDocument.model_validate(found.to_json()), if_none_match)
+    survey = await service.read_promptly(lambda connection: _survey(bests.query_of(connection), kernel_id, device))
+    return _tagged(survey, if_none_match)
+
+
+def _is_tuned(best: Best | None) -> bool:
+    return best is not None and best.origin == "tuned"
+
+
+def _survey(query: lookup.Query, kernel_id: str, device_id: str) -> SurveyDocument:
+    program = lookup.program_of(query, kernel_id)
+    found = lookup.inventory(query, kernel_id, program, device_id) if program else Inventory()
+    return SurveyDocument.model_validate(found.to_json())
+
+
+def _id_of(device: Device, name: str | None) -> str:
+    """A stranger's model is not known, and so its id is only in the name that it gave."""
+    return device.id if device.model else name or ""
 
 
 def _tagged(document: BaseModel, if_none_match: str) -> Response:
@@ -133,13 +196,13 @@ def _tagged(document: BaseModel, if_none_match: str) -> Response:
     return Response(body, headers=headers, media_type="application/json")
 
 
-def _device(service: Service, connection: Connection, query: BestQuery) -> Device:
-    if device := service.find_device(connection, query.device) or architecture(query.device) or _stranger(query):
+def _device(service: Service, connection: Connection, name: str | None) -> Device:
+    if device := service.find_device(connection, name) or architecture(name) or _stranger(name):
         return device
-    raise HTTPException(404, unknown_device(connection, query.device))
+    raise HTTPException(404, unknown_device(connection, name))
 
 
-def _workload(program: str, query: BestQuery) -> Workload:
+def _workload(program: str, query: _Sizes) -> Workload:
     """A range has limits for every number, since only its program says which are sizes. So it has no stored key."""
     lows, highs = (re.sub(r"(-?\d+)\.\.(-?\d+)", end, f"{query.shapes};{query.constants}") for end in (r"\1", r"\2"))
     least, greatest = (_call(program, numbers, query.layouts) for numbers in (lows, highs))
@@ -163,9 +226,9 @@ def _tuples(text: str) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(map(int, numbers.split("x"))) for numbers in text.split(",") if numbers)
 
 
-def _stranger(query: BestQuery) -> Device | None:
+def _stranger(name: str | None) -> Device | None:
     """What its id tells of a device that never tuned here, which is enough to find the nearest result."""
-    parts = _DEVICE_ID.fullmatch(query.device or "")
+    parts = _DEVICE_ID.fullmatch(name or "")
     return Device(parts[1], "", parts[2], int(parts[3])) if parts else None
 
 

@@ -14,6 +14,8 @@ from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Device
 from polyevo.runtime.targets import find_target
 from polyevo.service.api import problems
+from polyevo.service.api.joining import Joining
+from polyevo.service.api.lull import Lull
 from polyevo.service.api.tally import MissTally
 from polyevo.service.documents import Page, Problem, VariantDocument
 from polyevo.service.intake.inspector import AboutVariant, Inspected, Inspector
@@ -73,6 +75,8 @@ class Service:
     host: Device
     misses: MissTally
     has_fleet: bool = False  # in which case the host measures nothing
+    lull: Lull = field(default_factory=Lull)
+    joining: Joining = field(default_factory=Joining)
     checks: Lane = field(default_factory=lambda: Lane(MAX_CHECKS))
     # Apart, so that "compile_only" and questions about variants hold up no other submission.
     compilations: Lane = field(default_factory=lambda: Lane(MAX_COMPILATIONS))
@@ -87,6 +91,7 @@ class Service:
             with self.database.read() as connection:
                 return read(connection)
 
+        await self.lull.wait()
         with move_on_after(PROMPT_SECONDS):
             return await to_thread.run_sync(run, abandon_on_cancel=True, limiter=self.readers)
         raise StoreError(f"The database {self.database} has not answered a lookup within {PROMPT_SECONDS:g} s.")

@@ -75,14 +75,21 @@ class RequestGuard:
 
     def _check_rate(self, request: Request) -> None:
         """After the token, so that a stranger behind the same proxy uses up nobody's allowance."""
-        is_read, path = request.method in _READING_METHODS, request.scope["path"]
+        is_read, path = _only_reads(request), request.scope["path"]
         # Health must be known under load, and a whole cluster behind one address may look its kernels up at once.
-        is_lookup = path == "/regions" or (path.startswith("/kernels/") and path.endswith(("/best", "/survey")))
+        is_lookup = path in ("/regions", "/lookups") or (
+            path.startswith("/kernels/") and path.endswith(("/best", "/survey"))
+        )
         if is_read and (path == "/healthz" or is_lookup):
             return
         allowance, what = (self._reads, "reads") if is_read else (self._changes, "changes")
         if not allowance.take(request.client.host if request.client else ""):
             raise problems.too_many(f"one address may send {allowance.rate.per_second:,} {what} a second; slow down")
+
+
+def _only_reads(request: Request) -> bool:
+    """Many lookups at once are too long for a URL."""
+    return request.method in _READING_METHODS or request.scope["path"] == "/lookups"
 
 
 def _check_local(headers: Headers) -> None:
@@ -116,7 +123,7 @@ def _check_token(request: Request, tokens: Tokens) -> None:
     if not (may_write or may_read):
         detail = "the token is missing or wrong; set POLYEVO_TOKEN, or send `Authorization: Bearer TOKEN`"
         raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-    if not may_write and request.method not in _READING_METHODS:
+    if not may_write and not _only_reads(request):
         raise HTTPException(403, "this token may only read; changes need the server's POLYEVO_TOKEN")
 
 

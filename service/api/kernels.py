@@ -105,8 +105,12 @@ def get_kernel(kernel_id: str, service: TheService, alias: str | None = None) ->
 def known_kernel(connection: Connection, kernel_id: str, alias: str | None = None) -> catalog.StoredKernel:
     kernel = catalog.find_kernel(connection, kernel_id, alias)
     if kernel is None:
-        raise HTTPException(404, f"there is no kernel {kernel_id!r}; submit its source to POST /kernels")
+        raise unknown_kernel(kernel_id)
     return kernel
+
+
+def unknown_kernel(kernel_id: str) -> HTTPException:
+    return HTTPException(404, f"there is no kernel {kernel_id!r}; submit its source to POST /kernels")
 
 
 def _device(service: Service, submission: Submission) -> Device:

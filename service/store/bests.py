@@ -1,20 +1,33 @@
 """Changing the best results. `lookup` reads them."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, text
 
 from polyevo._core.records import Device, Workload
-from polyevo.service.results import Versions
+from polyevo.service.results import Versions, storable
 from polyevo.service.store import lookup
 from polyevo.service.store.database import now
 from polyevo.service.store.lookup import Query, StoredResult
 from polyevo.service.store.tables import bests
 
+_text = lru_cache(maxsize=64)(text)
+
 
 def query_of(connection: Connection) -> Query:
-    return lambda statement, parameters: connection.execute(text(statement), parameters).mappings()
+    def query(statement: str, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
+        # As plain dictionaries, which are read several times faster than SQLAlchemy's own.
+        result = connection.execute(_text(statement), _storable(parameters))
+        names = list(result.keys())
+        return [dict(zip(names, row, strict=False)) for row in result.all()]
+
+    return query
+
+
+def _storable(parameters: Mapping[str, object]) -> dict[str, object]:
+    return {name: storable(value) if isinstance(value, str) else value for name, value in parameters.items()}
 
 
 def find(connection: Connection, workload: Workload, device: Device) -> StoredResult | None:
@@ -55,7 +68,7 @@ def row_of(result: StoredResult, updated: float) -> dict[str, Any]:
         "kernel_id": result.workload.kernel_id,
         "isa": result.device.isa,
         "scale": lookup.scale(result.workload),
-        **lookup.range_index(result.workload),
+        **lookup.index_columns(result.workload),
         **version_columns(result.versions),
     }
 

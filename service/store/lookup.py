@@ -7,8 +7,11 @@ call. So these queries are plain SQL, which runs on a bare `sqlite3` connection 
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from polyevo._core.records import Configuration, Device, GeneValue, Options, TunedRange, Workload
@@ -39,6 +42,19 @@ _NEXT_PLACES = f"SELECT fixed_places FROM bests WHERE {_OWN} AND fixed_places > 
 _SIZES = "shapes", "constants", "layouts", "ranges", "least_numbers"
 _COMPARED = "shapes", "constants", "layouts", "least_numbers"
 _SIDES = "bests.scale >= :scale ORDER BY bests.scale", "bests.scale < :scale ORDER BY bests.scale DESC"
+# A lookup reads many of these, and so from an index alone. Only sizes that are too long for one come from the workload.
+_SIDE = f"""
+    SELECT * FROM (
+        SELECT workload_key, device_id, COALESCE(NULLIF(sizes, ''), (
+            SELECT {" || ';' || ".join(f"CAST({name} AS TEXT)" for name in _COMPARED)}
+            FROM workloads WHERE workloads.key = workload_key
+        )) AS sizes
+        FROM bests WHERE {_ALIKE} AND {{}} LIMIT :neighbours
+    ) AS side
+"""
+_AROUND = "UNION ALL".join(map(_SIDE.format, _SIDES))
+_MOST_INDEXED = 1500  # characters. PostgreSQL limits the length of what it indexes
+_NUMBER = re.compile(r"-?\d+")
 
 
 @dataclass(frozen=True)
@@ -92,15 +108,9 @@ def best_among(results: Sequence[StoredResult], workload: Workload, device: Devi
     covers = sorted((each for each in own if each.workload.covers(workload)), key=lambda each: each.workload.breadth)
     if found := [each for each in own if each.workload.key == workload.key] or covers:
         return _serving(found[0], workload)
-    distance_of = _distance_from(workload, device)
-    ranked = [
-        (distance, each)
-        for each in results
-        if each.device.isa == device.isa
-        and (distance := distance_of([each.workload.to_json()[name] for name in _COMPARED], each.device.to_json()))
-        is not None
-    ]
-    return _lent([each for _, each in sorted(ranked, key=lambda pair: pair[0])], workload)
+    alike = [each for each in results if each.device.isa == device.isa]
+    rows = [{"sizes": _sizes_text(each.workload), "device_id": each.device.id} for each in alike]
+    return _lent([alike[at] for _, at in sorted(_distances(rows, workload, device))], workload)
 
 
 def _serving(result: StoredResult, workload: Workload) -> Best:
@@ -112,6 +122,12 @@ def _serving(result: StoredResult, workload: Workload) -> Best:
 
 def _lent(lenders: Sequence[StoredResult], workload: Workload) -> Best | None:
     return next((Best("nearest", each.options_near(workload), None, None, each.device.id) for each in lenders), None)
+
+
+def program_of(query: Query, kernel_id: str) -> str | None:
+    return next(
+        (row["program"] for row in query("SELECT program FROM kernels WHERE id = :id", {"id": kernel_id})), None
+    )
 
 
 def exact(query: Query, workload: Workload, device: Device) -> StoredResult | None:
@@ -153,15 +169,11 @@ def ranges_of(query: Query, kernel_id: str, program: str, device_id: str) -> lis
 def nearest(query: Query, workload: Workload, device: Device, limit: int) -> list[StoredResult]:
     """Results of the same program at other shapes, or on other devices of the same ISA, nearest first."""
     parameters = {"key": workload.key, "kernel": workload.kernel_id, "scale": scale(workload)}
-    parameters |= {"device": device.id, "isa": device.isa}
-    distance_of = _distance_from(workload, device)
-    ranked = [
-        (distance, row["workload_key"], row["device_id"], row)
-        for side in _SIDES
-        for row in query(f"{_RESULTS} WHERE {_ALIKE} AND {side} LIMIT {_NEIGHBOURS}", parameters)
-        if (distance := distance_of(json.loads(f"[{','.join(row[name] for name in _COMPARED)}]"), row)) is not None
-    ]
-    return [_result(row, workload.program) for *_, row in sorted(ranked, key=lambda entry: entry[:3])[:limit]]
+    parameters |= {"device": device.id, "isa": device.isa, "neighbours": _NEIGHBOURS}
+    rows = list(query(_AROUND, parameters))
+    ranked = [(far, rows[at]["workload_key"], rows[at]["device_id"]) for far, at in _distances(rows, workload, device)]
+    places = ({"key": key, "device": device_id} for _, key, device_id in sorted(ranked)[:limit])
+    return [result for place in places for result in _results(query, workload.program, _EXACT, place)]
 
 
 def of_kernel(query: Query, kernel_id: str, program: str, limit: int) -> list[StoredResult]:
@@ -175,12 +187,17 @@ def scale(workload: Workload) -> float:
     return sum(map(_coordinate, _middle(workload)))
 
 
-def range_index(workload: Workload) -> dict[str, str]:
-    """The columns by which `covering` finds a range."""
+def index_columns(workload: Workload) -> dict[str, str]:
+    """Those by which `covering` finds a range, and `nearest` ranks a result."""
+    sizes = {"sizes": text if len(text := _sizes_text(workload)) <= _MOST_INDEXED else ""}
     if not workload.ranges:
-        return {"fixed_places": "", "fixed_values": ""}
+        return sizes | {"fixed_places": "", "fixed_values": ""}
     places = [each.place for each in workload.ranges if each.least == each.greatest]
-    return {"fixed_places": json.dumps(places), "fixed_values": _values(workload, places)}
+    return sizes | {"fixed_places": json.dumps(places), "fixed_values": _values(workload, places)}
+
+
+def _sizes_text(workload: Workload) -> str:
+    return ";".join(json.dumps(getattr(workload, name)) for name in _COMPARED)
 
 
 def _values(workload: Workload, places: Sequence[int]) -> str:
@@ -211,30 +228,40 @@ def _middle(workload: Workload) -> list[int]:
     return [high if low == high or high < 1 else math.isqrt(max(low, 1) * high) for low, high in workload.ends]
 
 
-def _coordinate(number: int) -> float:
+@lru_cache(maxsize=4096)
+def _coordinate(number: int | str) -> float:
     """On an axis along which a doubling is a step of 1."""
-    return math.log2(abs(number) or 0.5)
+    return math.log2(abs(int(number)) or 0.5)
 
 
-def _distance_from(workload: Workload, device: Device) -> Callable[[list[Any], Mapping[str, Any]], float | None]:
-    """How far a result is, or the nearest sizes of its range; None where it has nothing to lend.
+def _distances(rows: Sequence[Any], workload: Workload, device: Device) -> Iterator[tuple[float, int]]:
+    """How far each result is, or the nearest sizes of its range, with its place. Some have nothing to lend.
 
-    The function takes the result's `_COMPARED` lists, and its device's fields.
+    A row has a `device_id`, and `sizes` from `_sizes_text`. Parsing each would take most of a lookup's time, so only
+    its numbers are picked out: all results of a kernel have the same ranks.
     """
+    if not rows:
+        return
+    shapes, constants = map(json.loads, rows[0]["sizes"].split(";")[:2])
+    if [*map(len, shapes), len(constants)] != [*map(len, workload.shapes), len(workload.constants)]:
+        return
     middle = _middle(workload)
-    point = list(map(_coordinate, middle))
-    ranks = [*map(len, workload.shapes), len(workload.constants)]
-    orders = list(map(list, workload.layouts))
+    point, orders = list(map(_coordinate, middle)), json.dumps(workload.layouts)
+    machines = {device_id: _machine_distance(device_id, device) for device_id in {row["device_id"] for row in rows}}
+    for place, row in enumerate(rows):
+        if (machine := machines[row["device_id"]]) is None:
+            continue
+        listed, layouts, leasts = row["sizes"].rsplit(";", 2)
+        numbers = _NUMBER.findall(listed)
+        if leasts != "[]":
+            numbers = [sorted(three)[1] for three in zip(json.loads(leasts), middle, map(int, numbers), strict=True)]
+        sizes = sum(map(abs, map(operator.sub, map(_coordinate, numbers), point)))
+        yield sizes + _OTHER_LAYOUT * (layouts != orders) + machine, place
 
-    def distance(lists: list[Any], row: Mapping[str, Any]) -> float | None:
-        shapes, constants, layouts, leasts = lists
-        if row["kind"] != device.kind or [*map(len, shapes), len(constants)] != ranks:
-            return None
-        numbers = [number for each in (*shapes, constants) for number in each]
-        if leasts:
-            numbers = [sorted(three)[1] for three in zip(leasts, middle, numbers, strict=True)]
-        sizes = sum(abs(_coordinate(number) - own) for number, own in zip(numbers, point, strict=True))
-        machine = _OTHER_MODEL * (row["model"] != device.model) + abs(math.log2(row["threads"] / device.threads))
-        return float(sizes + _OTHER_LAYOUT * (layouts != orders) + machine)
 
-    return distance
+def _machine_distance(device_id: str, device: Device) -> float | None:
+    """An id has the kind, the ISA, the threads and a digest of the model."""
+    kind, *_, threads, model = device_id.split("-")
+    if kind != device.kind:
+        return None
+    return _OTHER_MODEL * (not device.id.endswith(model)) + abs(math.log2(int(threads[:-1]) / device.threads))

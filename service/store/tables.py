@@ -184,11 +184,12 @@ bests = Table(
     Column("kernel_id", _Text, nullable=False),
     Column("isa", _Text, nullable=False),
     Column("scale", Double, nullable=False),
+    Column("sizes", _Text, nullable=False, server_default=""),  # empty where they are too long for an index
     # Of a range: which of its sizes are fixed, and at what. So an index finds the ranges that may cover a call.
     Column("fixed_places", _Text, nullable=False, server_default=""),
     Column("fixed_values", _Text, nullable=False, server_default=""),
     Index("ix_bests_ranges", "kernel_id", "device_id", "fixed_places", "fixed_values"),
-    Index("ix_bests_nearest", "kernel_id", "isa", "scale"),
+    Index("ix_bests_nearest", "kernel_id", "isa", "scale", "device_id", "workload_key", "sizes"),
     Index("ix_bests_job", "job_id"),
 )
 

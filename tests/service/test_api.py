@@ -298,6 +298,13 @@ def test_the_nearest_result_is_found_behind_any_number_for_other_architectures(a
     assert api.get(f"{BEST}?shapes={SHAPES}&device=cuda").json()["options"] == {"tile": 32}
 
 
+def test_sizes_that_are_too_long_for_the_index_are_ranked_all_the_same(api, database, monkeypatch):
+    monkeypatch.setattr(lookup, "_MOST_INDEXED", 0)
+    for size in 4, 20, 64:
+        store_result(database, task(HOST, M=size), tile=size)
+    assert api.get(f"{BEST}?shapes={SHAPES}").json()["options"] == {"tile": 20}
+
+
 def test_cpu_is_ambiguous_once_two_are_known(api, database):
     other = replace(HOST, model="Another CPU")
     store_result(database, task(other))
@@ -420,6 +427,8 @@ def test_tokens(database):
             assert statuses(wrong) == [200, 401, 401]
         assert statuses("Bearer reader") == [200, 200, 403]
         assert statuses("Bearer writer") == [200, 200, 404]
+        for token, status in ("reader", 200), ("other", 401):
+            assert api.post("/lookups", json={}, headers={"Authorization": f"Bearer {token}"}).status_code == status
         assert api.get("/jobs").headers["www-authenticate"] == "Bearer"
 
 

@@ -1,9 +1,11 @@
+import re
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -169,3 +171,14 @@ def test_postgresql_keeps_any_text_in_sql_ascii_and_an_encoding_that_would_not_i
         assert STRIDED in [kernel["source"] for kernel in contents(database)["kernels"]]
     with pytest.raises(StoreError, match=r"LATIN1.*CREATE DATABASE"):
         Database.open(shared_postgres().new_database("ENCODING 'LATIN1' TEMPLATE template0"))
+
+
+def test_the_manuals_role_and_database_are_enough():
+    (recipe,) = re.findall(r"```sql\n([^`]*)```", (Path(__file__).parents[2] / "docs/deployment.md").read_text())
+    postgres = shared_postgres()
+    with postgres._connect() as connection:
+        for statement in recipe.splitlines():
+            connection.execute(statement)
+    with Database.open(f"postgresql://polyevo@127.0.0.1:{postgres.port}/polyevo") as database:
+        seed(database)
+        assert STRIDED in [kernel["source"] for kernel in contents(database)["kernels"]]

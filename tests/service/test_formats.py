@@ -90,6 +90,7 @@ def test_each_releases_database_is_upgraded_whole(revision, database_url, home):
             assert all(any(row.items() <= new.items() for new in after[name]) for row in rows)
         with database.read() as connection:
             assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+            assert exporting.damage_in(connection) == []
         assert_serves_the_seeded_results(database)
         if revision >= "0003":
             assert_serves_the_seeded_range(database)

@@ -4,15 +4,19 @@ import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 from fastapi.testclient import TestClient
 
 from polyevo.runtime.device import host_device
-from polyevo.service.api import rates
+from polyevo.service.api import lull, rates
 from polyevo.service.api.guard import Tokens
 from polyevo.service.app import create_app
 from polyevo.service.documents import Problem
-from polyevo.service.store import jobs
+from polyevo.service.store import jobs, lookup
+from polyevo.tuner.measure import hush
+from polyevo.tuner.measure.sandbox import Sandbox
+from polyevo.tuner.search import loop
 from tests.service.samples import PROGRAM, SHAPES, SIZES, SOURCE, contents, eventually, problem, store_result, task
 
 HOST = host_device()
@@ -109,3 +113,72 @@ def test_changes_that_wait_for_another_writer_hold_up_no_lookup(database):
             assert api.get(BEST).status_code == 200
             assert not any(each.done() for each in waiting)
         assert [each.result().status_code for each in waiting] == 47 * [404] + [202]
+
+
+@pytest.fixture
+def api(database):
+    with serving(database) as api:
+        yield api
+
+
+def test_equal_lookups_that_wait_share_a_read_and_none_joins_one_that_has_begun(api, database, monkeypatch):
+    store_result(database, task(HOST, M=8))
+    service, arrivals, reads, gate = api.app.state.service, [], [], threading.Event()
+    best_for, answer = lookup.best_for, service.joining.answer
+
+    def held(*arguments):
+        reads.append(best := best_for(*arguments))
+        gate.wait(60)
+        return best
+
+    def ask():
+        body = {"workloads": [{"kernel_id": PROGRAM.kernel_id, "shapes": SHAPES}]}
+        return api.post("/lookups", json=body).json()["bests"][0]["origin"]
+
+    monkeypatch.setattr(lookup, "best_for", held)
+    monkeypatch.setattr(service.joining, "answer", lambda *arguments: arrivals.append(0) or answer(*arguments))
+    service.readers.total_tokens = 1
+    with ThreadPoolExecutor(9) as pool:
+        first = pool.submit(ask)
+        eventually(lambda: reads)
+        store_result(database, task(HOST))
+        later = [pool.submit(ask) for _ in range(8)]
+        eventually(lambda: len(arrivals) == 9)
+        gate.set()
+    assert (first.result(), {each.result() for each in later}, len(reads)) == ("nearest", {"tuned"}, 2)
+
+
+def test_lookups_are_held_only_while_they_are_many_and_a_search_times(home, monkeypatch):
+    pauses = []
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+
+    def held(count):
+        gate = lull.Lull(hush.listen())
+        pauses.clear()
+        for _ in range(count):
+            anyio.run(gate.wait)
+        return len(pauses)
+
+    monkeypatch.setattr(lull, "monotonic", lambda: 1.0)
+    monkeypatch.setattr(lull.anyio, "sleep", sleep)
+    assert held(32) == 0
+    with hush.asking(), hush.asking():
+        assert (held(lull._UNHELD), held(32)) == (0, 32 - lull._UNHELD)
+        assert pauses == [pytest.approx(lull._PERIOD_SECONDS)] * len(pauses)
+    assert held(32) == 0
+
+
+@pytest.mark.slow
+def test_a_search_asks_for_quiet_while_it_times_and_not_while_it_compiles(home, monkeypatch):
+    file, seen = hush.listen(), set()
+    send = Sandbox.send
+
+    def noting(self, method, *arguments, **keywords):
+        seen.add((method in ("measure", "compare"), hush.is_asked(file)))
+        send(self, method, *arguments, **keywords)
+
+    monkeypatch.setattr(Sandbox, "send", noting)
+    assert loop.tune(task(HOST, trials=1)).keep
+    assert seen == {(True, True), (False, False)}

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import select
 
+from polyevo.service.results import MOST_LOOKUPS
 from polyevo.service.store import catalog, jobs, misses, models, pruning, tables
 from polyevo.service.store.transfer import export_format, exporting, importing, merging
 from tests.service.samples import (
@@ -132,3 +133,16 @@ def test_the_history_carries_names_clocks_and_models_to_another_database(api, da
         with database.write() as connection:
             merging.merge(connection, importing.checked_rows(export_format.parse(text.encode())))
     assert [api.get(target).json() for target in targets] == before
+
+
+def test_many_lookups_in_one_request_give_what_each_gives_alone(api, database):
+    store_result(database, task(HOST))
+    store_range(database, task(HOST, M=(100, 200)))
+    shapes = [SHAPES, "150x8,24x8", "100..200x8,24x8", "32x8,24x8", "16x8"]
+    workloads = [{"kernel_id": PROGRAM.kernel_id, "shapes": each} for each in shapes] + [{"kernel_id": "k1-\0"}]
+    body = {"device": HOST.id, "workloads": workloads, "surveys": [PROGRAM.kernel_id, "k1-0"]}
+    found = api.post("/lookups", json=body).json()
+    assert [each["lookups"] for each in wanted(api)] == [1]
+    assert found["bests"] == [api.get(BEST, params={"shapes": each}).json() for each in shapes[:-1]] + [None, None]
+    assert found["surveys"] == [api.get(f"/kernels/{each}/survey?device={HOST.id}").json() for each in body["surveys"]]
+    assert "workloads" in problem(api.post("/lookups", json={"workloads": workloads * MOST_LOOKUPS}), 422)

@@ -22,6 +22,7 @@ from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.variants.catalog import variants_of
 from polyevo.runtime.building.scratch import scratch_folder
 from polyevo.runtime.targets import ordinal_of, toolchain_version
+from polyevo.tuner.measure import hush
 from polyevo.tuner.measure.build_pool import Build, BuildPool
 from polyevo.tuner.measure.builder import CandidateBuilder, Generator
 from polyevo.tuner.measure.circuit import Circuit, Times, program_at
@@ -89,6 +90,7 @@ class LocalMeasurer:
             binding = {"OMP_PROC_BIND": "true"} if device.threads == len(allowed_processors()) else {}
             runner = functools.partial(CpuRunner, device.threads)
             self._runner = Sandbox(functools.partial(circuit, runner), binding | environment)
+        self._hushed = hush.asking if gpu is None else contextlib.nullcontext
         self._excused: set[tuple[str, ...]] = set()  # whose first failure was laid to the machine
         self._call_limit = _FIRST_CALL_LIMIT
         self._timing_seconds = 0.05 + 0.02 * len(samples.timed)  # what checking and timing one candidate takes
@@ -178,9 +180,10 @@ class LocalMeasurer:
         try:
             self._await_runner(cancel)
             start = time.monotonic()
-            outcome: Outcome = self._runner.call(
-                "measure", digest, control, best, self._call_limit, limit=_RUNNER_LIMIT, cancel=cancel
-            )
+            with self._hushed():
+                outcome: Outcome = self._runner.call(
+                    "measure", digest, control, best, self._call_limit, limit=_RUNNER_LIMIT, cancel=cancel
+                )
         except Lost as lost:
             return self._judged(lost, digest)
         self._timing_seconds += (time.monotonic() - start - self._timing_seconds) / 4
@@ -206,7 +209,8 @@ class LocalMeasurer:
             try:
                 # The slowest finalist may be a default that is far behind the control.
                 limit = _CALL_LIMIT_FACTOR * self._call_limit
-                results = self._runner.call("compare", entrants, seconds, limit, limit=_RUNNER_LIMIT)
+                with self._hushed():
+                    results = self._runner.call("compare", entrants, seconds, limit, limit=_RUNNER_LIMIT)
             except Lost as lost:
                 return dict.fromkeys(entrants, self._judged(lost, *entrants))
             return dict(zip(entrants, results, strict=True))

@@ -190,8 +190,8 @@ class _Exporter:
         scale, device = lookup.scale(self._workloads[row["workload_key"]]), self._devices[record.device_id]
         if (row["kernel_id"], row["isa"]) != (record.kernel_id, device.isa) or not math.isclose(row["scale"], scale):
             raise ValueError("its copies of the kernel's id, the ISA and the scale are wrong")
-        if not lookup.range_index(self._workloads[row["workload_key"]]).items() <= row.items():
-            raise ValueError("its copies of the fixed sizes are wrong")
+        if not lookup.index_columns(self._workloads[row["workload_key"]]).items() <= row.items():
+            raise ValueError("its copies of the sizes are wrong")
         if self._is_thorough and job and not rebuilding.is_as_measured(record, job):
             raise ValueError("its times or versions are not its job's. Calls are not affected, and a retune cures it")
 
