@@ -106,7 +106,8 @@ def _check_plain(tensor: torch.Tensor, subject: str) -> None:
         raise ArgumentError(f"{subject} has the type {tensor.dtype}, which the language does not have")
     if torch.jit.is_tracing():  # its graph would hold the allocation of the outputs, and nothing that fills them
         raise ArgumentError(f"{subject} is being traced, and torch.jit.trace cannot record a kernel's work")
-    if forward_ad.unpack_dual(tensor).tangent is not None:
+    # Inside the operator, autograd has taken the tangents, and PyTorch fails an assertion if it is asked for one.
+    if not THREAD.is_unintercepted and forward_ad.unpack_dual(tensor).tangent is not None:
         raise ArgumentError(f"{subject} carries a forward-mode gradient, which a kernel would lose")
 
 

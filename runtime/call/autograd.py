@@ -5,6 +5,7 @@ PyTorch.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -27,20 +28,26 @@ def is_tracked(values: Sequence[Any]) -> bool:
 
 
 def call_tracked(kernel: Transformable, arguments: Sequence[Any]) -> Any:
-    return _Call.apply(kernel, *arguments)
+    return _named(_Call, kernel._program.name).apply(kernel, *arguments)
 
 
 def call_transformed(kernel: Transformable, arguments: Sequence[Any]) -> Any:
     """Under a transform of `torch.func`."""
     innermost = torch_private.current_transform()
     if innermost.key().name != "Functionalize":
-        return _TransformedCall.apply(kernel, *arguments)
+        return _named(_TransformedCall, kernel._program.name).apply(kernel, *arguments)
     # An autograd function has no rule for this transform, and a call that changes nothing needs none.
     transform = torch_private.FunctorchFunctionalizeAPI(innermost)
     unwrapped = transform.unwrap_tensors(tuple(arguments))
     with transform.redispatch_to_next():
         result = kernel(*unwrapped)
     return transform.wrap_tensors(result)
+
+
+@lru_cache(maxsize=1024)
+def _named(function: type, name: str) -> Any:
+    """The profiler, `grad_fn` and autograd's errors show a function by the name of its class."""
+    return type(f"polyevo::{name}", (function,), {})
 
 
 def _call_batched(kernel: Transformable, arguments: Sequence[Any], dimensions: Sequence[int | None]) -> Any:

@@ -18,7 +18,7 @@ from polyevo.dsl.program import Program
 from polyevo.dsl.specialize import specialize
 from polyevo.runtime import torch_private
 from polyevo.runtime.arrays.pytorch import TORCH_TYPES, call_unintercepted
-from polyevo.runtime.call.arguments import read_scalar, wrong_rank, wrong_type
+from polyevo.runtime.call.arguments import read_inputs, read_scalar, wrong_rank, wrong_type
 from polyevo.runtime.call.autocast import in_declared_types
 from polyevo.runtime.call.autograd import call_legacy_batched, call_tracked, call_transformed, is_tracked
 from polyevo.runtime.call.callee import SAVED_PROGRAMS, Callee, as_result, as_results
@@ -38,10 +38,30 @@ def call_operator(kernel: Callee, arguments: Sequence[Any]) -> Any:
 
 def inform_flop_counters() -> None:
     """Each copies PyTorch's formulas as it is made, which may have been before this module was imported."""
-    for mode in torch_private.dispatch_modes():
-        formulas = getattr(getattr(mode, "counter", mode), "flop_registry", None)
-        if isinstance(formulas, dict):
-            formulas.setdefault(torch.ops.polyevo.call, _operations)
+    for formulas in _flop_formulas():
+        formulas.setdefault(torch.ops.polyevo.call, _operations)
+
+
+def count_flops(kernel: Callee, arguments: Sequence[Any]) -> None:
+    """Of a call that the operator cannot express. The counters are shown its like on meta tensors."""
+    if not _flop_formulas():
+        return
+    inform_flop_counters()
+    workload = read_inputs(kernel._program, arguments).workload
+    shapes, constants = iter(workload.shapes), iter(workload.constants)
+    stand_ins = [
+        next(constants)
+        if each.is_constant
+        else torch.empty(next(shapes) if each.rank else (), dtype=TORCH_TYPES[each.dtype], device="meta")
+        for each in kernel._program.parameters
+    ]
+    call_operator(kernel, stand_ins)
+
+
+def _flop_formulas() -> list[dict[Any, Any]]:
+    """Those of each counter that is active."""
+    found = (getattr(getattr(mode, "counter", mode), "flop_registry", None) for mode in torch_private.dispatch_modes())
+    return [each for each in found if isinstance(each, dict)]
 
 
 def _kind(value: Any) -> str:
@@ -162,6 +182,8 @@ def _check_arguments(program: Program, values: Sequence[Any], kinds: str, device
             raise wrong_type(subject, parameter.dtype, str(value.dtype).removeprefix("torch."))
         elif value.device != device and (shape or not value.is_cpu):
             raise ArgumentError(f"{subject} is on {value.device}, but the call's other arrays are on {device}")
+        elif parameter.is_constant and value.device.type == "meta":
+            raise ArgumentError(f"{subject} is a constant, on which shapes may depend, but a meta tensor has no value")
 
 
 def _sizes(program: Program, values: Sequence[Any]) -> tuple[list[Any], list[Any]]:

@@ -1,8 +1,10 @@
 """A kernel under PyTorch's transforms, modes and tools, against eager PyTorch in float64."""
 
 import copy
+import doctest
 import pickle
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,6 +187,7 @@ TRANSFORMS = {
     "jacfwd twice": lambda f: func.jacfwd(func.jacfwd(f)),
     "jacrev of jacfwd": lambda f: func.jacrev(func.jacfwd(f)),
     "jvp of vmap": lambda f: lambda x: func.jvp(torch.vmap(f), (torch.stack([x, 2 * x]),), (torch.stack([x * x, x]),)),
+    "linearize": lambda f: lambda x: func.linearize(f, x)[1](x * x),
     "functionalize": func.functionalize,
     "a vectorized jacobian": lambda f: lambda x: functional.jacobian(f, x, vectorize=True),
     "the same forwards": lambda f: lambda x: functional.jacobian(f, x, vectorize=True, strategy="forward-mode"),
@@ -241,6 +244,7 @@ class TestWithoutData:
             assert [each.dtype for each in own.top(x)] == [torch.float64, torch.int64, torch.float64]
             assert own.head(x, 2).shape == (2,)
             assert torch.vmap(own.normalize)(w).shape == (3, 4)
+            assert own.normalize(x, out=x) is x
         assert compiler_runs() == 0
 
     @pytest.mark.parametrize(
@@ -251,7 +255,10 @@ class TestWithoutData:
             (lambda x, w: ops.layer(x, w.T, 0.5), "dimension 1 of W must be K = 4"),
             (lambda x, w: ops.layer(x, W, 0.5), "`W` of layer is on cpu"),
             (lambda x, w: ops.head(x, 2.0), "`length` of head must be an integer"),
-            (lambda x, w: ops.layer(x, w, 0.5, out=x[:3]), "layer has meta or fake tensors"),
+            (lambda x, w: ops.head(x, x[0].int()), "`length` of head is a constant"),
+            (lambda x, w: ops.layer(x, W.numpy(), 0.5), "layer has meta or fake tensors"),
+            (lambda x, w: ops.layer(x, w, 0.5, out=x), r"`out` for `Y` of layer .* with the shape \(3,\)"),
+            (lambda x, w: ops.layer(x, w, 0.5, out=W[:, 0]), "`out` for `Y` of layer .* on meta"),
         ],
     )
     def test_faults_are_still_found(self, call, message):
@@ -305,6 +312,7 @@ class TestTools:
         names = [event.name for event in profile.events()]
         assert [names.count(name) for name in ("layer", "layer_gradient", "top")] == [1, 1, 1]
         assert "top" not in launches
+        assert "polyevo::layerBackward" in names and not any("_Call" in name for name in names)
 
     @pytest.mark.parametrize("device", ["cpu", "meta"])
     def test_flops_are_counted_forwards_and_backwards(self, device):
@@ -315,6 +323,15 @@ class TestTools:
                 matmul(a, b).sum().backward()
             totals.append(counter.get_total_flops())
         assert totals == [3 * 2 * 3 * 4 * 4] * 2
+
+    def test_flops_are_counted_with_out_with_arrays_and_in_forward_mode(self):
+        a, b, out = randoms((3, 4), (4, 4), (3, 4), dtype=torch.float32)
+        with FlopCounterMode(display=False) as counter:
+            assert ops.matmul(a, b, out=out) is out
+            assert_close(ops.matmul(a, b.numpy()), out)
+            assert counter.get_total_flops() == 2 * 96
+            assert_close(func.jvp(lambda a: ops.matmul(a, b), (a,), (a,)), (out, out))
+        assert counter.get_total_flops() == 4 * 96
 
     @slow
     def test_a_counter_that_is_older_than_the_operator(self):
@@ -400,6 +417,11 @@ print(*x.grad.tolist())
 """
         found = list(map(float, run([sys.executable, "-c", script]).stdout.split()))
         assert_close(found, value_and_gradients(Quantizer(quantized))[1][0].tolist())
+
+    def test_the_manuals_example(self):
+        manual = Path(__file__).parents[2] / "docs" / "python.md"
+        failed, attempted = doctest.testfile(str(manual), module_relative=False, encoding="utf-8")
+        assert attempted and not failed
 
     def test_generic_defs(self):
         kernel = pickle.loads(pickle.dumps(ops.floored.with_gradient(ops.doubled)))

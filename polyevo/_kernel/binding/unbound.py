@@ -120,7 +120,7 @@ class UnboundKernel(ABC):
         from polyevo.runtime.call.autocast import autocast
 
         types = self._declared_types
-        own = [autocast(value, declared) for value, declared in zip(arguments, types.values(), strict=False)]
+        own = [autocast(arguments[at], types[name]) for at, name in enumerate(types) if at < len(arguments)]
         by_name = {name: autocast(value, types[name]) if name in types else value for name, value in named.items()}
         return (*own, *arguments[len(own) :]), by_name
 
