@@ -88,6 +88,9 @@ def list_genes(stages: Stages, backend: Backend[Plan, Layout]) -> dict[str, Gene
 def _structural(stage: Stage, is_first: bool, may_overlap: bool) -> Iterator[Gene]:
     if may_inline(stage):
         yield INLINE.of(stage).offering(FLAG)
+    if stage.region.joint:  # which is one group, whatever else is chosen
+        yield MERGE.of(stage).offering(FLAG if stage.region.tile_loop else ())
+        return
     if may_overlap and stage.is_recomputable:
         yield OVERLAP.of(stage).offering(FLAG)
     if not is_first:

@@ -6,6 +6,7 @@ Those here serve every target. `cpu/backend.py` and `cuda/backend.py` list the r
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import islpy as isl
@@ -23,7 +24,7 @@ from polyevo.polyhedral.generated import Generated
 from polyevo.polyhedral.genes import Choices, Gene
 from polyevo.polyhedral.ir.from_program import make_stages
 from polyevo.polyhedral.ir.graph import in_dependence_order
-from polyevo.polyhedral.ir.stages import Stages, in_each_region, regions_of
+from polyevo.polyhedral.ir.stages import Stages, in_each_region
 from polyevo.polyhedral.passes import Dump, Passes
 from polyevo.polyhedral.recurrences.rewriting import rewrite_recurrences
 from polyevo.polyhedral.rewrites.collapse import collapse_dimensions
@@ -120,5 +121,10 @@ def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[G
     stages = passes.rewrite("split", in_each_region(split_reductions), stages, choices, backend.wanted_parts)
     stages = passes.rewrite("simplify", simplify, stages)
     target = backend.machine.vector_bytes if isinstance(backend, CpuBackend) else 0, backend.has_launches
-    regions = passes.run("overlap", lambda: [overlap_stages(each, choices, *target) for each in regions_of(stages)])
+
+    def grouped(run: Stages) -> tuple[Group, ...]:
+        return (Group.of_joint(run, stages),) if run[0].region.joint else overlap_stages(run, choices, *target)
+
+    runs = groupby(stages, lambda stage: stage.region.joint or stage.region)
+    regions = passes.run("overlap", lambda: [grouped(tuple(run)) for _, run in runs])
     return passes.run("fuse", lambda: sum((fuse_groups(each, choices, backend.fusion_pays) for each in regions), ()))

@@ -12,6 +12,7 @@ from polyevo.polyhedral.cuda.emit.lowering import lower_kernel
 from polyevo.polyhedral.cuda.host import host_order, in_launches
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, WARP, Gpu
 from polyevo.polyhedral.cuda.plan import planning
+from polyevo.polyhedral.cuda.plan.joints import plan_joint
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan
 from polyevo.polyhedral.cuda.proof.races import prove_no_races
 from polyevo.polyhedral.cuda.schedule import KernelLayout, schedule_kernels
@@ -54,7 +55,7 @@ class CudaBackend:
         return planning.fusion_pays(group, self.gpu)
 
     def plan(self, group: Group, choices: Choices) -> KernelPlan:
-        return planning.plan_kernel(group, self.gpu, choices)
+        return (plan_joint if group.stages[0].region.joint else planning.plan_kernel)(group, self.gpu, choices)
 
     def schedule(self, plans: Sequence[KernelPlan]) -> list[Scheduled[KernelLayout]]:
         return schedule_kernels(plans, self.gpu)
@@ -67,7 +68,8 @@ class CudaBackend:
         placed, size = lay_out([_workspace_needs(layout) for layout in layouts], LINE_BYTES)
         starts = {buffer.name: greatest(start) for buffer, start in placed.items()}
         pairs = [(each, code) for layout, code in zip(layouts, loops, strict=True) for each in versions_of(layout)]
-        steps = (each.step.number for layout in layouts for each in layout.plan.mappings[0].stage.region.repeats)
+        stages = (mapping.stage for layout in layouts for mapping in layout.plan.mappings)
+        steps = (each.step.number for stage in stages for each in stage.region.repeats)
         wave = max([len(program.open_sizes) - 1, *steps]) + 1
         kernels = passes.run("loops", lambda: [lower_kernel(version, code, checks, wave) for version, code in pairs])
         passes.run("races", lambda: [prove_no_races(kernel) for kernel in kernels])

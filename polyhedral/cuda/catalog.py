@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from polyevo.polyhedral.cuda.machine import Gpu
-from polyevo.polyhedral.cuda.plan import planning, products, threads
+from polyevo.polyhedral.cuda.plan import joints, planning, products, threads
 from polyevo.polyhedral.cuda.plan.traits import atomic_form, traits_of
 from polyevo.polyhedral.genes import FLAG, Gene
 from polyevo.polyhedral.ir.nodes import Role
@@ -11,6 +11,8 @@ from polyevo.polyhedral.ir.stages import Stage
 
 
 def genes_of(stage: Stage, gpu: Gpu) -> Iterator[Gene]:
+    if stage.region.joint and not joints.is_product(stage):  # it follows its neighbours
+        return
     if atomic := atomic_form(stage):
         yield threads.DETERMINISTIC.of(stage).offering(FLAG)
     stage = atomic or stage
@@ -30,6 +32,6 @@ def genes_of(stage: Stage, gpu: Gpu) -> Iterator[Gene]:
     yield planning.RESIDENT.of(stage).offering(planning.RESIDENT_COUNTS)
     if any(buffer.role is Role.TEMPORARY for buffer in stage.writes):
         yield planning.HOME.of(stage).offering(planning.HOMES)
-    if products.usable_product(stage, gpu):
+    if (joints.product_of if stage.region.joint else products.usable_product)(stage, gpu):
         yield products.TENSOR_CORES.of(stage).offering(FLAG)
         yield from (locus.offering(products.COUNTS) for locus in products.shape_loci(stage))

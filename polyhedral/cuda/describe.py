@@ -26,8 +26,9 @@ def _kernel(plan: KernelPlan) -> Iterator[str]:
     yield f"kernel: {plan.blocks} blocks of {plan.threads} threads{', for all steps' * plan.is_one_block}"
     for loop, tile in plan.tasks.tiles.items():
         yield f"  blocks along {'='.join(loop)}: tiles of {tile}"
-    for mapping in plan.mappings:
-        yield f"  {mapping.stage.name}{', with atomics' if mapping.is_atomic else ''}:"
+    for position, mapping in enumerate(plan.mappings):
+        notes = ", with atomics" * mapping.is_atomic + ", for each tile of columns" * (position in plan.looped)
+        yield f"  {mapping.stage.name}{notes}:"
         yield from (f"    {line}" for line in _stage(mapping))
 
 
@@ -36,9 +37,10 @@ def _stage(mapping: StageMapping) -> Iterator[str]:
         yield f"steps along {', '.join(loop.name for loop in mapping.stage.loops)}: {mapping.steps}"
     for tile in mapping.shared_tiles:
         shape = " x ".join(map(str, tile.shape))
-        yield f"shared: {as_text(tile.operand)} in {mapping.buffers} x {shape}{', swizzled' * bool(tile.swizzle)}"
+        buffers = mapping.fed.get(tile.operand, mapping.buffers)
+        yield f"shared: {as_text(tile.operand)} in {buffers} x {shape}{', swizzled' * bool(tile.swizzle)}"
     if tiles := mapping.warp_tiles:
-        yield tiles.product.instruction.opcode
+        yield tiles.product.instruction.opcode + ", with the left operand from registers" * tiles.holds_left
         sides = zip((tiles.product.row, tiles.product.column), tiles.warps, tiles.fragments, strict=True)
         yield from (f"tensor cores along {name}: {warps} warps x {count} fragments" for name, warps, count in sides)
     for name, spread in mapping.spreads.items():

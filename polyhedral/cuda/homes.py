@@ -12,7 +12,6 @@ from polyevo.polyhedral.cuda.machine import LINE_BYTES, Gpu, registers_for, roun
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers
 from polyevo.polyhedral.cuda.plan.fragments import Swizzle
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping, ThreadMapping
-from polyevo.polyhedral.cuda.plan.traits import life_of
 from polyevo.polyhedral.emit.loops import Array, stored_type
 from polyevo.polyhedral.ir.nodes import TRUE, Buffer, Load, loads_in
 from polyevo.polyhedral.ir.stages import Halo
@@ -76,23 +75,45 @@ def _accesses(plan: KernelPlan, buffer: Buffer | None = None) -> list[tuple[int,
 
 def _on_chip(plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu) -> Iterator[tuple[Buffer, Home]]:
     placed: list[tuple[Array, range]] = []  # in shared memory, each with the positions of the stages that need it
-    spare = registers_for(plan.threads) - SPARE_REGISTERS - max(map(accumulator_registers, plan.mappings))
-    for box in sorted(boxes, key=lambda each: each.buffer.bytes):
-        buffer = box.buffer
-        home = next(home for each, home in zip(plan.mappings, plan.homes, strict=True) if buffer in each.stage.writes)
-        owned = _in_registers(plan, buffer) if home == "registers" else None
-        if owned and (needed := 2 * math.prod(owned.shape) * max(owned.dtype.itemsize // 4, 1)) <= spare:
-            spare -= needed
-            yield buffer, Home(owned, owned.shape, box)
-        elif home != "global":
+    boxes = tuple(sorted(boxes, key=lambda each: each.buffer.bytes))
+    owned = _register_arrays(plan, [box.buffer for box in boxes if _nearest(plan, box.buffer) == "registers"])
+    for box in boxes:
+        if (buffer := box.buffer) in owned:
+            yield buffer, Home(owned[buffer], owned[buffer].shape, box)
+        elif _nearest(plan, buffer) != "global":
             shape = tuple(map(greatest, box.sizes))
             shape = (*shape[:-1], plan.mappings[0].pitch(shape, buffer.dtype)) if shape else ()
-            life = life_of(buffer, plan.tasks.stages)
+            life = plan.life_of(buffer)
             alive = [other for other, own in placed if own.start < life.stop and life.start < own.stop]
-            array = _after(alive, Array(buffer.name, stored_type(buffer.dtype), shape, "shared", plan.scratch_bytes))
+            array = _after(alive, Array(buffer.name, stored_type(buffer.dtype), shape, "shared", plan.reserved_bytes))
             if array.start + round_up(array_bytes(array), LINE_BYTES) <= gpu.shared_bytes:
                 placed.append((array, life))
                 yield buffer, Home(array, shape, box)
+
+
+def _nearest(plan: KernelPlan, buffer: Buffer) -> str:
+    return next(home for each, home in zip(plan.mappings, plan.homes, strict=True) if buffer in each.stage.writes)
+
+
+def _register_arrays(plan: KernelPlan, buffers: list[Buffer]) -> dict[Buffer, Array]:
+    """A joint counts its registers stage by stage, since it has many temporaries and a product adds to its own."""
+    room, sums = registers_for(plan.threads) - SPARE_REGISTERS, list(map(accumulator_registers, plan.mappings))
+    spare = [room - max(sums)] * len(sums)
+    if plan.looped:
+        spare = [room - own * (not each.warp_tiles) for each, own in zip(plan.mappings, sums, strict=True)]
+    arrays = {}
+    for buffer in buffers:
+        if array := _in_registers(plan, buffer):
+            needed = math.prod(array.shape) * max(array.dtype.itemsize // 4, 1) * (1 if plan.looped else 2)
+            life = plan.life_of(buffer) if plan.looped else range(len(spare))
+            if all(needed <= spare[at] for at in life):
+                spare = [each - needed * (at in life) for at, each in enumerate(spare)]
+                arrays[buffer] = array
+    # Several threads compute what registers hold. They must not read what the first of them overwrites meanwhile.
+    stages = [each.stage for each in plan.mappings] if plan.looped else []
+    while mixed := {b for s in stages if (s.reads & s.writes) - arrays.keys() for b in s.writes & arrays.keys()}:
+        arrays = {buffer: array for buffer, array in arrays.items() if buffer not in mixed}
+    return arrays
 
 
 def _after(others: list[Array], array: Array) -> Array:
@@ -107,12 +128,12 @@ def _in_registers(plan: KernelPlan, buffer: Buffer) -> Array | None:
     """Where every thread reads only elements that it computed itself, in one tile."""
     writers = [mapping for mapping in plan.mappings if buffer in mapping.stage.writes]
     writer = writers[0].stage
-    if len(writers) > 1 or writer.is_scatter or writer.reads & writer.writes:
+    if not plan.looped and (len(writers) > 1 or writer.is_scatter or writer.reads & writer.writes):
         return None
     owners = set()
     for position, access in _accesses(plan, buffer):
         mapping = plan.mappings[position]
-        if mapping.threads > writers[0].threads or not _is_plain_value(mapping, access):
+        if mapping.threads > min(each.threads for each in writers) or not _is_plain_value(mapping, access):
             return None
         owners.add(tuple(_owner(plan, position, access, d) for d in range(len(buffer.shape))))
     dimensions = owners.pop()
@@ -135,10 +156,9 @@ class _Owner:
     """How threads share one dimension."""
 
     spread: ThreadMapping = field(default_factory=ThreadMapping)
-    place: int = 0  # of its digit in a thread's number
+    digits: tuple[tuple[int, int], ...] = ()  # of a thread's number
     task_loop: SharedLoop | None = None
     halo: Halo = field(default_factory=Halo)
-    in_warp: tuple[tuple[bool, int], ...] = ()  # which of the tensor cores' digits is its own
 
 
 def _owner(plan: KernelPlan, position: int, access: Load, dimension: int) -> _Owner | None:
@@ -148,10 +168,7 @@ def _owner(plan: KernelPlan, position: int, access: Load, dimension: int) -> _Ow
     if not isinstance(subscript, Index) or not mapping.stage.is_rectangular or access.subscripts.count(subscript) > 1:
         return None
     name = subscript.name
-    spread, axis = mapping.spreads[name], mapping.stage.indices[name]
+    (spread, digits), axis = mapping.holders(name), mapping.stage.indices[name]
     if axis.size != size or spread.tile < greatest(plan.tasks.length(position, name)):
         return None
-    below = list(mapping.spreads)[: list(mapping.spreads).index(name)]
-    place = math.prod(mapping.spreads[each].threads for each in below) if spread.threads > 1 else 0
-    in_warp = tuple((each == name, radix) for each, radix in mapping.warp_digits)
-    return _Owner(spread, place, plan.tasks.loop_of(position, name), axis.halo or Halo(), in_warp)
+    return _Owner(spread, digits, plan.tasks.loop_of(position, name), axis.halo or Halo())

@@ -22,21 +22,24 @@ class MatrixProduct:
     sums: DType
     types: str  # PTX's names of the operands'
     loses_digits: bool = False
+    pieces: int = 0  # of TF32 that each left factor is cut into, where the right one is widened to meet them
 
     @property
     def depth(self) -> int:
-        return FRAGMENT_BYTES // self.left.itemsize
+        """Of a fragment. Where it is widened, each half of that takes instructions of its own."""
+        return FRAGMENT_BYTES // self.right.itemsize
 
     @property
     def opcode(self) -> str:
         sums = "f32" if self.sums.is_float else "s32"
-        return f"mma.sync.aligned.m16n8k{self.depth}.row.col.{sums}.{self.types}.{sums}"
+        return f"mma.sync.aligned.m16n8k{FRAGMENT_BYTES // self.left.itemsize}.row.col.{sums}.{self.types}.{sums}"
 
     @property
     def name(self) -> str:
         return f"mma_{self.types.replace('.', '_')}"
 
 
+_SHORT_FLOATS = DType.FLOAT16, DType.BFLOAT16
 _BYTES = {DType.INT8: "s8", DType.UINT8: "u8"}
 
 MATRIX_PRODUCTS = (  # the first that fits is taken
@@ -44,6 +47,12 @@ MATRIX_PRODUCTS = (  # the first that fits is taken
     MatrixProduct(DType.BFLOAT16, DType.BFLOAT16, DType.FLOAT32, "bf16.bf16"),
     *(MatrixProduct(a, b, DType.INT32, f"{_BYTES[a]}.{_BYTES[b]}") for a in _BYTES for b in _BYTES),
     MatrixProduct(DType.FLOAT32, DType.FLOAT32, DType.FLOAT32, "tf32.tf32", loses_digits=True),
+)
+# TF32 holds any 16-bit float, and two hold a float32 but for its last bit. An infinite factor may then give NaN.
+WIDENING_PRODUCTS = tuple(
+    MatrixProduct(DType.FLOAT32, right, DType.FLOAT32, "tf32.tf32", loses_digits=pieces == 1, pieces=pieces)
+    for pieces in (1, 2)
+    for right in _SHORT_FLOATS
 )
 
 
@@ -77,6 +86,15 @@ INTRINSICS = {
     "barrier": Intrinsic("__syncthreads();", together="block"),
     "shuffle": Intrinsic("pv_shuffle({0.text}, {1.text})", together="block"),
     "load_word": Intrinsic("{0.text} = pv_bits<u32>({1.text});", ("write", "read")),
+    **{
+        f"pair_{dtype}": Intrinsic(f"{{0.text}} = pv_pair_{dtype}({{1.text}}, {{2.text}});")
+        for dtype in _SHORT_FLOATS
+    },
+    **{
+        f"widened_{dtype}": Intrinsic(f"pv_bits<u32>(pv_from_{dtype}((u16)({{0.text}} >> 16 * {{1.text}})))")
+        for dtype in _SHORT_FLOATS
+    },
+    "cut": Intrinsic("pv_cut({0.text}, {1.text}, {2.text});"),
     **{
         op: Intrinsic(f"pv_{op}(&{{0.text}}, &{{1.text}});", ("write", "read"), "warp")
         for op in ("load_matrices", "load_transposed", "load_transposed_bytes")

@@ -48,7 +48,7 @@ def _for_odd(layout: KernelLayout) -> KernelLayout:
     """Where each lane is loaded by itself, adjacent elements should go to adjacent threads instead."""
     plan = layout.plan
     passes_registers = any(home.array.space == "register" for home in layout.homes.values())
-    if passes_registers and any(mapping.promoted for mapping in plan.mappings):
+    if layout.plan.looped or (passes_registers and any(mapping.promoted for mapping in plan.mappings)):
         return layout  # its stages must go on agreeing on which thread has an element
     return replace(layout, plan=replace(plan, mappings=tuple(map(_without_odd_lanes, plan.mappings))))
 

@@ -6,7 +6,8 @@
         swap A and B
     U = A                               a region
 
-A region is straight-line code, so the passes treat each as a program of its own.
+A region is straight-line code, so the passes treat each as a program of its own. The one loop that the host does not
+run is a `TileLoop`: with the regions before and after it in its `Joint`, it is one group.
 """
 
 from collections.abc import Callable, Iterable
@@ -23,6 +24,7 @@ from polyevo.polyhedral.ir.nodes import Buffer
 Item = TypeVar("Item")
 
 EARLIER = "_earlier"  # ends the name under which a stage reads the elements of its own target that it does not write
+FIRST_ROW, LAST_ROW = "@first", "@last"  # the indices of a `Reach`
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,16 +47,46 @@ class Chunks(Block):
 
 
 @dataclass(frozen=True)
+class Joint(Chunks):
+    """A block of one step, around a `TileLoop`. Its first statement's first index is the row.
+
+    Outside a `Retry`, it is followed by one that does its work again unless its sums are finite.
+    """
+
+    rows: int = 1  # that need nothing of one another, at typical sizes
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The steps that bear on a run of rows. The others would change nothing there, and may be left out."""
+
+    first: Expr
+    count: Expr  # at least 1
+    usual: int
+
+
+@dataclass(frozen=True)
+class TileLoop(Chunks):
+    """A block over tiles of columns, which each task runs for its own rows."""
+
+    reach: Reach | None = None
+
+
+@dataclass(frozen=True)
 class Repeat:
     step: Step
     low: Expr
     high: Expr
     swaps: tuple[tuple[str, str], ...] = ()  # the names of buffers that exchange their addresses as each step ends
     flag: str | None = None  # a `Retry`'s, as the name of a buffer
+    is_joint: bool = False
+    reach: Reach | None = None  # a `TileLoop`'s
 
     @property
     def trips(self) -> int:
         """At typical sizes."""
+        if self.reach:
+            return self.reach.usual
         if self.flag:
             return 1 - linear(self.low).constant
         return max(typical(size_of(linear(self.high) - linear(self.low))), 1)
@@ -64,6 +96,14 @@ class Repeat:
 class Region:
     name: str = ""
     repeats: tuple[Repeat, ...] = ()  # outermost first
+
+    @property
+    def joint(self) -> Repeat | None:
+        return next((each for each in self.repeats if each.is_joint), None)
+
+    @property
+    def tile_loop(self) -> Repeat | None:
+        return next((each for each in self.repeats if each.reach), None)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from polyevo.dsl.sizes.extents import Size, formula, product, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, both, cast, compared, load
-from polyevo.polyhedral.ir.regions import EARLIER, Region, Repeat, Retry
+from polyevo.polyhedral.ir.regions import EARLIER, Joint, Region, Repeat, Retry, TileLoop
 from polyevo.polyhedral.ir.stages import Stage, Stages, assignment, with_buffers
 
 _THIN = 8  # a border is at most this fraction of its dimension
@@ -63,7 +63,7 @@ def with_whole_target(statement: Statement, tensor: Tensor) -> Statement:
 
 
 def _always_runs(block: Block) -> bool:
-    return isinstance(block, Retry) and block.low is integer(0)
+    return isinstance(block, Joint) or (isinstance(block, Retry) and block.low is integer(0))
 
 
 class TensorBuffers:
@@ -118,7 +118,14 @@ class TensorBuffers:
     @property
     def _repeats(self) -> tuple[Repeat, ...]:
         return tuple(
-            Repeat(block.step, block.low, block.high, (), before[block.flag].name if isinstance(block, Retry) else None)
+            Repeat(
+                block.step,
+                block.low,
+                block.high,
+                flag=before[block.flag].name if isinstance(block, Retry) else None,
+                is_joint=isinstance(block, Joint),
+                reach=block.reach if isinstance(block, TileLoop) else None,
+            )
             for block, before in self._open.items()
         )
 

@@ -1,12 +1,12 @@
 """A group: stages that run one after another within each tile of the parallel loops that they share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from polyevo.polyhedral.analysis.parallelism import SharedLoop
-from polyevo.polyhedral.ir.nodes import Buffer, indices_of
-from polyevo.polyhedral.ir.stages import Stage, Stages
+from polyevo.polyhedral.analysis.parallelism import SharedLoop, shared_loops
+from polyevo.polyhedral.ir.nodes import Buffer, Role, indices_of
+from polyevo.polyhedral.ir.stages import Stage, Stages, with_buffers
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,16 @@ class Group:
     @staticmethod
     def of(stage: Stage) -> "Group":
         return Group((stage,), tuple((axis.name,) for axis in stage.parallel_axes))
+
+    @staticmethod
+    def of_joint(stages: Stages, program: Stages) -> "Group":
+        """A state that no other stage of the program uses is the group's own temporary."""
+        others = (each for each in program if each.region.joint != stages[0].region.joint)
+        outside = frozenset().union(*(each.reads | each.writes for each in others))
+        states = {each for stage in stages for each in stage.writes if each.role is Role.STATE} - outside
+        own = {each: replace(each, role=Role.TEMPORARY) for each in states}
+        stages = tuple(with_buffers(stage, own) for stage in stages)
+        return Group(stages, shared_loops(stages))
 
     @cached_property
     def reads(self) -> frozenset[Buffer]:

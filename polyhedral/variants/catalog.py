@@ -16,6 +16,7 @@ from polyevo.polyhedral.variants.products import in_best_order
 from polyevo.polyhedral.variants.residues import by_residues
 from polyevo.polyhedral.variants.scans import as_scans
 from polyevo.polyhedral.variants.streams.choice import as_streams
+from polyevo.polyhedral.variants.streams.passes import in_tiles
 from polyevo.polyhedral.variants.variant import AS_WRITTEN, Variant
 from polyevo.polyhedral.variants.weights.factors import with_shared_factors
 from polyevo.polyhedral.variants.weights.groups import in_integer_groups
@@ -37,6 +38,7 @@ _REWRITES: tuple[Rewrite, ...] = (
     as_scans,
     in_chunks,
     as_streams,
+    in_tiles,
     by_winograd,
     with_padded_copies,
 )

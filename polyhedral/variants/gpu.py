@@ -11,7 +11,7 @@ from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.extents import typical
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import indices_of
-from polyevo.polyhedral.ir.regions import Retry
+from polyevo.polyhedral.ir.regions import Joint, Retry, TileLoop
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
 from polyevo.polyhedral.variants.variant import lengths_of, runs_of
 
@@ -21,14 +21,18 @@ _SCAN = 3  # likewise, for a recurrence
 _LANES, _CACHED_BYTES, _MEMORY_BYTES = 128, 32, 14  # for a multiprocessor, in a cycle
 _CACHE = 24 << 20  # bytes
 _TENSOR_CORES, _UNTILED = 1 / 8, 8  # times the cycles of a tiled product's term
+_FEWEST_ROWS = 64  # that keep a multiprocessor busy in a joint
 _TWICE_AS_BAD = 1 << 30  # bytes of temporaries
 
 
 def cycles_on_gpu(program: SizedProgram, multiprocessors: int) -> float:
     """Memory for temporaries counts too, since a GPU has little."""
     sizes = {name: math.prod(map(typical, sizes_of(t))) * t.dtype.itemsize for name, t in program.tensors.items()}
-    temporary = max((size for name, size in sizes.items() if name not in program.inputs + program.outputs), default=0)
-    cycles = 1.0
+    joints = {block for each in program.statements for block in each.blocks if isinstance(block, Joint)}
+    inner = (block for each in program.statements for block in each.blocks if isinstance(block, Joint | TileLoop))
+    sizes |= {name: 0 for block in inner for name in block.temporaries}  # they stay on the chip
+    temporary = max((sizes[each.target] for each in program.statements if each.target not in program.outputs), default=0)
+    cycles = 1.0 + _LAUNCH * len(joints)
     for statement in program.statements:
         lengths = lengths_of(statement)
         accesses = {each.tensor: each for each in walk(statement.value) if isinstance(each, Read)}
@@ -37,6 +41,9 @@ def cycles_on_gpu(program: SizedProgram, multiprocessors: int) -> float:
         share = _SCAN if statement.is_recurrence else 1 if statement.reduction else _POINTWISE
         memory = share * moved / (_CACHED_BYTES if moved < _CACHE else _MEMORY_BYTES)
         busy = max(memory, _arithmetic(statement, lengths) / _LANES) / multiprocessors
+        if joint := next((block for block in statement.blocks if isinstance(block, Joint)), None):
+            cycles += busy * runs_of(statement) * max(_FEWEST_ROWS * multiprocessors / joint.rows, 1)
+            continue
         # The host launches both steps of a retry, since it does not wait to see the flag.
         steps = (
             2 if isinstance(block, Retry) else runs_of(replace(statement, blocks=(block,)))

@@ -16,7 +16,7 @@ from polyevo.dsl.sizes.linear import exact_nodes, expression, index, integer, li
 from polyevo.dsl.unparse import Speller
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import compared, constant, substitute
-from polyevo.polyhedral.ir.regions import Retry, StepExtent, at_any_step
+from polyevo.polyhedral.ir.regions import Joint, Retry, StepExtent, at_any_step
 from polyevo.polyhedral.variants.editing import resized, whole
 from polyevo.polyhedral.variants.variant import Variant
 
@@ -89,7 +89,7 @@ class _Printer:
 
     def enter(self, statement: Statement) -> tuple[ForBlock, ...]:
         for block in statement.blocks:
-            if isinstance(block, Retry) or isinstance(block.step, StepExtent):
+            if isinstance(block, Retry | Joint) or isinstance(block.step, StepExtent):
                 self.leaves[block.step] = _tidy(self.named(block.low))
             elif block.step not in self.loops:
                 name = self.new_name(block.name)

@@ -10,7 +10,7 @@ from polyevo.dsl.sizes.extents import size_of, typical
 from polyevo.dsl.sizes.linear import integer, is_size, linear
 from polyevo.polyhedral.ir.guards import data_indices
 from polyevo.polyhedral.ir.nodes import indices_of, substitute
-from polyevo.polyhedral.ir.regions import Retry
+from polyevo.polyhedral.ir.regions import Retry, TileLoop
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
 from polyevo.polyhedral.variants.editing import Editor
 
@@ -98,6 +98,8 @@ def runs_of(statement: Statement) -> int:
     return math.prod(
         1 - linear(block.low).constant
         if isinstance(block, Retry)
+        else block.reach.usual
+        if isinstance(block, TileLoop) and block.reach
         else max(typical(size_of(linear(block.high) - linear(block.low))), 1)
         for block in statement.blocks
     )

@@ -36,6 +36,15 @@ CASES = {
 }
 
 
+def assert_as_written(fixed, generated, arrays):
+    inputs = [arrays[each] for each in fixed.inputs]
+    for wanted, output in zip(expect(fixed, inputs, work=None), simulated(fixed, generated, inputs), strict=True):
+        is_odd = ~np.isfinite(wanted.value)
+        np.testing.assert_array_equal(output.ravel()[is_odd].astype(float), wanted.value[is_odd])
+        assert wanted.mismatch(output) is None, wanted.mismatch(output)
+        assert np.isfinite(output.ravel()[~is_odd]).all()
+
+
 def check(name, is_open, seed):
     variant, source, sizes, opened, odd = CASES[name]
     built = fixed = sized(source, **sizes)
@@ -45,11 +54,7 @@ def check(name, is_open, seed):
     genes = {"variant": variant} if seed is None else Space(built, SMALL_GPU).sample(seed, {"variant": variant})
     generated, arrays = generate(built, SMALL_GPU, genes).at([sizes[opened]] * is_open), arrays_for(fixed)
     for _ in "finite", "infinite":
-        inputs = [arrays[each] for each in fixed.inputs]
-        for wanted, output in zip(expect(fixed, inputs, work=None), simulated(fixed, generated, inputs), strict=True):
-            is_odd = ~np.isfinite(wanted.value)
-            np.testing.assert_array_equal(output.ravel()[is_odd].astype(float), wanted.value[is_odd])
-            assert wanted.mismatch(output) is None and np.isfinite(output.ravel()[~is_odd]).all()
+        assert_as_written(fixed, generated, arrays)
         arrays[odd].flat[-7] = np.inf
 
 
@@ -68,7 +73,7 @@ def test_open_sizes_under_any_genes(name):
     ("source", "sizes", "names"),
     [
         (attention(), {"H": 1, "S": 512, "T": 512, "D": 64}, {"as_written"}),
-        (attention(), {"H": 64, "S": 4096, "T": 4096, "D": 64}, {"masks"}),
+        (attention(), {"H": 64, "S": 4096, "T": 4096, "D": 64}, {"tiles"}),
         (CROSS_ENTROPY, {"T": 8192, "D": 2048, "V": 128_000}, {"chunks", "streams", "streams2"}),
         (RUNNING, {"B": 64, "T": 64}, {"as_written"}),
         (RUNNING, {"B": 64, "T": 4096}, {"scans"}),

@@ -41,7 +41,7 @@ class Partials:
                 total = evaluator.current(Element(array, (cell,)), fold.term.dtype)
                 for distance in self.distances:
                     other = self.frame.builder.define("shuffle", total.type, total, distance)
-                    total = evaluator.apply(fold.op, total, other)
+                    total = evaluator.fold(fold.op, total, other)
                 evaluator.assign(Element(array, (cell,)), total)
         if not self.parts:
             return
@@ -61,4 +61,4 @@ class Partials:
                 evaluator.assign(own, evaluator.current(Element(parts, (ZERO, cell, self.owner)), dtype))
                 with integers.counter("warp", self.mapping.sharing_warps - 1, unroll=8) as earlier:
                     part = evaluator.current(Element(parts, (earlier + 1, cell, self.owner)), dtype)
-                    evaluator.assign(own, evaluator.apply(fold.op, evaluator.current(own, dtype), part))
+                    evaluator.assign(own, evaluator.fold(fold.op, evaluator.current(own, dtype), part))

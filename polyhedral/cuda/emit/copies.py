@@ -1,7 +1,7 @@
 """Brings a tile's operands into shared memory.
 
-A plain aligned read is copied asynchronously, past the registers. Whatever lies beyond an edge is 0: the copy then
-reads nothing, so it needs no branch. Where the sizes leave only full tiles, it has no test either.
+A plain aligned read is copied asynchronously, past the registers. Whatever lies beyond an edge or a guard is 0: the
+copy then reads nothing, so it needs no branch. Where the sizes leave only full tiles, it has no test either.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Expr
+from polyevo.dsl.expr import Apply, Cast, Const, Expr
 from polyevo.dsl.sizes.linear import Linear
 from polyevo.polyhedral.cuda.emit import memory
 from polyevo.polyhedral.cuda.emit.frame import Frame
@@ -21,7 +21,7 @@ from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
 from polyevo.polyhedral.cuda.plan.alignment import divisor_of
 from polyevo.polyhedral.cuda.plan.mapping import SharedTile, StageMapping, ThreadMapping
 from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset, Type, literal
-from polyevo.polyhedral.ir.nodes import TRUE, Load, has_checks, indices_of, loads_in, stride_along
+from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Load, has_checks, indices_of, load, loads_in, stride_along
 from polyevo.polyhedral.ir.operands import Coordinate
 
 _NARROWEST_ASYNCHRONOUS = 4  # bytes
@@ -37,14 +37,14 @@ class ReductionStep:
     mapping: StageMapping
     windows: Windows
     arrays: Mapping[Expr, Array]
-    slot: Offset
+    slots: Mapping[Expr, Offset]
 
     def element(self, tile: SharedTile, in_tile: Mapping[str, Offset]) -> Element:
         places = [
             sum((in_tile[name] * factor for name, factor in coordinate.terms), ZERO) + _lead(coordinate, self.mapping)
             for coordinate in tile.coordinates
         ]
-        return Element(self.arrays[tile.operand], (self.slot, *places))
+        return Element(self.arrays[tile.operand], (self.slots[tile.operand], *places))
 
 
 def _lead(coordinate: Coordinate, mapping: StageMapping) -> int:
@@ -53,13 +53,18 @@ def _lead(coordinate: Coordinate, mapping: StageMapping) -> int:
 
 
 def tile_arrays(frame: Frame, mapping: StageMapping) -> Mapping[Expr, Array]:
-    described = [
-        (f"{mapping.stage.name}_tile{position}", tile.operand.dtype, (mapping.buffers, *tile.shape))
+    described = {
+        tile: (f"{mapping.stage.name}_tile{position}", tile.operand.dtype, (mapping.buffers, *tile.shape))
         for position, tile in enumerate(mapping.shared_tiles)
-    ]
+    }
+    arrays = dict(zip(mapping.own_tiles, frame.scratch([described[tile] for tile in mapping.own_tiles]), strict=True))
+    for tile, (name, dtype, _) in described.items():
+        if buffers := mapping.fed.get(tile.operand):
+            place = frame.plan.fed_places[mapping.stage.name, tile.operand]
+            arrays[tile] = Array(name, dtype, (buffers, *tile.shape), "shared", place.start)
     return {
         tile.operand: SwizzledArray(**vars(array), swizzle=tile.swizzle) if tile.swizzle else array
-        for tile, array in zip(mapping.shared_tiles, frame.scratch(described), strict=True)
+        for tile, array in arrays.items()
     }
 
 
@@ -70,22 +75,24 @@ def copy_tile(frame: Frame, step: ReductionStep, tile: SharedTile) -> None:
     windows, is_working = _spread(frame, tile, lanes)
     unrolls = math.prod(window.spread.repeats for window in windows.values()) <= _MOST_UNROLLED_COPIES
     with frame.when(is_working), each_vector(frame, windows, skips=True, unrolls=unrolls) as point:
-        target = Element(step.arrays[operand], (step.slot, *point.in_tile.values()), (lanes,))
+        target = Element(step.arrays[operand], (step.slots[operand], *point.in_tile.values()), (lanes,))
         inside = []
         point.indices = {name: ZERO for coordinate in tile.coordinates for name, _ in coordinate.terms}
         for name, (start, least, greatest) in zip(windows, corners, strict=True):
             point.indices[name] = place = start + point.in_tile[name]
             inside += integers.less(least + -1, place) + integers.less(place, greatest + 1)
-        is_harmless = not has_checks(operand) and not loads_in(*operand.operands)  # to compute its address anywhere
-        if inside and is_harmless and (source := _plain_source(evaluator, tile, point, lanes)):
-            frame.emit("copy", target, source, frame.all_of(inside))
+        read, guards = _without_guards(operand)
+        is_harmless = not has_checks(operand) and not loads_in(*read.operands, *guards)  # to compute anywhere
+        is_alike = lanes == 1 or all(indices_of(each).isdisjoint(dict(tile.coordinates[-1].terms)) for each in guards)
+        if (inside or guards) and is_harmless and is_alike and (source := _plain_source(evaluator, tile, read, point, lanes)):
+            frame.emit("copy", target, source, frame.all_of([*inside, *(evaluator.value(g, point) for g in guards)]))
             return
         with frame.when(inside):
-            if source := _plain_source(evaluator, tile, point, lanes):
+            if source := _plain_source(evaluator, tile, operand, point, lanes):
                 frame.emit("copy", target, source, literal(DType.BOOL, 1))
             else:
                 with each_lane(frame, point, windows, skips=True):
-                    each = Element(target.array, (step.slot, *point.in_tile.values()))
+                    each = Element(target.array, (step.slots[operand], *point.in_tile.values()))
                     memory.write(frame, each, evaluator.value(operand, point), point)
         if inside:
             with frame.builder.otherwise():
@@ -131,8 +138,23 @@ def _spread(frame: Frame, tile: SharedTile, lanes: int) -> tuple[Windows, list[L
     return {each.carrier: Window(spread, digit, ZERO, number(span)) for each, span, spread, digit in parts}, is_working
 
 
-def _plain_source(evaluator: Evaluator, tile: SharedTile, point: Point, lanes: int) -> Element | None:
-    operand = tile.operand
+def _without_guards(operand: Expr) -> tuple[Expr, list[Expr]]:
+    """Of a read that is 0 unless some conditions hold: that read, and those. Anything else stays as it is."""
+    node, guards = operand, dict[Expr, None]()
+    while node.dtype in (operand.dtype, operand.dtype.computed):
+        match node:
+            case Cast(operand=inner):
+                node = inner
+            case Apply(op="select", arguments=(test, inner, Const(value=0) as zero)) if math.copysign(1, zero.value) > 0:
+                node, guards[test] = inner, None
+            case Load(guard=guard) if node.dtype is operand.dtype and guard is not FALSE:
+                return load(node.buffer, node.subscripts), [each for each in guards | {guard: None} if each is not TRUE]
+            case _:
+                break
+    return operand, []
+
+
+def _plain_source(evaluator: Evaluator, tile: SharedTile, operand: Expr, point: Point, lanes: int) -> Element | None:
     if not isinstance(operand, Load) or operand.guard is not TRUE:
         return None
     if lanes > 1 and stride_along(operand.offset, tile.coordinates[-1].carrier) != 1:  # a gather's indices are adjacent

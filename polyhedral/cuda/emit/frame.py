@@ -6,13 +6,14 @@ from contextlib import contextmanager, nullcontext
 from functools import reduce
 
 from polyevo._core.dtypes import DType
-from polyevo.polyhedral.cuda.emit.integers import TRUTH, Integers, KnownRange, number
+from polyevo.dsl.expr import Expr
+from polyevo.polyhedral.cuda.emit.integers import TRUTH, ZERO, Integers, KnownRange, number
 from polyevo.polyhedral.cuda.homes import array_bytes
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, round_up
 from polyevo.polyhedral.cuda.plan.alignment import Multiples
 from polyevo.polyhedral.cuda.schedule import KernelLayout
 from polyevo.polyhedral.emit.builder import Builder
-from polyevo.polyhedral.emit.loops import Array, Effect, Element, Local, Offset, Operand, stored_type
+from polyevo.polyhedral.emit.loops import Array, Effect, Element, Local, Offset, Operand, Value, stored_type
 from polyevo.polyhedral.generated import Check
 
 
@@ -23,6 +24,8 @@ class Frame:
         self.integers = Integers(self.builder)
         self.thread = self.integers.define("thread", KnownRange(0, self.plan.threads - 1))
         self.counters: dict[str, Offset] = {}  # isl's iterators, and the counters of the leaf at hand
+        self.worked_out: dict[Expr, Offset] = {}  # the step and the length of a joint's loop, which no launch gives
+        self.turn = ZERO  # of that loop: the one that the leaf at hand works for
 
     def emit(self, op: str, *operands: Operand) -> None:
         self.builder.emit(Effect(op, operands))
@@ -46,7 +49,7 @@ class Frame:
         *digits, rest = self.integers.digits(self.thread, list(map(number, radices)))
         return digits, self.integers.less(rest, number(1))
 
-    def all_of(self, conditions: Sequence[Local]) -> Local:
+    def all_of(self, conditions: Sequence[Value]) -> Value:
         return reduce(lambda left, right: self.builder.define("and", TRUTH, left, right), conditions)
 
     @contextmanager

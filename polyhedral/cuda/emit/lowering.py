@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Step
 from polyevo.dsl.sizes.extents import Size, formula, greatest, product, tiles_in
+from polyevo.dsl.sizes.linear import integer
 from polyevo.polyhedral.cuda import machine
 from polyevo.polyhedral.cuda.barriers import Phase
 from polyevo.polyhedral.cuda.emit.frame import Frame
@@ -16,11 +17,14 @@ from polyevo.polyhedral.cuda.emit.points import Point
 from polyevo.polyhedral.cuda.emit.pruning import without_unused
 from polyevo.polyhedral.cuda.emit.thread_tile import ThreadTile
 from polyevo.polyhedral.cuda.emit.values import Evaluator
-from polyevo.polyhedral.cuda.schedule import StageStart
+from polyevo.polyhedral.cuda.plan.joints import ROW
+from polyevo.polyhedral.cuda.schedule import TURN, StageStart, turns_of
 from polyevo.polyhedral.cuda.versions import KernelVersion
 from polyevo.polyhedral.emit.loops import Comment, Offset, Value
 from polyevo.polyhedral.emit.walker import Walker
 from polyevo.polyhedral.generated import Check
+from polyevo.polyhedral.ir.nodes import Buffer, substitute
+from polyevo.polyhedral.ir.regions import FIRST_ROW, LAST_ROW
 from polyevo.polyhedral.schedule.isl_ast import CallNode, Code, ForNode, TasksNode
 
 
@@ -44,6 +48,8 @@ class _KernelLowering(Walker):
         self.most_blocks = 1
         self.spare_step = spare_step
         self.wave: Step | None = None
+        self.declared: set[Buffer] = set()
+        self.first_tile = ZERO  # of a joint's loop
 
     def offset(self, node: Expr) -> Offset:
         return self.evaluator.offset(node, Point())
@@ -93,9 +99,10 @@ class _KernelLowering(Walker):
         if isinstance(note, StageStart):
             mapping = self.frame.plan.mappings[note.position]
             self.builder.emit(Comment(note.name))
-            for buffer in sorted(mapping.stage.writes, key=lambda each: each.name):
+            for buffer in sorted(mapping.stage.writes - self.declared, key=lambda each: each.name):
                 if (array := self.frame.homes[buffer].array).space == "register":
                     self.frame.declare(array)
+            self.declared |= mapping.stage.writes
             self.tile = ThreadTile(self.frame, mapping)
         yield
 
@@ -106,5 +113,33 @@ class _KernelLowering(Walker):
             self.frame.emit(phase.kind, *[phase.pending] * (phase.kind == "wait"))
             return
         self.frame.counters |= {name: self.offset(value) for name, value in node.counters.items()}
+        if phase.kind == "enter":
+            self.enter()
+            return
         with self.builder.fence():
+            if phase.kind == "feed" and phase.step:
+                self.at_turn(self.offset(phase.step))
+                tile = ThreadTile(self.frame, self.frame.plan.mappings[phase.position])
+                tile.feed(node.leaf.spans, is_first=phase.step is integer(0))
+                return
+            if TURN in node.counters:
+                self.at_turn(self.frame.counters[TURN])
             self.tile.emit(phase, node.leaf.spans)
+
+    def enter(self) -> None:
+        """Works out the tiles of columns that this block's rows need."""
+        plan, turns = self.frame.plan, turns_of(self.frame.plan)
+        loop = plan.mappings[plan.looped.start].stage.region.tile_loop
+        assert turns and loop and loop.reach
+        rows = {}
+        if span := plan.tasks.spans(0).get(ROW):  # a row that no mask names may have collapsed
+            rows = {FIRST_ROW: span.start, LAST_ROW: Apply(DType.INT64, "sub", (span.limits[-1], integer(1)))}
+        self.first_tile = self.offset(substitute(loop.reach.first, rows))
+        self.frame.worked_out[turns] = self.offset(substitute(loop.reach.count, rows))
+
+    def at_turn(self, turn: Offset) -> None:
+        plan = self.frame.plan
+        loop = plan.mappings[plan.looped.start].stage.region.tile_loop
+        assert loop
+        self.frame.turn = turn
+        self.frame.worked_out[loop.step] = self.integers.at_most(self.first_tile + turn, loop.step.greatest)

@@ -37,6 +37,8 @@ _OWN_FUNCTIONS = frozenset(
     {
         "min",
         "max",
+        "fold_min",
+        "fold_max",
         "div",
         "mod",
         "shl",

@@ -1,16 +1,21 @@
-"""Computes a product's tile on tensor cores, from operands in shared memory into an ordinary register tile."""
+"""Computes a product's tile on tensor cores, from operands in shared memory into an ordinary register tile.
+
+The sums lie among a warp's lanes as a left operand's pairs do, so one product's result can be the next one's operand.
+"""
 
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
+from polyevo.dsl.expr import Cast
 from polyevo.polyhedral.cuda.emit.copies import ReductionStep
-from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO, number
+from polyevo.polyhedral.cuda.emit.points import Point
+from polyevo.polyhedral.cuda.emit.values import Evaluator
 from polyevo.polyhedral.cuda.instructions import FRAGMENT
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES
 from polyevo.polyhedral.cuda.plan.fragments import FragmentLayout
 from polyevo.polyhedral.cuda.plan.mapping import StageMapping, WarpTiles
-from polyevo.polyhedral.emit.loops import Array, Element, Offset
+from polyevo.polyhedral.emit.loops import Array, Element, Offset, Operand, Type, Value
 
 _HALF = FRAGMENT // 2
 _WORDS = 4  # of a fragment, in each lane: for each half of its lines, one in each half of its depth
@@ -35,12 +40,15 @@ class _FragmentSide:
 
 
 class Fragments:
-    def __init__(self, frame: Frame, mapping: StageMapping, tiles: WarpTiles, sums: Array) -> None:
-        self.frame, self.integers, self.mapping, self.tiles, self.sums = frame, frame.integers, mapping, tiles, sums
+    def __init__(self, evaluator: Evaluator, mapping: StageMapping, tiles: WarpTiles, sums: Array) -> None:
+        self.evaluator, self.frame, self.integers = evaluator, evaluator.frame, evaluator.integers
+        self.mapping, self.tiles, self.sums = mapping, tiles, sums
         self.product = product = tiles.product
         self.sides = []
         for at, along in enumerate((product.row, product.column)):
-            words = Array(f"{mapping.stage.name}_words{at}", DType.UINT32, (tiles.fragments[at], _WORDS), "register")
+            # A left fragment that is cut has one of TF32 for each half of its depth, and for each of its two pieces.
+            shape = tiles.fragments[at], 4 * _WORDS if product.instruction.pieces and not at else _WORDS
+            words = Array(f"{mapping.stage.name}_words{at}", DType.UINT32, shape, "register")
             self.sides.append(_FragmentSide(at, along, product.layouts[at], words))
 
     def multiply(self, step: ReductionStep) -> None:
@@ -50,13 +58,54 @@ class Fragments:
             for side in self.sides:
                 self.frame.declare(side.words)
                 with counter("fragment", self.tiles.fragments[side.position]) as fragment:
-                    self._load(step, side, fragment, depth * instruction.depth)
-            with counter("row", rows) as row, counter("column", columns) as column, counter("half", 2) as half:
+                    if side is left and self.tiles.holds_left:
+                        self._compute_left(step, fragment, depth)
+                    else:
+                        self._load(step, side, fragment, depth * instruction.depth)
+            with (
+                counter("piece", instruction.pieces or 1) as piece,
+                counter("deeper", 2 if instruction.pieces else 1) as deeper,
+                counter("row", rows) as row,
+                counter("column", columns) as column,
+                counter("half", 2) as half,
+            ):
                 adjacent = right.layout.adjacent
                 first = column * 4 + half * (2 // adjacent)
                 cells = [(row * 2 + down) * 4 * columns + first + e * adjacent for down in (0, 1) for e in (0, 1)]
-                words = left.word(row, ZERO, ZERO), *(right.word(column, half, number(each)) for each in (0, 1))
-                self.frame.emit(instruction.name, *(Element(self.sums, (cell,)) for cell in cells), *words)
+                own = Element(left.words, (row, (piece * 2 + deeper) * _WORDS))
+                sums = (Element(self.sums, (cell,)) for cell in cells)
+                self.frame.emit(instruction.name, *sums, own, *(self._right(column, half, deeper, e) for e in (0, 1)))
+
+    def _right(self, column: Offset, half: Offset, deeper: Offset, second: int) -> Operand:
+        """Where a word is widened, its two elements stand for the depths `t` and `t + 4`, as the left's do."""
+        right, instruction = self.sides[1], self.product.instruction
+        if not instruction.pieces:
+            return right.word(column, half, number(second))
+        word = right.word(column, half, deeper)
+        return self.frame.builder.define(f"widened_{instruction.right}", Type(DType.UINT32), word, second, here=True)
+
+    def _compute_left(self, step: ReductionStep, fragment: Offset, depth: Offset) -> None:
+        """Past the last row it takes that one again, whose sums nothing stores."""
+        product, evaluator, windows = self.product, self.evaluator, step.windows
+        operand, rows, left = product.left, windows[product.row], self.sides[0]
+        is_rounded = isinstance(operand, Cast) and operand.operand.dtype is DType.FLOAT32  # which pairing does
+
+        def element(row: Offset, pair: Offset, second: int) -> Value:
+            assert rows.limit
+            point = Point({name: window.start for name, window in windows.items()})
+            line = rows.start + row * rows.spread.threads + rows.thread
+            point.indices[product.row] = self.integers.extreme("min", line, rows.limit + -1)
+            point.indices[product.depth] += pair * _HALF + windows[product.column].thread * 2 + second
+            point.in_registers = dict.fromkeys(windows, ZERO) | {product.row: row, product.depth: pair * 2 + second}
+            return evaluator.cast(DType.FLOAT32, evaluator.value(operand.operands[0] if is_rounded else operand, point))
+
+        with self.integers.counter("half", 2) as half, self.integers.counter("deeper", 2) as deeper:
+            pair = [element(fragment * 2 + half, depth * 2 + deeper, second) for second in (0, 1)]
+            if not product.instruction.pieces:
+                self.frame.emit(f"pair_{operand.dtype}", left.word(fragment, half, deeper), *pair)
+            for second, value in enumerate(pair) if product.instruction.pieces else ():
+                places = ((deeper + 2 * piece) * _WORDS + half + 2 * second for piece in (0, 1))
+                self.frame.emit("cut", *(Element(left.words, (fragment, place)) for place in places), value)
 
     def _load(self, step: ReductionStep, side: _FragmentSide, fragment: Offset, start: Offset) -> None:
         layout, warps, deep = side.layout, self.tiles.warps[side.position], self.product.instruction.depth // 2
@@ -70,7 +119,7 @@ class Fragments:
 
         def source(line: Offset, depth: Offset) -> Element:
             place = dict.fromkeys(self.mapping.tiles, ZERO) | {side.along: line, self.product.depth: start + depth}
-            return step.element(self.mapping.shared_tiles[side.position], place)
+            return step.element(self.mapping.shared_tiles[-side.position], place)
 
         if layout.is_transposed and layout.itemsize == 4:  # which `ldmatrix` cannot transpose
             t, g, warp = lane_and_warp(4, _HALF)

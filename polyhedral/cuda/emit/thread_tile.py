@@ -42,27 +42,44 @@ class ThreadTile:
         self.threads = dict.fromkeys(self.spreads, ZERO)
         for (name, radix), digit in reversed(list(zip(mapping.digits, digits, strict=True))):
             self.threads[name] = self.threads[name] * radix + digit
-        sharing = [digit for (name, _), digit in zip(mapping.digits, digits, strict=True) if stage.is_loop(name)]
-        self.is_first = [test for digit in sharing for test in self.integers.less(digit, number(1))]
+        places = [(name, digit) for (name, _), digit in zip(mapping.digits, digits, strict=True)]
+        self.is_original = self.are_zero([digit for name, digit in places if name not in stage.indices])
+        self.is_first = self.is_original + self.are_zero([digit for name, digit in places if stage.is_loop(name)])
         # A result that stays in registers is kept by every thread that had a part in it; any other by the first.
-        self.is_kept_by_all = any(frame.homes[store.target.buffer].array.space == "register" for store in stage.stores)
+        in_registers = [frame.homes[store.target.buffer].array.space == "register" for store in stage.stores]
+        self.is_kept_by_all = any(in_registers)
+        self.continues = mapping.may_continue and all(in_registers)
+        self.skips = not (frame.plan.looped and all(in_registers))  # a test in each turn would cost more than the work
         self.needs_total = self.is_working + ([] if self.is_kept_by_all else self.is_first)
         self.sums = [
             Array(f"{stage.name}_sum{position}", stored_type(fold.term.dtype), (mapping.cells,), "register")
             for position, fold in enumerate(stage.folds)
         ]
-        self.fragments = Fragments(frame, mapping, mapping.warp_tiles, *self.sums) if mapping.warp_tiles else None
+        self.fragments = Fragments(self.evaluator, mapping, tiles, *self.sums) if (tiles := mapping.warp_tiles) else None
         self.partials = Partials(self.evaluator, mapping, digits, self.sums) if mapping.sharers > 1 else None
 
+    def are_zero(self, digits: Sequence[Offset]) -> list[Local]:
+        return [test for digit in digits for test in self.integers.less(digit, number(1))]
+
+    def windows(self, spans: Mapping[str, Span]) -> Windows:
+        return {axis.name: self.window(axis.name, spans[axis.name]) for axis in self.stage.axes}
+
+    def feed(self, spans: Mapping[str, Span], *, is_first: bool) -> None:
+        """An operand with one buffer is the same in every turn."""
+        step = self.step(self.windows(spans), ZERO)
+        for tile in self.mapping.shared_tiles:
+            if tile.operand in self.mapping.fed and (is_first or self.mapping.fed[tile.operand] > 1):
+                copy_tile(self.frame, step, tile)
+
     def emit(self, phase: Phase, spans: Mapping[str, Span]) -> None:
-        axes = {axis.name: self.window(axis.name, spans[axis.name]) for axis in self.stage.axes}
+        axes = self.windows(spans)
         step = self.step(axes, self.offset(phase.step)) if phase.step else None
         match phase.kind:
             case "start":
-                self.start()
+                self.start(axes)
             case "copy" if step:
                 with self.frame.when(self.has_terms()):
-                    for tile in self.mapping.shared_tiles:
+                    for tile in self.mapping.own_tiles:
                         copy_tile(self.frame, step, tile)
             case "reduce":
                 self.reduce(axes, step)
@@ -104,8 +121,9 @@ class ThreadTile:
             self.integers.at_most(count, last), [self.steps_of(loop) for loop in reversed(loops[1:])]
         )[::-1]
         windows = {loop.name: self.window_of(loop, each, axes) for loop, each in zip(loops, counts, strict=True)}
-        slot = self.integers.divided("mod", count, self.mapping.buffers)
-        return ReductionStep(self.mapping, {**windows, **axes}, tile_arrays(self.frame, self.mapping), slot)
+        slots = dict.fromkeys(self.mapping.promoted, self.integers.divided("mod", count, self.mapping.buffers))
+        slots |= {each: self.integers.divided("mod", self.frame.turn, n) for each, n in self.mapping.fed.items()}
+        return ReductionStep(self.mapping, {**windows, **axes}, tile_arrays(self.frame, self.mapping), slots)
 
     @contextmanager
     def each_tile(self, axes: Windows, loops: Sequence[Axis]) -> Iterator[Windows]:
@@ -175,10 +193,13 @@ class ThreadTile:
             cell = cell * self.spreads[axis.name].points + point.in_registers[axis.name]
         return cell
 
-    def start(self) -> None:
+    def start(self, axes: Windows) -> None:
         for fold, array in zip(self.stage.folds, self.sums, strict=True):
             self.frame.declare(array)
-            if start := identity(fold.op, fold.term.dtype):
+            if self.continues:
+                with each_point(self.frame, axes, skips=False) as point:
+                    self.evaluator.assign(Element(array, (self.cell(point),)), self.evaluator.value(fold.initial, point))
+            elif start := identity(fold.op, fold.term.dtype):
                 with self.integers.counter("cell", self.mapping.cells) as cell:
                     self.evaluator.assign(Element(array, (cell,)), literal(fold.term.dtype, start))
         float_sums = [array for fold, array in zip(self.stage.folds, self.sums, strict=True) if fold.is_float_sum]
@@ -214,21 +235,21 @@ class ThreadTile:
                 term = factors or [evaluator.value(fold.term, point)]
                 with self.frame.when(is_term):
                     old = evaluator.current(own, fold.term.dtype)
-                    new = evaluator.apply("fma", *factors, old) if factors else evaluator.apply(fold.op, old, *term)
+                    new = evaluator.apply("fma", *factors, old) if factors else evaluator.fold(fold.op, old, *term)
                     evaluator.assign(own, new)
             inside = [test for tests in point.inside.values() for test in tests]
             for update in stage.updates:
-                evaluator.write(update.target, evaluator.value(update.value, point), point, inside)
+                evaluator.write(update.target, evaluator.value(update.value, point), point, inside + self.is_original)
 
     def finish(self, axes: Windows) -> None:
         stage, frame, evaluator = self.stage, self.frame, self.evaluator
         if self.partials:
             self.partials.combine_across_warps()
-        with self.holding(stage.stores, axes), each_point(frame, self.stores_innermost(axes), skips=True) as point:
+        with self.holding(stage.stores, axes), each_point(frame, self.stores_innermost(axes), skips=self.skips) as point:
             for position, (fold, array) in enumerate(zip(stage.folds, self.sums, strict=True)):
                 dtype = fold.term.dtype
                 total = evaluator.current(Element(array, (self.cell(point),)), dtype)
-                if fold.initial is not constant(dtype, identity(fold.op, dtype)):
+                if not self.continues and fold.initial is not constant(dtype, identity(fold.op, dtype)):
                     total = evaluator.apply(fold.op, evaluator.value(fold.initial, point), total)
                 point.known[Result(dtype, position)] = total
             if self.mapping.is_atomic:

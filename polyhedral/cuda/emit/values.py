@@ -53,6 +53,11 @@ class Evaluator:
         op = ON_TRUTH_VALUES.get(op, op) if dtype is DType.BOOL else op
         return self.builder.define(op, Type(DType.BOOL if op in COMPARISONS else dtype), *arguments)
 
+    def fold(self, op: str, total: Value, term: Value) -> Value:
+        """A reduction's order is free, so an extreme may take either of two zeros, and is one instruction."""
+        is_extreme = op in ("min", "max") and total.type.dtype is DType.FLOAT32
+        return self.apply(f"fold_{op}" if is_extreme else op, total, term)
+
     def cast(self, dtype: DType, value: Value) -> Value:
         """The language's conversion."""
         source = value.type.dtype
@@ -76,6 +81,8 @@ class Evaluator:
         match atom:
             case Index(name=name):
                 return point.indices[name] if name in point.indices else self.frame.counters[name]
+            case OpenSize() if atom in self.frame.worked_out:
+                return self.frame.worked_out[atom]
             case OpenSize(number=position, least=low, greatest=high):
                 size = self.integers.define("size", KnownRange(low, high), position)
                 if (lanes := self.frame.multiples.get(atom)) is None:

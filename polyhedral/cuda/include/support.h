@@ -46,11 +46,31 @@ INLINE f32 pv_from_bfloat16(u16 a) { return __uint_as_float((u32)a << 16); }
 //@ pv_to_bfloat16
 INLINE u16 pv_to_bfloat16(f32 a) { u16 b; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(b) : "f"(a)); return b; }
 
+//@ pv_pair_float16
+/* The instruction puts its first operand in the upper half. */
+INLINE u32 pv_pair_float16(f32 low, f32 high) { u32 c; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(c) : "f"(high), "f"(low)); return c; }
+
+//@ pv_pair_bfloat16
+INLINE u32 pv_pair_bfloat16(f32 low, f32 high) { u32 c; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(c) : "f"(high), "f"(low)); return c; }
+
+//@ pv_cut\b
+/* The nearest TF32, and the rest. */
+INLINE void pv_cut(u32 &first, u32 &rest, f32 a) {
+  first = (pv_bits<u32>(a) + 0x1000) & 0xffffe000;
+  rest = pv_bits<u32>(__fsub_rn(a, pv_bits<f32>(first)));
+}
+
 //@ pv_min\b
 template <class T> INLINE T pv_min(T a, T b) { return a < b || a != a ? a : b; }
 
 //@ pv_max\b
 template <class T> INLINE T pv_max(T a, T b) { return a > b || a != a ? a : b; }
+
+//@ pv_fold_min\b
+INLINE f32 pv_fold_min(f32 a, f32 b) { f32 c; asm("min.NaN.f32 %0, %1, %2;" : "=f"(c) : "f"(a), "f"(b)); return c; }
+
+//@ pv_fold_max\b
+INLINE f32 pv_fold_max(f32 a, f32 b) { f32 c; asm("max.NaN.f32 %0, %1, %2;" : "=f"(c) : "f"(a), "f"(b)); return c; }
 
 //@ pv_abs\b
 template <class T> INLINE T pv_abs(T a) { return a > 0 ? a : (T)(0 - (u64)a); }

@@ -12,6 +12,8 @@ from polyevo.polyhedral.cuda.machine import LINE_BYTES, VECTOR_BYTES
 
 Swizzle = tuple[tuple[int, int], ...]  # an element's offset is XORed with itself under each of these shifts and masks
 
+LANES_OF_A_ROW, ROWS_OF_A_WARP = 4, 8
+
 _BANK_BITS = range((LINE_BYTES // VECTOR_BYTES).bit_length() - 1)  # of a vector's number
 
 

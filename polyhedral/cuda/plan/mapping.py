@@ -6,12 +6,13 @@ Each index of a stage is spread the same way:
 
 Blocks take the tiles of the group's shared loops, and each block steps through the tiles of the other indices. The
 repeats and lanes are one thread's register tile; its lanes are adjacent in memory, so that one instruction loads them.
-Threads along a reduction's loop hold partial results.
+Threads along a reduction's loop hold partial results. Those along an index that the stage lacks all compute the same, so
+that each has it in its own registers.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from polyevo._core.dtypes import DType
@@ -21,8 +22,8 @@ from polyevo.dsl.sizes.linear import integer
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cuda.instructions import MatrixProduct
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, VECTOR_BYTES, WARP, round_up
-from polyevo.polyhedral.cuda.plan.fragments import FragmentLayout, Swizzle
-from polyevo.polyhedral.cuda.plan.traits import may_be_empty
+from polyevo.polyhedral.cuda.plan.fragments import LANES_OF_A_ROW, FragmentLayout, Swizzle
+from polyevo.polyhedral.cuda.plan.traits import life_of, may_be_empty
 from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
 from polyevo.polyhedral.ir.nodes import Buffer, Load, loads_in
 from polyevo.polyhedral.ir.operands import Coordinate, footprint
@@ -68,6 +69,7 @@ class WarpTiles:
     product: Product
     warps: tuple[int, int]
     fragments: tuple[int, int]  # for each warp
+    holds_left: bool = False  # whether each thread computes its own words of the left operand, which has no tile
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,9 @@ class StageMapping:
     is_atomic: bool = False
     warp_tiles: WarpTiles | None = None
     warp_digits: tuple[tuple[str, int], ...] = ()  # a warp's own, where the points lie as tensor cores leave their sums
+    # Of the promoted operands, those that the kernel's loop copies ahead of the stage, each with its number of buffers.
+    fed: Mapping[Expr, int] = field(default_factory=dict)
+    may_continue: bool = False  # whether its accumulators may start from its target, and not from nothing
 
     @cached_property
     def threads(self) -> int:
@@ -158,6 +163,18 @@ class StageMapping:
             below *= spread.threads
         return tuple(digits)
 
+    def holders(self, name: str) -> tuple[ThreadMapping, tuple[tuple[int, int], ...]]:
+        """Which thread has which points of an index: its spread, and the place value and radix of its digits."""
+        spread, places, below = self.spreads[name], list[tuple[int, int]](), 1
+        if (tiles := self.warp_tiles) and tiles.holds_left and name == tiles.product.depth:
+            name, spread = tiles.product.column, ThreadMapping(LANES_OF_A_ROW, spread.tile // (2 * LANES_OF_A_ROW), 2)
+        for own, radix in self.digits:
+            if own == name:
+                place, lower = places.pop() if places and math.prod(places[-1]) == below else (below, 1)
+                places.append((place, lower * radix))
+            below *= radix
+        return spread, tuple(places)
+
     @cached_property
     def sharing_warps(self) -> int:
         """The warps that hold parts of one result, and so combine them through shared memory."""
@@ -175,7 +192,12 @@ class StageMapping:
     def shared_tiles(self) -> tuple[SharedTile, ...]:
         if not self.warp_tiles:
             return tuple(map(self._padded_tile, self.promoted))
-        return tuple(map(self._swizzled_tile, self.promoted, self.warp_tiles.product.layouts))
+        return tuple(map(self._swizzled_tile, self.promoted, self.warp_tiles.product.layouts[-len(self.promoted) :]))
+
+    @cached_property
+    def own_tiles(self) -> tuple[SharedTile, ...]:
+        """Those that the stage copies itself, into its scratch."""
+        return tuple(tile for tile in self.shared_tiles if tile.operand not in self.fed)
 
     def _padded_tile(self, operand: Expr) -> SharedTile:
         coordinates = footprint(self.stage, operand)
@@ -203,7 +225,7 @@ class StageMapping:
     @cached_property
     def scratch_bytes(self) -> int:
         """The shared memory that the stage needs for itself. Operands are done with before results take their place."""
-        operands = sum(round_up(self.buffers * tile.bytes, LINE_BYTES) for tile in self.shared_tiles)
+        operands = sum(round_up(self.buffers * tile.bytes, LINE_BYTES) for tile in self.own_tiles)
         if self.sharing_warps == 1:
             return operands
         partials = math.prod(self.partials_shape)
@@ -267,3 +289,41 @@ class KernelPlan:
     @property
     def scratch_bytes(self) -> int:
         return round_up(max(mapping.scratch_bytes for mapping in self.mappings), LINE_BYTES)
+
+    @cached_property
+    def looped(self) -> range:
+        """The positions of the stages within a joint's loop."""
+        inside = [at for at, mapping in enumerate(self.mappings) if mapping.stage.region.tile_loop]
+        return range(inside[0], inside[-1] + 1) if inside else range(0)
+
+    def passes(self, position: int) -> list[Size]:
+        """How many tiles a block takes along each of a stage's axes."""
+        mapping = self.mappings[position]
+        return [tiles_in(self.tasks.length(position, each.name), mapping.tiles[each.name]) for each in mapping.stage.axes]
+
+    @cached_property
+    def has_open_turns(self) -> bool:
+        """Whether a call's sizes decide how long some loop is within a joint's."""
+        counts = (count for at in self.looped for count in (*self.passes(at), *self.mappings[at].step_counts.values()))
+        return not all(isinstance(count, int) for count in counts)
+
+    def life_of(self, buffer: Buffer) -> range:
+        """One that enters the loop from outside lasts through all of it."""
+        life, loop = life_of(buffer, self.tasks.stages), self.looped
+        return range(life.start, max(life.stop, loop.stop)) if life.start < loop.start < life.stop else life
+
+    @cached_property
+    def fed_places(self) -> Mapping[tuple[str, Expr], range]:
+        """The bytes of shared memory for each fed operand, by its stage's name. They follow the scratch."""
+        places, start = {}, self.scratch_bytes
+        for mapping in self.mappings:
+            for tile in mapping.shared_tiles:
+                if buffers := mapping.fed.get(tile.operand):
+                    stop = start + round_up(buffers * tile.bytes, LINE_BYTES)
+                    places[mapping.stage.name, tile.operand], start = range(start, stop), stop
+        return places
+
+    @property
+    def reserved_bytes(self) -> int:
+        """Of shared memory, before the kernel's temporaries."""
+        return max((each.stop for each in self.fed_places.values()), default=self.scratch_bytes)

@@ -39,7 +39,7 @@ def merging_pays(first: Stage, second: Stage, gpu: Gpu) -> bool:
 def wanted_parts(stage: Stage, gpu: Gpu) -> int:
     """A reduction is split over blocks where its results alone would leave multiprocessors idle for long."""
     traits = traits_of(stage)
-    if not stage.folds:
+    if not stage.folds or stage.region.joint:
         return 1
     is_reusing = len(traits.operands) > 1
     for_a_block = _PRODUCT_TILE if is_reusing else 1 if stage.is_loop(traits.order[0]) else WARP
@@ -85,14 +85,14 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
         for at in range(len(stages))
     ]
 
-    lead = _map(stages[first], settings[first], gpu, choices, atomics[first] is not None, None)
+    lead = map_stage(stages[first], settings[first], gpu, choices, atomics[first] is not None, None)
     tiles = tuple(lead.tiles[name] for name in settings[first].gridded)
     threads = given or round_up(lead.threads, WARP)
     settings = [replace(setting, block_tiles=tiles, threads=threads) for setting in settings]
     mappings = tuple(
         lead
         if at == first
-        else _map(stage, settings[at], gpu, choices, atomics[at] is not None, _like(lead, first, stage, at, shared))
+        else map_stage(stage, settings[at], gpu, choices, atomics[at] is not None, _like(lead, first, stage, at, shared))
         for at, stage in enumerate(stages)
     )
     homes = tuple(_home(stage, stages[at + 1 :], choices) for at, stage in enumerate(stages))
@@ -137,7 +137,7 @@ def _as_atomic(stage: Stage, choices: Choices) -> Stage | None:
     return None if atomic is None or choices.flag(DETERMINISTIC.of(stage), False) else atomic
 
 
-def _map(
+def map_stage(
     stage: Stage, setting: Setting, gpu: Gpu, choices: Choices, is_atomic: bool, like: StageMapping | None
 ) -> StageMapping:
     product = usable_product(stage, gpu)

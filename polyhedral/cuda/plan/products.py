@@ -7,10 +7,10 @@ from itertools import product as combinations
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Cast, Const, Expr
 from polyevo.dsl.sizes.linear import Intervals
-from polyevo.polyhedral.cuda.instructions import FRAGMENT, MATRIX_PRODUCTS
+from polyevo.polyhedral.cuda.instructions import FRAGMENT, MATRIX_PRODUCTS, MatrixProduct
 from polyevo.polyhedral.cuda.machine import MOST_THREADS, Gpu, registers_for
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
-from polyevo.polyhedral.cuda.plan.fragments import FragmentLayout
+from polyevo.polyhedral.cuda.plan.fragments import LANES_OF_A_ROW, ROWS_OF_A_WARP, FragmentLayout
 from polyevo.polyhedral.cuda.plan.mapping import Product, Setting, StageMapping, ThreadMapping, WarpTiles
 from polyevo.polyhedral.cuda.plan.threads import BUFFER_COUNTS, BUFFERS, block_shape_kind
 from polyevo.polyhedral.cuda.plan.traits import varies
@@ -28,11 +28,10 @@ _SHAPE = ((WARPS, "rows"), (WARPS, "columns"), (FRAGMENTS, "rows"), (FRAGMENTS, 
 _EXACT = frozenset({"select", "neg", "abs", "fabs", "min", "max", "fmin", "fmax"})
 _MOST_IN_BOTH = 65504
 _MOSTLY_PADDING = 8  # times the useful work
-_LANES_OF_A_ROW, _ROWS_OF_A_WARP = 4, 8
 
 
 @lru_cache(maxsize=1024)
-def usable_product(stage: Stage, gpu: Gpu) -> Product | None:
+def usable_product(stage: Stage, gpu: Gpu, instructions: tuple[MatrixProduct, ...] = MATRIX_PRODUCTS) -> Product | None:
     """A sum of products that some instruction takes.
 
     Each factor has an axis that the other lacks, and they share a loop. Any other axis is a batch, and any other loop
@@ -53,7 +52,7 @@ def usable_product(stage: Stage, gpu: Gpu) -> Product | None:
     if list(stage.extents).index(row) > list(stage.extents).index(column):  # the columns should run along the target
         left, right, row, column = right, left, column, row
     intervals = stage.intervals()
-    for each in MATRIX_PRODUCTS:
+    for each in instructions:
         is_allowed = each.sums is term.dtype and (gpu.is_relaxed or not each.loses_digits)
         if is_allowed and _fits(left, each.left, intervals) and _fits(right, each.right, intervals):
             left, right = _as(each.left, left), _as(each.right, right)
@@ -120,7 +119,7 @@ def map_product(stage: Stage, product: Product, setting: Setting, gpu: Gpu, choi
     counts = _best_counts(stage, product, setting, gpu, wanted)
     for gene, ladder, count in zip(genes, ladders, counts, strict=True):
         choices.record(gene, ladder, count)
-    return _mapping(stage, product, counts)
+    return product_mapping(stage, product, counts)
 
 
 @lru_cache(maxsize=1024)
@@ -136,7 +135,7 @@ def _best_counts(
     for counts in sorted(combinations(*[COUNTS] * len(_SHAPE), BUFFER_COUNTS), key=distance):
         if ranked and distance(counts) > ranked[0][0]:
             break
-        mapping = _mapping(stage, product, counts)
+        mapping = product_mapping(stage, product, counts)
         registers = SPARE_REGISTERS + accumulator_registers(mapping) + 8 * sum(counts[2:4])
         if (
             mapping.threads <= (setting.threads or MOST_THREADS)
@@ -148,15 +147,16 @@ def _best_counts(
     return min(ranked)[2]
 
 
-def _mapping(stage: Stage, product: Product, counts: tuple[int, ...]) -> StageMapping:
+def product_mapping(stage: Stage, product: Product, counts: tuple[int, ...]) -> StageMapping:
+    """`counts` are the values of the `shape_loci`, and then the buffers."""
     warp_rows, warp_columns, rows, columns, depth, buffers = counts
     down, across = product.layouts[0].adjacent, 2 * product.layouts[1].adjacent
     spreads = {
-        product.column: ThreadMapping(_LANES_OF_A_ROW * warp_columns, 4 * columns // across, across),
-        product.row: ThreadMapping(_ROWS_OF_A_WARP * warp_rows, 2 * rows // down, down),
+        product.column: ThreadMapping(LANES_OF_A_ROW * warp_columns, 4 * columns // across, across),
+        product.row: ThreadMapping(ROWS_OF_A_WARP * warp_rows, 2 * rows // down, down),
         product.depth: ThreadMapping(1, product.instruction.depth * depth),
     }
     spreads |= {name: ThreadMapping() for name in stage.extents if name not in spreads}
     tiles = WarpTiles(product, (warp_rows, warp_columns), (rows, columns))
-    digits = (product.column, _LANES_OF_A_ROW), (product.row, _ROWS_OF_A_WARP)
+    digits = (product.column, LANES_OF_A_ROW), (product.row, ROWS_OF_A_WARP)
     return StageMapping(stage, spreads, (product.left, product.right), buffers, warp_tiles=tiles, warp_digits=digits)

@@ -47,13 +47,18 @@ class EventLog:
     waits: list[tuple[Offset, Offset]] = field(default_factory=list)  # the phase, and the groups that are then complete
     names: dict[tuple[object, ...], str] = field(default_factory=dict)  # of uniform values, by their definitions
     divergence: str | None = None  # an operation that needs all threads, under a condition
+    lengths: set[Local] = field(default_factory=set)  # what the lengths of loops are made of, where blocks differ in it
 
-    def is_uniform(self, variable: Local) -> bool:
-        """Whether it comes from the open sizes alone, and so has one value in all threads at all times."""
+    def is_uniform(self, variable: Local, *, in_block: bool = False) -> bool:
+        """Whether it comes from the open sizes alone, and so has one value in all threads at all times.
+
+        For the threads of one block, it may come from the block's number too.
+        """
         origin = self.origins[variable]
-        if isinstance(origin, Loop) or origin.op in ("thread", "block", *INTRINSICS):
+        if isinstance(origin, Loop) or origin.op in ("thread", *INTRINSICS) or (origin.op == "block" and not in_block):
             return False
-        return all(self.is_uniform(each) for operand in origin.operands for each in variables_in(operand))
+        sources = (each for operand in origin.operands for each in variables_in(operand))
+        return all(self.is_uniform(each, in_block=in_block) for each in sources)
 
     def uniform_name(self, variable: Local) -> str:
         """One name for a uniform value, however often the kernel computes it."""
@@ -105,6 +110,8 @@ def _walk(
                     any(each.terms for each in counts) and not _is_closed(inner)
                 ):
                     _note_divergence(traced, inner)
+                elif any(each.constant for each in counts):
+                    traced.lengths |= {each for each, _ in instruction.stop.terms if not traced.is_uniform(each)}
                 barriers, commits = (ZERO if each.terms else Linear.of(counter) * each.constant for each in counts)
                 _walk(traced, inner, conditions, phase + barriers, group + commits)
             case Branch(condition=condition, then=then, otherwise=otherwise):
@@ -148,8 +155,8 @@ def _comparisons(traced: EventLog, condition: Operand) -> Iterator[Condition]:
 
 
 def _runs_alike(traced: EventLog, loop: Loop) -> bool:
-    """Whether it counts from 0 by 1, at least once, and as often in every thread."""
-    is_uniform = all(traced.is_uniform(variable) for variable, _ in loop.stop.terms)
+    """Whether it counts from 0 by 1, at least once, and as often in every thread of a block."""
+    is_uniform = all(traced.is_uniform(variable, in_block=True) for variable, _ in loop.stop.terms)
     return loop.start == ZERO and loop.step == 1 and is_uniform and range_of(loop.stop, traced.ranges).least > 0
 
 

@@ -105,6 +105,7 @@ def _race(traced: EventLog, first: MemoryEvent, second: MemoryEvent) -> str | No
         *facts,
         _fact("a_phase = b_phase"),
         *(_fact(f"{blocks[0][k]} = {blocks[1][k]}") for k in blocks[0].keys() & blocks[1].keys()),
+        *(_fact(f"a_{each.name} = b_{each.name}") for each in traced.lengths),
     ]
     # A thread cannot rely even on its own copy before it has waited.
     is_unordered = not is_same_array or (is_asynchronous and not (first.is_write and second.is_write))

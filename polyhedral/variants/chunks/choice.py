@@ -12,7 +12,7 @@ Skipping has premises (`masked.py`). Where one fails, all the chunks run again, 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, permutations
+from itertools import chain, islice, permutations
 
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Device
@@ -51,6 +51,14 @@ def in_chunks(program: SizedProgram, device: Device) -> Iterator[Variant]:
             if variant.program is program:
                 break
             yield variant
+
+
+def large_panels(program: SizedProgram) -> Iterator[tuple[Panel, Skipping | None]]:
+    """Those with whole columns that a guard or a large temporary leads to, each with what its mask rules out."""
+    largest = (find_panel(program, *each[:3]) for each in _largest_temporaries(program))
+    for panel in chain(islice(_guarded_panels(program), _MOST_TRIES), islice(largest, _MOST_TRIES)):
+        if panel and panel.has_whole_columns:
+            yield panel, _mask_of(program, panel)
 
 
 def _without_masked(program: SizedProgram, device: Device, factor: int) -> tuple[SizedProgram, float] | None:

@@ -31,8 +31,8 @@ def applied(op: str, *operands: Expr) -> Expr:
 class BlockWriter(ABC):
     """A block's statements count their columns from its first."""
 
-    def __init__(self, program: SizedProgram, chain: Chain) -> None:
-        self.written, self.chain, self.editor = program, chain, Editor(program)
+    def __init__(self, editor: Editor, chain: Chain) -> None:
+        self.written, self.chain, self.editor = editor.program, chain, editor
         self.first = chain.links[0].statement
         self.first_column: Expr = integer(0)
         self.columns: Size = chain.size
@@ -186,6 +186,9 @@ class BlockWriter(ABC):
 
     def part(self, link: Link, term: Derived, extreme: Expr | None) -> Expr:
         """The block's sum, for some value of the extreme."""
+        return self.stored(link, f"{link.statement.target}Part", self.summand(link, term, extreme), "add")
+
+    def summand(self, link: Link, term: Derived, extreme: Expr | None) -> Expr:
         assert term.summed
         shifted = {self.moved(term.context.extreme, link): extreme} if term.context.extreme and extreme else {}
         weights = [self.moved(each, link) for each in term.weights]
@@ -194,9 +197,7 @@ class BlockWriter(ABC):
         }
         summed = replace_nodes(self.moved(term.summed, link), stored | shifted)
         # A weight of 0 is mask enough. Should the rest of that term not be finite, the chain runs again as written.
-        return self.stored(
-            link, f"{link.statement.target}Part", summed if weights else self.masked(summed, link), "add"
-        )
+        return summed if weights else self.masked(summed, link)
 
     def as_read_by(self, term: Derived, value: Expr) -> Expr | None:
         """A value in the first link's indices, in those of a term that reads its extreme."""

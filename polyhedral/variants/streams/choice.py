@@ -10,7 +10,7 @@ from polyevo.dsl.sized import SizedProgram
 from polyevo.dsl.sizes.extents import greatest, typical
 from polyevo.polyhedral.ir.guards import sizes_of
 from polyevo.polyhedral.ir.nodes import indices_of
-from polyevo.polyhedral.variants.editing import reads_of
+from polyevo.polyhedral.variants.editing import Editor, reads_of
 from polyevo.polyhedral.variants.streams.chains import Chain, find_chain, is_whole, reduced_indices
 from polyevo.polyhedral.variants.streams.running import RunningWriter, can_run_in_turn
 from polyevo.polyhedral.variants.streams.splitting import SplitWriter
@@ -86,7 +86,7 @@ def _in_turn(program: SizedProgram, chain: Chain, length: int, device: Device) -
         return None
     if greatest(chain.size) > _MOST_STEPS * length:
         return None
-    return RunningWriter(program, chain, length).program(), _gain(program, chain, device, 1.1)
+    return RunningWriter(Editor(program), chain, length).program(), _gain(program, chain, device, 1.1)
 
 
 def _gain(program: SizedProgram, chain: Chain, device: Device, at_best: float) -> float:

@@ -12,13 +12,15 @@ from dataclasses import replace
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Apply, Expr, Read, Step
-from polyevo.dsl.sized import Block, SizedProgram, Statement, identity
+from polyevo.dsl.sized import Block, Reduction, Statement, identity
 from polyevo.dsl.sizes.extents import formula, greatest, tiles_in, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.nodes import compared, constant, indices_of
 from polyevo.polyhedral.ir.regions import Chunks
+from polyevo.polyhedral.variants.editing import Editor
 from polyevo.polyhedral.variants.streams.blocks import BlockWriter, applied
 from polyevo.polyhedral.variants.streams.chains import Chain, Link
+from polyevo.polyhedral.variants.streams.terms import Derived
 from polyevo.polyhedral.variants.tables import Extents, extents_of, ranges_of
 
 
@@ -27,17 +29,20 @@ def can_run_in_turn(chain: Chain) -> bool:
 
 
 class RunningWriter(BlockWriter):
-    def __init__(self, program: SizedProgram, chain: Chain, length: int) -> None:
-        super().__init__(program, chain)
+    def __init__(self, editor: Editor, chain: Chain, length: int) -> None:
+        super().__init__(editor, chain)
         count, position = tiles_in(chain.size, length), self.first.position
         step = Step(DType.INT64, next(self.editor.numbers), 0, greatest(count) - 1, typical(count) // 2)
         self.blocks: list[Block] = [Chunks(step, integer(0), formula(count), (), position, "block")]
         self.first_column, self.columns = expression(linear(step) * length), length
-        if not isinstance(chain.size, int) or chain.size % length:
-            left = expression(linear(formula(chain.size)) - linear(self.first_column))
-            self.columns, block = self.editor.extent(self.first, applied("min", integer(length), left), length)
-            self.blocks.append(block)
         self.updates: list[Statement] = []
+        if not isinstance(chain.size, int) or chain.size % length:
+            self.fit_last_block(length)
+
+    def fit_last_block(self, length: int) -> None:
+        left = expression(linear(formula(self.chain.size)) - linear(self.first_column))
+        self.columns, block = self.editor.extent(self.first, applied("min", integer(length), left), length)
+        self.blocks.append(block)
 
     def total(self, link: Link) -> Statement:
         statement, term = link.statement, link.term
@@ -46,24 +51,33 @@ class RunningWriter(BlockWriter):
         start = constant(statement.value.dtype, identity(statement.reduction, statement.value.dtype))
         value = so_far = self._state(statement, f"{statement.target}SoFar", left, start)
         if not term:
-            part = self.stored(link, f"{statement.target}Part", self.moved(statement.value, link), statement.reduction)
+            compared_value = self.masked(self.moved(statement.value, link), link, identity(statement.reduction, start.dtype))
+            part = self.stored(link, f"{statement.target}Part", compared_value, statement.reduction)
             self.old, extreme = self.finite(so_far), applied(statement.reduction, so_far, part)
             self.new = self.stored(link, f"{statement.target}Finite", self.finite(extreme))
-            self.updates.append(self._assignment(statement, so_far, left, extreme))
+            self.updates.append(self.combining(statement, so_far, left, statement.reduction, part))
         else:
             old, new = (self.as_read_by(term, each) for each in (self.old, self.new))
             factors = (
                 [self.stored(link, "Correction", each) for each in term.corrections(old, new)] if old and new else []
             )
-            corrected, zero = applied("mul", so_far, *factors), constant(so_far.dtype, 0)
-            if term.is_exact:  # nothing runs again, and a scale of the other sign makes the first correction infinite
-                corrected = Apply(zero.dtype, "select", (compared("eq", so_far, zero), zero, corrected))
-            total = applied("add", corrected, self.part(link, term, new))
-            self.body.append(self._assignment(statement, so_far, left, total))
+            self.add_block(link, term, so_far, left, factors, new)
             # These are 1 unless the extreme is infinite, or was rounded as it was stored.
             last = term.corrections(old, term.context.extreme) if old and term.context.extreme else []
             value = term.finished(applied("mul", so_far, *last))
         return replace(statement, value=value, ranges=ranges_of(left), reduction=None, reset=False)
+
+    def combining(self, like: Statement, state: Expr, extents: Extents, op: Reduction, value: Expr) -> Statement:
+        return self._assignment(like, state, extents, applied(op, state, value))
+
+    def add_block(
+        self, link: Link, term: Derived, so_far: Expr, left: Extents, corrections: list[Expr], extreme: Expr | None
+    ) -> None:
+        corrected, zero = applied("mul", so_far, *corrections), constant(so_far.dtype, 0)
+        if term.is_exact:  # nothing runs again, and a scale of the other sign makes the first correction infinite
+            corrected = Apply(zero.dtype, "select", (compared("eq", so_far, zero), zero, corrected))
+        total = applied("add", corrected, self.part(link, term, extreme))
+        self.body.append(self._assignment(link.statement, so_far, left, total))
 
     def picked(self, like: Statement, element: Expr, column: Expr) -> Expr:
         extents = {name: size for name, size in extents_of(like.ranges).items() if name in indices_of(element)}

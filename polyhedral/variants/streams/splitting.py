@@ -15,7 +15,7 @@ from polyevo.dsl.sized import SizedProgram, Statement, identity
 from polyevo.dsl.sizes.extents import formula, product, tiles_in, times
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.nodes import cast, compared, constant, indices_of, substitute
-from polyevo.polyhedral.variants.editing import unused_index
+from polyevo.polyhedral.variants.editing import Editor, unused_index
 from polyevo.polyhedral.variants.streams.blocks import BlockWriter, applied, clamped
 from polyevo.polyhedral.variants.streams.chains import Chain, Link
 from polyevo.polyhedral.variants.streams.terms import Derived
@@ -26,7 +26,7 @@ class SplitWriter(BlockWriter):
     """At a fixed size, blocks overlap by what is left over, and no read needs a guard. An open size pads the last."""
 
     def __init__(self, program: SizedProgram, chain: Chain, length: int) -> None:
-        super().__init__(program, chain)
+        super().__init__(Editor(program), chain)
         self.block, self.stride, self.columns = unused_index(program, "block"), length, length
         self.numbering = {self.block: tiles_in(chain.size, length)}
         if isinstance(chain.size, int):

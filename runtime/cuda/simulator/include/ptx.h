@@ -19,6 +19,20 @@ using Bfloat = Narrow<7>;
 SIM_UNCHECKED inline void cvt_f32_f16(float &to, unsigned short from) { to = Half::widen({from}); }
 SIM_UNCHECKED inline void cvt_rn_f16_f32(unsigned short &to, float from) { to = Half::nearest(from).bits; }
 SIM_UNCHECKED inline void cvt_rn_bf16_f32(unsigned short &to, float from) { to = Bfloat::nearest(from).bits; }
+SIM_UNCHECKED inline void cvt_rn_f16x2_f32(unsigned &to, float upper, float lower) {
+  to = unsigned(Half::nearest(upper).bits) << 16 | Half::nearest(lower).bits;
+}
+SIM_UNCHECKED inline void cvt_rn_bf16x2_f32(unsigned &to, float upper, float lower) {
+  to = unsigned(Bfloat::nearest(upper).bits) << 16 | Bfloat::nearest(lower).bits;
+}
+
+// Any NaN gives the canonical one, and -0 is less than +0.
+SIM_UNCHECKED inline void max_NaN_f32(float &to, float a, float b) {
+  to = a != a || b != b ? bits_as<float>(0x7fffffff) : a > b || (a == b && __builtin_signbit(b)) ? a : b;
+}
+SIM_UNCHECKED inline void min_NaN_f32(float &to, float a, float b) {
+  to = a != a || b != b ? bits_as<float>(0x7fffffff) : a < b || (a == b && __builtin_signbit(a)) ? a : b;
+}
 
 SIM_UNCHECKED inline unsigned char *in_shared(int address) { return sim_shared + MARGIN_BYTES + address; }
 
