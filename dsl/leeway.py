@@ -1,7 +1,9 @@
-"""The error that a `relaxed def` allows a sum over sliding windows, as further statements for the reference to run.
+"""The errors that some variants may make, as further terms and statements for the reference to run.
 
-Any float32 sum there may lose a share of its own terms (`RELAXED_LOSS`). Winograd's transforms round a whole tile
-together, so an element's error follows its neighbours' terms too.
+A streamed sum rounds `half(exp(A - Top))` relative to the maximum so far, so that weight may be off by a rounding.
+
+In a `relaxed def`, any float32 sum may lose a share of its own terms (`RELAXED_LOSS`). Winograd's transforms round a
+whole tile together, so an element's error follows its neighbours' terms too.
 
     Y(f, h) +=! X(c, h + p) * K(f, c, p)      =>      and then:  Peak(h) max=! |X(c, h + p)|
                                                                  Near(h) max=! Peak(h + step), for steps of up to 4
@@ -15,17 +17,19 @@ from dataclasses import replace
 from functools import lru_cache, reduce
 
 from polyevo._core.dtypes import DType
-from polyevo.dsl.expr import Apply, Const, Expr, Read, indices_of, walk
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Read, indices_of, rewrite, walk
 from polyevo.dsl.reference.values import DOUBT
 from polyevo.dsl.sized import Range, Reduction, SizedProgram, Statement, Tensor
 from polyevo.dsl.sizes.linear import expression, index, integer, is_size, linear
 
 LEEWAY = {DType.FLOAT32: 2.0**-12, DType.FLOAT64: 2.0**-41}
 _REACH = 4  # elements of the target
+_SPACINGS = {DType.FLOAT16: (2.0**-10, 2.0**-24), DType.BFLOAT16: (2.0**-7, 2.0**-133)}  # relative, and near 0
 
 
 @lru_cache(maxsize=4)
 def with_leeway(sized: SizedProgram) -> SizedProgram:
+    sized = _with_rounded_weights(sized)
     if not sized.is_relaxed:
         return sized
     tensors, statements = dict(sized.tensors), list[Statement]()
@@ -34,6 +38,39 @@ def with_leeway(sized: SizedProgram) -> SizedProgram:
         for image, weights, places in _windows(statement):
             statements += _Allowance(statement, tensors).statements(image, weights, places)
     return replace(sized, tensors=tensors, statements=tuple(statements))
+
+
+def _with_rounded_weights(sized: SizedProgram) -> SizedProgram:
+    extremes = {each.target for each in sized.statements if each.reduction in ("max", "min")}
+    shifted: set[str] = set()  # the tensors that are computed from an extreme, element by element
+    weights: set[str] = set()  # those of them that are exponentials
+
+    def is_shifted(root: Expr) -> bool:
+        return any(isinstance(node, Read) and node.tensor in extremes | shifted for node in walk(root))
+
+    def is_weight(node: Expr) -> bool:
+        while isinstance(node, Cast):
+            node = node.operand
+        is_exponential = isinstance(node, Apply) and node.op in ("exp", "exp2") and is_shifted(node)
+        return is_exponential or (isinstance(node, Read) and node.tensor in weights)
+
+    def doubted(node: Expr) -> Expr:
+        is_widened = isinstance(node, Cast) and node.dtype.is_float and node.dtype not in _SPACINGS
+        if not is_widened or node.operands[0].dtype not in _SPACINGS or not is_weight(node):
+            return node
+        dtype = node.dtype
+        share, least = (Const(dtype, each) for each in _SPACINGS[node.operands[0].dtype])
+        spacing = Apply(dtype, "add", (Apply(dtype, "mul", (node, share)), least))
+        return Apply(dtype, "add", (node, Apply(dtype, DOUBT, (spacing,))))
+
+    statements = []
+    for each in sized.statements if extremes else ():
+        if not each.reduction and is_shifted(each.value):
+            shifted.add(each.target)
+            weights |= {each.target} if is_weight(each.value) else set()
+        statements.append(replace(each, value=rewrite(each.value, doubted)) if each.reduction == "add" else each)
+    is_changed = any(new.value is not old.value for new, old in zip(statements, sized.statements, strict=False))
+    return replace(sized, statements=tuple(statements)) if is_changed else sized
 
 
 def _windows(statement: Statement) -> Iterator[tuple[Expr, Expr, list[str]]]:

@@ -21,7 +21,9 @@ from polyevo.polyhedral.schedule.tree import Band, Branches, Leaf, Node, Site
 class Phase:
     """A leaf's work on a GPU."""
 
-    kind: Literal["start", "copy", "commit", "wait", "reduce", "gather", "finish", "scatter", "barrier", "enter", "feed"]
+    kind: Literal[
+        "start", "copy", "commit", "wait", "reduce", "gather", "finish", "scatter", "barrier", "enter", "feed"
+    ]
     step: Expr | None = None  # of the reduction, for a copy and for what reads it; of the kernel's loop, for a feed
     position: int = 0  # of the stage whose operands a feed copies
     pending: int = 0  # the latest commits, which a wait leaves unfinished

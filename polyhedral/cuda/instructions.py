@@ -86,10 +86,7 @@ INTRINSICS = {
     "barrier": Intrinsic("__syncthreads();", together="block"),
     "shuffle": Intrinsic("pv_shuffle({0.text}, {1.text})", together="block"),
     "load_word": Intrinsic("{0.text} = pv_bits<u32>({1.text});", ("write", "read")),
-    **{
-        f"pair_{dtype}": Intrinsic(f"{{0.text}} = pv_pair_{dtype}({{1.text}}, {{2.text}});")
-        for dtype in _SHORT_FLOATS
-    },
+    **{f"pair_{dtype}": Intrinsic(f"{{0.text}} = pv_pair_{dtype}({{1.text}}, {{2.text}});") for dtype in _SHORT_FLOATS},
     **{
         f"widened_{dtype}": Intrinsic(f"pv_bits<u32>(pv_from_{dtype}((u16)({{0.text}} >> 16 * {{1.text}})))")
         for dtype in _SHORT_FLOATS

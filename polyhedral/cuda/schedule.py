@@ -82,7 +82,7 @@ def schedule_kernels(plans: Sequence[KernelPlan], gpu: Gpu) -> list[Scheduled[Ke
 def turns_of(plan: KernelPlan) -> Step | None:
     """Stands for the length of a joint's loop. To isl it is a size, though each block works out its own."""
     loop = plan.mappings[plan.looped.start].stage.region.tile_loop
-    return loop and Step(DType.INT64, loop.step.number, 1, greatest(loop.high))
+    return Step(DType.INT64, loop.step.number, 1, greatest(loop.high)) if loop else None
 
 
 def _ring_of(mapping: StageMapping) -> Buffer:
@@ -211,7 +211,9 @@ class _StageTree:
             """Where there is no such step, the commit still counts one."""
             exists = both(where.condition, compared("lt", step, formula(steps)))
             own = Site(where.counters, exists, (*site.time, step, integer(0)))
-            copy = self.leaf(Phase("copy", step), own, loads_in(*self.mapping.promoted), [_slot(self.tiles, step)], name)
+            copy = self.leaf(
+                Phase("copy", step), own, loads_in(*self.mapping.promoted), [_slot(self.tiles, step)], name
+            )
             return [copy, self.leaf(Phase("commit"), where, name=f"{name}_commit")]
 
         if ahead:

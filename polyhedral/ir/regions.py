@@ -24,7 +24,7 @@ from polyevo.polyhedral.ir.nodes import Buffer
 Item = TypeVar("Item")
 
 EARLIER = "_earlier"  # ends the name under which a stage reads the elements of its own target that it does not write
-FIRST_ROW, LAST_ROW = "@first", "@last"  # the indices of a `Reach`
+FIRST_ROW, LAST_ROW = "@first", "@last"  # the indices of a `TileRange`
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Joint(Chunks):
 
 
 @dataclass(frozen=True)
-class Reach:
+class TileRange:
     """The steps that bear on a run of rows. The others would change nothing there, and may be left out."""
 
     first: Expr
@@ -69,7 +69,7 @@ class Reach:
 class TileLoop(Chunks):
     """A block over tiles of columns, which each task runs for its own rows."""
 
-    reach: Reach | None = None
+    reach: TileRange | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Repeat:
     swaps: tuple[tuple[str, str], ...] = ()  # the names of buffers that exchange their addresses as each step ends
     flag: str | None = None  # a `Retry`'s, as the name of a buffer
     is_joint: bool = False
-    reach: Reach | None = None  # a `TileLoop`'s
+    reach: TileRange | None = None  # a `TileLoop`'s
 
     @property
     def trips(self) -> int:

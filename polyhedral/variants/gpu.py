@@ -31,7 +31,9 @@ def cycles_on_gpu(program: SizedProgram, multiprocessors: int) -> float:
     joints = {block for each in program.statements for block in each.blocks if isinstance(block, Joint)}
     inner = (block for each in program.statements for block in each.blocks if isinstance(block, Joint | TileLoop))
     sizes |= {name: 0 for block in inner for name in block.temporaries}  # they stay on the chip
-    temporary = max((sizes[each.target] for each in program.statements if each.target not in program.outputs), default=0)
+    temporary = max(
+        (sizes[each.target] for each in program.statements if each.target not in program.outputs), default=0
+    )
     cycles = 1.0 + _LAUNCH * len(joints)
     for statement in program.statements:
         lengths = lengths_of(statement)

@@ -45,10 +45,14 @@ class GpuExecutable(Executable):
     gpu: LocalGpu
     module: Module
     late_records: list[Record] = field(default_factory=list)  # one for all its sizes, once a call has not waited
+    defers_checks: bool = False
 
     def at(self, sized: SizedProgram, sizes: Sequence[int]) -> Self:
         generated = self.generated.at(sizes)
         return replace(self, sized=sized, generated=generated, module=self.module.at(generated))
+
+    def deferring_checks(self) -> Self:
+        return replace(self, defers_checks=True)
 
     def _compute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Fault | None:
         tensors = [self.sized.tensors[name] for name in (*self.sized.inputs, *self.sized.outputs)]
@@ -119,7 +123,7 @@ class GpuExecutable(Executable):
         sized, context, size = self.sized, self.gpu.context, self.generated.workspace_bytes
         scalars = [(position, sized.tensors[sized.inputs[position]].dtype.itemsize) for position in on_host]
         zeros = [0] * (len(sized.inputs) + len(sized.outputs))
-        waits = bool(self.generated.checks) and not settings().defers_checks
+        waits = bool(self.generated.checks) and not (self.defers_checks or settings().defers_checks)
         launch, stream_of, get_context = self._launcher(waits), family.stream, driver.api().cuCtxGetCurrent
 
         def call(addresses: list[int]) -> None:

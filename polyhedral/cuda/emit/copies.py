@@ -84,7 +84,12 @@ def copy_tile(frame: Frame, step: ReductionStep, tile: SharedTile) -> None:
         read, guards = _without_guards(operand)
         is_harmless = not has_checks(operand) and not loads_in(*read.operands, *guards)  # to compute anywhere
         is_alike = lanes == 1 or all(indices_of(each).isdisjoint(dict(tile.coordinates[-1].terms)) for each in guards)
-        if (inside or guards) and is_harmless and is_alike and (source := _plain_source(evaluator, tile, read, point, lanes)):
+        if (
+            (inside or guards)
+            and is_harmless
+            and is_alike
+            and (source := _plain_source(evaluator, tile, read, point, lanes))
+        ):
             frame.emit("copy", target, source, frame.all_of([*inside, *(evaluator.value(g, point) for g in guards)]))
             return
         with frame.when(inside):
@@ -145,7 +150,9 @@ def _without_guards(operand: Expr) -> tuple[Expr, list[Expr]]:
         match node:
             case Cast(operand=inner):
                 node = inner
-            case Apply(op="select", arguments=(test, inner, Const(value=0) as zero)) if math.copysign(1, zero.value) > 0:
+            case Apply(op="select", arguments=(test, inner, Const(value=0) as zero)) if (
+                math.copysign(1, zero.value) > 0
+            ):
                 node, guards[test] = inner, None
             case Load(guard=guard) if node.dtype is operand.dtype and guard is not FALSE:
                 return load(node.buffer, node.subscripts), [each for each in guards | {guard: None} if each is not TRUE]

@@ -55,7 +55,9 @@ class ThreadTile:
             Array(f"{stage.name}_sum{position}", stored_type(fold.term.dtype), (mapping.cells,), "register")
             for position, fold in enumerate(stage.folds)
         ]
-        self.fragments = Fragments(self.evaluator, mapping, tiles, *self.sums) if (tiles := mapping.warp_tiles) else None
+        self.fragments = (
+            Fragments(self.evaluator, mapping, tiles, *self.sums) if (tiles := mapping.warp_tiles) else None
+        )
         self.partials = Partials(self.evaluator, mapping, digits, self.sums) if mapping.sharers > 1 else None
 
     def are_zero(self, digits: Sequence[Offset]) -> list[Local]:
@@ -198,7 +200,9 @@ class ThreadTile:
             self.frame.declare(array)
             if self.continues:
                 with each_point(self.frame, axes, skips=False) as point:
-                    self.evaluator.assign(Element(array, (self.cell(point),)), self.evaluator.value(fold.initial, point))
+                    self.evaluator.assign(
+                        Element(array, (self.cell(point),)), self.evaluator.value(fold.initial, point)
+                    )
             elif start := identity(fold.op, fold.term.dtype):
                 with self.integers.counter("cell", self.mapping.cells) as cell:
                     self.evaluator.assign(Element(array, (cell,)), literal(fold.term.dtype, start))
@@ -245,7 +249,10 @@ class ThreadTile:
         stage, frame, evaluator = self.stage, self.frame, self.evaluator
         if self.partials:
             self.partials.combine_across_warps()
-        with self.holding(stage.stores, axes), each_point(frame, self.stores_innermost(axes), skips=self.skips) as point:
+        with (
+            self.holding(stage.stores, axes),
+            each_point(frame, self.stores_innermost(axes), skips=self.skips) as point,
+        ):
             for position, (fold, array) in enumerate(zip(stage.folds, self.sums, strict=True)):
                 dtype = fold.term.dtype
                 total = evaluator.current(Element(array, (self.cell(point),)), dtype)

@@ -6,8 +6,8 @@ Each index of a stage is spread the same way:
 
 Blocks take the tiles of the group's shared loops, and each block steps through the tiles of the other indices. The
 repeats and lanes are one thread's register tile; its lanes are adjacent in memory, so that one instruction loads them.
-Threads along a reduction's loop hold partial results. Those along an index that the stage lacks all compute the same, so
-that each has it in its own registers.
+Threads along a reduction's loop hold partial results. Those along an index that the stage lacks all compute the same,
+so that each has it in its own registers.
 """
 
 import math
@@ -299,7 +299,9 @@ class KernelPlan:
     def passes(self, position: int) -> list[Size]:
         """How many tiles a block takes along each of a stage's axes."""
         mapping = self.mappings[position]
-        return [tiles_in(self.tasks.length(position, each.name), mapping.tiles[each.name]) for each in mapping.stage.axes]
+        return [
+            tiles_in(self.tasks.length(position, each.name), mapping.tiles[each.name]) for each in mapping.stage.axes
+        ]
 
     @cached_property
     def has_open_turns(self) -> bool:

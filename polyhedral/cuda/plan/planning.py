@@ -92,7 +92,9 @@ def plan_kernel(group: Group, gpu: Gpu, choices: Choices) -> KernelPlan:
     mappings = tuple(
         lead
         if at == first
-        else map_stage(stage, settings[at], gpu, choices, atomics[at] is not None, _like(lead, first, stage, at, shared))
+        else map_stage(
+            stage, settings[at], gpu, choices, atomics[at] is not None, _like(lead, first, stage, at, shared)
+        )
         for at, stage in enumerate(stages)
     )
     homes = tuple(_home(stage, stages[at + 1 :], choices) for at, stage in enumerate(stages))

@@ -52,7 +52,7 @@ def in_tiles(program: SizedProgram, device: Device) -> Iterator[Variant]:
 
 
 @dataclass(frozen=True)
-class _Pass:
+class _PanelPass:
     chain: Chain
     row: str  # in its first link
     is_transposed: bool  # whether it runs along the panel's rows
@@ -62,7 +62,7 @@ def _rewritten(program: SizedProgram, panel: Panel, mask: Skipping | None, devic
     if not _can_be_computed_again(program, panel):
         return None
     quick, plain = (list(_Order(program, panel).steps(may_stream=each)) for each in (True, False))
-    chains, again = ([each.chain for each in steps if isinstance(each, _Pass)] for steps in (quick, plain))
+    chains, again = ([each.chain for each in steps if isinstance(each, _PanelPass)] for steps in (quick, plain))
     if not 0 < len(again) <= _MOST_PASSES or not all(_fits_a_block(program, each, device) for each in chains + again):
         return None
     editor, statements = Editor(program), program.statements
@@ -92,7 +92,8 @@ def _can_be_computed_again(program: SizedProgram, panel: Panel) -> bool:
             return False
         if number in panel.columns.indices and not is_matrix:
             reduced = reduced_indices(each) & {panel.rows.indices[number], panel.columns.indices[number]}
-            if len(reduced) != 1 or not each.value.dtype.is_float:
+            reads_a_matrix = any(read.tensor in panel.matrices for read in reads_of(each))
+            if len(reduced) != 1 or not each.value.dtype.is_float or not reads_a_matrix:
                 return False
     return True
 
@@ -105,12 +106,12 @@ class _Order:
         self.pending = {n: program.statements[n] for n in panel.inside}
         self.feeders = {n: self.pending.pop(n) for n in panel.inside if program.statements[n].target in panel.matrices}
 
-    def steps(self, *, may_stream: bool) -> Iterator[Statement | _Pass]:
+    def steps(self, *, may_stream: bool) -> Iterator[Statement | _PanelPass]:
         while self.pending:
             first = next(iter(self.pending))
             yield self._pass(first, may_stream) if first in self.panel.columns.indices else self.pending.pop(first)
 
-    def _pass(self, first: int, may_stream: bool) -> _Pass:
+    def _pass(self, first: int, may_stream: bool) -> _PanelPass:
         panel, along = self.panel, self._direction(first)
         numbers = [n for n in self.pending if n in panel.columns.indices and self._direction(n) is along]
         links = self._streamed(first, numbers, along) if may_stream else {}
@@ -132,7 +133,7 @@ class _Order:
             {each.target: along.dimensions[each.target] for each in feeders.values()},
         )
         is_transposed = along is panel.rows
-        return _Pass(chain, (panel.columns if is_transposed else panel.rows).indices[first], is_transposed)
+        return _PanelPass(chain, (panel.columns if is_transposed else panel.rows).indices[first], is_transposed)
 
     def _streamed(self, first: int, numbers: list[int], along: Direction) -> dict[int, Link]:
         """An extreme, and the sums that can follow it and need nothing else that is pending."""
@@ -141,7 +142,11 @@ class _Order:
         links: dict[int, Link] = {}
         for number in numbers:
             link = found.get(self.pending[number].target)
-            if not link or link.column != along.indices[number] or not self._awaited(number, link.statement) <= {*links}:
+            if (
+                not link
+                or link.column != along.indices[number]
+                or not self._awaited(number, link.statement) <= {*links}
+            ):
                 continue
             feeders = self._feeding([link.statement])
             if feeders and not any(self._awaited(n, each) for n, each in feeders.items()):
@@ -190,13 +195,13 @@ def _fits_a_block(program: SizedProgram, chain: Chain, device: Device) -> bool:
     )
 
 
-def _written(editor: Editor, steps: Sequence[Statement | _Pass], margins: Sequence[Expr] | None) -> list[Statement]:
+def _written(editor: Editor, steps: Sequence[Statement | _PanelPass], margins: Sequence[Expr] | None) -> list[Statement]:
     """With no margins given, the passes take no shortcut at all."""
     straight = margins or ()
     transposed = [substitute(each, {ROW: index(COLUMN), COLUMN: index(ROW)}) for each in straight]
     made: list[Statement] = []
     for step in steps:
-        if isinstance(step, _Pass):
+        if isinstance(step, _PanelPass):
             writer = TileWriter(editor, step.chain, is_tested=margins is not None)
             made += writer.joint(step.row, transposed if step.is_transposed else straight)
         else:

@@ -51,7 +51,9 @@ class RunningWriter(BlockWriter):
         start = constant(statement.value.dtype, identity(statement.reduction, statement.value.dtype))
         value = so_far = self._state(statement, f"{statement.target}SoFar", left, start)
         if not term:
-            compared_value = self.masked(self.moved(statement.value, link), link, identity(statement.reduction, start.dtype))
+            compared_value = self.masked(
+                self.moved(statement.value, link), link, identity(statement.reduction, start.dtype)
+            )
             part = self.stored(link, f"{statement.target}Part", compared_value, statement.reduction)
             self.old, extreme = self.finite(so_far), applied(statement.reduction, so_far, part)
             self.new = self.stored(link, f"{statement.target}Finite", self.finite(extreme))

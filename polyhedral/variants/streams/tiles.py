@@ -21,7 +21,7 @@ from polyevo.dsl.sized import Reduction, Statement, Tensor, identity
 from polyevo.dsl.sizes.extents import Size, formula, greatest, tiles_in, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.nodes import compared, constant, indices_of, substitute
-from polyevo.polyhedral.ir.regions import FIRST_ROW, LAST_ROW, Joint, Reach, TileLoop
+from polyevo.polyhedral.ir.regions import FIRST_ROW, LAST_ROW, Joint, TileRange, TileLoop
 from polyevo.polyhedral.variants.editing import Editor, reads_of
 from polyevo.polyhedral.variants.margins import column_limit
 from polyevo.polyhedral.variants.streams.blocks import applied, clamped
@@ -92,16 +92,18 @@ class TileWriter(RunningWriter):
             *(replace(each, blocks=(joint,)) for each in totals),
         ]
 
-    def _reach(self, margins: Sequence[Expr], rows: int) -> Reach:
+    def _reach(self, margins: Sequence[Expr], rows: int) -> TileRange:
         tiles = tiles_in(self.chain.size, TILE)
         limits = [limit for each in margins if (limit := column_limit(each, index(FIRST_ROW), index(LAST_ROW)))]
         lows = [applied("div", low, integer(TILE)) for side, low in limits if side > 0]
-        highs = [applied("div", expression(linear(high) + TILE - 1), integer(TILE)) for side, high in limits if side < 0]
+        highs = [
+            applied("div", expression(linear(high) + TILE - 1), integer(TILE)) for side, high in limits if side < 0
+        ]
         first = clamped(applied("max", *lows), tiles) if lows else integer(0)
         count = expression(linear(applied("min", formula(tiles), *highs)) - linear(first))
         count = applied("max", count, integer(1)) if limits else count
         middle = {FIRST_ROW: integer(rows // 2), LAST_ROW: integer(rows // 2 + TILE - 1)}
-        return Reach(first, count, min(typical(substitute(count, middle)), greatest(tiles)))
+        return TileRange(first, count, min(typical(substitute(count, middle)), greatest(tiles)))
 
     def _plain_total(self, link: Link) -> Statement:
         statement = link.statement
