@@ -83,16 +83,17 @@ def occupancy(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> floa
 def bank_conflicts(program: SizedProgram, generated: Generated, number: int) -> tuple[int, int]:
     """How many passes over the banks the first block of a launch needs, on zeros, and how many more conflicts add.
 
-    The n-th accesses of a warp's lanes at one place in the code are one request. A pass serves 128 bytes of it.
+    The n-th accesses of a warp's lanes at one place in the code are one request. A pass serves 128 bytes of it. Where
+    some lanes skip some of the accesses, only the first are known to belong together.
     """
     seen: Counter[tuple[int, int]] = Counter()
-    passes: dict[tuple[int, int, int], set[int]] = defaultdict(set)
+    passes: dict[tuple[int, int, int, int], set[int]] = defaultdict(set)
 
     def observe(site: int, thread: int, start: int, size: int) -> None:
         seen[site, thread] += 1
         if seen[site, thread] <= _MOST_OBSERVED:
             words = range(start // _BANK_BYTES, (start + size - 1) // _BANK_BYTES + 1)
-            passes[site, seen[site, thread], thread // min(WARP, LINE_BYTES // size)].update(words)
+            passes[site, thread // WARP, seen[site, thread], thread // min(WARP, LINE_BYTES // size)].update(words)
 
     tensors = [program.tensors[name] for name in program.inputs + program.outputs]
     sizes = [*(int(np.prod(each.shape)) * each.dtype.itemsize for each in tensors), generated.workspace_bytes, 16]
@@ -105,4 +106,8 @@ def bank_conflicts(program: SizedProgram, generated: Generated, number: int) -> 
     packed = np.uint64([words[slot] for slot in parameters.slots[number]]).tobytes()
     launch, regions = replace(generated.launches[number], grid=(1, 1, 1)), [memory.region for memory in memories]
     run_launch(build_machine(disk), build_twin(generated.source, disk), launch, packed, regions, False, 0, observe)
-    return len(passes), sum(max(Counter(word % _BANKS for word in each).values()) - 1 for each in passes.values())
+    counts = defaultdict(set)
+    for (site, thread), count in seen.items():
+        counts[site, thread // WARP].add(count)
+    known = [words for (site, warp, nth, _), words in passes.items() if nth == 1 or len(counts[site, warp]) == 1]
+    return len(known), sum(max(Counter(word % _BANKS for word in each).values()) - 1 for each in known)

@@ -8,6 +8,7 @@ from polyevo.polyhedral.cuda.machine import Gpu
 from polyevo.polyhedral.cuda.plan.cost import accumulator_registers
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping
 from polyevo.polyhedral.cuda.plan.products import FRAGMENTS, TENSOR_CORES, WARPS
+from polyevo.polyhedral.cuda.plan.scans import WARP_SCAN
 from polyevo.polyhedral.cuda.plan.threads import BUFFERS, DETERMINISTIC, ONE_BLOCK, REGISTERS, SHARED, THREADS
 from polyevo.polyhedral.rewrites.inline import INLINE
 from polyevo.polyhedral.rewrites.split import SPLIT
@@ -23,7 +24,7 @@ def alternatives(plans: Sequence[KernelPlan], default: Settings) -> Iterator[Set
     timed = [pair for plan in plans for pair in zip(plan.cycles, plan.mappings, strict=True)]
     slowest = [mapping.stage.name for _, mapping in sorted(timed, key=lambda pair: -pair[0])[:2]]
     kinds = [
-        flipped(of_kinds(default, OVERLAP, FUSE, INLINE, DETERMINISTIC, ONE_BLOCK, TENSOR_CORES)),
+        flipped(of_kinds(default, OVERLAP, FUSE, INLINE, DETERMINISTIC, ONE_BLOCK, TENSOR_CORES, WARP_SCAN)),
         *(_rescaled(default, name) for name in slowest),
         _other_promotions(default),
     ]

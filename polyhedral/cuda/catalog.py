@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from polyevo.polyhedral.cuda.machine import Gpu
-from polyevo.polyhedral.cuda.plan import joints, planning, products, threads
+from polyevo.polyhedral.cuda.plan import joints, planning, products, scans, threads
 from polyevo.polyhedral.cuda.plan.traits import atomic_form, traits_of
 from polyevo.polyhedral.genes import FLAG, Gene
 from polyevo.polyhedral.ir.nodes import Role
 from polyevo.polyhedral.ir.stages import Stage
+from polyevo.polyhedral.recurrences.compositions import composition_of
 
 
 def genes_of(stage: Stage, gpu: Gpu) -> Iterator[Gene]:
@@ -18,6 +19,8 @@ def genes_of(stage: Stage, gpu: Gpu) -> Iterator[Gene]:
     stage = atomic or stage
     if stage.runs > 1 or sum(axis.is_sequential for axis in stage.axes) > 1:  # a wavefront's steps come later
         yield threads.ONE_BLOCK.of(stage).offering(FLAG)
+    if (composition := composition_of(stage)) and not composition.earlier:
+        yield scans.WARP_SCAN.of(stage).offering(FLAG)
     yield threads.FIRST_AXIS.of(stage).offering(stage.extents)
     for name, extent in stage.extents.items():
         yield threads.THREADS.of(stage, name).offering(threads.thread_counts(stage.indices[name], extent))

@@ -43,6 +43,8 @@ def _stage(mapping: StageMapping) -> Iterator[str]:
         yield tiles.product.instruction.opcode + ", with the left operand from registers" * tiles.holds_left
         sides = zip((tiles.product.row, tiles.product.column), tiles.warps, tiles.fragments, strict=True)
         yield from (f"tensor cores along {name}: {warps} warps x {count} fragments" for name, warps, count in sides)
+    if mapping.scan:
+        yield f"scan by shuffles along {mapping.scan.time}"
     for name, spread in mapping.spreads.items():
         if spread.tile > 1:
             yield f"{name}: {spread.threads} threads x {spread.repeats} repeats x {spread.lanes} lanes"

@@ -9,6 +9,7 @@ from polyevo.dsl.sizes.extents import Size, greatest
 from polyevo.dsl.sizes.linear import index
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, Gpu, registers_for, round_up
+from polyevo.polyhedral.cuda.plan.banks import access_pattern, best_pitch
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers
 from polyevo.polyhedral.cuda.plan.fragments import Swizzle
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, StageMapping, ThreadMapping
@@ -56,7 +57,11 @@ def choose_homes(plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu) -> Mapping[
             homes[box.buffer] = replace(
                 _in_global_memory(box.buffer, (*tasks.counts, *box.sizes)), box=box, block=block
             )
-    return homes | dict(_on_chip(plan, boxes, gpu) if len(plan.mappings) > 1 else ())
+    if len(plan.mappings) == 1:
+        return homes
+    fitted = dict(_on_chip(plan, boxes, gpu, fits_pitches=True))
+    usual = dict(_on_chip(plan, boxes, gpu, fits_pitches=False)) if len(fitted) < len(boxes) else {}
+    return homes | (fitted if fitted.keys() >= usual.keys() else usual)
 
 
 def _in_global_memory(buffer: Buffer, sizes: tuple[Size, ...]) -> Home:
@@ -73,7 +78,9 @@ def _accesses(plan: KernelPlan, buffer: Buffer | None = None) -> list[tuple[int,
     ]
 
 
-def _on_chip(plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu) -> Iterator[tuple[Buffer, Home]]:
+def _on_chip(
+    plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu, *, fits_pitches: bool
+) -> Iterator[tuple[Buffer, Home]]:
     placed: list[tuple[Array, range]] = []  # in shared memory, each with the positions of the stages that need it
     boxes = tuple(sorted(boxes, key=lambda each: each.buffer.bytes))
     owned = _register_arrays(plan, [box.buffer for box in boxes if _nearest(plan, box.buffer) == "registers"])
@@ -82,13 +89,22 @@ def _on_chip(plan: KernelPlan, boxes: tuple[Box, ...], gpu: Gpu) -> Iterator[tup
             yield buffer, Home(owned[buffer], owned[buffer].shape, box)
         elif _nearest(plan, buffer) != "global":
             shape = tuple(map(greatest, box.sizes))
-            shape = (*shape[:-1], plan.mappings[0].pitch(shape, buffer.dtype)) if shape else ()
+            shape = (*shape[:-1], _pitch(plan, buffer, shape, is_fitted=fits_pitches)) if shape else ()
             life = plan.life_of(buffer)
             alive = [other for other, own in placed if own.start < life.stop and life.start < own.stop]
             array = _after(alive, Array(buffer.name, stored_type(buffer.dtype), shape, "shared", plan.reserved_bytes))
             if array.start + round_up(array_bytes(array), LINE_BYTES) <= gpu.shared_bytes:
                 placed.append((array, life))
                 yield buffer, Home(array, shape, box)
+
+
+def _pitch(plan: KernelPlan, buffer: Buffer, shape: tuple[int, ...], *, is_fitted: bool) -> int:
+    usual = plan.mappings[0].pitch(shape, buffer.dtype)
+    if not (is_fitted and plan.mappings[0].is_padded):
+        return usual
+    uses = ((plan.mappings[position], access) for position, access in _accesses(plan, buffer))
+    patterns = [access_pattern(mapping, access) for mapping, access in uses if access not in mapping.copied]
+    return best_pitch(shape, buffer.dtype.itemsize, usual, patterns)
 
 
 def _nearest(plan: KernelPlan, buffer: Buffer) -> str:

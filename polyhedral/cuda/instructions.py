@@ -85,6 +85,8 @@ INTRINSICS = {
     "wait": Intrinsic("pv_wait<{0.text}>();", together="block"),
     "barrier": Intrinsic("__syncthreads();", together="block"),
     "shuffle": Intrinsic("pv_shuffle({0.text}, {1.text})", together="block"),
+    "shuffle_from": Intrinsic("__shfl_sync(~0u, {0.text}, {1.text})", together="warp"),
+    "any": Intrinsic("__any_sync(~0u, {0.text})", together="warp"),
     "load_word": Intrinsic("{0.text} = pv_bits<u32>({1.text});", ("write", "read")),
     **{f"pair_{dtype}": Intrinsic(f"{{0.text}} = pv_pair_{dtype}({{1.text}}, {{2.text}});") for dtype in _SHORT_FLOATS},
     **{

@@ -146,7 +146,8 @@ class _StageTree:
         self.counts: list[Size] = []  # of the loops below the task
         for axis in self.stage.axes:
             tile, length = self.mapping.tiles[axis.name], plan.tasks.length(position, axis.name)
-            if (count := tiles_in(length, tile)) != 1:
+            is_scanned = self.mapping.scan and axis.is_sequential  # by one leaf, which keeps the carry in a register
+            if (count := tiles_in(length, tile)) != 1 and not is_scanned:
                 counter = f"{axis.name}_pass"
                 start = expression(linear(index(counter)) * tile)
                 self.site = self.site.inside(counter, compared("lt", start, formula(length)))

@@ -54,7 +54,7 @@ def _for_odd(layout: KernelLayout) -> KernelLayout:
 
 
 def _without_odd_lanes(mapping: StageMapping) -> StageMapping:
-    if mapping.promoted or mapping.warp_digits:  # its lanes are those of shared memory, or of the tensor cores
+    if mapping.promoted or mapping.warp_digits or mapping.scan:  # its lanes are not just for vectors
         return mapping
     spreads = {
         name: ThreadMapping(spread.threads, spread.points)

@@ -40,9 +40,7 @@ class Composition:
 
     @property
     def start(self) -> Expr:
-        """What leaves any value as it is under `op`."""
-        dtype = self.value.dtype
-        return constant(dtype, next((identity(op, dtype) for op in FOLDED if op == self.op), math.nan))
+        return constant(self.value.dtype, neutral(self.op, self.value.dtype))
 
     def joined(self, carry: Expr, gain: Expr, local: Expr) -> Expr:
         dtype = carry.dtype
@@ -52,6 +50,11 @@ class Composition:
             return Apply(dtype, "add", (Apply(dtype, "mul", (gain, carry)), local))
         counts = Apply(DType.BOOL, "ne", (gain, constant(dtype, 0)))
         return Apply(dtype, "select", (counts, Apply(dtype, self.op, (carry, local)), local))
+
+
+def neutral(op: str, dtype: DType) -> float:
+    """What leaves any value as it is under `op`."""
+    return next((identity(each, dtype) for each in FOLDED if each == op), math.nan)
 
 
 @lru_cache(maxsize=256)
@@ -71,7 +74,7 @@ def composition_of(stage: Stage) -> Composition | None:
         if reads and (term := _term(value, reads, op)):
             return Composition(time, middle.after, value, reads, op, None, term)
     for name in ("add", *EXTREMES):
-        if reads and (gain := _gain(value, reads, name)):
+        if reads and (gain := gain_on(value, reads, name)):
             return Composition(time, middle.after, value, reads, name, None if _is(gain, 1) else gain, None)
     return None
 
@@ -82,7 +85,7 @@ def _earlier(stage: Stage, time: Axis) -> tuple[tuple[tuple[Load, ...], Expr], .
     found = []
     for distance in range(1, max(lags.values(), default=0) + 1):
         reads = tuple(read for read, lag in lags.items() if lag == distance)
-        gain = _gain(value, reads, "add") if reads else constant(value.dtype, 0)
+        gain = gain_on(value, reads, "add") if reads else constant(value.dtype, 0)
         if gain is None or not lags.keys().isdisjoint(walk(gain)):
             return ()
         found.append((reads, gain))
@@ -101,7 +104,7 @@ def _is(node: Expr, number: int) -> bool:
     return isinstance(node, Const) and node.value == number
 
 
-def _gain(value: Expr, reads: tuple[Load, ...], op: str) -> Expr | None:
+def gain_on(value: Expr, reads: tuple[Load, ...], op: str) -> Expr | None:
     """None unless the value is linear in the reads, for `add`; or else is that extreme of them and others."""
     dtype = value.dtype
     zero = constant(dtype, 0)

@@ -154,7 +154,7 @@ def test_steps_that_run_together_stay_in_shared_memory():
 
 
 def test_a_recurrence_along_memory_moves_whole_vectors():
-    source = generate(sized(EMA, B=1 << 15, T=1024), GPU, {}).source
+    source = generate(sized(EMA, B=1 << 15, T=1024), GPU, {"s0.warp_scan": False}).source
     assert "= pv_vector<4>(t0[" in source and "  pv_vector<4>(t1[" in source
 
 

@@ -5,7 +5,7 @@ copy then reads nothing, so it needs no branch. Where the sizes leave only full 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from polyevo._core.dtypes import DType
@@ -17,8 +17,9 @@ from polyevo.polyhedral.cuda.emit.integers import ZERO, number
 from polyevo.polyhedral.cuda.emit.points import Point, Window, each_lane, each_vector
 from polyevo.polyhedral.cuda.emit.values import Evaluator
 from polyevo.polyhedral.cuda.homes import SwizzledArray
-from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
+from polyevo.polyhedral.cuda.machine import LINE_BYTES, VECTOR_BYTES, WARP, power_of_two_in, round_up
 from polyevo.polyhedral.cuda.plan.alignment import divisor_of
+from polyevo.polyhedral.cuda.plan.banks import BankPattern, conflicts
 from polyevo.polyhedral.cuda.plan.mapping import SharedTile, StageMapping, ThreadMapping
 from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset, Type, literal
 from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Load, has_checks, indices_of, load, loads_in, stride_along
@@ -129,18 +130,39 @@ def _lanes(frame: Frame, tile: SharedTile, corners: list[tuple[Offset, Offset, O
 
 
 def _spread(frame: Frame, tile: SharedTile, lanes: int) -> tuple[Windows, list[Local]]:
-    """All the block's threads copy, adjacent ones along the last coordinate."""
-    spreads: list[ThreadMapping] = []
-    left = frame.plan.threads
-    for span in reversed(tile.spans):
-        width = 1 if spreads else lanes
-        repeats = math.ceil(span // width / left)
-        threads = math.ceil(span // width / repeats)
-        spreads.append(ThreadMapping(threads, repeats, width))
-        left //= threads
+    """All the block's threads copy, adjacent ones along the last coordinate.
+
+    Where padding would make them meet in a bank, a row gets some idle ones: for its padding, or to fill a whole pass.
+    """
+    itemsize, needed = tile.operand.dtype.itemsize, tile.spans[-1] // lanes
+
+    def cost(spreads: list[ThreadMapping]) -> tuple[int, int]:
+        last, repeats = len(spreads) - 1, math.prod(spread.repeats for spread in spreads)
+        digits = tuple(
+            (spread.threads, tuple(spread.lanes * (d == last - at) for d in range(last + 1)))
+            for at, spread in enumerate(spreads)
+        )
+        pattern = BankPattern(digits, lanes, repeats, max(spreads[0].threads - needed, 0))
+        return conflicts(pattern, tile.shape, itemsize), repeats
+
+    spreads = _shares(frame.plan.threads, (needed, *tile.spans[-2::-1]), lanes)
+    if tile.pitch > tile.spans[-1] and (usual := cost(spreads))[0]:
+        widths = tile.pitch // lanes, round_up(needed, min(WARP, LINE_BYTES // (lanes * itemsize)))
+        others = (_shares(frame.plan.threads, (each, *tile.spans[-2::-1]), lanes) for each in widths)
+        spreads = min([spreads, *(each for each in others if cost(each)[1] <= 2 * usual[1])], key=cost)
     digits, is_working = frame.threads([spread.threads for spread in spreads])
     parts = zip(tile.coordinates, tile.spans, reversed(spreads), reversed(digits), strict=True)
     return {each.carrier: Window(spread, digit, ZERO, number(span)) for each, span, spread, digit in parts}, is_working
+
+
+def _shares(left: int, counts: Sequence[int], lanes: int) -> list[ThreadMapping]:
+    """How that many threads share a box. The first count is of vectors."""
+    spreads: list[ThreadMapping] = []
+    for count in counts:
+        repeats = math.ceil(count / left)
+        spreads.append(ThreadMapping(math.ceil(count / repeats), repeats, 1 if spreads else lanes))
+        left //= spreads[-1].threads
+    return spreads
 
 
 def _without_guards(operand: Expr) -> tuple[Expr, list[Expr]]:

@@ -16,6 +16,7 @@ from polyevo.polyhedral.cuda.emit.copies import ReductionStep, Windows, copy_til
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO, number
 from polyevo.polyhedral.cuda.emit.points import Point, Window, each_point
+from polyevo.polyhedral.cuda.emit.scans import emit_scan
 from polyevo.polyhedral.cuda.emit.settling import Totals
 from polyevo.polyhedral.cuda.emit.tensor_cores import Fragments
 from polyevo.polyhedral.cuda.emit.values import Evaluator
@@ -87,6 +88,9 @@ class ThreadTile:
                 self.reduce(axes, step)
             case "gather":
                 self.gather()
+            case "finish" if self.mapping.scan:
+                with self.frame.when(self.is_working):
+                    emit_scan(self.frame, self.stage, self.mapping.scan, axes)
             case "finish" if self.stage.stores:
                 with self.frame.when(self.needs_total):
                     self.finish(axes)

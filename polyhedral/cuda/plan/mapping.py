@@ -27,7 +27,7 @@ from polyevo.polyhedral.cuda.plan.traits import life_of, may_be_empty
 from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
 from polyevo.polyhedral.ir.nodes import Buffer, Load, loads_in
 from polyevo.polyhedral.ir.operands import Coordinate, footprint
-from polyevo.polyhedral.ir.stages import Axis, Stage
+from polyevo.polyhedral.ir.stages import Axis, Stage, Store
 from polyevo.polyhedral.schedule.tasks import Tasks, tile_length
 
 _CROWDED_CELLS = 32
@@ -73,6 +73,18 @@ class WarpTiles:
 
 
 @dataclass(frozen=True)
+class WarpScan:
+    """A recurrence whose steps a warp shares. In its expressions, `state` is the value from the step before."""
+
+    time: str
+    state: Load
+    following: Expr
+    stores: tuple[Store, ...]  # all but the state's
+    op: str  # it joins an earlier state with the result of some steps from nothing
+    gain: Expr  # on that state; under an extreme, whether it counts
+
+
+@dataclass(frozen=True)
 class SharedTile:
     """An operand's footprint in one tile, as it lies in shared memory."""
 
@@ -108,6 +120,8 @@ class StageMapping:
     # Of the promoted operands, those that the kernel's loop copies ahead of the stage, each with its number of buffers.
     fed: Mapping[Expr, int] = field(default_factory=dict)
     may_continue: bool = False  # whether its accumulators may start from its target, and not from nothing
+    scan: WarpScan | None = None
+    pitches: tuple[int, ...] = ()  # of the promoted operands' tiles, once they are fitted to its threads
 
     @cached_property
     def threads(self) -> int:
@@ -202,7 +216,8 @@ class StageMapping:
     def _padded_tile(self, operand: Expr) -> SharedTile:
         coordinates = footprint(self.stage, operand)
         spans = tuple(coordinate.span(self.tiles) for coordinate in coordinates)
-        return SharedTile(operand, coordinates, spans, self.pitch(spans, operand.dtype))
+        pitch = self.pitches[self.promoted.index(operand)] if self.pitches else self.pitch(spans, operand.dtype)
+        return SharedTile(operand, coordinates, spans, pitch)
 
     def _swizzled_tile(self, operand: Expr, layout: FragmentLayout) -> SharedTile:
         """The matrix comes last."""

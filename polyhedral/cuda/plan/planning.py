@@ -9,6 +9,7 @@ from polyevo.polyhedral.cuda.machine import RESIDENT_THREADS, WARP, Gpu, round_u
 from polyevo.polyhedral.cuda.plan.cost import accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import KernelPlan, Setting, StageMapping
 from polyevo.polyhedral.cuda.plan.products import TENSOR_CORES, map_product, product_pays, usable_product
+from polyevo.polyhedral.cuda.plan.scans import WARP_SCAN, map_scan, scan_pays, usable_scan
 from polyevo.polyhedral.cuda.plan.threads import DETERMINISTIC, ONE_BLOCK, block_shape_kind, map_threads
 from polyevo.polyhedral.cuda.plan.traits import atomic_form, life_of, traits_of
 from polyevo.polyhedral.genes import Choices, GeneKind
@@ -145,6 +146,8 @@ def map_stage(
     product = usable_product(stage, gpu)
     if product and choices.flag(TENSOR_CORES.of(stage), product_pays(stage, product, setting)):
         return replace(map_product(stage, product, setting, gpu, choices), is_atomic=is_atomic)
+    if (scan := usable_scan(stage)) and choices.flag(WARP_SCAN.of(stage), scan_pays(stage, scan, gpu)):
+        return map_scan(stage, scan, setting, gpu, choices)
     return map_threads(stage, setting, gpu, choices, is_atomic=is_atomic, like=like)
 
 

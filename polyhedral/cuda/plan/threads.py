@@ -9,9 +9,10 @@ from itertools import permutations
 from polyevo._core.records import GeneValue
 from polyevo.dsl.sizes.extents import greatest
 from polyevo.polyhedral.cuda.machine import MOST_THREADS, WARP, Gpu, power_of_two_above, power_of_two_in, registers_for
+from polyevo.polyhedral.cuda.plan.banks import with_best_pitches
 from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_registers, estimate
 from polyevo.polyhedral.cuda.plan.mapping import Setting, StageMapping, ThreadMapping
-from polyevo.polyhedral.cuda.plan.traits import traits_of, unrollable_axis, widest_lanes
+from polyevo.polyhedral.cuda.plan.traits import range_divisor, traits_of, unrollable_axis, widest_lanes
 from polyevo.polyhedral.genes import FLAG, Choices, Detail, GeneKind, Locus, nearest
 from polyevo.polyhedral.ir.stages import PART, Axis, Stage
 
@@ -40,6 +41,7 @@ _RAGGED_POINTS = (1, 2, 3, 4, 6, 8)
 _MOST_ACCUMULATORS = 128
 _LONGEST_BODY = 2500  # instructions, once unrolled; more overflow the instruction cache, and compile slowly
 _WORTH_A_MOVE = 0.995
+_FEW_THREADS = 2  # along the rows of a temporary in shared memory
 
 _Knob = tuple[GeneKind, Detail]  # a gene's locus within its stage
 _Settings = Mapping[_Knob, GeneValue]
@@ -97,7 +99,7 @@ def map_threads(
         choices.record(LANES.of(stage), LANE_COUNTS, lanes)
     if mapping.promoted:
         choices.record(PAD.of(stage), FLAG, is_padded)
-    return mapping
+    return with_best_pitches(mapping, gpu)
 
 
 def _allowed(stage: Stage, setting: Setting, is_atomic: bool) -> Iterator[tuple[_Knob, tuple[GeneValue, ...]]]:
@@ -140,6 +142,11 @@ class _Descent:
         self.problem, self.stage, self.traits = problem, problem.stage, traits_of(problem.stage)
         self.allowed, self.fixed = dict(problem.allowed), dict(problem.fixed)
         self.most_threads = problem.setting.threads or MOST_THREADS
+        self.stored_lanes = {
+            each.contiguous: power_of_two_in(range_divisor(self.stage, each.contiguous), each.widest)
+            for each in self.traits.accesses
+            if each.contiguous and each.load in self.stage.targets and each.load.buffer in problem.setting.nearby
+        }
         self.known: dict[tuple[GeneValue, ...], float] = {}
 
     def best(self) -> StageMapping:
@@ -189,7 +196,9 @@ class _Descent:
         is_late = self.stage.is_loop if promoted else lambda _: False
         for name in sorted(self.traits.order, key=lambda name: (name != settings.get(_X), is_late(name))):
             points = int(settings[REGISTERS, name])
-            lanes = power_of_two_in(points, min(widest[name], problem.lanes))
+            # Single elements from so few threads would miss most banks, since rows start on a vector.
+            stored = self.stored_lanes.get(name, 1) if int(settings[THREADS, name]) <= _FEW_THREADS else 1
+            lanes = power_of_two_in(points, min(max(widest[name], stored), problem.lanes))
             spreads[name] = ThreadMapping(int(settings[THREADS, name]), points // lanes, lanes)
             steps *= -(-self.stage.extents[name] // spreads[name].tile) if self.stage.is_loop(name) else 1
         buffers = min(int(settings.get(_BUFFERS, 1)), steps)

@@ -195,7 +195,9 @@ def _fits_a_block(program: SizedProgram, chain: Chain, device: Device) -> bool:
     )
 
 
-def _written(editor: Editor, steps: Sequence[Statement | _PanelPass], margins: Sequence[Expr] | None) -> list[Statement]:
+def _written(
+    editor: Editor, steps: Sequence[Statement | _PanelPass], margins: Sequence[Expr] | None
+) -> list[Statement]:
     """With no margins given, the passes take no shortcut at all."""
     straight = margins or ()
     transposed = [substitute(each, {ROW: index(COLUMN), COLUMN: index(ROW)}) for each in straight]

@@ -21,7 +21,7 @@ from polyevo.dsl.sized import Reduction, Statement, Tensor, identity
 from polyevo.dsl.sizes.extents import Size, formula, greatest, tiles_in, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
 from polyevo.polyhedral.ir.nodes import compared, constant, indices_of, substitute
-from polyevo.polyhedral.ir.regions import FIRST_ROW, LAST_ROW, Joint, TileRange, TileLoop
+from polyevo.polyhedral.ir.regions import FIRST_ROW, LAST_ROW, Joint, TileLoop, TileRange
 from polyevo.polyhedral.variants.editing import Editor, reads_of
 from polyevo.polyhedral.variants.margins import column_limit
 from polyevo.polyhedral.variants.streams.blocks import applied, clamped

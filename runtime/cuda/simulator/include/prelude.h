@@ -93,6 +93,14 @@ SIM_SHUFFLE(__shfl_sync, lane / width * width + by % width)
 SIM_SHUFFLE(__shfl_xor_sync, (lane ^ by) / width > lane / width ? lane : lane ^ by)
 SIM_SHUFFLE(__shfl_down_sync, lane % width + by < width ? lane + by : lane)
 
+SIM_OPERATION int __any_sync(unsigned mask, int holds) {
+  if (~mask) sim::machine->fail("only full masks are simulated", SIM_SITE);
+  sim::Word words[32], any = 0;
+  __builtin_memcpy(words, sim::machine->exchange(holds != 0, false, SIM_SITE), sizeof words);
+  for (sim::Word word : words) any |= word;
+  return any != 0;
+}
+
 template <class T> SIM_OPERATION T __ldg(const T *address) {
   sim::touch(address, sizeof(T), sim::READ, SIM_SITE);
   return *address;
