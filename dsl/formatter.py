@@ -73,7 +73,7 @@ def formatted(
     lines = printer.in_blocks((statement, _statement_text(statement)) for statement in body)
     text = printer.definition_text(name, parameters, outputs, lines, is_relaxed)
     signature, _, rest = text.partition("\n")
-    pieces = re.split(r"(?<= )(?=->|(?:bool|u?int\d+|b?float\d+)\b)", signature)
+    pieces = re.split(r"(?<= )(?<!frozen )(?=->|(?:frozen|bool|u?int\d+|b?float\d+)\b)", signature)
     return "\n".join([*_wrapped(pieces, "        "), rest])
 
 

@@ -60,6 +60,7 @@ class Variable:
     dimensions: tuple[Expr, ...] | None  # None where the first statement fixes the shape
     position: Position
     is_constant: bool = False
+    is_frozen: bool = False  # of a parameter: the caller promises that its array does not change between calls
     promoted_as: DType | None = None  # the 16-bit type of a temporary that a reduction holds in float32
     # Of an undeclared tensor: a `/` on integers whose result it holds, and whether no data gave it its type.
     quotient: Position | None = field(default=None, compare=False)

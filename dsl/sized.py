@@ -27,6 +27,7 @@ class Tensor:
     carried: Reduction | None = None
     # Where sizes are open: each extent as a formula of them, which is at least 1 in a call. `shape` is its greatest.
     formulas: tuple[Expr, ...] | None = None
+    is_frozen: bool = False  # of an input: what depends on such inputs alone may be kept from call to call
 
 
 @dataclass(frozen=True)

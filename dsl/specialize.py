@@ -55,7 +55,7 @@ class OpenProgram(SizedProgram):
 
     def tensors_at(self, values: Sequence[int]) -> dict[str, Tensor]:
         pairs = zip(self.tensors.values(), self.shapes_at(values).values(), strict=True)
-        return {each.name: Tensor(each.name, each.dtype, shape, each.layout, each.carried) for each, shape in pairs}
+        return {each.name: replace(each, shape=shape, formulas=None) for each, shape in pairs}
 
     @cached_property
     def _parts(self) -> dict[str, slice]:

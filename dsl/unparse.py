@@ -88,7 +88,7 @@ class Speller:
         if variable.dimensions is None:
             return variable.name
         declaration = tree.Declaration(NOWHERE, variable.name, variable.dtype, self._addresses(variable.dimensions))
-        return printer.declaration_text(declaration, variable.name)
+        return printer.declaration_text(replace(declaration, is_frozen=variable.is_frozen), variable.name)
 
     def assignment(self, statement: Comprehension, target: Variable) -> tree.Assignment:
         """Give it the statements in order."""

@@ -94,6 +94,9 @@ class Generated:
 
     Where sizes are open, the numbers here are the greatest that they can be, and `at` gives those of one call. C then
     takes one more argument, which points to the sizes as 64-bit integers.
+
+    Where `kept` is set, C takes a last argument, which points to a pointer. If that is null, the call allocates a
+    block, fills it from the frozen inputs, and stores its address. Later calls read it, and the caller frees it.
     """
 
     source: str
@@ -104,6 +107,7 @@ class Generated:
     formulas: tuple[tuple[str, str], ...] = ()
     sizes: tuple[int, ...] = ()  # the values of the open sizes, once `at` has given them
     order: Order = ()  # where some launches are repeated
+    kept: str = ""  # the same for all texts that can use each other's blocks
 
     @cached_property
     def starts(self) -> tuple[int, ...]:
@@ -143,9 +147,8 @@ class Generated:
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         checks = tuple(Check(**check) for check in data["checks"])
         launches, formulas = tuple(map(Launch.from_json, data["launches"])), tuple(map(tuple, data["formulas"]))
-        return cls(
-            data["source"], checks, data["workspace_bytes"], launches, formulas, order=_order_from(data["order"])
-        )
+        order = _order_from(data["order"])
+        return cls(data["source"], checks, data["workspace_bytes"], launches, formulas, order=order, kept=data["kept"])
 
 
 def loops_in(order: Order) -> Iterator[HostLoop]:

@@ -28,6 +28,7 @@ from polyevo.polyhedral.ir.stages import Stages, in_each_region
 from polyevo.polyhedral.passes import Dump, Passes
 from polyevo.polyhedral.recurrences.rewriting import rewrite_recurrences
 from polyevo.polyhedral.rewrites.collapse import collapse_dimensions
+from polyevo.polyhedral.rewrites.freeze import freeze_stages
 from polyevo.polyhedral.rewrites.inline import inline_temporaries
 from polyevo.polyhedral.rewrites.merge import merge_stages
 from polyevo.polyhedral.rewrites.reuse import reuse_outputs
@@ -113,6 +114,7 @@ def restructure(prepared: Prepared, choices: Choices, passes: Passes) -> tuple[G
     stages = passes.rewrite("inline", in_each_region(inline_temporaries), stages, choices)
     if isinstance(backend, CpuBackend):
         stages = passes.rewrite("alarms", move_tests, stages)
+        stages = passes.rewrite("freeze", freeze_stages, stages)
     stages = passes.rewrite("sweep", rewrite_recurrences, stages, choices, backend.breadth, prepared.open_sizes)
     stages = passes.rewrite("merge", in_each_region(merge_stages), stages, choices, backend.merging_pays)
     stages = passes.rewrite("reuse", reuse_outputs, stages, choices)

@@ -18,6 +18,7 @@ from polyevo.runtime import threads
 from polyevo.runtime.arrays.families import Family
 from polyevo.runtime.arrays.strides import Array, as_dense, is_dense
 from polyevo.runtime.building.library import Fault, FaultRecord, Library, fault_of
+from polyevo.runtime.frozen import KeptBlock, keeping
 from polyevo.runtime.undo import ArgumentMemory, Undo, undo_for
 
 Caller = Callable[[list[int]], None]  # uses up the addresses of the inputs and the outputs, and checks nothing
@@ -91,7 +92,8 @@ class CpuExecutable(Executable):
     threads: int
 
     def _compute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Fault | None:
-        return self._run_or_undo([array.ctypes.data for array in (*inputs, *outputs)])
+        block = KeptBlock()
+        return self._run_or_undo([array.ctypes.data for array in (*inputs, *outputs)], block.slot)
 
     @cached_property
     def _undo(self) -> Undo | None:
@@ -106,14 +108,16 @@ class CpuExecutable(Executable):
         """The last address of a call, where sizes are open."""
         return [ctypes.addressof(self._sizes)] if self.generated.sizes else []
 
-    def _run_or_undo(self, addresses: list[int]) -> Fault | None:
+    def _run_or_undo(self, addresses: list[int], *slot: int) -> Fault | None:
         def elements(block: ArgumentMemory) -> Array:
             memory = _Memory.from_address(addresses[block.position])
             return np.frombuffer(memoryview(memory), block.dtype.numpy, block.count)
 
         undo = self._undo
         saved = [(block, elements(block).copy()) for block in undo.carried] if undo and undo.is_needed(elements) else []
-        if fault := self.library.run(addresses + self._sizes_argument, 1 if threads.is_forked else self.threads):
+        if fault := self.library.run(
+            [*addresses, *self._sizes_argument, *slot], 1 if threads.is_forked else self.threads
+        ):
             for block, copy in saved:
                 elements(block)[:] = copy
         return fault
@@ -123,9 +127,13 @@ class CpuExecutable(Executable):
         last = self._sizes_argument
         pack = _packer(len(self.sized.inputs) + len(self.sized.outputs) + len(last))
 
-        def call_or_undo(addresses: list[int]) -> None:
-            if fault := self._run_or_undo(addresses):
+        def call_or_undo(addresses: list[int], *slot: int) -> None:
+            if fault := self._run_or_undo(addresses, *slot):
                 raise self.bounds_error(fault)
+
+        if layout := self.generated.kept:
+            frozen = [at for at, name in enumerate(self.sized.inputs) if self.sized.tensors[name].is_frozen]
+            return keeping(call_or_undo, layout, frozen)
 
         def call(addresses: list[int]) -> None:
             record = FaultRecord()

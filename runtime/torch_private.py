@@ -87,6 +87,11 @@ def __getattr__(name: str) -> Any:
     return value
 
 
+def version_of(tensor: Any) -> int | None:
+    """It counts the writes that autograd knows of."""
+    return None if tensor.is_inference() else int(tensor._version)
+
+
 def is_in_forward_ad() -> bool:
     return bool(forward_ad._current_level >= 0)
 

@@ -112,7 +112,7 @@ def with_binding(definition: tree.Definition, binding: TypeBinding) -> tuple[tre
     def declaration(each: tree.Declaration) -> tree.Declaration:
         dimensions = spliced(tuple(rewritten(node, bound) for node in each.dimensions), sizes)
         dtype = types[each.type_parameter] if each.type_parameter else each.dtype
-        return tree.Declaration(each.position, each.name, dtype, dimensions)
+        return replace(each, dtype=dtype, dimensions=dimensions, type_parameter=None)
 
     def statement(each: tree.Assignment) -> tree.Assignment:
         new, at = edited(each, bound), each.position

@@ -170,6 +170,10 @@ def _check_signature(definition: tree.Definition) -> None:
             cure = "Give each parameter and output a name of its own. Inputs are read-only."
             raise ProgramError(f"`{declaration.name}` is declared twice", declaration.position, cure)
         seen.add(declaration.name)
+    for output in (each for each in definition.outputs if each.is_frozen):
+        raise ProgramError(
+            f"`{output.name}` is an output, and only a parameter can be frozen", output.position, "Remove `frozen`."
+        )
     for parameter in definition.parameters:
         if parameter.dtype is None:
             cure = f"Write `float(N) {parameter.name}` for a vector, or `float {parameter.name}` for a scalar."
@@ -192,8 +196,9 @@ def _scope_of(definition: tree.Definition, budget: OperationBudget, defs: OtherD
         rank = len(parameter.dimensions)
         is_constant = not rank and parameter.dtype.is_integer and parameter.name in in_addresses
         dimensions = _sizes(parameter.dimensions, scope, budget)
+        is_frozen = parameter.is_frozen and rank > 0
         scope.defined[parameter.name] = Variable(
-            parameter.name, parameter.dtype, rank, dimensions, parameter.position, is_constant
+            parameter.name, parameter.dtype, rank, dimensions, parameter.position, is_constant, is_frozen
         )
     return scope
 

@@ -36,6 +36,7 @@ def size_program(
             layout_of.get(name, tuple(range(variable.rank))),
             sizing.carried.get(name),
             tuple(map(extents.formula, sizing.shapes[name])) if bound.opening else None,
+            variable.is_frozen,
         )
         for name, variable in sizing.variables.items()
         if name in sizing.shapes  # a block that never runs has no temporaries

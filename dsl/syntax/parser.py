@@ -165,9 +165,11 @@ class _TreeBuilder(Transformer[Token, Any]):
             )
         return [replace(statement, blocks=(header, *statement.blocks)) for statement in body]
 
-    def parameter(self, dtype: Token, dimensions: Nodes | None, name: Token) -> tree.Declaration:
+    def parameter(self, frozen: Any, dtype: Token, dimensions: Nodes | None, name: Token) -> tree.Declaration:
         known, shape = tree.TYPE_NAMES.get(dtype), _ranked(name.value, dimensions)
-        return tree.Declaration(name.value.position, str(name), known, shape, None if known else str(dtype))
+        return tree.Declaration(
+            name.value.position, str(name), known, shape, None if known else str(dtype), bool(frozen)
+        )
 
     def bare(self, name: Token) -> tree.Declaration:
         return tree.Declaration(name.value.position, str(name))

@@ -89,7 +89,9 @@ def statement_text(statement: tree.Assignment, target: str, spell: Spelling = as
 
 
 def declaration_text(declaration: tree.Declaration, name: str, spell: Spelling = as_written) -> str:
-    return f"{declaration.dtype}{_arguments(declaration.dimensions, spell)} {name}" if declaration.dtype else name
+    if not declaration.dtype:
+        return name
+    return f"{'frozen ' * declaration.is_frozen}{declaration.dtype}{_arguments(declaration.dimensions, spell)} {name}"
 
 
 def header_text(header: tree.ForHeader, spell: Spelling = as_written) -> str:

@@ -70,9 +70,15 @@ def _in_context(words: list[Word]) -> Iterator[Word]:
             types.add(word.text)
         elif following and following == [each.kind for each in words[at + 1 : at + 1 + len(following)]]:
             kind = word.text
+        elif word.text == "frozen" and _starts_a_declaration(words, at, types):
+            kind = "frozen"
         elif word.text in types:
             kind = "TYPE"
         yield word if kind == word.kind else word._replace(kind=kind)
+
+
+def _starts_a_declaration(words: list[Word], at: int, type_parameters: set[str]) -> bool:
+    return words[at - 1].kind in ("(", ",") and (words[at + 1].kind == "TYPE" or words[at + 1].text in type_parameters)
 
 
 def too_deep(position: Position) -> ProgramError:

@@ -175,6 +175,7 @@ class Declaration:
     dtype: DType | None = None  # None for a bare name, and for a type parameter
     dimensions: tuple[Node, ...] = ()
     type_parameter: str | None = None
+    is_frozen: bool = False
 
 
 @dataclass(frozen=True)

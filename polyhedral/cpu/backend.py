@@ -11,7 +11,7 @@ from polyevo.polyhedral.cpu import advice, catalog
 from polyevo.polyhedral.cpu.describe import describe_result
 from polyevo.polyhedral.cpu.emit.lowering import lower_group
 from polyevo.polyhedral.cpu.emit.storage import lay_out_workspace
-from polyevo.polyhedral.cpu.emit.translation_unit import print_translation_unit
+from polyevo.polyhedral.cpu.emit.translation_unit import digest_of_kept, print_translation_unit
 from polyevo.polyhedral.cpu.machine import Machine
 from polyevo.polyhedral.cpu.plan.caches import choose_tiles
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan
@@ -22,6 +22,7 @@ from polyevo.polyhedral.cpu.schedule import GroupLayout, schedule_groups
 from polyevo.polyhedral.emit.formulas import formulas_of
 from polyevo.polyhedral.generated import Check, Generated, formula_key
 from polyevo.polyhedral.genes import Choices, Gene
+from polyevo.polyhedral.ir.regions import ONCE
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.work import arithmetic
 from polyevo.polyhedral.passes import Passes
@@ -73,6 +74,7 @@ class CpuBackend:
         return is_small or (is_balanced and group.reread_bytes <= max(_FITS_IN_CACHE, group.saved_bytes // 4))
 
     def plan(self, group: Group, choices: Choices) -> Plan:
+        choices = Choices({}, {}) if group.stages[0].region == ONCE else choices  # no timing would show its genes
         nests = like_last_step(group.stages, choices, lambda stage, own: choose_registers(stage, self.machine, own))
         plan, estimate = choose_tiles(group, nests, self.machine, choices)
         return choose_prefetches(plan, choices), estimate
@@ -90,18 +92,25 @@ class CpuBackend:
         source = passes.run("c", print_translation_unit, program, functions, workspace)
         size = total([workspace.shared_bytes, product([self.machine.threads, workspace.private_bytes])])
         formulas = formulas_of(program, checks, {formula_key("workspace"): size})
-        return Generated(source, tuple(checks), greatest(size), formulas=formulas)
+        kept = digest_of_kept(functions, workspace)
+        return Generated(source, tuple(checks), greatest(size), formulas=formulas, kept=kept)
 
     def describe(self, result: object) -> str | None:
         return describe_result(result)
 
     def cycles(self, plan: Plan) -> Mapping[str, float]:
         group, estimate = plan
+        if group.runs_once:
+            return {}
         in_cache = math.fsum(nest.cycles for nest in group.nests)
         return {nest.stage.name: nest.stage.runs * estimate.cycles * nest.cycles / in_cache for nest in group.nests}
 
     def alternatives(self, plans: Sequence[Plan], default: Settings) -> Iterator[Settings]:
-        return advice.alternatives(plans, default, self.machine)
+        return advice.alternatives(_in_each_call(plans), default, self.machine)
 
     def features(self, plans: Sequence[Plan]) -> list[float]:
-        return advice.features_of(plans, self.machine)
+        return advice.features_of(_in_each_call(plans), self.machine)
+
+
+def _in_each_call(plans: Sequence[Plan]) -> list[Plan]:
+    return [each for each in plans if not each[0].runs_once]

@@ -15,6 +15,7 @@ def describe_result(result: object) -> str | None:
         case Workspace(shared=shared, private=private):
             places = [f"{each.name}: shared at {size_text(start)}" for each, start in shared.items()]
             places += [f"{each.name}: private at {size_text(start)}" for each, start in private.items()]
+            places += [f"{each.name}: kept at {size_text(start)}" for each, start in result.kept.items()]
             sizes = f"{size_text(result.shared_bytes)} bytes, and {size_text(result.private_bytes)} for each thread"
             return "\n".join([sizes, *places])
         case Function(body=body):

@@ -104,19 +104,22 @@ def waiting_results(nest: Nest, fold: int) -> list[Buffer]:
 
 
 def schedule_groups(plans: Sequence[GroupPlan]) -> list[Scheduled[GroupLayout]]:
-    scheduled = []
+    """The whole copies of frozen operands become groups of their own, behind the others that run once."""
+    scheduled, whole_copies = [], list[Nest]()
     for plan, boxes in zip(plans, local_boxes([plan.tasks for plan in plans]), strict=True):
-        parts = [_stage(plan, position) for position in range(len(plan.nests))]
+        parts = [_stage(plan, position, whole_copies) for position in range(len(plan.nests))]
         if rolling := plan.rolling:
             parts, boxes = [rolling.around(plan.tasks, parts)], tuple(rolling.ring_of(plan.tasks, b) for b in boxes)
         tree = build_tree(plan.tasks.around(parts, boxes if plan.tasks.tiles or rolling else ()))
         local = {box.buffer: box for note in tree.notes.values() if isinstance(note, StoredAt) for box in note.boxes}
         accessed = (access.buffer for leaf in tree.leaves.values() for access in leaf.reads + leaf.writes)
         scheduled.append(Scheduled(tree, GroupLayout(plan, tuple(dict.fromkeys([*accessed, *local])), local)))
-    return scheduled
+    scheduled += schedule_groups([GroupPlan((copy,), ()) for copy in whole_copies]) if whole_copies else []
+    return sorted(scheduled, key=lambda each: not each.layout.plan.runs_once)
 
 
-def _stage(plan: GroupPlan, position: int) -> Node:
+def _stage(plan: GroupPlan, position: int, whole_copies: list[Nest]) -> Node:
+    """Adds to `whole_copies`."""
     nest, tasks = plan.nests[position], plan.tasks
     spans = tasks.spans(position)
     counters = {loop[position]: counter for loop, counter in tasks.counters.items()}
@@ -133,6 +136,7 @@ def _stage(plan: GroupPlan, position: int) -> Node:
         tile = tile if nest.stage.is_loop(name) else block
 
     packed = apply_packs(nest, spans)
+    whole_copies += packed.whole_copies
     parts = [part for copy in packed.copies for part in _copy(plan, copy, block, spans, counters)]
     parts.append(Mark(Visit(nest.stage.name), _register_tiles(packed.nest, block.at(1), spans, rolled)))
     packs = tuple(Box.whole(copy.stage.targets[0].buffer) for copy in packed.copies)

@@ -35,7 +35,7 @@ _OWN_FUNCTION = re.compile(r"\b(group\d+|polyevo_kernel)\(")
 
 
 def c_files(interface: Interface, device: Device) -> Exported:
-    stem, head = interface.stem, interface.head()
+    stem, head = interface.stem, interface.head(_kept_parameter(interface))
     code = "\n".join(_code(each.generated, number) for number, each in enumerate(interface.variants))
     body = "".join(f"  {line}\n" for line in _body(interface))
     text = f"{support_for(code)}\n\n{code}\n{definitions_for(body)}"
@@ -61,6 +61,13 @@ def c_files(interface: Interface, device: Device) -> Exported:
     return Exported(interface.function, {f"{stem}.h": header, f"{stem}.c": source}, command)
 
 
+def _kept_parameter(interface: Interface) -> list[tuple[str, str]]:
+    """Every def with a frozen input has it, so that tuning changes no signature but for the length of the array."""
+    remark = "nulls before the first call with these frozen inputs, which must run alone; free() each after the last"
+    has_frozen = any(each.tensor.is_frozen for each in interface.arguments)
+    return [(f"void *kept[{len(interface.variants)}]", remark)] * has_frozen
+
+
 def _code(generated: Generated, number: int) -> str:
     """Without its support. Its functions are static and numbered, so that others can share its file and its program."""
     first = _OWN_FUNCTION.search(generated.source)
@@ -75,10 +82,13 @@ def _body(interface: Interface) -> Iterator[str]:
     yield from interface.size_checks(str(_WRONG_SIZES))
     if interface.sizes:
         yield f"i64 sizes[] = {{{', '.join(interface.size_names.values())}}};"
-    yield f"void *const arguments[] = {{{', '.join(addresses + ['sizes'] * bool(interface.sizes))}}};"
+    addresses += ["sizes"] * bool(interface.sizes) + ["kept"] * bool(_kept_parameter(interface))
+    yield f"void *arguments[] = {{{', '.join(addresses)}}};"
     yield "i64 fault[2];"
 
     def call(number: int, generated: Generated) -> Iterator[str]:
+        if generated.kept and number:
+            yield f"arguments[{len(addresses) - 1}] = kept + {number};"
         yield f"int status = run_groups{number}(arguments, threads, fault);"
         if generated.checks:
             yield f"static const int failures[] = {{{interface.failure_numbers(generated)}}};"

@@ -84,6 +84,7 @@ class Argument:
         tensor = self.tensor
         parts = [f"{tensor.dtype}{''.join(f'[{extent}]' for extent in self.extents)}"]
         parts += ["as its bits"] * (tensor.dtype.computed is not tensor.dtype)
+        parts += ["frozen"] * tensor.is_frozen
         parts += ["also read: the reduction starts from it"] * bool(tensor.carried)
         return ", ".join(parts)
 

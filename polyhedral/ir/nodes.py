@@ -34,6 +34,7 @@ class Buffer:
     dtype: DType
     sizes: tuple[Size, ...]
     role: Role
+    is_frozen: bool = False  # it is a frozen input, or is made of such inputs once for many calls
 
     @cached_property
     def shape(self) -> Shape:

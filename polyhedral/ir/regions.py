@@ -106,6 +106,9 @@ class Region:
         return next((each for each in self.repeats if each.reach), None)
 
 
+ONCE = Region("once")  # comes first, and runs only in the first call with some frozen inputs
+
+
 @dataclass(frozen=True)
 class Repeated(Generic[Item]):
     repeat: Repeat

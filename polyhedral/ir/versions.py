@@ -79,7 +79,8 @@ class TensorBuffers:
         for name, tensor in program.tensors.items():
             argument = argument_name(self.positions[name])
             if name in program.inputs:
-                self._current[name] = Buffer(argument, tensor.dtype, (product(sizes_of(tensor)),), Role.INPUT)
+                sizes = (product(sizes_of(tensor)),)
+                self._current[name] = Buffer(argument, tensor.dtype, sizes, Role.INPUT, tensor.is_frozen)
             elif tensor.carried:
                 self._current[name] = Buffer(argument, tensor.dtype, sizes_of(tensor), Role.OUTPUT)
 

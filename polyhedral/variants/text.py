@@ -61,7 +61,7 @@ class _Printer:
 
     def variable(self, tensor: Tensor) -> Variable:
         sizes = tuple(self.named(formula(at_any_step(size))) for size in sizes_of(tensor))
-        return Variable(tensor.name, tensor.dtype, len(sizes), sizes, NOWHERE)
+        return Variable(tensor.name, tensor.dtype, len(sizes), sizes, NOWHERE, is_frozen=tensor.is_frozen)
 
     def statements(self) -> Iterator[Comprehension]:
         """A temporary gets its shape and type from its first statement, so a fill comes first where need be."""

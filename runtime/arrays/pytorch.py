@@ -26,7 +26,8 @@ from polyevo.runtime.arrays.families import (
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.arrays.tensor_guards import recogniser_of
-from polyevo.runtime.torch_private import THREAD, is_in_torch_dispatch_mode, is_intercepted, is_profiling
+from polyevo.runtime.frozen import promised
+from polyevo.runtime.torch_private import THREAD, is_in_torch_dispatch_mode, is_intercepted, is_profiling, version_of
 
 TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
 _OUR_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
@@ -79,6 +80,9 @@ class TorchFamily(Family):
 
     def recogniser(self, arguments: Sequence[Any]) -> Recogniser | None:
         return recogniser_of(arguments)
+
+    def promised(self, value: torch.Tensor, address: int) -> int:
+        return promised(address, value.untyped_storage(), version_of(value))
 
     def note_write(self, value: torch.Tensor) -> None:
         # Autograd may have saved the old values for a backward pass, and must know that they are gone.

@@ -79,7 +79,7 @@ class Toolchain:
         Raises CompileTimeout, OutOfSpace, ToolchainError where the compiler cannot build even a trivial text, and
         otherwise InternalError, since a text that we generated should always compile.
         """
-        source = workspace.PRELUDE + source if workspace.HOOK in source else source
+        source = workspace.PRELUDE + source if any(hook in source for hook in workspace.HOOKS) else source
         complaint = self._build(source, output_path, (*self.flags, *extra_flags), timeout)
         if complaint is None:
             return

@@ -7,16 +7,26 @@ again, which can take longer than the kernel. The generated text lets its host s
 import contextlib
 import ctypes
 
-HOOK = "TAKE_WORKSPACE"
+HOOKS = ("TAKE_WORKSPACE", "TAKE_KEPT")
 _SPARE_NAME = "polyevo_spare"
 
 # A block starts with its size. Calls on several threads take the spare in turns, and the others allocate their own.
 PRELUDE = f"""\
-#define {HOOK} take_workspace
+#define TAKE_WORKSPACE take_workspace
+#define TAKE_KEPT on_huge_pages
 #define RETURN_WORKSPACE return_workspace
 enum {{ LEAST_KEPT = 1 << 17, LEAST_ON_HUGE_PAGES = 1 << 22, MOST_KEPT = 1 << 28, HUGE_PAGE_ADVICE = 14 }};
 unsigned long **{_SPARE_NAME};
 int madvise(void *, unsigned long, int);
+
+static void *on_huge_pages(unsigned long size) {{
+  char *block = __builtin_malloc(size);
+#ifdef __linux__
+  unsigned long skipped = -(unsigned long)block & 0xffff;
+  if (block && size >= LEAST_ON_HUGE_PAGES) madvise(block + skipped, (size - skipped) & ~0xfffful, HUGE_PAGE_ADVICE);
+#endif
+  return block;
+}}
 
 static void *take_workspace(unsigned long size) {{
   int is_kept = {_SPARE_NAME} && size >= LEAST_KEPT && size <= MOST_KEPT;
@@ -24,13 +34,9 @@ static void *take_workspace(unsigned long size) {{
   if (block && *block >= size) return block + 2;
   __builtin_free(block);
   unsigned long room = is_kept ? size + size / 4 : size; /* sizes often grow from call to call */
-  block = room >> 62 ? 0 : __builtin_malloc(room + 2 * sizeof *block);
+  block = room >> 62 ? 0 : on_huge_pages(room + 2 * sizeof *block);
   if (!block) return 0;
   *block = is_kept ? room : 0;
-#ifdef __linux__
-  unsigned long skipped = -(unsigned long)block & 0xffff;
-  if (size >= LEAST_ON_HUGE_PAGES) madvise((char *)block + skipped, (room - skipped) & ~0xfffful, HUGE_PAGE_ADVICE);
-#endif
   return block + 2;
 }}
 

@@ -48,6 +48,7 @@ class Dispatcher(ABC):
         self._parameter_names = tuple(parameter.name for parameter in program.parameters)
         self._arity = len(program.parameters)
         self._constants = [position for position, parameter in enumerate(program.parameters) if parameter.is_constant]
+        self._promised = [position for position, parameter in enumerate(program.parameters) if parameter.is_frozen]
         self._warm = _Warm()
         # PyTorch caches graphs on disk by their text, so the key tells programs apart in any process.
         self._key = (
@@ -109,13 +110,17 @@ class Dispatcher(ABC):
             signature = launcher = None
         if launcher is None and signature is not None and warm.forms and not outs:
             launcher = self._resized(warm, signature, addresses)
+        if self._promised and launcher:
+            for position in self._promised:
+                value = arguments[position]
+                addresses[position] = (family_of(value) or NUMPY).promised(value, addresses[position])
         if launcher is None or (result := launcher(addresses, outs)) is None:
             return self._call_checked(arguments, outs, signature)
         if launcher is not warm.previous:
             warm.previous, warm.repeats = launcher, 0
         elif warm.repeats < _REPEATS_TO_RECOGNISE:
             warm.repeats += 1
-            if warm.repeats == _REPEATS_TO_RECOGNISE and not outs and arguments:
+            if warm.repeats == _REPEATS_TO_RECOGNISE and not outs and arguments and not self._promised:
                 recogniser = (family_of(arguments[0]) or NUMPY).recogniser(arguments)
                 warm.latest = (recogniser, launcher) if recogniser else warm.latest
         return result

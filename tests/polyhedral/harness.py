@@ -13,6 +13,7 @@ from polyevo.polyhedral.passes import Passes
 from polyevo.polyhedral.pipeline import generate, prepare, restructure
 from polyevo.runtime.building.library import Library
 from polyevo.runtime.building.toolchain import find_toolchain
+from polyevo.runtime.frozen import KeptBlock
 
 DEVICE = Device("cpu", "test", "avx2", 2)  # the text is portable, so it runs on any processor
 _MARGIN = 64  # bytes on either side of an output, which the kernel must leave alone
@@ -85,7 +86,8 @@ def run(program, generated, arrays, threads=2):
         find_toolchain().compile(generated.source, path, extra_flags=("-O0",))
         addresses = [array.ctypes.data for array in (*(arrays[name] for name in program.inputs), *outputs)]
         sizes = np.array(generated.sizes, np.int64)
-        fault = Library(path).run([*addresses, sizes.ctypes.data], threads)
+        kept = KeptBlock()
+        fault = Library(path).run([*addresses, *[sizes.ctypes.data] * bool(generated.sizes), kept.slot], threads)
     for block in blocks:
         assert (block[:_MARGIN] == _POISON).all() and (block[-_MARGIN:] == _POISON).all(), "wrote outside an output"
     return fault, outputs

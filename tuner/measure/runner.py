@@ -17,6 +17,7 @@ import numpy as np
 from polyevo._core.files import write_whole
 from polyevo.dsl.sized import SizedProgram
 from polyevo.runtime.building.library import Fault, FaultRecord, Library
+from polyevo.runtime.frozen import KeptBlock
 from polyevo.tuner.measure import timing
 from polyevo.tuner.measure.builder import library_path
 from polyevo.tuner.measure.contention import Busy, Reader, Sentry, Watch
@@ -141,24 +142,33 @@ class CpuRunner(Runner):
     def __init__(self, threads: int, station: Station) -> None:
         super().__init__(station)
         self._threads = threads
+        self._has_frozen = any(tensor.is_frozen for tensor in station.sized.tensors.values())
         self._sizes = np.array(station.point, np.int64)
         self._addresses = [*self._verifier.addresses, *([self._sizes.ctypes.data] if station.point else [])]
 
     def _checked_call(self, digest: str, limit: float) -> Callable[[], float]:
         library = Library(library_path(self._station.folder, digest))
 
-        def call() -> float:
+        def call_with(block: KeptBlock) -> float:
             watch = Watch()
             with alarm(limit):
-                if fault := library.run(self._addresses, self._threads):
+                if fault := library.run([*self._addresses, block.slot], self._threads):
                     raise Wrong.out_of_bounds(fault)
             loss = watch.loss()
             return 0 if loss.is_stalled else loss.length
 
+        def call() -> float:
+            seconds = call_with(block := KeptBlock())
+            if not block.is_filled:
+                return seconds
+            self._verifier.reset_carried()
+            return call_with(block)  # with frozen inputs, the calls that count are the later ones
+
         return call
 
     def _reader(self, digest: str, limit: float) -> Reader:
-        addresses = self._addresses
+        block = KeptBlock()
+        addresses = [*self._addresses, block.slot]
         entry = Library(library_path(self._station.folder, digest)).entry
         call = functools.partial(entry, struct.pack(f"{len(addresses)}P", *addresses), self._threads, FaultRecord())
 
@@ -169,6 +179,8 @@ class CpuRunner(Runner):
         def read() -> float:
             self._verifier.reset_carried()
             with alarm(2 * limit):
+                if self._has_frozen and not block.is_filled:
+                    checked_call()
                 return timing.reading(checked_call, self._station.brevity)
 
         return self._station.sentry.watching(read)

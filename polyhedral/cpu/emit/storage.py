@@ -22,6 +22,8 @@ class Workspace:
     shared_bytes: Size
     private: Mapping[Buffer, Size]  # the same, within a thread's part
     private_bytes: Size
+    kept: Mapping[Buffer, Size]  # the same, within the block that later calls with the same frozen inputs get again
+    kept_bytes: Size
 
 
 def _staggered(size: Size) -> Size:
@@ -30,11 +32,13 @@ def _staggered(size: Size) -> Size:
 
 
 def lay_out_workspace(layouts: Sequence[GroupLayout]) -> Workspace:
+    later = (buffer for each in layouts if not each.plan.runs_once for buffer in each.buffers)
+    kept = {b: b.bytes for b in sorted(later, key=lambda b: b.name) if b.is_frozen and b.role is not Role.INPUT}
     shared = [
         {
             b: _staggered(product([*b.sizes, b.dtype.itemsize]))
             for b in each.buffers
-            if b.role in (Role.TEMPORARY, Role.STATE) and b not in each.boxes
+            if b.role in (Role.TEMPORARY, Role.STATE) and b not in each.boxes and b not in kept
         }
         for each in layouts
     ]
@@ -43,4 +47,6 @@ def lay_out_workspace(layouts: Sequence[GroupLayout]) -> Workspace:
     is_rewritten = any(
         b in nest.stage.reads & nest.stage.writes for each in layouts for nest in each.plan.nests for b in each.boxes
     )
-    return Workspace(*lay_out(shared, LINE_BYTES), starts, total([size, _PREFETCHED * is_rewritten]))
+    return Workspace(
+        *lay_out(shared, LINE_BYTES), starts, total([size, _PREFETCHED * is_rewritten]), *lay_out([kept], LINE_BYTES)
+    )

@@ -1,5 +1,6 @@
 """Assembles the C file: the support code that it uses, a function for each group, and the entry."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from polyevo.dsl.expr import Apply, Expr, OpenSize
@@ -23,6 +24,13 @@ def print_translation_unit(program: SizedProgram, functions: Sequence[Function],
     return f"{support_for(code)}\n\n{code}\n"
 
 
+def digest_of_kept(functions: Sequence[Function], workspace: Workspace) -> str:
+    """Equal for kernels that keep the same bytes of the same frozen inputs. Empty for one that keeps nothing."""
+    once = [_definition(number, each) for number, each in enumerate(functions) if each.plan.runs_once]
+    places = [(buffer.name, start) for buffer, start in workspace.kept.items()]
+    return hashlib.sha256(repr((once, places)).encode()).hexdigest()[:32] if places else ""
+
+
 def _definition(number: int, function: Function) -> list[str]:
     parameters = [f"{type_name(each.type)}restrict {each.name}" for each in function.parameters.values()]
     parameters += [f"i64 {each.name}" for each in function.sizes]
@@ -37,6 +45,8 @@ def _entry(program: SizedProgram, functions: Sequence[Function], workspace: Work
     states = {buffer.name: start for buffer, start in workspace.shared.items() if buffer.role is Role.STATE}
 
     def pointer(buffer: Buffer, thread: str) -> str:
+        if buffer in workspace.kept:
+            return f"(void *)(kept + {_size(workspace.kept[buffer])})"
         if buffer in workspace.private:
             return f"(void *)(workspace + {_size(total([shared_bytes, workspace.private[buffer]]))}{thread})"
         if (name := storage_name(buffer)) in states:
@@ -55,8 +65,13 @@ def _entry(program: SizedProgram, functions: Sequence[Function], workspace: Work
         yield f"group{number}({', '.join([*values, 'fault'])});"
 
     calls = [f"void *{name} = workspace + {_size(start)};" for name, start in states.items()]
-    calls += _repeated(nest(range(len(functions)), lambda n: functions[n].plan.nests[0].stage.region), call)
-    if workspace.shared or workspace.private:
+    once = sum(function.plan.runs_once for function in functions)
+    has_workspace = bool(workspace.shared or workspace.private)
+    if workspace.kept:
+        slot = len(arguments) + bool(program.open_sizes)
+        calls += _keeping(slot, workspace.kept_bytes, [line for n in range(once) for line in call(n)], has_workspace)
+    calls += _repeated(nest(range(once, len(functions)), lambda n: functions[n].plan.nests[0].stage.region), call)
+    if has_workspace:
         size = f"{_size(total([shared_bytes, LINE_BYTES]))} + (u64){private_bytes} * threads"
         calls = [
             "#ifndef TAKE_WORKSPACE",  # the runtime defines these, to keep a large one between calls
@@ -74,6 +89,23 @@ def _entry(program: SizedProgram, functions: Sequence[Function], workspace: Work
     return [
         "int polyevo_kernel(void *const *arguments, int threads, i64 *fault) {",
         *(f"  {line}" for line in body),
+        "}",
+    ]
+
+
+def _keeping(slot: int, size: Size, first_calls: Sequence[str], has_workspace: bool) -> list[str]:
+    """The argument at `slot` points to the block's address, which is null before the first call."""
+    return [
+        "#ifndef TAKE_KEPT",
+        "#define TAKE_KEPT __builtin_malloc",
+        "#endif",
+        f"char **slot = arguments[{slot}];",
+        "int is_first = !*slot;",
+        f"if (is_first) *slot = TAKE_KEPT({_size(total([size, LINE_BYTES]))});",
+        f"if (!*slot) return {'RETURN_WORKSPACE(block), ' * has_workspace}2;",
+        f"char *kept = *slot + (-(uintptr_t)*slot & {LINE_BYTES - 1});",
+        "if (is_first) {",
+        *(f"  {line}" for line in first_calls),
         "}",
     ]
 

@@ -10,6 +10,7 @@ from polyevo.dsl.sizes.extents import Size, greatest, tiles_in
 from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
 from polyevo.polyhedral.ir.nodes import Load
+from polyevo.polyhedral.ir.regions import ONCE
 from polyevo.polyhedral.ir.stages import Axis, Stage
 from polyevo.polyhedral.schedule.rolling import Rolling
 from polyevo.polyhedral.schedule.tasks import Tasks, tile_length
@@ -47,6 +48,7 @@ class Nest:
     # Accesses of the group whose lines this nest fetches early, each as the nest's own indices address it.
     prefetches: tuple[Load, ...] = ()
     sweeps: tuple[Load, ...] = ()  # likewise, but once for each step of a register tile's reduction
+    sweeps_panels: bool = False  # whether it does that for the packs of frozen operands too
     # If its register tile is a stencil's, as `windows.py` describes: how far each index moves the window.
     window: Mapping[str, int] = field(default_factory=dict)
     shared_loads: tuple[Load, ...] = ()  # those of a stencil that several of the tile's vectors use
@@ -98,6 +100,10 @@ class GroupPlan:
     # Where sizes are open: a call uses threads only if the first of these reaches the second.
     worth_threads: tuple[Size, int] | None = None
     rolling: Rolling | None = None
+
+    @property
+    def runs_once(self) -> bool:
+        return self.nests[0].stage.region == ONCE
 
     @cached_property
     def tasks(self) -> Tasks:

@@ -3,7 +3,7 @@
     for m, n, k:                                for n, k: P[n / 16, k, n % 16] = B[n, k]
         C[m, n] += A[m, k] * B[n, k]      =>    for m, n, k: C[m, n] += A[m, k] * P[n / 16, k, n % 16]
 
-The copy is a stage like any other.
+The copy is a stage like any other. A frozen operand is copied whole, and once for many calls.
 """
 
 import math
@@ -12,16 +12,20 @@ from dataclasses import dataclass, replace
 
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.extents import greatest
-from polyevo.dsl.sizes.linear import expression, index, integer, linear
-from polyevo.polyhedral.analysis.footprints import Span
+from polyevo.dsl.sizes.linear import Linear, expression, index, integer, linear
+from polyevo.polyhedral.analysis.footprints import Span, whole_spans
+from polyevo.polyhedral.cpu.machine import LINE_BYTES
 from polyevo.polyhedral.cpu.plan.accesses import repeats_along
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load, substitute
+from polyevo.polyhedral.ir.regions import ONCE, Region
 from polyevo.polyhedral.ir.stages import Stage, Store
 from polyevo.polyhedral.ir.word_nodes import loads_of, stride_of
+from polyevo.polyhedral.rewrites.freeze import can_be_kept
 
 _TRANSPOSED_ROWS, _TRANSPOSED_NARROW_ROWS = 8, 16
 _UNPACKED_VECTORS = 2
+_AHEAD_LINES = 64  # where a panel is read only once
 
 
 def panel_counter(axis: str) -> str:
@@ -41,22 +45,70 @@ def panel_axis(stage: Stage, registers: RegisterTile, operand: Expr) -> str | No
     return None
 
 
+def is_packed_once(stage: Stage, registers: RegisterTile, operand: Expr) -> bool:
+    """Panels along the rows are padded to whole vectors, and so would take far more memory."""
+    return registers.vector_axis in indices_of(operand) and can_be_kept(stage, operand)
+
+
 @dataclass(frozen=True, eq=False)
 class Packed:
     """A nest that reads its packs, and the nests that fill them."""
 
     nest: Nest
-    copies: tuple[Nest, ...]
+    copies: tuple[Nest, ...]  # for each cache tile
+    whole_copies: tuple[Nest, ...]  # of frozen operands
 
 
 def apply_packs(nest: Nest, tile: Mapping[str, Span]) -> Packed:
     """`tile` is the cache tile that the packs hold."""
-    copies = tuple(_copy(nest, tile, operand, number) for number, operand in enumerate(nest.packs))
-    reads: dict[Expr, Expr] = {copy.stage.stores[0].value: copy.stage.targets[0] for copy in copies}
-    return Packed(replace(nest, stage=nest.stage.replaced(reads), packs=()), copies)
+    copies, whole_copies, reads, sweeps = list[Nest](), list[Nest](), dict[Expr, Expr](), nest.sweeps
+    along, width = nest.registers.vector_axis, nest.registers.width
+    for number, operand in enumerate(nest.packs):
+        if along and is_packed_once(nest.stage, nest.registers, operand) and nest.tiles.get(along, 0) % width == 0:
+            copy = _copy(replace(nest, tiles={}), whole_spans(nest.stage), operand, number, is_frozen=True)
+            whole_copies.append(copy)
+            reads[operand] = read = _in_tile(copy.stage.targets[0], nest, along, tile[along])
+            sweeps += _next_panel(nest, read, tile) if nest.sweeps_panels else ()
+        else:
+            copies.append(_copy(nest, tile, operand, number))
+            reads[operand] = copies[-1].stage.targets[0]
+    reader = replace(nest, stage=nest.stage.replaced(reads), packs=(), sweeps=sweeps)
+    return Packed(reader, tuple(copies), tuple(whole_copies))
 
 
-def _copy(nest: Nest, tile: Mapping[str, Span], operand: Expr, number: int) -> Nest:
+def _in_tile(whole: Load, nest: Nest, along: str, tile: Span) -> Load:
+    """The element of a whole copy, whose panels are counted from the start of the axis and not of the cache tile."""
+    before, _ = linear(tile.start).split(nest.registers.width)
+    panel = {panel_counter(along): expression(before + linear(panel_number(nest, along)))}
+    return load(whole.buffer, tuple(substitute(each, panel) for each in whole.subscripts))
+
+
+def _next_panel(nest: Nest, read: Load, tile: Mapping[str, Span]) -> tuple[Load, ...]:
+    """The lines to fetch at a step. The register tiles that share a panel each fetch their part of the next one.
+
+    In a model the weights come from memory, and the first of those tiles alone would wait for them all.
+    """
+    stage, along, order = nest.stage, nest.registers.vector_axis, nest.register_order
+    assert along is not None
+    loops = [loop.name for loop in stage.loops if loop.name in indices_of(read)]
+    width, line = read.buffer.shape[-1], LINE_BYTES // read.dtype.itemsize
+    inside = order[order.index(along) + 1 :] if nest.panels(along) != 1 else order
+    number, tiles = Linear[Expr](), 1
+    for name in (each for each in inside if each not in indices_of(read)):
+        count = greatest(nest.panels(name))
+        number, tiles = number * count + linear(panel_number(nest, name)), tiles * count
+    share = math.ceil(width / tiles)
+    steps = math.prod(greatest(nest.length(name)) for name in loops)
+    whole = math.prod(stage.extents[name] for name in loops)
+    ahead = width * (whole if nest.panels(along) != 1 else steps) if tiles > 1 else _AHEAD_LINES * line
+    first = linear(substitute(expression(read.offset), {name: tile[name].start for name in loops}))
+    step, _ = (read.offset - first).split(width)
+    start = first + ahead + (number * steps + step) * share
+    zeros = (integer(0),) * (len(read.subscripts) - 1)
+    return tuple(load(read.buffer, (*zeros, expression(start + skipped))) for skipped in range(0, share, line))
+
+
+def _copy(nest: Nest, tile: Mapping[str, Span], operand: Expr, number: int, *, is_frozen: bool = False) -> Nest:
     stage, lanes = nest.stage, nest.registers.lanes
     along = panel_axis(stage, nest.registers, operand)
     assert along is not None
@@ -73,9 +125,9 @@ def _copy(nest: Nest, tile: Mapping[str, Span], operand: Expr, number: int) -> N
     panel = panel_number(nest, along)
     subscripts = (*map(within, outer), panel, *map(within, inner), within(along, panel))
     name = f"{stage.name}_pack{number}"
-    target = load(Buffer(name, operand.dtype, shape, Role.PACK), subscripts)
+    target = load(Buffer(name, operand.dtype, shape, Role.PACK, is_frozen), subscripts)
     axes = tuple(stage.indices[each] for each in (*others, along))
-    copy = Stage(name, axes, (Store(target, operand),))
+    copy = Stage(name, axes, (Store(target, operand),), region=ONCE if is_frozen else Region())
     tiles = {axis.name: nest.tiles[axis.name] for axis in axes if axis.name in nest.tiles}
     if lanes > 1 and (unpacking := unpacking_axis(stage, operand, along)):
         return Nest(copy, RegisterTile(unpacking, lanes, _UNPACKED_VECTORS * lanes, along, width), tiles)

@@ -10,10 +10,11 @@ from functools import partial
 
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
-from polyevo.polyhedral.cpu.machine import L2_BYTES, LINE_BYTES
+from polyevo.polyhedral.cpu.machine import L1_BYTES, L2_BYTES, LINE_BYTES
 from polyevo.polyhedral.cpu.plan.accesses import repeats_along
 from polyevo.polyhedral.cpu.plan.interior import without_edges
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest, RegisterTile
+from polyevo.polyhedral.cpu.plan.packing import is_packed_once
 from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
 from polyevo.polyhedral.genes import NONE, Choices, GeneKind
 from polyevo.polyhedral.ir.nodes import (
@@ -43,15 +44,18 @@ def choose_prefetches(plan: GroupPlan, choices: Choices) -> GroupPlan:
         options = {NONE: (), **{name: _ahead(streams, distance) for name, distance in _DISTANCES.items()}}
         options["sweep"] = _sweeps(nest)
         options["task"] = rounds[position] if plan.rolling else _of_next_task(plan, position, streams)
-        allowed = [name for name in PREFETCHES if name == NONE or options[name]]
+        allowed = [name for name in PREFETCHES if name == NONE or options[name] or (name == "sweep" and _panels(nest))]
         chosen = choices.pick(PREFETCH.of(nest.stage), allowed, partial(_usual, plan, nest, allowed))
         fetched = options[chosen]
-        nests.append(replace(nest, sweeps=fetched) if chosen == "sweep" else replace(nest, prefetches=fetched))
+        is_swept = chosen == "sweep"
+        nests.append(
+            replace(nest, sweeps=fetched, sweeps_panels=True) if is_swept else replace(nest, prefetches=fetched)
+        )
     return replace(plan, nests=tuple(nests))
 
 
 def _usual(plan: GroupPlan, nest: Nest, allowed: list[str]) -> str:
-    if "sweep" in allowed and any(each.buffer.bytes > _NOT_CACHED for each in _sweeps(nest)):
+    if _panels(nest) or any(each.buffer.bytes > _NOT_CACHED for each in _sweeps(nest)):
         return "sweep"
     if plan.rolling:
         return "task" if "task" in allowed else NONE
@@ -62,6 +66,12 @@ def _usual(plan: GroupPlan, nest: Nest, allowed: list[str]) -> str:
         return NONE
     runs_along_memory = nest.stage.is_loop(nest.registers.vector_axis) or not nest.stage.loops
     return "far" if "far" in allowed and len(plan.nests) == 1 and runs_along_memory else NONE
+
+
+def _panels(nest: Nest) -> bool:
+    """Whether it reads a frozen operand that is too large to be near from the last call."""
+    once = (each for each in nest.packs if is_packed_once(nest.stage, nest.registers, each))
+    return any(each.buffer.bytes > L1_BYTES for each in loads_in(*once))
 
 
 def _streams(nest: Nest) -> list[Load]:

@@ -13,7 +13,7 @@ from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine, block_size
 from polyevo.polyhedral.cpu.plan.accesses import is_guarded_by_point, is_lane_pattern, repeats_along
 from polyevo.polyhedral.cpu.plan.carrying import carried_along, usual_form
 from polyevo.polyhedral.cpu.plan.nests import RegisterTile
-from polyevo.polyhedral.cpu.plan.packing import panel_axis, unpacking_axis
+from polyevo.polyhedral.cpu.plan.packing import is_packed_once, panel_axis, unpacking_axis
 from polyevo.polyhedral.ir.nodes import Load, has_checks, indices_of, replace_nodes, stride_along
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.word_nodes import Dot, WordNode, stride_of, word_loads
@@ -73,7 +73,7 @@ class TileCost:
         self._stage, self._axes, self._machine = stage, axes, machine
         self._reduces_lanes = stage.is_loop(axes.vector_axis)
         self._step, self._finish = _Code.empty(), _Code.empty()
-        self._packing = sum(map(self._cycles_to_pack, packs))
+        self._packing = sum(self._cycles_to_pack(each) for each in packs if not is_packed_once(stage, axes, each))
         self._temporaries = 0
         self._row_sets: list[int] = []  # for each operand whose rows come back to their lines: the sets that they share
         # Of two row axes that are otherwise alike, the one that keeps the tile within a few pages is better.

@@ -14,6 +14,7 @@ from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cpu.machine import L1_BYTES, L2_BYTES, LINE_BYTES
 from polyevo.polyhedral.cpu.plan.interior import without_edges
 from polyevo.polyhedral.cpu.plan.nests import Nest
+from polyevo.polyhedral.cpu.plan.packing import is_packed_once
 from polyevo.polyhedral.ir.nodes import Load, indices_of, loads_in, stride_along
 from polyevo.polyhedral.ir.stages import Halo
 from polyevo.polyhedral.schedule.rolling import Rolling
@@ -51,10 +52,11 @@ class _Stream:
     axes: frozenset[str]
     strides: tuple[tuple[int, str], ...]  # ascending, for the axes that move it linearly
     itemsize: int
-    is_packed: bool
-    comes_from_cache: bool  # an earlier nest of the task has touched it, or it never leaves the task
-    is_kept: bool  # another nest of the task touches it too
-    walks_across: bool  # each step of the reduction starts a new run of addresses
+    is_packed: bool = False
+    comes_from_cache: bool = False  # an earlier nest of the task has touched it, or it never leaves the task
+    is_kept: bool = False  # another nest of the task touches it too
+    walks_across: bool = False  # each step of the reduction starts a new run of addresses
+    is_in_order: bool = False  # it was packed once, and is read as it lies
 
     def elements(self, tiles: Tiles) -> int:
         points = math.prod(tiles[axis] for axis in self.axes)
@@ -73,6 +75,8 @@ class _Stream:
 
     def run_length(self, nest: Nest, tiles: Tiles) -> int:
         """The consecutive elements that are touched before the prefetcher loses track."""
+        if self.is_in_order:
+            return self.elements(tiles)
         is_lost = self.walks_across and math.prod(tiles[loop.name] for loop in nest.stage.loops) > _FOLLOWED_RUNS
         run = 1
         for stride, axis in self.strides:
@@ -93,6 +97,8 @@ def _streams(nests: Sequence[Nest], position: int) -> list[_Stream]:
         along = ((stride_along(access.offset, name), name) for name in indices_of(access))
         strides = tuple(sorted((abs(stride), name) for stride, name in along if stride))
         step = stride_along(access.offset, stage.loops[-1].name) if stage.loops else 0
+        if operand in packs and is_packed_once(stage, nests[position].registers, operand):
+            return _Stream(indices_of(operand), (), operand.dtype.itemsize, is_in_order=True)
         return _Stream(
             indices_of(operand),
             strides,
