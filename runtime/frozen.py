@@ -3,12 +3,15 @@
 A kernel is called on addresses. A `Stamped` one says that the memory holds what it held before under that stamp.
 """
 
+import contextlib
 import ctypes
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Self, TypeVar
 
-_MOST_LAYOUTS = 3  # of one array at a time. Binaries for other sizes often want the same one
+_MOST_KEPT = 3  # for one array at a time. Binaries for other sizes often want the same layout
+
+Kept = TypeVar("Kept")
 
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 
@@ -27,18 +30,18 @@ class KeptBlock:
 
 
 class Stamp:
-    """Stands for the contents of an array's memory. The blocks that were made of them go when it does."""
+    """Stands for the contents of an array's memory. What was made of them goes when it does."""
 
     def __init__(self, version: Hashable = None) -> None:
         self.version, self.token = version, object()
-        self.blocks: dict[Hashable, tuple[list[object], KeptBlock]] = {}  # the least recently used first
+        self.kept: dict[Hashable, tuple[list[Any], Any]] = {}  # the least recently used first
 
 
 class Stamped(int):
-    stamp: Stamp
+    stamp: Stamp | None
 
     @classmethod
-    def of(cls, address: int, stamp: Stamp) -> Self:
+    def of(cls, address: int, stamp: Stamp | None) -> Self:
         stamped = cls(address)
         stamped.stamp = stamp
         return stamped
@@ -62,32 +65,39 @@ class Stamps:
 _promises = Stamps()
 
 
-def promised(address: int, owner: object, version: Hashable) -> Stamped:
+def promised(owner: object, version: Hashable) -> Stamp:
     """On the caller's word. Another `version` shows that the word was not kept."""
     if not (stamp := _promises.get(owner)) or stamp.version != version:
         _promises.put(owner, stamp := Stamp(version))
-    return Stamped.of(address, stamp)
+    return stamp
+
+
+@contextlib.contextmanager
+def kept_with(stamps: Sequence[Stamp | None], key: Hashable, make: Callable[[], Kept]) -> Iterator[Kept]:
+    """What an earlier call left under these stamps, or else a new one, which other threads see once it is filled."""
+    if not (first := stamps[0]) or None in stamps:
+        yield make()
+        return
+    tokens, kept = [stamp and stamp.token for stamp in stamps], first.kept
+    entry = kept.get(key)
+    if not entry or entry[0] != tokens:
+        kept.pop(key, None)
+        entry = tokens, make()
+    yield entry[1]
+    if len(kept) > 1:
+        kept.pop(key, None)
+    kept[key] = entry
+    for old in list(kept)[:-_MOST_KEPT]:
+        kept.pop(old, None)
 
 
 def keeping(call: Callable[[list[int], int], Any], layout: str, frozen: Sequence[int]) -> Callable[[list[int]], None]:
     """`call` takes the addresses and a block's slot. `frozen` has the positions of the frozen inputs."""
 
     def whole(addresses: list[int]) -> None:
-        given: list[Any] = [addresses[position] for position in frozen]
-        if not all(type(each) is Stamped for each in given):
-            block = KeptBlock()
+        given = [addresses[position] for position in frozen]
+        stamps = [each.stamp if isinstance(each, Stamped) else None for each in given]
+        with kept_with(stamps, (layout, *map(int, given)), KeptBlock) as block:
             call(addresses, block.slot)
-            return
-        blocks, key, tokens = given[0].stamp.blocks, (layout, *map(int, given)), [each.stamp.token for each in given]
-        entry = blocks.get(key)
-        if not entry or entry[0] != tokens:
-            entry = tokens, KeptBlock()
-            blocks.pop(key, None)
-        call(addresses, entry[1].slot)  # other threads see a new block only once it is filled
-        if len(blocks) > 1:
-            blocks.pop(key, None)
-        blocks[key] = entry
-        for old in list(blocks)[:-_MOST_LAYOUTS]:
-            blocks.pop(old, None)
 
     return whole

@@ -36,6 +36,10 @@ HOMES = {
     # Tensors, with data and without
     "has_storage": "torch._C:_has_storage",
     "is_zero_tensor": "torch:_is_zerotensor",
+    "data_address": "torch._C:_data_address",  # of its storage, which `data_ptr` would take for a write
+    "lazy_clone": "torch:_lazy_clone",
+    "is_copy_on_write": "torch._C:_is_cow_tensor",
+    "storage_use_count": "torch._C:_storage_Use_Count",
     "current_raw_stream": "torch._C:_cuda_getCurrentRawStream",  # only in builds for CUDA
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "DataDependentOutputException": "torch._subclasses.fake_tensor:DataDependentOutputException",
@@ -55,6 +59,7 @@ HOMES = {
     "next_sequence_number": "torch._C:_autograd._get_sequence_nr",
     "set_grad_enabled": "torch._C:_set_grad_enabled",
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
+    "TracingContext": "torch._guards:TracingContext",
     "OutputType": "torch._functorch._aot_autograd.schemas:OutputType",
     "SubclassCreationMeta": "torch._functorch._aot_autograd.schemas:SubclassCreationMeta",
     # Dynamo
@@ -90,6 +95,11 @@ def __getattr__(name: str) -> Any:
 def version_of(tensor: Any) -> int | None:
     """It counts the writes that autograd knows of."""
     return None if tensor.is_inference() else int(tensor._version)
+
+
+def holders_of(tensor: Any) -> tuple[int, int]:
+    """The references in C++ to it and to its storage."""
+    return tensor._use_count(), __getattr__("storage_use_count")(tensor.untyped_storage()._cdata)
 
 
 def is_in_forward_ad() -> bool:

@@ -12,7 +12,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.errors import ArgumentError
 from polyevo._core.records import Shape
 from polyevo.runtime.arrays.strides import Array
-from polyevo.runtime.frozen import promised
+from polyevo.runtime.frozen import Stamped, promised
 
 # A probe gives a value's address, and all else about it that the checks of a call depend on. Two values of one type
 # with equal descriptions pass or fail alike, and that is what lets a warm call skip the checks.
@@ -70,7 +70,7 @@ class Family:
         """The address of a frozen argument, stamped if the family can tell when its memory goes."""
         while isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
             value = value.base
-        return promised(address, value, None) if isinstance(value, np.ndarray) else address
+        return Stamped.of(address, promised(value, None)) if isinstance(value, np.ndarray) else address
 
     def note_write(self, value: Any) -> None:
         """Tell the owner of an `out=` that it has changed."""

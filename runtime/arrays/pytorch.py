@@ -26,7 +26,7 @@ from polyevo.runtime.arrays.families import (
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.arrays.strides import Array
 from polyevo.runtime.arrays.tensor_guards import recogniser_of
-from polyevo.runtime.frozen import promised
+from polyevo.runtime.frozen import Stamped, promised
 from polyevo.runtime.torch_private import THREAD, is_in_torch_dispatch_mode, is_intercepted, is_profiling, version_of
 
 TORCH_TYPES = {dtype: getattr(torch, dtype.value) for dtype in DType}
@@ -82,7 +82,7 @@ class TorchFamily(Family):
         return recogniser_of(arguments)
 
     def promised(self, value: torch.Tensor, address: int) -> int:
-        return promised(address, value.untyped_storage(), version_of(value))
+        return Stamped.of(address, promised(value.untyped_storage(), version_of(value)))
 
     def note_write(self, value: torch.Tensor) -> None:
         # Autograd may have saved the old values for a backward pass, and must know that they are gone.

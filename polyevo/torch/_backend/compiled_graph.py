@@ -1,61 +1,90 @@
 """What runs in the place of one of AOTAutograd's graphs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 from torch import fx
 
 from polyevo._core.locks import compiler_lock
+from polyevo.torch._backend.arrangements import Arrangements
 from polyevo.torch._backend.kernels import built_kernel_for
 from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.options import BackendOptions
-from polyevo.torch._backend.partition import Partitioner
-from polyevo.torch._backend.preparation import prepared_graph, writes_in_place
+from polyevo.torch._backend.preparation import leaving_storages, storage_of, writes_in_place
 from polyevo.torch._backend.recording import active_recording
 from polyevo.torch._backend.rewriting import Runner, rewritten
+from polyevo.torch._backend.runs.run import PLAIN_TENSORS
 from polyevo.torch._backend.selection import chosen_regions
-from polyevo.torch._backend.verdicts import edition
+from polyevo.torch._backend.verdicts import edition, is_trying
+from polyevo.torch._backend.weights.keeper import Keeper
+from polyevo.torch._lowering.symbols.values import is_symbolic
 
-
-@dataclass(frozen=True)
-class _Plan:
-    run: Runner
-    edition: int  # of the verdicts that it was made from
+_MOST_PLANS = 3  # `tune_model` times a few in turns
 
 
 class CompiledGraph:
-    """One plan serves all of its sizes. Planning waits for a call, where it adds no guard to Dynamo's."""
+    """One plan serves all of its sizes. Planning waits for a call, where it adds no guard to Dynamo's.
 
-    def __init__(self, module: fx.GraphModule, options: BackendOptions, is_inference: bool = False) -> None:
+    `static` has the positions of the inputs that belong to the model.
+    """
+
+    def __init__(
+        self, module: fx.GraphModule, options: BackendOptions, is_inference: bool = False, static: Sequence[int] = ()
+    ) -> None:
         self._boxed_call = True  # tells AOTAutograd to pass one list; its wrappers copy only an instance's attributes
-        self._module, self._is_inference = module, is_inference
-        self._policy, self._shipped = options.policy, options.shipped
-        self._is_left_alone = options.policy == "disabled" or writes_in_place(module.graph)
-        self._partitioner: Partitioner | None = None
-        self._plan = _Plan(rewritten(module, module.graph, {}), 0) if self._is_left_alone else None
+        self._module, self._options, self._is_inference, self._static = module, options, is_inference, static
+        is_left_alone = options.policy == "disabled" or writes_in_place(module.graph)
+        self._as_it_is = rewritten(module, module.graph, {}) if is_left_alone else None
+        self._keeper = Keeper(options.has_frozen_weights)
+        self._arrangements: Arrangements | None = None
+        self._plans: dict[object, Runner] = {}  # by the edition of the verdicts that each was made from
 
     def __call__(self, arguments: list[Any]) -> Any:
-        plan = self._plan
-        if plan and self._is_left_alone:
-            return plan.run(arguments)
+        if self._as_it_is:
+            return self._as_it_is(arguments)
+        if self._keeper.is_restless and self._static:  # packing on each call is faster where a kernel plans for it
+            with compiler_lock():
+                self._static, self._arrangements, self._plans = (), None, {}
         if recording := active_recording():
             with compiler_lock(), plain_tracing():
-                partitioner = self._partitioned()
-            return recording.run(self._module, partitioner, arguments)
-        if plan is None or (self._policy is None and plan.edition != edition()):
+                arrangements = self._arranged(arguments)
+                arrangements.all()
+            return recording.run(self._module, arrangements, self._keeper, arguments)
+        current = None if self._options.policy else edition()
+        if not (plan := self._plans.get(current)):
             with compiler_lock(), plain_tracing():
-                plan = self._plan = self._planned()
-        return plan.run(arguments)
+                plan = self._planned(self._arranged(arguments))
+                self._plans = dict([*self._plans.items(), (current, plan)][-_MOST_PLANS if is_trying() else -1 :])
+        return plan(arguments)
 
-    def _planned(self) -> _Plan:
-        current, partitioner = edition(), self._partitioned()
-        policy, shipped = self._policy, self._shipped
+    def _planned(self, arrangements: Arrangements) -> Runner:
+        arrangement, keeper = arrangements.chosen(), self._keeper
+        partitioner, policy, shipped = arrangement.partitioner, self._options.policy, self._options.shipped
         regions = partitioner.regions(policy) if policy else chosen_regions(partitioner.candidates, shipped)
         kernels = {region: kernel for region in regions if (kernel := built_kernel_for(region, shipped))}
         # In training, a run would keep each saved tensor until its end.
-        return _Plan(rewritten(self._module, partitioner.graph, kernels, partitioner.free, self._is_inference), current)
+        run = rewritten(
+            self._module, partitioner.graph, kernels, partitioner.free, keeper if self._is_inference else None
+        )
 
-    def _partitioned(self) -> Partitioner:
-        if self._partitioner is None:
-            self._partitioner = Partitioner(prepared_graph(self._module), self._is_inference)
-        return self._partitioner
+        def with_folded(arguments: list[Any]) -> Any:
+            arguments[:] = arrangement.inputs(arguments, keeper)
+            return run(arguments)
+
+        return with_folded if arrangement.folded else run
+
+    def _arranged(self, arguments: Sequence[Any]) -> Arrangements:
+        if self._arrangements is None:
+            inputs, changed = self._module.graph.find_nodes(op="placeholder"), leaving_storages(self._module.graph)
+            weights = [
+                position
+                for position in self._static
+                if _is_fixed_on_cpu(value := inputs[position].meta.get("val")) and storage_of(value) not in changed
+                if type(arguments[position]) in PLAIN_TENSORS and self._keeper.can_keep(arguments[position])
+            ]
+            self._arrangements = Arrangements(self._module, self._options, self._is_inference, weights)
+        return self._arrangements
+
+
+def _is_fixed_on_cpu(value: Any) -> bool:
+    return storage_of(value) is not None and value.device.type == "cpu" and not is_symbolic(value) and value.numel() > 0

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from polyevo.runtime.torch_private import aot_autograd
+from polyevo.runtime.torch_private import TracingContext, aot_autograd
 from polyevo.torch._backend.backward import CompiledBackward, noting_unused_outputs
 from polyevo.torch._backend.compiled_graph import CompiledGraph
 from polyevo.torch._backend.operators.substitutes import substitute
@@ -37,8 +37,14 @@ def backend(
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=lambda graph, _: CompiledBackward(graph, chosen),
-        inference_compiler=lambda graph, _: CompiledGraph(graph, chosen, is_inference=True),
+        inference_compiler=lambda graph, _: CompiledGraph(graph, chosen, True, _static_inputs()),
         decompositions=layout_corrections(),
         keep_inference_input_mutations=not torch.is_grad_enabled(),
     )(module, example_inputs)
     return noting_unused_outputs(compiled) if is_training else compiled
+
+
+def _static_inputs() -> list[int]:
+    """The positions of the parameters and buffers, among the inputs of the graph that is being compiled."""
+    context = TracingContext.try_get()
+    return list(context.fw_metadata.static_input_indices) if context and context.fw_metadata else []

@@ -1,6 +1,6 @@
 """The kernel that computes a region. Equal regions share one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,12 +36,16 @@ class RegionKernel:
 
 def kernel_for(region: GraphRegion, shipped: ShippedResults | None = None) -> RegionKernel | None:
     """None, after one warning, for a region that turns out not to be expressible."""
-    return _kernels.get((region.key, region.device, shipped), lambda: _lowered(region, shipped))
+    return _kernels.get(_key(region, shipped), lambda: _lowered(region, shipped))
+
+
+def _key(region: GraphRegion, shipped: ShippedResults | None) -> Hashable:
+    return region.key, region.frozen, region.device, shipped
 
 
 def _lowered(region: GraphRegion, shipped: ShippedResults | None) -> RegionKernel | None:
     try:
-        lowered = lower(decomposed(region), _name(region), shipped)
+        lowered = lower(decomposed(region), _name(region), shipped, region.frozen, is_relaxed=region.is_relaxed)
     except Exception as error:  # whatever stops the lowering, PyTorch's own operators will do
         _give_up(region, shipped, error)
         return None
@@ -60,7 +64,7 @@ def built_kernel_for(region: GraphRegion, shipped: ShippedResults | None = None)
 
 
 def _give_up(region: GraphRegion, shipped: ShippedResults | None, error: Exception) -> None:
-    _kernels.put((region.key, region.device, shipped), None)
+    _kernels.put(_key(region, shipped), None)
     warn(f"polyevo leaves a region of {', '.join(region.operators)} to PyTorch: {error}")
 
 

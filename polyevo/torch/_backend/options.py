@@ -8,23 +8,31 @@ from polyevo._core.errors import ArgumentError
 from polyevo._lookup.shipped import ShippedResults, read_results
 from polyevo.torch._backend.partition import POLICIES
 
-_POLICY, _RESULTS = "autogen_policy", "results"
+_POLICY, _RESULTS, _RELAXED, _FROZEN = _NAMES = "autogen_policy", "results", "relaxed", "frozen_weights"
 
 
 @dataclass(frozen=True)
 class BackendOptions:
     policy: str | None
     shipped: ShippedResults | None
+    is_relaxed: bool
+    has_frozen_weights: bool  # by the user's promise
 
     @classmethod
     def read(cls, options: Mapping[str, Any], mode: str | None) -> Self:
         if mode is not None:
             raise ArgumentError(f'the polyevo backend has no mode {mode!r}: give options={{"{_POLICY}": ...}}')
-        if unknown := [name for name in options if name not in (_POLICY, _RESULTS)]:
+        if unknown := [name for name in options if name not in _NAMES]:
             raise ArgumentError(
-                f"the polyevo backend has no option {unknown[0]!r}: it has {_POLICY!r} and {_RESULTS!r}"
+                f"the polyevo backend has no option {unknown[0]!r}: it has {', '.join(map(repr, _NAMES))}"
             )
         policy = options.get(_POLICY)
         if policy is not None and policy not in list(POLICIES):
             raise ArgumentError(f"{_POLICY} must be one of {', '.join(map(repr, POLICIES))}, but it is {policy!r}")
-        return cls(policy, read_results(options.get(_RESULTS)))
+        return cls(policy, read_results(options.get(_RESULTS)), _flag(options, _RELAXED), _flag(options, _FROZEN))
+
+
+def _flag(options: Mapping[str, Any], name: str) -> bool:
+    if not isinstance(value := options.get(name, False), bool):
+        raise ArgumentError(f"{name} must be True or False, but it is {value!r}")
+    return value

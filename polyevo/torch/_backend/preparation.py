@@ -120,20 +120,20 @@ def _itself(node: fx.Node) -> dict[fx.Node, fx.Node]:
 
 def _drop_idle_copies(graph: fx.Graph) -> None:
     """Tracing turns a dropout that is switched off into a copy, which eager mode would not make."""
-    returned = _storages_read([*graph.find_nodes(op="output"), *_final_copies(graph)])
+    returned = leaving_storages(graph)
     for node in graph.find_nodes(op="call_function", target=aten.clone.default):
         copy, original = node.meta.get("val"), node.args[0].meta.get("val")
-        if _storage(copy) is None or _storage(original) is None or depends_on_data([copy, original]):
+        if storage_of(copy) is None or storage_of(original) is None or depends_on_data([copy, original]):
             continue
         is_alike = are_equal([*copy.stride(), 0], [*original.stride(), original.storage_offset()])
-        if is_alike and _storage(copy) not in returned and not (original.is_conj() or original.is_neg()):
+        if is_alike and storage_of(copy) not in returned and not (original.is_conj() or original.is_neg()):
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
 
 
 def _drop_repeats(graph: fx.Graph) -> None:
     """Each layer of a model may compute the same mask, or convert the same number."""
-    kept = {None, *_storages_read([*graph.find_nodes(op="output"), *_final_copies(graph)])}
+    kept = {None, *leaving_storages(graph)}
     first: dict[object, fx.Node] = {}
     reads_memory: set[fx.Node] = set()  # what does not, such as a range of numbers, costs less in each of its readers
     for node in list(graph.nodes):
@@ -141,7 +141,7 @@ def _drop_repeats(graph: fx.Graph) -> None:
         if is_number(node) or (node.op == "call_function" and reads_memory.isdisjoint(node.all_input_nodes)):
             continue
         reads_memory.add(node)
-        if not _is_repeatable(target) or _storage(value) in kept or depends_on_data(value):
+        if not is_repeatable(target) or storage_of(value) in kept or depends_on_data(value):
             continue
         # As text, since 1, 1.0 and True are equal to Python, and so are 0.0 and -0.0.
         key = target, repr((node.args, node.kwargs)), value.dtype, value.device
@@ -150,7 +150,7 @@ def _drop_repeats(graph: fx.Graph) -> None:
             graph.erase_node(node)
 
 
-def _is_repeatable(target: Any) -> bool:
+def is_repeatable(target: Any) -> bool:
     if not isinstance(target, OpOverload) or target.namespace not in ("aten", "prims") or target._schema.is_mutable:
         return False
     return torch.Tag.nondeterministic_seeded not in target.tags and "empty" not in target.__name__
@@ -167,16 +167,21 @@ def _update_in_place(graph: fx.Graph) -> None:
         is_only_use = {user for user in given.users if not reads_a_size(user)} == {new, copy}
         is_read_too = any(each is given for each in tree_leaves(new.args[1:]))
         is_alike = are_equal([*after.stride(), 0], [*before.stride(), before.storage_offset()])
-        if is_only_use and is_alike and not is_read_too and _storage(after) not in returned:
+        if is_only_use and is_alike and not is_read_too and storage_of(after) not in returned:
             new.target = _IN_PLACE[new.target]
             copy.replace_all_uses_with(given)
             graph.erase_node(copy)
 
 
+def leaving_storages(graph: fx.Graph) -> set[StorageWeakRef | None]:
+    """Those of its results, and of the inputs that it changes."""
+    return _storages_read([*graph.find_nodes(op="output"), *filter(is_mutation, graph.nodes)])
+
+
 def _storages_read(nodes: Iterable[fx.Node]) -> set[StorageWeakRef | None]:
-    return {_storage(operand.meta.get("val")) for node in nodes for operand in node.all_input_nodes}
+    return {storage_of(operand.meta.get("val")) for node in nodes for operand in node.all_input_nodes}
 
 
-def _storage(value: Any) -> StorageWeakRef | None:
+def storage_of(value: Any) -> StorageWeakRef | None:
     is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
     return StorageWeakRef(value.untyped_storage()) if is_dense else None

@@ -16,6 +16,10 @@ from polyevo.torch._backend.preparation import SymbolNodes
 from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import SYMBOLIC, example, expression_of, is_symbolic, symbols_in
 
+# Notes on nodes.
+FROZEN = "polyevo_frozen"  # on an input that stays the same for many calls
+RELAXED = "polyevo_relaxed"  # on a step whose kernel may be a `relaxed def`
+
 
 @dataclass(frozen=True, eq=False)
 class GraphRegion:
@@ -31,6 +35,15 @@ class GraphRegion:
     @property
     def operators(self) -> tuple[str, ...]:
         return tuple(node.target.overloadpacket.__name__ for node in self.members if not is_pick(node))
+
+    @property
+    def frozen(self) -> tuple[int, ...]:
+        """Positions among the inputs. They are no part of the key, since they can only make its kernel faster."""
+        return tuple(position for position, node in enumerate(self.inputs) if node.meta.get(FROZEN))
+
+    @property
+    def is_relaxed(self) -> bool:
+        return bool(self.members[0].meta.get(RELAXED))
 
     @cached_property
     def key(self) -> str:
@@ -54,12 +67,14 @@ class GraphRegion:
         content = [[node.meta["val"] for node in self.inputs], steps, types, self.outputs]
         # The same steps give other formulas where a guard has decided a minimum.
         content += [[node.meta["val"] for node in self.outputs]] if symbols else []
+        content += [RELAXED] * self.is_relaxed
         return _digest(json.dumps(content, default=plain, sort_keys=True))
 
     @cached_property
     def family(self) -> str:
         """Equal for the same operators on tensors of the same types and ranks, whatever their sizes."""
-        return _digest(json.dumps([self.operators, [(str(each.dtype), each.dim()) for each in self._tensors]]))
+        kinds = [(str(each.dtype), each.dim()) for each in self._tensors]
+        return _digest(json.dumps([self.operators, kinds, *[RELAXED] * self.is_relaxed]))
 
     @property
     def extents(self) -> list[tuple[int, bool]]:

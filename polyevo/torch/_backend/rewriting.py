@@ -10,6 +10,7 @@ from torch import fx
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.regions import GraphRegion, is_pick, sources
 from polyevo.torch._backend.runs.run import KernelRun
+from polyevo.torch._backend.weights.keeper import Keeper
 from polyevo.torch._lowering.symbols.forms import is_number
 
 Runner = Callable[[list[Any]], Any]  # empties the list, so that each tensor is freed after its last use
@@ -20,12 +21,12 @@ def rewritten(
     graph: fx.Graph,
     kernels: Mapping[GraphRegion, RegionKernel],
     free: Collection[fx.Node] = (),
-    joins_kernels: bool = False,
+    keeper: Keeper | None = None,
 ) -> Runner:
     """`root` holds the graph's attributes. A free node is computed only if something left to PyTorch reads it.
 
-    No region returns a view, so the graph's outputs alias each other and its inputs just as they did. Kernels that are
-    joined into a run hold all of their inputs and outputs at once.
+    No region returns a view, so the graph's outputs alias each other and its inputs just as they did. With a `keeper`,
+    kernels are joined into runs, which hold all of their inputs and outputs at once.
     """
     result = fx.Graph()
     box = result.placeholder("boxed_arguments")
@@ -43,7 +44,7 @@ def rewritten(
 
     def end_run() -> None:
         if waiting:
-            run = KernelRun({region: kernels[region] for region in waiting}, free)
+            run = KernelRun({region: kernels[region] for region in waiting}, free, keeper)
             call = result.call_function(run.run, tuple(map(copy_of, run.inputs)))
             for position, output in enumerate(run.outputs):
                 copies[output] = result.call_function(operator.getitem, (call, position))
@@ -53,7 +54,7 @@ def rewritten(
     endings = {next(filterfalse(is_pick, reversed(region.members))): region for region in kernels}
     for node in graph.nodes:
         if region := endings.get(node):
-            if not joins_kernels or not all(kernels[each].lowered.in_place for each in (*waiting[:1], region)):
+            if not keeper or not all(kernels[each].lowered.in_place for each in (*waiting[:1], region)):
                 end_run()
             waiting.append(region)
         elif node not in replaced and node not in free:

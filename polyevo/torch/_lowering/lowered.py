@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -34,10 +34,17 @@ _REMEMBERED_SHAPES = 1024
 _TUNED_BEYOND = 4  # times the largest value that a size was seen to have
 
 
-def lower(graph: fx.Graph, name: str = "traced", shipped: ShippedResults | None = None) -> "Lowered":
+def lower(
+    graph: fx.Graph,
+    name: str = "traced",
+    shipped: ShippedResults | None = None,
+    frozen: Collection[int] = (),
+    *,
+    is_relaxed: bool = False,
+) -> "Lowered":
     """`graph` has placeholders, ATen calls and a flat output, and each node its tensor or number in `meta["val"]`.
 
-    Each symbol must be a placeholder too.
+    Each symbol must be a placeholder too. `frozen` has the positions of the inputs that seldom change.
     """
     inputs = graph.find_nodes(op="placeholder")
     tensors = [node for node in inputs if not is_number(node)]
@@ -52,8 +59,10 @@ def lower(graph: fx.Graph, name: str = "traced", shipped: ShippedResults | None 
         while chain[0] in sketches and sketches[chain[0]].kind is OperatorKind.VIEW:
             chain.insert(0, chain[0].args[0])
     bases = list(dict.fromkeys(chain[0] for chain in chains if chain and chain[0] in sketches))
+    has_product = any(each.kind is OperatorKind.CONTRACTION for each in sketches.values())  # nothing else would gain
+    qualities = Qualities([inputs[position] for position in frozen if has_product], is_relaxed and has_product)
     with _within_the_language():
-        return Lowered(write_program(tensors, sketches, bases, forms), name, inputs, chains, forms, shipped)
+        return Lowered(write_program(tensors, sketches, bases, forms), name, inputs, chains, forms, shipped, qualities)
 
 
 @contextlib.contextmanager
@@ -62,6 +71,11 @@ def _within_the_language() -> Iterator[None]:
         yield
     except ProgramError as error:
         raise Unsupported(f"Its program is beyond the language: {error.message}") from error
+
+
+class Qualities(NamedTuple):
+    frozen: Collection[fx.Node]
+    is_relaxed: bool
 
 
 class CallNumbers(NamedTuple):
@@ -89,6 +103,7 @@ class Lowered:
         chains: Sequence[list[fx.Node]],
         forms: GraphForms,
         shipped: ShippedResults | None,
+        qualities: Qualities,
     ) -> None:
         self._makers = [None if is_number(node) else _maker(forms[node]) for node in inputs]
         devices = (forms[node].device for node in (*program.outputs, *program.inputs))
@@ -122,11 +137,16 @@ class Lowered:
         if is_on_cpu and is_whole and all(is_read_in_place(forms[node]) for node in program.inputs):
             self.in_place = [position for position, _ in self._parameters]
 
-        text = program_text(program, list(program.inputs.values()) or [_ANCHOR], forms.floats.values(), name)
+        # Only a call on addresses can say that a weight has not changed.
+        frozen = {node: each for node, each in program.inputs.items() if node in qualities.frozen and self.in_place}
+        self.frozen = [inputs.index(node) for node in frozen]
+        parameters = list(program.inputs.values()) or [_ANCHOR]
+        text = program_text(program, parameters, forms.floats.values(), name, frozen.values(), qualities.is_relaxed)
         self.source = text.source if program.statements else ""
         self.kernel: Kernel | None = None
         if self.source:
             self.kernel = define(self.source, filename=f"<traced {name}>", results=shipped)[name]
+            self.kernel._promised = []
         numbers = CallNumbers(
             [tensor.shape for tensor in program.inputs.values()],
             text.scalars,

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -34,7 +34,12 @@ class ProgramText:
 
 
 def program_text(
-    program: TracedProgram, inputs: Sequence[DeclaredTensor], floats: Iterable[SymbolicFloat], name: str
+    program: TracedProgram,
+    inputs: Sequence[DeclaredTensor],
+    floats: Iterable[SymbolicFloat],
+    name: str,
+    frozen: Collection[DeclaredTensor],
+    is_relaxed: bool,
 ) -> ProgramText:
     outputs = [*program.outputs.values(), *program.refusals]
     roots = [exact(extent).expr for tensor in (*inputs, *outputs) for extent in tensor.shape]
@@ -52,12 +57,13 @@ def program_text(
 
     def declaration(tensor: DeclaredTensor) -> str:
         shape = tuple(_syntax(exact(extent).expr, sizes) for extent in tensor.shape)
-        return printer.declaration_text(tree.Declaration(NOWHERE, "", tensor.dtype, shape), names[tensor.name])
+        written = tree.Declaration(NOWHERE, "", tensor.dtype, shape, is_frozen=tensor in frozen)
+        return printer.declaration_text(written, names[tensor.name])
 
     scalars = [declared(stems[size], DType.INT64, ()) for size in passed]
     scalars += [declared(each.name, DType.FLOAT64, ()) for each in used_floats]
     body = [_assignment(statement, names, sizes) for statement in program.statements]
-    source = formatted(name, map(declaration, [*inputs, *scalars]), map(declaration, outputs), body)
+    source = formatted(name, map(declaration, [*inputs, *scalars]), map(declaration, outputs), body, is_relaxed)
     by_name = {own: SymbolicSize(formula(size)) for size, own in sizes.items()}
     return ProgramText(_with_aliases(source).rstrip(), by_name, [*(by_name[sizes[s]] for s in passed), *used_floats])
 

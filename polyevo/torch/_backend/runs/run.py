@@ -9,19 +9,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from polyevo.runtime.arrays.families import PROBES
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.executable import Caller
+from polyevo.runtime.frozen import Stamped
+from polyevo.runtime.torch_private import data_address, is_intercepted
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.regions import GraphRegion, readers
 from polyevo.torch._backend.runs.arena import LINE, arena, assign_slots
 from polyevo.torch._backend.runs.direct import direct_kernel
+from polyevo.torch._backend.weights.keeper import Keeper
 from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import example
 
 _REMEMBERED_SHAPES = 256
 _CPU = torch.device("cpu")
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 class _RunPlan(NamedTuple):
@@ -40,8 +42,10 @@ class KernelRun:
     So do all of them at sizes that one was not written for, and on tensors that are not as the graph says.
     """
 
-    def __init__(self, kernels: Mapping[GraphRegion, RegionKernel], free: Collection[fx.Node]) -> None:
-        self.kernels = kernels
+    def __init__(
+        self, kernels: Mapping[GraphRegion, RegionKernel], free: Collection[fx.Node], keeper: Keeper | None
+    ) -> None:
+        self.kernels, self._keeper = kernels, keeper
         made = dict.fromkeys(node for region in kernels for node in region.outputs)
         given = dict.fromkeys(node for region in kernels for node in region.inputs if node not in made)
         members = {member for region in kernels for member in region.members}
@@ -52,6 +56,8 @@ class KernelRun:
 
         self._direct = {each: direct_kernel(each) for each in kernels.values() if each.lowered.in_place}
         self._types = {node: node.meta["val"].dtype for node in (*self._tensors, *made)}
+        frozen = {region.inputs[at] for region, kernel in kernels.items() for at in kernel.lowered.frozen}
+        self._frozen = [at for at, node in enumerate(self._tensors) if node in frozen]
         self._integers = [at for at, node in enumerate(self._tensors) if not self._types[node].is_floating_point]
         inner = (node for node in made if node not in self.outputs)
         sizes = {node: example(node.meta["val"].numel()) * self._types[node].itemsize for node in inner}
@@ -69,8 +75,12 @@ class KernelRun:
     def run(self, *inputs: Any) -> Sequence[torch.Tensor]:
         count = len(self._tensors)
         plan = self._plan_for(inputs[count:]) if self._direct else None
+        keeper, weights = self._keeper, [inputs[at] for at in self._frozen]
+        stamps = keeper.stamps(weights) if keeper and plan else ()  # first, since it may move a weight
         if not plan or not (addresses := self._addresses(inputs[:count], plan)):
             return self._one_by_one(inputs)
+        for at, stamp in zip(self._frozen, stamps, strict=False):
+            addresses[at] = Stamped.of(addresses[at], stamp)
         outputs = [torch.empty_strided(shape, steps, dtype=dtype, device=_CPU) for dtype, shape, steps in plan.outputs]
         for output in outputs:
             addresses.append(output.data_ptr())
@@ -98,17 +108,20 @@ class KernelRun:
 
     def _addresses(self, tensors: Sequence[torch.Tensor], plan: _RunPlan) -> list[int] | None:
         """None unless each is what the plan expects."""
-        addresses, probe = [], PROBES[torch.Tensor]
-        try:
-            for tensor, expected in zip(tensors, plan.inputs, strict=True):
-                if type(tensor) not in _PLAIN:
-                    return None
-                address, description = probe(tensor)
-                if description[:4] != expected and not _is_alike(description, expected):  # type: ignore[index]
-                    return None
-                addresses.append(address)
-        except (LookupError, RuntimeError):
+        if is_intercepted():
             return None
+        addresses, is_tracking = [], torch.is_grad_enabled()
+        for tensor, expected in zip(tensors, plan.inputs, strict=True):
+            if type(tensor) not in PLAIN_TENSORS or tensor.is_neg() or (is_tracking and tensor.requires_grad):
+                return None
+            try:
+                description = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu
+                start = data_address(tensor)
+            except RuntimeError:
+                return None
+            if not start or (description != expected and not _is_alike(description, expected)):
+                return None
+            addresses.append(start + tensor.storage_offset() * tensor.itemsize)
         return None if any(addresses[at] % tensors[at].itemsize for at in self._integers) else addresses
 
     def _plan_for(self, numbers: tuple[Any, ...]) -> _RunPlan | None:
@@ -140,7 +153,7 @@ class KernelRun:
 
 def _is_alike(description: Any, expected: tuple[Any, ...]) -> bool:
     """The stride of a dimension of one element means nothing."""
-    dtype, shape, strides, place, *_ = description
+    dtype, shape, strides, place = description
     if (dtype, shape, place) != (expected[0], expected[1], expected[3]):
         return False
     return all(extent == 1 or own == other for extent, own, other in zip(shape, strides, expected[2], strict=True))
