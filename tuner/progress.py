@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import TypeVar
 
 from rich import progress as bars
 from rich.console import Console
@@ -17,6 +18,8 @@ _PHASES = {
     "preparing": "computing the reference, building the first candidates",
     "blocked": "waiting for the machine, which is busy or short of something",
 }
+
+Item = TypeVar("Item")
 
 
 def describe(progress: Progress) -> str:
@@ -39,7 +42,8 @@ def show_progress(title: str, budget: Budget, console: Console | None = None) ->
         with _live(title, budget, console) as observer:
             yield observer
     else:
-        yield _plain(title, console)
+        lines = StepLines(title, console)
+        yield lambda progress: lines.say(describe(progress))
 
 
 @contextlib.contextmanager
@@ -69,14 +73,18 @@ def _live(title: str, budget: Budget, console: Console) -> Iterator[Observer]:
         yield observe
 
 
-def _plain(title: str, console: Console) -> Observer:
-    """A short search says nothing at all."""
-    last = time.monotonic()
+class StepLines:
+    """For a job of many steps: a plain line now and then. A short job says nothing at all."""
 
-    def observe(progress: Progress) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _PLAIN_INTERVAL:
-            last = time.monotonic()
-            console.out(f"{title}: {describe(progress)}", highlight=False)
+    def __init__(self, title: str, console: Console | None = None) -> None:
+        self._title, self._console, self._last = title, console or Console(stderr=True), time.monotonic()
 
-    return observe
+    def say(self, state: str) -> None:
+        if time.monotonic() - self._last >= _PLAIN_INTERVAL:
+            self._last = time.monotonic()
+            self._console.out(f"{self._title}: {state}", highlight=False)
+
+    def over(self, state: str, items: Collection[Item]) -> Iterator[Item]:
+        for number, item in enumerate(items, 1):
+            self.say(f"{state}, {number} of {len(items)}")
+            yield item

@@ -46,13 +46,14 @@ def can_be_kept(stage: Stage, value: Expr) -> bool:
     sources, axes = {each.buffer for each in loads_in(value)}, [stage.indices[name] for name in indices_of(value)]
     if stage.region == ONCE or not sources or not all(buffer.is_frozen for buffer in sources):
         return False
-    if any(axis.is_open or axis.bounds or axis.halo for axis in axes) or _varies(value):
+    is_epilogue = any(isinstance(node, Result) for node in walk(value))
+    if is_epilogue or _varies(value) or any(axis.is_open or axis.bounds or axis.halo for axis in axes):
         return False
     return math.prod(axis.extent for axis in axes) * value.dtype.itemsize <= sum(buffer.bytes for buffer in sources)
 
 
 def _varies(*roots: Expr) -> bool:
-    return any(isinstance(node, OpenSize | Checked | Watched | Result) for node in walk(*roots))
+    return any(isinstance(node, OpenSize | Checked | Watched) for node in walk(*roots))
 
 
 def _movable(stages: Stages, inputs: Collection[Buffer]) -> set[Stage]:

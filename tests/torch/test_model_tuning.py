@@ -21,7 +21,8 @@ import polyevo
 from polyevo.runtime.targets import find_target
 from polyevo.torch import extract_tasks, tune_model
 from polyevo.torch._backend.kernels import RegionKernel
-from polyevo.torch._model_tuning import comparison, judging, tuning
+from polyevo.torch._backend.runs.run import KernelRun
+from polyevo.torch._model_tuning import comparison, judging, mixtures, tuning
 from polyevo.torch._model_tuning.comparison import Comparison
 from polyevo.tuner.measure.contention import Busy
 from polyevo.tuner.trials import Tuning
@@ -64,8 +65,14 @@ def timings(monkeypatch):
             return Comparison(seconds, 10, doubt)
 
         monkeypatch.setattr(judging, "compare", compare)
+        monkeypatch.setattr(tuning, "model_seconds", as_the_regions_say)
 
     return set_times
+
+
+def as_the_regions_say(_, mixtures):
+    """The model is fastest under the cautious choices: not the earlier ones, and not those that doubt no kernel."""
+    return [1 if any(verdict.lean <= 0 for verdict in each.verdicts.values()) else 2 for each in mixtures]
 
 
 def kernels_in(model, inputs, policy=None):
@@ -133,7 +140,11 @@ def test_later_compiles_use_the_regions_that_save_most(model, inputs, timings, t
     assert {name: choice.used for name, choice in choices.items() if choice.used} == expected
     assert {name for name, choice in choices.items() if choice.winner == "polyevo"} == set(times)
     assert report.saved_seconds == sum(3 * (10 - times[name]) for name in expected)
-    assert len(str(report).splitlines()) == 6
+    assert len(str(report).partition("\n\n")[0].splitlines()) == 5
+    left = {"addmm", "gelu", "add", NORM} - {operator for name in expected for operator in name.split()}
+    assert {(each.name, each.reason, each.count) for each in report.left} == {
+        (n, "PyTorch is as fast", 3) for n in left
+    }
     assert kernels_in(model, inputs) == expected
 
 
@@ -150,6 +161,33 @@ def test_a_choice_changes_only_on_a_clear_difference(model, inputs, timings):
         choices = by_name(tune_model(model, inputs, seconds=0).choices)
         assert {name for name, choice in choices.items() if choice.used} == expected
         assert all(choices[name].winner == "polyevo" for name in expected)
+
+
+def test_choices_that_slow_the_whole_model_or_change_its_results_are_not_kept(model, inputs, timings, monkeypatch):
+    timings({PRODUCT: 1, NORM: 1})
+    monkeypatch.setattr(tuning, "model_seconds", lambda _, mixtures: [2 + bool(each.verdicts) for each in mixtures])
+    report = tune_model(model, inputs, seconds=0)
+    assert (report.seconds_before, report.seconds) == (2, 2)
+    assert kernels_in(model, inputs) == {MEDIUM: 3}
+
+    def wrong_with_products(self, *given):
+        return [each + any("addmm" in region.operators for region in self.kernels) for each in run(self, *given)]
+
+    run = KernelRun.run
+    monkeypatch.setattr(tuning, "model_seconds", mixtures.model_seconds)
+    monkeypatch.setattr(KernelRun, "run", wrong_with_products)
+    torch.compiler.reset()
+    tune_model(model, inputs, seconds=0)
+    assert kernels_in(model, inputs) == {MEDIUM: 3}
+
+
+def test_the_report_says_why_an_operator_stays(timings):
+    timings({})
+    report = tune_model(lambda x: torch.linalg.inv(x + torch.rand_like(x)).sin(), (torch.eye(3) * 9,), seconds=0)
+    reasons = {each.name: each.reason for each in report.left}
+    assert reasons["rand_like"] == "it draws random numbers"
+    assert reasons["linalg_inv_ex"] == "it has no form in the language"
+    assert all(each.seconds > 0 for each in report.left) and "Left to PyTorch" in str(report)
 
 
 def stored_choices(home):
@@ -206,10 +244,11 @@ def sharing_a_core():
 
 def test_readings_that_scatter_leave_a_doubt_as_wide(model, inputs, monkeypatch):
     def reading(rival, *_):
-        return next(stalls) if "RegionKernel" in repr(rival.func) else 1.0
+        return next(stalls) if "KernelRun" in repr(rival.func) else 1.0
 
     stalls = itertools.cycle([0.5, 3, 3, 0.5])
     monkeypatch.setattr(comparison, "_reading", reading)
+    monkeypatch.setattr(tuning, "model_seconds", as_the_regions_say)
     choices = by_name(tune_model(model, inputs, seconds=0).choices)
     assert {name for name, choice in choices.items() if choice.used} == {MEDIUM}
 
@@ -277,15 +316,17 @@ def test_shares(seconds, expected):
 @pytest.mark.parametrize(
     ("stop", "spent", "budgets"),
     [
-        ("seconds", 1, [50, 30, 20]),
-        ("stalled", 0.5, [50, 45, 52.5, 26.25]),
-        ("interrupted", 0.5, [50]),
-        ("blocked", 0.5, [50]),
+        ("seconds", 1, [75, 25]),
+        ("stalled", 0.5, [75, 62.5]),
+        ("interrupted", 0.5, [75]),
+        ("blocked", 0.5, [75]),
     ],
 )
-def test_one_budget_is_shared_by_time(model, inputs, timings, monkeypatch, stop, spent, budgets):
+def test_one_budget_is_shared_by_time_among_the_kernels_that_would_run(
+    model, inputs, timings, monkeypatch, stop, spent, budgets
+):
     given = []
-    timings({PRODUCT: 5, MEDIUM: 3, NORM: 2, MILD: 1e-9})
+    timings({PRODUCT: 6, MEDIUM: 3, NORM: 2, MILD: 9})
     monkeypatch.setattr(tuning, "time", SimpleNamespace(monotonic=lambda: spent * sum(given)))
     result = replace(Tuning(None, None), stop=stop)
     monkeypatch.setattr(polyevo.Kernel, "tune", lambda *_, seconds, retune: given.append(seconds) or result)

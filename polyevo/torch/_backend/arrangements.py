@@ -9,8 +9,8 @@ from torch import fx
 from polyevo.torch._backend.channels import has_convolutions, put_channels_last, wants_channels_last
 from polyevo.torch._backend.options import BackendOptions
 from polyevo.torch._backend.partition import Partitioner
-from polyevo.torch._backend.preparation import prepared_graph, symbol_nodes
-from polyevo.torch._backend.regions import FROZEN, RELAXED, GraphRegion, region_of
+from polyevo.torch._backend.preparation import prepared_graph
+from polyevo.torch._backend.regions import FROZEN, RELAXED, GraphRegion, whole_region
 from polyevo.torch._backend.verdicts import fetch_verdicts, recorded_verdict
 from polyevo.torch._backend.weights.folding import Folded, fold
 from polyevo.torch._backend.weights.keeper import Keeper
@@ -33,13 +33,12 @@ class Arrangements:
     ) -> None:
         self._module, self._options, self._is_inference, self._weights = module, options, is_inference, weights
         self._made: dict[bool, Arrangement] = {}
-        graph = prepared_graph(module)
+        self.inputs = module.graph.find_nodes(op="placeholder")
         # Stands for the choice between the two. Its verdict has the time with channels last as its kernel's.
         self.whole: GraphRegion | None = None
-        if is_inference and has_convolutions(graph):
-            steps = [node for node in graph.nodes if node.op == "call_function"]
-            self.whole = region_of(steps, symbol_nodes(graph))
-        self._wants_channels_last = self.whole is not None and wants_channels_last(graph)
+        if is_inference and has_convolutions(module.graph):
+            self.whole = whole_region(module.graph, options.is_relaxed)
+        self._wants_channels_last = self.whole is not None and wants_channels_last(module.graph)
 
     def all(self) -> list[Arrangement]:
         return [self.arranged(each) for each in ((False, True) if self.whole else (False,))]

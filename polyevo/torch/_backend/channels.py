@@ -26,8 +26,9 @@ _FEWEST_CHANNELS = 16
 
 
 def has_convolutions(graph: fx.Graph) -> bool:
-    """In a graph that changes no input, and so can be run both ways."""
-    return any(map(_is_convolution, graph.nodes)) and not any(map(is_mutation, graph.nodes))
+    """In a graph of plain operators that changes no input, and so can be run both ways."""
+    is_plain = not any(is_mutation(node) or (node.op == "get_attr" and "val" not in node.meta) for node in graph.nodes)
+    return is_plain and any(map(_is_convolution, graph.nodes))
 
 
 def wants_channels_last(graph: fx.Graph) -> bool:

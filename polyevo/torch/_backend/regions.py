@@ -12,6 +12,7 @@ import sympy
 import torch
 from torch import fx
 
+from polyevo.runtime.torch_private import OpOverload
 from polyevo.torch._backend.preparation import SymbolNodes
 from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import SYMBOLIC, example, expression_of, is_symbolic, symbols_in
@@ -132,6 +133,16 @@ def region_of(members: Sequence[fx.Node], symbols: SymbolNodes, free: Collection
     named = symbols_in([node.meta.get("val") for node in (*tensors, *body, *numbers)])
     ordered = dict.fromkeys([*tensors, *(symbols[symbol] for symbol in named), *numbers])
     return GraphRegion(tuple(members), tuple(body), tuple(ordered), outputs)
+
+
+def whole_region(graph: fx.Graph, is_relaxed: bool) -> GraphRegion:
+    """All of a graph, only to file a choice under."""
+    steps = tuple(node for node in graph.nodes if isinstance(node.target, OpOverload))
+    body = tuple(node for node in graph.nodes if node.op not in ("placeholder", "output"))
+    inputs = (node for node in graph.find_nodes(op="placeholder") if "val" in node.meta)
+    last = next(node for node in reversed(steps) if isinstance(node.meta.get("val"), torch.Tensor))
+    steps[0].meta[RELAXED] = is_relaxed
+    return GraphRegion(steps, body, tuple(sorted(inputs, key=is_number)), (last,))
 
 
 def readers(node: fx.Node, free: Collection[fx.Node]) -> set[fx.Node]:

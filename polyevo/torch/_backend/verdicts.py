@@ -10,6 +10,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -51,9 +52,33 @@ class Verdict:
         return -math.inf if self.kernel_seconds is None else self.pytorch_seconds - self.kernel_seconds + self.lean
 
 
-def edition() -> int:
-    """Changes whenever this process records a verdict."""
-    return _edition
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Verdicts that are not recorded yet, by their regions' keys."""
+
+    verdicts: Mapping[str, Verdict]
+
+
+_proposal: ContextVar[Proposal | None] = ContextVar("proposal", default=None)
+
+
+@contextlib.contextmanager
+def trying(proposal: Proposal) -> Iterator[None]:
+    """On this thread, its verdicts come before the recorded ones."""
+    token = _proposal.set(proposal)
+    try:
+        yield
+    finally:
+        _proposal.reset(token)
+
+
+def is_trying() -> bool:
+    return _proposal.get() is not None
+
+
+def edition() -> object:
+    """Changes whenever this process records a verdict, and with each proposal."""
+    return _proposal.get() or _edition
 
 
 def recorded_verdict(region: GraphRegion, shipped: ShippedResults | None) -> Verdict | None:
@@ -61,6 +86,8 @@ def recorded_verdict(region: GraphRegion, shipped: ShippedResults | None) -> Ver
 
     What this machine has comes before what is shipped.
     """
+    if (proposal := _proposal.get()) and region.key in proposal.verdicts:
+        return proposal.verdicts[region.key]
     device, folder, found = device_of(region), _path(region).parent, []
     own = [_path(region), settings().data_dir / "choices" / _FIRST_FORMAT / device.id / f"{region.key}.json"]
     others = sorted({*folder.glob("*.json"), *(each for each in _unsaved if each.parent == folder)} - {*own})

@@ -11,6 +11,8 @@ import torch
 
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.regions import GraphRegion
+from polyevo.torch._backend.runs.run import KernelRun
+from polyevo.torch._backend.weights.keeper import Keeper
 from polyevo.tuner.measure.contention import Sentry
 
 _READING_SECONDS = 0.002
@@ -39,7 +41,9 @@ def compare(region: GraphRegion, kernel: RegionKernel, inputs: Sequence[Any]) ->
     Raises Busy where other work disturbs the readings.
     """
     sentry, readers = Sentry(), []
-    for rival in partial(kernel.run, *inputs), partial(kernel.in_pytorch, *inputs):
+    run = KernelRun({region: kernel}, (), Keeper(is_promised=True))  # as in a model, where weights are packed once
+    run.run(*inputs)
+    for rival in partial(run.run, *inputs), partial(kernel.in_pytorch, *inputs):
         once = sentry.watching(partial(_reading, rival, 1, region.device))()
         calls = max(1, int(_READING_SECONDS / once))
         readers.append(sentry.watching(partial(_reading, rival, calls, region.device)))

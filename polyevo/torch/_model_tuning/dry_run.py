@@ -1,7 +1,7 @@
-"""One run of a model through the backend, which leaves the model as it was."""
+"""Runs of a model through the backend, which leave the model as it was."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,44 +10,65 @@ from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
 from polyevo.runtime.torch_private import dynamo_config, tree_leaves, tree_map_only
 from polyevo.torch._backend.entry import backend
-from polyevo.torch._backend.recording import Recording, recording_graphs
+from polyevo.torch._backend.options import BackendOptions
+from polyevo.torch._backend.recording import Recording, now, recording_graphs
 
 _RECOMPILE_LIMIT = 256
 
 Inputs = tuple[Any, ...] | list[tuple[Any, ...]]  # the arguments of one run, or of several
 
 
-def record(model: Callable[..., Any], inputs: Inputs, dynamic: bool | None) -> Recording:
-    """Run the model once on each tuple, backward too if it is being trained, and leave it as it was.
+class DryRun:
+    """Runs the model once on each tuple, backward too if it is being trained, and leaves it as it was.
 
     It goes through the backend that users name, so that `torch.compile` later finds the very same graphs in its cache.
     """
-    if not callable(model):
-        raise ArgumentError(f"model must be a torch.nn.Module or a function, but it is a {type(model).__name__}")
-    runs = inputs if isinstance(inputs, list) and inputs else [inputs]
-    if not all(isinstance(each, tuple) for each in runs):
-        raise ArgumentError(
-            f"inputs must be a tuple of arguments, such as (x,), or a list of them, but it is a {type(inputs).__name__}"
-        )
-    if dynamic is not None and not isinstance(dynamic, bool):
-        raise ArgumentError(f"dynamic must be True, False or None, as for torch.compile, but it is {dynamic!r}")
-    model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
-    tensors = [value for value in tree_leaves(runs) if isinstance(value, torch.Tensor)]
-    is_evaluating = isinstance(model, torch.nn.Module) and not model.training
-    is_training = torch.is_grad_enabled() and (not is_evaluating or any(value.requires_grad for value in tensors))
-    with (
-        recording_graphs() as recording,
-        _restoring(model, tensors),
-        torch.set_grad_enabled(is_training),
-        torch.autograd.set_multithreading_enabled(False),  # a GPU's backward pass would run in another context
-        dynamo_config.patch(cache_size_limit=_RECOMPILE_LIMIT),
-    ):
-        compiled = torch.compile(model, backend=backend, dynamic=dynamic)
-        for arguments in runs:
-            _run_backward(compiled(*tree_map_only(torch.Tensor, _cut_off, arguments)))
-    if not recording.graphs:
-        warn("torch.compile found no graph in the model that polyevo can work on. TORCH_LOGS=graph_breaks may say why.")
-    return recording
+
+    def __init__(
+        self, model: Callable[..., Any], inputs: Inputs, dynamic: bool | None, options: Mapping[str, Any] | None
+    ) -> None:
+        if not callable(model):
+            raise ArgumentError(f"model must be a torch.nn.Module or a function, but it is a {type(model).__name__}")
+        self._runs: list[Any] = inputs if isinstance(inputs, list) and inputs else [inputs]
+        if not all(isinstance(each, tuple) for each in self._runs):
+            wanted = "a tuple of arguments, such as (x,), or a list of them"
+            raise ArgumentError(f"inputs must be {wanted}, but it is a {type(inputs).__name__}")
+        if dynamic is not None and not isinstance(dynamic, bool):
+            raise ArgumentError(f"dynamic must be True, False or None, as for torch.compile, but it is {dynamic!r}")
+        if options is not None and (not isinstance(options, Mapping) or BackendOptions.read(options, None).policy):
+            raise ArgumentError(f"options must be the backend's, but for a policy, and they are {options!r}")
+        self._model = model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
+        self._compiled = torch.compile(model, backend=backend, dynamic=dynamic, options=options and dict(options))
+        self._tensors = [value for value in tree_leaves(self._runs) if isinstance(value, torch.Tensor)]
+        is_evaluating = isinstance(model, torch.nn.Module) and not model.training
+        is_followed = any(value.requires_grad for value in self._tensors)
+        self._is_training = torch.is_grad_enabled() and (not is_evaluating or is_followed)
+
+    def record(self) -> Recording:
+        with recording_graphs() as recording:
+            self.run()
+        if not recording.graphs:
+            warn(
+                "torch.compile found no graph in the model that polyevo can work on. "
+                "TORCH_LOGS=graph_breaks may say why."
+            )
+        return recording
+
+    def run(self, *, is_eager: bool = False) -> tuple[float, list[torch.Tensor]]:
+        """The seconds that it took, and the tensors among its results."""
+        model, results = self._model if is_eager else self._compiled, []
+        with (
+            _restoring(self._model, self._tensors),
+            torch.set_grad_enabled(self._is_training),
+            torch.autograd.set_multithreading_enabled(False),  # a GPU's backward pass would run in another context
+            dynamo_config.patch(cache_size_limit=_RECOMPILE_LIMIT),
+        ):
+            start = now()
+            for arguments in self._runs:
+                result = model(*tree_map_only(torch.Tensor, _cut_off, arguments))
+                results += [value.detach() for value in tree_leaves(result) if isinstance(value, torch.Tensor)]
+                _run_backward(result)
+            return now() - start, results
 
 
 def _cut_off(tensor: torch.Tensor) -> torch.Tensor:
@@ -61,7 +82,7 @@ def _restoring(model: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Ite
     modules = model.modules() if isinstance(model, torch.nn.Module) else ()
     buffers = [(module, *named) for module in modules for named in module.named_buffers(recurse=False)]
     state = [*inputs, *(buffer for _, _, buffer in buffers)]
-    copies = [(tensor.data, tensor.detach().clone()) for tensor in state if tensor.layout is torch.strided]
+    copies = [(tensor, tensor.detach().clone()) for tensor in state if tensor.layout is torch.strided]
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:
         with torch.random.fork_rng(gpus):
@@ -71,8 +92,10 @@ def _restoring(model: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Ite
             setattr(module, name, buffer)
         with torch.inference_mode():  # which may write to any tensor
             for tensor, copy in copies:
-                if not torch.isclose(tensor, copy, rtol=0, atol=0, equal_nan=True).all():
-                    tensor.copy_(copy)
+                if tensor.shape != copy.shape:
+                    tensor.data = copy
+                elif not torch.isclose(tensor, copy, rtol=0, atol=0, equal_nan=True).all():
+                    tensor.data.copy_(copy)
 
 
 def _run_backward(result: Any) -> None:

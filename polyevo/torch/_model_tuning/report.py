@@ -1,9 +1,21 @@
-"""What `tune_model` chose."""
+"""What `tune_model` chose, and where the model's time goes."""
 
 import math
 import textwrap
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import torch
+from torch import fx
+
+from polyevo.runtime.torch_private import OpOverload
+from polyevo.torch._backend.preparation import is_mutation
+from polyevo.torch._backend.recording import Recording
+from polyevo.torch._backend.regions import GraphRegion
+from polyevo.torch._backend.verdicts import Verdict
+from polyevo.torch._lowering.symbols.forms import is_number
+from polyevo.torch._lowering.symbols.values import depends_on_data
 from polyevo.torch._model_tuning.tasks import ModelTask
 from polyevo.tuner.trials import Tuning
 
@@ -25,11 +37,24 @@ class RegionChoice:
         return 0 if self.kernel_seconds is None else self.pytorch_seconds - self.kernel_seconds
 
 
+@dataclass(frozen=True)
+class LeftOperator:
+    """One of PyTorch's that stays with it."""
+
+    name: str
+    reason: str
+    count: int
+    seconds: float  # of all its calls
+
+
 @dataclass(frozen=True, repr=False)
 class ModelTuning:
     """Shows as a table."""
 
     choices: tuple[RegionChoice, ...]  # those that take the most time first
+    left: tuple[LeftOperator, ...] = ()  # likewise
+    seconds_before: float | None = None  # of the whole model, under the choices that were found
+    seconds: float | None = None  # and under those that are left
 
     @property
     def saved_seconds(self) -> float:
@@ -37,12 +62,62 @@ class ModelTuning:
         return sum(choice.used * choice._saving for choice in self.choices)
 
     def __repr__(self) -> str:
-        rows = [["Operators", "Largest input", "Runs", "Count", "PyTorch us", "polyevo us", "Search s"]]
-        rows += map(_cells, self.choices)
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        alignments = [f"{side}{width}" for side, width in zip("<<<>>>>", widths, strict=True)]
-        lines = ["  ".join(map(format, row, alignments)) for row in rows]
-        return "\n".join([*lines, f"The chosen kernels save {self.saved_seconds * 1e3:,.3f} ms in each run."])
+        in_kernels = [choice.used * (choice.kernel_seconds or 0) for choice in self.choices]
+        total = sum(in_kernels) + sum(each.seconds for each in self.left) or 1
+        rows = [["Operators", "Largest input", "Runs", "Count", "PyTorch us", "polyevo us", "Search s", "Share"]]
+        rows += (
+            [*_cells(each), f"{own / total:.0%}" * bool(own)]
+            for each, own in zip(self.choices, in_kernels, strict=True)
+        )
+        lines = _table(rows, "<<<>>>>>")
+        if self.left:
+            rows = [[each.name, each.reason, str(each.count), f"{each.seconds / total:.0%}"] for each in self.left]
+            lines += ["", *_table([["Left to PyTorch", "Why", "Count", "Share"], *rows], "<<>>")]
+        if self.seconds and self.seconds_before:
+            before, after = (f"{seconds * 1e3:,.3f} ms" for seconds in (self.seconds_before, self.seconds))
+            lines += ["", f"The model takes {after}. Under the earlier choices it takes {before}."]
+        return "\n".join(lines)
+
+
+def left_operators(
+    recording: Recording, used: Collection[GraphRegion], verdicts: Mapping[str, Verdict]
+) -> tuple[LeftOperator, ...]:
+    replaced = {member for region in used for member in region.members}
+    groups: dict[tuple[str, str], list[fx.Node]] = defaultdict(list)
+    for graph in recording.graphs:
+        partitioner = graph.chosen().partitioner
+        holders = defaultdict(list)
+        for region in partitioner.candidates:
+            for member in region.members:
+                holders[member].append(verdicts.get(region.key))
+        for node in partitioner.graph.nodes:
+            is_work = isinstance(node.target, OpOverload) and not is_number(node) and not node.target.is_view
+            if is_work and node not in replaced and node not in partitioner.free:
+                groups[node.target.overloadpacket.__name__, next(_reasons(node, holders[node]))].append(node)
+    left = (
+        LeftOperator(*key, len(nodes), sum(recording.seconds.get(node, 0) for node in set(nodes)))
+        for key, nodes in groups.items()
+    )
+    return tuple(sorted(left, key=lambda each: -each.seconds))
+
+
+def _reasons(node: fx.Node, verdicts: Sequence[Verdict | None]) -> Iterator[str]:
+    """The most telling first. `verdicts` are those of the regions that hold the node."""
+    if any(verdict and verdict.kernel_seconds for verdict in verdicts):
+        yield "PyTorch is as fast"
+    if verdicts:
+        yield "its kernel's results differ" if any(verdicts) else "its kernel could not be built"
+    if torch.Tag.nondeterministic_seeded in node.target.tags:
+        yield "it draws random numbers"
+    if is_mutation(node):
+        yield "it changes an input"
+    yield "its size depends on data" if depends_on_data(node.meta.get("val")) else "it has no form in the language"
+
+
+def _table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    alignments = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
+    return ["  ".join(map(format, row, alignments)).rstrip() for row in rows]
 
 
 def _cells(choice: RegionChoice) -> list[str]:

@@ -1,8 +1,10 @@
 """The distinct workloads of a model."""
 
+import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.partition import POLICIES
 from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import GraphRegion
-from polyevo.torch._model_tuning.dry_run import Inputs, record
+from polyevo.torch._model_tuning.dry_run import DryRun, Inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +35,15 @@ class ModelTask:
         return self.kernel.source
 
 
-def extract_tasks(model: Callable[..., Any], inputs: Inputs, *, dynamic: bool | None = None) -> list[ModelTask]:
+def extract_tasks(
+    model: Callable[..., Any], inputs: Inputs, *, dynamic: bool | None = None, options: Mapping[str, Any] | None = None
+) -> list[ModelTask]:
     """The distinct workloads that the policies find in `model(*inputs)`, with their counts. Nothing is built.
 
     The backward pass is included, unless gradients are off or the model is in evaluation mode.
     """
     distinct: dict[object, ModelTask] = {}
-    for task in tasks_of(record(model, inputs, dynamic)).values():
+    for task in tasks_of(DryRun(model, inputs, dynamic, options).record()).values():
         key = workload_key(task)
         if twin := distinct.get(key):  # other operators that come to the same program
             task = replace(twin, count=twin.count + task.count, policies=_in_order({*twin.policies, *task.policies}))
@@ -51,9 +55,10 @@ def tasks_of(recording: Recording) -> dict[GraphRegion, ModelTask]:
     """A task for the first region with each key."""
     counts: Counter[str] = Counter()
     first: dict[str, tuple[GraphRegion, set[str]]] = {}
-    for candidates in recording.graphs:
-        for region, policies in candidates.items():
-            counts[region.key] += 1
+    for graph in recording.graphs:
+        offers = [each.partitioner.candidates for each in graph.all()]
+        counts += reduce(operator.or_, (Counter(region.key for region in candidates) for candidates in offers))
+        for region, policies in (item for candidates in offers for item in candidates.items()):
             first.setdefault(region.key, (region, set()))[1].update(policies)
     tasks = {}
     with plain_tracing():

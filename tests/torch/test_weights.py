@@ -1,0 +1,190 @@
+"""Weights are packed and folded once, and no way of changing them gives a stale answer."""
+
+import copy
+import ctypes
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from polyevo.runtime import frozen
+from polyevo.torch._backend.runs.run import KernelRun
+from tests.torch.models import blocks, kernel_calls, spying
+
+pytestmark = pytest.mark.filterwarnings("error:polyevo")
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+class Scaled(nn.Module):
+    """Its second weight is computed from parameters."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(32, 32), nn.Parameter(torch.randn(32, 32))
+        self.register_buffer("scale", torch.rand(32))
+
+    def forward(self, x):
+        return self.first(x).relu() @ (self.second.tanh() * self.scale)
+
+
+@pytest.fixture(autouse=True)
+def _inference():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def packings():
+    with mock.patch.object(frozen, "KeptBlock", side_effect=frozen.KeptBlock) as made:
+        yield made
+
+
+def checker(model, shape=(12, 32), **options):
+    run, x = (
+        torch.compile(model, backend="polyevo", options={"autogen_policy": "aggressive", **options}),
+        torch.randn(shape),
+    )
+
+    def check(calls=2):
+        for _ in range(calls):
+            torch.testing.assert_close(run(x), model(x), **CLOSE)
+
+    return check
+
+
+def optimizer_step(weight):
+    weight.grad = torch.ones_like(weight)
+    torch.optim.AdamW([weight], lr=1, fused=True).step()
+
+
+CHANGES = [
+    lambda w: w.add_(1),
+    lambda w: w.data.view(-1)[5:6].fill_(9),
+    lambda w: w.detach().numpy().__setitem__(1, -3),
+    lambda w: np.from_dlpack(w.detach()).__setitem__(2, 4),
+    lambda w: setattr(w, "data", torch.randn_like(w)),
+    lambda w: w.untyped_storage().copy_(torch.randn_like(w).untyped_storage()),
+    lambda w: ctypes.memset(w.data_ptr(), 0, 64),
+    lambda w: torch.utils.swap_tensors(w.data, torch.randn_like(w)),
+    optimizer_step,
+]
+
+
+def test_weights_are_packed_once_and_again_after_any_write(packings):
+    check = checker(model := Scaled().eval())
+    check()
+    packings.reset_mock()
+    with spying(torch.Tensor, "tanh") as computed:
+        check()
+    assert (packings.call_count, computed.call_count) == (0, 2)  # those of eager mode
+    for tensor in model.first.weight, model.second, model.scale:
+        for change in CHANGES:
+            change(tensor)
+            check()
+    model.load_state_dict(Scaled().state_dict())
+    packings.reset_mock()
+    check(5)
+    assert packings.call_count == 2
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("way", ["numpy", "dlpack", "shared", "foreign"])
+def test_memory_that_others_can_write_is_never_trusted(way, when):
+    check = checker(model := Scaled().eval())
+    check(2 * (when == "after"))
+    views = []
+    for weight in model.first.weight, model.second:
+        if way == "foreign":
+            views.append(np.ones((32, 32), np.float32))
+            weight.data = torch.from_numpy(views[-1])
+        elif way == "shared":  # only an address, as another process has
+            views.append(np.ctypeslib.as_array((ctypes.c_float * 32).from_address(weight.share_memory_().data_ptr())))
+        else:
+            views.append(weight.detach().numpy() if way == "numpy" else np.from_dlpack(weight.detach()))
+    with spying(KernelRun, "_launch") as launches:
+        for step in range(8):
+            for view in views:
+                view[step] = step
+            check(1)
+    assert not any(kernel.lowered.frozen[2:] for kernel in launches.call_args.args[0].kernels.values())
+
+
+def test_weights_from_a_file_get_memory_that_can_be_watched(tmp_path, packings):
+    save_file(Scaled().state_dict(), path := tmp_path / "model.safetensors")
+    saved, model = path.read_bytes(), Scaled().eval()
+    model.load_state_dict(load_file(path), assign=True)
+    (check := checker(model))()
+    packings.reset_mock()
+    check()
+    assert packings.call_count == 0
+    model.first.weight.data[0, 0] = 7
+    check()
+    assert path.read_bytes() == saved
+
+
+def test_a_promise_covers_memory_that_cannot_be_watched(packings):
+    (check := checker(model := Scaled().eval().share_memory(), frozen_weights=True))()
+    packings.reset_mock()
+    check()
+    assert packings.call_count == 0
+    model.load_state_dict(Scaled().state_dict())
+    check()
+
+
+def test_layers_that_share_a_graph_keep_their_own_weights(packings):
+    model, x = blocks(6, 32).eval(), torch.randn(12, 32)
+    expected = copy.deepcopy(model)(x)
+    for layer in model:
+        layer.compile(backend="polyevo", options={"autogen_policy": "aggressive"})
+    for _ in range(8):
+        torch.testing.assert_close(model(x), expected, **CLOSE)
+    assert packings.call_count == 6
+
+
+def test_a_result_that_follows_from_weights_alone_is_new_in_each_call():
+    weight = nn.Linear(4, 4).eval()
+    run = torch.compile(lambda x: (weight.weight.exp()[1:], x + weight.weight.exp()), backend="polyevo")
+    run(torch.ones(4))[0].zero_()
+    torch.testing.assert_close(run(torch.ones(4)), (weight.weight.exp()[1:], 1 + weight.weight.exp()))
+
+
+class Images(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2))
+        self.body = nn.Sequential(nn.Conv2d(16, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.SiLU())
+        self.head = nn.Conv2d(32, 16, 1)
+
+    def forward(self, x):
+        x = self.stem(x)
+        inner = self.body(x) + x
+        y = self.head(torch.cat([inner, x], 1))
+        return y, y[:, 1:], inner.view(len(x), -1).cumsum(1), y.mean((2, 3), keepdim=True)
+
+
+@pytest.mark.parametrize(
+    ("policy", "dynamic"),
+    [("medium", False), *(pytest.param("aggressive", each, marks=pytest.mark.slow) for each in (False, True))],
+)
+def test_images_have_their_channels_last_only_between_the_convolutions(policy, dynamic):
+    model = Images().eval()
+    run = torch.compile(model, backend="polyevo", dynamic=dynamic, options={"autogen_policy": policy})
+    for shape in [(2, 3, 12, 10), (3, 3, 8, 14)][: 1 + dynamic]:
+        with kernel_calls() as calls:
+            results = run(x := torch.randn(shape))
+        torch.testing.assert_close(results, model(x), check_stride=True, **CLOSE)
+        assert results[1].untyped_storage() is results[0].untyped_storage()
+        assert any("clone" in operators for operators in calls) or shape[0] == 3
+
+
+def test_kernels_are_relaxed_only_on_request():
+    for is_relaxed in False, True:
+        with spying(KernelRun, "_launch") as launches:
+            checker(blocks(1, 32).eval(), relaxed=is_relaxed)()
+        sources = [kernel.kernel.source for kernel in launches.call_args.args[0].kernels.values()]
+        assert sources[0].startswith("relaxed def") is is_relaxed
