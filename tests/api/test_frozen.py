@@ -40,7 +40,7 @@ def blocks():
 
 def test_each_array_is_packed_once_and_its_pack_goes_with_it(linear, blocks):
     x, weights = random(12, 40), [random(48, 40) for _ in range(3)]
-    linear(x, weights[0])
+    linear(x, weights[0][:])
     for w in weights * 3:
         np.testing.assert_allclose(linear(x, w[:]), x @ w.T, **CLOSE)
     assert len(blocks) == 3
@@ -72,7 +72,7 @@ def test_a_tensor_that_autograd_knows_to_have_changed_is_packed_again(linear):
 
 def test_the_word_is_part_of_the_program_and_still_a_name():
     ops = polyevo.define(SOURCE + SOURCE.replace("frozen ", "").replace("linear", "plain"))
-    assert ops.linear.kernel_id != ops.plain.kernel_id
+    assert ops.linear._program.kernel_id != ops.plain._program.kernel_id
     named = polyevo.define("def f(float(N) frozen, float(N) X) -> (Y) { Y(i) = fmax(frozen(i), X(i)) }").f
     assert named(*np.float32([[1], [2]])) == 2
     generic = polyevo.define("def f<T>(frozen T(N) W) -> (Y) { Y(i) = W(i) }").f

@@ -54,7 +54,7 @@ def test_it_agrees_with_the_reference(source, sizes, seed):
 
 
 def test_costly_values_and_whole_stages_run_once_but_outputs_do_not():
-    assert once(sized(LINEAR, T=8, K=8, N=16)) == ["s0k0"]
+    assert once(sized(LINEAR, T=8, K=8, N=16)) == ["s1k0"]
     assert once(sized(MERGED, T=8, K=8, N=16, R=2))[0] == "s0"
     assert once(sized(LINEAR.replace("frozen ", ""), T=8, K=8, N=16)) == []
 

@@ -79,9 +79,10 @@ def test_weights_are_packed_once_and_again_after_any_write(packings):
     check = checker(model := Scaled().eval())
     check()
     packings.reset_mock()
-    with spying(torch.Tensor, "tanh") as computed:
+    with torch.profiler.profile() as profile:
         check()
-    assert (packings.call_count, computed.call_count) == (0, 2)  # those of eager mode
+    assert packings.call_count == 0
+    assert [event.name for event in profile.events()].count("aten::tanh") == 2  # those of eager mode
     for tensor in model.first.weight, model.second, model.scale:
         for change in CHANGES:
             change(tensor)

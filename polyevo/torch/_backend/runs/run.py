@@ -12,7 +12,12 @@ from torch import fx
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.executable import Caller
 from polyevo.runtime.frozen import Stamped
-from polyevo.runtime.torch_private import data_address, is_intercepted
+from polyevo.runtime.torch_private import (
+    data_address,
+    is_in_forward_ad,
+    is_in_torch_dispatch_mode,
+    is_profiling,
+)
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.regions import GraphRegion, readers
 from polyevo.torch._backend.runs.arena import LINE, arena, assign_slots
@@ -94,7 +99,8 @@ class KernelRun:
         return outputs
 
     def _launch(self, plan: _RunPlan, addresses: list[int]) -> None:
-        for call, pick in zip(plan.calls, self._pickers, strict=True):
+        calls = map(_profiled, self.kernels.values(), plan.calls) if is_profiling() else plan.calls
+        for call, pick in zip(calls, self._pickers, strict=True):
             call(list(pick(addresses)))
 
     def _one_by_one(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
@@ -108,7 +114,7 @@ class KernelRun:
 
     def _addresses(self, tensors: Sequence[torch.Tensor], plan: _RunPlan) -> list[int] | None:
         """None unless each is what the plan expects."""
-        if is_intercepted():
+        if is_in_forward_ad() or is_in_torch_dispatch_mode():
             return None
         addresses, is_tracking = [], torch.is_grad_enabled()
         for tensor, expected in zip(tensors, plan.inputs, strict=True):
@@ -149,6 +155,11 @@ class KernelRun:
         inputs = [(self._types[node], *map(tuple, layouts[node]), True) for node in self._tensors]
         outputs = [(self._types[node], *layouts[node]) for node in self.outputs]
         return _RunPlan(editions, calls, inputs, outputs, [0, *accumulate(rooms)])
+
+
+def _profiled(kernel: RegionKernel, call: Caller) -> Caller:
+    profiled: Caller = torch.profiler.record_function(kernel.kernel._program.name)(call)
+    return profiled
 
 
 def _is_alike(description: Any, expected: tuple[Any, ...]) -> bool:
