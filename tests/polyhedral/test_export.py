@@ -106,6 +106,19 @@ def test_steps_and_their_swaps_are_exported(device, tmp_path):
         assert u.tolist() == x.tolist()
 
 
+def test_each_configuration_keeps_its_own_pack_of_a_frozen_input(tmp_path):
+    source = "def f(float(M, K) A, frozen float(N, K) B) -> (C) { C(m, n) +=! A(m, k) * B(n, k) }"
+    opened = specialize_open(program(source), {"M": (20, 200), "N": 64, "K": 48})
+    generated = generate(opened, DEVICE, {})
+    function = built(tmp_path, opened, [Implementation(generated), Implementation(generated, [((100, 200),)])], DEVICE)
+    b, kept = np.arange(64 * 48, dtype=np.float32).reshape(64, 48) % 7, np.zeros(2, np.uintp)
+    for m, filled in (30, [True, False]), (41, [True, False]), (150, [True, True]):
+        a, c = np.arange(m * 48, dtype=np.float32).reshape(m, 48) % 5, np.empty((m, 64), np.float32)
+        assert function(m, a, b, c, kept) == 0
+        assert c.tolist() == (a @ b.T).tolist()
+        assert kept.astype(bool).tolist() == filled
+
+
 def test_a_function_refuses_the_sizes_at_which_a_subscript_would_leave_its_tensor(tmp_path):
     source = "def f(float(T) X, int pos) -> (Y) { Y +=! X(t) where t in 0:pos }"
     opened = specialize_open(program(source), {"T": (1, 50), "pos": (1, 50)})

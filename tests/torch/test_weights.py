@@ -78,6 +78,7 @@ CHANGES = [
 def test_weights_are_packed_once_and_again_after_any_write(packings):
     check = checker(model := Scaled().eval())
     check()
+    assert (at_first := packings.call_count)
     packings.reset_mock()
     with torch.profiler.profile() as profile:
         check()
@@ -90,7 +91,7 @@ def test_weights_are_packed_once_and_again_after_any_write(packings):
     model.load_state_dict(Scaled().state_dict())
     packings.reset_mock()
     check(5)
-    assert packings.call_count == 2
+    assert packings.call_count == at_first
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -170,7 +171,7 @@ class Images(nn.Module):
 
 @pytest.mark.parametrize(
     ("policy", "dynamic"),
-    [("medium", False), *(pytest.param("aggressive", each, marks=pytest.mark.slow) for each in (False, True))],
+    [("medium", False), *(pytest.param("aggressive", each, marks=pytest.mark.slow) for each in (True, False))],
 )
 def test_images_have_their_channels_last_only_between_the_convolutions(policy, dynamic):
     model = Images().eval()

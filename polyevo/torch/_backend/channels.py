@@ -83,7 +83,11 @@ def _is_plain_image(value: Any) -> bool:
     if value.dim() != 4 or value.device.type != "cpu" or depends_on_data(value):
         return False
     _, channels, rows, columns = value.shape
-    return are_equal(value.stride(), (channels * rows * columns, rows * columns, columns, 1))
+    with value.fake_mode.shape_env.suppress_guards(), value.fake_mode:
+        usual = torch.empty(value.shape, device=value.device).stride()  # these allow for a size that may be 0
+    return any(
+        are_equal(value.stride(), each) for each in (usual, (channels * rows * columns, rows * columns, columns, 1))
+    )
 
 
 def _would_move(value: Any) -> bool:

@@ -27,7 +27,7 @@ from polyevo.tuner.trials import Tuning
 
 _LEAST_SECONDS = 3.0  # a shorter search spends all its time on starting
 _LEAST_PATIENCE = 10.0  # the seconds to wait for a calm machine, however small the budget
-_HOPE = 0.2  # of a kernel's time, that a search may save
+_HOPES = 0.2, 1.0  # of a kernel's time, that a search may save
 _CLEAR_GAIN = 0.01  # of the model's time, below which the earlier choices stay
 
 _Key = TypeVar("_Key")
@@ -64,12 +64,10 @@ def tune_model(
         return ModelTuning(())
     verdicts |= _layouts(runs, recording, verdicts)
 
-    counts = Counter(region.key for region in Mixture.of(recording, _hopeful(verdicts, kernels)).regions)
-    wanting = {
-        region: counts[region.key] * _seconds_now(verdicts[region])
-        for region, kernel in kernels.items()
-        if counts[region.key] and (retune or not kernel.lowered.is_tuned(recording.calls[region.key]))
+    searchable = {
+        region for region, each in kernels.items() if retune or not each.lowered.is_tuned(recording.calls[region.key])
     }
+    wanting = _worth_a_search(recording, verdicts, kernels, searchable)
     searches: dict[GraphRegion, tuple[float, Tuning | None]] = {}
     for region, budget, tuning in _search(kernels, recording, wanting, float(seconds) - judge.waited, retune, steps):
         searches[region] = budget, tuning
@@ -106,12 +104,16 @@ def _layouts(runs: DryRun, recording: Recording, verdicts: Verdicts) -> Verdicts
     return dict.fromkeys(wholes, Verdict(turned, plain or 0.0))
 
 
-def _hopeful(verdicts: Verdicts, kernels: Collection[GraphRegion]) -> Verdicts:
-    """As they might be after a search. A kernel that would not be used even then gets no time."""
-    return {
-        region: replace(verdict, lean=_HOPE * (verdict.kernel_seconds or 0)) if region in kernels else verdict
-        for region, verdict in verdicts.items()
-    }
+def _worth_a_search(
+    recording: Recording, verdicts: Verdicts, kernels: Collection[GraphRegion], searchable: Collection[GraphRegion]
+) -> dict[GraphRegion, float]:
+    """With their time in the model. A kernel that a search is unlikely to bring into use waits until no other is left."""
+    for hope in _HOPES:
+        hopeful = {each: replace(verdicts[each], lean=hope * (verdicts[each].kernel_seconds or 0)) for each in kernels}
+        counts = Counter(region.key for region in Mixture.of(recording, {**verdicts, **hopeful}).regions)
+        if used := [region for region in kernels if counts[region.key] and region in searchable]:
+            return {region: counts[region.key] * _seconds_now(verdicts[region]) for region in used}
+    return {}
 
 
 def _fastest(runs: DryRun, recording: Recording, verdicts: Verdicts) -> tuple[Mixture, float | None, float | None]:

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from polyevo._core.dtypes import DType
 from polyevo._core.records import Device
-from polyevo.dsl.expr import Apply, Expr
+from polyevo.dsl.expr import Apply, Expr, Read, walk
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.extents import Size, formula, size_of, tiles_in, typical
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
@@ -82,6 +82,7 @@ class _Builder:
         small = [(each, taps) for each in dense if isinstance(taps := self.sizes[each.tap], int) and 1 < taps < points]
         self.taps = dict(small[-_MOST_DIMENSIONS:])
         self.made: list[Statement] = []
+        self.once: list[Statement] = []  # those of `made` that only the first call runs
         self.cost = 0.0
         self.matrices: dict[Matrix, Dense] = {}
 
@@ -95,7 +96,7 @@ class _Builder:
         for window in self.taps:
             result = self.result_step(result, window)
         uncached = max(math.prod(map(typical, weights.dimensions.values())) - _CACHED_WEIGHTS, 0)
-        self.cost = cost_of(self.made) + _TRIP_TO_MEMORY * uncached
+        self.cost = cost_of(each for each in self.made if each not in self.once) + _TRIP_TO_MEMORY * uncached
         return True
 
     def outputs(self, window: SlidingWindow) -> int:
@@ -159,7 +160,11 @@ class _Builder:
         point, matrix = self.name(window, "point"), transforms_for(self.outputs(window), self.taps[window]).weights
         value = self.times("ToWeights", matrix, index(point), window.tap, weights.element)
         dimensions = {point: self.points, **_replaced(weights.dimensions, window.tap, {})}
-        return self.store("Weights", value, dimensions, {window.tap: self.taps[window]})
+        transformed = self.store("Weights", value, dimensions, {window.tap: self.taps[window]})
+        reads = (each for each in walk(self.convolution.weights) if isinstance(each, Read))
+        if all(self.editor.tensors[each.tensor].is_frozen for each in reads):
+            self.once.append(self.made[-1])
+        return transformed
 
     def products(self, image: Dense, weights: Dense) -> Dense:
         """The windows that are not transformed slide here as written."""
