@@ -6,8 +6,8 @@ from typing import Any
 from torch import fx
 
 from polyevo._core.locks import compiler_lock
-from polyevo.torch._backend.arrangements import Arrangements
 from polyevo.torch._backend.kernels import built_kernel_for
+from polyevo.torch._backend.layouts.arrangements import Arrangements
 from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.options import BackendOptions
 from polyevo.torch._backend.preparation import leaving_storages, storage_of, writes_in_place

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from polyevo.torch._backend.arrangements import Arrangements
+from polyevo.torch._backend.layouts.arrangements import Arrangements
 from polyevo.torch._backend.partition import Partitioner
 from polyevo.torch._backend.preparation import is_repeatable
 from polyevo.torch._backend.regions import GraphRegion

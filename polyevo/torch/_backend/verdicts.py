@@ -53,17 +53,17 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal:
+class TrialVerdicts:
     """Verdicts that are not recorded yet, by their regions' keys."""
 
     verdicts: Mapping[str, Verdict]
 
 
-_proposal: ContextVar[Proposal | None] = ContextVar("proposal", default=None)
+_proposal: ContextVar[TrialVerdicts | None] = ContextVar("proposal", default=None)
 
 
 @contextlib.contextmanager
-def trying(proposal: Proposal) -> Iterator[None]:
+def trying(proposal: TrialVerdicts) -> Iterator[None]:
     """On this thread, its verdicts come before the recorded ones."""
     token = _proposal.set(proposal)
     try:

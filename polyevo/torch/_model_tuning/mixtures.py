@@ -13,7 +13,7 @@ import torch
 from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import GraphRegion
 from polyevo.torch._backend.selection import chosen_regions
-from polyevo.torch._backend.verdicts import Proposal, Verdict, trying
+from polyevo.torch._backend.verdicts import TrialVerdicts, Verdict, trying
 from polyevo.torch._model_tuning.dry_run import DryRun
 
 _FEWEST_TURNS, _MOST_TURNS, _SECONDS = 3, 15, 3.0
@@ -25,12 +25,12 @@ Verdicts = Mapping[GraphRegion, Verdict]
 @dataclass(frozen=True)
 class Mixture:
     verdicts: Verdicts
-    proposal: Proposal
+    proposal: TrialVerdicts
     regions: tuple[GraphRegion, ...]  # those that become kernels, in all the runs
 
     @staticmethod
     def of(recording: Recording, verdicts: Verdicts) -> "Mixture":
-        with trying(proposal := Proposal({region.key: verdict for region, verdict in verdicts.items()})):
+        with trying(proposal := TrialVerdicts({region.key: verdict for region, verdict in verdicts.items()})):
             chosen = {each: chosen_regions(each.chosen().partitioner.candidates) for each in set(recording.graphs)}
         return Mixture(verdicts, proposal, tuple(region for each in recording.graphs for region in chosen[each]))
 

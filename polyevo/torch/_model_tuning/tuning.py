@@ -107,7 +107,7 @@ def _layouts(runs: DryRun, recording: Recording, verdicts: Verdicts) -> Verdicts
 def _worth_a_search(
     recording: Recording, verdicts: Verdicts, kernels: Collection[GraphRegion], searchable: Collection[GraphRegion]
 ) -> dict[GraphRegion, float]:
-    """With their time in the model. A kernel that a search is unlikely to bring into use waits until no other is left."""
+    """With their time in the model. One that a search is unlikely to bring into use waits until no other is left."""
     for hope in _HOPES:
         hopeful = {each: replace(verdicts[each], lean=hope * (verdicts[each].kernel_seconds or 0)) for each in kernels}
         counts = Counter(region.key for region in Mixture.of(recording, {**verdicts, **hopeful}).regions)

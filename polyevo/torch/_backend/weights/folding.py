@@ -48,7 +48,7 @@ def fold(graph: fx.Graph, weights: Collection[fx.Node]) -> tuple[Folded | None, 
         return copies[node]
 
     once.output([copy_of(value) for value in values])
-    added = []
+    added: list[fx.Node] = []
     for number, value in enumerate(values):
         with graph.inserting_after([*inputs, *added][-1]):
             added.append(graph.placeholder(f"folded{number}"))

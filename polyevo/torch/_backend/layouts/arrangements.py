@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import fx
 
-from polyevo.torch._backend.channels import has_convolutions, put_channels_last, wants_channels_last
+from polyevo.torch._backend.layouts.channels import has_convolutions, put_channels_last, wants_channels_last
 from polyevo.torch._backend.options import BackendOptions
 from polyevo.torch._backend.partition import Partitioner
 from polyevo.torch._backend.preparation import prepared_graph

@@ -1,0 +1,1 @@
+"""The layout of the tensors between the kernels of a graph, which is ours to choose."""
