@@ -1,60 +1,43 @@
-"""Best time against trials, as an SVG with one small panel for each workload."""
+"""Speed-ups as an SVG, with a group of bars for each workload."""
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from html import escape
 
-_COLUMNS = 4
-_WIDTH, _HEIGHT = 230, 150  # of a panel
-_LEFT, _RIGHT, _TOP, _BOTTOM = 40, 14, 24, 22
-_HEADER = 28
-_CEILING = 2.0  # times the default; slower trials are left out
-_STYLE = (
-    "text{font:11px sans-serif;fill:#444} .name{font-weight:bold} .grid{stroke:#ddd} "
-    "circle{fill:#9db4cc} polyline{fill:none;stroke:#c8401e;stroke-width:2}"
-)
+_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 760, 170, 50, 40, 26
+_BAR, _GAP = 10, 8
+_COLOURS = "#9db4cc", "#c8401e"
+_STYLE = "text{font:12px sans-serif;fill:#333} .figure{font-size:10px} line{stroke:#ddd} .par{stroke:#333}"
 
 
-def progress_svg(searches: Mapping[str, Sequence[float | None]]) -> str:
-    """`searches` gives each workload's trials in order: their seconds, or None where they failed."""
-    width, height = _COLUMNS * _WIDTH, _HEADER + math.ceil(len(searches) / _COLUMNS) * _HEIGHT
+def speedups_svg(title: str, series: Mapping[str, Mapping[str, float]]) -> str:
+    """`series` has up to two entries, each with a ratio for every workload. The scale is logarithmic."""
+    names = list(next(iter(series.values())))
+    powers = [0, *(math.log2(ratio) for ratios in series.values() for ratio in ratios.values())]
+    least, most = math.floor(min(powers)), math.floor(max(powers)) + 1
+    pitch = _BAR * len(series) + _GAP
+    end = _TOP + pitch * len(names)
+
+    def x(ratio: float) -> int:
+        return round(_LEFT + (_WIDTH - _LEFT - _RIGHT) * (math.log2(ratio) - least) / (most - least))
+
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img"><style>{_STYLE}</style>',
-        '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="8" y="18">Time as a multiple of the default\'s (log scale), against trials. '
-        "Dots: trials. Line: the best so far.</text>",
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {end + _BOTTOM}" role="img">',
+        f'<style>{_STYLE}</style><rect width="100%" height="100%" fill="white"/>',
+        f'<text x="8" y="20">{escape(title)}</text>',
     ]
-    for place, (name, times) in enumerate(searches.items()):
-        row, column = divmod(place, _COLUMNS)
-        parts += [
-            f'<g transform="translate({column * _WIDTH} {_HEADER + row * _HEIGHT})">',
-            *_panel(name, times),
-            "</g>",
-        ]
+    for level in (2.0**power for power in range(least, most + 1)):
+        kind = "par" if level == 1 else "grid"
+        parts.append(f'<line class="{kind}" x1="{x(level)}" x2="{x(level)}" y1="{_TOP - 4}" y2="{end}"/>')
+        parts.append(f'<text x="{x(level)}" y="{end + 16}" text-anchor="middle">{level:g}</text>')
+    for row, name in enumerate(names):
+        parts.append(f'<text x="8" y="{_TOP + row * pitch + pitch // 2}">{escape(name)}</text>')
+    for number, ((label, ratios), colour) in enumerate(zip(series.items(), _COLOURS, strict=False)):
+        legend = _WIDTH - 170 + 80 * number
+        parts.append(f'<rect x="{legend}" y="11" width="{_BAR}" height="{_BAR}" fill="{colour}"/>')
+        parts.append(f'<text x="{legend + 15}" y="20">{escape(label)}</text>')
+        for row, name in enumerate(names):
+            top, (left, right) = _TOP + row * pitch + number * _BAR, sorted((x(1), x(ratios[name])))
+            parts.append(f'<rect x="{left}" y="{top}" width="{right - left}" height="{_BAR - 1}" fill="{colour}"/>')
+            parts.append(f'<text class="figure" x="{right + 4}" y="{top + _BAR - 2}">{ratios[name]:.2f}</text>')
     return "\n".join([*parts, "</svg>\n"])
-
-
-def _panel(name: str, times: Sequence[float | None]) -> list[str]:
-    timed = [(number, seconds) for number, seconds in enumerate(times) if seconds]
-    points = [(number, seconds / timed[0][1]) for number, seconds in timed]
-    floor = min(0.5, 0.9 * min((ratio for _, ratio in points), default=1))
-
-    def x(number: float) -> str:
-        return f"{_LEFT + (_WIDTH - _LEFT - _RIGHT) * number / len(times):.0f}"
-
-    def y(ratio: float) -> str:
-        return f"{_TOP + (_HEIGHT - _TOP - _BOTTOM) * math.log(_CEILING / ratio) / math.log(_CEILING / floor):.1f}"
-
-    parts = [f'<text class="name" x="{_LEFT}" y="16">{escape(name)}</text>']
-    for level in itertools.takewhile(lambda level: level >= floor, (_CEILING / 2**step for step in itertools.count())):
-        parts.append(f'<line class="grid" x1="{x(0)}" x2="{x(len(times))}" y1="{y(level)}" y2="{y(level)}"/>')
-        parts.append(f'<text x="{_LEFT - 5}" y="{y(level)}" dy="4" text-anchor="end">{level:.2g}</text>')
-    parts += [f'<text x="{x(n)}" y="{_HEIGHT - 8}" text-anchor="middle">{n}</text>' for n in (0, len(times))]
-    parts += [f'<circle cx="{x(number)}" cy="{y(ratio)}" r="1.5"/>' for number, ratio in points if ratio <= _CEILING]
-    best, corners = 1.0, [f"{x(0)},{y(1)}"]
-    for number, ratio in points:
-        if ratio < best:
-            corners += [f"{x(number)},{y(best)}", f"{x(number)},{y(ratio)}"]
-            best = ratio
-    return [*parts, f'<polyline points="{" ".join(corners)} {x(len(times))},{y(best)}"/>']

@@ -16,7 +16,7 @@ from benchmarks.fallbacks import refusing_fallbacks
 from benchmarks.frontier import FRONTIER
 from benchmarks.harness import ROUNDS, chosen, compile_from, fresh_home, interleaved, outputs_of
 from benchmarks.kindred import HELD_OUT, KINDRED
-from benchmarks.plot import progress_svg
+from benchmarks.plot import speedups_svg
 from benchmarks.unseen import UNSEEN
 from benchmarks.workloads import SUITE, Workload
 
@@ -113,6 +113,14 @@ def markdown(results: Sequence[Result]) -> str:
     )
 
 
+def chart(results: Sequence[Result]) -> str:
+    ours = [rival for rival in ("default", "tuned") if all(rival in result.seconds for result in results)]
+    series = {_RIVALS[rival]: {each.name: each.speedup(rival, "pytorch") or 0 for each in results} for rival in ours}
+    has_compile = all("compile" in result.seconds for result in results)
+    pytorch = "the faster of PyTorch eager and torch.compile" if has_compile else "PyTorch eager"
+    return speedups_svg(f"Times as fast as {pytorch}", series)
+
+
 @refusing_fallbacks()
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.suite", description=__doc__)
@@ -124,7 +132,7 @@ def main() -> None:
     parser.add_argument("--no-compile", dest="compile", action="store_false", help="leave out torch.compile")
     parser.add_argument("--json", type=Path, help="write the results here, after each workload")
     parser.add_argument("--resume", action="store_true", help="keep the workloads that the --json file has already")
-    parser.add_argument("--svg", type=Path, help="draw best time against trials here")
+    parser.add_argument("--svg", type=Path, help="draw the speed-ups over PyTorch here")
     arguments = parser.parse_args()
     workloads = (
         chosen(parser, arguments.names, {w.name: w for each in _SETS.values() for w in each}) or _SETS[arguments.set]
@@ -143,7 +151,7 @@ def main() -> None:
     shown = [results[workload.name] for workload in workloads]
     print(f"{markdown(shown)} {report.machine()}.")
     if arguments.svg:
-        arguments.svg.write_text(progress_svg({result.name: result.trials for result in shown if result.trials}))
+        arguments.svg.write_text(chart(shown))
 
 
 if __name__ == "__main__":
