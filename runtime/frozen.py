@@ -72,6 +72,11 @@ def promised(owner: object, version: Hashable) -> Stamp:
     return stamp
 
 
+def withdraw_promise(owner: object) -> None:
+    if _promises.get(owner):
+        _promises.put(owner, None)
+
+
 @contextlib.contextmanager
 def kept_with(stamps: Sequence[Stamp | None], key: Hashable, make: Callable[[], Kept]) -> Iterator[Kept]:
     """What an earlier call left under these stamps, or else a new one, which other threads see once it is filled."""

@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from polyevo._core.errors import ArgumentError
 from polyevo.runtime import torch_private
 from polyevo.runtime.call.callee import OwnGradient, Transformable, as_result, as_results, float_positions
+from polyevo.runtime.frozen import withdraw_promise
 from polyevo.runtime.torch_private import is_in_forward_ad
 
 _LEGACY_LEVELS = range(63, 0, -1)
@@ -102,6 +103,13 @@ def _save(context: Any, kernel: Transformable, arguments: Sequence[Any], result:
     context.set_materialize_grads(False)
 
 
+def _thaw(context: Any, kernel: Transformable, arguments: Sequence[Any]) -> None:
+    """Keep nothing of a frozen tensor that gets a gradient. Fused optimizers and `gradcheck` write to it uncounted."""
+    for at, parameter in enumerate(kernel._program.parameters, 1):
+        if parameter.is_frozen and context.needs_input_grad[at] and torch_private.has_storage(arguments[at - 1]):
+            withdraw_promise(arguments[at - 1].untyped_storage())
+
+
 def _snapshot(value: Any) -> Any:
     return value.copy() if hasattr(value, "copy") else value
 
@@ -134,7 +142,9 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, kernel: Transformable, *arguments: Any) -> Any:
+        _thaw(context, kernel, arguments)
         result = kernel(*arguments)
+        _thaw(context, kernel, arguments)
         _save(context, kernel, arguments, result)
         return result
 

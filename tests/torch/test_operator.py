@@ -47,6 +47,11 @@ def normalize<T>(T(..., C) X) -> (Y) {
 }
 def gammas(double(N) X) -> (Y) { Y(i) = lgamma(X(i) * X(i)) + tgamma(X(i)) }
 def matmul(float(M, K) A, float(K, N) B) -> (C) { C(m, n) +=! A(m, k) * B(k, n) }
+def linear(double(T, K) X, frozen double(N, K) W) -> (Y) {
+    Norm(n) +=! W(n, k) * W(n, k)
+    Z(t, n) +=! X(t, k) * W(n, k)
+    Y(t, n) = Z(t, n) * rsqrt(Norm(n))
+}
 def scale<T>(T(N) X, float(N) Scale, int(N) Sign) -> (Y, S) { Y(i) = X(i) * Sign(i)  S(i) = Scale(i) }
 
 def quantize(double(N) X, double(N) Step, double bias) -> (Y, Error) {
@@ -355,6 +360,52 @@ class TestTools:
             "quantize": (quantize, [x, step, number], [], "ttt"),
         }[name]
         torch.library.opcheck(torch.ops.polyevo.call, (kernel._key, kernel._key_source, tensors, integers, kinds))
+
+
+def linear(x, w):
+    return x @ (w / w.norm(dim=1, keepdim=True)).T
+
+
+class TestFrozen:
+    @slow
+    @pytest.mark.parametrize("in_dims", [(None, 0), (0, None)])
+    def test_transforms(self, in_dims):
+        def gradients(f):
+            return torch.vmap(func.grad(lambda x, w: f(x, w).square().sum(), (0, 1)), in_dims)
+
+        x, w = (each if at == 0 else each[0] for each, at in zip(randoms((2, 5, 4), (2, 3, 4)), in_dims, strict=True))
+        for _ in range(3):
+            for transform in (lambda f: torch.vmap(f, in_dims),) * 2 + (gradients,):
+                both(transform, ops.linear, linear, x, w)
+            w.add_(1)
+
+    def test_without_data(self):
+        x, w = randoms((5, 4), (3, 4))
+        for _ in range(3):
+            ops.linear(x, w)
+        with FakeTensorMode() as mode:
+            for without_data in (
+                mode.from_tensor,
+                lambda each: torch.empty_like(mode.from_tensor(each), device="meta"),
+            ):
+                y = ops.linear(without_data(x), weights := without_data(w).requires_grad_())
+                assert (y.shape, torch.autograd.grad(y, weights, y)[0].shape) == ((5, 3), (3, 4))
+
+    def test_a_weight_that_is_trained_may_change_unseen(self):
+        """Neither a fused optimizer nor `gradcheck` counts its writes."""
+        x, w = randoms((5, 4), (3, 4))
+        optimizer = torch.optim.Adam([w.requires_grad_()], 0.1, fused=True)
+        for _ in range(3):
+            ops.linear(x, w).sum().backward()
+            optimizer.step()
+            with torch.no_grad():
+                assert_close(ops.linear(x, w), linear(x, w))
+        assert gradcheck(ops.linear, (x, w))
+
+    @slow
+    def test_opcheck(self):
+        tensors = [each.requires_grad_() for each in randoms((5, 4), (3, 4))]
+        torch.library.opcheck(torch.ops.polyevo.call, (ops.linear._key, ops.linear._key_source, tensors, [], "tt"))
 
 
 class Quantizer(torch.nn.Module):
