@@ -49,6 +49,8 @@ class Definitions:
             else Kernel(each, self, shipped, defer_checks)
             for name, each in load_definitions(source, filename, stored).items()
         }
+        # Set now, since code that changes an object on its first call cannot be traced.
+        vars(self).update({name: each for name, each in self.__kernels.items() if not name.startswith("_")})
 
     def __getitem__(self, name: str) -> Kernel:
         if name in self.__kernels:
@@ -57,9 +59,7 @@ class Definitions:
         raise _UnknownKernel(f"There is no def named `{name}`. {hint}")
 
     def __getattr__(self, name: str) -> Kernel:
-        kernel = self[name]
-        setattr(self, name, kernel)  # so that `ops.name(x)` in a loop comes here only once
-        return kernel
+        return self[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.__kernels)
