@@ -8,24 +8,34 @@ from typing import Literal
 from polyevo._core.errors import ProgramError
 from polyevo.dsl.load import GenericDef, bind_definition, load_definitions, load_programs
 from polyevo.dsl.program import Program
-from polyevo.dsl.workloads import sized_for, sizes_of, specialize_workload
+from polyevo.dsl.workloads import open_names, sized_for, sizes_of, specialize_workload, workload_at
+from polyevo.polyhedral.analysis import sets
+from polyevo.polyhedral.facts import facts_of
 from polyevo.polyhedral.fitting import shown_variant
 from polyevo.polyhedral.pipeline import generate
 from polyevo.polyhedral.space import Space
+from polyevo.polyhedral.variants.variant import AS_WRITTEN
 from polyevo.service.dashboard import snippets
 from polyevo.service.dashboard.highlighting import highlight
 from polyevo.service.dashboard.questions import (
+    AboutAlgorithm,
+    AboutRange,
     AboutText,
     AboutTrial,
     AboutWorkload,
+    Algorithm,
     Analysis,
     Code,
     Outline,
+    RangeWork,
     Signature,
     StatementNames,
     Subject,
+    WorkAt,
 )
 from polyevo.service.documents import Problem
+from polyevo.tuner.advisor.subject import Subject as Advised
+from polyevo.tuner.advisor.work import totals_of
 from polyevo.tuner.measure.builder import digest_of
 from polyevo.tuner.requests import advice
 from polyevo.tuner.samples import largest_call
@@ -33,12 +43,16 @@ from polyevo.tuner.samples import largest_call
 _KERNEL_START = re.compile(r"^.*(?:void group0\(|__global__)", re.MULTILINE)
 
 
-def explain(subject: Subject) -> Outline | Analysis | Code:
+def explain(subject: Subject) -> Outline | Analysis | RangeWork | Algorithm | Code:
     match subject:
         case AboutText(source=source):
             return _outline(source)
         case AboutWorkload():
             return _analysis(subject)
+        case AboutRange():
+            return _range_work(subject)
+        case AboutAlgorithm():
+            return _algorithm(subject)
         case AboutTrial():
             return _code(subject)
 
@@ -88,8 +102,28 @@ def _analysis(subject: AboutWorkload) -> Analysis:
         ],
         report=advice(program, workload, subject.device, pin),
         python=highlight(snippets.python(subject, program, call), "python"),
-        curl=highlight(snippets.curl(subject, sizes, constants), "bash"),
+        lookup=highlight(snippets.lookup(subject), "bash"),
+        retune=highlight(snippets.retune(subject, sizes, constants), "bash"),
     )
+
+
+def _range_work(subject: AboutRange) -> RangeWork:
+    (program,) = load_programs(subject.source).values()
+
+    def work_at(point: tuple[int, ...]) -> WorkAt:
+        sized = sized_for(program, workload_at(program, subject.workload, point))
+        with sets.compiling():
+            totals = totals_of(Advised(program, sized, subject.device, {}, facts_of(sized, subject.device)))
+        return WorkAt(sizes=point, operations=totals.operations, bytes=totals.bytes)
+
+    return RangeWork(names=open_names(program, subject.workload), points=list(map(work_at, subject.points)))
+
+
+def _algorithm(subject: AboutAlgorithm) -> Algorithm:
+    (program,) = load_programs(subject.source).values()
+    variant = shown_variant(program.source, sized_for(program, subject.workload), subject.device, subject.options)
+    written, rewritten = (highlight(text.rstrip(), "polyevo") for text in (subject.source, variant.text))
+    return Algorithm(name=variant.name, written=written, rewritten=None if variant.name == AS_WRITTEN else rewritten)
 
 
 def _code(subject: AboutTrial) -> Code:
@@ -102,10 +136,7 @@ def _code(subject: AboutTrial) -> Code:
     # The tree stops at whole tiles, whose shapes the plan gives. A pass's first line is its time.
     schedule = "\n\n".join(stages[name].partition("\n")[2] for name in ("schedule", "plan"))
     start = _KERNEL_START.search(source)
-    (program,) = load_programs(subject.source).values()
-    variant = shown_variant(program.source, sized_for(program, subject.workload), subject.device, options)
     return Code(
-        variant=highlight(variant.text.rstrip(), "polyevo") if len(variant.choices) > 1 else None,
         schedule=highlight(schedule, "schedule"),
         source=highlight(source.rstrip(), language),
         language=language,

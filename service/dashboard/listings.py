@@ -1,34 +1,36 @@
 """The page's views of the store: jobs with their names and progress, and kernels with their speed-ups."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, func, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Row, ScalarSelect, Text, and_, case, cast, func, select, true
 
 from polyevo.service import documents
-from polyevo.service.store import catalog, jobs, peaks, tables
-from polyevo.service.store.leases import LEASE_SECONDS
+from polyevo.service.store import catalog, jobs, models, peaks, tables
 from polyevo.service.store.peaks import Peaks
-from polyevo.service.store.tables import bests, kernels, trials, workloads
+from polyevo.service.store.tables import aliases, bests, kernels, trials, workloads
 
 Order = Literal["newest", "name", "speedup"]
 
 OPEN_JOBS = 12  # of each state that the overview shows
 _OPEN = ("running", "queued")
 _SIGNATURE_LENGTH = 240
+_OTHER_NAMES = 3
 _SPEEDUP = bests.c.default_seconds / func.nullif(bests.c.seconds, 0)
+_HAS_PINS = cast(tables.jobs.c.pin, Text) != "{}"
 
 
 class ListedJob(documents.Job):
-    name: str
-    spent_seconds: float  # of the budget, as the last trial ended
-    last_trial_finished: float | None
+    stored_job: str | None  # whose result calls use, for this workload and device
 
 
 class ListedKernel(documents.Document):
     id: str
     name: str
+    aliases: list[documents.Alias]
     signature: str
     tuned: int  # workloads and devices
+    pinned: int  # those of them whose jobs had pins
     least_speedup: float | None
     most_speedup: float | None
     updated: float
@@ -39,7 +41,7 @@ class ListedDevice(documents.DeviceDocument):
 
 
 class Counted(documents.Document):
-    items: list[ListedJob] | list[ListedKernel]
+    items: list[ListedJob] | list[ListedKernel] | list[models.ModelSummary]
     total: int
 
 
@@ -50,15 +52,16 @@ class Overview(documents.Document):
     tuned: int
     trials: int
     devices: list[ListedDevice]
-    revision: str  # changes with the list of kernels, and with that of the jobs that have ended
+    revision: str  # changes with the lists of kernels and their names, of models, and of the jobs that have ended
 
 
 def overview(connection: Connection) -> Overview:
     job = tables.jobs.c
-    running, queued = (_jobs(connection, job.state == state, job.number.asc(), 0, OPEN_JOBS) for state in _OPEN)
+    running, queued = (_jobs(connection, job.state == state, [job.number.asc()], 0, OPEN_JOBS) for state in _OPEN)
     count, tried, finished = connection.execute(
         select(func.count(), func.sum(job.trials), func.max(job.finished))
     ).one()
+    changes = (connection.scalar(select(func.max(each))) for each in (aliases.c.submitted, tables.models.c.updated))
     return Overview(
         running=running,
         queued=queued,
@@ -66,7 +69,7 @@ def overview(connection: Connection) -> Overview:
         tuned=connection.scalar(select(func.count()).select_from(bests)) or 0,
         trials=tried or 0,
         devices=list_devices(connection),
-        revision=f"{count}/{finished}",
+        revision="/".join(map(str, [count, finished, *changes])),
     )
 
 
@@ -79,25 +82,38 @@ def list_devices(connection: Connection) -> list[ListedDevice]:
 
 
 def list_jobs(connection: Connection, kernel_id: str | None, offset: int, limit: int) -> Counted:
-    """Newest first: all of one kernel's, or else those that have ended."""
+    """All of one kernel's, or else those that have ended. The open ones come first, then the last to have ended."""
     job = tables.jobs.c
     of_kernel = job.workload_key.in_(select(workloads.c.key).where(workloads.c.kernel_id == kernel_id))
-    return _jobs(connection, of_kernel if kernel_id else job.state.not_in(_OPEN), job.number.desc(), offset, limit)
+    order = job.finished.desc().nulls_first(), job.number.desc()
+    return _jobs(connection, of_kernel if kernel_id else jobs.HAS_ENDED, order, offset, limit)
 
 
 def described(connection: Connection, job: documents.Job) -> ListedJob:
-    name = connection.scalar(select(kernels.c.name).where(kernels.c.id == job.kernel_id))
-    spent, last = (0.0, None) if job.has_ended else _spent(connection, job.id)
-    return ListedJob.model_validate(dict(job) | {"name": name, "spent_seconds": spent, "last_trial_finished": last})
+    row = tables.jobs.c
+    same = (bests.c.workload_key == row.workload_key) & (bests.c.device_id == row.device_id)
+    stored = connection.scalar(select(bests.c.job_id).where(same, row.id == job.id))
+    return ListedJob.model_validate(dict(job) | {"stored_job": stored})
+
+
+def list_models(connection: Connection, offset: int, limit: int) -> Counted:
+    found = models.list_models(connection)
+    return Counted(items=found[offset : offset + limit], total=len(found))
+
+
+def timed_points(connection: Connection, job_id: str) -> list[tuple[int, ...]]:
+    """The open sizes' values at which a range's trials are timed."""
+    timed = select(trials.c.timings).where(trials.c.job_id == job_id, trials.c.seconds.is_not(None))
+    return [tuple(sizes) for sizes, _ in connection.scalar(timed.order_by(trials.c.number).limit(1)) or ()]
 
 
 def list_kernels(connection: Connection, search: str, order: Order, offset: int, limit: int) -> Counted:
-    """Those whose id or source holds every word of `search`."""
-    holders = kernels.c.id, kernels.c.source
-    matches = [or_(*(each.icontains(word, autoescape=True) for each in holders)) for word in search.split()]
+    """Those whose id, or whose source under any of its names, holds every word of `search`."""
+    words = search.split()
+    matches = list(map(catalog.mentions, words))
     results = select().select_from(bests).where(bests.c.kernel_id == kernels.c.id)
 
-    def over_results(aggregate: ColumnElement[Any]) -> ColumnElement[Any]:
+    def over_results(aggregate: ColumnElement[Any]) -> ScalarSelect[Any]:
         return results.add_columns(aggregate).scalar_subquery()
 
     orders: dict[Order, list[ColumnElement[Any]]] = {
@@ -110,6 +126,7 @@ def list_kernels(connection: Connection, search: str, order: Order, offset: int,
         kernels.c.name,
         func.substr(kernels.c.source, 1, _SIGNATURE_LENGTH).label("signature"),
         over_results(func.count()).label("tuned"),
+        over_results(func.count()).where(tables.jobs.c.id == bests.c.job_id, _HAS_PINS).label("pinned"),
         over_results(func.min(_SPEEDUP)).label("least_speedup"),
         over_results(func.max(_SPEEDUP)).label("most_speedup"),
         func.coalesce(over_results(func.max(bests.c.updated)), kernels.c.created).label("updated"),
@@ -117,29 +134,34 @@ def list_kernels(connection: Connection, search: str, order: Order, offset: int,
     rows = connection.execute(
         query.where(true(), *matches).order_by(*orders[order], kernels.c.number.desc()).offset(offset).limit(limit)
     )
-    items = [ListedKernel.model_validate(row._asdict() | {"signature": _signature(row.signature)}) for row in rows]
+    items = [
+        ListedKernel.model_validate(
+            row._asdict() | {"signature": _signature(row.signature), "aliases": _other_names(connection, row, words)}
+        )
+        for row in rows.all()
+    ]
     total = connection.scalar(select(func.count()).select_from(kernels).where(true(), *matches))
     return Counted(items=items, total=total or 0)
 
 
 def _jobs(
-    connection: Connection, condition: ColumnElement[bool], order: ColumnElement[Any], offset: int, limit: int
+    connection: Connection, condition: ColumnElement[bool], order: Sequence[ColumnElement[Any]], offset: int, limit: int
 ) -> Counted:
-    ids = connection.scalars(select(tables.jobs.c.id).where(condition).order_by(order).offset(offset).limit(limit))
+    ids = connection.scalars(select(tables.jobs.c.id).where(condition).order_by(*order).offset(offset).limit(limit))
     items = [described(connection, jobs.get(connection, job_id)) for job_id in ids.all()]
     total = connection.scalar(select(func.count()).select_from(tables.jobs).where(condition))
     return Counted(items=items, total=total or 0)
 
 
-def _spent(connection: Connection, job_id: str) -> tuple[float, float | None]:
-    """From the first trial's start to the last one's end, less the outages: they do not count against a budget."""
-    spans = select(func.min(trials.c.started), func.max(trials.c.finished)).where(trials.c.job_id == job_id)
-    spent, last = 0.0, None
-    for started, finished in connection.execute(spans.group_by(trials.c.generation).order_by(trials.c.generation)):
-        is_unbroken = last is not None and started - last < LEASE_SECONDS
-        spent += finished - (last if is_unbroken else started)
-        last = finished
-    return spent, last
+def _other_names(connection: Connection, kernel: Row[Any], words: Sequence[str]) -> list[Row[Any]]:
+    """One alias for each of a few other names: those that hold the words, and then the latest."""
+    holds = and_(true(), *(aliases.c.source.icontains(word, autoescape=True) for word in words))
+    query = select(aliases.c.id, aliases.c.name, aliases.c.submitted).where(aliases.c.kernel_id == kernel.id)
+    order = case((holds, 0), else_=1), aliases.c.submitted.desc()
+    found: dict[str, Row[Any]] = {}
+    for row in connection.execute(query.where(aliases.c.name != kernel.name).order_by(*order)):
+        found.setdefault(row.name, row)
+    return list(found.values())[:_OTHER_NAMES]
 
 
 def _signature(source: str) -> str:

@@ -18,26 +18,36 @@ class AboutText(BaseModel):
     source: str
 
 
-class AboutWorkload(BaseModel):
-    kind: Literal["workload"] = "workload"
+class _AboutJob(BaseModel):
     source: str
     workload: Workload
     device: Device
+
+
+class AboutWorkload(_AboutJob):
+    kind: Literal["workload"] = "workload"
     pin: Genes
     server: str  # its URL as the user knows it
     needs_token: bool
 
 
-class AboutTrial(BaseModel):
+class AboutRange(_AboutJob):
+    kind: Literal["range"] = "range"
+    points: list[tuple[int, ...]]  # the open sizes' values
+
+
+class AboutAlgorithm(_AboutJob):
+    kind: Literal["algorithm"] = "algorithm"
+    options: Genes
+
+
+class AboutTrial(_AboutJob):
     kind: Literal["trial"] = "trial"
-    source: str
-    workload: Workload
-    device: Device
     options: Genes
     digest: str
 
 
-Subject = AboutText | AboutWorkload | AboutTrial
+Subject = AboutText | AboutWorkload | AboutRange | AboutAlgorithm | AboutTrial
 
 
 class Signature(BaseModel):
@@ -68,11 +78,28 @@ class Analysis(BaseModel):
     statements: list[StatementNames]
     report: Report
     python: Lines
-    curl: Lines
+    lookup: Lines  # these two with curl
+    retune: Lines
+
+
+class WorkAt(BaseModel):
+    sizes: tuple[int, ...]
+    operations: int
+    bytes: int
+
+
+class RangeWork(BaseModel):
+    names: list[str]  # of the open sizes
+    points: list[WorkAt]
+
+
+class Algorithm(BaseModel):
+    name: str  # the variant's
+    written: Lines
+    rewritten: Lines | None
 
 
 class Code(BaseModel):
-    variant: Lines | None  # where the program has several
     schedule: Lines
     source: Lines
     language: Literal["c", "cuda"]

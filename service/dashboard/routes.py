@@ -1,8 +1,8 @@
 """The routes that only the page uses. They are private: OpenAPI omits them, and any release may change them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import APIRouter, Body, FastAPI, HTTPException, Path, Query, Request, Response
@@ -14,16 +14,24 @@ from polyevo.service.api.context import Service, TheService
 from polyevo.service.api.kernels import known_kernel
 from polyevo.service.dashboard import files, listings
 from polyevo.service.dashboard.explanations import Explanations
-from polyevo.service.dashboard.questions import AboutText, AboutTrial, AboutWorkload, Subject
+from polyevo.service.dashboard.questions import (
+    AboutAlgorithm,
+    AboutRange,
+    AboutText,
+    AboutTrial,
+    AboutWorkload,
+    Subject,
+)
 from polyevo.service.documents import Page, Problem
 from polyevo.service.store import jobs, peaks
 from polyevo.service.store.database import now
-from polyevo.tuner.trials import Task
+from polyevo.tuner.trials import Task, Trial
 
 _MOST_ROWS = 100
 _NO_NUL = r"^[^\x00]*$"  # which PostgreSQL refuses
 
 Id = Annotated[str, Path(pattern=_NO_NUL)]
+Number = Annotated[int, Path(ge=0, lt=2**31)]
 Words = Annotated[str, Query(max_length=200, pattern=_NO_NUL)]
 Offset = Annotated[int, Query(ge=0, lt=2**31)]
 Rows = Annotated[int, Query(ge=1, le=_MOST_ROWS)]
@@ -42,6 +50,11 @@ router = APIRouter(prefix=files.PREFIX, lifespan=_lifespan)
 def install(app: FastAPI) -> None:
     for routes in files.router, router:
         app.include_router(routes, include_in_schema=False)
+
+
+@router.api_route("/token", methods=["GET", "POST"], status_code=204)
+async def try_token() -> None:
+    """The guard's answer tells whether a token reads, or writes."""
 
 
 @router.get("/overview")
@@ -81,6 +94,12 @@ def list_kernels(
         return _polled(listings.list_kernels(connection, search, order, offset, limit), connection, request)
 
 
+@router.get("/models")
+def list_models(service: TheService, request: Request, offset: Offset = 0, limit: Rows = _MOST_ROWS) -> Response:
+    with service.database.read() as connection:
+        return _polled(listings.list_models(connection, offset, limit), connection, request)
+
+
 @router.get("/jobs")
 def list_jobs(
     service: TheService, request: Request, kernel: Words = "", offset: Offset = 0, limit: Rows = _MOST_ROWS
@@ -90,10 +109,12 @@ def list_jobs(
 
 
 @router.get("/jobs/{job_id}")
-def get_job(job_id: Id, service: TheService, request: Request) -> Response:
+def get_job(job_id: Id, service: TheService, request: Request, names: Words = "") -> Response:
     with service.database.read() as connection:
         if (job := jobs.find(connection, job_id)) is None:
             raise _unknown_job(job_id)
+        if names:
+            job = job.model_copy(update={"alias": names, "name": known_kernel(connection, job.kernel_id, names).name})
         return _polled(listings.described(connection, job), connection, request)
 
 
@@ -103,29 +124,49 @@ async def outline_text(source: Annotated[StrictStr, Body(embed=True)], request: 
 
 
 @router.get("/kernels/{kernel_id}/outline")
-async def outline_kernel(kernel_id: Id, service: TheService, request: Request) -> Response:
-    return await _explained(AboutText(source=await to_thread.run_sync(_source, service, kernel_id)), request)
+async def outline_kernel(kernel_id: Id, service: TheService, request: Request, names: Words = "") -> Response:
+    def subject(connection: Connection) -> Subject:
+        return AboutText(source=known_kernel(connection, kernel_id, names).source)
+
+    return await _explained_from(service, subject, request)
 
 
 @router.get("/jobs/{job_id}/analysis")
-async def analyze_job(job_id: Id, server: Words, service: TheService, request: Request) -> Response:
-    task = await to_thread.run_sync(_task, service, job_id)
-    subject = AboutWorkload(
-        source=await to_thread.run_sync(_source, service, task.workload.kernel_id),
-        workload=task.workload,
-        device=task.device,
-        pin=dict(task.pin),
-        server=server,
-        needs_token="authorization" in request.headers,
-    )
-    return await _explained(subject, request)
+async def analyze_job(job_id: Id, server: Words, service: TheService, request: Request, names: Words = "") -> Response:
+    def subject(connection: Connection) -> Subject:
+        about, task = _about(connection, job_id, names)
+        return AboutWorkload(**about, pin=dict(task.pin), server=server, needs_token="authorization" in request.headers)
+
+    return await _explained_from(service, subject, request)
+
+
+@router.get("/jobs/{job_id}/work")
+async def count_work(job_id: Id, service: TheService, request: Request, names: Words = "") -> Response:
+    """At each size at which a range has been timed."""
+
+    def subject(connection: Connection) -> Subject:
+        return AboutRange(**_about(connection, job_id, names)[0], points=listings.timed_points(connection, job_id))
+
+    return await _explained_from(service, subject, request)
+
+
+@router.get("/jobs/{job_id}/trials/{number}/variant")
+async def get_variant(job_id: Id, number: Number, service: TheService, request: Request, names: Words = "") -> Response:
+    def subject(connection: Connection) -> Subject:
+        return AboutAlgorithm(
+            **_about(connection, job_id, names)[0], options=_trial(connection, job_id, number).options
+        )
+
+    return await _explained_from(service, subject, request)
 
 
 @router.get("/jobs/{job_id}/trials/{number}/code")
-async def get_code(
-    job_id: Id, number: Annotated[int, Path(ge=0, lt=2**31)], service: TheService, request: Request
-) -> Response:
-    return await _explained(await to_thread.run_sync(_trial, service, job_id, number), request)
+async def get_code(job_id: Id, number: Number, service: TheService, request: Request, names: Words = "") -> Response:
+    def subject(connection: Connection) -> Subject:
+        about, trial = _about(connection, job_id, names)[0], _trial(connection, job_id, number)
+        return AboutTrial(**about, options=trial.options, digest=trial.digest)
+
+    return await _explained_from(service, subject, request)
 
 
 def _polled(document: BaseModel, connection: Connection, request: Request) -> Response:
@@ -143,28 +184,28 @@ async def _explained(subject: Subject, request: Request) -> Response:
     return problems.respond(answer) if isinstance(answer, Problem) else Response(answer, media_type="application/json")
 
 
-def _source(service: Service, kernel_id: str) -> str:
-    with service.database.read() as connection:
-        return known_kernel(connection, kernel_id).source
+async def _explained_from(service: Service, subject: Callable[[Connection], Subject], request: Request) -> Response:
+    def read() -> Subject:
+        with service.database.read() as connection:
+            return subject(connection)
+
+    return await _explained(await to_thread.run_sync(read), request)
 
 
-def _task(service: Service, job_id: str) -> Task:
-    with service.database.read() as connection:
-        if (row := jobs.find_row(connection, job_id)) is None:
-            raise _unknown_job(job_id)
-        return jobs.task_of(row)
+def _about(connection: Connection, job_id: str, names: str) -> tuple[dict[str, Any], Task]:
+    """What every question about a job has, and the job's task. `names` is an alias, in place of the job's own."""
+    if (row := jobs.find_row(connection, job_id)) is None:
+        raise _unknown_job(job_id)
+    task = jobs.task_of(row)
+    source = known_kernel(connection, task.workload.kernel_id, names or row.alias).source
+    return {"source": source, "workload": task.workload, "device": task.device}, task
 
 
-def _trial(service: Service, job_id: str, number: int) -> AboutTrial:
-    task = _task(service, job_id)
-    with service.database.read() as connection:
-        found = jobs.list_trials(connection, job_id, after=number - 1, limit=1)
+def _trial(connection: Connection, job_id: str, number: int) -> Trial:
+    found = jobs.list_trials(connection, job_id, after=number - 1, limit=1)
     if not found or found[0].number != number:
         raise HTTPException(404, f"the job {job_id!r} has no trial {number}")
-    source, trial = _source(service, task.workload.kernel_id), found[0]
-    return AboutTrial(
-        source=source, workload=task.workload, device=task.device, options=trial.options, digest=trial.digest
-    )
+    return found[0]
 
 
 def _unknown_job(job_id: str) -> HTTPException:

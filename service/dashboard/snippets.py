@@ -24,13 +24,12 @@ def python(subject: AboutWorkload, program: Program, call: Workload) -> str:
         for parameter in program.parameters
     ]
     has_bfloat16 = any(parameter.rank and parameter.dtype is DType.BFLOAT16 for parameter in program.parameters)
-    token_note = "  # and set POLYEVO_READ_TOKEN" if subject.needs_token else ""
     lines = [
         "import os",
         *(["import torch"] if on_gpu else ["import ml_dtypes"] * has_bfloat16 + ["import numpy as np"]),
         "import polyevo",
         "",
-        f'os.environ["POLYEVO_SERVER"] = {json.dumps(subject.server)}{token_note}',
+        f'os.environ["POLYEVO_SERVER"] = {json.dumps(subject.server)}',
         f"kernel = polyevo.define({_literal(subject.source)})[{json.dumps(program.name, ensure_ascii=False)}]",
         "result = kernel(",
         *(f"    {value},  # {name}" for name, value in arguments),
@@ -39,31 +38,30 @@ def python(subject: AboutWorkload, program: Program, call: Workload) -> str:
     return "\n".join(lines)
 
 
-def curl(subject: AboutWorkload, sizes: Mapping[str, SizeRange], constants: Mapping[str, SizeRange]) -> str:
-    workload, device = subject.workload, subject.device.id
-    query = as_query(workload) | {"device": device}
-    best = f"{subject.server}/kernels/{workload.kernel_id}/best?" + "&".join(f"{k}={v}" for k, v in query.items())
+def lookup(subject: AboutWorkload) -> str:
+    query = as_query(subject.workload) | {"device": subject.device.id}
+    url = f"{subject.server}/kernels/{subject.workload.kernel_id}/best?" + "&".join(map("=".join, query.items()))
+    return f"{_curl(subject, '${POLYEVO_READ_TOKEN:-$POLYEVO_TOKEN}')} {shlex.quote(url)}"
+
+
+def retune(subject: AboutWorkload, sizes: Mapping[str, SizeRange], constants: Mapping[str, SizeRange]) -> str:
     request = {
         "source": subject.source,
         "sizes": sizes,
         "constants": constants,
-        "layouts": workload.layouts,
-        "device": device,
+        "layouts": subject.workload.layouts,
+        "device": subject.device.id,
         "budget": {"seconds": 60},
         "retune": True,
     }
     fields = (f'  "{name}": {json.dumps(value, ensure_ascii=False)}' for name, value in request.items() if value)
     body = "{\n" + ",\n".join(fields) + "\n}"
-    command = 'curl -s -H "Authorization: Bearer $POLYEVO_TOKEN"' if subject.needs_token else "curl -s"
-    lines = [
-        "# The best options",
-        f"{command} {shlex.quote(best)}",
-        "",
-        "# Another search",
-        f"{command} {shlex.quote(subject.server + '/kernels')} \\",
-        f"  -H 'Content-Type: application/json' -d {shlex.quote(body)}",
-    ]
-    return "\n".join(lines)
+    command = f"{_curl(subject, '$POLYEVO_TOKEN')} {shlex.quote(subject.server + '/kernels')}"
+    return f"{command} \\\n  -H 'Content-Type: application/json' -d {shlex.quote(body)}"
+
+
+def _curl(subject: AboutWorkload, token: str) -> str:
+    return f'curl -s -H "Authorization: Bearer {token}"' if subject.needs_token else "curl -s"
 
 
 def _stand_in(tensor: Tensor, on_gpu: bool) -> str:

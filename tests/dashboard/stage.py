@@ -5,6 +5,7 @@ import random
 import socket
 import threading
 import time
+from dataclasses import replace
 
 import httpx
 import uvicorn
@@ -63,9 +64,12 @@ class Stage:
             for trial in trials:
                 leases.record(connection, lease, trial)
 
-    def finish(self, lease, stop="trials"):
+    def finish(self, lease, stop="trials", finals=None):
+        """`finals` has the finalists' second times, by their numbers."""
         with self.database.write() as connection:
             trials = jobs.list_trials(connection, lease.job_id)
+            if finals:
+                trials = [replace(each, seconds=finals.get(each.number)) for each in trials]
             best = min((trial for trial in trials if trial.seconds), key=lambda trial: trial.seconds)
             defended = bests.find(connection, lease.task.workload, lease.task.device)
             leases.finish(connection, lease, Tuning(best, trials[0], stop=stop, reason="It ended."), defended)

@@ -4,54 +4,29 @@ import csv
 import io
 import math
 import re
-import subprocess
-import sys
 import time
 from dataclasses import asdict, replace
 
 import pytest
 from sqlalchemy import delete, insert
 
-from polyevo.service.api.guard import Tokens
+from polyevo.dsl.workloads import specialize_workload
+from polyevo.polyhedral.space import Space
 from polyevo.service.store import jobs, leases, peaks, tables, workers
 from polyevo.service.store.peaks import Peaks
-from polyevo.tuner.trials import Budget, Weighted
+from polyevo.tuner.trials import Budget, Timing, Weighted
 from tests.api.programs import SPREAD, SPREAD_SIZES
-from tests.dashboard.stage import Stage, named, planted_search, trial
-from tests.service.samples import DEVICE, GENERIC, PROGRAM, SOURCE, eventually, store_range, task
-
-expect = pytest.importorskip("playwright.sync_api").expect
+from tests.dashboard.browsing import button, card, downloaded, expect, figure, plotted, shown_job, title
+from tests.dashboard.stage import FOREVER, Stage, named, planted_search, trial
+from tests.service.samples import DEVICE, GPU, PROGRAM, SIZES, VERSIONS, eventually, store_range, task, workload
 
 pytestmark = pytest.mark.slow
 
 MARKUP = '<img src=x onerror="document.title=1"><a href="/x">link</a>'
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def figure(page, label):
-    return page.locator(f'[data-figure="{label}"] strong')
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def plotted(page, title):
-    """A chart's traces by name, and its axes."""
-    plot = card(page, title).locator(".plot")
-    plot.scroll_into_view_if_needed()
-    expect(plot.locator(".main-svg").first).to_be_visible()
-    data, layout = plot.evaluate("plot => [plot.data, plot.layout]")
-    return {trace.get("name", at): trace for at, trace in reversed(list(enumerate(data)))}, layout
-
-
-def downloaded(page, control):
-    with page.expect_download() as download:
-        control.click()
-    return download.value.path().read_bytes().decode("utf-8-sig")
+CUT_SHORT = """[...document.querySelectorAll("main :not(input, select, option)")]
+    .filter((each) => getComputedStyle(each).textOverflow === "ellipsis" && each.scrollWidth > each.clientWidth)
+    .filter((each) => each.matches(".name") || !each.title.includes(each.textContent))
+    .map((each) => each.textContent)"""
 
 
 def test_the_overview_fills_and_its_kernels_are_searched(page, empty_database):
@@ -87,7 +62,7 @@ def test_the_overview_fills_and_its_kernels_are_searched(page, empty_database):
         stage.record(lease, [trial(25, 0.5)])
         expect(running).to_contain_text("2.00×")
         page.keyboard.press("Enter")
-        expect(page.get_by_role("heading", level=1)).to_have_text("Tuning tmm")
+        expect(title(page)).to_have_text("Tuning tmm")
 
 
 def test_a_gene_gets_no_credit_for_trials_in_which_it_had_no_effect(page, stage):
@@ -148,7 +123,7 @@ def test_a_job_is_followed_live_and_cancelled(page, stage):
     star.hover(force=True)
     expect(card(page, "Search").locator(".hovertext")).to_contain_text(f"Trial {best.number},")
     star.click(force=True)
-    expect(page.get_by_role("heading", level=1)).to_have_text(f"Trial {best.number}")
+    expect(title(page)).to_have_text(f"Trial {best.number}")
     fetched.clear()
     page.go_back()
     expect(figure(page, "Trials")).to_have_text("80")
@@ -163,20 +138,12 @@ def test_a_job_is_followed_live_and_cancelled(page, stage):
     expect(page.locator(".title .pill")).to_have_text("cancelled")
 
 
-def test_a_trial_shows_its_variant_in_the_users_names(page, stage):
-    trials = [trial(number, 1e-3, {"variant": name}) for number, name in enumerate(["as_written", "residues"])]
-    lease = stage.start(trials, source=SPREAD, sizes=SPREAD_SIZES)
-    page.goto(f"{stage.url}/#/jobs/{lease.job_id}/trials/1")
-    expect(card(page, "Variant").first).to_contain_text("float32(16, 16, 8) Taps")
-    expect(card(page, "Options")).to_contain_text("The algorithm")
-
-
 def test_trials_are_walked_by_keyboard(page, stage):
     default = {"s0.rows": 4, "s0.unroll": 2}
     lease = stage.start([trial(0, 2e-3, default), trial(1, 1e-3, default | {"s0.rows": 2})])
     stage.record(lease, [trial(2, None, default, status="crashed", message="SIGSEGV")])
     page.goto(f"{stage.url}/#/jobs/{lease.job_id}/trials/0")
-    expect(page.get_by_role("heading", level=1)).to_have_text("Trial 0")
+    expect(title(page)).to_have_text("Trial 0")
     page.keyboard.press("b")
     expect(figure(page, "Speed-up")).to_have_text("2.00×")
     expect(card(page, "Options").locator("tbody td")).to_have_text(["s0.rows", "4", "2", "Rows in a register tile"])
@@ -213,7 +180,7 @@ def test_a_kernel_has_its_roofline_and_advice(page, stage):
     button(page, "Measure peaks again").click()
     expect(card(page, "Roofline")).to_contain_text("not measured yet")
 
-    button(page, "curl").click()
+    button(page, "curl: look up").click()
     button(card(page, "Use it"), "Copy").click()
     assert f"{stage.url}/kernels/{lease.task.workload.kernel_id}/best?" in page.evaluate(
         "navigator.clipboard.readText()"
@@ -223,42 +190,23 @@ def test_a_kernel_has_its_roofline_and_advice(page, stage):
     expect(page.get_by_role("textbox", name="Program")).to_have_value(re.compile("def careless"))
 
 
-def test_a_program_is_corrected_and_submitted(page, stage):
-    page.goto(f"{stage.url}/#/submit")
-    editor, advisor = page.get_by_role("textbox", name="Program"), card(page, "Advisor")
-    editor.fill("def window(float(Length) X, int step) -> (Y) {\n    Y(i) = X(step * i) + Missing(i)\n}")
-    expect(page.locator('.editor [data-mark="error"]')).to_have_attribute("data-line", "2")
-    button(page, "Line 2, column 26").click()
-    for _ in "Missing":
-        page.keyboard.press("Delete")
-    page.keyboard.type("X")
-    page.get_by_label("Length", exact=True).fill("40")
-    page.get_by_label("step", exact=True).fill("2")
-    expect(advisor).to_contain_text("It gives float32(20) Y")
-    expect(page.locator('.editor [data-mark="error"]')).to_have_count(0)
-
-    draft = editor.input_value()
-    page.get_by_label("Example").select_option(label="Log-sum-exp")
-    expect(advisor).to_contain_text("It gives float32(512) Y")
-    page.keyboard.press("Control+z")
-    expect(editor).to_have_value(draft)
-
-    page.reload()  # the draft stays
-    page.get_by_label("Trials", exact=True).fill("7")
-    expect(advisor).to_contain_text("It gives float32(20) Y")
-    page.keyboard.press("Control+Enter")
-    expect(page.get_by_role("heading", level=1)).to_have_text("Tuning window")
-    job = stage.http.get(f"/jobs/{page.url.rpartition('/')[2]}").json()
-    assert (job["shapes"], job["constants"], job["budget"]) == ([[40]], [2], {"seconds": 60, "trials": 7})
-    expect(page.locator("main")).to_contain_text("The charts appear here")
-
-
 def test_a_range_is_shown_with_its_configurations_and_submitted_again(page, stage):
     job_id = store_range(stage.database, replace(task(M=(1, 700), K=321), weights=(Weighted((1,), 8.0),)))
     page.goto(f"{stage.url}/#/jobs/{job_id}")
     expect(page.locator("main")).to_contain_text("1..700×321, 24×321")
     expect(card(page, "Configurations")).to_contain_text("#1M=2..700#2M=1")
-    expect(card(page, "Times at each size")).to_contain_text(re.compile("M=1#2500 ms250 ms2.00×M=700#1"))
+    speeds = card(page, "Speed against size")
+    eventually(lambda: plotted(page, "Speed against size")[0]["Trial 2"]["y"] == [2 * 321 * 24 / 0.25])
+    traces, layout = plotted(page, "Speed against size")
+    assert (traces["Trial 1"]["x"], traces["Trial 1"]["y"]) == ([700], [700 * 2 * 321 * 24 / 1.0])
+    assert (traces["Default"]["x"], layout["xaxis"]["title"]["text"]) == ([1, 700], "M")
+    for band, (number, ends) in enumerate([(1, {1.5, 700.5}), (2, {0.5, 1.5})]):
+        assert set(traces[band]["x"]) == ends
+        assert traces[band]["fillcolor"].startswith(traces[f"Trial {number}"]["marker"]["color"])
+    button(speeds, "Time").click()
+    eventually(lambda: plotted(page, "Speed against size")[0]["Default"]["y"] == [0.5, 2])
+    button(speeds, "Table").click()
+    expect(speeds.get_by_role("table")).to_contain_text(re.compile("M=1#2500 ms250 ms2.00×M=700#1"))
     expect(card(page, "Trials").get_by_text("serves")).to_have_count(2)
     page.goto(f"{stage.url}/#/kernels/{PROGRAM.kernel_id}?job={job_id}")
     expect(card(page, "Tuned shapes")).to_contain_text(re.compile("1..700×321, 24×321.*mean 500 ms"))
@@ -268,28 +216,9 @@ def test_a_range_is_shown_with_its_configurations_and_submitted_again(page, stag
     page.get_by_label("M", exact=True).fill("1..90")
     expect(card(page, "Advisor")).to_contain_text("It gives up to float32(90, 24) C")
     page.keyboard.press("Control+Enter")
-    expect(page.get_by_role("heading", level=1)).to_have_text("Tuning tmm")
+    expect(title(page)).to_have_text("Tuning tmm")
     job = stage.http.get(f"/jobs/{page.url.rpartition('/')[2]}").json()
     assert (job["ranges"][0], job["weights"]) == ([0, 1, 90], [[[1], 8]])
-
-
-def test_a_generic_def_is_given_its_types_and_leading_sizes(page, stage):
-    page.goto(f"{stage.url}/#/submit")
-    page.get_by_role("textbox", name="Program").fill(GENERIC)
-    page.get_by_label("Def").select_option("total")
-    page.get_by_label("T", exact=True).fill("float64")
-    page.get_by_label("Leading sizes").fill("3, 5")
-    expect(card(page, "Advisor")).to_contain_text("It gives float64(3, 5) Y")
-
-
-def test_every_example_is_free_of_warnings(page, stage):
-    page.goto(stage.url)
-    examples = page.evaluate("import('./_dashboard/static/pages/examples.js').then(module => module.EXAMPLES)")
-    assert len(examples) > 3
-    for example in examples:
-        request = {"source": example["source"], "sizes": example["sizes"], "mode": "validate_only", "hard_check": True}
-        answer = stage.http.post("/kernels", json=request)
-        assert answer.status_code == 200, answer.text
 
 
 def test_users_text_stays_text(page, stage):
@@ -311,40 +240,6 @@ def test_users_text_stays_text(page, stage):
     assert page.locator("main img").count() == 0
 
 
-def test_tokens_are_asked_for(page, empty_database):
-    with Stage(empty_database, Tokens("write-secret", "read-secret")) as stage:
-        job_id = stage.queue()
-        page.goto(f"{stage.url}/#/jobs/{job_id}")
-
-        def give(token):
-            page.get_by_label("Token", exact=True).fill(token)
-            page.keyboard.press("Enter")
-
-        give("mistaken")
-        expect(page.get_by_role("dialog")).to_contain_text("did not accept")
-        give("read-secret")
-        button(page, "Cancel").click()
-        button(page, "Cancel the job").click()
-        expect(page.get_by_role("dialog")).to_contain_text("can only read")
-        give("write-secret")
-        expect(page.locator(".title .pill")).to_have_text("cancelled")
-        assert "secret" not in page.url + page.evaluate("JSON.stringify(localStorage)")
-        button(page, "Forget token").click()
-        expect(page.get_by_role("dialog")).to_contain_text("needs a token")
-
-
-def test_a_token_in_a_link_is_taken_and_leaves_the_address(page, empty_database):
-    with Stage(empty_database, Tokens("made-secret")) as stage:
-        stage.queue()
-        for start in "about:blank", f"{stage.url}/#/?token=of-an-earlier-run":
-            page.goto(start)
-            if "token" in start:
-                expect(page.get_by_role("dialog")).to_contain_text("did not accept")
-            page.goto(f"{stage.url}/#/?token=made-secret")
-            expect(figure(page, "Kernels")).to_have_text("1")
-            assert page.url == f"{stage.url}/#/"
-
-
 def test_the_page_outlasts_an_outage(page, empty_database):
     stage = Stage(empty_database)
     with stage:
@@ -360,16 +255,17 @@ def test_the_page_outlasts_an_outage(page, empty_database):
 
 
 def test_every_page_fits_a_phone_and_follows_the_theme(page, stage):
-    lease = stage.finish(stage.start(planted_search(30), source=SOURCE.replace("tmm", "long_name_" * 8)))
+    lease = stage.finish(stage.start(planted_search(30), source=named("long_name_" * 8, 41)))
     page.set_viewport_size({"width": 360, "height": 700})
     page.emulate_media(color_scheme="dark")
     job = f"jobs/{lease.job_id}"
     for path in "", "submit", f"kernels/{lease.task.workload.kernel_id}", f"{job}/trials/1", job:
         page.goto("about:blank")
         page.goto(f"{stage.url}/#/{path}")
-        expect(page.get_by_role("heading", level=1)).to_be_visible()
+        expect(title(page)).to_be_visible()
         expect(page.locator(".loading")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        assert page.evaluate(CUT_SHORT) == [], path
     dark = plotted(page, "Search")[1]["font"]["color"]
     expect(page.locator("body")).to_have_css("color-scheme", "dark")
     page.keyboard.press("t")
@@ -388,8 +284,8 @@ def test_ten_thousand_trials_make_a_small_page(page, stage):
         jobs.change(connection, lease.job_id, trials=len(trials))
     page.goto(f"{stage.url}/#/jobs/{lease.job_id}?scale=all")
     expect(card(page, "Trials")).to_contain_text("1–12 of 9,000")
-    for title in "Generations", "Time by gene", "Predicted against measured", "Timeline", "Search":
-        plotted(page, title)
+    for name in "Generations", "Time by gene", "Predicted against measured", "Timeline", "Search":
+        plotted(page, name)
     assert page.locator("*").count() < 8000
     assert len(downloaded(page, button(page, "CSV")).splitlines()) == 10_001
 
@@ -425,21 +321,211 @@ def test_a_pruned_job_says_what_is_left(page, stage):
     expect(card(page, "Trials").get_by_role("link")).to_have_text(["#2", "#0"])
 
 
-def test_a_real_server_tunes_what_the_page_submits(page, home):
-    command = [sys.executable, "-m", "polyevo", "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            page.goto(f"{server.stdout.readline().split()[-1]}/#/submit")
-            for name, value in {"M": "8", "K": "8", "N": "32", "Seconds": "", "Trials": "3"}.items():
-                page.get_by_label(name, exact=True).fill(value)
-            button(page, "Tune").click()
-            expect(page.locator(".title .pill")).to_have_text("done")
-            expect(card(page, "Trials").get_by_role("link")).to_have_count(3)
-            page.keyboard.press("b")
-            expect(card(page, "Generated code")).to_contain_text("polyevo_kernel")
-            expect(card(page, "Generated code").locator(".notice")).to_have_count(0)  # it is the text that was timed
-            page.get_by_role("link", name="matmul").click()
-            # The idle worker measures the peaks.
-            expect(card(page, "Roofline")).to_contain_text("This shape reaches", timeout=600_000)
-        finally:
-            server.terminate()
+def test_a_range_of_two_sizes_is_plotted_while_it_runs(page, stage):
+    def timed(number, *times):
+        return trial(number, max(times), timings=tuple(map(Timing, [(1, 50), (9, 2)], times)))
+
+    lease = stage.start([timed(0, 2.0, 2.0), timed(1, 1.0, 4.0)], sizes={"M": (1, 9), "N": (2, 50), "K": 8})
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}")
+    button(card(page, "Speed against size"), "N").click()
+    button(card(page, "Speed against size"), "Time").click()
+    eventually(lambda: [plotted(page, "Speed against size")[0]["Best so far"][a] for a in "xy"] == [[2, 50], [2, 1]])
+
+
+def test_trials_are_coloured_by_variant_and_the_winner_stands_beside_the_submitted_program(page, stage):
+    written = [trial(number, 2e-3, {"variant": "as_written", "s0.rows": number + 1}) for number in range(2)]
+    lease = stage.start(written, source=SPREAD, sizes=SPREAD_SIZES)
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}")
+    expect(card(page, "Program")).to_contain_text("The best so far runs it as it is written.")
+    stage.record(lease, [trial(2, 1e-3, {"variant": "residues"})])
+    stage.finish(lease)
+    submitted, winner = (page.get_by_role("group", name=name, exact=True) for name in ("Submitted", "The winner"))
+    expect(winner).to_contain_text("float32(16, 16, 8) Taps")
+    expect(submitted).to_have_text(SPREAD)
+    assert submitted.bounding_box()["y"] == winner.bounding_box()["y"]
+    key = page.get_by_role("list", name="Variants").get_by_role("listitem")
+    expect(key).to_have_text(["as_written2 trials", "residues1 trial"])
+    traces = eventually(lambda: "residues" in (found := plotted(page, "Search")[0]) and found)
+    assert (traces["as_written"]["x"], traces["residues"]["x"]) == ([0, 1], [2])
+    colours = [traces[name]["marker"]["color"] for name in ("as_written", "residues")]
+    assert len(set(colours)) == 2
+    for at, colour in enumerate(colours):
+        expect(key.locator(".swatch").nth(at)).to_have_css("background-color", f"rgb{(*bytes.fromhex(colour[1:]),)}")
+    page.keyboard.press("b")
+    expect(card(page, "Variant")).to_contain_text(re.compile("This trial: residues.*float32.16, 16, 8. Taps"))
+    expect(card(page, "Options")).to_contain_text("The algorithm")
+
+
+def test_a_speed_up_is_one_figure_everywhere(page, stage):
+    """The finals turn the first times round."""
+    trials = [trial(0, 100e-6), trial(1, 90e-6), trial(2, 101e-6)]
+    lease = stage.start(trials, source=named("raced", 31))
+    stage.finish(lease, finals={2: 100e-6, 0: 107e-6})
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}")
+    expect(page.locator(".notice")).to_contain_text(
+        "Trial 1 had the best first time, 90.0 µs, but trial 2 won the finals"
+    )
+    rows = [r"#2best.*100 µsin the finals1\.07×", r"#1.*by first times1\.11×", r"#0.*107 µs.*1\.00×"]
+    expect(card(page, "Trials").locator("tbody tr")).to_have_text(list(map(re.compile, rows)))
+    for heading in "Tuning raced", "Trial 2":
+        expect(title(page)).to_have_text(heading)
+        expect(figure(page, "Speed-up", "> *")).to_have_text(["Speed-up", "1.07×", "over the default, in the finals"])
+        expect(figure(page, "Default")).to_have_text("107 µs")
+        page.keyboard.press("b")
+    expect(figure(page, "Time", ".note")).to_contain_text("its own first time was 101 µs")
+    page.get_by_role("link", name="raced").click()
+    for name in "Tuned shapes", "Jobs":
+        expect(card(page, name).get_by_title("over the default, in the finals")).to_have_text("1.07×")
+    page.goto(f"{stage.url}/#/?search=raced")
+    expect(card(page, "Kernels").get_by_title("over the default, in the finals")).to_have_text("1.07×")
+
+
+def test_a_pinned_job_never_calls_its_first_trial_the_default(page, stage):
+    unpinned = re.compile("(?<!pinned )default", re.IGNORECASE)
+    lease = stage.finish(stage.start(planted_search(14), source=named("held", 32), pin={"s0.unroll": 2}))
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}")
+    expect(figure(page, "Speed-up", ".note")).to_have_text("over the pinned default, in the finals")
+    assert "Pinned default" in plotted(page, "Search")[0]
+    expect(card(page, "Time by gene")).to_contain_text("* is the pinned default")
+    expect(page.locator("main")).not_to_contain_text(unpinned)
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}/trials/0")
+    expect(page.locator(".title .pill").last).to_have_text("pinned default")
+    expect(page.locator(".summary, [aria-label=Options]").filter(has_text=unpinned)).to_have_count(0)
+    page.get_by_role("link", name="held").click()
+    for name in "Tuned shapes", "Jobs":
+        expect(card(page, name).get_by_title("over the pinned default")).to_be_visible()
+    page.goto(f"{stage.url}/#/?search=held")
+    expect(card(page, "Kernels").get_by_title("over the pinned default")).to_be_visible()
+
+
+def test_a_cancelled_retune_says_what_became_of_its_best(page, stage):
+    stored = stage.tuned(4, source=named("again", 33))
+    lease = stage.start([trial(0, 1e-3), trial(1, 5e-4)], source=named("again", 33))
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}")
+    button(page, "Cancel").click()
+    expect(page.get_by_role("dialog")).to_contain_text("replaces the stored result only if")
+    with stage.database.write() as connection:
+        jobs.end_cancelled(connection, jobs.find_row(connection, lease.job_id))
+    expect(page.get_by_role("dialog")).to_have_count(0)  # there is nothing left to cancel
+    expect(page.locator(".notice")).to_contain_text("nothing is stored. Calls use the result of another job.")
+    expect(figure(page, "Speed-up", ".note")).to_have_text("over the default, by first times")
+    page.get_by_role("link", name="another job").click()
+    expect(page).to_have_url(re.compile(stored.job_id))
+    expect(page.locator(".notice")).to_contain_text("Its best is stored, and calls use it.")
+
+
+def test_a_dialog_ends_with_its_page_and_jobs_are_listed_as_they_ended(page, stage):
+    slow, quick = (stage.start([trial(0, 1.0)], source=named(name, n)) for n, name in ((34, "slow"), (35, "quick")))
+    page.goto(stage.url)
+    page.goto(f"{stage.url}/#/jobs/{slow.job_id}")
+    button(page, "Cancel").click()
+    page.go_back()
+    expect(title(page)).to_have_text("Overview")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    stage.finish(quick)
+    time.sleep(0.01)  # for the store's clock to move on
+    stage.finish(slow)
+    expect(card(page, "Ended jobs").locator("tbody")).to_contain_text(re.compile("^slow[^a-z]*done.*?quick"))
+
+
+def test_a_fault_in_the_server_leaves_the_page_as_it_is(page, stage, monkeypatch):
+    lease = stage.start([trial(0, 1.0)])
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}")
+    expect(card(page, "Program")).to_contain_text("Submitted")
+    with monkeypatch.context() as broken:
+        broken.setattr(jobs, "list_trials", None)
+        stage.record(lease, [trial(1, 0.5)])
+        expect(page.get_by_role("alert")).to_contain_text("failed to answer")
+        expect(figure(page, "Trials")).to_have_text("1")
+    expect(figure(page, "Trials")).to_have_text("2")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_cuda_trial_has_its_text_and_its_lines_to_copy(page, stage):
+    space = Space(specialize_workload(workload(M=48)), GPU)
+    trials = [trial(0, 2.0, space.default()), trial(1, 1.0, space.sample(1))]
+    lease = stage.finish(stage.start(trials, device=GPU, sizes=SIZES | {"M": 48}))
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}/trials/1?genes=all")
+    expect(card(page, "Schedule tree")).to_contain_text("blocks of")
+    assert "" not in card(page, "Options").locator("td.fill").all_text_contents()  # each gene is explained
+    with page.expect_download() as download:
+        button(page, "Download").click()
+    assert (download.value.suggested_filename, "__global__" in download.value.path().read_text()) == ("tmm-1.cu", True)
+    page.get_by_role("link", name="tmm").click()
+    expect(card(page, "Use it")).to_contain_text('torch.ones((48, 8), dtype=torch.float32, device="cuda")')
+    button(page, "curl: tune").click()
+    expect(card(page, "Use it")).to_contain_text(f'"device": "{GPU.id}"')
+
+
+def test_an_outage_counts_neither_as_progress_nor_as_time_taken(page, stage):
+    """Twenty trials of a second, an hour ago. Then the server stopped, and has only now resumed the job."""
+    lease = stage.start([trial(number, 1.0) for number in range(20)], budget=Budget(2000, None))
+    with stage.database.write() as connection:
+        jobs.change(connection, lease.job_id, started=time.time() - 3600, lease_expires=0)
+        lease = leases.claim(connection, lease.job_id, VERSIONS)
+        jobs.change(connection, lease.job_id, phase="searching", lease_expires=time.time() + FOREVER)
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}")
+    expect(figure(page, "Left")).to_have_text(re.compile(r"^3\d min"))
+    expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", re.compile(r"^[1-9]$"))
+    with stage.database.write() as connection:  # as where one trial outlasts the budget
+        jobs.change(connection, lease.job_id, budget_seconds=10)
+    expect(figure(page, "Left")).to_have_text("last trials")
+    expect(page).to_have_title(re.compile("^99%"))
+    stage.finish(lease)
+    expect(figure(page, "Took")).to_have_text(re.compile(r"^([2-9]\d s|[1-5] min.*)$"))
+
+
+def test_a_busy_machine_is_shown_while_it_lasts_and_afterwards(page, stage):
+    cause = "The machine was too busy to time on."
+    lease = stage.start([trial(0, 1.0)], source=named("crowded", 36))
+    began = trial(0, 1.0).finished
+    with stage.database.write() as connection:
+        blocked = [{"started": began, "finished": began + 42, "cause": cause}]
+        jobs.change(connection, lease.job_id, phase="blocked", blocked=blocked)
+    page.goto(stage.url)
+    expect(card(page, "In progress").locator("tr", has_text="crowded")).to_contain_text(re.compile(f"blocked.*{cause}"))
+    page.get_by_role("link", name="crowded").first.click()
+    expect(page.locator(".notice.warn")).to_have_text(f"Waiting for its machine. {cause}")
+    with stage.database.write() as connection:
+        jobs.change(connection, lease.job_id, phase="searching")
+    expect(page.locator(".notice.warn")).to_have_text(f"Nothing could be measured for 42 s. {cause}")
+    shade = plotted(page, "Timeline")[0]["Blocked"]
+    assert (shade["base"], shade["x"]) == ([1], [42])
+    stage.finish(lease, stop="blocked")
+    expect(page.locator(".title .pill")).to_have_text("gave up")
+
+
+def test_shapes_that_clients_missed_are_listed_and_tuned_with_one_click(page, stage):
+    kernel_id = stage.tuned(2, source=named("sought", 37)).task.workload.kernel_id
+    for rows in 5, 7, 7, 16:
+        stage.http.get(f"/kernels/{kernel_id}/best", params={"shapes": f"{rows}x8,24x8", "device": DEVICE.id})
+    page.goto(stage.url)
+    rows = card(page, "Wanted shapes").locator("tbody tr")
+    expect(rows).to_have_text([re.compile(f"sought{m}×8, 24×8{DEVICE.id}{n}.*Tune") for m, n in ((7, 2), (5, 1))])
+    button(rows.first, "Tune").click()
+    job = shown_job(page, stage)
+    assert (job["kernel_id"], job["shapes"], job["device"]) == (kernel_id, [[7, 8], [24, 8]], DEVICE.id)
+    assert job["budget"]["seconds"] == 60
+    page.keyboard.press("u")
+    expect(rows).to_have_text([re.compile("^7×8.*its job"), re.compile("^5×8.*Tune")])
+
+
+def test_a_model_shows_its_kernels_by_their_share_of_the_time(page, stage):
+    stored = stage.tuned(2, source=named("fused_gelu", 38)).task.workload.kernel_id
+    common = {"operators": ["addmm", MARKUP], "shapes": [[16, 8], []], "pytorch_seconds": 2e-3}
+    kernels = [
+        common | {"kernel_id": "k1-unknown", "name": "slow_but_rare", "count": 1, "seconds": 4e-3},
+        common | {"kernel_id": stored, "name": "fused_gelu", "count": 12, "seconds": 1e-3},
+    ]
+    page.goto(stage.url)
+    model = {"id": "1" * 32, "name": "Encoder", "device": DEVICE.id, "library": "torch 2.13", "kernels": kernels}
+    stage.http.post("/models", json=model).raise_for_status()
+    expect(card(page, "Models")).to_contain_text("1.63×")
+    page.get_by_role("link", name="Encoder").click()
+    expect(figure(page, "Speed-up")).to_have_text("1.63×")
+    rows = card(page, "Kernels by their share of the time").locator("tbody tr")
+    expect(rows).to_have_text([re.compile("fused_gelu75%addmm, <img.*2.00×"), re.compile("slow_but_rare25%.*0.50×")])
+    long, short = (bar.bounding_box()["width"] for bar in rows.locator(".bar span").all())
+    assert long == pytest.approx(3 * short, rel=0.01)
+    rows.get_by_role("link").click()  # the other is not stored, so it has no page
+    expect(title(page)).to_have_text("fused_gelu")

@@ -69,6 +69,8 @@ def test_files_need_no_token_and_data_does(empty_database):
         ("jobs/none", 404),
         ("jobs/none/analysis?server=x", 404),
         ("jobs/{job}/trials/7/code", 404),
+        ("jobs/{job}/trials/7/variant", 404),
+        ("jobs/none/work", 404),
         ("kernels/none/outline", 404),
         ("kernels?limit=101", 422),
         ("kernels?search=%00", 422),
@@ -109,16 +111,31 @@ def test_kernels_are_searched_ordered_and_paged(store):
     assert listed("A_B float") == (1, [a_b])  # the underscore is no wildcard
     assert listed("%") == (0, [])
 
-
-def test_an_outage_is_not_spent_budget(store):
-    spans = [(0, 100, 103), (0, 101, 104), (1, 105, 110), (2, 500, 502)]
-    store.start([trial(n, 1.0, generation=g, started=a, finished=b) for n, (g, a, b) in enumerate(spans)])
-    first, second = store.queue(), store.queue()
+    for name in "wanted", "b", "c", "d":
+        store.queue(source=named(name, 3))
+    store.tuned(2, source=named("Axb", 3), sizes={"M": 1, "N": 2, "K": 3}, pin={"s0.rows": 2})
     with store.database.read() as connection:
-        overview = listings.overview(connection)
-    (running,) = overview.running.items
-    assert (running.name, running.spent_seconds, running.last_trial_finished) == ("tmm", 12, 502)
-    assert [job.id for job in overview.queued.items] == [first, second]
+        (found,) = listings.list_kernels(connection, "WANTED", "newest", 0, 10).items
+    assert (found.name, found.aliases[0].name, len(found.aliases), found.tuned, found.pinned) == (
+        "Axb",
+        "wanted",
+        3,
+        2,
+        1,
+    )
+
+
+def test_open_jobs_are_listed_as_they_came_and_the_others_as_they_ended(store):
+    slow, quick = (store.start([trial(0, 1.0)]) for _ in range(2))
+    first, second = store.queue(), store.queue()
+    store.finish(quick)
+    time.sleep(0.01)  # for the store's clock to move on
+    store.finish(slow)
+    with store.database.read() as connection:
+        assert [job.id for job in listings.overview(connection).queued.items] == [first, second]
+        ended, own = (listings.list_jobs(connection, kernel, 0, 9).items for kernel in (None, workload().kernel_id))
+    assert [job.id for job in ended] == [slow.job_id, quick.job_id]
+    assert [job.id for job in own] == [second, first, slow.job_id, quick.job_id]
 
 
 @pytest.mark.parametrize(("device", "language", "entry"), [(DEVICE, "c", "void group0("), (GPU, "cuda", "__global__")])
@@ -166,10 +183,10 @@ def test_the_lines_to_copy_run_as_they_stand(stage, home):
         text_of(analysis["python"]).replace("result = kernel(", "result = kernel.compile(") + "\nprint(result.origin)"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "tuned\n"
-    shell = subprocess.run(
-        ["sh", "-c", text_of(analysis["curl"])], capture_output=True, env=os.environ | {"no_proxy": "*"}
+    best, receipt = (
+        json.loads(subprocess.check_output(["sh", "-c", text_of(analysis[use])], env=os.environ | {"no_proxy": "*"}))
+        for use in ("lookup", "retune")
     )
-    best, receipt = json.loads(b"[%s]" % shell.stdout.replace(b"}{", b"},{"))
     assert best["origin"] == "tuned"
     again = stage.http.get(f"/jobs/{receipt['job_id']}").json()
     assert (again["kernel_id"], again["layouts"]) == (lease.task.workload.kernel_id, [[1, 2, 0], [0]])

@@ -1,5 +1,5 @@
 import { Problem, SLOW, get } from "./api.js";
-import { server, withQuery } from "./links.js";
+import { ofJob, server } from "./links.js";
 
 /** For a part of a page, whose refusal should not take the rest with it. */
 export async function orProblem(request) {
@@ -13,5 +13,5 @@ export async function orProblem(request) {
 
 /** Of a job's workload and device: its sizes by name, the advisor's report and lines to copy. Or a Problem. */
 export function analysisOf(jobId, signal) {
-  return orProblem(get(withQuery(`_dashboard/jobs/${jobId}/analysis`, { server }), signal, SLOW));
+  return orProblem(get(ofJob(jobId, "/analysis", { server }), signal, SLOW));
 }

@@ -1,13 +1,16 @@
 // Requests. Reading outlasts any outage, so pages need no code for one. A change is sent only once.
 
-import { connected, disconnected, pause } from "./connection.js";
+import { connected, pause, waitOut } from "./connection.js";
 import { askForToken, token } from "./token.js";
 
 const PATIENCE = 20; // seconds, after which a silent server counts as gone
 const LONGEST_RETRY = 8;
 const HIDDEN_PERIOD = 10; // between polls, which still keep the tab's title up to date
-const OUTAGES = [429, 502, 503, 504];
-const CAUSES = { 429: "The server is too busy to answer.", 503: "The server cannot reach its database." };
+const CAUSES = {
+  429: "The server is too busy to answer.",
+  500: "The server failed to answer.",
+  503: "The server cannot reach its database.",
+};
 const UNREACHABLE = "The server cannot be reached.";
 
 /** A refusal, with the fields of the server's problem document. */
@@ -18,19 +21,22 @@ export class Problem extends Error {
   }
 }
 
-/** `patience` is for the routes that analyse a program, which may wait their turn. */
-export async function get(path, signal, { patience = PATIENCE } = {}) {
-  return (await read(path, signal, patience, {})).body;
+/** Of a response or a Problem: whether the same request may well succeed later. */
+export const isOutage = ({ status, detail }) => status === 429 || status >= 500 || detail === UNREACHABLE;
+
+export async function get(path, signal, how = {}) {
+  return (await read(path, signal, how)).body;
 }
 
-export const SLOW = { patience: 300 };
+/** For the routes that analyse a program. They may wait their turn, and one that fails on it would fail again. */
+export const SLOW = { patience: 300, isFaultFinal: true };
 
 /** A function that reads a path again and again. While nothing changes, it gives the same object and no body travels. */
 export function watcher(signal) {
   let last = {};
   return async (path) => {
     const known = last.path === path ? last : {};
-    const { response, body } = await read(path, signal, PATIENCE, known.tag ? { "If-None-Match": known.tag } : {});
+    const { response, body } = await read(path, signal, { headers: known.tag && { "If-None-Match": known.tag } });
     if (response.status === 304) return known.body;
     last = { path, tag: response.headers.get("ETag"), body };
     return body;
@@ -62,20 +68,20 @@ export async function post(path, document, { signal, mayPrompt = true } = {}) {
   }
 }
 
-async function read(path, signal, patience, headers) {
+async function read(path, signal, { patience = PATIENCE, isFaultFinal = false, headers }) {
   for (let delay = 1; ;) {
     const used = token();
     const limited = AbortSignal.any([signal, AbortSignal.timeout(1000 * patience)]);
     const { response, body } = await send(path, { headers, signal: limited });
     signal.throwIfAborted();
-    if (!response || OUTAGES.includes(response.status)) {
-      disconnected((body && CAUSES[response.status]) ?? UNREACHABLE);
-      await pause(delay, signal);
+    if (!response || (isOutage(response) && !(isFaultFinal && response.status === 500))) {
+      await waitOut((body && CAUSES[response.status]) ?? UNREACHABLE, delay, signal);
       delay = Math.min(2 * delay, LONGEST_RETRY);
     } else if (response.status === 401) {
       if (token() === used) await askForToken({ toWrite: false });
     } else {
       connected(response);
+      if (delay > 1) dispatchEvent(new Event("wake")); // the other requests need wait no longer
       if (response.status >= 400) throw problemOf(response, body);
       return { response, body };
     }

@@ -18,6 +18,7 @@ export const trimmed = (text) => text.replace(/\.\d+/, (fraction) => fraction.re
 export const number = (value) => THREE_DIGITS.format(value);
 export const count = (value) => value.toLocaleString("en");
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const times = (ratio) => (ratio == null ? NONE : `${ratio.toFixed(ratio < 10 ? 2 : 1)}×`);
 export const operations = (value) => scaled(value, prefixed("op/s"));

@@ -8,10 +8,20 @@ export function withQuery(path, values = {}) {
   return query.size ? `${path}?${query}` : path;
 }
 
-export const toJob = (id, query) => withQuery(`#/jobs/${id}`, query);
-export const toTrial = (jobId, number, query) => withQuery(`#/jobs/${jobId}/trials/${number}`, query);
-export const toKernel = (id, query) => withQuery(`#/kernels/${id}`, query);
-export const toSubmit = (query) => withQuery("#/submit", query);
+/** In place of an alias, for the text that a kernel first came with. */
+export const FIRST_NAMES = "first";
+
+/** An address whose `names` has an alias shows a kernel in that one's names, and so does all that it leads to. */
+export const inNames = (path, query) => withQuery(path, { names: here().query.names, ...query });
+
+export const toJob = (id, query) => inNames(`#/jobs/${id}`, query);
+export const toTrial = (jobId, number, query) => inNames(`#/jobs/${jobId}/trials/${number}`, query);
+export const toKernel = (id, query) => inNames(`#/kernels/${id}`, query);
+export const toSubmit = (query) => inNames("#/submit", query);
+export const toModel = (id) => `#/models/${id}`;
+
+/** The route for a job, or for one of its parts. */
+export const ofJob = (id, part = "", query) => inNames(`_dashboard/jobs/${encodeURIComponent(id)}${part}`, query);
 
 export function here() {
   const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);

@@ -7,6 +7,7 @@ import { showKeys } from "./keys.js";
 import { here } from "./links.js";
 import { showJob } from "../pages/job.js";
 import { showKernel } from "../pages/kernel.js";
+import { showModel } from "../pages/model.js";
 import { showOverview } from "../pages/overview.js";
 import { showSubmit } from "../pages/submit.js";
 import { showTrial } from "../pages/trial.js";
@@ -16,6 +17,7 @@ const PAGES = [
   [/^\/$/, showOverview],
   [/^\/submit$/, showSubmit],
   [/^\/kernels\/(?<id>[\w-]+)$/, showKernel],
+  [/^\/models\/(?<id>[\w-]+)$/, showModel],
   [/^\/jobs\/(?<id>[\w-]+)$/, showJob],
   [/^\/jobs\/(?<id>[\w-]+)\/trials\/(?<number>\d{1,9})$/, showTrial],
 ];

@@ -5,6 +5,8 @@ import { here, remember } from "./links.js";
 import { dialog } from "../widgets/dialog.js";
 
 const KEY = "polyevo.token";
+const PATIENCE = 20; // seconds
+const REFUSALS = { 401: "The server did not accept that token.", 403: "That token can only read, too." };
 const forgetButton = document.getElementById("forget");
 let asking = null;
 
@@ -16,7 +18,28 @@ export function askForToken({ toWrite }) {
   return asking;
 }
 
+/** The token in use stays until the server has accepted another. */
 async function prompt(toWrite) {
+  for (let refusal = !toWrite && token() && REFUSALS[401]; ;) {
+    const given = await ask(toWrite, refusal);
+    if (!given) return false;
+    refusal = await refusalOf(given.text, toWrite);
+    if (refusal) continue;
+    sessionStorage.removeItem(KEY);
+    given.storage.setItem(KEY, given.text);
+    forgetButton.hidden = false;
+    return true;
+  }
+}
+
+async function refusalOf(text, toWrite) {
+  const request = { method: toWrite ? "POST" : "GET", headers: { Authorization: `Bearer ${text}` }, cache: "no-store" };
+  const signal = AbortSignal.timeout(1000 * PATIENCE);
+  const response = await fetch("_dashboard/token", { ...request, signal }).catch(() => ({}));
+  return response.ok ? null : (REFUSALS[response.status] ?? "The server did not answer. Try again.");
+}
+
+async function ask(toWrite, refusal) {
   const field = h("input", {
     type: "password",
     required: true,
@@ -38,39 +61,31 @@ async function prompt(toWrite) {
     title: toWrite ? "This needs the write token" : "This server needs a token",
     body: [
       h("p", wanted),
-      !toWrite && token() && h("p.notice.bad", { role: "alert" }, "The server did not accept that token."),
+      refusal && h("p.notice.bad", { role: "alert" }, refusal),
       h("label.field", "Token", field),
       h("label.check", lasting, "Remember it in this browser"),
     ],
     accept: "Continue",
     decline: toWrite && "Not now",
   });
-  if (isGiven) {
-    forget();
-    (lasting.checked ? localStorage : sessionStorage).setItem(KEY, field.value.trim());
-    forgetButton.hidden = false;
-  }
-  return isGiven;
+  return isGiven && { text: field.value.trim(), storage: lasting.checked ? localStorage : sessionStorage };
 }
 
-/** The token leaves the address, which can then be shared. Returns whether there was one. */
-function takeFromAddress() {
+/** The token leaves the address, which can then be shared. Resolves to whether it was taken. */
+async function takeFromAddress() {
   const given = here().query.token;
   if (!given) return false;
-  sessionStorage.setItem(KEY, given);
   remember({ token: null });
+  if (token() && (await refusalOf(given, false))) return false; // an old link signs nobody out
+  sessionStorage.setItem(KEY, given);
   return true;
 }
 
-function forget() {
-  for (const storage of [localStorage, sessionStorage]) storage.removeItem(KEY);
-}
-
-takeFromAddress();
+await takeFromAddress();
 // A restarted server's link may be pasted into a tab that is asking for its token.
-addEventListener("hashchange", () => takeFromAddress() && location.reload());
+addEventListener("hashchange", async () => (await takeFromAddress()) && location.reload());
 forgetButton.hidden = !token();
 forgetButton.onclick = () => {
-  forget();
+  for (const storage of [localStorage, sessionStorage]) storage.removeItem(KEY);
   location.reload();
 };

@@ -3,15 +3,13 @@
 import { pause } from "../app/connection.js";
 import { h, patch } from "../app/dom.js";
 import { paintCrowds, withoutCrowds } from "./crowds.js";
+import { SERIES } from "./marks.js";
 
-const COLOURS = ["text", "dim", "line", "card", "accent", "good", "bad", "warn"];
+const COLOURS = ["text", "dim", "line", "card", "accent", "good", "bad", "warn", ...SERIES];
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, showAxisRangeEntryBoxes: false };
 
 let loading = null;
 let queue = Promise.resolve();
-
-/** Plotly reads some tags in text. Of ours only <br> works, since the others need a style attribute. */
-export const literal = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /**
  * `figure({colours, zoom, width})` gives Plotly's {data, layout} and a `note`, or {empty: why}. `zoom` has the ranges
@@ -44,7 +42,7 @@ export function chart(label, figure, signal) {
 
   async function draw() {
     isStale = isQueued = false;
-    if (signal.aborted || !plot.isConnected) return;
+    if (signal.aborted || !plot.clientWidth) return;
     const style = getComputedStyle(plot);
     const colours = Object.fromEntries(COLOURS.map((name) => [name, style.getPropertyValue(`--${name}`).trim()]));
     const drawn = figure({ colours, zoom, width: plot.clientWidth });
@@ -81,7 +79,7 @@ export function chart(label, figure, signal) {
   const watching = new IntersectionObserver((entries) => resume((isSeen = entries.at(-1).isIntersecting)), {
     rootMargin: "200px",
   });
-  const sizing = new ResizeObserver(() => plot.data && update());
+  const sizing = new ResizeObserver(update);
   for (const observer of [watching, sizing]) observer.observe(plot);
   plot.addEventListener("pointerdown", () => (isDragged = true));
   for (const end of ["pointerup", "pointercancel"])

@@ -6,9 +6,15 @@ const MOST_MARKERS = 600;
 const isCrowd = (trace) => trace.mode === "markers" && trace.x.length > MOST_MARKERS;
 
 export function withoutCrowds(data) {
-  const keys = data
-    .filter(isCrowd)
-    .map(({ type, mode, name, marker }) => ({ type, mode, name, marker, x: [null], y: [null] }));
+  const keys = data.filter(isCrowd).map(({ type, mode, name, marker, showlegend }) => ({
+    type,
+    mode,
+    name,
+    marker,
+    showlegend,
+    x: [null],
+    y: [null],
+  }));
   const unmarked = (trace) => ({ ...trace, mode: "none", hoveron: "points", showlegend: false });
   return [...data.map((trace) => (isCrowd(trace) ? unmarked(trace) : trace)), ...keys];
 }

@@ -2,9 +2,10 @@
 
 import * as format from "../app/format.js";
 import { defaultOf } from "../trials/log.js";
+import { baselineTitle, hadFinals } from "../trials/standing.js";
 import { groupBy, quantiles } from "../trials/statistics.js";
 import { countAxis, logAxis } from "./axes.js";
-import { NO_TIMES, dots, rule, star, trialPoints } from "./marks.js";
+import { NO_TIMES, byVariant, dots, rule, star, trialPoints } from "./marks.js";
 
 const EDGE_PIXELS = 7; // for each mark there; more would cover each other
 
@@ -35,11 +36,14 @@ export function historyFigure(job, log, { colours, zoom, width }, scale) {
   };
   const steps = [...records, { number: last, seconds: records.at(-1).seconds }];
   const data = [
-    points(zoom.y ? timed : near, {
-      name: "Trial",
-      marker: dots(colours, timed.length),
-    }),
-    base && rule(axes.xaxis.range, [base, base], { color: colours.dim, width: 1.5, dash: "dash" }, { name: "Default" }),
+    ...byVariant(log, zoom.y ? timed : near, colours, points),
+    base &&
+      rule(
+        axes.xaxis.range,
+        [base, base],
+        { color: colours.dim, width: 1.5, dash: "dash" },
+        { name: baselineTitle(job) },
+      ),
     rule(
       steps.map(numberOf),
       steps.map(secondsOf),
@@ -50,9 +54,9 @@ export function historyFigure(job, log, { colours, zoom, width }, scale) {
       timed.filter(({ number }) => number === job.best_trial),
       { name: "Best", showlegend: false, marker: star(colours) },
     ),
-    onEdge(far, `Over ${format.seconds(ceiling)}`, { ...dots(colours, 0), symbol: "triangle-up" }),
+    onEdge(far, `Over ${format.seconds(ceiling)}`, { ...dots(colours, 0), color: colours.dim, symbol: "triangle-up" }),
     onEdge(failed, "Failed", { size: 6, symbol: "x-thin", line: { color: colours.bad, width: 1.5 } }),
   ];
-  const note = job.state === "done" && "These are first times. The finals timed the leaders again, and chose the star.";
+  const note = hadFinals(job) && "These are first times. The finals timed the leaders again, and chose the star.";
   return { data: data.filter(Boolean), layout: { ...axes, showlegend: true }, note };
 }

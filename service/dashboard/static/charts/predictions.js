@@ -3,7 +3,7 @@
 import * as format from "../app/format.js";
 import { median, rankCorrelation } from "../trials/statistics.js";
 import { logAxis } from "./axes.js";
-import { dots, hoverText, rule, trialPoints } from "./marks.js";
+import { byVariant, hoverText, rule, trialPoints } from "./marks.js";
 
 const LEAST_TO_RANK = 5;
 
@@ -28,7 +28,7 @@ export function predictionsFigure(job, log, { colours, zoom, width }) {
   const ends = axes.xaxis.range.map((power) => 10 ** power);
   const text = (trial) => `${hoverText(trial)}<br>Predicted ${format.seconds(x(trial))}`;
   const data = [
-    trialPoints(job.id, trials, x, y, { marker: dots(colours, trials.length) }, text),
+    ...byVariant(log, trials, colours, (own, look) => trialPoints(job.id, own, x, y, look, text)),
     rule(ends, ends, { color: colours.dim, width: 1.5, dash: "dot" }),
   ];
   const error = median(trials.map((trial) => Math.abs(x(trial) / y(trial) - 1)));

@@ -2,6 +2,7 @@
 
 import * as format from "../app/format.js";
 import { toKernel } from "../app/links.js";
+import { wasPinned } from "../trials/standing.js";
 import { extent } from "../trials/statistics.js";
 import { logAxis } from "./axes.js";
 import { rule, star } from "./marks.js";
@@ -32,7 +33,7 @@ export function rooflineFigure({ kernelId, results, chosen, peaks }, { colours, 
   const x = ({ report }) => report.operations / report.bytes;
   const y = ({ report, seconds }) => report.operations / seconds;
   const defaults = placed
-    .filter((each) => each.default_seconds)
+    .filter((each) => each.default_seconds && !wasPinned(each))
     .map((each) => ({ ...each, seconds: each.default_seconds }));
   const [least, most] = extent([...placed.map(x), ...peaks.bandwidths.map(([, rate]) => top / rate)]);
   const xaxis = logAxis([least / 8, most * 2], zoom.x, {

@@ -1,11 +1,11 @@
 // Time against one gene's values.
 
 import { defaultOf } from "../trials/log.js";
+import { baseline } from "../trials/standing.js";
 import { groupBy, median } from "../trials/statistics.js";
 import { NO_EFFECT, compareValues } from "../trials/words.js";
 import { logAxis } from "./axes.js";
-import { literal } from "./chart.js";
-import { NO_TIMES, dots, hoverText, rule, star, trialPoints } from "./marks.js";
+import { NO_TIMES, byVariant, hoverText, literal, rule, star, trialPoints } from "./marks.js";
 
 const GOLDEN = 0.618034; // spreads consecutive trials evenly, and the same way each time
 const LETTER_PIXELS = 7.5;
@@ -30,7 +30,7 @@ export function sliceFigure(job, log, gene, { colours, zoom, width }) {
   const medians = values.map((value) => median(groups.get(value).map(y)));
   const text = (trial) => `${hoverText(trial)}<br>${literal(`${gene} = ${trial.options[gene]}`)}`;
   const data = [
-    trialPoints(job.id, trials, x, y, { marker: dots(colours, trials.length) }, text),
+    ...byVariant(log, trials, colours, (own, look) => trialPoints(job.id, own, x, y, look, text)),
     rule(
       values.flatMap((_, at) => [at - 0.34, at + 0.34, null]),
       medians.flatMap((each) => [each, each, null]),
@@ -46,5 +46,5 @@ export function sliceFigure(job, log, gene, { colours, zoom, width }) {
     ),
   ];
   const idle = groups.has(NO_EFFECT) ? ` Under ${NO_EFFECT}, it had no effect.` : "";
-  return { data, layout: axes, note: `Bars are medians, and * is the default.${idle}` };
+  return { data, layout: axes, note: `Bars are medians, and * is the ${baseline(job)}.${idle}` };
 }

@@ -4,8 +4,7 @@ import * as format from "../app/format.js";
 import { toTrial } from "../app/links.js";
 import { extent, groupBy } from "../trials/statistics.js";
 import { evenTicks } from "./axes.js";
-import { literal } from "./chart.js";
-import { hoverText } from "./marks.js";
+import { hoverText, literal } from "./marks.js";
 
 const MOST_BARS = 700;
 const BAND = 0.86; // of a worker's row
@@ -16,8 +15,8 @@ export const workerName = (trial) => trial.worker || "local process";
 export function timelineFigure(job, log, { colours, zoom, width }) {
   const trials = log.all.filter((trial) => trial.started && trial.finished >= trial.started);
   if (!trials.length) return { empty: "These trials have no times of day." };
-  const [origin] = extent(trials.map((trial) => trial.started));
-  const range = zoom.x ?? [0, Math.max(extent(trials.map((trial) => trial.finished))[1] - origin, 1)];
+  const [origin, last] = extent([...trials, ...job.blocked].flatMap(({ started, finished }) => [started, finished]));
+  const range = zoom.x ?? [0, Math.max(last - origin, 1)];
   const workers = [...groupBy(trials, workerName)].sort(([a], [b]) => a.localeCompare(b));
   const bars = workers
     .flatMap(([, own], row) => barsOf(own, row, origin))
@@ -34,8 +33,8 @@ export function timelineFigure(job, log, { colours, zoom, width }) {
     width: bars.map((bar) => bar.height),
     hovertext: bars.map((bar) =>
       bar.count > 1
-        ? `${bar.count} trials; drag to zoom in`
-        : `${hoverText(bar.trial)}<br>Took ${format.seconds(bar.end - bar.start)}`,
+        ? `${bar.count} trials on ${literal(workerName(bar.trial))}; drag to zoom in`
+        : `${hoverText(bar.trial)}<br>Took ${format.seconds(bar.end - bar.start)} on ${literal(workerName(bar.trial))}`,
     ),
     hoverinfo: "text",
     customdata: bars.map((bar) => (bar.count > 1 ? null : toTrial(job.id, bar.trial.number))),
@@ -57,7 +56,24 @@ export function timelineFigure(job, log, { colours, zoom, width }) {
   const note = isJoined
     ? "When each worker was busy. Drag to zoom in to single trials."
     : "From the start of a trial's build to the end of its timing. Failures are red.";
-  return { data: [trace(good, colours.accent), trace(bad, colours.bad)], layout, note };
+  const data = [trace(good, colours.accent), trace(bad, colours.bad), blockages(job, origin, workers.length, colours)];
+  return { data, layout, note: note + (job.blocked.length ? " In amber, the machine could not measure." : "") };
+}
+
+function blockages({ blocked }, origin, rows, colours) {
+  const length = ({ started, finished }) => finished - started;
+  return {
+    type: "bar",
+    name: "Blocked",
+    orientation: "h",
+    base: blocked.map(({ started }) => started - origin),
+    x: blocked.map(length),
+    y: blocked.map(() => (rows - 1) / 2),
+    width: rows,
+    hovertext: blocked.map((each) => `Blocked for ${format.span(length(each))}`),
+    hoverinfo: "text",
+    marker: { color: colours.warn, opacity: 0.22, line: { color: colours.warn, width: 1 } },
+  };
 }
 
 function barsOf(trials, row, origin) {

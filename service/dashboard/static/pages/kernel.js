@@ -4,20 +4,28 @@ import { analysisOf, orProblem } from "../app/analysis.js";
 import { Problem, SLOW, get, poll, post, watcher } from "../app/api.js";
 import { h, patch } from "../app/dom.js";
 import * as format from "../app/format.js";
-import { toJob, toKernel, toSubmit } from "../app/links.js";
+import { FIRST_NAMES, inNames, ofJob, remember, toJob, toKernel, toSubmit, withQuery } from "../app/links.js";
+import { token } from "../app/token.js";
 import { chart } from "../charts/chart.js";
 import { rooflineFigure } from "../charts/roofline.js";
+import { storedMeaning, wasPinned } from "../trials/standing.js";
 import { code, plainText } from "../widgets/code.js";
 import { findingList, marksOf } from "../widgets/findings.js";
-import { card, empty, heading, segments, setTitle, speedup, when } from "../widgets/frames.js";
+import { card, empty, heading, segments, select, setTitle, speedup, when } from "../widgets/frames.js";
 import { jobTable } from "../widgets/jobs.js";
 import { listing } from "../widgets/listing.js";
-import { isRange } from "../widgets/ranges.js";
+import { missCard } from "../widgets/misses.js";
+import { isRange, rangeCards } from "../widgets/ranges.js";
 import { pager, table } from "../widgets/table.js";
 import { copyButton, linkButton, toast } from "../widgets/taking.js";
 
 const PERIOD = 3;
 const SHAPES_PER_PAGE = 8; // the roofline shows the same ones, and each takes an analysis
+const USES = [
+  ["python", "Python", "POLYEVO_READ_TOKEN"],
+  ["lookup", "curl: look up", "POLYEVO_READ_TOKEN"],
+  ["retune", "curl: tune", "POLYEVO_TOKEN"],
+];
 
 export async function showKernel(root, { id, query }, signal) {
   const read = watcher(signal);
@@ -29,16 +37,19 @@ export async function showKernel(root, { id, query }, signal) {
   );
   const usage = usageCard();
   const analyses = new Map(); // by job; null while it is on its way
-  let kernel = await get(`kernels/${id}`, signal);
+  const asked = query.job && (await orProblem(get(ofJob(query.job), signal)));
+  const alias = query.names ?? asked?.alias;
+  const readKernel = () => get(withQuery(`kernels/${id}`, { alias }), signal);
+  let kernel = await readKernel();
+  if (kernel.aliases.length) remember({ names: alias ?? FIRST_NAMES }); // or each job would speak in its own
   let lines = kernel.source.split("\n").map((text) => [["", text]]);
   let devices, revision;
 
   await jobs.refresh();
-  const asked = query.job && (await orProblem(get(`_dashboard/jobs/${encodeURIComponent(query.job)}`, signal)));
-  const subject =
-    asked?.kernel_id === id
-      ? { ...asked, job_id: asked.id }
-      : (kernel.tuned.at(-1) ?? jobs.items().map((job) => ({ ...job, job_id: job.id }))[0]);
+  const latest = kernel.tuned.at(-1)?.job_id ?? jobs.items()[0]?.id;
+  const job = asked?.kernel_id === id ? asked : latest && (await get(ofJob(latest), signal));
+  const subject = job && { ...job, job_id: job.id };
+  const range = job?.configurations.length ? rangeCards(() => job, null, signal) : null;
   const isChosen = (result) => Boolean(subject) && placeOf(result) === placeOf(subject);
   let page = Math.floor(Math.max(kernel.tuned.findIndex(isChosen), 0) / SHAPES_PER_PAGE);
   const shown = () => kernel.tuned.slice(page * SHAPES_PER_PAGE, (page + 1) * SHAPES_PER_PAGE);
@@ -48,8 +59,7 @@ export async function showKernel(root, { id, query }, signal) {
   const roofline = chart(
     "The tuned shapes on this device's roofline",
     (view) => {
-      if (subject && isRange(subject) && !plotted().length)
-        return { empty: "A range has no one place here. Its job gives its time at each size." };
+      if (subject && isRange(subject) && !plotted().length) return { empty: "A range has no one place here." };
       const results = plotted().map((result) => ({
         ...result,
         report: analyses.get(result.job_id)?.report,
@@ -108,7 +118,7 @@ export async function showKernel(root, { id, query }, signal) {
     () => PERIOD,
     async () => {
       const [overview] = await Promise.all([read("_dashboard/overview"), jobs.refresh()]);
-      if (revision && revision !== overview.revision) kernel = await get(`kernels/${id}`, signal);
+      if (revision && revision !== overview.revision) kernel = await readKernel();
       const hasChanged = revision !== overview.revision || JSON.stringify(devices) !== JSON.stringify(overview.devices);
       [devices, revision] = [overview.devices, overview.revision];
       if (hasChanged) show();
@@ -133,25 +143,38 @@ export async function showKernel(root, { id, query }, signal) {
       "div.grid",
       h(
         "div.column.span7",
-        card({ title: "Source", tools: copySource }, source),
+        card({ title: "Source", tools: [nameChoice(kernel, alias, job), copySource] }, source),
         card({ title: "Tuned shapes" }, shapes),
+        missCard(id, signal),
         usage.element,
         card({ title: "Jobs" }, jobs.element),
       ),
       h(
         "div.column.span5",
+        range?.elements,
         card({ title: "Roofline", tools: remeasure }, roofline.element),
         card({ title: "Advisor" }, advice),
       ),
     ),
   );
-  orProblem(get(`_dashboard/kernels/${id}/outline`, signal, SLOW)).then((outline) => {
+  range?.update();
+  orProblem(get(inNames(`_dashboard/kernels/${id}/outline`), signal, SLOW)).then((outline) => {
     lines = outline.lines ?? lines;
     show();
   });
 }
 
 const placeOf = (each) => JSON.stringify([each.shapes, each.constants, each.layouts, each.ranges, each.device]);
+
+/** Copies of one program that differ only in their names and layout are one kernel. */
+function nameChoice({ id, aliases }, alias, job) {
+  const texts = aliases.map((each) => [
+    each.id,
+    `As ${each.name}, ${new Date(1000 * each.submitted).toLocaleString()}`,
+  ]);
+  const choose = (names) => location.assign(toKernel(id, { job: job?.id, names }));
+  return texts.length > 0 && select("Whose names", [[FIRST_NAMES, "As first submitted"], ...texts], alias, choose);
+}
 
 function subjectText(subject, { sizes, constants }) {
   const named = Object.entries({ ...sizes, ...constants }).map(([name, value]) => `${name}=${format.size(value)}`);
@@ -162,39 +185,40 @@ function subjectText(subject, { sizes, constants }) {
 function shapeColumns(id) {
   const time = (result, seconds) => [isRange(result) && h("span.dim", "mean "), format.seconds(seconds)];
   return [
-    ["Shapes", (result) => h("a.name.wrapped", { href: toKernel(id, { job: result.job_id }) }, format.shapes(result))],
+    ["Shapes", (result) => h("a.name", { href: toKernel(id, { job: result.job_id }) }, format.shapes(result))],
     ["Device", ({ device }) => h("span.shapes", { title: device }, device), "fill minor"],
     ["Default", (result) => time(result, result.default_seconds), "number minor"],
     ["Tuned", (result) => time(result, result.seconds), "number"],
-    ["Speed-up", (result) => speedup(format.ratio(result.default_seconds, result.seconds)), "number"],
+    [
+      "Speed-up",
+      (result) => speedup(result.speedup?.factor, storedMeaning(wasPinned(result)), wasPinned(result) && "pinned"),
+      "number",
+    ],
     ["From", (result) => h("a", { href: toJob(result.job_id) }, "job"), "number"],
   ];
 }
 
 function usageCard() {
   const [tools, body] = [h("div.tools"), h("div")];
-  let language = "python";
+  let chosen = "python";
 
   function show(analysis) {
     if (!analysis?.python) return patch(body, h("p.idle", "These lines follow the analysis of a shape."));
-    const choose = (chosen) => {
-      language = chosen;
+    const choose = (use) => {
+      chosen = use;
       show(analysis);
     };
+    const [, , variable] = USES.find(([use]) => use === chosen);
     patch(
       tools,
-      segments(
-        "Language",
-        [
-          ["python", "Python"],
-          ["curl", "curl"],
-        ],
-        language,
-        choose,
-      ),
-      copyButton("Copy", () => plainText(analysis[language])),
+      segments("Which lines", USES, chosen, choose),
+      copyButton("Copy", () => plainText(analysis[chosen])),
     );
-    patch(body, code("Lines to copy", analysis[language]));
+    patch(
+      body,
+      code("Lines to copy", analysis[chosen]),
+      token() && h("p.note", "Set ", h("code", variable), " first."),
+    );
   }
 
   return { element: card({ title: "Use it", tools }, body), show };

@@ -3,11 +3,13 @@
 import { poll, watcher } from "../app/api.js";
 import { h, patch } from "../app/dom.js";
 import * as format from "../app/format.js";
-import { remember, server, toKernel, toSubmit } from "../app/links.js";
+import { remember, server, toKernel, toModel, toSubmit } from "../app/links.js";
+import { modelStanding, storedMeaning } from "../trials/standing.js";
 import { deviceList } from "../widgets/devices.js";
 import { card, empty, figure, heading, select, setTitle, speedup, when } from "../widgets/frames.js";
 import { jobTable, openJobTable } from "../widgets/jobs.js";
 import { listing } from "../widgets/listing.js";
+import { missCard } from "../widgets/misses.js";
 import { table } from "../widgets/table.js";
 
 const PERIOD = 2;
@@ -24,6 +26,8 @@ export async function showOverview(root, { query }, signal) {
   const render = (jobs) =>
     jobs.length ? jobTable(jobs) : empty("No job has ended yet", "Those that end are listed here.");
   const ended = listing({ path: "_dashboard/jobs", key: "jobs", size: 8, query, render }, signal);
+  const models = listing({ path: "_dashboard/models", key: "models", size: 5, query, render: modelTable }, signal);
+  const modelCard = card({ title: "Models" }, models.element);
   const [readOverview, readWorkers] = [watcher(signal), watcher(signal)];
   let revision = null;
 
@@ -35,9 +39,10 @@ export async function showOverview(root, { query }, signal) {
         readOverview("_dashboard/overview"),
         readWorkers("workers?limit=1000"),
       ]);
-      const lists = [kernels.list, ended];
+      const lists = [kernels.list, ended, models];
       await Promise.all(lists.map((list) => (overview.revision === revision ? list.redraw() : list.refresh())));
       revision = overview.revision;
+      modelCard.hidden = !models.items().length;
       setTitle(overview.running.total > 0 && `${overview.running.total} running`, "Overview");
       patch(figures, totals(overview, workers.items));
       patch(open, openJobs(overview));
@@ -50,7 +55,13 @@ export async function showOverview(root, { query }, signal) {
     h(
       "div.grid",
       card({ title: "In progress" }, open),
-      h("div.column.span8", kernels.element, card({ title: "Ended jobs" }, ended.element)),
+      h(
+        "div.column.span8",
+        kernels.element,
+        missCard(null, signal),
+        modelCard,
+        card({ title: "Ended jobs" }, ended.element),
+      ),
       h("div.column.span4", card({ title: "Devices and workers" }, fleet)),
     ),
   );
@@ -115,15 +126,32 @@ function kernelCard(query, signal) {
   return { list, element: card({ title: "Kernels", tools: [search, order] }, list.element) };
 }
 
-function speedups({ tuned, least_speedup: least, most_speedup: most }) {
+function names({ id, name, aliases }) {
+  const others = aliases.map((alias) => [" ", h("a.name", { href: toKernel(id, { names: alias.id }) }, alias.name)]);
+  return [h("a.name", { href: toKernel(id) }, name), others.length > 0 && h("div.note.prose.also", "also", others)];
+}
+
+function speedups({ tuned, pinned, least_speedup: least, most_speedup: most }) {
   if (!tuned) return h("span.dim", "not tuned");
-  return format.times(least) === format.times(most)
-    ? speedup(most)
-    : [speedup(least), h("span.dim", " to "), speedup(most)];
+  const isMixed = pinned > 0 && pinned < tuned;
+  const meaning = isMixed ? `${storedMeaning(false)}, but for ${pinned} with pins` : storedMeaning(pinned > 0);
+  const first = speedup(least, meaning, pinned > 0 && (isMixed ? "some pinned" : "pinned"));
+  return format.times(least) === format.times(most) ? first : [first, h("span.dim", " to "), speedup(most, meaning)];
+}
+
+function modelTable(models) {
+  const columns = [
+    ["Model", ({ id, name }) => h("a.name", { href: toModel(id) }, name)],
+    ["Device", ({ device }) => h("span.shapes", { title: device }, device), "fill minor"],
+    ["Kernels", ({ kernel_count: count }) => format.count(count), "number"],
+    ["Over PyTorch", (model) => speedup(modelStanding(model).speedup, modelStanding(model).meaning), "number"],
+    ["Tuned", ({ updated }) => when(updated), "number dim minor"],
+  ];
+  return table(columns, models);
 }
 
 const KERNEL_COLUMNS = [
-  ["Kernel", ({ id, name }) => h("a.name", { href: toKernel(id) }, name)],
+  ["Kernel", names],
   ["Signature", ({ signature }) => h("span.shapes", { title: signature }, signature), "fill minor"],
   ["Shapes", ({ tuned }) => format.count(tuned), "number"],
   ["Speed-up", speedups, "number"],

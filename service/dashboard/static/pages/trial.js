@@ -3,17 +3,19 @@
 import { Problem, SLOW, get, poll, watcher } from "../app/api.js";
 import { h, patch } from "../app/dom.js";
 import * as format from "../app/format.js";
-import { remember, toJob, toKernel, toTrial } from "../app/links.js";
+import { ofJob, remember, toJob, toKernel, toTrial } from "../app/links.js";
 import { workerName } from "../charts/timeline.js";
 import { changes } from "../trials/log.js";
+import { baseline, baselineTitle, trialStanding } from "../trials/standing.js";
 import { STATUSES, geneMeaning } from "../trials/words.js";
 import { analysisOf, orProblem } from "../app/analysis.js";
 import { code, plainText } from "../widgets/code.js";
-import { card, empty, figure, heading, pill, segments, setTitle } from "../widgets/frames.js";
+import { card, empty, figure, heading, pill, segments, setTitle, speedupFigure } from "../widgets/frames.js";
 import { isOpen } from "../widgets/jobs.js";
 import { isRange, winnerPill } from "../widgets/ranges.js";
 import { table } from "../widgets/table.js";
 import { copyButton, download, linkButton } from "../widgets/taking.js";
+import { programOf, sideBySide } from "../widgets/variants.js";
 
 const [OPEN_PERIOD, ENDED_PERIOD] = [3, 15];
 const LANGUAGES = { c: ["C", "c"], cuda: ["CUDA", "cu"] }; // the name, and the file's ending
@@ -34,12 +36,12 @@ export async function showTrial(root, { id, number: digits, query }, signal) {
     signal,
     () => (isOpen(job) ? OPEN_PERIOD : ENDED_PERIOD),
     async () => {
-      job = await read(`_dashboard/jobs/${id}`);
+      job = await read(ofJob(id));
       patch(top, summary(job, trial, base));
     },
   );
   setTitle(`Trial ${number}`, job.name);
-  const options = optionCard(trial, base, query, legend);
+  const options = optionCard(job, trial, base, query, legend);
   root.replaceChildren(
     top,
     h(
@@ -50,15 +52,19 @@ export async function showTrial(root, { id, number: digits, query }, signal) {
     ),
   );
 
-  orProblem(get(`_dashboard/jobs/${id}/trials/${number}/code`, signal, SLOW)).then((answer) => {
+  orProblem(get(ofJob(id, `/trials/${number}/code`), signal, SLOW)).then((answer) => {
     if (answer instanceof Problem) {
       for (const part of [schedule, source]) patch(part, empty("It cannot be generated", answer.detail));
     } else {
-      if (answer.variant) options.after(card({ title: "Variant" }, code("Variant", answer.variant)));
       patch(schedule, code("Schedule tree", answer.schedule));
       showSource(source, sourceTools, answer, `${job.name}-${number}`);
     }
   });
+  if (trial.options.variant) {
+    programOf(id, number, signal).then((program) =>
+      options.after(card({ title: "Variant" }, sideBySide([program], "This trial"))),
+    );
+  }
   analysisOf(id, signal).then(({ statements = [] }) => patch(legend, statementLegend(statements)));
 }
 
@@ -69,9 +75,9 @@ function summary(job, trial, base) {
       ? h("a.button", { href: toTrial(job.id, to), "aria-keyshortcuts": key }, text)
       : h("button", { disabled: true }, text);
   const isBest = number === job.best_trial;
-  const gain = format.ratio(base.seconds, seconds);
-  const finals = isBest && job.state === "done" ? `${format.seconds(job.best_seconds)} in the finals` : "for one call";
-  const meaning = isRange(job) ? `the mean over ${format.plural(trial.timings.length, "size")}` : finals;
+  const standing = trialStanding(job, trial, base);
+  const first = standing.seconds === seconds ? "" : `; its own first time was ${format.seconds(seconds)}`;
+  const what = isRange(job) ? `the mean over ${format.plural(trial.timings.length, "size")}` : "for one call";
   return [
     heading({
       trail: [
@@ -80,7 +86,7 @@ function summary(job, trial, base) {
         ["Job", toJob(job.id)],
       ],
       title: `Trial ${number}`,
-      badges: [pill(status), winnerPill(job, number), number === 0 && pill("kind", "default")],
+      badges: [pill(status), winnerPill(job, number), number === 0 && pill("kind", baseline(job))],
       facts: [format.shapes(job), job.device, `generation ${trial.generation}`, `worker: ${workerName(trial)}`],
       actions: [
         step("Previous", number - 1, "["),
@@ -92,13 +98,9 @@ function summary(job, trial, base) {
     status === "ok"
       ? h(
           "div.figures",
-          figure("Time", format.seconds(seconds), meaning),
-          figure(
-            "Speed-up",
-            format.times(gain),
-            `the default took ${format.seconds(base.seconds)}`,
-            gain >= 1.005 ? "gain" : "plain",
-          ),
+          speedupFigure(standing),
+          figure("Time", format.seconds(standing.seconds), `${what}, ${standing.how}${first}`),
+          number > 0 && figure(baselineTitle(job), format.seconds(standing.against), "trial 0, timed in the same way"),
           figure(
             "Predicted",
             format.seconds(trial.predicted_seconds),
@@ -110,13 +112,13 @@ function summary(job, trial, base) {
   ];
 }
 
-function optionCard(trial, base, query, legend) {
+function optionCard(job, trial, base, query, legend) {
   const [tools, body] = [h("div.tools"), h("div")];
   const changed = changes(trial.options, base.options);
   const all = Object.entries(trial.options).map(([name, value]) => [name, base.options[name], value]);
   const columns = [
     ["Gene", ([name]) => h("code", name)],
-    ["Default", ([, before, after]) => h(before === after ? "code.dim" : "del", String(before ?? "–"))],
+    [baselineTitle(job), ([, before, after]) => h(before === after ? "code.dim" : "del", String(before ?? "–"))],
     ["This trial", ([, before, after]) => h(before === after ? "code.dim" : "ins", String(after ?? "–"))],
     ["Decides", ([name]) => h("span.clipped", { title: geneMeaning(name) }, geneMeaning(name)), "fill minor dim"],
   ];
@@ -136,7 +138,10 @@ function optionCard(trial, base, query, legend) {
       segments("Which genes", choices, view, choose),
       copyButton("Copy JSON", () => JSON.stringify(trial.options)),
     );
-    patch(body, rows.length ? table(columns, rows) : empty("No changes", "These are the default options."));
+    patch(
+      body,
+      rows.length ? table(columns, rows) : empty("No changes", `These are the options of the ${baseline(job)}.`),
+    );
   }
 
   show(["changed", "all"].includes(query.genes) ? query.genes : changed.length ? "changed" : "all");

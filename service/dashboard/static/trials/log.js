@@ -6,7 +6,7 @@ const PAGE = 1000;
 let kept = {};
 
 export function trialLog(jobId) {
-  if (kept.jobId !== jobId) kept = { jobId, all: [], timed: [], failed: [], records: [], seen: 0 };
+  if (kept.jobId !== jobId) kept = { jobId, all: [], timed: [], failed: [], records: [], variants: [], seen: 0 };
   return kept;
 }
 
@@ -25,6 +25,7 @@ export async function catchUp(log, count, signal, onPage = () => {}) {
 function add(log, trial) {
   log.all.push(trial);
   log.seen = trial.number + 1;
+  if (!log.variants.includes(variantOf(trial))) log.variants.push(variantOf(trial));
   if (trial.status !== "ok") log.failed.push(trial);
   else if (trial.seconds) {
     log.timed.push(trial);
@@ -32,7 +33,10 @@ function add(log, trial) {
   }
 }
 
-/** Trial 0 has the default options. */
+/** A workload that has only its written program has no such gene. */
+export const variantOf = (trial) => trial.options.variant ?? "as_written";
+
+/** Trial 0 has the default options, but for the job's pins. */
 export const defaultOf = (log) => (log.all[0]?.number === 0 ? log.all[0] : null);
 
 /** The genes in which `options` differ from `base`, as [name, before, after]. */

@@ -18,6 +18,14 @@ const GENES = {
   in_place: "Keep a temporary in the output",
   overlap: "Compute this temporary at each tile of its stencil",
   fuse: "Share parallel loops with an earlier statement",
+  depth: "Steps of a block that one tile computes",
+  rolling: "Register tiles of rows in one round of a stencil",
+  state: "Keep only the last step of a recurrence",
+  chunk: "Steps for which a recurrence keeps a window",
+  scan: "Blocks of a parallel scan",
+  wavefront: "Who counts a wavefront's fronts",
+  strip: "The width of a wavefront's strips",
+  dot: "Terms of a narrow sum that a lane takes at a time",
   split: "Parts of the reduction",
   vector: "The index that lanes run along",
   vectors: "Vectors in a register tile",
@@ -47,7 +55,7 @@ const GENES = {
 };
 
 /** Empty for a gene that this page does not know. */
-export const geneMeaning = (name) => GENES[(name.split(".")[1] ?? name).replace(/\d+$/, "")] ?? "";
+export const geneMeaning = (name) => GENES[(name.split(":").at(-1).split(".")[1] ?? name).replace(/\d+$/, "")] ?? "";
 
 /** Numbers in order, and then the words. */
 export function compareValues(a, b) {

@@ -3,6 +3,7 @@
 import { now } from "../app/connection.js";
 import { h } from "../app/dom.js";
 import * as format from "../app/format.js";
+import { seriesName } from "../charts/marks.js";
 
 export function setTitle(...parts) {
   document.title = [...parts.filter(Boolean), "polyevo"].join(" · ");
@@ -50,12 +51,26 @@ export function empty(title, text, actions) {
 
 export const pill = (state, text = state) => h("span.pill", { "data-state": state }, text);
 
+/** The colour that the charts give to this variant or configuration. */
+export const swatch = (at) => h("span.swatch", { style: { background: `var(--${seriesName(at)})` } });
+
+export const shareBar = (share) => h("span.bar", h("span", { style: { width: `${100 * share}%` } }));
+
 export function when(instant) {
   return h("time", { title: new Date(1000 * instant).toLocaleString() }, format.ago(now() - instant));
 }
 
-export function speedup(ratio) {
-  return h(ratio >= 1.005 ? "span.gain" : "span.dim", format.times(ratio));
+export const isGain = (ratio) => ratio >= 1.005;
+
+/** `meaning` says what it was measured against, and `remark` stands beside it. */
+export function speedup(ratio, meaning, remark) {
+  const value = h(isGain(ratio) ? "span.gain" : "span.dim", { title: ratio && meaning }, format.times(ratio));
+  return [ratio && remark && h("span.aside", remark), value];
+}
+
+/** From a standing of `trials/standing.js`. */
+export function speedupFigure({ speedup, meaning }) {
+  return figure("Speed-up", format.times(speedup), speedup && meaning, isGain(speedup) ? "gain" : "plain");
 }
 
 /** Buttons of which one is pressed. `choices` lists [value, text]. */

@@ -7,7 +7,7 @@ import { chart } from "../charts/chart.js";
 import { sliceFigure } from "../charts/slice.js";
 import { LEAST_TRIALS, importance } from "../trials/importance.js";
 import { geneMeaning } from "../trials/words.js";
-import { card } from "./frames.js";
+import { card, shareBar } from "./frames.js";
 
 export function geneCards(jobNow, log, query, signal) {
   const [list, note, name] = [h("div.genes"), h("p.note"), h("code")];
@@ -31,7 +31,7 @@ export function geneCards(jobNow, log, query, signal) {
         "button",
         { "aria-pressed": String(name === chosen()), title: geneMeaning(name), onclick: () => pick(name) },
         h("code", name),
-        h("span.bar", isTold && h("span", { style: { width: `${(100 * share) / ranking.genes[0].share}%` } })),
+        shareBar(isTold ? share / ranking.genes[0].share : 0),
         h("span.share", isTold && format.percent(share)),
       ),
     );

@@ -3,9 +3,10 @@ import * as format from "../app/format.js";
 
 /**
  * `columns` lists [title, cell of a row, classes]: "number" aligns right, "minor" goes in a narrow window, and "fill"
- * takes the spare width. A click anywhere in a row follows its first link.
+ * takes the spare width. A click anywhere in a row follows its first link. A column that is false is left out.
  */
-export function table(columns, rows, isChosen = () => false) {
+export function table(listed, rows, isChosen = () => false) {
+  const columns = listed.filter(Boolean);
   const head = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
   const body = rows.map((row) => {
     const cells = columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)));

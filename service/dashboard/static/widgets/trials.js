@@ -3,17 +3,24 @@
 import { h, patch } from "../app/dom.js";
 import * as format from "../app/format.js";
 import { pageOf, pageText, remember, toTrial } from "../app/links.js";
-import { changes, defaultOf } from "../trials/log.js";
-import { card, empty, pill, segments, speedup } from "./frames.js";
+import { changes, defaultOf, variantOf } from "../trials/log.js";
+import { baseline, hadFinals, trialStanding, winnersOf } from "../trials/standing.js";
+import { card, empty, pill, segments, speedup, swatch } from "./frames.js";
 import { winnerPill } from "./ranges.js";
 import { lastPage, pager, table } from "./table.js";
 
 const PAGE_SIZE = 12;
 const VIEWS = [
-  ["fastest", "Fastest", (log) => log.timed.toSorted((a, b) => a.seconds - b.seconds)],
+  ["fastest", "Fastest", fastest],
   ["newest", "Newest", (log) => log.all.toReversed()],
   ["failed", "Failed", (log) => log.failed],
 ];
+
+/** The winners come first, whatever their first times were. */
+function fastest(log, job) {
+  const winners = new Set(winnersOf(job));
+  return log.timed.toSorted((a, b) => winners.has(b.number) - winners.has(a.number) || a.seconds - b.seconds);
+}
 
 export function trialCard(jobNow, log, query) {
   const [tools, body] = [h("div"), h("div.listing")];
@@ -28,7 +35,7 @@ export function trialCard(jobNow, log, query) {
 
   function update() {
     const [name, , list] = view;
-    const trials = list(log);
+    const trials = list(log, jobNow());
     page = Math.min(page, lastPage(trials.length, PAGE_SIZE));
     const rows = trials.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
     const none = () =>
@@ -39,7 +46,7 @@ export function trialCard(jobNow, log, query) {
     );
     patch(
       body,
-      rows.length ? table(columns(jobNow(), defaultOf(log)), rows) : none(),
+      rows.length ? table(columns(jobNow(), log), rows) : none(),
       pager(page, PAGE_SIZE, trials.length, (to) => open(name, to)),
     );
   }
@@ -47,21 +54,26 @@ export function trialCard(jobNow, log, query) {
   return { element: card({ title: "Trials", tools }, body), update };
 }
 
-function columns(job, base) {
+function columns(job, log) {
+  const base = defaultOf(log);
   function details({ number, status, message, options }) {
     const differences = () => changes(options, base?.options ?? {}).map(([name, , value]) => `${name}=${value}`);
-    const text = status !== "ok" ? message.slice(0, 400) : number ? differences().join("  ") : "the default";
+    const text = status !== "ok" ? message.slice(0, 400) : number ? differences().join("  ") : `the ${baseline(job)}`;
     return h("span.shapes", { title: text }, text);
   }
-  const name = ({ number }) => [
-    h("a.name", { href: toTrial(job.id, number) }, `#${number}`),
-    winnerPill(job, number),
-  ];
+  const name = ({ number }) => [h("a.name", { href: toTrial(job.id, number) }, `#${number}`), winnerPill(job, number)];
+  const variant = (trial) => [swatch(log.variants.indexOf(variantOf(trial))), h("code", variantOf(trial))];
+  const time = (trial) => format.seconds(trialStanding(job, trial, base).seconds);
+  const gain = (trial) => {
+    const { speedup: ratio, meaning, how } = trialStanding(job, trial, base);
+    return speedup(ratio, meaning, hadFinals(job) && how);
+  };
   return [
     ["Trial", name],
     ["Generation", (trial) => trial.generation, "number minor"],
-    ["Time", (trial) => (trial.status === "ok" ? format.seconds(trial.seconds) : pill(trial.status)), "number"],
-    ["Speed-up", (trial) => speedup(format.ratio(base?.seconds, trial.seconds)), "number"],
-    ["Changes from the default, or why it failed", details, "fill minor"],
+    log.variants.length > 1 && ["Variant", variant, "minor"],
+    ["Time", (trial) => (trial.status === "ok" ? time(trial) : pill(trial.status)), "number"],
+    ["Speed-up", gain, "number"],
+    [`Changes from the ${baseline(job)}, or why it failed`, details, "fill minor"],
   ];
 }

@@ -1,7 +1,7 @@
 // A plain text area, over a coloured copy of its text that also has the line numbers and the faults.
 
 import { h, patch } from "../app/dom.js";
-import { coloured, lineText } from "./code.js";
+import { coloured, lineText } from "../widgets/code.js";
 
 export function editor(onEdit) {
   const off = { spellcheck: "false", autocapitalize: "off", autocomplete: "off", wrap: "off" };
