@@ -17,7 +17,7 @@ _OPEN = ("running", "queued")
 _SIGNATURE_LENGTH = 240
 _OTHER_NAMES = 3
 _SPEEDUP = bests.c.default_seconds / func.nullif(bests.c.seconds, 0)
-_HAS_PINS = cast(tables.jobs.c.pin, Text) != "{}"
+_IS_PINNED = (tables.jobs.c.id == bests.c.job_id) & (cast(tables.jobs.c.pin, Text) != "{}")
 
 
 class ListedJob(documents.Job):
@@ -124,9 +124,9 @@ def list_kernels(connection: Connection, search: str, order: Order, offset: int,
     query = select(
         kernels.c.id,
         kernels.c.name,
-        func.substr(kernels.c.source, 1, _SIGNATURE_LENGTH).label("signature"),
+        kernels.c.source,
         over_results(func.count()).label("tuned"),
-        over_results(func.count()).where(tables.jobs.c.id == bests.c.job_id, _HAS_PINS).label("pinned"),
+        over_results(func.count()).where(_IS_PINNED).label("pinned"),
         over_results(func.min(_SPEEDUP)).label("least_speedup"),
         over_results(func.max(_SPEEDUP)).label("most_speedup"),
         func.coalesce(over_results(func.max(bests.c.updated)), kernels.c.created).label("updated"),
@@ -136,7 +136,7 @@ def list_kernels(connection: Connection, search: str, order: Order, offset: int,
     )
     items = [
         ListedKernel.model_validate(
-            row._asdict() | {"signature": _signature(row.signature), "aliases": _other_names(connection, row, words)}
+            row._asdict() | {"signature": _signature(row.source), "aliases": _other_names(connection, row, words)}
         )
         for row in rows.all()
     ]
@@ -167,4 +167,4 @@ def _other_names(connection: Connection, kernel: Row[Any], words: Sequence[str])
 def _signature(source: str) -> str:
     """A def's parameters and outputs."""
     head = " ".join(word for line in source.splitlines() for word in line.partition("#")[0].split())
-    return head[max(head.find("("), 0) :].partition("{")[0].strip()
+    return head[max(head.find("("), 0) :].partition("{")[0].strip()[:_SIGNATURE_LENGTH]

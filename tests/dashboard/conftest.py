@@ -5,7 +5,7 @@ import pytest
 from polyevo.service.store.database import Database
 from tests.dashboard.stage import Stage
 
-PATIENCE_MILLISECONDS = 90_000
+PATIENCE_MILLISECONDS = 25_000
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +49,10 @@ def page(browser):
         yield page
     # The browser also logs each refusal and outage, which some tests bring about.
     assert [fault for fault in faults if not fault.startswith("Failed to load resource")] == []
+
+
+@pytest.fixture
+def no_charts(page):
+    """They are never drawn, which saves most of a test's time."""
+    script = "window.Plotly = { react: () => new Promise(() => {}) }"
+    page.route("**/plotly.min.js", lambda route: route.fulfill(body=script, content_type="text/javascript"))

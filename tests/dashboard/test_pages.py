@@ -209,7 +209,7 @@ def test_a_range_is_shown_with_its_configurations_and_submitted_again(page, stag
     expect(speeds.get_by_role("table")).to_contain_text(re.compile("M=1#2500 ms250 ms2.00×M=700#1"))
     expect(card(page, "Trials").get_by_text("serves")).to_have_count(2)
     page.goto(f"{stage.url}/#/kernels/{PROGRAM.kernel_id}?job={job_id}")
-    expect(card(page, "Tuned shapes")).to_contain_text(re.compile("1..700×321, 24×321.*mean 500 ms"))
+    expect(card(page, "Tuned shapes")).to_contain_text(re.compile("1..700×321, 24×321.*mean500 ms"))
     expect(card(page, "Advisor")).to_contain_text("At the largest of M=1..700, K=321, N=24")
     page.get_by_role("link", name="Tune another shape").click()
     expect(page.get_by_label("M", exact=True)).to_have_value("1..700")
@@ -311,7 +311,7 @@ def test_ten_thousand_trials_make_a_small_page(page, stage):
     expect(search.locator(".hovertext")).to_contain_text(f"Trial {aim.number},")
 
 
-def test_a_pruned_job_says_what_is_left(page, stage):
+def test_a_pruned_job_says_what_is_left(page, no_charts, stage):
     lease = stage.finish(stage.start([trial(0, 2.0), trial(1, 3.0), trial(2, 1.0), trial(3, 4.0)]))
     with stage.database.write() as connection:
         column = tables.trials.c
@@ -356,7 +356,7 @@ def test_trials_are_coloured_by_variant_and_the_winner_stands_beside_the_submitt
     expect(card(page, "Options")).to_contain_text("The algorithm")
 
 
-def test_a_speed_up_is_one_figure_everywhere(page, stage):
+def test_a_speed_up_is_one_figure_everywhere(page, no_charts, stage):
     """The finals turn the first times round."""
     trials = [trial(0, 100e-6), trial(1, 90e-6), trial(2, 101e-6)]
     lease = stage.start(trials, source=named("raced", 31))
@@ -398,7 +398,7 @@ def test_a_pinned_job_never_calls_its_first_trial_the_default(page, stage):
     expect(card(page, "Kernels").get_by_title("over the pinned default")).to_be_visible()
 
 
-def test_a_cancelled_retune_says_what_became_of_its_best(page, stage):
+def test_a_cancelled_retune_says_what_became_of_its_best(page, no_charts, stage):
     stored = stage.tuned(4, source=named("again", 33))
     lease = stage.start([trial(0, 1e-3), trial(1, 5e-4)], source=named("again", 33))
     page.goto(f"{stage.url}/#/jobs/{lease.job_id}")
@@ -414,7 +414,7 @@ def test_a_cancelled_retune_says_what_became_of_its_best(page, stage):
     expect(page.locator(".notice")).to_contain_text("Its best is stored, and calls use it.")
 
 
-def test_a_dialog_ends_with_its_page_and_jobs_are_listed_as_they_ended(page, stage):
+def test_a_dialog_ends_with_its_page_and_jobs_are_listed_as_they_ended(page, no_charts, stage):
     slow, quick = (stage.start([trial(0, 1.0)], source=named(name, n)) for n, name in ((34, "slow"), (35, "quick")))
     page.goto(stage.url)
     page.goto(f"{stage.url}/#/jobs/{slow.job_id}")
@@ -428,7 +428,7 @@ def test_a_dialog_ends_with_its_page_and_jobs_are_listed_as_they_ended(page, sta
     expect(card(page, "Ended jobs").locator("tbody")).to_contain_text(re.compile("^slow[^a-z]*done.*?quick"))
 
 
-def test_a_fault_in_the_server_leaves_the_page_as_it_is(page, stage, monkeypatch):
+def test_a_fault_in_the_server_leaves_the_page_as_it_is(page, no_charts, stage, monkeypatch):
     lease = stage.start([trial(0, 1.0)])
     page.goto(f"{stage.url}/#/jobs/{lease.job_id}")
     expect(card(page, "Program")).to_contain_text("Submitted")
@@ -441,7 +441,7 @@ def test_a_fault_in_the_server_leaves_the_page_as_it_is(page, stage, monkeypatch
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
-def test_a_cuda_trial_has_its_text_and_its_lines_to_copy(page, stage):
+def test_a_cuda_trial_has_its_text_and_its_lines_to_copy(page, no_charts, stage):
     space = Space(specialize_workload(workload(M=48)), GPU)
     trials = [trial(0, 2.0, space.default()), trial(1, 1.0, space.sample(1))]
     lease = stage.finish(stage.start(trials, device=GPU, sizes=SIZES | {"M": 48}))
@@ -457,7 +457,7 @@ def test_a_cuda_trial_has_its_text_and_its_lines_to_copy(page, stage):
     expect(card(page, "Use it")).to_contain_text(f'"device": "{GPU.id}"')
 
 
-def test_an_outage_counts_neither_as_progress_nor_as_time_taken(page, stage):
+def test_an_outage_counts_neither_as_progress_nor_as_time_taken(page, no_charts, stage):
     """Twenty trials of a second, an hour ago. Then the server stopped, and has only now resumed the job."""
     lease = stage.start([trial(number, 1.0) for number in range(20)], budget=Budget(2000, None))
     with stage.database.write() as connection:
@@ -495,7 +495,7 @@ def test_a_busy_machine_is_shown_while_it_lasts_and_afterwards(page, stage):
     expect(page.locator(".title .pill")).to_have_text("gave up")
 
 
-def test_shapes_that_clients_missed_are_listed_and_tuned_with_one_click(page, stage):
+def test_shapes_that_clients_missed_are_listed_and_tuned_with_one_click(page, no_charts, stage):
     kernel_id = stage.tuned(2, source=named("sought", 37)).task.workload.kernel_id
     for rows in 5, 7, 7, 16:
         stage.http.get(f"/kernels/{kernel_id}/best", params={"shapes": f"{rows}x8,24x8", "device": DEVICE.id})
@@ -510,7 +510,7 @@ def test_shapes_that_clients_missed_are_listed_and_tuned_with_one_click(page, st
     expect(rows).to_have_text([re.compile("^7×8.*its job"), re.compile("^5×8.*Tune")])
 
 
-def test_a_model_shows_its_kernels_by_their_share_of_the_time(page, stage):
+def test_a_model_shows_its_kernels_by_their_share_of_the_time(page, no_charts, stage):
     stored = stage.tuned(2, source=named("fused_gelu", 38)).task.workload.kernel_id
     common = {"operators": ["addmm", MARKUP], "shapes": [[16, 8], []], "pytorch_seconds": 2e-3}
     kernels = [

@@ -116,13 +116,8 @@ def test_kernels_are_searched_ordered_and_paged(store):
     store.tuned(2, source=named("Axb", 3), sizes={"M": 1, "N": 2, "K": 3}, pin={"s0.rows": 2})
     with store.database.read() as connection:
         (found,) = listings.list_kernels(connection, "WANTED", "newest", 0, 10).items
-    assert (found.name, found.aliases[0].name, len(found.aliases), found.tuned, found.pinned) == (
-        "Axb",
-        "wanted",
-        3,
-        2,
-        1,
-    )
+    assert (found.name, found.aliases[0].name, len(found.aliases)) == ("Axb", "wanted", 3)
+    assert (found.tuned, found.pinned) == (2, 1)
 
 
 def test_open_jobs_are_listed_as_they_came_and_the_others_as_they_ended(store):

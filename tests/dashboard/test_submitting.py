@@ -28,7 +28,7 @@ from tests.dashboard.browsing import (
 from tests.dashboard.stage import Stage, named
 from tests.service.samples import DEVICE, GENERIC, RENAMED
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_charts")]
 
 SCALED = "def scaled(float(Rows, N) X) -> (Y) { Y(r, n) = 3 * X(r, n) }"
 

@@ -2,7 +2,7 @@
 
 import * as format from "../app/format.js";
 import { toTrial } from "../app/links.js";
-import { baselineTitle, jobStanding } from "../trials/standing.js";
+import { baselineTitle, hadFinals } from "../trials/standing.js";
 import { extent, groupBy } from "../trials/statistics.js";
 import { evenTicks, logAxis } from "./axes.js";
 import { NO_TIMES, literal, rule, seriesColour } from "./marks.js";
@@ -48,7 +48,7 @@ export function speedFigure({ job, points, axis, title, rate }, { colours, zoom,
     ...served,
   ];
   const parts = isLine && job.configurations.length ? " Each band has the sizes that one configuration serves." : "";
-  const note = `${rate ? "Higher" : "Lower"} is better, ${jobStanding(job).how}.${parts}`;
+  const note = `${rate ? "Higher" : "Lower"} is better. These are ${hadFinals(job) ? "the finals'" : "first"} times.${parts}`;
   return { data: data.filter(Boolean), layout: { xaxis, yaxis, showlegend: true }, note };
 }
 

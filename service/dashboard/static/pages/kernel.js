@@ -59,7 +59,6 @@ export async function showKernel(root, { id, query }, signal) {
   const roofline = chart(
     "The tuned shapes on this device's roofline",
     (view) => {
-      if (subject && isRange(subject) && !plotted().length) return { empty: "A range has no one place here." };
       const results = plotted().map((result) => ({
         ...result,
         report: analyses.get(result.job_id)?.report,
@@ -72,6 +71,7 @@ export async function showKernel(root, { id, query }, signal) {
 
   const copySource = copyButton("Copy", () => kernel.source);
   const remeasure = h("button.quiet", { onclick: forgetPeaks }, "Measure peaks again");
+  const rooflineCard = card({ title: "Roofline", tools: remeasure }, roofline.element);
 
   async function forgetPeaks() {
     const answer = await orProblem(post(`_dashboard/devices/${subject.device}/forget-peaks`));
@@ -99,6 +99,7 @@ export async function showKernel(root, { id, query }, signal) {
     else if (analysis) patch(advice, h("p.dim", subjectText(subject, analysis)), findingList(findings));
     usage.show(analysis);
     remeasure.hidden = !peaks();
+    rooflineCard.hidden = subject && isRange(subject) && !plotted().length; // a range has no one place on it
     roofline.update();
     analyseNext();
   }
@@ -149,12 +150,7 @@ export async function showKernel(root, { id, query }, signal) {
         usage.element,
         card({ title: "Jobs" }, jobs.element),
       ),
-      h(
-        "div.column.span5",
-        range?.elements,
-        card({ title: "Roofline", tools: remeasure }, roofline.element),
-        card({ title: "Advisor" }, advice),
-      ),
+      h("div.column.span5", range?.elements, rooflineCard, card({ title: "Advisor" }, advice)),
     ),
   );
   range?.update();
@@ -183,7 +179,7 @@ function subjectText(subject, { sizes, constants }) {
 }
 
 function shapeColumns(id) {
-  const time = (result, seconds) => [isRange(result) && h("span.dim", "mean "), format.seconds(seconds)];
+  const time = (result, seconds) => [isRange(result) && h("span.aside", "mean"), format.seconds(seconds)];
   return [
     ["Shapes", (result) => h("a.name", { href: toKernel(id, { job: result.job_id }) }, format.shapes(result))],
     ["Device", ({ device }) => h("span.shapes", { title: device }, device), "fill minor"],

@@ -5,7 +5,7 @@ import { h, patch } from "../app/dom.js";
 import * as format from "../app/format.js";
 import { ofJob, remember, toJob, toKernel, toTrial } from "../app/links.js";
 import { workerName } from "../charts/timeline.js";
-import { changes } from "../trials/log.js";
+import { AS_WRITTEN, changes, variantOf } from "../trials/log.js";
 import { baseline, baselineTitle, trialStanding } from "../trials/standing.js";
 import { STATUSES, geneMeaning } from "../trials/words.js";
 import { analysisOf, orProblem } from "../app/analysis.js";
@@ -65,7 +65,9 @@ export async function showTrial(root, { id, number: digits, query }, signal) {
       options.after(card({ title: "Variant" }, sideBySide([program], "This trial"))),
     );
   }
-  analysisOf(id, signal).then(({ statements = [] }) => patch(legend, statementLegend(statements)));
+  // Another variant has statements of its own.
+  if (variantOf(trial) === AS_WRITTEN)
+    analysisOf(id, signal).then(({ statements = [] }) => patch(legend, statementLegend(statements)));
 }
 
 function summary(job, trial, base) {

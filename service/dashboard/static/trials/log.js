@@ -2,6 +2,8 @@
 
 import { get } from "../app/api.js";
 
+export const AS_WRITTEN = "as_written";
+
 const PAGE = 1000;
 let kept = {};
 
@@ -34,7 +36,7 @@ function add(log, trial) {
 }
 
 /** A workload that has only its written program has no such gene. */
-export const variantOf = (trial) => trial.options.variant ?? "as_written";
+export const variantOf = (trial) => trial.options.variant ?? AS_WRITTEN;
 
 /** Trial 0 has the default options, but for the job's pins. */
 export const defaultOf = (log) => (log.all[0]?.number === 0 ? log.all[0] : null);

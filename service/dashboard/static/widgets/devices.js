@@ -31,7 +31,13 @@ export function deviceList(devices, workers) {
   return h("ul.devices", items);
 }
 
-function workerRow({ id, host, state, alive, job_id: job, seen, toolchain_version: toolchain }) {
+function workerRow({ id, host, state, alive, job_id: job, seen, reason, toolchain_version: toolchain }) {
   const standing = alive ? job && h("a", { href: toJob(job) }, "its job") : h("span.dim", when(seen));
-  return h("li", pill(state), h("span.shapes.prose", { title: `${id} on ${host}, with ${toolchain}` }, id), standing);
+  return h(
+    "li",
+    pill(state),
+    h("span.shapes.prose", { title: `${id} on ${host}, with ${toolchain}` }, id),
+    standing,
+    reason && h("p.note.prose", reason),
+  );
 }

@@ -62,7 +62,7 @@ function speedupCell(job) {
 }
 
 export function openJobTable(jobs) {
-  const bar = (job) => h("div.meter", progressBar(job), h("span.dim", { title: activity(job) }, activity(job)));
+  const bar = (job) => h("div.meter", progressBar(job), h("span.dim.prose", activity(job)));
   const name = (job) => h("div.stack", NAME[1](job), SHAPES[1](job));
   const columns = [["Job", name], ["State", statePill, "minor"], ["Progress", bar, "fill"], TRIALS, BEST];
   return table([...columns, [...SPEEDUP.slice(0, 2), "number minor"], ["Left", timeLeft, "number"]], jobs);

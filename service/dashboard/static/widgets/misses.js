@@ -30,7 +30,7 @@ export function missCard(kernelId, signal) {
     miss.job_id ? h("a", { href: toJob(miss.job_id) }, "its job") : h("button", { onclick: () => tune(miss) }, "Tune");
   const columns = [
     !kernelId && ["Kernel", (miss) => h("a.name", { href: toKernel(miss.kernel_id) }, miss.name)],
-    ["Shapes", (miss) => [h("span.shapes.prose", format.shapes(miss)), h("div.note.prose", miss.device)], "fill"],
+    ["Shapes", (miss) => [h("div.prose", format.shapes(miss)), h("div.note.prose", miss.device)], "fill"],
     ["Lookups", ({ lookups }) => format.count(lookups), "number"],
     ["Last asked", ({ asked }) => when(asked), "number dim minor"],
     ["Job", action, "number"],
