@@ -352,7 +352,7 @@ def test_trials_are_coloured_by_variant_and_the_winner_stands_beside_the_submitt
     for at, colour in enumerate(colours):
         expect(key.locator(".swatch").nth(at)).to_have_css("background-color", f"rgb{(*bytes.fromhex(colour[1:]),)}")
     page.keyboard.press("b")
-    expect(card(page, "Variant")).to_contain_text(re.compile("This trial: residues.*float32.16, 16, 8. Taps"))
+    expect(card(page, "Variant")).to_contain_text(re.compile("This trial: residues.*\ndef.*float32.16, 16, 8. Taps"))
     expect(card(page, "Options")).to_contain_text("The algorithm")
 
 

@@ -47,6 +47,7 @@ const GENES = {
   pad: "Pad shared memory against bank conflicts",
   read_only: "Load through the read-only cache",
   home: "Where this temporary is kept",
+  resident: "Blocks that must fit on a multiprocessor",
   deterministic: "Do without atomic operations",
   one_block: "Run all the steps of a loop in one block, with one launch",
   tensor_cores: "Multiply on tensor cores",
