@@ -38,6 +38,7 @@ class _ProgramLexer(RegexLexer):  # type: ignore[misc]
             (r"#.*", Comment),
             (r"(?:[+*]|min|max)=(?!=)!?|arg(?:min|max)=!", Operator.Word),
             (r"for(?=[ \t]+\w+[ \t]+in\b)|relaxed(?=[ \t]+def\b)", Keyword),
+            (r"frozen(?=[ \t]+(?!in\b|where\b)[^\W\d])", Keyword),
             (words(sorted(KEYWORDS), suffix=r"\b"), Keyword),
             (words(sorted(TYPE_NAMES), suffix=r"\b"), Keyword.Type),
             (words(sorted({*BUILTINS, "min", "max", "abs"}), suffix=r"(?=\()"), Name.Builtin),

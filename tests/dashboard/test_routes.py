@@ -163,6 +163,19 @@ def test_highlighting_keeps_every_character():
     assert classed == expected | {"1e-3": "number"}
 
 
+@pytest.mark.parametrize(
+    ("source", "word", "kinds"),
+    [
+        ("def f<T>(frozen float(N) W,\n  frozen T(N) B, frozen int k)", "frozen", ["keyword"] * 3),
+        ("def f(float(N) frozen) -> (Y) { Y = frozen(i) * frozen where frozen in 0:N }", "frozen", [""] * 4),
+        *((f"Y = {name}(X) + {name}", name, ["call", ""]) for name in ("detach", "digamma", "trigamma")),
+    ],
+)
+def test_a_word_that_is_not_reserved_is_coloured_by_its_place(source, word, kinds):
+    pieces = [piece for line in highlight(source, "polyevo") for piece in line]
+    assert [kind for kind, text in pieces for _ in range(text.count(word))] == kinds
+
+
 def test_the_lines_to_copy_run_as_they_stand(stage, home):
     source = '''def shift(float(M, K, 2) A, int by, int32(K) Ids, float scale) -> (C) {  # it's """ \\ $HOME
         C(m) +=! A(m + by, Ids(k), 1) * scale

@@ -88,7 +88,7 @@ def test_a_generic_def_is_given_its_types_and_leading_sizes(page, stage):
 
 def test_every_example_is_free_of_warnings(page, stage):
     page.goto(stage.url)
-    examples = page.evaluate("import('./_dashboard/static/pages/examples.js').then(module => module.EXAMPLES)")
+    examples = page.evaluate("import('./_dashboard/static/form/examples.js').then(module => module.EXAMPLES)")
     assert len(examples) > 3
     for example in examples:
         request = {"source": example["source"], "sizes": example["sizes"], "mode": "validate_only", "hard_check": True}

@@ -16,6 +16,27 @@ def dense_relu(float(T, K) X, float(N, K) W, float(N) Bias) -> (Y) {
 }`,
   },
   {
+    title: "A range of batch sizes",
+    sizes: { Batch: [1, 256], K: 512, N: 256 },
+    source: `# One job serves every batch size of the range.
+def project(float(Batch, K) X, float(N, K) W) -> (Y) {
+    Y(b, n) +=! X(b, k) * W(n, k)
+}`,
+  },
+  {
+    title: "Attention",
+    sizes: { H: 4, L: 1024, D: 64 },
+    source: `# The search also tries other algorithms, such as one that never holds all the scores.
+def attention(float(H, L, D) Q, float(H, L, D) K, float(H, L, D) V) -> (Y) {
+    Score(h, i, j) +=! Q(h, i, d) * K(h, j, d)
+    Top(h, i) max=! Score(h, i, j)
+    Weight(h, i, j) = exp(Score(h, i, j) - Top(h, i))
+    Total(h, i) +=! Weight(h, i, j)
+    Y(h, i, d) +=! Weight(h, i, j) * V(h, j, d)
+    Y(h, i, d) = Y(h, i, d) / Total(h, i)
+}`,
+  },
+  {
     title: "Strided convolution",
     sizes: { N: 4, C: 32, H: 57, W: 57, F: 64, R: 3, S: 3, stride: 2 },
     source: `# An integer that a subscript uses is a constant of the workload.
