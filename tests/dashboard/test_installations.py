@@ -17,6 +17,8 @@ from tests.service.samples import SOURCE
 
 pytestmark = pytest.mark.slow
 
+WORK_MILLISECONDS = 600_000  # for real builds and timings, on a busy machine too
+
 
 @pytest.fixture
 def rig(tmp_path):
@@ -35,19 +37,24 @@ def submit(page, url, **values):
     button(page, "Tune").click()
 
 
+def tune(page, url, **values):
+    submit(page, url, **values)
+    expect(page.locator(".title .pill")).to_have_text(re.compile("done|failed|gave up"), timeout=WORK_MILLISECONDS)
+    expect(page.locator(".title .pill")).to_have_text("done")
+
+
 def test_a_real_server_tunes_what_the_page_submits(page, home):
     command = [sys.executable, "-m", "polyevo", "serve", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            submit(page, server.stdout.readline().split()[-1], Trials=3)
-            expect(page.locator(".title .pill")).to_have_text("done")
+            tune(page, server.stdout.readline().split()[-1], Trials=3)
             expect(card(page, "Trials").get_by_role("link")).to_have_count(3)
             page.keyboard.press("b")
             expect(card(page, "Generated code")).to_contain_text("polyevo_kernel")
             expect(card(page, "Generated code").locator(".notice")).to_have_count(0)  # it is the text that was timed
             page.get_by_role("link", name="tmm").click()
             # The idle worker measures the peaks.
-            expect(card(page, "Roofline")).to_contain_text("This shape reaches", timeout=600_000)
+            expect(card(page, "Roofline")).to_contain_text("This shape reaches", timeout=WORK_MILLISECONDS)
         finally:
             server.terminate()
 
@@ -58,8 +65,7 @@ def test_a_fleet_on_postgresql_shows_its_workers_and_its_failed_and_wrong_trials
     server = rig.server()
     (name,) = server.await_workers(worker)
     url = str(server.http.base_url)
-    submit(page, url, Trials=5)
-    expect(page.locator(".title .pill")).to_have_text("done")
+    tune(page, url, Trials=5)
     expect(figure(page, "Trials", ".note")).to_have_text("3 failed")
     failures = card(page, "Failures").locator("details")
     for status, words in ("wrong", "should be"), ("failed", "compiling"), ("crashed", "Abort"):
@@ -87,8 +93,7 @@ def test_a_gpu_worker_tunes_what_the_page_submits_and_the_copied_line_finds_it(p
     worker = rig.start("-m", "polyevo", "worker", "--device", "cuda", **stand_in.environment(rig.folder))
     server = rig.server()
     server.await_workers(worker)
-    submit(page, server.http.base_url, Trials=2)
-    expect(page.locator(".title .pill")).to_have_text("done")
+    tune(page, server.http.base_url, Trials=2)
     expect(figure(page, "Trials", ".note")).to_have_text("none failed")
     page.keyboard.press("b")
     expect(card(page, "Generated code")).to_contain_text(re.compile("CUDA.*__global__", re.DOTALL))

@@ -135,6 +135,7 @@ def test_a_token_in_a_link_is_taken_and_leaves_the_address(page, empty_database)
             page.goto(f"{stage.url}/#/?token=made-secret")
             expect(figure(page, "Kernels")).to_have_text("1")
             assert page.url == f"{stage.url}/#/"
+            page.evaluate("sessionStorage.clear()")
 
 
 def test_a_size_that_is_being_typed_outlasts_the_check(page, stage):
