@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Row, ScalarSelect, Text, and_, case, cast, func, select, true
+from sqlalchemy import ColumnElement, Connection, ScalarSelect, Text, and_, case, cast, func, select, true
 
 from polyevo.service import documents
 from polyevo.service.store import catalog, jobs, models, peaks, tables
@@ -136,7 +136,8 @@ def list_kernels(connection: Connection, search: str, order: Order, offset: int,
     )
     items = [
         ListedKernel.model_validate(
-            row._asdict() | {"signature": _signature(row.source), "aliases": _other_names(connection, row, words)}
+            row._asdict()
+            | {"signature": _signature(row.source), "aliases": _other_names(connection, row.id, row.name, words)}
         )
         for row in rows.all()
     ]
@@ -153,14 +154,14 @@ def _jobs(
     return Counted(items=items, total=total or 0)
 
 
-def _other_names(connection: Connection, kernel: Row[Any], words: Sequence[str]) -> list[Row[Any]]:
+def _other_names(connection: Connection, kernel_id: str, name: str, words: Sequence[str]) -> list[documents.Alias]:
     """One alias for each of a few other names: those that hold the words, and then the latest."""
     holds = and_(true(), *(aliases.c.source.icontains(word, autoescape=True) for word in words))
-    query = select(aliases.c.id, aliases.c.name, aliases.c.submitted).where(aliases.c.kernel_id == kernel.id)
+    query = select(aliases.c.id, aliases.c.name, aliases.c.submitted).where(aliases.c.kernel_id == kernel_id)
     order = case((holds, 0), else_=1), aliases.c.submitted.desc()
-    found: dict[str, Row[Any]] = {}
-    for row in connection.execute(query.where(aliases.c.name != kernel.name).order_by(*order)):
-        found.setdefault(row.name, row)
+    found: dict[str, documents.Alias] = {}
+    for row in connection.execute(query.where(aliases.c.name != name).order_by(*order)):
+        found.setdefault(row.name, documents.Alias.model_validate(row._asdict()))
     return list(found.values())[:_OTHER_NAMES]
 
 
