@@ -6,7 +6,7 @@ from typing import Any
 from torch import fx
 
 from polyevo._core.locks import compiler_lock
-from polyevo.torch._backend.kernels import built_kernel_for
+from polyevo.torch._backend.kernels import built_kernel_for, looked_up_together
 from polyevo.torch._backend.layouts.arrangements import Arrangements
 from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.options import BackendOptions
@@ -61,7 +61,8 @@ class CompiledGraph:
         arrangement, keeper = arrangements.chosen(), self._keeper
         partitioner, policy, shipped = arrangement.partitioner, self._options.policy, self._options.shipped
         regions = partitioner.regions(policy) if policy else chosen_regions(partitioner.candidates, shipped)
-        kernels = {region: kernel for region in regions if (kernel := built_kernel_for(region, shipped))}
+        with looked_up_together(regions, shipped):
+            kernels = {region: kernel for region in regions if (kernel := built_kernel_for(region, shipped))}
         # In training, a run would keep each saved tensor until its end.
         run = rewritten(
             self._module, partitioner.graph, kernels, partitioner.free, keeper if self._is_inference else None

@@ -1,6 +1,7 @@
 """The kernel that computes a region. Equal regions share one."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from polyevo.runtime.building.toolchain import CompileTimeout
 from polyevo.torch._backend.operators.decomposition import decomposed
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion
+from polyevo.torch._foresight import expecting
 from polyevo.torch._lowering import Lowered, Unsupported, lower
 
 _NAMED_OPERATORS = 3
@@ -61,6 +63,13 @@ def built_kernel_for(region: GraphRegion, shipped: ShippedResults | None = None)
             _give_up(region, shipped, error)
             return None
     return found
+
+
+def looked_up_together(
+    regions: Iterable[GraphRegion], shipped: ShippedResults | None = None
+) -> AbstractContextManager[None]:
+    """For building their kernels after one request to the server."""
+    return expecting(found.lowered for region in regions if (found := kernel_for(region, shipped)))
 
 
 def _give_up(region: GraphRegion, shipped: ShippedResults | None, error: Exception) -> None:

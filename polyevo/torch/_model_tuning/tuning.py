@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
-from polyevo.torch._backend.kernels import RegionKernel, built_kernel_for
+from polyevo.torch._backend.kernels import RegionKernel, built_kernel_for, looked_up_together
 from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import GraphRegion
@@ -54,7 +54,7 @@ def tune_model(
     runs, steps = DryRun(model, inputs, dynamic, options), StepLines("tune_model")
     recording = runs.record()
     found = tasks_of(recording)
-    with plain_tracing():
+    with plain_tracing(), looked_up_together(found):
         kernels = {region: kernel for region in steps.over("building", found) if (kernel := built_kernel_for(region))}
     judge = Judge(recording, kernels, max(float(seconds), _LEAST_PATIENCE))
     try:
