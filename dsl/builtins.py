@@ -169,3 +169,6 @@ BUILTINS: dict[str, Builtin] = {
     "norm4d": Builtin(4, _norm),
     "rnorm4d": Builtin(4, lambda *sides: 1 / _norm(*sides)),
 }
+
+# These hide a def of the same name. A builtin that is added must not, or it would change what programs mean.
+BEFORE_DEFS = BUILTINS.keys() - {"detach", "digamma", "trigamma"}

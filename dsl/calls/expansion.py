@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from polyevo._core.dtypes import DType
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.builtins import BEFORE_DEFS, BUILTINS
 from polyevo.dsl.calls.arguments import Translation
 from polyevo.dsl.calls.callee import CallableDef, scalar_actual
 from polyevo.dsl.calls.functions import Inliner
@@ -74,9 +74,9 @@ class _Expander:
         return self._may_call(*declaration.dimensions)
 
     def _callee_of(self, node: tree.Node, recurrent: str | None = None) -> CallableDef | None:
-        if not isinstance(node, tree.Invocation) or node.name in BUILTINS or node.name == recurrent:
+        if not isinstance(node, tree.Invocation) or isinstance(node, tree.BuiltinCall) or node.name in BEFORE_DEFS:
             return None
-        return None if node.name in self._scope.defined else self._callees.get(node.name)
+        return None if node.name in self._scope.defined or node.name == recurrent else self._callees.get(node.name)
 
     def _size(self, node: tree.Node) -> tree.Node:
         return Inliner(Resolver(self._scope), self._callee_of, self._fresh).size(node)

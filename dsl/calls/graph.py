@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from polyevo._core.errors import ProgramError
-from polyevo.dsl.builtins import BUILTINS
+from polyevo.dsl.builtins import BEFORE_DEFS
 from polyevo.dsl.limits import MAX_CALL_DEPTH, MAX_OPERATIONS, MAX_STATEMENTS, MAX_TOKENS
 from polyevo.dsl.syntax import tree
 from polyevo.dsl.syntax.blocks import visible_targets
@@ -57,12 +57,12 @@ def too_large(definition: tree.Definition, fault: str) -> ProgramError:
 
 
 def _called_names(definition: tree.Definition) -> Iterator[str]:
-    """Those before brackets that are no tensor and no builtin."""
+    """Those before brackets that are no tensor, and no builtin that hides a def."""
     parameters = {parameter.name for parameter in definition.parameters}
 
     def called(roots: Sequence[tree.Node]) -> Iterator[str]:
         names = (node.name for node in nodes_in(*roots) if isinstance(node, tree.Invocation))
-        return (name for name in names if name not in BUILTINS and name not in parameters)
+        return (name for name in names if name not in BEFORE_DEFS and name not in parameters)
 
     yield from called(signature_roots(definition))
     for statement, visible in zip(definition.statements, visible_targets(definition), strict=True):

@@ -57,3 +57,14 @@ def test_a_tensor_of_that_name_comes_first():
     kernel = polyevo.define("def f(double(N) detach) -> (digamma) { digamma(i) = 2 * detach(i) }").f
     assert kernel._program.canonical == kernel_of("Y(i) = 2 * X(i)")._program.canonical
     np.testing.assert_allclose(kernel.gradient().reference(X, G), 2 * G)
+
+
+def test_a_def_of_such_a_name_serves_the_defs_below_it_and_no_derivative():
+    text = """
+    def above(double x) -> (y) { y = digamma(x) }
+    def NAME(double x) -> (y) { y = 3 * x }
+    def f(double(N) X) -> (Y) { Y(i) = NAME(X(i)) + above(X(i)) + lgamma(X(i)) }"""
+    own, other = (polyevo.define(text.replace("NAME", name)).f for name in ("digamma", "triple"))
+    assert own._program.kernel_id == other._program.kernel_id
+    expected = kernel_of("Y(i) = 3 + trigamma(X(i)) + digamma(X(i))").reference(X) * G
+    np.testing.assert_allclose(own.gradient().reference(X, G), expected)
