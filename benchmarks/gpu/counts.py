@@ -1,6 +1,6 @@
 """Counts from the machine code of default kernels, and beside Triton's where that is installed. It needs no GPU.
 
-    python -m benchmarks.gpu.counts [products] [attention] [suite]
+    python -m benchmarks.gpu.counts [products] [attention] [suite] [frontier]
 
 Nothing here is a time. The architecture is sm_80, since on later ones Triton takes other instructions.
 """
@@ -8,7 +8,8 @@ Nothing here is a time. The architecture is sm_80, since on later ones Triton ta
 import importlib.util
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from benchmarks.gpu.sass import bank_conflicts, disassembled, main_loop, multiplications, occupancy, registers_and_stack
 from polyevo.dsl.load import load_programs
@@ -26,14 +27,7 @@ _HAS_TRITON = importlib.util.find_spec("triton") is not None
 _DEVICE = find_target("cuda:sm_80").device
 _GPU = Gpu.of(_DEVICE)
 _COLUMNS = "Kernel", "Registers", "Spilled bytes", "Occupancy", "Bank conflicts", "Main loop", "For each product"
-_ATTENTION = """def f(half(H, S, D) Q, half(H, S, D) K, half(H, S, D) V) -> (Y) {
-    Dot(h, s, t) +=! float(Q(h, s, d)) * K(h, t, d)
-    Top(h, s) max=! Dot(h, s, t) / 8
-    E(h, s, t) = exp(Dot(h, s, t) / 8 - Top(h, s))
-    Z(h, s) +=! E(h, s, t)
-    Sum(h, s, d) +=! float(half(E(h, s, t))) * V(h, t, d)
-    Y(h, s, d) = Sum(h, s, d) / Z(h, s)
-}"""
+_HALF_PROGRAMS = Path(__file__).parents[1] / "half.tc"
 
 Row = Sequence[object]
 
@@ -104,25 +98,37 @@ def products() -> Iterator[Row]:
 
 
 def attention() -> Iterator[Row]:
-    """Triton's one loop has both products and the softmax. Ours has a loop for each, so the counts do not compare."""
-    yield from _ours("float16 attention", _sized(_ATTENTION, [(16, 1024, 64)] * 3), {})
+    """The first kernel is the streamed one. The others test its premises, and run again only if one fails."""
+    written = load_programs(_HALF_PROGRAMS.read_text())["half_attention"]
+    yield from _ours("float16 causal attention", specialize(written, [(64, SIZE, 64)] * 3), {})
     if _HAS_TRITON:
         from benchmarks.gpu import triton_peers
 
-        yield _theirs(triton_peers.attention(1024, 64, _GPU.architecture))
+        yield _theirs(triton_peers.attention(SIZE, 64, _GPU.architecture))
 
 
 def suite() -> Iterator[Row]:
-    from benchmarks.gpu.workloads import full_inputs
     from benchmarks.workloads import SUITE
 
-    for workload in SUITE:
+    return _defaults(SUITE)
+
+
+def frontier() -> Iterator[Row]:
+    from benchmarks.frontier import FRONTIER
+
+    return _defaults(FRONTIER)
+
+
+def _defaults(workloads: Iterable) -> Iterator[Row]:
+    from benchmarks.gpu.workloads import full_inputs
+
+    for workload in workloads:
         shapes = [tuple(each.shape) for each in full_inputs(workload)]
         yield from _ours(workload.name, _sized(workload.kernel().source, shapes), {})
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (products, attention, suite)}
+    parts = {part.__name__: part for part in (products, attention, suite, frontier)}
     if unknown := set(sys.argv[1:]) - parts.keys():
         sys.exit(f"There is no part {min(unknown)!r}: choose among {', '.join(parts)}")
     print(f"| {' | '.join(_COLUMNS)} |\n|---|{'--:|' * (len(_COLUMNS) - 1)}")

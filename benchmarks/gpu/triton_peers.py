@@ -36,18 +36,20 @@ def _product(
 def _attention(q, k, v, y, LENGTH: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr):
     d, t = tl.arange(0, WIDTH), tl.arange(0, WIDTH)
     head = tl.program_id(1) * LENGTH * WIDTH
-    own = head + (tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]) * WIDTH + d[None, :]
+    s = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    own = head + s * WIDTH + d[None, :]
     queries = tl.load(q + own)
     top, total = tl.full((ROWS,), float("-inf"), tl.float32), tl.zeros((ROWS,), tl.float32)
     sums = tl.zeros((ROWS, WIDTH), tl.float32)
-    for start in range(0, LENGTH, WIDTH):
+    for start in range(0, (tl.program_id(0) + 1) * ROWS, WIDTH):
         scores = tl.dot(queries, tl.load(k + head + (start + t[None, :]) * WIDTH + d[:, None])) / 8
+        scores = tl.where(start + t[None, :] <= s, scores, float("-inf"))
         higher = tl.maximum(top, tl.max(scores, 1))
         weights, fall = tl.exp(scores - higher[:, None]), tl.exp(top - higher)
         values = tl.load(v + head + (start + t[:, None]) * WIDTH + d[None, :])
         sums = tl.dot(weights.to(tl.float16), values, sums * fall[:, None])
         top, total = higher, total * fall + tl.sum(weights, 1)
-    tl.store(y + own, sums / total[:, None])
+    tl.store(y + own, (sums / total[:, None]).to(tl.float16))
 
 
 def _compiled(function, types: list[str], constants: dict[str, int], architecture: int, warps: int, stages: int):
@@ -64,5 +66,6 @@ def product(types: list[str], size: int, tile: tuple[int, ...], is_transposed: b
 
 
 def attention(length: int, width: int, architecture: int):
+    """Causal, with the tiles, warps and buffers of our default."""
     constants = {"LENGTH": length, "WIDTH": width, "ROWS": 128}
-    return _compiled(_attention, [*["float16"] * 3, "float32"], constants, architecture, 4, 3)
+    return _compiled(_attention, ["float16"] * 4, constants, architecture, 4, 2)

@@ -181,8 +181,11 @@ def test_a_replays_fault_is_raised_by_the_next_call(ops, streaming):
     assert_equal(streaming, ops.gather(x, right), X[1, 1:3])
 
 
-def test_deferred_checks_never_wait_and_a_later_call_of_any_size_raises(ops, streaming, monkeypatch):
-    monkeypatch.setenv("POLYEVO_DEFER_CHECKS", "1")
+@pytest.mark.parametrize("by_option", [False, True])
+def test_deferred_checks_never_wait_and_a_later_call_of_any_size_raises(streaming, monkeypatch, by_option):
+    if not by_option:
+        monkeypatch.setenv("POLYEVO_DEFER_CHECKS", "1")
+    ops = polyevo.define(SOURCE, defer_checks=by_option)
     gather = ops.gather.compile(sizes={"N": (1, 50), "B": 2}, target="cuda")
     short, long = streaming.put(X[1]), streaming.put(X.ravel())
     right, wrong = (streaming.put(np.array([1, each], np.int32)) for each in (2, 9))
