@@ -15,6 +15,7 @@ FRONTIER = (
     *("half_attention", "causal_attention", "window_attention", "decode_attention", "linear_cross_entropy", "conv3x3"),
     *("upsample", "low_rank", "separable_blur", "harris", "running_sum", "int8_linear", "int4_matvec"),
 )
+BERT_RESULTS = "bert.json"
 START_SECONDS = 20  # for finding the GPU, before the first part
 _LOSS_SHARES = 3
 
@@ -75,6 +76,7 @@ def all_parts(folder: Path, is_rehearsal: bool) -> list[Part]:
         Step("language", tests("cuda/test_language.py", "on_gpu", "reversal and None", processes=6)),
         Step("generated programs", module("tests.fuzz.run", *fuzz, "--programs", *either((150,), (2,)))),
         Step("gradients", tests("cuda/test_gradients.py", "on_gpu", "huber", processes=2)),
+        Step("captured models", tests("cuda/test_capture.py", "on_a_gpu", "")),
         Step("traced PyTorch code", tests("torch/test_traced_cuda.py", "not cuda-sim", "BCELoss", processes=4)),
     ]
     job = Step("POST /kernels, tuning and a looked-up call", module("benchmarks.gpu.job", *flag), shows_output=True)
@@ -90,21 +92,22 @@ def all_parts(folder: Path, is_rehearsal: bool) -> list[Part]:
         return Step(f"losses, {share} of {_LOSS_SHARES}", command, 18, shows_output=True)
 
     entropy = module("benchmarks.cross_entropy", *device, *either((), ("--shape", 4, 2, 64, "--without-compile")))
-    bert = "--dtype", "float16", "--seconds", 0, "--rounds", *either((6, "--layers", 2), (1, "--layers", 1))
-    bert += either((), ("--batch", 1, "--sequence", 8))
+    bert = "--dtype", "float16", "--json", folder / BERT_RESULTS, "--seconds", *either((120,), (0,))
+    bert += either((), ("--rounds", 1, "--layers", 1, "--batch", 1, "--sequence", 8))
+    model = Step("BERT-base in float16", module("benchmarks.bert", *device, *bert), 300, ("transformers",), True)
     training = [
         Step("backward passes", module("benchmarks.gradients", *either((), ("mlp3",)), *device), 30, (), True),
         *(losses(share) for share in either(tuple(range(1, _LOSS_SHARES + 1)), (1,))),
         Step("fused cross entropy", entropy, 10, shows_output=True),
-        Step("BERT in float16", module("benchmarks.bert", *device, *bert), 40, ("transformers",), True),
     ]
     return [
         Part("calls", 90, calls),
         Part("cases", 150, cases),
         Part("job", 85, [job]),
         Part("untuned", 70, suite("default", 0, 5)),
-        Part("tuned", 50, suite("tuned", 12, 20)),
+        Part("tuned", 50, suite("tuned", 15, 22)),
         Part("sanitizer", 80, tools),
         Part("training", 95, training),
         Part("frontier", 120, suite("tuned", 15, 25, FRONTIER), is_extra=True),
+        Part("bert", 200, [model], is_extra=True),
     ]

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gpu.steps import FRONTIER, MEMORY_BOUND, WORKLOADS, Part, Step
+from benchmarks.gpu.steps import BERT_RESULTS, FRONTIER, MEMORY_BOUND, WORKLOADS, Part, Step
 from benchmarks.gpu.turns import Outcome
 
 _WAYS = ("replayed", "called")
@@ -27,8 +27,9 @@ def report(machine: str, parts: Sequence[Part], outcomes: Mapping[str, Outcome],
     sections = ["# GPU check", machine, _table(["Part", "Step", "Status", "Seconds", "Last words"], rows)]
     # A tuned workload's default is timed again beside it, and replaces the earlier timing.
     paths = [(name, folder / f"{name}.{ours}.json") for name in WORKLOADS + FRONTIER for ours in _OURS]
-    if timings := {name: json.loads(path.read_text()) for name, path in paths if path.exists()}:
-        sections += ["## Targets on an H100", _targets(timings), "## The suite", *_suite(timings)]
+    timings = {name: json.loads(path.read_text()) for name, path in paths if path.exists()}
+    sections += ["## Targets on an H100", _targets(timings, folder / BERT_RESULTS)]
+    sections += ["## The suite", *_suite(timings)] if timings else []
     for step in (step for part in parts for step in part.steps if step.name in outcomes):
         status, output = outcomes[step.name].status, outcomes[step.name].output.strip()
         if status == "passed" and step.shows_output:
@@ -43,7 +44,7 @@ def _speedup(timing: Timing, ours: str, way: str) -> float:
     return float(min(times["eager"], times.get("compile", times["eager"])) / times[ours])
 
 
-def _targets(timings: Mapping[str, Timing]) -> str:
+def _targets(timings: Mapping[str, Timing], bert: Path) -> str:
     def row(
         what: str,
         target: float,
@@ -54,8 +55,7 @@ def _targets(timings: Mapping[str, Timing]) -> str:
         def cell(ours: str) -> str:
             if missing := [name for name in names if name not in timings or ours not in timings[name]["called"]]:
                 return f"{len(missing)} not measured"
-            value = summed(ratio(timings[name], ours) for name in names)
-            return f"{value:.2f}, {'met' if value >= target else 'missed'}"
+            return _judged(summed(ratio(timings[name], ours) for name in names), target)
 
         return [what, f"{target:.2f}", *map(cell, _OURS)]
 
@@ -72,7 +72,19 @@ def _targets(timings: Mapping[str, Timing]) -> str:
     for name, peer, target in ("half_product", "cuBLAS", 0.65), ("half_attention", "FlashAttention", 0.9):
         of_peer = f"`{name}`, share of {peer}", target, [name]
         rows.append(row(*of_peer, lambda timing, ours: timing["replayed"]["eager"] / timing["replayed"][ours]))
+    rows.append(["BERT-base's mixture, against the faster of all-library and all-generated", "1.00", "", _bert(bert)])
     return _table(["", "Target", "Default", "Tuned"], rows)
+
+
+def _judged(value: float, target: float) -> str:
+    return f"{value:.2f}, {'met' if value >= target else 'missed'}"
+
+
+def _bert(path: Path) -> str:
+    if not path.exists():
+        return "not measured"
+    times = {name: each["seconds"] for name, each in json.loads(path.read_text())["results"].items()}
+    return _judged(min(times["eager"], times["generated kernels only"]) / times["tuned mixture"], 1)
 
 
 def _suite(timings: Mapping[str, Timing]) -> Iterable[str]:

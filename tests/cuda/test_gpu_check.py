@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.gpu import __main__ as check
 from benchmarks.gpu import timing
-from benchmarks.gpu.steps import FRONTIER, MEMORY_BOUND, START_SECONDS, WORKLOADS, Step, all_parts
+from benchmarks.gpu.steps import BERT_RESULTS, FRONTIER, MEMORY_BOUND, START_SECONDS, WORKLOADS, Step, all_parts
 from benchmarks.gpu.summary import report
 from benchmarks.gpu.turns import Outcome
 from benchmarks.gpu.workloads import GPU_FRONTIER, GPU_SUITE
@@ -116,6 +116,10 @@ def test_the_report_judges_only_what_was_measured(tmp_path):
         "## Unfinished: language\n\n```\n9 passed",
     ):
         assert line in text
+    assert "all-generated | 1.00 |  | not measured" in text
+    bert = {"eager": 4, "generated kernels only": 6, "tuned mixture": 5}
+    (tmp_path / BERT_RESULTS).write_text(json.dumps({"results": {name: {"seconds": s} for name, s in bert.items()}}))
+    assert "all-generated | 1.00 |  | 0.80, missed" in report("A GPU.", [], {}, tmp_path)
 
 
 def test_without_a_gpu_it_says_so(tmp_path):

@@ -61,8 +61,9 @@ class CompiledGraph:
         arrangement, keeper = arrangements.chosen(), self._keeper
         partitioner, policy, shipped = arrangement.partitioner, self._options.policy, self._options.shipped
         regions = partitioner.regions(policy) if policy else chosen_regions(partitioner.candidates, shipped)
-        with looked_up_together(regions, shipped):
-            kernels = {region: kernel for region in regions if (kernel := built_kernel_for(region, shipped))}
+        built_with = shipped, self._options.defers_checks
+        with looked_up_together(regions, *built_with):
+            kernels = {region: kernel for region in regions if (kernel := built_kernel_for(region, *built_with))}
         # In training, a run would keep each saved tensor until its end.
         run = rewritten(
             self._module, partitioner.graph, kernels, partitioner.free, keeper if self._is_inference else None

@@ -36,44 +36,55 @@ class RegionKernel:
         return self.in_pytorch(*inputs)
 
 
-def kernel_for(region: GraphRegion, shipped: ShippedResults | None = None) -> RegionKernel | None:
+def kernel_for(
+    region: GraphRegion, shipped: ShippedResults | None = None, defers_checks: bool = False
+) -> RegionKernel | None:
     """None, after one warning, for a region that turns out not to be expressible."""
-    return _kernels.get(_key(region, shipped), lambda: _lowered(region, shipped))
+    return _kernels.get(_key(region, shipped, defers_checks), lambda: _lowered(region, shipped, defers_checks))
 
 
-def _key(region: GraphRegion, shipped: ShippedResults | None) -> Hashable:
-    return region.key, region.frozen, region.device, shipped
+def _key(region: GraphRegion, shipped: ShippedResults | None, defers_checks: bool) -> Hashable:
+    return region.key, region.frozen, region.device, shipped, defers_checks
 
 
-def _lowered(region: GraphRegion, shipped: ShippedResults | None) -> RegionKernel | None:
+def _lowered(region: GraphRegion, shipped: ShippedResults | None, defers_checks: bool) -> RegionKernel | None:
     try:
-        lowered = lower(decomposed(region), _name(region), shipped, region.frozen, is_relaxed=region.is_relaxed)
+        lowered = lower(
+            decomposed(region),
+            _name(region),
+            shipped,
+            region.frozen,
+            is_relaxed=region.is_relaxed,
+            defers_checks=defers_checks,
+        )
     except Exception as error:  # whatever stops the lowering, PyTorch's own operators will do
-        _give_up(region, shipped, error)
+        _give_up(region, _key(region, shipped, defers_checks), error)
         return None
     return RegionKernel(lowered, lowered.kernel, region.module().forward) if lowered.kernel else None
 
 
-def built_kernel_for(region: GraphRegion, shipped: ShippedResults | None = None) -> RegionKernel | None:
+def built_kernel_for(
+    region: GraphRegion, shipped: ShippedResults | None = None, defers_checks: bool = False
+) -> RegionKernel | None:
     """Built before the graph relies on it, while the region can still be left to PyTorch."""
-    if found := kernel_for(region, shipped):
+    if found := kernel_for(region, shipped, defers_checks):
         try:
             found.lowered.build()
         except (ProgramError, InternalError, CompileTimeout, Unsupported) as error:
-            _give_up(region, shipped, error)
+            _give_up(region, _key(region, shipped, defers_checks), error)
             return None
     return found
 
 
 def looked_up_together(
-    regions: Iterable[GraphRegion], shipped: ShippedResults | None = None
+    regions: Iterable[GraphRegion], shipped: ShippedResults | None = None, defers_checks: bool = False
 ) -> AbstractContextManager[None]:
     """For building their kernels after one request to the server."""
-    return expecting(found.lowered for region in regions if (found := kernel_for(region, shipped)))
+    return expecting(found.lowered for region in regions if (found := kernel_for(region, shipped, defers_checks)))
 
 
-def _give_up(region: GraphRegion, shipped: ShippedResults | None, error: Exception) -> None:
-    _kernels.put(_key(region, shipped), None)
+def _give_up(region: GraphRegion, key: Hashable, error: Exception) -> None:
+    _kernels.put(key, None)
     warn(f"polyevo leaves a region of {', '.join(region.operators)} to PyTorch: {error}")
 
 

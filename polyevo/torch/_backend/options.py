@@ -8,7 +8,8 @@ from polyevo._core.errors import ArgumentError
 from polyevo._lookup.shipped import ShippedResults, read_results
 from polyevo.torch._backend.partition import POLICIES
 
-_POLICY, _RESULTS, _RELAXED, _FROZEN = _NAMES = "autogen_policy", "results", "relaxed", "frozen_weights"
+_NAMES = "autogen_policy", "results", "relaxed", "frozen_weights", "defer_checks"
+_POLICY, _RESULTS, *_FLAGS = _NAMES
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class BackendOptions:
     shipped: ShippedResults | None
     is_relaxed: bool
     has_frozen_weights: bool  # by the user's promise
+    defers_checks: bool
 
     @classmethod
     def read(cls, options: Mapping[str, Any], mode: str | None) -> Self:
@@ -29,7 +31,7 @@ class BackendOptions:
         policy = options.get(_POLICY)
         if policy is not None and policy not in list(POLICIES):
             raise ArgumentError(f"{_POLICY} must be one of {', '.join(map(repr, POLICIES))}, but it is {policy!r}")
-        return cls(policy, read_results(options.get(_RESULTS)), _flag(options, _RELAXED), _flag(options, _FROZEN))
+        return cls(policy, read_results(options.get(_RESULTS)), *(_flag(options, name) for name in _FLAGS))
 
 
 def _flag(options: Mapping[str, Any], name: str) -> bool:

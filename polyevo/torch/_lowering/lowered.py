@@ -41,6 +41,7 @@ def lower(
     frozen: Collection[int] = (),
     *,
     is_relaxed: bool = False,
+    defers_checks: bool = False,
 ) -> "Lowered":
     """`graph` has placeholders, ATen calls and a flat output, and each node its tensor or number in `meta["val"]`.
 
@@ -60,7 +61,9 @@ def lower(
             chain.insert(0, chain[0].args[0])
     bases = list(dict.fromkeys(chain[0] for chain in chains if chain and chain[0] in sketches))
     has_product = any(each.kind is OperatorKind.CONTRACTION for each in sketches.values())  # nothing else would gain
-    qualities = Qualities([inputs[position] for position in frozen if has_product], is_relaxed and has_product)
+    qualities = Qualities(
+        [inputs[position] for position in frozen if has_product], is_relaxed and has_product, defers_checks
+    )
     with _within_the_language():
         return Lowered(write_program(tensors, sketches, bases, forms), name, inputs, chains, forms, shipped, qualities)
 
@@ -76,6 +79,7 @@ def _within_the_language() -> Iterator[None]:
 class Qualities(NamedTuple):
     frozen: Collection[fx.Node]
     is_relaxed: bool
+    defers_checks: bool
 
 
 class CallNumbers(NamedTuple):
@@ -144,8 +148,11 @@ class Lowered:
         text = program_text(program, parameters, forms.floats.values(), name, frozen.values(), qualities.is_relaxed)
         self.source = text.source if program.statements else ""
         self.kernel: Kernel | None = None
+        self._defers_checks = qualities.defers_checks
         if self.source:
-            self.kernel = define(self.source, filename=f"<traced {name}>", results=shipped)[name]
+            self.kernel = define(
+                self.source, filename=f"<traced {name}>", results=shipped, defer_checks=qualities.defers_checks
+            )[name]
             self.kernel._promised = []
         numbers = CallNumbers(
             [tensor.shape for tensor in program.inputs.values()],
@@ -203,11 +210,16 @@ class Lowered:
         computed = computed if type(computed) is tuple else (computed,)
         for position, message in self._refusals:
             flag = computed[position]
-            if flag.is_cuda and (torch.cuda.is_current_stream_capturing() or settings().defers_checks):
+            if not self._may_wait_for(flag):
                 torch.ops.aten._assert_async.msg(flag == 0, message)  # as PyTorch's own kernels refuse there
             elif flag.item():
                 raise Refused(message)
         return self._outputs_from(computed, inputs, self._numbers(inputs))
+
+    def _may_wait_for(self, flag: torch.Tensor) -> bool:
+        if not flag.is_cuda:
+            return True
+        return not (self._defers_checks or settings().defers_checks or torch.cuda.is_current_stream_capturing())
 
     def _arguments(self, inputs: Sequence[Any], numbers: CallNumbers) -> list[Any]:
         pairs = zip(self._parameters, numbers.parameters, strict=True)
