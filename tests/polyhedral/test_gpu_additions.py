@@ -1,5 +1,7 @@
 """Blocks, ragged ranges, places of extremes and bits as CUDA: their values at fixed and open sizes, and their maps."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -156,6 +158,22 @@ def test_steps_that_run_together_stay_in_shared_memory():
 def test_a_recurrence_along_memory_moves_whole_vectors():
     source = generate(sized(EMA, B=1 << 15, T=1024), GPU, {"s0.warp_scan": False}).source
     assert "= pv_vector<4>(t0[" in source and "  pv_vector<4>(t1[" in source
+
+
+PACKED = """def f(float(K) X, uint8(N, H) W, float(N, G) Scale) -> (Y) {
+    Y(n) +=! X(k) * float((k % 2 == 0 ? W(n, k / 2) % 16 : W(n, k / 2) / 16) - 8) * Scale(n, k / 64) where k in 0:K }"""
+
+
+def test_packed_weights_come_in_vectors_and_are_unpacked_in_registers():
+    source = generate(sized(PACKED, K=4096, N=11008, H=2048, G=64), GPU, {}).source
+    assert re.search(r"Vector<u8, (4|8)> v\d+ = pv_vector<.>\(t1\[", source) and "_tile" not in source
+
+
+@pytest.mark.parametrize("length", [704, pytest.param(696, marks=slow), pytest.param(701, marks=slow)])
+def test_packed_weights_with_whole_and_ragged_vectors(length):
+    fixed = sized(PACKED, K=length, N=5, H=352, G=11)
+    genes = {"variant": "as_written", "s0.x": "i1", "s0.threads.i1": 32, "s0.registers.i1": 16, "s0.shared0": False}
+    verify_generated(fixed, generate(fixed, GPU, genes), W=np.random.default_rng(0).integers(256, size=(5, 352)))
 
 
 def test_a_range_that_may_be_empty_keeps_its_tensor_cores():

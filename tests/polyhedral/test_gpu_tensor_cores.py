@@ -1,5 +1,7 @@
 """Products on tensor cores: their values in every layout, their banks, and what works on their accumulators."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -81,7 +83,8 @@ def test_ragged_tiles_are_padded(types, sizes):
 def test_packed_weights_are_unpacked_for_the_tensor_cores(own, sums, instruction):
     source = f"""def f({own}(M, K) A, uint8(N, H) W) -> (Y) {{
         Y(m, n) +=! {sums}(A(m, k)) * {sums}((int(W(n, k / 2)) >> int(k % 2 * 4) & 15) - 8) }}"""
-    assert instruction in verify(sized(source, M=16, N=24, K=64, H=32), {}).source
+    text = verify(sized(source, M=16, N=24, K=64, H=32), {}).source
+    assert instruction in text and re.search(r"pv_vector<\d+>\(t1\[", text)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from polyevo.polyhedral.cuda.machine import LINE_BYTES, VECTOR_BYTES, WARP, powe
 from polyevo.polyhedral.cuda.plan.alignment import divisor_of
 from polyevo.polyhedral.cuda.plan.banks import BankPattern, conflicts
 from polyevo.polyhedral.cuda.plan.mapping import SharedTile, StageMapping, ThreadMapping
+from polyevo.polyhedral.cuda.plan.traits import packing_of
 from polyevo.polyhedral.emit.loops import Array, Element, Local, Offset, Type, literal
 from polyevo.polyhedral.ir.nodes import FALSE, TRUE, Load, has_checks, indices_of, load, loads_in, stride_along
 from polyevo.polyhedral.ir.operands import Coordinate
@@ -121,11 +122,13 @@ def _lanes(frame: Frame, tile: SharedTile, corners: list[tuple[Offset, Offset, O
     (start, least, greatest), carrier = corners[-1], tile.coordinates[-1].carrier
     names = {name for name, _ in tile.coordinates[-1].terms}
     source = max(loads_in(tile.operand), key=lambda each: each.buffer.bytes)
-    if stride_along(source.offset, carrier) != 1:
+    along, packing = packing_of(source) or (None, 1)
+    if stride_along(source.offset, carrier) != 1 and along != carrier:
         return 1
     others = tuple(term for term in source.offset.terms if not set() < indices_of(term[0]) <= names)
     ends = [frame.integers.range(each).multiple for each in (start, least, greatest + 1)]
-    divisor = math.gcd(tile.spans[-1], divisor_of(Linear(others, source.offset.constant), frame.multiples.get), *ends)
+    rows = divisor_of(Linear(others, source.offset.constant), frame.multiples.get) * packing
+    divisor = math.gcd(tile.spans[-1], rows, *ends)
     return power_of_two_in(divisor, VECTOR_BYTES // tile.operand.dtype.itemsize)
 
 

@@ -90,7 +90,8 @@ class Integers:
         known = KnownRange() if known.wraps else known
         remainders = 0, divisor - 1 if divisor > 0 else divisor + 1
         ends = (known.least // divisor, known.greatest // divisor) if op == "div" else remainders
-        return self.define(op, KnownRange(min(ends), max(ends)), dividend, divisor)
+        multiple = known.multiple // abs(divisor) if op == "div" and known.multiple % divisor == 0 else 1
+        return self.define(op, KnownRange(min(ends), max(ends), multiple), dividend, divisor)
 
     def extreme(self, op: str, left: Offset, right: Offset) -> Offset:
         """The language's "min" or "max" of two indices."""

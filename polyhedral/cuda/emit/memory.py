@@ -27,7 +27,7 @@ def is_aligned(frame: Frame, element: Element, lanes: int) -> bool:
 def read(frame: Frame, element: Element, point: Point, guard: Value | None = None) -> Value:
     builder, dtype, guards = frame.builder, element.array.dtype, [guard] if guard else []
     op = "load_if" if guard else "load"
-    for lane, lanes in point.lanes.items():
+    for lane, lanes in (point.lanes | point.packed).items():
         if vector := _as_vector(frame, element, point, lane, guards):
             return builder.define("lane", Type(dtype), builder.define(op, Type(dtype, lanes), vector, *guards), lane)
     return builder.define(op, Type(dtype), element, *guards)
@@ -65,10 +65,11 @@ def _as_vector(frame: Frame, element: Element, point: Point, lane: Local, tests:
     def at_first_lane(offset: Offset) -> Offset:
         return offset - Linear.of(lane) * dict(offset.terms).get(lane, 0)
 
+    counts = point.lanes | point.packed
     flat = None if element.flat is None else at_first_lane(element.flat)
-    vector = Element(element.array, tuple(map(at_first_lane, element.subscripts)), (point.lanes[lane],), flat)
+    vector = Element(element.array, tuple(map(at_first_lane, element.subscripts)), (counts[lane],), flat)
     # What was computed inside the lanes' loop may differ between them.
     others = [each for operand in (vector, *tests) for each in variables_in(operand) if each not in point.lanes]
-    if any(each.depth >= lane.depth for each in others) or not is_aligned(frame, vector, point.lanes[lane]):
+    if any(each.depth >= lane.depth for each in others) or not is_aligned(frame, vector, counts[lane]):
         return None
     return vector

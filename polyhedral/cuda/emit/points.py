@@ -34,6 +34,7 @@ class Point:
     in_registers: dict[str, Offset] = field(default_factory=dict)  # among the thread's own points
     inside: dict[str, list[Local]] = field(default_factory=dict)  # the tests that are still to be heeded
     lanes: dict[Local, int] = field(default_factory=dict)  # the counters of lanes, outermost first, and their counts
+    packed: dict[Local, int] = field(default_factory=dict)  # likewise their quotients, where several share an element
     ragged: set[Local] = field(default_factory=set)  # those of them that may cross an edge
     nearby: dict[Expr, Element] = field(default_factory=dict)  # values that wait in shared memory
     known: dict[Expr, Value] = field(default_factory=dict)

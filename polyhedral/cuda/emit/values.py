@@ -6,7 +6,7 @@ from polyevo._core.dtypes import DType
 from polyevo._core.errors import InternalError
 from polyevo.dsl.expr import COMPARISONS, Apply, Cast, Const, Expr, Index, OpenSize
 from polyevo.dsl.sizes.extents import greatest, least
-from polyevo.dsl.sizes.linear import expression, is_affine, is_division, is_size, linear
+from polyevo.dsl.sizes.linear import Linear, expression, is_affine, is_division, is_size, linear
 from polyevo.polyhedral.cuda.emit import memory
 from polyevo.polyhedral.cuda.emit.frame import Frame
 from polyevo.polyhedral.cuda.emit.integers import ZERO, KnownRange, number
@@ -91,7 +91,7 @@ class Evaluator:
             case Apply(op="mul", arguments=(left, right)) if is_size(right):
                 return self.integers.times(self.offset(left, point), self.offset(right, point))
             case Apply(op="div" | "mod" as op, arguments=(dividend, divisor)) if is_division(atom):
-                return self.integers.divided(op, self.offset(dividend, point), linear(divisor).constant)
+                return self._divided(op, self.offset(dividend, point), linear(divisor).constant, point)
             case Apply(op="min" | "max" as op, arguments=(left, right)):
                 return self.integers.extreme(op, self.offset(left, point), self.offset(right, point))
             case Apply(op=op, arguments=arguments) if is_size(atom):
@@ -105,6 +105,25 @@ class Evaluator:
                 return self.integers.define("checked", inside, *operands, number_of(check, self.frame.checks))
         source = atom.operand.dtype if isinstance(atom, Cast) and atom.operand.dtype.is_integer else DType.INT64
         return self.integers.define("convert", KnownRange(*source.limits), self.value(atom, point))
+
+    def _divided(self, op: str, dividend: Offset, divisor: int, point: Point) -> Offset:
+        """Parts a vector's lane from its start, so that the lanes share their loads and each has constant shifts."""
+        integers = self.integers
+        for lane, lanes in point.lanes.items() if divisor > 1 else ():
+            start = dividend - Linear.of(lane)
+            if lane in dict(start.terms) or integers.range(dividend).wraps or integers.range(start).multiple % lanes:
+                continue
+            if op == "div" and divisor % lanes == 0:
+                return integers.divided(op, start, divisor)
+            if lanes % divisor == 0:
+                own = integers.divided(op, Linear.of(lane), divisor)
+                if op == "mod":
+                    return own
+                ((quotient, _),) = own.terms
+                if lane not in point.ragged and quotient.depth == lane.depth:  # and so under no test of the lane
+                    point.packed[quotient] = lanes // divisor
+                return own + integers.divided(op, start, divisor)
+        return integers.divided(op, dividend, divisor)
 
     def element(self, access: Load, point: Point) -> Element:
         home = self.held.get(access.buffer) or self.frame.homes[access.buffer]

@@ -130,7 +130,7 @@ def _demand(mapping: StageMapping, setting: Setting, threads: int) -> _Demand:
         if not (is_repeated and mapping.warp_tiles):
             demand.instructions += cost * _points(mapping, names) * (steps if is_repeated else 1)
     for access in traits.accesses:
-        times, size = steps if access.is_repeated else 1, access.load.dtype.itemsize
+        times, size = steps if access.is_repeated else 1, access.itemsize
         is_nearby = access.load.buffer in setting.nearby
         if not is_nearby:
             reach = [
@@ -159,7 +159,7 @@ def _points(mapping: StageMapping, names: Iterable[str]) -> int:
     return math.prod([mapping.spreads[name].points for name in names])
 
 
-def _units(run: int, repeats: list[tuple[int, int]], unit: int) -> int:
+def _units(run: float, repeats: list[tuple[float, int]], unit: int) -> float:
     """How many aligned units of memory a run of bytes touches, once it is repeated at each (distance, count)."""
     runs = 1
     for distance, count in sorted(repeats):
@@ -173,7 +173,7 @@ def _units(run: int, repeats: list[tuple[int, int]], unit: int) -> int:
 def _add_direct(
     demand: _Demand, mapping: StageMapping, access: Access, in_warp: Mapping[str, int], *, is_nearby: bool
 ) -> None:
-    size, spreads, stage = access.load.dtype.itemsize, mapping.spreads, mapping.stage
+    size, spreads, stage = access.itemsize, mapping.spreads, mapping.stage
     lanes = min(spreads[access.contiguous].lanes, access.widest) if access.contiguous else 1
     elements = _points(mapping, access.strides)
     count = (mapping.steps if access.is_repeated else 1) * elements / lanes
@@ -191,7 +191,7 @@ def _add_direct(
         demand.awaited += elements * size / 4
 
 
-def _bank_cycles(size: int, names: Iterable[str], rows: Iterable[str], in_warp: Mapping[str, int]) -> float:
+def _bank_cycles(size: float, names: Iterable[str], rows: Iterable[str], in_warp: Mapping[str, int]) -> float:
     """For a warp's read of shared memory. Rows start on a vector, so eight fill the banks however little is read."""
     distinct, distinct_rows = (math.prod([in_warp[name] for name in each]) for each in (names, rows))
     return max(1, size / 8, distinct * size / LINE_BYTES, distinct_rows / 8)

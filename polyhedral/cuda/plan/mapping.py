@@ -23,10 +23,10 @@ from polyevo.polyhedral.analysis.parallelism import SharedLoop
 from polyevo.polyhedral.cuda.instructions import MatrixProduct
 from polyevo.polyhedral.cuda.machine import LINE_BYTES, VECTOR_BYTES, WARP, round_up
 from polyevo.polyhedral.cuda.plan.fragments import LANES_OF_A_ROW, FragmentLayout, Swizzle
-from polyevo.polyhedral.cuda.plan.traits import life_of, may_be_empty
+from polyevo.polyhedral.cuda.plan.traits import life_of, may_be_empty, tile_footprint
 from polyevo.polyhedral.ir.cascades import Cascade, cascade_for
 from polyevo.polyhedral.ir.nodes import Buffer, Load, loads_in
-from polyevo.polyhedral.ir.operands import Coordinate, footprint
+from polyevo.polyhedral.ir.operands import Coordinate
 from polyevo.polyhedral.ir.stages import Axis, Stage, Store
 from polyevo.polyhedral.schedule.tasks import Tasks, tile_length
 
@@ -214,14 +214,14 @@ class StageMapping:
         return tuple(tile for tile in self.shared_tiles if tile.operand not in self.fed)
 
     def _padded_tile(self, operand: Expr) -> SharedTile:
-        coordinates = footprint(self.stage, operand)
+        coordinates = tile_footprint(self.stage, operand)
         spans = tuple(coordinate.span(self.tiles) for coordinate in coordinates)
         pitch = self.pitches[self.promoted.index(operand)] if self.pitches else self.pitch(spans, operand.dtype)
         return SharedTile(operand, coordinates, spans, pitch)
 
     def _swizzled_tile(self, operand: Expr, layout: FragmentLayout) -> SharedTile:
         """The matrix comes last."""
-        coordinates = sorted(footprint(self.stage, operand, merges=False), key=lambda c: self.tiles[c.carrier] > 1)
+        coordinates = sorted(tile_footprint(self.stage, operand, merges=False), key=lambda c: self.tiles[c.carrier] > 1)
         spans = tuple(coordinate.span(self.tiles) for coordinate in coordinates)
         return SharedTile(operand, tuple(coordinates), spans, spans[-1], layout.swizzle(spans[-1]))
 

@@ -13,10 +13,9 @@ from polyevo.polyhedral.cuda.plan.cost import SPARE_REGISTERS, accumulator_regis
 from polyevo.polyhedral.cuda.plan.fragments import LANES_OF_A_ROW, ROWS_OF_A_WARP, FragmentLayout
 from polyevo.polyhedral.cuda.plan.mapping import Product, Setting, StageMapping, ThreadMapping, WarpTiles
 from polyevo.polyhedral.cuda.plan.threads import BUFFER_COUNTS, BUFFERS, block_shape_kind
-from polyevo.polyhedral.cuda.plan.traits import varies
+from polyevo.polyhedral.cuda.plan.traits import tile_footprint, varies
 from polyevo.polyhedral.genes import Choices, GeneKind, Locus
 from polyevo.polyhedral.ir.nodes import indices_of, loads_in, stride_along
-from polyevo.polyhedral.ir.operands import footprint
 from polyevo.polyhedral.ir.stages import Stage
 
 TENSOR_CORES = GeneKind("tensor_cores")
@@ -88,7 +87,7 @@ def _as(dtype: DType, value: Expr) -> Expr:
 
 def _layout(stage: Stage, operand: Expr, own: str, depth: str) -> FragmentLayout:
     """A tile's rows run as its source's do."""
-    order = [each.carrier for each in footprint(stage, operand, merges=False)]
+    order = [each.carrier for each in tile_footprint(stage, operand, merges=False)]
     return FragmentLayout(operand.dtype.itemsize, order.index(own) > order.index(depth))
 
 

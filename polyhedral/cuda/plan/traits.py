@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import cast
 
-from polyevo.dsl.expr import Apply, Cast, Expr, Index
+from polyevo.dsl.expr import Apply, Cast, Const, Expr, Index
 from polyevo.dsl.sized import Reduction, identity
 from polyevo.dsl.sizes.linear import Linear, integer, is_size, linear
 from polyevo.polyhedral.cuda.machine import VECTOR_BYTES, power_of_two_in
 from polyevo.polyhedral.cuda.plan.alignment import divisor_of
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Result, constant, indices_of, loads_in, stride_along
-from polyevo.polyhedral.ir.operands import footprint, operands
+from polyevo.polyhedral.ir.operands import Coordinate, footprint, operands
 from polyevo.polyhedral.ir.stages import PART, Axis, Fold, Stage, Store
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
 
@@ -28,6 +28,11 @@ class Access:
     operand: Expr | None  # the promotable one that it belongs to
     contiguous: str | None  # the index that runs along it in memory
     widest: int  # the most lanes along that index that are always aligned
+    packing: int = 1  # the points along that index that share an element. The strides then count such parts of one
+
+    @property
+    def itemsize(self) -> float:
+        return self.load.dtype.itemsize / self.packing
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +86,10 @@ def _as_stored(operand: Expr) -> Expr:
 
 def _access(stage: Stage, load: Load, is_repeated: bool, operand: Expr | None) -> Access:
     along = {name: stride_along(load.offset, name) for name in stage.extents}
+    packing = 1
+    if 1 not in along.values() and (packed := packing_of(load)):
+        name, packing = packed
+        along = {other: stride and stride * packing for other, stride in along.items()} | {name: 1}
     strides = {name: FAR if stride is None else abs(stride) for name, stride in along.items() if stride != 0}
     for loop in reversed(stage.loops):  # a ragged range usually begins where its neighbour's ends
         if loop.is_ragged and loop.name in strides:
@@ -88,9 +97,25 @@ def _access(stage: Stage, load: Load, is_repeated: bool, operand: Expr | None) -
     contiguous = next((name for name, stride in along.items() if stride == 1), None)
     others = tuple(term for term in load.offset.terms if indices_of(term[0]) != {contiguous})
     widest = power_of_two_in(divisor_of(Linear(others, load.offset.constant)), VECTOR_BYTES // load.dtype.itemsize)
-    return Access(
-        load, strides, is_repeated, operand, contiguous, 1 if contiguous in indices_of(load.guard) else widest
-    )
+    widest = 1 if contiguous in indices_of(load.guard) else min(widest * packing, VECTOR_BYTES)
+    return Access(load, strides, is_repeated, operand, contiguous, widest, packing)
+
+
+def packing_of(load: Load) -> tuple[str, int] | None:
+    """Of a read such as `W(n, k / 2)`: the index that runs along memory, and its points for one element."""
+    for atom, factor in load.offset.terms:
+        match atom:
+            case Apply(op="div", arguments=(Index(name=name), Const(value=int(count)))) if factor == 1 and count > 1:
+                if count.bit_count() == 1 and sum(name in indices_of(each) for each, _ in load.offset.terms) == 1:
+                    return name, count
+    return None
+
+
+def tile_footprint(stage: Stage, operand: Expr, *, merges: bool = True) -> tuple[Coordinate, ...]:
+    """In the order of its largest source, even where that is packed."""
+    packed = packing_of(max(loads_in(operand), key=lambda each: each.buffer.bytes))
+    last = packed[0] if packed else None
+    return tuple(sorted(footprint(stage, operand, merges=merges), key=lambda each: each.carrier == last))
 
 
 def _coalescing_order(stage: Stage, accesses: tuple[Access, ...]) -> tuple[str, ...]:
@@ -100,7 +125,7 @@ def _coalescing_order(stage: Stage, accesses: tuple[Access, ...]) -> tuple[str, 
         waste = max(1.0, 8 / stage.extents[name])
         return sum(
             math.prod(stage.extents[each] for each in access.strides)
-            * min(access.strides.get(name, 1) * access.load.dtype.itemsize * waste, 32)
+            * min(access.strides.get(name, 1) * access.itemsize * waste, 32)
             * (1 + 1e-3 * math.log2(access.strides.get(name, FAR)))
             for access in accesses
         )
@@ -119,7 +144,7 @@ def widest_lanes(stage: Stage, promoted: tuple[Expr, ...], is_atomic: bool) -> M
         if access.contiguous and access.widest > 1 and access.operand not in promoted:
             widest[access.contiguous] = power_of_two_in(range_divisor(stage, access.contiguous), access.widest)
     for operand in promoted:
-        last = footprint(stage, operand)[-1]
+        last = tile_footprint(stage, operand)[-1]
         if len(last.terms) == 1:
             widest[last.carrier] = VECTOR_BYTES // operand.dtype.itemsize
     if is_atomic:  # each is one element wide, so adjacent threads should have adjacent ones

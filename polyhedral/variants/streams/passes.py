@@ -34,6 +34,7 @@ _MOST_PANELS, _MOST_PASSES = 4, 6
 _MOST_TILES = 4096  # each rounds the sums so far
 _WIDEST = 128  # elements for each row, of one result or operand
 _MOST_HELD = 320  # elements for each row, of all the results of a pass
+_MOST_TOGETHER = 200  # likewise, of results that could also have a pass each
 _ROWS_FOR_A_MULTIPROCESSOR = 16
 
 Premise = tuple[Statement, Expr]  # a condition that must not hold at any point of the statement
@@ -120,10 +121,17 @@ class _Order:
             related = (n for n in numbers if own & self._feeding([self.pending[n]]).keys())
             ready = (n for n in related if not self._awaited(n, self.pending[n]))
             links = {n: Link(self.pending[n], along.indices[n]) for n in ready}
+            while len(links) > 1 and sum(_widths(self._chain(links, along))) > _MOST_TOGETHER:
+                links.popitem()
         for number in links:
             del self.pending[number]
+        is_transposed = along is panel.rows
+        row = (panel.columns if is_transposed else panel.rows).indices[first]
+        return _PanelPass(self._chain(links, along), row, is_transposed)
+
+    def _chain(self, links: dict[int, Link], along: Direction) -> Chain:
         feeders = self._feeding([link.statement for link in links.values()])
-        chain = Chain(
+        return Chain(
             along.size,
             (),
             tuple(Link(each, along.indices[n]) for n, each in feeders.items()),
@@ -132,8 +140,6 @@ class _Order:
             (),
             {each.target: along.dimensions[each.target] for each in feeders.values()},
         )
-        is_transposed = along is panel.rows
-        return _PanelPass(chain, (panel.columns if is_transposed else panel.rows).indices[first], is_transposed)
 
     def _streamed(self, first: int, numbers: list[int], along: Direction) -> dict[int, Link]:
         """An extreme, and the sums that can follow it and need nothing else that is pending."""
@@ -173,12 +179,16 @@ class _Order:
         return {n for n, each in self.pending.items() if n < number and each.target in needed}
 
 
-def _fits_a_block(program: SizedProgram, chain: Chain, device: Device) -> bool:
-    """Whether there are rows enough for all blocks, and each row's results, tiles and operands are few."""
-    widths = []
+def _widths(chain: Chain) -> Iterator[int]:
+    """The elements for each row, of each result."""
     for link in chain.links:
         extents, rows = extents_of(link.statement.ranges), row_indices(chain, link)
-        widths.append(math.prod(greatest(size) for name, size in extents.items() if name not in {*rows, *link.reduced}))
+        yield math.prod(greatest(size) for name, size in extents.items() if name not in {*rows, *link.reduced})
+
+
+def _fits_a_block(program: SizedProgram, chain: Chain, device: Device) -> bool:
+    """Whether there are rows enough for all blocks, and each row's results, tiles and operands are few."""
+    widths = list(_widths(chain))
     depths = (
         math.prod(greatest(extents_of(each.statement.ranges)[name]) for name in each.reduced) for each in chain.feeders
     )
