@@ -102,7 +102,8 @@ def keeping(call: Callable[[list[int], int], Any], layout: str, frozen: Sequence
     def whole(addresses: list[int]) -> None:
         given = [addresses[position] for position in frozen]
         stamps = [each.stamp if isinstance(each, Stamped) else None for each in given]
-        with kept_with(stamps, (layout, *map(int, given)), KeptBlock) as block:
+        # The layout names the inputs by their positions.
+        with kept_with(stamps, (layout, *frozen, *map(int, given)), KeptBlock) as block:
             call(addresses, block.slot)
 
     return whole

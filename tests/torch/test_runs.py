@@ -60,7 +60,7 @@ def test_a_model_is_one_run_on_any_thread_with_weights_at_any_address():
     assert [call.args[0] for call in routings.call_args_list] == [kernel]
 
 
-def test_tensors_that_are_not_as_the_graph_says_get_ordinary_calls():
+def test_tensors_that_are_not_as_the_graph_says_are_copied_or_get_ordinary_calls():
     model, x = blocks(2).eval(), torch.randn(2, 5, 16)
     (whole := torch.no_grad()(compiled(model, "aggressive")))(x)
     with spying(KernelRun, "_launch") as launches:
@@ -70,7 +70,7 @@ def test_tensors_that_are_not_as_the_graph_says_get_ordinary_calls():
         expected = run.run(*given)
         for changed in (torch.stack([given[1], given[1]], -1)[..., 0], (-given[1])._neg_view()):
             torch.testing.assert_close(run.run(given[0], changed, *given[2:]), expected)
-    assert launches.call_count == 2
+    assert launches.call_count == 3
 
 
 def test_what_is_computed_twice_is_computed_once_but_returned_apart():

@@ -2,6 +2,8 @@
 
 import copy
 import ctypes
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -10,8 +12,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from polyevo.runtime import frozen
+from polyevo.runtime import frozen, torch_private
 from polyevo.torch._backend.runs.run import KernelRun
+from polyevo.torch._backend.weights import watching
+from polyevo.torch._backend.weights.keeper import Keeper
 from tests.torch.models import blocks, kernel_calls, spying
 
 pytestmark = pytest.mark.filterwarnings("error:polyevo")
@@ -146,6 +150,91 @@ def test_layers_that_share_a_graph_keep_their_own_weights(packings):
     for _ in range(8):
         torch.testing.assert_close(model(x), expected, **CLOSE)
     assert packings.call_count == 6
+
+
+def kept_matrices(check, packings):
+    """How many the kernels take as frozen once the calls have settled, none of which may be packed again."""
+    check(6)
+    packings.reset_mock()
+    with spying(KernelRun, "_launch") as launches:
+        check(1)
+    assert packings.call_count == 0
+    runs = [call.args[0] for call in launches.call_args_list]
+    return sum(run._tensors[at].meta["val"].dim() == 2 for run in runs for at in run._frozen)
+
+
+def test_an_operator_that_only_seems_to_write_to_a_weight_is_run_once(packings):
+    model = nn.utils.parametrizations.weight_norm(nn.Linear(32, 32)).eval()
+    run, x = torch.compile(model, backend="polyevo", options={"autogen_policy": "aggressive"}), torch.randn(12, 32)
+
+    def check(calls):
+        results = [run(x) for _ in range(calls)]
+        torch.testing.assert_close(results, [copy.deepcopy(model)(x)] * calls, **CLOSE)
+
+    for _ in range(2):
+        model.parametrizations.weight.original0.data.mul_(2)
+        assert kept_matrices(check, packings) == 1
+
+
+def test_the_last_loss_of_training_does_not_count_as_a_view(packings):
+    model = Scaled()
+    with torch.enable_grad():
+        (loss := model(torch.randn(12, 32)).sum()).backward()
+    assert kept_matrices(checker(model.eval()), packings) == 2
+    del loss
+    _capsule = torch.to_dlpack(model.second)
+    assert not watching.new_stamp(model.second)
+
+
+def test_a_weight_that_nothing_is_made_of_is_left_alone(tmp_path):
+    save_file(blocks(1, 32).state_dict(), path := tmp_path / "model.safetensors")
+    loaded, plain = blocks(1, 32).eval(), blocks(1, 32).eval()
+    loaded.load_state_dict(load_file(path), assign=True)
+    for model in plain, loaded:
+        torch.compiler.reset()
+        address = model[0].linear.weight.data_ptr()
+        checker(model, autogen_policy="medium")()
+        assert not torch_private.is_copy_on_write(model[0].linear.weight)
+        assert model[0].linear.weight.data_ptr() == address
+
+
+def test_nothing_is_kept_where_pytorch_cannot_count_views(monkeypatch):
+    monkeypatch.delitem(torch_private.HOMES, "storage_use_count")
+    monkeypatch.delitem(vars(torch_private), "storage_use_count", raising=False)
+    (check := checker(model := Scaled().eval()))()
+    model.second.data.add_(1)
+    check()
+
+
+def test_threads_that_meet_one_change_together_share_one_stamp():
+    weight, keeper, start = torch.ones(4), Keeper(is_promised=False), threading.Barrier(8)
+
+    def stamp(_):
+        start.wait(60)
+        return keeper.stamps([weight])[0]
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(50):
+            weight.data.add_(1)
+            assert set(pool.map(stamp, range(8))) == set(keeper.stamps([weight])) != {None}
+    assert not keeper.is_restless
+
+
+def test_an_input_with_other_strides_than_the_graph_says_costs_no_packs(packings):
+    model, run = nn.Linear(32, 32).eval(), KernelRun.run
+
+    def transposed(self, *inputs):
+        return run(self, *(each if isinstance(each, nn.Parameter) else each.T.contiguous().T for each in inputs))
+
+    with mock.patch.object(KernelRun, "run", transposed):
+        assert kept_matrices(checker(model), packings) == 1
+
+
+def test_kernels_with_one_layout_keep_the_packs_of_different_arguments_apart():
+    first, second, slots = frozen.Stamped.of(64, frozen.Stamp()), frozen.Stamped.of(128, frozen.Stamp()), []
+    frozen.keeping(lambda _, slot: slots.append(slot), "the pack of a1", [0, 1])([first, second, 0])
+    frozen.keeping(lambda _, slot: slots.append(slot), "the pack of a1", [1, 2])([0, first, second])
+    assert slots[0] != slots[1]
 
 
 def test_a_result_that_follows_from_weights_alone_is_new_in_each_call():

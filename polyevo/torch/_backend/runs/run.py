@@ -82,7 +82,11 @@ class KernelRun:
         plan = self._plan_for(inputs[count:]) if self._direct else None
         keeper, weights = self._keeper, [inputs[at] for at in self._frozen]
         stamps = keeper.stamps(weights) if keeper and plan else ()  # first, since it may move a weight
-        if not plan or not (addresses := self._addresses(inputs[:count], plan)):
+        addresses = plan and self._addresses(inputs[:count], plan)
+        if plan and weights and not addresses:  # copies cost less than ordinary calls, which pack the weights
+            addresses = self._addresses(copies := self._laid_out(inputs[:count], plan), plan)
+            inputs = (*copies, *inputs[count:])
+        if not plan or not addresses:
             return self._one_by_one(inputs)
         for at, stamp in zip(self._frozen, stamps, strict=False):
             addresses[at] = Stamped.of(addresses[at], stamp)
@@ -129,6 +133,17 @@ class KernelRun:
                 return None
             addresses.append(start + tensor.storage_offset() * tensor.itemsize)
         return None if any(addresses[at] % tensors[at].itemsize for at in self._integers) else addresses
+
+    def _laid_out(self, tensors: Sequence[torch.Tensor], plan: _RunPlan) -> list[torch.Tensor]:
+        """One of PyTorch's operators may not put the channels last, as a convolution of a single channel does not."""
+        copies = list(tensors)
+        for at, (tensor, expected) in enumerate(zip(tensors, plan.inputs, strict=True)):
+            _, shape, strides, _ = expected
+            if at in self._frozen or type(tensor) not in PLAIN_TENSORS or tensor.shape != shape or not all(strides):
+                continue
+            if not _is_alike((tensor.dtype, shape, tensor.stride(), tensor.is_cpu), expected):
+                copies[at] = tensor.new_empty_strided(shape, strides).copy_(tensor)
+        return copies
 
     def _plan_for(self, numbers: tuple[Any, ...]) -> _RunPlan | None:
         editions, plan = [each.edition for each in self._direct.values()], self._plans.get(numbers)

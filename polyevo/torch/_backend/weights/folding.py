@@ -10,6 +10,7 @@ from polyevo.runtime.frozen import kept_with
 from polyevo.torch._backend.preparation import is_repeatable, leaving_storages, storage_of
 from polyevo.torch._backend.regions import is_pick
 from polyevo.torch._backend.weights.keeper import Keeper
+from polyevo.torch._backend.weights.watching import unwatched
 from polyevo.torch._lowering.symbols.values import is_symbolic
 
 _GROWTH, _SMALL_BYTES = 2, 1 << 16  # a value may take this many times the bytes of its weights, and that more
@@ -40,11 +41,14 @@ def fold(graph: fx.Graph, weights: Collection[fx.Node]) -> tuple[Folded | None, 
     inputs = graph.find_nodes(op="placeholder")
     positions = sorted({inputs.index(weight) for value in values for weight in sources[value]})
     once = fx.Graph()
-    copies = {inputs[position]: once.placeholder(f"weight{position}") for position in positions}
+    given = {inputs[position]: once.placeholder(f"weight{position}") for position in positions}
+    copies: dict[fx.Node, fx.Node] = {}
 
     def copy_of(node: fx.Node) -> fx.Node:
         if node not in copies:
-            copies[node] = once.node_copy(node, copy_of)
+            copies[node] = (
+                once.call_function(unwatched, (given[node],)) if node in given else once.node_copy(node, copy_of)
+            )
         return copies[node]
 
     once.output([copy_of(value) for value in values])

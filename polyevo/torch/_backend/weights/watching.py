@@ -5,19 +5,25 @@ copy-on-write, with no copy in existence, and whatever asks for a pointer to wri
 """
 
 import contextlib
+import os
+import threading
 import weakref
 from functools import cache
 from pathlib import Path
 
 import torch
+from torch.autograd.graph import get_gradient_edge
 
+from polyevo.runtime import torch_private
 from polyevo.runtime.frozen import Stamp, Stamps
-from polyevo.runtime.torch_private import holders_of, is_copy_on_write, lazy_clone, version_of
+from polyevo.runtime.torch_private import data_address, holders_of, is_copy_on_write, lazy_clone, version_of
 from polyevo.torch._backend.operators.decomposition import plain_tracing
 
 _MAPPINGS = Path("/proc/self/maps")
 
 _marked = Stamps()  # by storage. There is one for the process, since a second marker would hide a write from the first
+_marking = threading.Lock()  # PyTorch marks without the GIL, and with no lock of its own
+os.register_at_fork(before=_marking.acquire, after_in_parent=_marking.release, after_in_child=_marking.release)
 
 
 def current_stamp(tensor: torch.Tensor) -> Stamp | None:
@@ -27,26 +33,59 @@ def current_stamp(tensor: torch.Tensor) -> Stamp | None:
     return stamp if stamp and stamp.version == version_of(tensor) else None
 
 
+def can_be_watched(tensor: torch.Tensor) -> bool:
+    """Where it can tell, it neither marks nor moves the tensor: nothing may come to be made of it."""
+    if current_stamp(tensor):
+        return True
+    with _marking, plain_tracing():
+        if not _is_alone(tensor):
+            return False
+    return tensor.untyped_storage().resizable() or _is_movable(tensor) or bool(new_stamp(tensor))
+
+
 def new_stamp(tensor: torch.Tensor) -> Stamp | None:
     """None where a change could go unseen: through a view that has its pointer already, or from outside PyTorch."""
-    _marked.put(tensor.untyped_storage(), None)
-    if holders_of(tensor) != _sole_holder():
-        return None
-    stamp = Stamp(version_of(tensor))
-    with plain_tracing():
-        if not (_mark(tensor) or (_move_from_file(tensor) and _mark(tensor))):
+    with _marking, plain_tracing():
+        if stamp := current_stamp(tensor):  # another thread's
+            return stamp
+        drop_old_stamp(tensor)
+        stamp = Stamp(version_of(tensor))
+        is_marked = _is_alone(tensor) and (_mark(tensor) or (_move_from_file(tensor) and _mark(tensor)))
+        # A view from just before the mark shows here, or has gone and so has written all it will.
+        if not (is_marked and _is_alone(tensor)):
             return None
-    # A view from just before the mark shows here, or has gone and so has written all it will.
-    if holders_of(tensor) != _sole_holder():
-        return None
-    _marked.put(tensor.untyped_storage(), stamp)
-    return stamp
+        _marked.put(tensor.untyped_storage(), stamp)
+        return stamp
+
+
+def drop_old_stamp(tensor: torch.Tensor) -> None:
+    """It holds what was made of the tensor before it changed."""
+    if not current_stamp(tensor):
+        _marked.put(tensor.untyped_storage(), None)
+
+
+def unwatched(tensor: torch.Tensor) -> torch.Tensor:
+    """For operators that may ask for a pointer to write through though they only read, as weight norm does."""
+    is_whole = tensor.nbytes == tensor.untyped_storage().nbytes()  # so a copy has its strides and offset
+    return tensor.clone() if is_whole and is_copy_on_write(tensor) else tensor
+
+
+def _is_alone(tensor: torch.Tensor) -> bool:
+    """Whether nothing else that could write refers to its memory."""
+    if not hasattr(torch_private, "storage_use_count"):  # before PyTorch 2.8, only builds for CUDA have it
+        return False
+    own, of_storage = _sole_holder()
+    if (holders := holders_of(tensor)) != (own + 1, of_storage) or not tensor.requires_grad or tensor.is_inference():
+        return holders == (own, of_storage)
+    # A loss that outlives its backward pass holds the node that adds up this gradient, and that holds the tensor.
+    with torch.enable_grad():
+        _edge = get_gradient_edge(tensor)  # it makes the node if there is none
+    return tensor.is_leaf and holders_of(tensor) == holders
 
 
 @cache
 def _sole_holder() -> tuple[int, int]:
-    with plain_tracing():
-        return holders_of(torch.empty(1, device="cpu"))
+    return holders_of(torch.empty(1, device="cpu"))
 
 
 def _mark(tensor: torch.Tensor) -> bool:
@@ -58,12 +97,16 @@ def _mark(tensor: torch.Tensor) -> bool:
 
 def _move_from_file(tensor: torch.Tensor) -> bool:
     """Give it memory of its own, if it lies in a private mapping of a safetensors file, as loaded models do."""
-    if tensor.is_inference() or not _is_in_safetensors(tensor.data_ptr()):
+    if not _is_movable(tensor):
         return False
     old = tensor.untyped_storage()
     tensor.data = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu").copy_(tensor)
     weakref.finalize(tensor.untyped_storage(), id, old)  # another thread may be reading the mapping
     return True
+
+
+def _is_movable(tensor: torch.Tensor) -> bool:
+    return not tensor.is_inference() and _is_in_safetensors(data_address(tensor))
 
 
 def _is_in_safetensors(address: int) -> bool:
