@@ -43,7 +43,7 @@ _PROGRAMS = [load_programs(source)["tmm"] for source in _SOURCES]
 _DEVICE = host_device()
 _HEALTH = "Health"
 _ORIGINS = {_HEALTH: b'"status":"ok"', "Found": b'"origin":"tuned"', "Nearest": b'"origin":"nearest"'}  # in each answer
-_TURN_SECONDS = 1.0
+_TURN_SECONDS = 0.7
 _MODEL_KERNELS = 50
 
 

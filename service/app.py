@@ -65,7 +65,8 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        service = app.state.service = Service(database, host, MissTally(database), has_fleet, Lull(hush_file))
+        lull = Lull(hush_file)
+        service = app.state.service = Service(database, host, MissTally(database, lull), has_fleet, lull)
         with closing(service.checks.inspector), closing(service.compilations.inspector), service.misses.flushing():
             service.checks.inspector.start()
             yield

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from polyevo.service.api.lull import Lull
 from polyevo.service.logs import Outage
 from polyevo.service.store import misses
 from polyevo.service.store.database import Database
@@ -20,8 +21,8 @@ _log = logging.getLogger("polyevo.server")
 class MissTally:
     """Any thread may use it. Counts that the database does not take are dropped."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, lull: Lull) -> None:
+        self._database, self._lull = database, lull
         self._counts: Counter[misses.Wish] = Counter()
         self._lock = threading.Lock()
 
@@ -33,7 +34,7 @@ class MissTally:
     def flush(self) -> None:
         with self._lock:
             counts, self._counts = self._counts, Counter()
-        misses.record(self._database, counts)
+        misses.record(self._database, counts, self._lull.pause)
 
     @contextmanager
     def flushing(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """The workloads of known kernels that lookups asked for and did not find. Only the most wanted are kept."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -37,12 +37,13 @@ class Wish:
     device_id: str
 
 
-def record(database: Database, counts: Mapping[Wish, int]) -> None:
-    """Add these numbers of lookups. Each kernel has a transaction of its own, so that no job waits long."""
+def record(database: Database, counts: Mapping[Wish, int], pause: Callable[[], None] = lambda: None) -> None:
+    """Add these numbers of lookups. Each kernel has its own `pause` and transaction, so that no job waits long."""
     by_kernel: dict[str, list[Wish]] = defaultdict(list)
     for wish in sorted(counts, key=counts.__getitem__, reverse=True):
         by_kernel[wish.workload.kernel_id].append(wish)
     for kernel_id, wishes in by_kernel.items():
+        pause()
         with database.read() as connection:
             kernel = catalog.find_kernel(connection, kernel_id)
         if kernel and (rows := list(_rows(kernel, {wish: counts[wish] for wish in wishes[:MOST_OF_A_KERNEL]}))):

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
@@ -161,12 +162,12 @@ def test_lookups_are_held_only_while_they_are_many_and_a_search_times(home, monk
             anyio.run(gate.wait)
         return len(pauses)
 
-    monkeypatch.setattr(lull, "monotonic", lambda: 1.0)
+    monkeypatch.setattr(lull, "monotonic", lambda: 1.1)
     monkeypatch.setattr(lull.anyio, "sleep", sleep)
     assert held(32) == 0
     with hush.asking(), hush.asking():
         assert (held(lull._UNHELD), held(32)) == (0, 32 - lull._UNHELD)
-        assert pauses == [pytest.approx(lull._PERIOD_SECONDS)] * len(pauses)
+        assert Counter(round(each, 3) for each in pauses) == {0.1: 10, 0.3: 9, 0.5: 9}
     assert held(32) == 0
 
 
