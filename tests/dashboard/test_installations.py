@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -18,6 +19,23 @@ from tests.service.samples import SOURCE
 pytestmark = pytest.mark.slow
 
 WORK_MILLISECONDS = 600_000  # for real builds and timings, on a busy machine too
+MODEL = """
+import torch, polyevo.torch
+
+def gated(x, y):
+    return torch.tanh(x * y + 1) * (x - y) + torch.relu(x + 2 * y) * 3
+
+polyevo.torch.tune_model(gated, (torch.rand(256, 256), torch.rand(256, 256)), seconds=5)
+"""
+
+
+@pytest.fixture
+def server(home):
+    """The URL of `polyevo serve`, with its own worker."""
+    command = [sys.executable, "-m", "polyevo", "serve", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        yield process.stdout.readline().split()[-1]
+        process.terminate()
 
 
 @pytest.fixture
@@ -43,20 +61,27 @@ def tune(page, url, **values):
     expect(page.locator(".title .pill")).to_have_text("done")
 
 
-def test_a_real_server_tunes_what_the_page_submits(page, home):
-    command = [sys.executable, "-m", "polyevo", "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            tune(page, server.stdout.readline().split()[-1], Trials=3)
-            expect(card(page, "Trials").get_by_role("link")).to_have_count(3)
-            page.keyboard.press("b")
-            expect(card(page, "Generated code")).to_contain_text("polyevo_kernel")
-            expect(card(page, "Generated code").locator(".notice")).to_have_count(0)  # it is the text that was timed
-            page.get_by_role("link", name="tmm").click()
-            # The idle worker measures the peaks.
-            expect(card(page, "Roofline")).to_contain_text("This shape reaches", timeout=WORK_MILLISECONDS)
-        finally:
-            server.terminate()
+def test_a_real_server_tunes_what_the_page_submits(page, server):
+    tune(page, server, Trials=3)
+    expect(card(page, "Trials").get_by_role("link")).to_have_count(3)
+    page.keyboard.press("b")
+    expect(card(page, "Generated code")).to_contain_text("polyevo_kernel")
+    expect(card(page, "Generated code").locator(".notice")).to_have_count(0)  # it is the text that was timed
+    page.get_by_role("link", name="tmm").click()
+    # The idle worker measures the peaks.
+    expect(card(page, "Roofline")).to_contain_text("This shape reaches", timeout=WORK_MILLISECONDS)
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+def test_a_model_that_was_really_tuned_leads_to_its_kernels(page, no_charts, server):
+    subprocess.run([sys.executable, "-c", MODEL], env=os.environ | {"POLYEVO_SERVER": server}, check=True)
+    page.goto(server)
+    card(page, "Models").get_by_role("link", name="gated").click()
+    row = card(page, "Kernels by their share of the time").locator("tbody tr")
+    expect(row).to_have_text([re.compile(r"100%.*tanh.*\d×$")])
+    row.get_by_role("link").click()
+    expect(card(page, "Source")).to_contain_text("tanh")
 
 
 def test_a_fleet_on_postgresql_shows_its_workers_and_its_failed_and_wrong_trials(page, rig):

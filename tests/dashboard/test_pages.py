@@ -208,6 +208,7 @@ def test_a_range_is_shown_with_its_configurations_and_submitted_again(page, stag
     button(speeds, "Table").click()
     expect(speeds.get_by_role("table")).to_contain_text(re.compile("M=1#2500 ms250 ms2.00×M=700#1"))
     expect(card(page, "Trials").get_by_text("serves")).to_have_count(2)
+    assert plotted(page, "Search")[0]["Best"]["x"] == [1, 2]
     page.goto(f"{stage.url}/#/kernels/{PROGRAM.kernel_id}?job={job_id}")
     expect(card(page, "Tuned shapes")).to_contain_text(re.compile("1..700×321, 24×321.*mean500 ms"))
     expect(card(page, "Advisor")).to_contain_text("At the largest of M=1..700, K=321, N=24")
@@ -354,6 +355,27 @@ def test_trials_are_coloured_by_variant_and_the_winner_stands_beside_the_submitt
     page.keyboard.press("b")
     expect(card(page, "Variant")).to_contain_text(re.compile("This trial: residues.*\ndef.*float32.16, 16, 8. Taps"))
     expect(card(page, "Options")).to_contain_text("The algorithm")
+
+
+def test_a_trial_of_another_variant_is_compared_with_that_variants_first(page, no_charts, stage):
+    """The variant and its own `rows` decide the time. The written program's `rows` does nothing."""
+
+    def tried(number):
+        rows = 2 + 2 * (number % 2)
+        if number < 10:
+            return trial(number, 8e-3, {"variant": "as_written", "s0.rows": rows})
+        return trial(number, 8e-3 / rows, {"variant": "residues", "residues:s0.rows": rows, "residues:s0.unroll": 1})
+
+    lease = stage.start(list(map(tried, range(30))), source=SPREAD, sizes=SPREAD_SIZES)
+    page.goto(f"{stage.url}/#/jobs/{lease.job_id}/trials/11")
+    expect(card(page, "Options").locator("th")).to_contain_text(["Gene", "Trial 10", "This trial"])
+    expect(card(page, "Options").locator("tbody td:not(.fill)")).to_have_text(["residues:s0.rows", "2", "4"])
+    page.keyboard.press("u")
+    changes = card(page, "Trials").locator("td.fill")
+    expect(changes.first).to_have_text("from #10: residues:s0.rows=4")
+    expect(changes.nth(10)).to_have_text("the first of its variant")
+    shares = [re.compile(r"^variant\d\d%"), re.compile(r"^residues:s0.rows\d\d%"), "s0.rows0%"]
+    expect(card(page, "Genes that matter").get_by_role("button")).to_have_text(shares)
 
 
 def test_a_speed_up_is_one_figure_everywhere(page, no_charts, stage):

@@ -2,7 +2,7 @@
 
 import * as format from "../app/format.js";
 import { defaultOf } from "../trials/log.js";
-import { baselineTitle, hadFinals } from "../trials/standing.js";
+import { baselineTitle, hadFinals, winnersOf } from "../trials/standing.js";
 import { groupBy, quantiles } from "../trials/statistics.js";
 import { countAxis, logAxis } from "./axes.js";
 import { NO_TIMES, byVariant, dots, rule, star, trialPoints } from "./marks.js";
@@ -18,6 +18,7 @@ export function historyFigure(job, log, { colours, zoom, width }, scale) {
   if (!timed.length) return NO_TIMES;
   const last = log.all.at(-1).number;
   const base = defaultOf(log)?.seconds;
+  const winners = winnersOf(job);
   const ceiling =
     scale === "near" ? Math.max(1.5 * records[0].seconds, quantiles(timed.map(secondsOf))(0.6)) : Infinity;
   const [near, far] = [
@@ -51,12 +52,13 @@ export function historyFigure(job, log, { colours, zoom, width }, scale) {
       { name: "Best so far" },
     ),
     points(
-      timed.filter(({ number }) => number === job.best_trial),
+      timed.filter(({ number }) => winners.includes(number)),
       { name: "Best", showlegend: false, marker: star(colours) },
     ),
     onEdge(far, `Over ${format.seconds(ceiling)}`, { ...dots(colours, 0), color: colours.dim, symbol: "triangle-up" }),
     onEdge(failed, "Failed", { size: 6, symbol: "x-thin", line: { color: colours.bad, width: 1.5 } }),
   ];
-  const note = hadFinals(job) && "These are first times. The finals timed the leaders again, and chose the star.";
+  const stars = winners.length > 1 ? "stars" : "star";
+  const note = hadFinals(job) && `These are first times. The finals timed the leaders again, and chose the ${stars}.`;
   return { data: data.filter(Boolean), layout: { ...axes, showlegend: true }, note };
 }

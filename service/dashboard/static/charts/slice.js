@@ -1,7 +1,7 @@
 // Time against one gene's values.
 
 import { defaultOf } from "../trials/log.js";
-import { baseline } from "../trials/standing.js";
+import { baseline, winnersOf } from "../trials/standing.js";
 import { groupBy, median } from "../trials/statistics.js";
 import { NO_EFFECT, compareValues } from "../trials/words.js";
 import { logAxis } from "./axes.js";
@@ -38,7 +38,7 @@ export function sliceFigure(job, log, gene, { colours, zoom, width }) {
     ),
     trialPoints(
       job.id,
-      trials.filter(({ number }) => number === job.best_trial),
+      trials.filter(({ number }) => winnersOf(job).includes(number)),
       x,
       y,
       { marker: star(colours) },
@@ -46,5 +46,6 @@ export function sliceFigure(job, log, gene, { colours, zoom, width }) {
     ),
   ];
   const idle = groups.has(NO_EFFECT) ? ` Under ${NO_EFFECT}, it had no effect.` : "";
-  return { data, layout: axes, note: `Bars are medians, and * is the ${baseline(job)}.${idle}` };
+  const starred = groups.has(base) ? `, and * is the ${baseline(job)}` : "";
+  return { data, layout: axes, note: `Bars are medians${starred}.${idle}` };
 }

@@ -5,7 +5,7 @@ import { h, patch } from "../app/dom.js";
 import * as format from "../app/format.js";
 import { ofJob, remember, toJob, toKernel, toTrial } from "../app/links.js";
 import { workerName } from "../charts/timeline.js";
-import { AS_WRITTEN, changes, variantOf } from "../trials/log.js";
+import { AS_WRITTEN, catchUp, firstLike, genesBeside, isChanged, trialLog, variantOf } from "../trials/log.js";
 import { baseline, baselineTitle, trialStanding } from "../trials/standing.js";
 import { STATUSES, geneMeaning } from "../trials/words.js";
 import { analysisOf, orProblem } from "../app/analysis.js";
@@ -28,6 +28,11 @@ export async function showTrial(root, { id, number: digits, query }, signal) {
   if (trial?.number !== number)
     throw new Problem({ status: 404, detail: `This job has no trial ${number}, or it has been pruned.` });
 
+  const log = trialLog(id);
+  const isLikeBase = variantOf(trial) === variantOf(base);
+  while (!isLikeBase && !firstLike(log, trial) && log.seen <= number) await catchUp(log, log.seen + 1, signal);
+  const reference = isLikeBase ? base : (firstLike(log, trial) ?? trial);
+
   const [top, legend] = [h("div.summary"), h("div")];
   const [schedule, source] = [h("div", h("p.loading", "Generating…")), h("div", h("p.loading", "Generating…"))];
   const sourceTools = h("div.tools");
@@ -41,7 +46,7 @@ export async function showTrial(root, { id, number: digits, query }, signal) {
     },
   );
   setTitle(`Trial ${number}`, job.name);
-  const options = optionCard(job, trial, base, query, legend);
+  const options = optionCard(job, trial, reference, query, legend);
   root.replaceChildren(
     top,
     h(
@@ -114,14 +119,19 @@ function summary(job, trial, base) {
   ];
 }
 
-function optionCard(job, trial, base, query, legend) {
+/** `first` is the first trial of the same variant. */
+function optionCard(job, trial, first, query, legend) {
   const [tools, body] = [h("div.tools"), h("div")];
-  const changed = changes(trial.options, base.options);
-  const all = Object.entries(trial.options).map(([name, value]) => [name, base.options[name], value]);
+  const all = genesBeside(trial, first);
+  const changed = all.filter(isChanged);
+  const [title, whose] = first.number
+    ? [`Trial ${first.number}`, `trial ${first.number}, the first of the variant ${variantOf(trial)}`]
+    : [baselineTitle(job), `the ${baseline(job)}`];
+  const note = first.number > 0 && h("p.note", `Each variant has its own genes, so these stand beside ${whose}.`);
   const columns = [
     ["Gene", ([name]) => h("code", name)],
-    [baselineTitle(job), ([, before, after]) => h(before === after ? "code.dim" : "del", String(before ?? "–"))],
-    ["This trial", ([, before, after]) => h(before === after ? "code.dim" : "ins", String(after ?? "–"))],
+    [title, ([, before, after]) => h(before === after ? "code.dim" : "del", String(before ?? "–"))],
+    ["This trial", ([, before, after]) => h(before === after ? "code.dim" : "ins", String(after))],
     ["Decides", ([name]) => h("span.clipped", { title: geneMeaning(name) }, geneMeaning(name)), "fill minor dim"],
   ];
 
@@ -140,14 +150,11 @@ function optionCard(job, trial, base, query, legend) {
       segments("Which genes", choices, view, choose),
       copyButton("Copy JSON", () => JSON.stringify(trial.options)),
     );
-    patch(
-      body,
-      rows.length ? table(columns, rows) : empty("No changes", `These are the options of the ${baseline(job)}.`),
-    );
+    patch(body, rows.length ? table(columns, rows) : empty("No changes", `These are the options of ${whose}.`));
   }
 
   show(["changed", "all"].includes(query.genes) ? query.genes : changed.length ? "changed" : "all");
-  return card({ title: "Options", tools }, body, legend);
+  return card({ title: "Options", tools, note }, body, legend);
 }
 
 /** Genes name statements and indices by position. */

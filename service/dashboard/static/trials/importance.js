@@ -3,6 +3,7 @@
 // Evolution copies a good candidate whole, so a gene that does nothing still goes with good times. Each gene's effect on
 // the logarithm of the time is therefore fitted together with all the others', as a sum with one term for each.
 // Where other genes leave a gene no effect, its term is 0: those trials are slow or fast because of the others.
+// So it is in the trials of another variant, which lack the gene.
 
 import { NO_EFFECT } from "./words.js";
 
@@ -20,7 +21,7 @@ export function importance(timed) {
   const mean = sum(logs) / logs.length;
   const rest = logs.map((value) => value - mean);
   const total = squares(rest);
-  const genes = Object.keys(trials[0].options)
+  const genes = [...new Set(trials.flatMap(({ options }) => Object.keys(options)))]
     .map((name) => termOf(name, trials, rest))
     .filter((gene) => gene.counts.length > 1)
     .sort((a, b) => b.alone - a.alone); // the first to be fitted keeps what it has in common with another
@@ -38,7 +39,7 @@ function termOf(name, trials, rest) {
   const places = new Map();
   const counts = [];
   const levels = Int16Array.from(trials, ({ options }) => {
-    if (options[name] === NO_EFFECT) return -1;
+    if ((options[name] ?? NO_EFFECT) === NO_EFFECT) return -1;
     if (!places.has(options[name])) places.set(options[name], counts.push(0) - 1);
     const level = places.get(options[name]);
     counts[level]++;

@@ -41,8 +41,11 @@ export const variantOf = (trial) => trial.options.variant ?? AS_WRITTEN;
 /** Trial 0 has the default options, but for the job's pins. */
 export const defaultOf = (log) => (log.all[0]?.number === 0 ? log.all[0] : null);
 
-/** The genes in which `options` differ from `base`, as [name, before, after]. */
-export function changes(options, base) {
-  const names = [...new Set([...Object.keys(base), ...Object.keys(options)])];
-  return names.filter((name) => options[name] !== base[name]).map((name) => [name, base[name], options[name]]);
-}
+/** What a trial's options are compared with. Each variant has genes of its own, so it is the first of its variant. */
+export const firstLike = (log, trial) => log.all.find((each) => variantOf(each) === variantOf(trial));
+
+/** Each of a trial's genes, as [name, before, after]. */
+export const genesBeside = (trial, first) =>
+  Object.entries(trial.options).map(([name, value]) => [name, first.options[name], value]);
+
+export const isChanged = ([, before, after]) => before !== after;

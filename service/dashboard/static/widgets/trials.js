@@ -3,7 +3,7 @@
 import { h, patch } from "../app/dom.js";
 import * as format from "../app/format.js";
 import { pageOf, pageText, remember, toTrial } from "../app/links.js";
-import { changes, defaultOf, variantOf } from "../trials/log.js";
+import { defaultOf, firstLike, genesBeside, isChanged, variantOf } from "../trials/log.js";
 import { baseline, hadFinals, trialStanding, winnersOf } from "../trials/standing.js";
 import { card, empty, pill, segments, speedup, swatch } from "./frames.js";
 import { winnerPill } from "./ranges.js";
@@ -56,9 +56,14 @@ export function trialCard(jobNow, log, query) {
 
 function columns(job, log) {
   const base = defaultOf(log);
-  function details({ number, status, message, options }) {
-    const differences = () => changes(options, base?.options ?? {}).map(([name, , value]) => `${name}=${value}`);
-    const text = status !== "ok" ? message.slice(0, 400) : number ? differences().join("  ") : `the ${baseline(job)}`;
+  function differences(trial) {
+    const first = firstLike(log, trial);
+    if (first === trial) return trial.number ? "the first of its variant" : `the ${baseline(job)}`;
+    const changed = genesBeside(trial, first).filter(isChanged);
+    return (first.number ? `from #${first.number}: ` : "") + changed.map(([name, , to]) => `${name}=${to}`).join("  ");
+  }
+  function details(trial) {
+    const text = trial.status === "ok" ? differences(trial) : trial.message.slice(0, 400);
     return h("span.shapes", { title: text }, text);
   }
   const name = ({ number }) => [h("a.name", { href: toTrial(job.id, number) }, `#${number}`), winnerPill(job, number)];
