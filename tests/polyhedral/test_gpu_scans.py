@@ -5,6 +5,7 @@ import pytest
 
 from polyevo.dsl.specialize import specialize_open
 from polyevo.polyhedral.pipeline import generate
+from polyevo.polyhedral.space import Space
 from tests.dsl.sizing import program, sized
 from tests.polyhedral.gpu_harness import GPU, simulated, verify_generated
 
@@ -41,6 +42,15 @@ def test_values(name):
     source, sizes = CASES[name]
     fixed, genes = sized(source, **sizes), {"variant": "scans"} if source is RUNNING else {}
     assert "__shfl_sync" in verify_generated(fixed, generate(fixed, GPU, genes)).source
+
+
+@slow
+@pytest.mark.parametrize("name", ["linear", "backwards_with_readers", "then_a_reduction"])
+@pytest.mark.parametrize("seed", [1, 2])
+def test_any_other_genes(name, seed):
+    fixed = sized(CASES[name][0], **CASES[name][1])
+    genes = Space(fixed, GPU).sample(seed, {"s0.warp_scan": True, "s0.state": True})
+    verify_generated(fixed, generate(fixed, GPU, genes))
 
 
 @slow

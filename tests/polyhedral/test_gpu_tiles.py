@@ -100,6 +100,13 @@ def test_a_block_takes_only_the_tiles_that_its_rows_need():
     assert (loop.reach.usual, loop.step.greatest + 1) == (2, 64)
 
 
+def test_the_reference_allows_a_rounding_of_each_weight_and_little_more():
+    fixed = sized(narrow().replace("-> (half(H, S, D) Y)", "-> (Y)"), H=1, S=9, T=9, D=4)
+    (wanted,) = expect(fixed, [np.abs(each) for each in map(arrays_for(fixed).get, fixed.inputs)])
+    near, far = ((wanted.value * (1 + share)).astype(np.float32).reshape(wanted.shape) for share in (2**-11, 2**-6))
+    assert wanted.mismatch(near) is None and wanted.mismatch(far)
+
+
 def test_its_text_computes_the_same():
     fixed = sized(attention(), H=1, S=40, T=131, D=3)
     tiles = next(each for each in variants_of(fixed, SMALL_GPU) if each.name == "tiles")
