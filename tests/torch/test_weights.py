@@ -237,6 +237,15 @@ def test_kernels_with_one_layout_keep_the_packs_of_different_arguments_apart():
     assert slots[0] != slots[1]
 
 
+def test_a_buffer_that_always_changes_leaves_the_other_weights_packed(packings):
+    model = nn.Sequential(nn.Linear(32, 32), Scaled()).eval()
+    check = checker(model)
+    for _ in range(6):
+        model[1].scale.add_(0.1)
+        check(1)
+    assert kept_matrices(check, packings) == 2
+
+
 def test_a_result_that_follows_from_weights_alone_is_new_in_each_call():
     weight = nn.Linear(4, 4).eval()
     run = torch.compile(lambda x: (weight.weight.exp()[1:], x + weight.weight.exp()), backend="polyevo")

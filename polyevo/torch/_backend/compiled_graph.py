@@ -44,7 +44,8 @@ class CompiledGraph:
             return self._as_it_is(arguments)
         if self._keeper.is_restless and self._static:  # packing on each call is faster where a kernel plans for it
             with compiler_lock():
-                self._static, self._arrangements, self._plans = (), None, {}
+                self._static = self._keeper.without_restless(self._static, arguments)
+                self._arrangements, self._plans = None, {}
         if recording := active_recording():
             with compiler_lock(), plain_tracing():
                 arrangements = self._arranged(arguments)
