@@ -165,6 +165,7 @@ def test_submissions_and_jobs_wait_for_a_long_import_and_nobody_counts_as_lost(r
     rig.database_url = new_database(kind, rig.folder)
     worker, server = rig.worker(free=3), rig.server()
     job_id, before = held_job(rig, server)
+    eventually(lambda: server.workers()[id_of(worker)]["state"] == "busy")
     monkeypatch.setattr(client, "_TIMEOUT", PATIENCE / 2)
     submitter = client.Client(str(server.http.base_url))
     with Database(rig.database_url) as database, ThreadPoolExecutor() as pool:
