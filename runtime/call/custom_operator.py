@@ -106,7 +106,7 @@ class _ThroughOperator:
         return _ThroughOperator(self.kernel._batched_for(positions), self.kinds)
 
 
-def _merged(tensors: Sequence[Any], integers: Sequence[Any], kinds: str) -> list[Any]:
+def merged_arguments(tensors: Sequence[Any], integers: Sequence[Any], kinds: str) -> list[Any]:
     sources = iter(tensors), iter(integers)
     return [next(sources[kind in _AS_INTEGERS]) for kind in kinds]
 
@@ -120,7 +120,7 @@ def _apply(
     kinds: str,
 ) -> list[Any]:
     kernel = _ThroughOperator(SAVED_PROGRAMS.kernel_at(path, source), kinds)
-    return list(as_results(rule(kernel, _merged(tensors, integers, kinds))))
+    return list(as_results(rule(kernel, merged_arguments(tensors, integers, kinds))))
 
 
 def _autocast(kernel: _ThroughOperator, values: Sequence[Any]) -> Any:
@@ -137,14 +137,14 @@ def _autograd(path: str, source: str, tensors: Sequence[Any], integers: Sequence
 
 
 def _run(path: str, source: str, tensors: Sequence[Any], integers: Sequence[Any], kinds: str) -> list[Any]:
-    pairs = zip(_merged(tensors, integers, kinds), kinds, strict=True)
+    pairs = zip(merged_arguments(tensors, integers, kinds), kinds, strict=True)
     values = [value.item() if kind == _FLOAT else bool(value) if kind == _BOOL else value for value, kind in pairs]
     kernel = SAVED_PROGRAMS.kernel_at(path, source)
     return list(as_results(call_unintercepted(kernel, kernel._program.name, values, None)))
 
 
 def _allocate(path: str, source: str, tensors: Sequence[Any], integers: Sequence[Any], kinds: str) -> list[Any]:
-    program, values = SAVED_PROGRAMS.kernel_at(path, source)._program, _merged(tensors, integers, kinds)
+    program, values = SAVED_PROGRAMS.kernel_at(path, source)._program, merged_arguments(tensors, integers, kinds)
     device = next((tensor.device for tensor in tensors if not tensor.is_cpu), tensors[0].device)
     _check_arguments(program, values, kinds, device)
     shapes, constants = _sizes(program, values)
@@ -165,7 +165,7 @@ def _allocate(path: str, source: str, tensors: Sequence[Any], integers: Sequence
 
 def _operations(path: str, source: str, tensors: Sequence[Any], integers: Sequence[Any], kinds: str, **_: Any) -> int:
     kernel = SAVED_PROGRAMS.kernel_at(path, source)
-    shapes, constants = _sizes(kernel._program, _merged(tensors, integers, kinds))
+    shapes, constants = _sizes(kernel._program, merged_arguments(tensors, integers, kinds))
     return kernel._operations(list(map(_examples, shapes)), _examples(constants))
 
 

@@ -1,6 +1,6 @@
 """What the rule for an operator is given, and what it may give back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from polyevo.dsl.expr import Expr
+from polyevo.dsl.program import Program
 from polyevo.dsl.sizes.formula import ZERO
 from polyevo.torch._lowering.subscripts import At
 from polyevo.torch._lowering.symbols.lengths import Length, Shape
@@ -58,12 +59,32 @@ class FoldedArray:
 
 @dataclass(frozen=True)
 class Scatter:
-    """`base`, to which each point of a box adds a term at some place."""
+    """`base`, into which each point of a box reduces a term at some place."""
 
     base: Element
     extents: Shape
     place: Callable[[At], At]
     term: Element
+    op: str = "+"
+
+
+@dataclass(frozen=True)
+class RunningArray:
+    """Each element joins the one before it along `dim` with its own `term`. They are held in `dtype`."""
+
+    join: Callable[[Expr, Expr], Expr]
+    dtype: torch.dtype
+    dim: int
+    term: Element
+
+
+@dataclass(frozen=True)
+class CalledDef:
+    """One of the outputs of a def."""
+
+    program: Program
+    arguments: "Sequence[LazyArray | Length]"
+    position: int
 
 
 @dataclass(frozen=True)
@@ -87,6 +108,6 @@ class ResultNode:
     uncut: set[int] = field(default_factory=set)  # of its dimensions and then its box's, those that keep one index
 
 
-Definition = Element | FoldedArray | Scatter
+Definition = Element | FoldedArray | Scatter | RunningArray | CalledDef
 Rule = Callable[..., Definition]  # takes the Result, and then the operator's arguments with Arrays for tensors
 Rules = dict[Any, Rule]  # by overload, or by packet for all of its overloads

@@ -11,6 +11,7 @@ from polyevo.dsl.expr import Expr
 from polyevo.dsl.limits import MAX_RANK
 from polyevo.runtime.torch_private import OpOverload
 from polyevo.torch._lowering.arrays import (
+    CalledDef,
     Definition,
     Element,
     FoldedArray,
@@ -18,14 +19,18 @@ from polyevo.torch._lowering.arrays import (
     OperatorKind,
     ResultNode,
     Rule,
+    RunningArray,
     Scatter,
 )
 from polyevo.torch._lowering.errors import Unsupported
 from polyevo.torch._lowering.rules.convolutions import CONVOLUTIONS
 from polyevo.torch._lowering.rules.indexing import GATHERS, SCATTERS
+from polyevo.torch._lowering.rules.kernels import KERNELS
 from polyevo.torch._lowering.rules.pointwise import POINTWISE
 from polyevo.torch._lowering.rules.pooling import POOLING
 from polyevo.torch._lowering.rules.reductions import CONTRACTIONS, REDUCTIONS, wrapped
+from polyevo.torch._lowering.rules.sampling import SAMPLES, SPLATS
+from polyevo.torch._lowering.rules.scans import SCANS
 from polyevo.torch._lowering.rules.views import COPIES, VIEWS
 from polyevo.torch._lowering.subscripts import At, digit_of, subscript_of
 from polyevo.torch._lowering.symbols.forms import GraphForms, is_dense, is_number
@@ -35,9 +40,9 @@ from polyevo.torch._lowering.terms import LANGUAGE_TYPES, declared, literal, rea
 
 _TABLES = {
     OperatorKind.VIEW: VIEWS,
-    OperatorKind.POINTWISE: POINTWISE | COPIES | GATHERS,
-    OperatorKind.REDUCTION: REDUCTIONS | SCATTERS | POOLING,
-    OperatorKind.CONTRACTION: CONTRACTIONS | CONVOLUTIONS,
+    OperatorKind.POINTWISE: POINTWISE | COPIES | GATHERS | SAMPLES,
+    OperatorKind.REDUCTION: REDUCTIONS | SCATTERS | POOLING | SCANS | SPLATS,
+    OperatorKind.CONTRACTION: CONTRACTIONS | CONVOLUTIONS | KERNELS,
 }
 _RULES = {operator: (kind, rule) for kind, table in _TABLES.items() for operator, rule in table.items()}
 
@@ -75,6 +80,8 @@ def sketch(node: fx.Node, forms: GraphForms) -> Sketch:
                 return Sketch(kind, terms, elements, elements * typical(product(extents)))
             case FoldedArray() | Scatter():
                 return Sketch(kind, (), elements, max(typical(product(definition.extents)), 1))
+            case RunningArray() | CalledDef():
+                return Sketch(kind, (), elements, elements)
         return Sketch(kind, (definition(at),), elements, 0)
     except Unsupported as error:
         raise Unsupported(f"{getattr(node.target, '__name__', node.target)}: {error}") from None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -10,21 +10,41 @@ from torch import fx
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.display import NOWHERE
-from polyevo.dsl.expr import Apply, Expr, Read, walk
+from polyevo.dsl.expr import Apply, Cast, Expr, Read, walk
 from polyevo.dsl.formatter import needed
+from polyevo.dsl.program import Program
 from polyevo.dsl.sized import Range, Reduction, Statement
 from polyevo.dsl.sizes.formula import ZERO, formula
 from polyevo.dsl.sizes.linear import integer, is_size
-from polyevo.torch._lowering.arrays import Element, FoldedArray, LazyArray, Requirement, Scatter
+from polyevo.torch._lowering.arrays import (
+    CalledDef,
+    Element,
+    FoldedArray,
+    LazyArray,
+    Requirement,
+    RunningArray,
+    Scatter,
+)
 from polyevo.torch._lowering.digits import Digits, number
 from polyevo.torch._lowering.operators import Sketch, array_for, define
 from polyevo.torch._lowering.sharing import stored_nodes
-from polyevo.torch._lowering.subscripts import At, Digit, Subscript, digit_of, digits_in, parsed, unflattened
+from polyevo.torch._lowering.subscripts import (
+    At,
+    Digit,
+    Subscript,
+    digit_of,
+    digits_in,
+    parsed,
+    replaced,
+    subscript_of,
+    unflattened,
+)
 from polyevo.torch._lowering.symbols.forms import GraphForms, TensorForm
 from polyevo.torch._lowering.symbols.lengths import Shape, exact, length, product, typical
 from polyevo.torch._lowering.terms import (
     AnyType,
     DeclaredTensor,
+    ShapedRead,
     accumulated,
     apply,
     as_stored,
@@ -36,10 +56,23 @@ from polyevo.torch._lowering.terms import (
     place,
     read,
     select,
+    typed,
+    within,
 )
 
 _REDUCTIONS: dict[str, Reduction] = {"+": "add", "*": "mul", "min": "min", "max": "max"}
 _MOST_PASSES = 8  # each carries a cut one statement further, and any of them gives a right program
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallStatement(Statement):
+    """Its value's operands are the arguments, where a read stands for a whole tensor.
+
+    It is listed for each of its targets that is read, and takes effect at the first.
+    """
+
+    callee: Program
+    targets: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -96,7 +129,8 @@ def _ordered(statements: Sequence[Statement]) -> list[Statement]:
     for statement in statements:
         position = len(ordered)
         reads = {node.tensor for node in walk(*statement.subscripts, statement.value) if isinstance(node, Read)}
-        for earlier in reversed(range(position)) if statement.reduction is None else ():
+        is_pointwise = statement.reduction is None and not isinstance(statement, CallStatement)
+        for earlier in reversed(range(position)) if is_pointwise else ():
             if ordered[earlier].target in (statement.target, *reads):
                 break
             if points[ordered[earlier]] > points[statement]:
@@ -132,6 +166,7 @@ class _Writer:
         self.parameters: dict[str, _Storage] = {}  # those whose dimensions may be cut
         self.statements: list[Statement] = []
         self.refusals: dict[DeclaredTensor, str] = {}
+        self.calls: dict[object, CallStatement] = {}
 
     def add_input(self, node: fx.Node) -> DeclaredTensor:
         form, name = self.forms[node], f"{_name(node)}.{node.name}"
@@ -174,6 +209,12 @@ class _Writer:
             case FoldedArray():
                 total = self.fold(node, self.storage(node, definition.dtype, "Total"), definition)
                 element = partial(_finished, definition.finish, total) if definition.finish else total.element
+            case RunningArray() if definition.dtype is dtype:
+                storage = self.run(node, definition)
+            case RunningArray():
+                element = self.run(node, definition, "Total").element
+            case CalledDef():
+                element = partial(read, declared(self.call(node, definition), dtype, result.shape))
             case _:
                 element = definition
         if storage is None and is_stored and 0 not in result.shape:
@@ -215,8 +256,44 @@ class _Writer:
         self.write(storage.place(storage.everywhere), None, cast(scatter.base(storage.everywhere), dtype))
         if 0 not in scatter.extents:
             at, indices = self.box(node, scatter.extents)
-            self.reduce(storage.place(scatter.place(at)), "add", cast(scatter.term(at), dtype), indices, reset=False)
+            target, term = storage.place(scatter.place(at)), cast(scatter.term(at), dtype)
+            self.reduce(target, _REDUCTIONS[scatter.op], term, indices, reset=False)
         return storage
+
+    def run(self, node: fx.Node, running: RunningArray, suffix: str = "") -> _Storage:
+        self.digits.uncut.add((node, running.dim))
+        storage = self.storage(node, running.dtype, suffix)
+        at = storage.everywhere
+        term, before = typed(running.term(at)), storage.element(replaced(at, running.dim, at[running.dim] - 1))
+        self.write(storage.place(at), None, select(within(at[running.dim], None, 1), term, running.join(before, term)))
+        return storage
+
+    def call(self, node: fx.Node, called: CalledDef) -> str:
+        """The name of the tensor that holds that output."""
+        if (key := (node.target, node.args[:-1])) not in self.calls:
+            arguments = tuple(
+                self.whole(f"Argument.{node.name}.{n}", each) if isinstance(each, LazyArray) else exact(each).expr
+                for n, each in enumerate(called.arguments)
+            )
+            targets = tuple(f"Called.{node.name}.{n}" for n in range(len(called.program.outputs)))
+            value = Apply(DType.INT64, "call", arguments)
+            self.calls[key] = CallStatement(
+                "", (), None, False, value, (), NOWHERE, callee=called.program, targets=targets
+            )
+        self.statements.append(replace(self.calls[key], target=self.calls[key].targets[called.position]))
+        return self.statements[-1].target
+
+    def whole(self, name: str, array: LazyArray) -> Read:
+        """A tensor with the array's own shape and type. It is a copy of this name, unless there is one already."""
+        self.digits.uncut.update((name, d) for d in range(len(array.shape)))
+        at = tuple(subscript_of(digit_of((name, d), 1, extent)) for d, extent in enumerate(array.shape))
+        target = place(declared(name, array.dtype, array.shape), at)
+        value = array.broadcast(at)
+        if isinstance(value, ShapedRead) and (value.subscripts, value.shape) == (target.subscripts, target.shape):
+            name = value.tensor if value.dtype is target.dtype else name
+        if name == target.tensor:
+            self.write(target, None, typed(value) if value.dtype is target.dtype else Cast(target.dtype, typed(value)))
+        return Read(target.dtype, name, (), NOWHERE)
 
     def require(self, owner: Hashable, requirement: Requirement) -> None:
         if 0 not in requirement.extents:

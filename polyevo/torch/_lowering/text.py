@@ -16,7 +16,7 @@ from polyevo.dsl.sized import Statement
 from polyevo.dsl.sizes.formula import formula
 from polyevo.dsl.sizes.linear import index, integer, is_affine, is_size
 from polyevo.dsl.syntax import printer, tree
-from polyevo.torch._lowering.program import TracedProgram
+from polyevo.torch._lowering.program import CallStatement, TracedProgram
 from polyevo.torch._lowering.subscripts import Digit, digits_in
 from polyevo.torch._lowering.symbols.lengths import SymbolicFloat, SymbolicSize, exact, sizes_in
 from polyevo.torch._lowering.terms import DeclaredTensor, ShapedRead, declared, typed
@@ -49,7 +49,8 @@ def program_text(
     used_floats = [each for each in floats if each.name in read]
     stems = {size: f"N.{size.number}" for size in sizes_in(*roots)}
     tensors = [each.name for each in inputs] + [each.name for each in used_floats] + [each.name for each in outputs]
-    tensors += [each.target for each in program.statements]
+    calls = {each.targets: each for each in reversed(program.statements) if isinstance(each, CallStatement)}
+    tensors += [each.target for each in program.statements] + [name for targets in calls for name in targets]
     names = _distinct_names([*stems.values(), *tensors])
     sizes = {size: names[stem] for size, stem in stems.items()}
     given = {exact(extent).expr for tensor in inputs for extent in tensor.shape}
@@ -62,10 +63,20 @@ def program_text(
 
     scalars = [declared(stems[size], DType.INT64, ()) for size in passed]
     scalars += [declared(each.name, DType.FLOAT64, ()) for each in used_floats]
-    body = [_assignment(statement, names, sizes) for statement in program.statements]
+    texts = {call.callee.source: call.callee.name for call in reversed(calls.values())}
+    callees = {text: f"called{n}_{own}" for n, (text, own) in enumerate(texts.items(), 1)}
+    body = [
+        _call(each, callees[each.callee.source], names, sizes)
+        if isinstance(each, CallStatement)
+        else _assignment(each, names, sizes)
+        for each in program.statements
+        if not isinstance(each, CallStatement) or calls[each.targets] is each
+    ]
     source = formatted(name, map(declaration, [*inputs, *scalars]), map(declaration, outputs), body, is_relaxed)
     by_name = {own: SymbolicSize(formula(size)) for size, own in sizes.items()}
-    return ProgramText(_with_aliases(source).rstrip(), by_name, [*(by_name[sizes[s]] for s in passed), *used_floats])
+    defs = [re.sub(r"\bdef\s+\w+", f"def {own}", text, count=1) for text, own in callees.items()]
+    source = "\n\n".join(each.rstrip() for each in (*defs, _with_aliases(source)))
+    return ProgramText(source, by_name, [*(by_name[sizes[s]] for s in passed), *used_floats])
 
 
 def _with_aliases(text: str) -> str:
@@ -78,6 +89,17 @@ def _distinct_names(tensors: Iterable[str]) -> dict[str, str]:
         counts[stem := tensor.partition(".")[0]] += 1
         names[tensor] = stem + (str(counts[stem]) if counts[stem] > 1 else "")
     return names
+
+
+def _call(
+    call: CallStatement, callee: str, tensors: Mapping[str, str], sizes: Mapping[OpenSize, str]
+) -> tree.Assignment:
+    arguments = tuple(
+        tree.Name(NOWHERE, (), 0, tensors[each.tensor]) if isinstance(each, Read) else _syntax(each, sizes)
+        for each in call.value.operands
+    )
+    targets = ", ".join(tensors[each] for each in call.targets)
+    return tree.Assignment(NOWHERE, targets, (), None, False, tree.Invocation(NOWHERE, arguments, 0, callee))
 
 
 def _assignment(statement: Statement, tensors: Mapping[str, str], sizes: Mapping[OpenSize, str]) -> tree.Assignment:

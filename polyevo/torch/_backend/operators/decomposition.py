@@ -1,8 +1,7 @@
 """From PyTorch's own operators to the few that can be lowered."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,12 +13,12 @@ from polyevo.runtime.torch_private import (
     disable_current_modes,
     tree_leaves,
 )
-from polyevo.torch._backend.operators.attention import attention_decompositions
 from polyevo.torch._backend.operators.heavy import needs_a_timing
 from polyevo.torch._backend.preparation import SymbolNodes, is_mutation
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion, is_pick, region_of
 from polyevo.torch._lowering import OperatorKind, Unsupported, kind_of
+from polyevo.torch._lowering.decomposing.attention import ATTENTION
 from polyevo.torch._lowering.decomposing.decompositions import decompositions
 from polyevo.torch._lowering.decomposing.eager import is_refused
 from polyevo.torch._lowering.symbols.forms import is_dense, is_number
@@ -46,7 +45,7 @@ def native_kind(node: fx.Node, symbols: SymbolNodes) -> OperatorKind | None:
     if not isinstance(target, OpOverload) or is_mutation(node) or not node.users or not _is_plain(node, symbols):
         return None
     # Random numbers stay with PyTorch, which then draws the same ones as in eager mode.
-    if torch.Tag.nondeterministic_seeded in target.tags and target not in attention_decompositions():
+    if torch.Tag.nondeterministic_seeded in target.tags and target not in ATTENTION:
         return None
     # These are about memory, not values. Inside a kernel a tensor has no place, and none is left unfilled.
     if "as_strided" in target.__name__ or "empty" in target.__name__:
@@ -70,7 +69,7 @@ def decomposed(region: GraphRegion) -> fx.Graph:
     values = [node.meta["val"] for node in region.inputs]
     scope = SizeScope(values)
     inputs = list(map(scope.like, values))
-    graph = scope.traced(compute, inputs, _table()).graph
+    graph = scope.traced(compute, inputs, decompositions()).graph
     if not all(is_symbolic(each) for each in inputs if symbol_of(each) is not None):
         raise Unsupported("tracing it fixes a size")
     detach_numbers(graph)
@@ -87,11 +86,6 @@ def decomposed(region: GraphRegion) -> fx.Graph:
         outputs.append(node)
     ending.args = (outputs,)
     return graph
-
-
-@cache
-def _table() -> dict[Any, Callable[..., Any]]:
-    return decompositions() | attention_decompositions()
 
 
 def _is_plain(node: fx.Node, symbols: SymbolNodes) -> bool:
@@ -116,12 +110,12 @@ def _is_view(target: Any) -> bool:
 
 def _checked_kind(node: fx.Node, region: GraphRegion) -> OperatorKind | None:
     """Tracing misses many of PyTorch's checks. An operator that fails one stays with PyTorch, which then raises."""
-    kind = _heaviest_step(region) if node.target in _table() else kind_of(node)
+    kind = _heaviest_step(region) if node.target in decompositions() else kind_of(node)
     if kind is not None and _is_view(node.target):
         return OperatorKind.VIEW
     if kind is None or is_refused(node):
         return None
-    return OperatorKind.CONTRACTION if needs_a_timing(node) else kind
+    return OperatorKind.CONTRACTION if kind is OperatorKind.REDUCTION and needs_a_timing(node) else kind
 
 
 def _heaviest_step(region: GraphRegion) -> OperatorKind | None:

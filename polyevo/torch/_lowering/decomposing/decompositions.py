@@ -11,9 +11,16 @@ from torch import Tensor
 
 from polyevo.runtime.torch_private import core_aten_decompositions, decomposition_table, get_decompositions
 from polyevo.torch._lowering.decomposing.activations import ACTIVATIONS
+from polyevo.torch._lowering.decomposing.attention import ATTENTION
 from polyevo.torch._lowering.decomposing.eager import real, unobserved
+from polyevo.torch._lowering.decomposing.grids import GRIDS
+from polyevo.torch._lowering.decomposing.kernels import KERNELS
 from polyevo.torch._lowering.decomposing.layouts import layout_corrections, with_eager_layout
 from polyevo.torch._lowering.decomposing.losses import LOSSES
+from polyevo.torch._lowering.decomposing.orders import ORDERS
+from polyevo.torch._lowering.decomposing.recurrent import LIBRARY_LAYERS
+from polyevo.torch._lowering.decomposing.resizing import RESIZING
+from polyevo.torch._lowering.decomposing.scatters import SCATTERS
 from polyevo.torch._lowering.decomposing.statistics import STATISTICS
 from polyevo.torch._lowering.decomposing.windows import WINDOWS
 from polyevo.torch._lowering.operators import has_rule
@@ -31,7 +38,7 @@ _FURTHER = (
     aten.elu,
     aten.hardtanh,
 )
-# Attention's forward has a decomposition and its backward none, and the two together give wrong gradients.
+# The stock decomposition of attention does not give what its backward operator takes.
 # A random operator would draw other numbers than in eager mode.
 _KEPT_WHOLE = ("attention", "bernoulli")
 
@@ -42,7 +49,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     stock = {**core_aten_decompositions(), **get_decompositions(_FURTHER)}
     kept = {op for op in stock if has_rule(op) or any(word in str(op) for word in _KEPT_WHOLE)}
     table = {op: rewrite for op, rewrite in stock.items() if op not in kept}
-    table |= _OWN | ACTIVATIONS | LOSSES | STATISTICS | WINDOWS
+    table |= _OWN | ACTIVATIONS | LOSSES | STATISTICS | WINDOWS | ORDERS | SCATTERS | RESIZING | GRIDS
+    table |= ATTENTION | LIBRARY_LAYERS | KERNELS
     return layout_corrections() | {op: partial(with_eager_layout, op, rewrite) for op, rewrite in table.items()}
 
 
@@ -66,24 +74,6 @@ def _spaced(operator: Any, *arguments: Any, **keywords: Any) -> Any:
     """In 16 bits, PyTorch rounds the step and each element differently for each device."""
     dtype = keywords.get("dtype") or torch.get_default_dtype()
     return decomposition_table[operator](*arguments, **keywords) if computed(dtype) is dtype else NotImplemented
-
-
-def _extreme_and_place(
-    reduce: Callable[..., Tensor], x: Tensor, dim: int, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    """The place is the first one that holds the extreme, which NaN is if it occurs."""
-    if x.dim() == 0:
-        return x.clone(), torch.zeros_like(x, dtype=torch.int64)
-    extreme, extent = reduce(x, dim, keepdim=True), x.shape[dim]
-    places = torch.arange(extent, device=x.device).view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
-    place = torch.where((x == extreme) | x.isnan(), places, extent).amin(dim, keepdim=keepdim)
-    return extreme.reshape(place.shape), place
-
-
-def _place(reduce: Callable[..., Tensor], x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    if dim is None:
-        return _extreme_and_place(reduce, x.flatten(), 0)[1].reshape([1] * x.dim() if keepdim else [])
-    return _extreme_and_place(reduce, x, dim, keepdim)[1]
 
 
 def _over_each(
@@ -113,26 +103,13 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return x * is_kept * (1 / (1 - p) if p < 1 else 0), is_kept
 
 
-def _masked_put(x: Tensor, indices: Sequence[Tensor | None], value: Tensor, accumulate: bool = False) -> Any:
-    """As in `x[mask] = 0`."""
-    mask, *others = indices
-    if others or mask is None or mask.dtype is not torch.bool or value.dim():
-        return NotImplemented
-    return torch.where(mask.view(*mask.shape, *[1] * (x.dim() - mask.dim())), x + value if accumulate else value, x)
-
-
 _OWN: dict[Any, Callable[..., Any]] = {
     **{op: partial(_biased_product, op) for op in (aten.addmm.default, aten.baddbmm.default)},
     aten.addr.default: _biased_outer,
     **{op: partial(_spaced, op) for op in (aten.linspace.default, aten.logspace.default)},
-    aten.index_put.default: _masked_put,
     aten.split_with_sizes.default: _split,
     aten.stack.default: _stack,
     aten.native_dropout.default: _dropout,
-    aten.max.dim: partial(_extreme_and_place, torch.amax),
-    aten.min.dim: partial(_extreme_and_place, torch.amin),
-    aten.argmax.default: partial(_place, torch.amax),
-    aten.argmin.default: partial(_place, torch.amin),
     aten.any.dims: partial(_over_each, torch.any),
     aten.all.dims: partial(_over_each, torch.all),
 }

@@ -52,7 +52,9 @@ def with_eager_layout(operator: Any, compute: Callable[..., Any], /, *arguments:
 
 def _gives_new_tensors(operator: Any) -> bool:
     """And can be run once more with no effect."""
-    if not isinstance(operator, OpOverload) or torch.Tag.nondeterministic_seeded in operator.tags:
+    if not isinstance(operator, OpOverload) or operator.namespace != "aten":
+        return False
+    if torch.Tag.nondeterministic_seeded in operator.tags:
         return False
     return not (operator.is_view or operator._schema.is_mutable)
 

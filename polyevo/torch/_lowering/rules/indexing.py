@@ -1,6 +1,6 @@
 """Operators whose subscripts come from data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -24,6 +24,7 @@ from polyevo.torch._lowering.terms import ShapedRead, apply, both, compare, decl
 
 aten = torch.ops.aten
 _OUT_OF_RANGE = "an index is out of range"
+_SCATTERED = {"sum": "+", "prod": "*", "amax": "max", "amin": "min"}
 
 
 def _require_inside(result: ResultNode, index: LazyArray, low: Length, high: Length) -> None:
@@ -104,7 +105,7 @@ def _scatter_one(result: ResultNode, base: LazyArray, dim: int, index: LazyArray
     """With one index for each line along `dim`, an element can tell by itself whether it is the chosen one."""
     dim = _dimension(base, dim, index)
     if index.shape != (*base.shape[:dim], 1, *base.shape[dim + 1 :]):
-        raise Unsupported("where its indices repeat, the value that stays is not defined")
+        raise Unsupported("it must find the last of its indices that repeat first")
     _require_inside(result, index, 0, base.shape[dim])
 
     def element(at: At) -> Expr:
@@ -114,15 +115,33 @@ def _scatter_one(result: ResultNode, base: LazyArray, dim: int, index: LazyArray
     return element
 
 
-def _accumulated(result: ResultNode, base: LazyArray, *parts: Any) -> Scatter:
+def _accumulated(result: ResultNode, base: LazyArray, indices: Mapping[int, LazyArray], *parts: Any) -> Scatter:
+    """A dimension of one element has no subscript, so the kernel would not check its index."""
     if result.dtype is torch.bool:
-        raise Unsupported("the language does not add bools")
+        raise Unsupported("the language does not reduce bools")
+    for dim, index in indices.items():
+        if base.shape[dim] == 1:
+            _require_inside(result, index, 0, 1)
     return Scatter(base.element, *parts)
 
 
-def _scatter_add(result: ResultNode, base: LazyArray, dim: int, index: LazyArray, source: LazyArray) -> Scatter:
+def _scatter_reduce(
+    result: ResultNode,
+    base: LazyArray,
+    dim: int,
+    index: LazyArray,
+    source: LazyArray,
+    name: str = "sum",
+    include_self: bool = True,
+) -> Scatter:
+    if name not in _SCATTERED or not include_self:
+        raise Unsupported("it must count its indices first")
     dim = _dimension(base, dim, index, source)
-    return _accumulated(result, base, index.shape, lambda at: replaced(at, dim, _subscript(index, at)), source.element)
+
+    def place(at: At) -> At:
+        return replaced(at, dim, _subscript(index, at))
+
+    return _accumulated(result, base, {dim: index}, index.shape, place, source.element, _SCATTERED[name])
 
 
 def _index_add(
@@ -134,6 +153,7 @@ def _index_add(
     return _accumulated(
         result,
         base,
+        {dim: index},
         source.shape,
         lambda at: replaced(at, dim, _subscript(index, at[dim : dim + 1])),
         lambda at: apply("*", operand(alpha, at, result.dtype), source.element(at)),
@@ -148,8 +168,12 @@ def _index_put(
     accumulate: bool = False,
 ) -> Scatter:
     if not accumulate:
-        raise Unsupported("where its indices repeat, the value that stays is not defined")
-    return _accumulated(result, base, *_advanced(base, indices), lambda at: operand(values, at, result.dtype))
+        raise Unsupported("it must find the last of its indices that repeat first")
+    parts = _advanced(base, indices)
+    for dim, index in enumerate(indices):
+        if index is not None and base.shape[dim] == 1:
+            _require_inside(result, index, -1, 1)
+    return _accumulated(result, base, {}, *parts, lambda at: operand(values, at, result.dtype))
 
 
 GATHERS: Rules = {
@@ -160,7 +184,7 @@ GATHERS: Rules = {
     **dict.fromkeys((aten.scatter.src, aten.scatter.value), _scatter_one),
 }
 SCATTERS: Rules = {
-    aten.scatter_add.default: _scatter_add,
+    **dict.fromkeys((aten.scatter_add.default, aten.scatter_reduce.two), _scatter_reduce),
     aten.index_add.default: _index_add,
     **dict.fromkeys((aten.index_put.default, aten._unsafe_index_put.default), _index_put),
 }

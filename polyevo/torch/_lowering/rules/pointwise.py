@@ -35,7 +35,7 @@ Operand = LazyArray | Number
 _FLOAT_BUILTINS = (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "copysign", "cos", "cosh", "erf", "erfc", "erfinv"),
     *("exp", "exp2", "expm1", "hypot", "lgamma", "log", "log10", "log1p", "log2", "rsqrt", "sigmoid", "sin", "sinh"),
-    *("sqrt", "tan", "tanh"),
+    *("sqrt", "tan", "tanh", "digamma"),
 )
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _UNINITIALISED = (aten.empty, aten.empty_permuted, aten.empty_strided, aten.new_empty_strided)
@@ -221,8 +221,15 @@ def _arange(result: ResultNode, *limits: Number, **_: Any) -> Element:
 
 
 _floats = partial(_only, lambda dtype: bool(dtype.is_floating_point))
-_bools = partial(_only, lambda dtype: dtype is torch.bool)
+_integers = partial(_only, lambda dtype: not dtype.is_floating_point and dtype is not torch.bool)
 _LOGIC: dict[str, Callable[..., Expr]] = {"and": both, "or": either, "not": negation, "xor": partial(compare, "!=")}
+_BITS = {"and": "&", "or": "|", "not": "~", "xor": "^"}
+_SHIFTS = {"bitwise_left_shift": "<<", "__lshift__": "<<", "bitwise_right_shift": ">>", "__rshift__": ">>"}
+
+
+def _bitwise(name: str, *operands: Expr) -> Expr:
+    return _LOGIC[name](*operands) if operands[0].dtype is DType.BOOL else apply(_BITS[name], *operands)
+
 
 POINTWISE: Rules = {
     **{getattr(aten, name): _floats(_elementwise(partial(apply, name))) for name in _FLOAT_BUILTINS},
@@ -230,7 +237,8 @@ POINTWISE: Rules = {
     **{getattr(aten, name): partial(_comparison, op) for name, op in _COMPARISONS.items()},
     **{getattr(aten, name): _elementwise(partial(_rounding, name)) for name in ("ceil", "floor", "trunc")},
     **{getattr(aten, f"logical_{name}"): _elementwise(compute) for name, compute in _LOGIC.items()},
-    **{getattr(aten, f"bitwise_{name}"): _bools(_elementwise(compute)) for name, compute in _LOGIC.items()},
+    **{getattr(aten, f"bitwise_{name}"): _elementwise(partial(_bitwise, name)) for name in _BITS},
+    **{getattr(aten, name): _integers(_elementwise(partial(apply, op))) for name, op in _SHIFTS.items()},
     aten.round.default: _elementwise(partial(_rounding, "round")),
     aten.add: partial(_scaled_sum, "+"),
     aten.sub: partial(_scaled_sum, "-"),

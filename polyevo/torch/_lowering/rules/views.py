@@ -10,6 +10,7 @@ from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.formula import ZERO
 from polyevo.torch._lowering.arrays import Element, LazyArray, ResultNode, Rules, operand
 from polyevo.torch._lowering.errors import Unsupported
+from polyevo.torch._lowering.rules.primitives import primitive
 from polyevo.torch._lowering.subscripts import At, flattened, quotient_and_rest, replaced, unflattened
 from polyevo.torch._lowering.symbols.lengths import Length, Shape, exact, is_at_most, larger, product, typical
 from polyevo.torch._lowering.terms import both, literal, select, within
@@ -227,6 +228,13 @@ def _window_scatter(
     return element
 
 
+def _causal(result: ResultNode, scores: LazyArray, filling: float) -> Element:
+    """A guard on indices, and not a mask of data, lets the optimizer skip what lies above the diagonal."""
+    return lambda at: select(within(at[-1] - at[-2], None, 1), scores.element(at), filling)
+
+
+causal = primitive("causal(Tensor scores, float filling)", lambda scores, _: torch.empty_like(scores))
+
 VIEWS: Rules = {
     aten.as_strided.default: _window,
     **dict.fromkeys((aten.alias, aten.detach, aten.expand), _same),
@@ -243,6 +251,7 @@ COPIES: Rules = {
     aten.as_strided_scatter.default: _window_scatter,
     aten.diagonal_scatter.default: _diagonal_scatter,
     aten.repeat.default: _repeat,
+    causal: _causal,
     aten.flip: _flip,
     aten.cat.default: _cat,
     aten.constant_pad_nd: _pad,
