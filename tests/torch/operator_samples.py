@@ -43,6 +43,10 @@ def as_sample(op, sample):
     return Sample(function, inputs, sample.summary())
 
 
+def usual_type(op):
+    return torch.float32 if torch.float32 in op.supported_dtypes("cpu") else torch.int64
+
+
 def samples_of(op, dtype, count):
     """A seeded choice, mostly of those with several elements."""
     if dtype not in op.supported_dtypes("cpu"):

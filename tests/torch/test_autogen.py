@@ -331,7 +331,7 @@ def test_a_seed_draws_what_it_does_in_eager_mode(name, layout):
     ("function", "named"),
     [
         (lambda x: x.sort().values, "sort"),
-        (lambda x: x.cumsum(0), "cumsum"),
+        (lambda x: x.median(), "median"),
         (lambda x: x if x.sum() > 0 else -x, "if x.sum() > 0"),
         (lambda x: x / x.max().item(), "item"),
         (lambda x: x[x > 0], "data"),

@@ -277,7 +277,7 @@ def test_the_factors_of_a_16_bit_product_are_stored_in_16_bits():
 
 
 def test_kinds_and_reasons():
-    graph = graph_of(lambda x: ((x.T @ x).exp().sum(0).cumsum(0), x.cfloat()), r(3, 3))
+    graph = graph_of(lambda x: ((x.T @ x).exp().sum(0).median(), x.cfloat()), r(3, 3))
     nodes = [node for node in graph.nodes if node.op == "call_function"]
     assert list(map(kind_of, nodes)) == [
         OperatorKind.VIEW,
@@ -289,5 +289,5 @@ def test_kinds_and_reasons():
     ]
     with pytest.raises(Unsupported, match="complex64"):
         sketch(nodes[-1], GraphForms(nodes))
-    with pytest.raises(Unsupported, match="cumsum"):
+    with pytest.raises(Unsupported, match="median"):
         lower(graph)

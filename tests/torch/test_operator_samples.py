@@ -9,9 +9,11 @@ import random
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from polyevo.torch import autogen
+from polyevo.torch._autogen.capture import OWN_FUNCTIONS
 from polyevo.torch._lowering import Unsupported, lower
 from tests.torch.graphs import by_reference, graph_of, with_gradients
 from tests.torch.models import compiled
@@ -25,7 +27,23 @@ EXCUSED = {
     ("nn.functional.interpolate", "special"),  # beside an infinity, PyTorch's own decomposition gives NaN
     # A weight that is not finite meets the zeros that pad a transposed convolution, or the gradient of a plain one.
     *[(f"nn.functional.conv{kind}{rank}d", "special") for kind in ("", "_transpose") for rank in (1, 2, 3)],
+    *[("topk", name) for name in ("equal", "constant", "special")],  # PyTorch promises no order of equals
 }
+_WINDOWS = "conv", "conv_transpose", "max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "max_unpool"
+_FUNCTIONAL = (
+    *(f"{kind}{rank}d" for kind in _WINDOWS for rank in (1, 2, 3)),
+    *("fractional_max_pool2d", "fractional_max_pool3d", "scaled_dot_product_attention", "grid_sample", "batch_norm"),
+    *(f"interpolate.{mode}" for mode in ("nearest", "nearest-exact", "linear", "bilinear", "bicubic", "trilinear")),
+    "interpolate.area",
+)
+PARTS_OF_MODELS = (
+    *(f"nn.functional.{name}" for name in _FUNCTIONAL),
+    *("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "bucketize", "searchsorted", "topk"),
+    *(f"bitwise_{name}" for name in ("and", "or", "xor", "not", "left_shift", "right_shift")),
+    *("scatter", "scatter_add", "index_put", "index_copy", "index_fill", "put", "masked_scatter"),
+    *(f"{name}_reduce.{op}" for name in ("scatter", "index") for op in ("prod", "mean", "amin", "amax")),
+    *("grid_sampler_2d", "_upsample_bilinear2d_aa"),
+)
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +54,22 @@ def samples():
     return operator_samples
 
 
+class WithOwnFunctions(TorchFunctionMode):
+    """As under `autogen`."""
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        own = OWN_FUNCTIONS.get(function)
+        result = own(*arguments, **keywords or {}) if own else NotImplemented
+        return function(*arguments, **keywords or {}) if result is NotImplemented else result
+
+
 def lowered_or_none(function, inputs):
+    def traced(*inputs):
+        with WithOwnFunctions():
+            return function(*inputs)
+
     try:
-        graph = graph_of(function, *inputs)
+        graph = graph_of(traced, *inputs)
     except Exception:  # tracing raises all kinds of errors for code that needs data, which then runs eagerly
         return None
     with contextlib.suppress(Unsupported):
@@ -103,23 +134,46 @@ def lowerable(samples, op, dtype, count):
     return list(filter(samples.may_be_lowered, samples.samples_of(op, dtype, count)))
 
 
-def test_values_and_gradients(samples):
-    def check(op, rng):
-        for sample in lowerable(samples, op, torch.float32, 1):
-            functions = [with_gradients(sample.function)] * op.supports_autograd + [sample.function]
-            for function in functions:
-                if lowered := lowered_or_none(function, sample.inputs):
-                    with noting(sample.text):
-                        check_values(lowered, function, sample.inputs)
-                    for name, change in samples.VALUES.items():
-                        inputs = [samples.changed(x, change, rng) for x in sample.inputs]
-                        if (op.name, name) not in EXCUSED and not samples.is_refused(function, inputs):
-                            with noting(f"{name} {sample.text}"):
-                                check_values(lowered, function, inputs)
-                    return 1
-        return 0
+def check_sample(samples, op, sample, rng, changes):
+    """Whether it is lowered with its gradients, or only without them. None if it is not lowered."""
+    for has_gradients in [True] * op.supports_autograd + [False]:
+        function = with_gradients(sample.function) if has_gradients else sample.function
+        if lowered := lowered_or_none(function, sample.inputs):
+            with noting(sample.text):
+                check_values(lowered, function, sample.inputs)
+            for name in changes:
+                inputs = [samples.changed(x, samples.VALUES[name], rng) for x in sample.inputs]
+                if (op.name, name) not in EXCUSED and not samples.is_refused(function, inputs):
+                    with noting(f"{name} {sample.text}"):
+                        check_values(lowered, function, inputs)
+            return has_gradients or not op.supports_autograd
+    return None
 
-    assert over_operators(samples, check) > 300
+
+def test_values_and_gradients(samples):
+    """With `pytest -s` it shows the manual's count, and what is left."""
+    found = dict.fromkeys(samples.OPERATORS)
+
+    def check(op, rng):
+        for sample in lowerable(samples, op, samples.usual_type(op), 1):
+            found[op.full_name] = check_sample(samples, op, sample, rng, samples.VALUES)
+        return found[op.full_name] is not None
+
+    count = over_operators(samples, check)
+    print(f"{count} of {len(found)} operators become kernels.")
+    for title, outcome in ("Only forwards", False), ("Left to PyTorch", None):
+        print(f"{title}:", *[name for name, each in found.items() if each is outcome])
+    assert count > 400
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", PARTS_OF_MODELS)
+def test_the_parts_of_models_on_many_samples(samples, name):
+    op, rng = samples.OPERATORS[name], random.Random(name)
+    chosen = samples.samples_of(op, samples.usual_type(op), 6)
+    found = [check_sample(samples, op, each, rng, ["equal", "special"]) for each in chosen]
+    print(name, [each.text[:230] for each, outcome in zip(chosen, found) if not outcome], found)
+    assert found.count(True) >= len(found) / 2 > 0
 
 
 def test_other_types(samples):

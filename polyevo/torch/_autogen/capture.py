@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
+from operator import call
 from typing import Any
 
 import torch
@@ -26,6 +27,9 @@ from polyevo.torch._autogen.draws import Draw, Drawing
 from polyevo.torch._lowering import Unsupported
 from polyevo.torch._lowering.decomposing.decompositions import decompositions
 from polyevo.torch._lowering.decomposing.losses import require
+from polyevo.torch._lowering.decomposing.recurrent import NETWORKS
+from polyevo.torch._lowering.decomposing.resizing import interpolate
+from polyevo.torch._lowering.decomposing.running import cumprod
 from polyevo.torch._lowering.operators import check_tensor
 from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.scope import SizeScope, detach_numbers
@@ -34,6 +38,12 @@ from polyevo.torch._lowering.symbols.values import function_of, symbol_of
 aten = torch.ops.aten
 _READS_VALUES = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "data_ptr"}
 _HAS_EFFECTS = {"backward", "retain_grad", "register_hook", "__set__", "grad of a tensor"}
+# PyTorch would unroll these, or fix their sizes. Each gives NotImplemented for arguments that it does not serve.
+OWN_FUNCTIONS = {
+    **NETWORKS,
+    **dict.fromkeys((torch.cumprod, torch.Tensor.cumprod), cumprod),
+    torch.nn.functional.interpolate: partial(interpolate, whole=call),
+}
 Function = Callable[..., Sequence[Any]]
 
 
@@ -69,6 +79,9 @@ class _WithoutValues(TorchFunctionMode):  # type: ignore[misc]
             how = "`if` or bool() on a tensor (aten._local_scalar_dense, as in item)" if name == "__bool__" else name
             raise Unsupported(f"{how}: it hands a tensor's data to Python")
         try:
+            own = OWN_FUNCTIONS.get(function)
+            if own and (result := own(*arguments, **keywords or {})) is not NotImplemented:
+                return result
             with validation_in(function):
                 return function(*arguments, **keywords or {})
         except (DataDependentOutputException, DynamicOutputShapeException) as error:
@@ -135,7 +148,7 @@ class Modes:
                 stack.enter_context(torch.autocast(device, dtype, cache_enabled=False))
             if self.device.type != "cpu":
                 stack.enter_context(self.device)
-            # Attention as its formula, so that its backward pass is derived from the same operators.
+            # Attention as its formula, which has second derivatives and runs on any device.
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             yield
 
@@ -177,7 +190,9 @@ def _capture(
         fakes = given[len(sizes) :]
         is_tracked = [each.requires_grad for each in fakes]
         with modes.entered():
-            with _WithoutValues(), Drawing(supply):
+            # The CPU's fused operator saves no scores, and its backward operator can be lowered.
+            fused = [SDPBackend.FLASH_ATTENTION] * all(each.is_cpu for each in fakes)
+            with sdpa_kernel([*fused, SDPBackend.MATH]), _WithoutValues(), Drawing(supply):
                 results = function(*given)
             if torch.is_grad_enabled() != modes.has_gradients:
                 raise Unsupported("set_grad_enabled: it leaves the gradient mode changed")

@@ -31,6 +31,7 @@ SCOPE = "___globals"  # starts the name under which Dynamo's guards find a `_Glo
 # By default Dynamo trades some guards for speed. A release that lacks one of these settings goes without it.
 _SETTINGS = {
     "allow_ignore_mark_dynamic": True,
+    "allow_rnn": True,
     "assume_dunder_attributes_remain_unchanged": False,
     "assume_static_by_default": True,
     "automatic_dynamic_shapes": False,

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from polyevo.runtime.torch_private import tree_leaves
+from polyevo.runtime.torch_private import no_python_dispatcher, tree_leaves
 from polyevo.torch._lowering.decomposing.activations import softshrink
 from polyevo.torch._lowering.decomposing.eager import real, unobserved
 from polyevo.torch._lowering.decomposing.layouts import laid_out_as_eager
+from polyevo.torch._lowering.decomposing.resizing import interpolate
+from polyevo.torch._lowering.decomposing.running import cumprod
 
 _TAKEN_APART = (
     *(functional.interpolate, functional.upsample, functional.upsample_nearest, functional.upsample_bilinear),
@@ -23,11 +25,13 @@ def substitute(module: fx.GraphModule) -> None:
     for node in module.graph.nodes:
         if node.target in _TAKEN_APART:
             node.target = _as_in_eager_mode(node.target)
+        elif node.target is torch.cumprod or (node.op, node.target) == ("call_method", "cumprod"):
+            node.op, node.target = "call_function", _cumprod
     module.recompile()
 
 
 def _as_in_eager_mode(function: Callable[..., Tensor]) -> Callable[..., Any]:
-    compute = _softshrink if function is functional.softshrink else function
+    compute = _OWN.get(function, function)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         if not any(
@@ -45,3 +49,21 @@ def _softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     if input.dtype not in (torch.float16, torch.bfloat16):
         return functional.softshrink(input, lambd)
     return softshrink(torch.where(input.abs() <= lambd, input.detach(), input), lambd)
+
+
+def _cumprod(*arguments: Any, **keywords: Any) -> Tensor:
+    found: Tensor = cumprod(*arguments, **keywords)
+    return torch.cumprod(*arguments, **keywords) if found is NotImplemented else found
+
+
+def _interpolate(*arguments: Any, **keywords: Any) -> Tensor:
+    found: Tensor = interpolate(*arguments, **keywords, whole=_whole)
+    return functional.interpolate(*arguments, **keywords) if found is NotImplemented else found
+
+
+def _whole(operator: Any, *arguments: Any) -> Tensor:
+    with no_python_dispatcher():
+        return operator(*arguments)
+
+
+_OWN: dict[Any, Callable[..., Tensor]] = {functional.softshrink: _softshrink, functional.interpolate: _interpolate}

@@ -50,20 +50,20 @@ def _decompose(operator: Any, *arguments: Any, **named: Any) -> Any:
         gradient, result = (given[name].to(scores.dtype) for name in ("grad_out", "out"))
         weights = (scores - given["logsumexp"][..., None]).exp()
         pulls = weights * (gradient @ value.mT - (gradient * result).sum(-1, keepdim=True))
-        pulls = causal(pulls, 0) if is_causal else pulls
-        shared = (
-            each.unflatten(1, (-1, group)).sum(2) if group > 1 else each
-            for each in (pulls.mT @ query * scale, weights.mT @ gradient)
-        )
-        results = tuple(each.to(dtype) for each in (pulls @ key * scale, *shared))
-    else:
-        results = _attend(scores, value, dtype)
-    if operator in _ON_GPU:
-        return results[0], *(None if isinstance(other.type, torch.TensorType) else 0 for other in schema.returns[1:])
-    return laid_out_as_eager(operator, arguments, named, results)
+        shared = [pulls.mT @ query * scale, weights.mT @ gradient]
+        shared = [each.unflatten(1, (-1, group)).sum(2) if group > 1 else each for each in shared]
+        return tuple(_with_heads_inside(each.to(dtype)) for each in (pulls @ key * scale, *shared))
+    result, log_sum = _attend(scores, value, dtype)
+    if operator is _ON_CPU:
+        return laid_out_as_eager(operator, arguments, named, (result, log_sum))
+    return result, *(None if isinstance(other.type, torch.TensorType) else 0 for other in schema.returns[1:])
 
 
-def _attend(scores: Tensor, value: Tensor, dtype: torch.dtype) -> tuple[Tensor, ...]:
+def _with_heads_inside(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).clone(memory_format=torch.contiguous_format).transpose(1, 2)
+
+
+def _attend(scores: Tensor, value: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     # As in PyTorch, a row that is masked throughout gives zeros.
     peak = scores.amax(-1, keepdim=True)
     peak = torch.where(peak == -math.inf, 0.0, peak)

@@ -1,4 +1,4 @@
-"""`grid_sample`. Its steps have a dimension for the taps along each of the image's, between the channels and the grid."""
+"""`grid_sample`. Between the channels and the grid, its steps have a dimension of taps for each of the image's."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce

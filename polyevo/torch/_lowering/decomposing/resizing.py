@@ -190,7 +190,8 @@ def interpolate(
         factors = [None if recompute_scale_factor else float(each) for each in factors]
     settings = *[bool(align_corners)] * (mode not in _NEAREST), *factors
     if mode in _NEAREST or is_symbolic([input, new]):  # tracing takes the first kind apart in any case
-        return _upsample(mode, antialias, input, new, *settings)
+        is_cast = torch.is_autocast_enabled(input.device.type)  # on a GPU, that widens the operator's result
+        return NotImplemented if is_cast else _upsample(mode, antialias, input, new, *settings)
     return whole(getattr(aten, name).default, input, new, *settings)
 
 

@@ -84,6 +84,30 @@ def _adaptive_max_pool(rank: int, x: Tensor, places: Setting) -> tuple[Tensor, T
     return top, pooled_place(x, top, rank, [], [], [], [])
 
 
+def _fractional_max_pool(rank: int, x: Tensor, taps: Setting, places: Setting, samples: Tensor) -> Any:
+    """Each plane has a random sample for each dimension, which shifts its windows."""
+    if x.dtype not in (torch.float32, torch.float64) or not x.numel():
+        return NotImplemented
+    leading = x.shape[:-rank]
+    samples = samples[: leading[0] if len(leading) > 1 else 1].reshape(*leading, rank)
+    sources = x.new_zeros((), dtype=torch.int64)
+    for d, (extent, width, count) in enumerate(zip(x.shape[-rank:], taps, places, strict=True)):
+        sample = samples[..., 1 - d if rank == 2 else d, None]
+        step = (extent - width) / (count - 1) if count > 1 else 0.0
+        numbers = torch.arange(count, device=x.device)
+        starts = ((numbers + sample) * step).long() - (sample * step).long()
+        starts = torch.where(numbers == count - 1, extent - width, starts)
+        starts = starts.view(*leading, *[1] * d, count, *[1] * (2 * rank - 1 - d))
+        sources = sources * extent + starts + torch.arange(width, device=x.device).view(-1, *[1] * (rank - 1 - d))
+    values = x.flatten(-rank).gather(-1, sources.flatten(len(leading))).view(sources.shape)
+    dims = list(range(-rank, 0))
+    top = values.amax(dims, keepdim=True)
+    # The last NaN, or else the first of equals.
+    ranks = torch.where(values == top, ~sources, -torch.iinfo(torch.int64).max)
+    best = torch.where(values.isnan(), sources, ranks).amax(dims)
+    return top.view(best.shape), torch.maximum(best, ~best)
+
+
 def _max_pool_backward(rank: int, gradient: Tensor, x: Tensor, *others: Any) -> Tensor:
     places = others[-1]
     if x.dim() < rank + 2 or not has_channels_last(x):
@@ -99,6 +123,7 @@ _MAXIMA: dict[str, Callable[..., Any]] = {
     "max_pool{}d_with_indices_backward": _max_pool_backward,
     "adaptive_max_pool{}d": _adaptive_max_pool,
     "adaptive_max_pool{}d_backward": _max_pool_backward,
+    "fractional_max_pool{}d": _fractional_max_pool,
     "fractional_max_pool{}d_backward": _max_pool_backward,
 }
 WINDOWS: dict[Any, Callable[..., Any]] = {
