@@ -28,6 +28,9 @@ EXCUSED = {
     # A weight that is not finite meets the zeros that pad a transposed convolution, or the gradient of a plain one.
     *[(f"nn.functional.conv{kind}{rank}d", "special") for kind in ("", "_transpose") for rank in (1, 2, 3)],
     *[("topk", name) for name in ("equal", "constant", "special")],  # PyTorch promises no order of equals
+    *[(f"nn.functional.max_unpool{rank}d", "special") for rank in (1, 2, 3)],  # nor of writes to one place
+    # PyTorch's own kernels may crash on a grid that is not finite.
+    *[(name, "special") for name in ("nn.functional.grid_sample", "grid_sampler_2d", "grid_sampler_3d")],
 }
 _WINDOWS = "conv", "conv_transpose", "max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "max_unpool"
 _FUNCTIONAL = (
@@ -172,7 +175,6 @@ def test_the_parts_of_models_on_many_samples(samples, name):
     op, rng = samples.OPERATORS[name], random.Random(name)
     chosen = samples.samples_of(op, samples.usual_type(op), 6)
     found = [check_sample(samples, op, each, rng, ["equal", "special"]) for each in chosen]
-    print(name, [each.text[:230] for each, outcome in zip(chosen, found) if not outcome], found)
     assert found.count(True) >= len(found) / 2 > 0
 
 

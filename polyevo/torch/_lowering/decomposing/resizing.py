@@ -12,14 +12,16 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from polyevo.torch._lowering.decomposing.eager import real, unobserved
 from polyevo.torch._lowering.rules.primitives import has_channels_last
 from polyevo.torch._lowering.symbols.values import is_symbolic
-from polyevo.torch._lowering.terms import computed
+from polyevo.torch._lowering.terms import computed, nearest
 
 aten = torch.ops.aten
 
 _NEAREST = "nearest", "nearest-exact"
 _REPEATS = 1, 2, 4, 8, 16  # for other whole factors, PyTorch's rounded reciprocal may give another place
+_ROUNDINGS = "single", "double", "fused"  # the ways in which PyTorch's kernels compute the nearest place
 CUBIC = -0.75
 _SMOOTH_CUBIC = -0.5
 
@@ -41,6 +43,7 @@ class _Resizing(NamedTuple):
     old: int
     new: int
     factor: float | None
+    rounding: str = "single"
 
     @property
     def repeats(self) -> int | None:
@@ -56,16 +59,14 @@ class _Resizing(NamedTuple):
         return not is_whole and (self.new == self.old or (self.mode == "nearest" and self.new == 2 * self.old))
 
     def taps(self, like: Tensor) -> _Taps:
-        steps = torch.arange(self.new, device=like.device).to(
-            computed(like.dtype) if like.is_floating_point() else torch.float32
-        )[None]
+        steps = torch.arange(self.new, device=like.device)[None]
         if self.aligns_corners:
             scale = (self.old - 1) / (self.new - 1) if self.new > 1 else 0.0
         else:
             scale = 1 / self.factor if self.factor else self.old / self.new
         if self.mode in _NEAREST:
-            steps = steps.float() if self.mode == "nearest" else steps.float() + 0.5
-            return _Taps((steps * scale).long().clamp(max=self.old - 1))
+            return _Taps(self._nearest(steps, scale).long().clamp(max=self.old - 1))
+        steps = steps.to(computed(like.dtype))
         if self.is_smooth:
             return self._smooth_taps((steps + 0.5) * scale, max(scale, 1.0))
         sources = steps * scale if self.aligns_corners else (steps + 0.5) * scale - 0.5
@@ -76,6 +77,14 @@ class _Resizing(NamedTuple):
         weights = tap_weights(offsets[:, None], (sources - first).clamp(0, 1), is_cubic)
         is_moved = is_cubic or self.new != self.old
         return _Taps((first.long() + offsets[:, None] * int(is_moved)).clamp(0, self.old - 1), weights)
+
+    def _nearest(self, steps: Tensor, scale: float) -> Tensor:
+        steps = steps.float() if self.rounding == "single" else steps.double()
+        if self.mode == "nearest":
+            return (steps * scale).float()
+        if self.rounding == "fused":
+            return (((steps + 0.5) * nearest(scale, torch.float32) - 0.5).float().double() + 0.5).float()
+        return ((steps + 0.5) * scale).float()
 
     def _smooth_taps(self, centres: Tensor, width: float) -> _Taps:
         reach = width * (2 if self.mode == "bicubic" else 1)
@@ -125,6 +134,21 @@ def _backwards(gradient: Tensor, dim: int, resizing: _Resizing) -> Tensor:
     return zeros.index_add(dim, taps.places.flatten(), shares)
 
 
+def _rounded_as_eager(x: Tensor, resizings: Sequence[_Resizing], dim: int) -> _Resizing:
+    """Which kernel PyTorch picks depends on the type, the layout and the sizes. Where that matters, it is asked."""
+    with unobserved():
+        ways = [resizings[dim - 2]._replace(rounding=each) for each in _ROUNDINGS]
+        places = [each.taps(torch.empty(0, device="cpu")).places[0] % 2 for each in ways]
+        if all(each.equal(places[0]) for each in places):
+            return ways[0]
+        probe = torch.empty_like(real(x))
+        probe.movedim(dim, -1).copy_(torch.arange(x.shape[dim]) % 2)
+        operator = getattr(aten, _OPERATORS[ways[0].mode, x.dim() - 2, False]).default
+        found = operator(probe, [each.new for each in resizings], *(each.factor for each in resizings))
+        line = found.movedim(dim, -1)[(0,) * (x.dim() - 1)].long()
+        return next((way for way, own in zip(ways, places, strict=True) if own.equal(line)), ways[0])
+
+
 def _resized(
     step: Callable[[Tensor, int, _Resizing], Tensor],
     mode: str,
@@ -143,6 +167,8 @@ def _resized(
         return NotImplemented
     if is_smooth and is_symbolic([*old, *new]):
         return NotImplemented
+    if is_exact and x.is_cpu and not is_symbolic([x, *new]):
+        resizings = [_rounded_as_eager(x, resizings, dim) for dim in range(2, x.dim())]
     is_last = x.dim() > 3 and has_channels_last(x)
     wide = x if is_exact else x.to(computed(x.dtype))
     wide = wide.movedim(1, -1) if is_last else wide
