@@ -9,8 +9,10 @@ from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from polyevo.torch._autogen.capture import OWN_FUNCTIONS
 from polyevo.torch._lowering import lower
 from polyevo.torch._lowering.decomposing.decompositions import decompositions
 from polyevo.torch._lowering.symbols.scope import SizeScope, detach_numbers
@@ -56,6 +58,23 @@ def with_gradients(function):
         return [x.detach() for x in (*outputs, *gradients) if x is not None]
 
     return both
+
+
+class _OwnFunctions(TorchFunctionMode):
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        own = OWN_FUNCTIONS.get(function)
+        result = own(*arguments, **keywords or {}) if own else NotImplemented
+        return function(*arguments, **keywords or {}) if result is NotImplemented else result
+
+
+def with_own_functions(function):
+    """As under `autogen`."""
+
+    def replaced(*inputs):
+        with _OwnFunctions():
+            return function(*inputs)
+
+    return replaced
 
 
 def check_lowered(function, *inputs, **tolerances):

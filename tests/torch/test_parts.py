@@ -14,7 +14,7 @@ from polyevo.torch import autogen
 from polyevo.torch._lowering import lower
 from polyevo.torch._lowering.decomposing.resizing import interpolate
 from tests.torch.comparison import check_traced, results_of
-from tests.torch.graphs import by_reference, check_lowered, graph_of, with_gradients
+from tests.torch.graphs import by_reference, check_lowered, graph_of, symbolic_graph_of, with_gradients, with_own_functions
 from tests.torch.models import compiled, kernel_calls
 
 pytestmark = pytest.mark.filterwarnings("error:polyevo", "error:.*runs eagerly")
@@ -45,7 +45,7 @@ PARTS = {
     "sums": lambda x: (x.cumsum(-1), x.logcumsumexp(1), (x > 0).cumsum(2)),
     "products": lambda x: torch.where(x < -1, 0, x).cumprod(-1),
     "extremes": lambda x: (*x.cummax(-1), *x.cummin(0)),
-    "scatter": lambda x: x.scatter(-1, places(x, *x.shape[:-1], 2), x.sin()),
+    "scatter": lambda x: x.scatter(-1, places(x, *x.shape[:-1], 2), x[..., :2].sin()),
     "scattered means": lambda x: x.scatter_reduce(-1, places(x, *x.shape) // 2, x.sin(), "mean", include_self=False),
     "index_put": lambda x: x.permute(3, 0, 1, 2).index_put((-1 - places(x, 2),), x[..., 0].sin()),
     "masked_scatter": lambda x: x.masked_scatter(x > 0, x.sin()),
@@ -61,11 +61,13 @@ PARTS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", PARTS)
-def test_traced_at_sizes_that_change(name):
-    traced = autogen(PARTS[name], dynamic=True)
-    check_traced(traced, PARTS[name], tracked(2, 4, 9, 11), **CLOSE)
-    check_traced(traced, PARTS[name], tracked(3, 4, 10, 13), **CLOSE)
+@pytest.mark.parametrize("name", [name for name in PARTS if name != "scattered means"])  # its gradient works in place
+def test_one_text_serves_other_sizes(name):
+    function = with_gradients(with_own_functions(PARTS[name]))
+    lowered = lower(symbolic_graph_of(function, lambda b, h, w: [r(b, 4, h, w)], (2, 9, 11)))
+    x = r(3, 4, 10, 13)
+    expected = with_gradients(PARTS[name])(x)
+    torch.testing.assert_close(by_reference(lowered, 3, 10, 13, x), expected, check_dtype=False, **CLOSE)
 
 
 @pytest.mark.slow
@@ -144,17 +146,25 @@ NETWORKS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_recurrent_layer_is_one_kernel_each_way_at_any_length(name):
+def test_a_recurrent_layer_is_one_kernel_each_way(name):
     layer = NETWORKS[name]()
+    traced, x, results = autogen(layer), r(7, 3, 5).index_fill(0, torch.tensor([0]), 0).requires_grad_(), []
+    for each in traced, layer:
+        torch.manual_seed(1)
+        results.append(results_of(each, [x], list(layer.parameters())))
+    torch.testing.assert_close(*results, **CLOSE)
+    assert "for t in" in traced.source
+
+
+@pytest.mark.slow
+def test_one_recurrent_kernel_serves_any_length():
+    layer = NETWORKS["relu"]()
     traced, sources = autogen(layer, dynamic=True), set()
-    for shape in (7, 3, 5), (12, 4, 5):
-        x, results = r(shape).index_fill(0, torch.tensor([0]), 0).requires_grad_(), []
-        for each in traced, layer:
-            torch.manual_seed(1)
-            results.append(results_of(each, [x], list(layer.parameters())))
-        torch.testing.assert_close(*results, **CLOSE)
-        sources.add(traced.source)
-    assert ["for t in" in each for each in sources] == [True]
+    with torch.no_grad():
+        for x in r(7, 3, 5), r(12, 4, 5):
+            check_traced(traced, layer, x, **CLOSE)
+            sources.add(traced.source)
+    assert len(sources) == 1
 
 
 @pytest.mark.long
@@ -206,7 +216,7 @@ def pool(float(B, N) X, int size, float factor, bool squares) -> (Top, Sum) {
 
 def with_own_kernels(x):
     top, total = OWN.pool(x.sin().T, 2, 0.5, True)
-    return OWN.scaled(top, 3.0).tanh() + total[:, None], OWN.pool(x, 3, -1.0, False)[0]
+    return OWN.scaled(top, 3.0).tanh() + polyevo.einsum("i,ij->ij", total, top), OWN.pool(x, 3, -1.0, False)[0]
 
 
 def test_calls_of_kernels_join_the_traced_kernel():

@@ -26,6 +26,7 @@ from polyevo.runtime.torch_private import (
 )
 from polyevo.torch._autogen.capture import validation_in
 from polyevo.torch._lowering.decomposing.losses import LOSSES
+from polyevo.torch._lowering.decomposing.recurrent import NETWORKS
 
 SCOPE = "___globals"  # starts the name under which Dynamo's guards find a `_Globals`
 # By default Dynamo trades some guards for speed. A release that lacks one of these settings goes without it.
@@ -84,6 +85,9 @@ class _OurLosses(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _run_node(original: Callable[..., Any], tracer: Any, node: fx.Node, *others: Any) -> Any:
+    # PyTorch's formula would fix the number of steps.
+    if node.target in NETWORKS and (results := NETWORKS[node.target](*others[0])) is not NotImplemented:
+        return results
     with _OurLosses() if node.target in _TAKE_CLASSES else validation_in(node.target):
         return original(tracer, node, *others)
 

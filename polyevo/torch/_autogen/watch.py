@@ -114,6 +114,8 @@ def _aspects(value: Any, used: set[str]) -> Iterator[Aspect]:
             yield lambda _: torch.distributed.is_initialized() and _place_in_the_world()
         elif used & {"getattr", "hasattr"}:
             yield functools.partial(_attributes_among, used)
+    elif type(value).__module__.startswith("polyevo._kernel"):  # a kernel fills its caches as it runs
+        return
     elif type(value).__dictoffset__ and not isinstance(value, type | types.ModuleType):
         yield lambda each: set(each.__dict__)
 
@@ -163,7 +165,8 @@ def _check_value(value: Any) -> None:
         function = inspect.unwrap(value)
         if _is_users_function(function) or not isinstance(function, types.FunctionType):
             raise Unsupported(f"functools.cache: a trace would not use what {function!r:.80} has kept")
-    if _is_users_function(value) and hasattr(value, "_dynamo_marked_constant"):
+    is_constant = _is_users_function(value) and hasattr(value, "_dynamo_marked_constant")
+    if is_constant and not str(value.__module__).startswith("polyevo."):  # ours read only their arguments
         raise Unsupported(f"{value.__name__}: nothing guards what it reads, since its result is assumed constant")
 
 

@@ -69,13 +69,11 @@ def _layer(
     return histories[0].flip(0) if is_reversed else histories[0], [each[-1] for each in histories]
 
 
-def _network(name: str, *given: Any) -> Any:
+def _network(name: str, *given: Any, **_: Any) -> Any:
     """As `torch.lstm` and its kind. Packed sequences, projections and 16-bit floats get NotImplemented."""
-    if (
-        not isinstance(given[3], bool)
-        or given[0].dtype not in _TYPES
-        or torch.is_autocast_enabled(given[0].device.type)
-    ):
+    if len(given) != 9 or not isinstance(given[3], bool):
+        return NotImplemented
+    if given[0].dtype not in _TYPES or torch.is_autocast_enabled(given[0].device.type):
         return NotImplemented
     x, first, weights, has_biases, layers, dropout, is_training, is_both_ways, is_batch_first = given
     first, count, ways = first if name == "lstm" else [first], 4 if has_biases else 2, 1 + is_both_ways
