@@ -82,6 +82,19 @@ def test_under_the_backend(name):
     assert "attention" not in name or any("for_cpu_backward" in each for each in calls)
 
 
+def test_the_default_takes_no_operator_that_may_be_slower_on_any_processor(monkeypatch):
+    def function(x, w):
+        y = F.grid_sample(F.conv2d(x, w), x[:, :2].movedim(1, -1), align_corners=False).cumprod(1)
+        y = F.interpolate(y.scatter(-1, y.topk(2).indices, 1.0), (3, 3), mode="bicubic")
+        return torch.bucketize(y, w[0, :, 0, 0]), OWN.scaled(y, y.new_ones(())), w.flatten(1) @ w.flatten(1).T
+
+    monkeypatch.setattr("polyevo.torch._backend.products.library_is_away_from_home", lambda: True)
+    inputs = r(1, 128, 4, 4), r(128, 128, 1, 1) / 16
+    with kernel_calls() as calls, torch.no_grad():
+        compiled(function)(*inputs)
+    assert list(calls) == ["mm"]
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64])
 def test_bits_and_shifts_by_any_count(dtype):
     def function(x, n):

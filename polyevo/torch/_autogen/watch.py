@@ -24,6 +24,7 @@ Aspect = Callable[[Any], Any]
 _IS_IMMUTABLE = 1 << 8  # a flag of the types that are written in C
 _LIBRARIES = sysconfig.get_path("stdlib"), "<frozen ", "site-packages", "dist-packages"
 _PURE_PACKAGES = {"torch", "_operator", "builtins", "math", "einops"}
+_FILLED_ON_USE = "torch.ops.", "numpy.", "polyevo."  # modules that gain members as a kernel is built
 _ENVIRONMENT = os.environ, os.environb, os.getenv, os.getenvb
 _QUERIES = sys.getrecursionlimit, torch.is_inference_mode_enabled, torch.cuda.is_initialized
 _GLOBAL_HOOKS = (
@@ -60,7 +61,8 @@ class ExtraGuards:
         # A new global would hide a builtin.
         absent = [(each.__globals__.keys(), own & vars(builtins).keys()) for each, own in names.items()]
         self._absent = [(scope, own - scope) for scope, own in absent if own - scope]
-        self._scopes = list(map(vars, {each for each in values if isinstance(each, types.ModuleType)}))
+        scopes = {each for each in values if isinstance(each, types.ModuleType)}
+        self._scopes = [vars(each) for each in scopes if not f"{each.__name__}.".startswith(_FILLED_ON_USE)]
         self._sizes = list(map(len, self._scopes))  # as in `getattr(settings, "scale", 1)`
         self._tables = list(_GLOBAL_HOOKS) if torch.nn.Module in kinds else []
         if any(each is part for each in values for part in _ENVIRONMENT):

@@ -115,7 +115,7 @@ def _checked_kind(node: fx.Node, region: GraphRegion) -> OperatorKind | None:
         return OperatorKind.VIEW
     if kind is None or is_refused(node):
         return None
-    return OperatorKind.CONTRACTION if kind is OperatorKind.REDUCTION and needs_a_timing(node) else kind
+    return OperatorKind.CONTRACTION if needs_a_timing(node, kind) else kind
 
 
 def _heaviest_step(region: GraphRegion) -> OperatorKind | None:
