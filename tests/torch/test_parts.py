@@ -14,7 +14,14 @@ from polyevo.torch import autogen
 from polyevo.torch._lowering import lower
 from polyevo.torch._lowering.decomposing.resizing import interpolate
 from tests.torch.comparison import check_traced, results_of
-from tests.torch.graphs import by_reference, check_lowered, graph_of, symbolic_graph_of, with_gradients, with_own_functions
+from tests.torch.graphs import (
+    by_reference,
+    check_lowered,
+    graph_of,
+    symbolic_graph_of,
+    with_gradients,
+    with_own_functions,
+)
 from tests.torch.models import compiled, kernel_calls
 
 pytestmark = pytest.mark.filterwarnings("error:polyevo", "error:.*runs eagerly")
@@ -86,7 +93,7 @@ def test_the_default_takes_no_operator_that_may_be_slower_on_any_processor(monke
     def function(x, w):
         y = F.grid_sample(F.conv2d(x, w), x[:, :2].movedim(1, -1), align_corners=False).cumprod(1)
         y = F.interpolate(y.scatter(-1, y.topk(2).indices, 1.0), (3, 3), mode="bicubic")
-        return torch.bucketize(y, w[0, :, 0, 0]), OWN.scaled(y, y.new_ones(())), w.flatten(1) @ w.flatten(1).T
+        return torch.bucketize(y, w[0, :, 0, 0]), OWN.scaled(y, w[0, 0, 0, 0]), w.flatten(1) @ w.flatten(1).T
 
     monkeypatch.setattr("polyevo.torch._backend.products.library_is_away_from_home", lambda: True)
     inputs = r(1, 128, 4, 4), r(128, 128, 1, 1) / 16
