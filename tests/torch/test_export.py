@@ -66,7 +66,15 @@ def test_a_value_that_the_code_stores_stays_in_the_graph():
     torch.testing.assert_close(program.module()(x), x.exp() * torch.tensor([2.0, 3.0]))
 
 
-@pytest.mark.parametrize("function", [lambda x: x.sort().values, lambda x: x * x.detach(), nn.Dropout(0.5)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sort().values,
+        lambda x: x * x.detach(),
+        nn.Dropout(0.5),
+        lambda x: torch.max_pool2d(x.view(1, 2, 3), 2),
+    ],
+)
 def test_what_a_kernel_would_change_is_exported_as_it_is(function):
     x = torch.randn(6, requires_grad=True)
     program = torch.export.export(Calling(autogen(function)), (x,))

@@ -23,6 +23,9 @@ EXCUSED = {
     *[("sinc", name) for name in ("large", "constant", "special")],  # near its zeros it is all rounding error
     ("nn.functional.linear_cross_entropy", "constant"),  # and so is this gradient
     ("nn.functional.interpolate", "special"),  # beside an infinity, PyTorch's own decomposition gives NaN
+    ("nn.functional.multi_head_attention_forward", "constant"),  # its gradient cancels to a rounding error
+    ("linalg.multi_dot", "large"),  # its terms overflow
+    ("mvlgamma", "tiny"),  # at the poles of its gradient
     # A weight that is not finite meets the zeros that pad a transposed convolution, or the gradient of a plain one.
     *[(f"nn.functional.conv{kind}{rank}d", "special") for kind in ("", "_transpose") for rank in (1, 2, 3)],
     *[("topk", name) for name in ("equal", "constant", "special")],  # PyTorch promises no order of equals
@@ -165,7 +168,7 @@ def test_the_parts_of_models_on_many_samples(samples, name):
 
 def test_other_types(samples):
     def check(op, rng):
-        dtypes = [each for each in OTHER_TYPES if each in op.supported_dtypes("cpu")]
+        dtypes = [each for each in OTHER_TYPES if each in op.supported_dtypes("cpu") and op.name != "topk"]  # ties
         for sample in lowerable(samples, op, rng.choice(dtypes), 1) if dtypes else ():
             if lowered := lowered_or_none(sample.function, sample.inputs):
                 with noting(sample.text):

@@ -52,6 +52,7 @@ PARTS = {
     "sums": lambda x: (x.cumsum(-1), x.logcumsumexp(1), (x > 0).cumsum(2)),
     "products": lambda x: torch.where(x < -1, 0, x).cumprod(-1),
     "extremes": lambda x: (*x.cummax(-1), *x.cummin(0)),
+    "power means": lambda x: F.lp_pool2d(x.abs(), 3, 2),
     "scatter": lambda x: x.scatter(-1, places(x, *x.shape[:-1], 2), x[..., :2].sin()),
     "scattered means": lambda x: x.scatter_reduce(-1, places(x, *x.shape) // 2, x.sin(), "mean", include_self=False),
     "index_put": lambda x: x.permute(3, 0, 1, 2).index_put((-1 - places(x, 2),), x[..., 0].sin()),

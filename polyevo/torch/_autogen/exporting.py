@@ -20,11 +20,17 @@ from polyevo.torch._autogen.passes import split_passes
 from polyevo.torch._autogen.vetting import is_vetting
 from polyevo.torch._lowering import Unsupported
 from polyevo.torch._lowering.decomposing.eager import unobserved
+from polyevo.torch._lowering.rules.kernels import called
+from polyevo.torch._lowering.rules.pooling import pooled
+from polyevo.torch._lowering.rules.sampling import sampled
+from polyevo.torch._lowering.rules.scans import running_extreme
 from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import is_symbolic, numbers_in
 
 aten = torch.ops.aten
 _STOPS_GRADIENTS = (aten.detach.default, set_grad_enabled)
+# At ties and edges, the gradient of their text is not PyTorch's. A kernel may have a gradient of its own.
+_WITH_OTHER_GRADIENTS = (called, pooled, sampled, running_extreme, aten.logcumsumexp.default, aten.scatter_reduce.two)
 
 
 def is_being_exported() -> bool:
@@ -86,6 +92,8 @@ def _through_a_kernel(recorder: Any, nodes: Sequence[fx.Node], leaves: Sequence[
         captured = capture(function, sizes, tensors, Modes(False, [], modes.device))
         if captured.draws:
             raise Unsupported("it draws random numbers")
+        if any(node.target in _WITH_OTHER_GRADIENTS for node in captured.graph.nodes):
+            raise Unsupported("its text would give another gradient")
         lowered = split_passes(captured, ["input"] * len(tensors), title).forward
         lowered.check_limits()
     results = dict(zip(places, lowered.recorded(*sizes, *tensors, *captured.constants), strict=True))

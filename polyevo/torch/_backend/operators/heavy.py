@@ -33,6 +33,12 @@ _WITH_PLACES = {
     *(aten.max_pool2d_with_indices, aten.adaptive_max_pool2d),
     *(aten.max_pool3d_with_indices, aten.adaptive_max_pool3d),
 }
+# These were timed on a CPU only.
+_HEAVY_ON_A_GPU = {
+    *(aten.cumsum, aten.cummax, aten.cummin, aten.logcumsumexp, aten.topk, aten.native_batch_norm_backward),
+    *(aten.avg_pool2d, aten.avg_pool3d, aten._adaptive_avg_pool2d, aten._adaptive_avg_pool3d, *_WITH_PLACES),
+    *(aten.upsample_bilinear2d, aten.upsample_bilinear2d_backward),
+}
 _FEW = 4  # of the largest elements, each of which takes two passes
 
 
@@ -41,6 +47,8 @@ def needs_a_timing(node: fx.Node, kind: OperatorKind = OperatorKind.CONTRACTION)
     family = getattr(node.target, "overloadpacket", None)
     if kind <= OperatorKind.POINTWISE:  # as a scatter is by a mask, or with one index to a line
         return family in _SEARCHES
+    if family in _HEAVY_ON_A_GPU and node.args[0].meta["val"].device.type != "cpu":
+        return True
     if family in _WITH_PLACES:
         return _gives_places(node) and has_channels_last(node.args[0].meta["val"])
     if family is aten.topk:  # of equal elements, it may pick another than PyTorch does

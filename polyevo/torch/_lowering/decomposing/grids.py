@@ -48,7 +48,7 @@ def _axes(x: Tensor, grid: Tensor, mode: int, padding: int, aligns_corners: bool
         ends = {_LINEAR: (0, 2), _NEAREST: (0, 1), _CUBIC: (-1, 3)}[mode]
         offsets = torch.arange(*ends, device=x.device).view(-1, *[1] * (2 * rank - 1 - d))
         first = place.round() if mode == _NEAREST else place.floor()
-        places, fraction = first + offsets, place - first
+        places, fraction = first + offsets, (place - first).clamp(0, 1)
         if mode == _CUBIC:
             places = _padded(places, extent, padding, aligns_corners)[0]
         weights, slopes = tap_weights(offsets, fraction, mode == _CUBIC), _slopes(offsets, fraction, mode == _CUBIC)
