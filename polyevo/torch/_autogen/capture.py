@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
@@ -26,6 +27,7 @@ from polyevo.runtime.torch_private import (
 from polyevo.torch._autogen.draws import Draw, Drawing
 from polyevo.torch._lowering import Unsupported
 from polyevo.torch._lowering.decomposing.decompositions import decompositions
+from polyevo.torch._lowering.decomposing.layouts import laid_out_as_eager
 from polyevo.torch._lowering.decomposing.losses import require
 from polyevo.torch._lowering.decomposing.recurrent import NETWORKS
 from polyevo.torch._lowering.decomposing.resizing import interpolate
@@ -38,13 +40,20 @@ from polyevo.torch._lowering.symbols.values import function_of, symbol_of
 aten = torch.ops.aten
 _READS_VALUES = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "data_ptr"}
 _HAS_EFFECTS = {"backward", "retain_grad", "register_hook", "__set__", "grad of a tensor"}
+Function = Callable[..., Sequence[Any]]
+
+
+def _interpolate(*arguments: Any, **keywords: Any) -> Any:
+    found = interpolate(*arguments, **keywords, whole=call)
+    return found if found is NotImplemented else laid_out_as_eager(functional.interpolate, arguments, keywords, found)
+
+
 # PyTorch would unroll these, or fix their sizes. Each gives NotImplemented for arguments that it does not serve.
 OWN_FUNCTIONS = {
     **NETWORKS,
     **dict.fromkeys((torch.cumprod, torch.Tensor.cumprod), cumprod),
-    torch.nn.functional.interpolate: partial(interpolate, whole=call),
+    functional.interpolate: _interpolate,
 }
-Function = Callable[..., Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,7 @@ class _Validation(TorchDispatchMode):  # type: ignore[misc]
 
 
 def validation_in(function: Any) -> contextlib.AbstractContextManager[Any]:
-    return _Validation() if function is torch.nn.functional.gaussian_nll_loss else contextlib.nullcontext()
+    return _Validation() if function is functional.gaussian_nll_loss else contextlib.nullcontext()
 
 
 def first_line(error: Exception) -> str:
