@@ -73,7 +73,7 @@ class TileCost:
         self._stage, self._axes, self._machine = stage, axes, machine
         self._reduces_lanes = stage.is_loop(axes.vector_axis)
         self._step, self._finish = _Code.empty(), _Code.empty()
-        self._packing = sum(self._cycles_to_pack(each) for each in packs if not is_packed_once(stage, axes, each))
+        self._packing = [self._cycles_to_pack(each) for each in packs if not is_packed_once(stage, axes, each)]
         self._temporaries = 0
         self._row_sets: list[int] = []  # for each operand whose rows come back to their lines: the sets that they share
         # Of two row axes that are otherwise alike, the one that keeps the tile within a few pages is better.
@@ -114,7 +114,8 @@ class TileCost:
         finishes = self._finish.works.values()
         rows_help = self._rows_wait or self._step.works[False, True].loads or any(work.transposing for work in finishes)
         clutter = 1 + 0.004 * tile.rows * tile.vectors + (0 if rows_help else 0.25 * math.log2(tile.rows))
-        return (others * total + self._packing) * clutter * self._scattering
+        packing = sum(cycles * self._vectors_to_pack(tile, along) for cycles, along in self._packing)
+        return (others * total + packing) * clutter * self._scattering
 
     def _step_cycles(self, rows: int, vectors: int) -> float:
         works, folds = self._step.works, len(self._stage.folds)
@@ -204,7 +205,13 @@ class TileCost:
             work.memory += lanes * scalar
             work.arithmetic += lanes * 0.75
 
-    def _cycles_to_pack(self, operand: Expr) -> float:
+    def _vectors_to_pack(self, tile: RegisterTile, along: str) -> int:
+        """A panel of rows fills only as many lanes as it has rows."""
+        extent, width = self._stage.extents[along], tile.rows if along == tile.row_axis else tile.lanes
+        return math.ceil(extent / width) * math.ceil(width / tile.lanes)
+
+    def _cycles_to_pack(self, operand: Expr) -> tuple[float, str]:
+        """For each vector along the index that the copy's lanes run along, and that index."""
         along, names = panel_axis(self._stage, self._axes, operand), sorted(indices_of(operand))
         assert along is not None
         work = _Work(memory=3 * _ISSUE)
@@ -215,11 +222,9 @@ class TileCost:
             if isinstance(node, Load):
                 contiguous = next((name for name in names if stride_of(node, name) == 1), None)
                 self._count_access(work, node, along, contiguous)
-        extents = self._stage.extents
-        vectors = math.prod(extents[name] for name in names if name != along) * math.ceil(
-            extents[along] / self._axes.lanes
-        )
-        return vectors * (work.memory + work.arithmetic)
+        return math.prod(self._stage.extents[name] for name in names if name != along) * (
+            work.memory + work.arithmetic
+        ), along
 
 
 def _is_from_narrow(node: Expr) -> bool:
