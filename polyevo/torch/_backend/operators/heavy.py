@@ -39,6 +39,7 @@ _HEAVY_ON_A_GPU = {
     *(aten.avg_pool2d, aten.avg_pool3d, aten._adaptive_avg_pool2d, aten._adaptive_avg_pool3d, *_WITH_PLACES),
     *(aten.upsample_bilinear2d, aten.upsample_bilinear2d_backward),
 }
+_BATCH_NORMS = aten.native_batch_norm, aten._native_batch_norm_legit, aten._native_batch_norm_legit_functional
 _FEW = 4  # of the largest elements, each of which takes two passes
 
 
@@ -55,6 +56,8 @@ def needs_a_timing(node: fx.Node, kind: OperatorKind = OperatorKind.CONTRACTION)
         return _gives_places(node) or node.args[1] > _FEW
     if family is aten.native_batch_norm_backward:
         return node.args[1].meta["val"].dim() > 2 and has_channels_last(node.args[1].meta["val"])
+    if family in _BATCH_NORMS and any(each is True for each in node.args):  # it takes the batch's statistics
+        return node.args[0].meta["val"].dim() > 2 and has_channels_last(node.args[0].meta["val"])
     if family in (aten.index_put, aten._unsafe_index_put):
         return not (len(node.args) > 3 and node.args[3])  # a sum is a single pass
     if family in (aten.upsample_bilinear2d, aten.upsample_bilinear2d_backward):

@@ -42,6 +42,8 @@ def _windows_of_maxima(images: Shape, result: Shape, rank: int, *settings: Setti
 
 
 def _maximum(result: ResultNode, images: LazyArray, *settings: Any) -> FoldedArray:
+    if result.dtype is torch.bool:
+        raise Unsupported("PyTorch does not pool bools")
     windows = _windows_of_maxima(images.shape, result.shape, *settings[:-1])
     least = -math.inf if result.dtype.is_floating_point else torch.iinfo(result.dtype).min
     return _over_windows("max", computed(result.dtype), windows, lambda source, at: images.element(source), least)

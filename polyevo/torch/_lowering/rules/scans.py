@@ -6,6 +6,7 @@ import torch
 
 from polyevo.dsl.expr import Expr
 from polyevo.torch._lowering.arrays import Definition, LazyArray, ResultNode, Rules, RunningArray, operand
+from polyevo.torch._lowering.errors import Unsupported
 from polyevo.torch._lowering.rules.primitives import primitive
 from polyevo.torch._lowering.terms import accumulated, apply, both, cast, compare, computed, select
 
@@ -30,6 +31,8 @@ def _log_of_sum(first: Expr, second: Expr) -> Expr:
 
 
 def _running_log(result: ResultNode, array: LazyArray, dim: int) -> Definition:
+    if not result.dtype.is_floating_point:
+        raise Unsupported("PyTorch takes only floats")
     if not array.shape:
         return array.element
     return RunningArray(_log_of_sum, computed(result.dtype), dim % len(array.shape), array.element)
