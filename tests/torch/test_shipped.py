@@ -15,7 +15,7 @@ from polyevo.torch import autogen, extract_tasks
 from polyevo.torch._autogen.wrappers import _caller
 from polyevo.torch._backend import verdicts
 from polyevo.torch._backend.runs.run import KernelRun
-from polyevo.torch._model_tuning.dry_run import record
+from polyevo.torch._model_tuning.dry_run import DryRun
 from polyevo.tuner.trials import Task
 from tests.service.samples import store_result
 from tests.torch.models import blocks, spying
@@ -51,7 +51,8 @@ def test_the_backend_takes_the_options_and_the_choices(home):
     torch.compiler.reset()
     model, x = blocks(1).eval(), torch.randn(2, 5, 16)
     (task,) = (each for each in extract_tasks(model, (x,)) if each.policies == ("mild",))
-    (region,) = (each for each in record(model, (x,), None).graphs[0] if each.operators == task.operators)
+    (graph,) = DryRun(model, (x,), None, None).record().graphs
+    (region,) = (each for each in graph.chosen().partitioner.candidates if each.operators == task.operators)
     choice = {"kernel_seconds": 1, "pytorch_seconds": 2, "extents": []}
     path = ship(home / "tuned.json", task.kernel, task.inputs, {region.family: {region.key: choice}})
     with spying(KernelRun, "__init__") as runs, torch.no_grad():
