@@ -291,7 +291,7 @@ def test_a_forked_child_takes_better_results_too(server):
         assert printed.result() == "tuned"
 
 
-def test_a_fork_waits_for_a_miss_that_is_being_stored_and_its_child_can_store_its_own():
+def test_a_fork_waits_for_a_miss_that_is_being_stored_and_its_child_can_store_its_own(home):
     script = """
         import multiprocessing, os, time
         os.dup2(1, 2)

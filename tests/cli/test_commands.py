@@ -133,7 +133,7 @@ def test_any_pass_can_be_dumped_with_no_compiler(polyevo_command, monkeypatch, t
     status, output, _ = polyevo_command(f"{line} --dump schedule --dump stages")
     assert (status, re.findall(r"^# (\w+): [\d.]+ ms", output, re.MULTILINE)) == (0, ["stages", "schedule"])
     assert "s0: for i0 in 0:8, i1 in 0:16" in output
-    assert ("\nband      s0[i0_panel]" if target == "cpu" else "\n└─ filter    s0_finish[") in output
+    assert ("\nmark      0: s0" if target == "cpu" else "\n└─ filter    s0_finish[") in output
 
 
 def test_output_survives_a_locale_that_lacks_its_characters(polyevo_command, monkeypatch):

@@ -61,7 +61,7 @@ def test_the_rows_go_to_vectors_and_threads():
     program = program_of(BODIES["ema"][0], rows=256, length=4096)
     (plan,) = plans_of(program, {})
     assert plan.nests[0].registers.vector_axis == "i0" and plan.threading != "serial"
-    (kernel,), _ = kernels_of(program, {"s0.scan": 1})
+    (kernel,), _ = kernels_of(program, {"s0.scan": 1, "s0.warp_scan": False})
     spreads = kernel.plan.mappings[0].spreads
     assert spreads["i0"].threads > 1 and spreads["i1"].threads == 1
 
