@@ -265,7 +265,7 @@ def test_sizes_that_do_not_fit(sizes, message):
 @pytest.mark.parametrize(
     ("word", "meant"),
     [("arctan", "atan"), ("expf", "exp"), ("sqtr", "sqrt"), ("Tanh", "tanh"), ("fp16", "float16"), ("long", "int64")]
-    + [(word, None) for word in ("detach", "int4", "float8", "Row", "gelu", "softmax", "rand", "sinc", "log3")],
+    + [(word, None) for word in ("attach", "int4", "float8", "Row", "gelu", "softmax", "rand", "sinc", "log3")],
 )
 def test_a_suggestion_helps_or_is_absent(word, meant):
     for source in (f"def f(float(N) X) -> (O) {{ O(i) = {word}(X(i)) }}", f"def f({word}(N) X) -> (O) {{ O = 1 }}"):

@@ -59,7 +59,7 @@ def _biased_product(operator: Any, bias: Tensor, left: Tensor, right: Tensor, be
     if not left.is_floating_point() or nearest(alpha, computed(left.dtype)):
         return NotImplemented
     with unobserved():
-        if operator(*real((bias, left, right), math.nan), beta=0, alpha=alpha).isnan().any():
+        if operator(*real((bias,), 0), *real((left, right), math.nan), beta=beta, alpha=alpha).isnan().any():
             return NotImplemented
     shape = (*left.shape[:-1], right.shape[-1])
     return bias.expand(shape).contiguous() * beta if nearest(beta, computed(left.dtype)) else bias.new_zeros(shape)
