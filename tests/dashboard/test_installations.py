@@ -61,6 +61,7 @@ def tune(page, url, **values):
     expect(page.locator(".title .pill")).to_have_text("done")
 
 
+@pytest.mark.long
 def test_a_real_server_tunes_what_the_page_submits(page, server):
     tune(page, server, Trials=3)
     expect(card(page, "Trials").get_by_role("link")).to_have_count(3)

@@ -31,6 +31,7 @@ def assert_resumes(rig, server, job_id, before):
     return server.assert_whole(job_id, BUDGET, before)
 
 
+@pytest.mark.long
 def test_a_worker_is_killed_while_a_kernel_runs(rig):
     first, server = rig.worker("shared", "planted", variants=["right", "right", "hang for good"]), rig.server()
     job_id = server.submit(trials=6)
@@ -60,6 +61,7 @@ def test_the_server_dies_in_mid_generation(rig, number):
     assert_resumes(rig, rig.server(), job_id, before)
 
 
+@pytest.mark.long
 def test_the_process_that_runs_the_search_is_killed(rig):
     _, server = rig.worker(free=3), rig.server()
     job_id, before = held_job(rig, server)
@@ -97,6 +99,7 @@ def test_postgresql_restarts_as_a_trial_is_to_be_recorded(rig):
         server.assert_whole(job_id, BUDGET, before)
 
 
+@pytest.mark.long
 def test_candidates_that_segfault_hang_or_eat_memory_cost_one_trial_each(rig):
     variants = ["right", "write far past the end", "hang", "eats memory"]
     worker, server = rig.worker(kind="planted", variants=variants), rig.server()
@@ -106,6 +109,7 @@ def test_candidates_that_segfault_hang_or_eat_memory_cost_one_trial_each(rig):
     assert worker.poll() is None
 
 
+@pytest.mark.long
 def test_results_that_come_twice_and_late_count_once(rig):
     processes, server = [rig.worker(stutters=True), rig.worker(stutters=True)], rig.server()
     server.await_workers(*processes)

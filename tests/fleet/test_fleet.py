@@ -116,6 +116,7 @@ def test_a_broken_worker_is_passed_over_and_fails_only_a_job_that_has_no_other(r
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_budget_of_seconds_ends_a_job_in_mid_trial(rig):
     rig.gate.touch()
     worker, server = rig.worker(free=3), rig.server()

@@ -208,6 +208,7 @@ class TestTorchCompile:
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_inductor_and_its_disk_cache_in_a_second_process(tmp_path):
     script = """
         import warnings, torch

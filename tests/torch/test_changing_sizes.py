@@ -84,6 +84,7 @@ def test_sizes_in_arithmetic_and_a_number_that_changes():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_training_through_the_backend():
     model = nn.TransformerEncoderLayer(16, 2, 24, dropout=0.1, batch_first=True)
     run = compiled(copy.deepcopy(model), "aggressive", dynamic=True)

@@ -60,6 +60,7 @@ def test_bert_runs_on_generated_kernels_alone():
     assert all(name.startswith(("aten::empty", "aten::as_strided")) for name in names), names
 
 
+@pytest.mark.long
 def test_more_layers_add_no_workloads():
     few, many = (extract_tasks(*small_bert(layers)) for layers in (2, 4))
     assert [task.source for task in few] == [task.source for task in many]

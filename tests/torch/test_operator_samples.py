@@ -166,6 +166,7 @@ def test_the_parts_of_models_on_many_samples(samples, name):
     assert True in found or (name == "scatter" and False in found)  # PyTorch has no gradient for its `reduce=`
 
 
+@pytest.mark.long
 def test_other_types(samples):
     def check(op, rng):
         dtypes = [each for each in OTHER_TYPES if each in op.supported_dtypes("cpu") and op.name != "topk"]  # ties
