@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import torch._inductor.config
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -107,14 +108,16 @@ def measured(pretrained: Pretrained, arguments: argparse.Namespace) -> dict[str,
     options = {"relaxed": arguments.relaxed}
     rivals: dict[str, Rival] = {"polyevo": torch.compile(model, backend="polyevo", options=options), "eager": model}
     first = {"polyevo": first_call(rivals["polyevo"], inputs)}
-    print(tune_model(model, inputs, arguments.seconds, options=options), file=sys.stderr, flush=True)
-    require_kernels(pretrained.name, rivals["polyevo"], *inputs)
     twin = Features(pretrained.name).eval()  # so that no peer holds a view of our weights
-    if "inductor" in arguments.peers:
-        rivals["inductor"] = torch.compile(twin, options={"freezing": True, "force_disable_caches": True})
-        first["inductor"] = first_call(rivals["inductor"], inputs)
     if {"onnxruntime", "openvino"} & set(arguments.peers):
         rivals |= engines(twin, inputs, arguments.peers)
+    if "inductor" in arguments.peers:
+        rivals["inductor"] = torch.compile(twin)
+        # Dynamo reads `freezing` too, so an option of `torch.compile` would come too late.
+        with torch.compiler.config.patch(force_disable_caches=True), torch._inductor.config.patch(freezing=True):
+            first["inductor"] = first_call(rivals["inductor"], inputs)
+    print(tune_model(model, inputs, arguments.seconds, options=options), file=sys.stderr, flush=True)
+    require_kernels(pretrained.name, rivals["polyevo"], *inputs)
     with FlopCounterMode(display=False) as counter:
         expected = twin(*inputs)
     for name, rival in rivals.items():
