@@ -11,6 +11,7 @@ from torch import fx
 
 from polyevo.runtime.device import host_device
 from polyevo.torch._backend.operators.heavy import needs_a_timing
+from polyevo.torch._backend.regions import FROZEN
 from polyevo.torch._lowering.symbols.values import example, is_symbolic
 
 _LEAST_WEIGHTS = 1 << 14  # elements. A graph with no larger matrix has little to gain for the builds
@@ -19,13 +20,21 @@ _LEAST_WEIGHTS = 1 << 14  # elements. A graph with no larger matrix has little t
 def default_products(products: Collection[fx.Node]) -> set[fx.Node]:
     """Of those of a graph without gradients. Attention counts as a product."""
     taken = {node for node in products if not needs_a_timing(node) and all(map(_is_float32_on_cpu, _operands(node)))}
-    largest = max((_fixed_elements(operand) for node in taken for operand in _operands(node)), default=0)
-    return taken if largest >= _LEAST_WEIGHTS and library_is_away_from_home() else set()
+    large = [each for node in taken for each in node.all_input_nodes if _is_large(each)]
+    has_a_lead = library_is_away_from_home() or any(map(_is_packed_once, large))
+    return taken if large and torch.backends.mkl.is_available() and has_a_lead else set()
 
 
 def library_is_away_from_home() -> bool:
-    """MKL keeps its best code for Intel's processors. Elsewhere, only a timing replaces PyTorch's library."""
-    return bool(torch.backends.mkl.is_available()) and "AMD" in host_device().model
+    """MKL keeps its best code for Intel's processors."""
+    return "AMD" in host_device().model
+
+
+def _is_packed_once(operand: fx.Node) -> bool:
+    """MKL packs it in every call."""
+    while getattr(operand.target, "is_view", False):
+        operand = operand.all_input_nodes[0]
+    return bool(operand.meta.get(FROZEN))
 
 
 def _operands(node: fx.Node) -> list[torch.Tensor]:
@@ -36,5 +45,6 @@ def _is_float32_on_cpu(value: torch.Tensor) -> bool:
     return bool(value.dtype is torch.float32 and value.device.type == "cpu")
 
 
-def _fixed_elements(value: torch.Tensor) -> int:
-    return math.prod(example(extent) for extent in value.shape if not is_symbolic(extent))
+def _is_large(operand: fx.Node) -> bool:
+    shape = getattr(operand.meta.get("val"), "shape", ())
+    return math.prod(example(extent) for extent in shape if not is_symbolic(extent)) >= _LEAST_WEIGHTS
