@@ -106,9 +106,10 @@ def test_the_products_that_the_default_takes(monkeypatch, is_away, width, dtype,
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="no other library has been timed")
-def test_the_default_takes_products_whose_weights_are_packed_once(monkeypatch):
+@pytest.mark.parametrize(("rows", "expected"), [(3, {"addmm": 1}), (1, {})])
+def test_the_default_takes_products_whose_weights_are_packed_once(monkeypatch, rows, expected):
     monkeypatch.setattr(products, "library_is_away_from_home", lambda: False)
-    model, x = nn.Linear(128, 128), torch.randn(3, 128)
+    model, x = nn.Linear(128, 128), torch.randn(rows, 128)
     with kernel_calls() as calls, torch.no_grad():
         torch.testing.assert_close(compiled(lambda x: model(x))(x), model(x))
-    assert calls == {"addmm": 1}
+    assert calls == expected

@@ -12,7 +12,7 @@ from torch import fx
 from polyevo.runtime.device import host_device
 from polyevo.torch._backend.operators.heavy import needs_a_timing
 from polyevo.torch._backend.regions import FROZEN
-from polyevo.torch._lowering.symbols.values import example, is_symbolic
+from polyevo.torch._lowering.symbols.values import are_equal, example, is_symbolic
 
 _LEAST_WEIGHTS = 1 << 14  # elements. A graph with no larger matrix has little to gain for the builds
 
@@ -20,8 +20,8 @@ _LEAST_WEIGHTS = 1 << 14  # elements. A graph with no larger matrix has little t
 def default_products(products: Collection[fx.Node]) -> set[fx.Node]:
     """Of those of a graph without gradients. Attention counts as a product."""
     taken = {node for node in products if not needs_a_timing(node) and all(map(_is_float32_on_cpu, _operands(node)))}
-    large = [each for node in taken for each in node.all_input_nodes if _is_large(each)]
-    has_a_lead = library_is_away_from_home() or any(map(_is_packed_once, large))
+    large = [(node, each) for node in taken for each in node.all_input_nodes if _is_large(each)]
+    has_a_lead = library_is_away_from_home() or any(_saves_packing(*each) for each in large)
     return taken if large and torch.backends.mkl.is_available() and has_a_lead else set()
 
 
@@ -30,8 +30,10 @@ def library_is_away_from_home() -> bool:
     return "AMD" in host_device().model
 
 
-def _is_packed_once(operand: fx.Node) -> bool:
-    """MKL packs it in every call."""
+def _saves_packing(product: fx.Node, operand: fx.Node) -> bool:
+    """MKL packs a matrix in every call, unless it meets only one row."""
+    if are_equal(getattr(product.meta["val"], "shape", ())[-2:-1], [1]):
+        return False
     while getattr(operand.target, "is_view", False):
         operand = operand.all_input_nodes[0]
     return bool(operand.meta.get(FROZEN))
