@@ -99,7 +99,7 @@ def test_what_is_computed_twice_is_computed_once_but_returned_apart():
 def test_the_products_that_the_default_takes(monkeypatch, is_away, width, dtype, has_gradients, is_taken):
     monkeypatch.setattr(products, "library_is_away_from_home", lambda: is_away)
     model, x = nn.Linear(width, width, dtype=dtype), torch.randn(3, width, dtype=dtype)
-    model.share_memory()  # so its weights are packed in each call, as MKL's are
+    _view = model.weight.detach()  # so the weight is packed in each call, as it is by MKL
     with kernel_calls() as calls, torch.set_grad_enabled(has_gradients):
         torch.testing.assert_close(compiled(lambda x: model(x))(x), model(x))
     assert calls == ({"addmm": 1} if is_taken else {})
