@@ -1,9 +1,10 @@
-"""Folders that only their owner can read, and files that appear whole or not at all."""
+"""Folders that only their owner can read, files that appear whole or not at all, and locks on either."""
 
+import fcntl
 import os
 import stat
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PRIVATE_FILE = 0o600
@@ -16,6 +17,20 @@ def make_private_folder(folder: Path) -> None:
         if not folder.parent.exists():
             make_private_folder(folder.parent)
         folder.mkdir(_PRIVATE_FOLDER, exist_ok=True)
+
+
+@contextmanager
+def locked(path: Path, operation: int, flags: int = 0) -> Iterator[None]:
+    """Hold `flock`'s `operation` on something that exists, which is opened for reading with these further flags."""
+    descriptor = os.open(path, os.O_RDONLY | flags)
+    try:
+        fcntl.flock(descriptor, operation)
+        try:
+            yield
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough, if a fork has copied the descriptor
+    finally:
+        os.close(descriptor)
 
 
 def write_whole(contents: Mapping[Path, bytes], new_mode: int = 0o666) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from polyevo._core.errors import ToolchainError
+from polyevo._core.files import locked
 
 _PREFIX = "polyevo-scratch-"
 
@@ -73,14 +74,5 @@ def _sweep(parent: Path) -> None:
                 shutil.rmtree(folder)
 
 
-@contextlib.contextmanager
-def _locked(folder: Path, operation: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(descriptor, operation)
-        try:
-            yield
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough, if a fork has copied the descriptor
-    finally:
-        os.close(descriptor)
+def _locked(folder: Path, operation: int) -> contextlib.AbstractContextManager[None]:
+    return locked(folder, operation, os.O_DIRECTORY | os.O_NOFOLLOW)

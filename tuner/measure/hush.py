@@ -4,12 +4,11 @@ The server makes a file in the home folder, and searches share a lock on it whil
 """
 
 import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from polyevo._core.files import PRIVATE_FILE, make_private_folder
+from polyevo._core.files import PRIVATE_FILE, locked, make_private_folder
 from polyevo._core.settings import settings
 
 
@@ -25,7 +24,7 @@ def listen() -> Path | None:
 
 def is_asked(path: Path) -> bool:
     try:
-        with _locked(path, fcntl.LOCK_EX):
+        with locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
             return False
     except OSError as error:
         return isinstance(error, BlockingIOError)
@@ -35,23 +34,10 @@ def is_asked(path: Path) -> bool:
 def asking() -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):  # no server listens, or one is looking at this very moment
-            stack.enter_context(_locked(_path(), fcntl.LOCK_SH))
+            stack.enter_context(locked(_path(), fcntl.LOCK_SH | fcntl.LOCK_NB))
         yield
 
 
 def _path() -> Path:
     """In a folder of its own, which a worker's container may be given to read."""
     return settings().data_dir / "hush" / "lock"
-
-
-@contextmanager
-def _locked(path: Path, kind: int) -> Iterator[None]:
-    file = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-        try:
-            yield
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough, if a fork has copied the descriptor
-    finally:
-        os.close(file)
