@@ -15,7 +15,7 @@ from polyevo.torch._lowering.arrays import FoldedArray, LazyArray, ResultNode, R
 from polyevo.torch._lowering.errors import Unsupported
 from polyevo.torch._lowering.rules.primitives import has_channels_last, primitive
 from polyevo.torch._lowering.rules.windows import RegularWindows, joined, regular_windows
-from polyevo.torch._lowering.subscripts import At, quotient_and_rest
+from polyevo.torch._lowering.subscripts import At, Subscript, quotient_and_rest
 from polyevo.torch._lowering.symbols.lengths import Length, exact, quotient
 from polyevo.torch._lowering.terms import apply, computed, select
 
@@ -31,9 +31,8 @@ def _gathered(
 
     def term(at: At, inner: At) -> Expr:
         (sample, filter_, *places), (channel, *taps) = at, inner
-        sources, is_inside = joined(map(RegularWindows.source, windows, places, taps))
         first = quotient_and_rest(filter_, filters)[0] * exact(channels)
-        pixel = select(is_inside, images.element((sample, first + channel, *sources)), 0)
+        pixel = _padded_pixel(images, (sample, first + channel), windows, places, taps)
         return apply("*", pixel, weights.element((filter_, *inner)))
 
     return FoldedArray("+", computed(result.dtype), weights.shape[1:], term)
@@ -76,12 +75,23 @@ def _correlated(
 
     def term(at: At, inner: At) -> Expr:
         (filter_, channel, *taps), (sample, *places) = at, inner
-        sources, is_inside = joined(map(RegularWindows.source, windows, places, taps))
         first = quotient_and_rest(filter_, filters)[0] * exact(channels)
-        pixel = select(is_inside, images.element((sample, first + channel, *sources)), 0)
+        pixel = _padded_pixel(images, (sample, first + channel), windows, places, taps)
         return apply("*", pixel, gradient.element((sample, filter_, *places)))
 
     return FoldedArray("+", computed(result.dtype), (gradient.shape[0], *gradient.shape[2:]), term)
+
+
+def _padded_pixel(
+    images: LazyArray,
+    plane: At,
+    windows: Sequence[RegularWindows],
+    places: Sequence[Subscript],
+    taps: Sequence[Subscript],
+) -> Expr:
+    """What these taps of the windows at these places meet, in one channel of one sample."""
+    sources, is_inside = joined(map(RegularWindows.source, windows, places, taps))
+    return select(is_inside, images.element((*plane, *sources)), 0)
 
 
 def _share(channels: Length, groups: Length) -> Length:
