@@ -123,31 +123,42 @@ def test_a_steady_slowdown_is_noticed():
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
-def test_a_displaced_thread_is_noticed_though_the_caller_spins(tmp_path):
-    """The caller keeps its own core, and so looks undisturbed."""
+@pytest.mark.parametrize("starts_late", [False, True])
+def test_a_displaced_thread_is_noticed_though_the_caller_spins(tmp_path, starts_late):
+    """The caller keeps its own core, and so looks undisturbed. The helper's work outlasts many turns on a core."""
     source = """
     #define _GNU_SOURCE
     #include <pthread.h>
     #include <sched.h>
+    #include <time.h>
     static volatile int wanted, ended;
     static pthread_t helper;
+    static double ran(void) {
+        struct timespec now; clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now); return now.tv_sec + now.tv_nsec * 1e-9;
+    }
     static void *help(void *processor) {
         cpu_set_t set; CPU_ZERO(&set); CPU_SET((long)processor, &set); sched_setaffinity(0, sizeof set, &set);
-        for (; !ended; wanted = 0) { while (!wanted && !ended) {} for (volatile int i = 0; i < 20000000; i++) {} }
+        for (; !ended; wanted = 0) { while (!wanted && !ended) {} for (double end = ran() + 0.05; ran() < end;) {} }
         return 0;
     }
-    void start(long processor) { pthread_create(&helper, 0, help, (void *)processor); }
+    void start(long processor) { if (!helper) pthread_create(&helper, 0, help, (void *)processor); }
     void call(void) { for (wanted = 1; wanted;) {} }
     void end(void) { ended = 1; pthread_join(helper, 0); }
     """
     find_toolchain().compile(source, tmp_path / "pair.so")
     pair, before = ctypes.CDLL(str(tmp_path / "pair.so")), os.sched_getaffinity(0)
-    with running(SPIN, max(before), max(before)):
+
+    def call():
         pair.start(ctypes.c_long(max(before)))
+        pair.call()
+
+    with running(SPIN, max(before), max(before)):
+        if not starts_late:
+            call()
         os.sched_setaffinity(0, {min(before)})
         try:
             with pytest.raises(Busy):
-                Sentry(spinning=True).watching(lambda: timing.reading(pair.call))()
+                Sentry(spinning=True).watching(lambda: timing.reading(call))()
         finally:
             os.sched_setaffinity(0, before)
             pair.end()

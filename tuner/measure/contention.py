@@ -47,6 +47,9 @@ class _Account:
     turns: int  # that it has had on a core
 
 
+_UNSTARTED = _Account(0, 0, 0, 0)  # a thread that is new, or still waits for its first turn
+
+
 @dataclass(frozen=True)
 class Loss:
     """What became of an interval, in seconds."""
@@ -79,8 +82,8 @@ class Watch:
         length = time.perf_counter() - self._start
         accounts, sleeps, all_sleeps = _accounts(), _sleeps(_CALLER) - self._sleeps, _sleeps(_ALL) - self._all_sleeps
         displaced = 0.0
-        for thread in accounts.keys() & self._accounts.keys():
-            before, after = self._accounts[thread], accounts[thread]
+        for thread, after in accounts.items():
+            before = self._accounts.get(thread, _UNSTARTED)
             displaced = max(displaced, after.queued - before.queued)
             if not all_sleeps and after.turns == before.turns and after.ran > before.ran:
                 # It never gave its core up, so whatever it did not get was taken, as by the hypervisor.
