@@ -81,7 +81,8 @@ def _other_shapes(nest: Nest, machine: Machine) -> Iterator[Settings]:
 
 
 def _other_numbers(default: Settings) -> Iterator[Settings]:
-    yield {locus: "dynamic" for locus, value in of_kinds(default, THREADING).items() if value == "static"}
+    other = {"static": "dynamic", "dynamic": "static"}
+    yield {locus: other[str(value)] for locus, value in of_kinds(default, THREADING).items() if value in other}
     depths = of_kinds(default, DEPTH)
     yield {locus: 4 if value == 1 else 1 for locus, value in depths.items()}
     yield {locus: 8 if value in (1, 4) else 4 for locus, value in depths.items()}

@@ -195,9 +195,9 @@ def _is_long(scatter: Stage, target: Load) -> bool:
 
 
 def _ordered(loops: tuple[Axis, ...], value: Expr) -> tuple[Axis, ...]:
-    """The loops in the order in which the largest operand lies in memory."""
+    """The loops in the order in which the largest operand lies in memory. A frozen one can be packed in any order."""
     operands = [each for each in loads_in(value) if any(loop.name in indices_of(each) for loop in loops)]
     if not operands or any(loop.bounds for loop in loops):
         return loops
-    largest = max(operands, key=lambda each: each.buffer.bytes)
+    largest = max(operands, key=lambda each: (not each.buffer.is_frozen, each.buffer.bytes))
     return tuple(sorted(loops, key=lambda loop: -abs(stride_along(largest.offset, loop.name) or math.inf)))

@@ -42,11 +42,6 @@ class Group:
         return self.stages[0].has_halo
 
     @property
-    def is_uneven(self) -> bool:
-        """Whether its points differ in their work."""
-        return any(stage.uneven_axes for stage in self.stages)
-
-    @property
     def iterations(self) -> int:
         return math.prod(self.stages[-1].extents[loop[-1]] for loop in self.shared)
 

@@ -49,8 +49,11 @@ class _CPrinter(Printer):
                     return [f"store_{type_name(value.type)}({arguments});"]
                 name = "store_first" if isinstance(lanes, int) else "store_up_to"
                 return [f"{name}_{type_name(value.type)}({arguments}, {self.text(lanes)});"]
+            case Loop(variable=Local(name=name), stop=stop, body=body, threading="dynamic"):
+                head = f"for (i64 {name}; ({name} = next_task_i64(shares, {self.text(stop)}, &progress)) >= 0;) {{"
+                return ["polyevo_progress progress = {0};", head, *self.indented(body), "}"]
             case Loop(variable=Local(name=name), start=start, stop=stop, step=step, body=body, threading=threading):
-                pragma = [] if threading == "serial" else [f"#pragma omp for schedule({threading}) nowait"]
+                pragma = [] if threading == "serial" else ["#pragma omp for schedule(static) nowait"]
                 head = f"for (i64 {name} = {self.text(start)}; {name} < {self.text(stop)}; {name} += {step}) {{"
                 return [*pragma, head, *self.indented(body), "}"]
             case Prefetch(pointer=pointer, offset=offset):

@@ -79,7 +79,15 @@ class TileEmitter:
             self.emit_window()
         elif self.stage.loops:
             self.emit_loops(self.ordered_loops(), self.origin, self.width)
+            self.leave_loop()
         self.emit_stores()
+
+    def leave_loop(self) -> None:
+        """For the sums of products that are still running."""
+        for accumulators in () if self.is_settled or self.lanes == 1 else self.accumulators.values():
+            for fold, each in zip(self.stage.folds, accumulators, strict=True):
+                if fold.factors:
+                    self.builder.emit(Assign(each.running, self.builder.define("after_loop", each.running.type, each.running)))
 
     def emit_window(self) -> None:
         for step, row, vector in terms_of(self.nest, self.rows, -(-self.width // self.lanes)):
@@ -119,6 +127,7 @@ class TileEmitter:
 
     def settle(self) -> None:
         assert self.nest.cascade
+        self.leave_loop()
         for each in (each for cell in self.accumulators.values() for each in cell if each.running is not each.total):
             dtype = each.total.type.dtype
             point = VectorPoint({}, known=dict(zip(settling_values(dtype), (each.total, each.running), strict=True)))
@@ -180,6 +189,7 @@ class TileEmitter:
             for variable, buffer, offset in waiting:
                 self.builder.emit(Assign(variable, memory.load(buffer, offset, self.lanes, self.lanes)))
         self.emit_loops(self.ordered_loops(), self.origin, self.width)
+        self.leave_loop()
         with self.builder.when(self.ops.apply("ge", DType.INT64, start, last_start)):
             self.emit_stores()
         with self.builder.otherwise():

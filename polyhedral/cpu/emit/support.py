@@ -33,7 +33,7 @@ def _header(name: str) -> str:
 
 @cache
 def _sections() -> list[tuple[re.Pattern[str], str]]:
-    headers = "vectors.h", "conversions.h", "arithmetic.h", "elementary.h", "special.h", "matrices.h"
+    headers = "vectors.h", "conversions.h", "arithmetic.h", "elementary.h", "special.h", "matrices.h", "tasks.h"
     parts = (section.partition("\n") for header in headers for section in _header(header).split("\n//@ ")[1:])
     return [(re.compile(pattern), text.strip()) for pattern, _, text in parts]
 

@@ -34,6 +34,7 @@ def digest_of_kept(functions: Sequence[Function], workspace: Workspace) -> str:
 def _definition(number: int, function: Function) -> list[str]:
     parameters = [f"{type_name(each.type)}restrict {each.name}" for each in function.parameters.values()]
     parameters += [f"i64 {each.name}" for each in function.sizes]
+    parameters += ["i64 shares[][16]"] * (function.plan.threading == "dynamic")
     head = f"static __attribute__((noinline)) void group{number}({', '.join([*parameters, 'i64 *fault'])}) {{"
     return [head, *(f"  {line}" for line in print_body(function.body)), "}"]
 
@@ -57,14 +58,18 @@ def _entry(program: SizedProgram, functions: Sequence[Function], workspace: Work
 
     def call(number: int) -> Iterator[str]:
         function, thread = functions[number], ""
+        shares = ["shares"] * (function.plan.threading == "dynamic")
+        if shares:
+            yield "for (int each = 0; each < threads; each++) shares[each][0] = shares[each][1] = 0;"
         if (plan := function.plan).threading != "serial":
             thread = f" + (i64){private_bytes} * THREAD"
             only_if = f" if({_size(plan.worth_threads[0])} >= {plan.worth_threads[1]})" if plan.worth_threads else ""
             yield f"#pragma omp parallel num_threads(threads){only_if}"
         values = [*(pointer(buffer, thread) for buffer in function.parameters), *(each.name for each in function.sizes)]
-        yield f"group{number}({', '.join([*values, 'fault'])});"
+        yield f"group{number}({', '.join([*values, *shares, 'fault'])});"
 
     calls = [f"void *{name} = workspace + {_size(start)};" for name, start in states.items()]
+    calls += ["i64 shares[threads][16];"] * any(each.plan.threading == "dynamic" for each in functions)
     once = sum(function.plan.runs_once for function in functions)
     has_workspace = bool(workspace.shared or workspace.private)
     if workspace.kept:

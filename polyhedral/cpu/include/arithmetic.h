@@ -83,10 +83,10 @@ INLINE $T multiply_add_$T($T a, $T b, $T c) {
 #define mad_$T(a, b, c) multiply_add_$T((a) - ($T){0}, (b) - ($T){0}, (c) - ($T){0})
 
 //@ accumulate f.*
-/* The same, in the place of c. Left to itself, GCC moves a tile's accumulators about, and spills among 16 registers. */
+/* The same, in the place of c. Left to itself, GCC moves a tile's accumulators about, and spills some. */
 INLINE $T accumulate_$T($T a, $T b, $T c) {
-#if defined(HAS_FMA) && GCC_X86_BYTES == 32 && 16 <= $B && $B <= 32
-  __asm__("vfmadd231p$P %2, %1, %0" : "+x"(c) : "%x"(a), "xm"(b));
+#if defined(HAS_FMA) && 16 <= $B && $B <= GCC_X86_BYTES
+  __asm__("vfmadd231p$P %2, %1, %0" : "+v"(c) : "%v"(a), "vm"(b));
   return c;
 #else
   return multiply_add_$T(a, b, c);

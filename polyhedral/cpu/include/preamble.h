@@ -3,10 +3,12 @@
 #include <stdint.h>
 
 #ifdef _OPENMP
-int omp_get_thread_num(void);
+int omp_get_thread_num(void), omp_get_num_threads(void);
 #define THREAD omp_get_thread_num()
+#define TEAM_SIZE omp_get_num_threads()
 #else
 #define THREAD 0
+#define TEAM_SIZE 1
 #endif
 
 /* The widest vectors for which the x86 instructions below exist. All else is portable. */

@@ -94,6 +94,15 @@ INLINE $T in_register_$T($T a) {
   return a;
 }
 
+//@ after_loop .*x.*
+/* Ends an accumulator's life. GCC would else choose its register to suit the later code, and move it at every step. */
+INLINE $T after_loop_$T($T a) {
+#if 16 <= $B && $B <= GCC_X86_BYTES
+  __asm__ volatile("" : "+v"(a));
+#endif
+  return a;
+}
+
 //@ is_likely_inside i64
 INLINE i64 is_likely_inside_i64(i64 margin) { return __builtin_expect(margin >= 0, 1); }
 

@@ -115,17 +115,16 @@ def choose_tiles(
     plan = GroupPlan(
         tuple(replace(nest, tiles=own) for nest, own in zip(nests, chosen, strict=True)), shared, rolling=rolling
     )
-    usual = "dynamic" if group.is_uneven else "static"
     threading = choices.pick(
         THREADING.of(nests[leader].stage),
         THREADINGS if plan.tasks.tiles and machine.threads > 1 else ("serial",),
-        lambda: min((usual, "serial"), key=lambda each: largest.estimate(chosen, each != "serial").cycles),
+        lambda: min(THREADINGS, key=lambda each: largest.estimate(chosen, each).cycles),
     )
     if is_open and threading != "serial":
         work = product(axis.usual or axis.size for axis in nests[leader].stage.indices.values())
-        each_point = cost.estimate(chosen, is_parallel=False).cycles / nests[leader].stage.points
+        each_point = cost.estimate(chosen, "serial").cycles / nests[leader].stage.points
         plan = replace(plan, worth_threads=(work, math.ceil(2 * THREADS_OVERHEAD / each_point)))
-    return replace(plan, threading=threading), cost.estimate(chosen, threading != "serial")
+    return replace(plan, threading=threading), cost.estimate(chosen, threading)
 
 
 def _choose_rolling(group: Group, nests: Sequence[Nest], choices: Choices) -> Rolling | None:

@@ -84,7 +84,7 @@ def _in_tile(whole: Load, nest: Nest, along: str, tile: Span) -> Load:
 
 
 def _next_panel(nest: Nest, read: Load, tile: Mapping[str, Span]) -> tuple[Load, ...]:
-    """The lines to fetch at a step. The register tiles that share a panel each fetch their part of the next one.
+    """The lines to fetch at a step. The register tiles that share a part of the pack each fetch some of the next part.
 
     In a model the weights come from memory, and the first of those tiles alone would wait for them all.
     """
@@ -92,18 +92,29 @@ def _next_panel(nest: Nest, read: Load, tile: Mapping[str, Span]) -> tuple[Load,
     assert along is not None
     loops = [loop.name for loop in stage.loops if loop.name in indices_of(read)]
     width, line = read.buffer.shape[-1], LINE_BYTES // read.dtype.itemsize
-    inside = order[order.index(along) + 1 :] if nest.panels(along) != 1 else order
+    sharing = [name for name in order if name not in indices_of(read)]
+    starts, whole = dict[str, Expr](), math.prod(stage.extents[name] for name in loops)
+    if is_shared_by_tasks := any(name in nest.tiles for name in sharing):  # the part is all that a task reads
+        starts = dict.fromkeys([*loops, panel_counter(along)], integer(0))
+        steps = ahead = whole * greatest(nest.panels(along))
+    else:
+        starts = {name: tile[name].start for name in loops}
+        steps = ahead = math.prod(greatest(nest.length(name)) for name in loops)
+        if nest.panels(along) != 1 and all(order.index(name) > order.index(along) for name in sharing):
+            ahead = whole
+        elif nest.panels(along) != 1:
+            starts[panel_counter(along)], ahead = integer(0), whole * greatest(nest.panels(along))
+            steps = ahead
     number, tiles = Linear[Expr](), 1
-    for name in (each for each in inside if each not in indices_of(read)):
-        count = greatest(nest.panels(name))
-        number, tiles = number * count + linear(panel_number(nest, name)), tiles * count
+    for name in sharing:
+        unit = nest.registers.extent(name)
+        before, _ = linear(tile[name].start).split(unit) if is_shared_by_tasks else (Linear[Expr](), 0)
+        count = math.ceil(stage.extents[name] / unit)
+        number, tiles = number * count + before + linear(panel_number(nest, name)), tiles * count
     share = math.ceil(width / tiles)
-    steps = math.prod(greatest(nest.length(name)) for name in loops)
-    whole = math.prod(stage.extents[name] for name in loops)
-    ahead = width * (whole if nest.panels(along) != 1 else steps) if tiles > 1 else _AHEAD_LINES * line
-    first = linear(substitute(expression(read.offset), {name: tile[name].start for name in loops}))
+    first = linear(substitute(expression(read.offset), starts))
     step, _ = (read.offset - first).split(width)
-    start = first + ahead + (number * steps + step) * share
+    start = first + (width * ahead if tiles > 1 else _AHEAD_LINES * line) + (number * steps + step) * share
     zeros = (integer(0),) * (len(read.subscripts) - 1)
     return tuple(load(read.buffer, (*zeros, expression(start + skipped))) for skipped in range(0, share, line))
 

@@ -76,7 +76,8 @@ def choose_registers(stage: Stage, machine: Machine, choices: Choices) -> Nest:
     if window := window_along(stage, registers.vector_axis, registers.row_axis):
         cycles = _cost(stage, registers, (), machine).cycles(registers)
         return window.arranged(Nest(stage, registers, {}, cycles=cycles))
-    paying = _paying_packs(stage, machine, registers.vector_axis, registers.row_axis)
+    pack_sets = _pack_sets(stage, machine, registers.vector_axis, registers.row_axis)
+    paying = min(pack_sets, key=lambda each: _cost(stage, registers, each, machine).cycles(registers))
     packs = tuple(
         operand
         for number, operand in enumerate(operands(stage))
@@ -141,7 +142,7 @@ def _choose_tile(stage: Stage, machine: Machine, choices: Choices) -> RegisterTi
 def ranked_tiles(stage: Stage, machine: Machine, vector_axis: str | None, row_axis: str | None) -> Ranking:
     """Every register tile on these axes."""
     unit = _one_vector(stage, machine, vector_axis, row_axis)
-    cost = _cost(stage, unit, _paying_packs(stage, machine, vector_axis, row_axis), machine)
+    costs = [_cost(stage, unit, packs, machine) for packs in _pack_sets(stage, machine, vector_axis, row_axis)]
     most_vectors = math.ceil(stage.extents[vector_axis] / unit.lanes) if vector_axis else 1
     most_cells = max(1, min(machine.registers // max(len(stage.folds), 1), _LARGEST_BODY // _cell_size(stage)))
     if window_along(stage, vector_axis, row_axis):  # all its steps are unrolled
@@ -155,7 +156,8 @@ def ranked_tiles(stage: Stage, machine: Machine, vector_axis: str | None, row_ax
         and rows * vectors <= most_cells
         if rows > 1 or not row_axis  # that is the tile with no row axis
     ]
-    return sorted(((tile, cost.cycles(tile)) for tile in tiles or [unit]), key=lambda pair: pair[1])
+    ranking = ((tile, min(cost.cycles(tile) for cost in costs)) for tile in tiles or [unit])
+    return sorted(ranking, key=lambda pair: pair[1])
 
 
 def _cost(stage: Stage, tile: RegisterTile, packs: tuple[Expr, ...], machine: Machine) -> TileCost | WindowCost:
@@ -178,8 +180,8 @@ def _one_vector(stage: Stage, machine: Machine, vector_axis: str | None, row_axi
 
 
 @lru_cache(maxsize=4096)
-def _paying_packs(stage: Stage, machine: Machine, vector_axis: str | None, row_axis: str | None) -> tuple[Expr, ...]:
-    """The operands whose copy costs less than it saves, under a register tile of a usual shape."""
+def _pack_sets(stage: Stage, machine: Machine, vector_axis: str | None, row_axis: str | None) -> list[tuple[Expr, ...]]:
+    """The operands whose copy costs less than it saves under a tall register tile; and those that a low one needs."""
     unit = _one_vector(stage, machine, vector_axis, row_axis)
     rows = min(3 * machine.registers // 8, stage.extents[row_axis]) if row_axis else 1
     usual = replace(unit, rows=rows, width=2 * unit.lanes if vector_axis else 1)
@@ -188,7 +190,8 @@ def _paying_packs(stage: Stage, machine: Machine, vector_axis: str | None, row_a
         if panel_axis(stage, unit, operand):
             without, with_it = (_cost(stage, unit, each, machine).cycles(usual) for each in (packs, (*packs, operand)))
             packs += (operand,) if with_it < 0.97 * without else ()
-    return packs
+    in_lanes = tuple(each for each in packs if vector_axis in indices_of(each))
+    return list(dict.fromkeys([in_lanes, packs]))
 
 
 def _has_panel(stage: Stage, registers: RegisterTile) -> bool:

@@ -32,6 +32,7 @@ _SPLAT = 1.0  # to fill a vector with a scalar that was widened, where a loaded 
 _SPILL = 2.0
 _SPARE_REGISTERS = 2  # one for the operand at hand; and C compilers spill before the last one is taken
 _TILE_OVERHEAD = 4.0
+_LONG = 16  # steps, from which the code after a reduction hardly counts
 
 
 @dataclass
@@ -113,7 +114,9 @@ class TileCost:
         # Of equals, the smaller code is better. Rows that share nothing are only more streams for the prefetcher.
         finishes = self._finish.works.values()
         rows_help = self._rows_wait or self._step.works[False, True].loads or any(work.transposing for work in finishes)
-        clutter = 1 + 0.004 * tile.rows * tile.vectors + (0 if rows_help else 0.25 * math.log2(tile.rows))
+        is_product = self._step.works[False, True].loads and self._step.works[True, False].loads and steps >= _LONG
+        clutter = 1 + (0.001 if is_product else 0.004) * tile.rows * tile.vectors
+        clutter += 0 if rows_help else 0.25 * math.log2(tile.rows)
         packing = sum(cycles * self._vectors_to_pack(tile, along) for cycles, along in self._packing)
         return (others * total + packing) * clutter * self._scattering
 

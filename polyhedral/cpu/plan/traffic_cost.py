@@ -23,6 +23,7 @@ LARGEST_PRIVATE_BYTES = 16 << 20  # of packs and waiting accumulators, for one t
 
 _READ_BYTE = 0.06  # cycles, from beyond the private caches
 _PACK_BYTE = 0.15
+_COLD_BYTE = 0.2  # of a thread's first part of a frozen operand, which nothing has fetched early
 _REREAD_BYTE = 0.01  # from the second level into the first
 _NEW_RUN = 25.0  # cycles until the prefetcher has caught up with a new run of addresses
 _NEW_ROW = 200.0  # the same in a stencil's pipeline, whose short loops each start and end at an edge
@@ -31,8 +32,10 @@ _RINGS_FIT = 0.7  # nothing else competes for the cache, so a pipeline counts fo
 _FOLLOWED_RUNS = 16  # at once, by the prefetcher
 _TILE_OVERHEAD = 10.0
 THREADS_OVERHEAD = 5000.0
-_HEAVY_TASK = 0.5  # of an average task's time, for which the other threads may wait at the end
-_TAKING_A_TASK = 150.0  # cycles, from a counter that the threads share
+_LAG = 0.15  # of the slowest thread's time, since it may share its core or have a slower one
+_FEWEST_TO_BALANCE = 3  # tasks for each thread
+_LAST_TASK = 0.5  # of an average task's time, for which the other threads may wait at the end
+_TAKING_A_TASK, _LOOKING_FOR_TASKS = 150.0, 2000.0  # cycles, from the thread's own share; and among the others'
 
 Tiles = Mapping[str, int]
 
@@ -136,8 +139,8 @@ class TrafficCost:
         self._is_uneven = any(nest.stage.uneven_axes for nest in nests)
         self._known: dict[tuple[object, ...], TrafficEstimate] = {}
 
-    def estimate(self, tiles: Sequence[Tiles], is_parallel: bool | None = None) -> TrafficEstimate:
-        """`tiles` are each nest's, as in `Nest`. Without `is_parallel`, for whichever is faster."""
+    def estimate(self, tiles: Sequence[Tiles], threading: str | None = None) -> TrafficEstimate:
+        """`tiles` are each nest's, as in `Nest`. Without `threading`, for whichever is fastest."""
         parts = []
         for position, own in enumerate(tiles):
             key = position, *own.items()
@@ -146,9 +149,8 @@ class TrafficCost:
             parts.append(self._known[key])
         private = sum(part.private_bytes for part in parts)
         serial = sum(part.cycles for part in parts) * max(1.0, private / LARGEST_PRIVATE_BYTES) ** 2
-        parallel = serial * self._busiest_share(tiles[-1]) + THREADS_OVERHEAD
-        parallel += _TAKING_A_TASK * math.prod(map(math.ceil, self._spans(tiles[-1]))) * self._is_uneven
-        cycles = min(serial, parallel) if is_parallel is None else parallel if is_parallel else serial
+        options = {"serial": serial, **self._on_threads(serial, private, self._spans(tiles[-1]))}
+        cycles = options[threading] if threading else min(options.values())
         return TrafficEstimate(
             cycles, sum(part.traffic for part in parts), max(p.resident_bytes for p in parts), private
         )
@@ -158,15 +160,20 @@ class TrafficCost:
         extents, names = self._extents[-1], [loop[-1] for loop in self._shared if loop[-1] in tiles]
         return [extents[name] / tiles[name] for name in names if tiles[name] < extents[name]]
 
-    def _busiest_share(self, tiles: Tiles) -> float:
-        """The share of the work that falls to the busiest thread."""
-        spans = self._spans(tiles)
+    def _on_threads(self, serial: float, private_bytes: float, spans: Sequence[float]) -> dict[str, float]:
+        """The cycles until the last thread ends. One that takes another's task may have to pack for it."""
         tasks = math.prod(map(math.ceil, spans))
-        if self._is_uneven:  # threads take tasks as they come, and the last to end may be a heavy one
-            return min(1.0, 1 / self._threads + _HEAVY_TASK / tasks)
         # The short tiles of an inner loop are spread over all threads; those of the outermost all go to the last.
         full_tasks = spans[0] * tasks / math.ceil(spans[0]) if tasks > 4 * self._threads else math.prod(spans)
-        return min(1.0, math.ceil(tasks / self._threads) / full_tasks)
+        busiest = 1.0 if self._is_uneven else math.ceil(tasks / self._threads) / full_tasks * (1 + _LAG)
+        balanced = 1 / self._threads + _LAST_TASK / math.prod(spans)
+        if tasks < _FEWEST_TO_BALANCE * self._threads and not self._is_uneven:
+            balanced = busiest
+        taking = _TAKING_A_TASK * tasks / self._threads + _LOOKING_FOR_TASKS + _PACK_BYTE * private_bytes
+        return {
+            "static": serial * min(1.0, busiest) + THREADS_OVERHEAD,
+            "dynamic": serial * min(1.0, balanced) + THREADS_OVERHEAD + taking,
+        }
 
     def _pipeline_bytes(self, position: int, task: Tiles) -> float:
         """What a group with halos touches in one task, or in one round, if all have the halos of this nest."""
@@ -197,6 +204,8 @@ class TrafficCost:
         task = {axis: tiles[axis] if axis in shared else extents[axis] for axis in tiles}
         traffic = resident = private = touched = 0.0
         pipeline = self._pipeline_bytes(position, task)
+        # A product whose weights are packed once is bound by its arithmetic, which hides a small operand's return.
+        is_frozen = any(stream.is_in_order for stream in self._streams[position])
         for stream in self._streams[position]:
             elements = stream.elements(tiles)
             size = elements * stream.itemsize
@@ -215,7 +224,10 @@ class TrafficCost:
                     / stream.run_length(nest, tiles)
                     * (_NEW_ROW if pipeline and len(stage.axes) > 1 else _NEW_RUN)
                 )
+                if is_frozen and stream.elements(extents) * stream.itemsize <= L2_BYTES and not stream.is_packed:
+                    visits = min(visits, stream.visits({axis: counts[axis] for axis in counts if axis in stream.axes}))
                 traffic += max(visits, min(self._threads, tile_count)) * filled * fetch
+            traffic += min(self._threads, tile_count) * size * _COLD_BYTE * stream.is_in_order
         if stage.folds and (blocks := counts[stage.loops[0].name]) > 1:
             results = len(stage.folds) * math.prod(tiles[axis.name] for axis in stage.axes)
             traffic += tile_count * results / registers.lanes * 3 * (blocks - 1) / blocks

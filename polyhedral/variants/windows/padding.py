@@ -15,7 +15,6 @@ from polyevo.dsl.expr import Apply, Read, walk
 from polyevo.dsl.sized import SizedProgram, Statement
 from polyevo.dsl.sizes.extents import size_of
 from polyevo.dsl.sizes.linear import Linear, expression
-from polyevo.polyhedral.ir.nodes import indices_of
 from polyevo.polyhedral.variants.editing import Editor
 from polyevo.polyhedral.variants.variant import Variant, points_of
 from polyevo.polyhedral.variants.windows.building import copy_of, cost_as_written, cost_of, gain_of, is_computed
@@ -68,9 +67,7 @@ def _padded(editor: Editor, convolutions: Sequence[Convolution]) -> list[Stateme
         window.place: _hull([each.span(each.windows[position]) for each in convolutions])
         for position, window in enumerate(first.windows)
     }
-    # The loops of a sum follow the memory of its larger factor.
-    is_larger = first.count(indices_of(first.image)) >= first.count(indices_of(first.weights))
-    has_channels_last = is_larger and first.count(first.filters) >= _MANY_FILTERS
+    has_channels_last = first.count(first.filters) >= _MANY_FILTERS
     inner = (*spans, *first.channels) if has_channels_last else (*first.channels, *spans)
     if not (made := copy_of(editor, first, first.image, spans, first.batch + inner)):
         return None
