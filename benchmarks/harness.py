@@ -14,6 +14,7 @@ import torch
 
 _BURST_SECONDS = 0.06
 _LEAST_CALLS = 3
+_PAUSE_SECONDS = 0.1  # in which the last rival's threads stop spinning
 ROUNDS = 8
 
 
@@ -65,6 +66,32 @@ def _median_seconds(function: Callable[..., Any], inputs: Sequence[torch.Tensor]
         function(*inputs)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def seconds_of(rival: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> float:
+    start = time.perf_counter()
+    rival(*inputs)
+    return time.perf_counter() - start
+
+
+def in_turns(rivals: Mapping[str, Callable[..., Any]], inputs: Sequence[torch.Tensor], rounds: int) -> dict[str, float]:
+    """The median of each rival's turns, where a turn gives the least of a few calls."""
+
+    def turn(rival: Callable[..., Any]) -> float:
+        time.sleep(_PAUSE_SECONDS)
+        return min(seconds_of(rival, inputs) for _ in range(_LEAST_CALLS))
+
+    turns = [[turn(rival) for rival in rivals.values()] for _ in range(rounds)]
+    return dict(zip(rivals, map(statistics.median, zip(*turns, strict=True)), strict=True))
+
+
+def frozen_inductor(model: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Callable[..., Any]:
+    """Compiled by a first call. Dynamo reads `freezing` too, so an option of `torch.compile` would come too late."""
+    import torch._inductor.config
+
+    with torch._inductor.config.patch(freezing=True):
+        (compiled := torch.compile(model))(*inputs)
+    return compiled
 
 
 def chosen(parser: argparse.ArgumentParser, names: Sequence[str], known: Mapping[str, Any]) -> list[Any]:

@@ -6,7 +6,6 @@ The engines come with the `peers` extra, and the weights from the Hugging Face h
 import argparse
 import contextlib
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -15,20 +14,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import torch._inductor.config
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import native, report
 from benchmarks.fallbacks import refusing_fallbacks, require_kernels
-from benchmarks.harness import check, chosen, fresh_home
+from benchmarks.harness import check, chosen, fresh_home, frozen_inductor, in_turns, seconds_of
 from polyevo.torch import tune_model
 
 Rival = Callable[..., torch.Tensor]
 
 _PEERS = {"eager": "Eager", "inductor": "Inductor, frozen", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-_PAUSE_SECONDS = 0.1  # in which the last rival's threads stop spinning
-_CALLS = 3
 
 
 class Pretrained(NamedTuple):
@@ -86,36 +82,19 @@ def engines(model: torch.nn.Module, inputs: Sequence[torch.Tensor], names: Seque
     return made
 
 
-def first_call(rival: Rival, inputs: Sequence[torch.Tensor]) -> float:
-    start = time.perf_counter()
-    rival(*inputs)
-    return time.perf_counter() - start
-
-
-def in_turns(rivals: Mapping[str, Rival], inputs: Sequence[torch.Tensor], rounds: int) -> dict[str, float]:
-    """The median of each rival's turns, where a turn gives the least of a few calls."""
-
-    def turn(rival: Rival) -> float:
-        time.sleep(_PAUSE_SECONDS)
-        return min(first_call(rival, inputs) for _ in range(_CALLS))
-
-    turns = [[turn(rival) for rival in rivals.values()] for _ in range(rounds)]
-    return dict(zip(rivals, map(statistics.median, zip(*turns, strict=True)), strict=True))
-
-
 def measured(pretrained: Pretrained, arguments: argparse.Namespace) -> dict[str, Any]:
     model, inputs = Features(pretrained.name).eval(), inputs_for(pretrained.shape)
     options = {"relaxed": arguments.relaxed}
     rivals: dict[str, Rival] = {"polyevo": torch.compile(model, backend="polyevo", options=options), "eager": model}
-    first = {"polyevo": first_call(rivals["polyevo"], inputs)}
+    first = {"polyevo": seconds_of(rivals["polyevo"], inputs)}
     twin = Features(pretrained.name).eval()  # so that no peer holds a view of our weights
     if {"onnxruntime", "openvino"} & set(arguments.peers):
         rivals |= engines(twin, inputs, arguments.peers)
     if "inductor" in arguments.peers:
-        rivals["inductor"] = torch.compile(twin)
-        # Dynamo reads `freezing` too, so an option of `torch.compile` would come too late.
-        with torch.compiler.config.patch(force_disable_caches=True), torch._inductor.config.patch(freezing=True):
-            first["inductor"] = first_call(rivals["inductor"], inputs)
+        with torch.compiler.config.patch(force_disable_caches=True):
+            start = time.perf_counter()
+            rivals["inductor"] = frozen_inductor(twin, inputs)
+            first["inductor"] = time.perf_counter() - start
     print(tune_model(model, inputs, arguments.seconds, options=options), file=sys.stderr, flush=True)
     require_kernels(pretrained.name, rivals["polyevo"], *inputs)
     with FlopCounterMode(display=False) as counter:

@@ -104,9 +104,13 @@ class CpuExecutable(Executable):
         return (ctypes.c_int64 * len(self.generated.sizes))(*self.generated.sizes)
 
     @property
-    def _sizes_argument(self) -> list[int]:
+    def sizes_argument(self) -> list[int]:
         """The last address of a call, where sizes are open."""
         return [ctypes.addressof(self._sizes)] if self.generated.sizes else []
+
+    @property
+    def frozen_inputs(self) -> list[int]:
+        return [at for at, name in enumerate(self.sized.inputs) if self.sized.tensors[name].is_frozen]
 
     def _run_or_undo(self, addresses: list[int], *slot: int) -> Fault | None:
         def elements(block: ArgumentMemory) -> Array:
@@ -116,7 +120,7 @@ class CpuExecutable(Executable):
         undo = self._undo
         saved = [(block, elements(block).copy()) for block in undo.carried] if undo and undo.is_needed(elements) else []
         if fault := self.library.run(
-            [*addresses, *self._sizes_argument, *slot], 1 if threads.is_forked else self.threads
+            [*addresses, *self.sizes_argument, *slot], 1 if threads.is_forked else self.threads
         ):
             for block, copy in saved:
                 elements(block)[:] = copy
@@ -124,7 +128,7 @@ class CpuExecutable(Executable):
 
     def caller(self, family: Family, on_host: Collection[int]) -> Caller:
         entry, count = self.library.entry, self.threads
-        last = self._sizes_argument
+        last = self.sizes_argument
         pack = _packer(len(self.sized.inputs) + len(self.sized.outputs) + len(last))
 
         def call_or_undo(addresses: list[int], *slot: int) -> None:
@@ -132,8 +136,7 @@ class CpuExecutable(Executable):
                 raise self.bounds_error(fault)
 
         if layout := self.generated.kept:
-            frozen = [at for at, name in enumerate(self.sized.inputs) if self.sized.tensors[name].is_frozen]
-            return keeping(call_or_undo, layout, frozen)
+            return keeping(call_or_undo, layout, self.frozen_inputs)
 
         def call(addresses: list[int]) -> None:
             record = FaultRecord()

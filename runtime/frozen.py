@@ -6,7 +6,8 @@ A kernel is called on addresses. A `Stamped` one says that the memory holds what
 import contextlib
 import ctypes
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar
 
 _MOST_KEPT = 3  # for one array at a time. Binaries for other sizes often want the same layout
@@ -96,14 +97,18 @@ def kept_with(stamps: Sequence[Stamp | None], key: Hashable, make: Callable[[], 
         kept.pop(old, None)
 
 
+def kept_block(layout: str, given: Mapping[int, tuple[int, Stamp | None]]) -> AbstractContextManager[KeptBlock]:
+    """`given` has the address and the stamp of each frozen input, by its position, as the layout names it."""
+    addresses, stamps = zip(*given.values(), strict=True)
+    return kept_with(stamps, (layout, *given, *addresses), KeptBlock)
+
+
 def keeping(call: Callable[[list[int], int], Any], layout: str, frozen: Sequence[int]) -> Callable[[list[int]], None]:
     """`call` takes the addresses and a block's slot. `frozen` has the positions of the frozen inputs."""
 
     def whole(addresses: list[int]) -> None:
-        given = [addresses[position] for position in frozen]
-        stamps = [each.stamp if isinstance(each, Stamped) else None for each in given]
-        # The layout names the inputs by their positions.
-        with kept_with(stamps, (layout, *frozen, *map(int, given)), KeptBlock) as block:
+        given = {at: (int(addresses[at]), getattr(addresses[at], "stamp", None)) for at in frozen}
+        with kept_block(layout, given) as block:
             call(addresses, block.slot)
 
     return whole

@@ -41,6 +41,7 @@ HOMES = {
     "is_copy_on_write": "torch._C:_is_cow_tensor",
     "storage_use_count": "torch._C:_storage_Use_Count",
     "current_raw_stream": "torch._C:_cuda_getCurrentRawStream",  # only in builds for CUDA
+    "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "DataDependentOutputException": "torch._subclasses.fake_tensor:DataDependentOutputException",
     "DynamicOutputShapeException": "torch._subclasses.fake_tensor:DynamicOutputShapeException",

@@ -87,7 +87,9 @@ class TileEmitter:
         for accumulators in () if self.is_settled or self.lanes == 1 else self.accumulators.values():
             for fold, each in zip(self.stage.folds, accumulators, strict=True):
                 if fold.factors:
-                    self.builder.emit(Assign(each.running, self.builder.define("after_loop", each.running.type, each.running)))
+                    self.builder.emit(
+                        Assign(each.running, self.builder.define("after_loop", each.running.type, each.running))
+                    )
 
     def emit_window(self) -> None:
         for step, row, vector in terms_of(self.nest, self.rows, -(-self.width // self.lanes)):

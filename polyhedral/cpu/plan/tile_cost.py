@@ -205,7 +205,8 @@ class TileCost:
             work.arithmetic += 1 + lanes / 16
             work.transposing += lanes * scalar
         else:
-            work.memory += lanes * scalar
+            is_far = is_store and not self._stage.is_sequential and abs(stride or 0) * access.dtype.itemsize > 8 * LINE_BYTES
+            work.memory += lanes * (scalar + 2 * _FAR_STRIDE * is_far)
             work.arithmetic += lanes * 0.75
 
     def _vectors_to_pack(self, tile: RegisterTile, along: str) -> int:

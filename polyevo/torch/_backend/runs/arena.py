@@ -1,9 +1,8 @@
 """Memory for the values that only a run's own kernels read."""
 
-import contextlib
 import math
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +14,7 @@ _MOST_KEPT = 1 << 28
 Value = TypeVar("Value", bound=Hashable)
 
 # The C library would give a large block back to the system, and the next call would fault each page in again.
-_spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
+_spare: deque[tuple[int, NDArray[np.uint8]]] = deque(maxlen=1)
 
 
 def assign_slots(
@@ -41,16 +40,17 @@ def assign_slots(
     return slots
 
 
-@contextlib.contextmanager
-def arena(size: int) -> Iterator[int]:
-    """The address of that many bytes, at the start of a line. Calls on several threads each get their own."""
+def take_arena(size: int) -> tuple[int, NDArray[np.uint8]]:
+    """The address of that many bytes, at the start of a line, and their owner. Each thread's call gets its own."""
     try:
-        block = _spare.pop()
+        if len((arena := _spare.pop())[1]) >= size + LINE:
+            return arena
     except IndexError:
-        block = None
-    if block is None or len(block) < size + LINE:
-        block = np.empty(size + size // 4 + LINE, np.uint8)  # sizes often grow from call to call
-    address = block.ctypes.data
-    yield address + -address % LINE
-    if len(block) <= _MOST_KEPT:
-        _spare.append(block)
+        pass
+    block = np.empty(size + size // 4 + LINE, np.uint8)  # sizes often grow from call to call
+    return block.ctypes.data + -block.ctypes.data % LINE, block
+
+
+def return_arena(arena: tuple[int, NDArray[np.uint8]]) -> None:
+    if len(arena[1]) <= _MOST_KEPT:
+        _spare.append(arena)

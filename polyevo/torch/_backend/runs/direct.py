@@ -1,6 +1,5 @@
 """A region's kernel as a function of addresses, which checks nothing."""
 
-import ctypes
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyevo.runtime.arrays.pytorch import TORCH
-from polyevo.runtime.executable import Caller
+from polyevo.runtime.executable import CpuExecutable
 from polyevo.torch._backend.kernels import RegionKernel
 
 _REMEMBERED_SHAPES = 1024
 
 
 class DirectCall(NamedTuple):
-    call: Caller  # takes the addresses of the inputs that `Lowered.in_place` lists, and then those of the outputs
+    executable: CpuExecutable  # takes the inputs that `Lowered.in_place` lists, the cells, and then the outputs
+    cells: Sequence[Any]  # hold its numbers
     inputs: Sequence[Any]  # the shape and the strides of each of the region's
     outputs: Sequence[Any]
 
@@ -51,11 +50,10 @@ class DirectKernel:
             workload = replace(workload, shapes=shapes, constants=tuple(n for each, n in scalars if each.is_constant))
         executable = self._kernel._executable_for(workload, None)
         cells = [np.ctypeslib.as_ctypes_type(each.dtype.numpy)(n) for each, n in scalars if not each.is_constant]
-        call = executable.caller(TORCH, range(count + len(cells)))
-        if not call or any(executable.sized.tensors[name].carried for name in executable.sized.outputs):
+        is_carried = any(executable.sized.tensors[name].carried for name in executable.sized.outputs)
+        if is_carried or not isinstance(executable, CpuExecutable):
             return None
-        call = _with_cells(call, count, cells) if cells else call
-        return DirectCall(call, self._lowered.input_layouts(*symbols), numbers.outputs)
+        return DirectCall(executable, cells, self._lowered.input_layouts(*symbols), numbers.outputs)
 
 
 _direct: weakref.WeakKeyDictionary[RegionKernel, DirectKernel] = weakref.WeakKeyDictionary()
@@ -64,11 +62,3 @@ _direct: weakref.WeakKeyDictionary[RegionKernel, DirectKernel] = weakref.WeakKey
 def direct_kernel(kernel: RegionKernel) -> DirectKernel:
     """For one that works in place. Equal regions share it, and so prepare each new shape once."""
     return _direct.get(kernel) or _direct.setdefault(kernel, DirectKernel(kernel))
-
-
-def _with_cells(call: Caller, position: int, cells: Sequence[Any]) -> Caller:
-    def whole(addresses: list[int]) -> None:
-        addresses[position:position] = map(ctypes.addressof, cells)
-        call(addresses)
-
-    return whole

@@ -1,27 +1,22 @@
 """Regions that follow each other in a graph, as one call."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
-from operator import is_, itemgetter
+from operator import is_
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
-from polyevo.runtime.executable import Caller
-from polyevo.runtime.frozen import Stamped
-from polyevo.runtime.torch_private import (
-    data_address,
-    is_in_forward_ad,
-    is_in_torch_dispatch_mode,
-    is_profiling,
-)
+from polyevo.runtime.frozen import Stamp
+from polyevo.runtime.torch_private import data_address, is_in_forward_ad, is_in_torch_dispatch_mode
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.regions import GraphRegion, readers
-from polyevo.torch._backend.runs.arena import LINE, arena, assign_slots
+from polyevo.torch._backend.runs.arena import LINE, assign_slots, return_arena, take_arena
 from polyevo.torch._backend.runs.direct import direct_kernel
+from polyevo.torch._backend.runs.launches import Launches
 from polyevo.torch._backend.weights.keeper import Keeper
 from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import example
@@ -35,7 +30,7 @@ class _RunPlan(NamedTuple):
     """All that a call's sizes decide."""
 
     editions: list[object]  # of the kernels
-    calls: list[Caller]
+    launches: Launches
     inputs: list[tuple[Any, ...]]  # the type, shape and strides of each tensor, and True for being on the CPU
     outputs: list[tuple[Any, ...]]  # the same
     offsets: list[int]  # of the arena's slots, and of its end
@@ -69,10 +64,9 @@ class KernelRun:
         self._slots = assign_slots([(region.inputs, region.outputs) for region in kernels], sizes)
         places = {node: at for at, node in enumerate((*self._tensors, *self.outputs))}
         places |= {node: len(places) + slot for node, slot in self._slots.items()}
-        self._pickers: list[Callable[[list[int]], Any]] = [
-            itemgetter(*(places[node] for node in (*(region.inputs[at] for at in read), *region.outputs)))
+        self._places = [
+            [places[node] for node in (*(region.inputs[at] for at in kernel.lowered.in_place), *region.outputs)]
             for region, kernel in kernels.items()
-            if (read := kernel.lowered.in_place)
         ]
         self._symbols = [kernel.lowered.sizes.symbols_in(region.inputs) for region, kernel in kernels.items()]
         self._plans: dict[tuple[Any, ...], _RunPlan] = {}
@@ -81,31 +75,28 @@ class KernelRun:
         count = len(self._tensors)
         plan = self._plan_for(inputs[count:]) if self._direct else None
         keeper, weights = self._keeper, [inputs[at] for at in self._frozen]
-        stamps = keeper.stamps(weights) if keeper and plan else ()  # first, since it may move a weight
+        stamps = keeper.stamps(weights) if keeper and plan else [None] * len(weights)  # it may move a weight
         addresses = plan and self._addresses(inputs[:count], plan)
         if plan and weights and not addresses:  # copies cost less than ordinary calls, which pack the weights
             addresses = self._addresses(copies := self._laid_out(inputs[:count], plan), plan)
             inputs = (*copies, *inputs[count:])
         if not plan or not addresses:
             return self._one_by_one(inputs)
-        for at, stamp in zip(self._frozen, stamps, strict=False):
-            addresses[at] = Stamped.of(addresses[at], stamp)
         outputs = [torch.empty_strided(shape, steps, dtype=dtype, device=_CPU) for dtype, shape, steps in plan.outputs]
         for output in outputs:
             addresses.append(output.data_ptr())
             if output.nbytes >= WORTH_HUGE_PAGES:
                 prefer_huge_pages(addresses[-1], output.nbytes)
-        if not self._slots:
-            self._launch(plan, addresses)
-            return outputs
-        with arena(plan.offsets[-1]) as start:
-            self._launch(plan, addresses + [start + offset for offset in plan.offsets])
+        self._launch(plan, addresses, dict(zip(self._frozen, stamps, strict=True)))
         return outputs
 
-    def _launch(self, plan: _RunPlan, addresses: list[int]) -> None:
-        calls = map(_profiled, self.kernels.values(), plan.calls) if is_profiling() else plan.calls
-        for call, pick in zip(calls, self._pickers, strict=True):
-            call(list(pick(addresses)))
+    def _launch(self, plan: _RunPlan, addresses: list[int], stamps: dict[int, Stamp | None]) -> None:
+        if not self._slots:
+            plan.launches.run([*addresses, 0], stamps)
+            return
+        start, _ = arena = take_arena(plan.offsets[-1])
+        plan.launches.run(addresses + [start + offset for offset in plan.offsets], stamps)
+        return_arena(arena)
 
     def _one_by_one(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
         values = dict(zip(self.inputs, inputs, strict=True))
@@ -161,7 +152,7 @@ class KernelRun:
         for (region, kernel), symbols in zip(self.kernels.items(), self._symbols, strict=True):
             if not (direct := self._direct[kernel].at(tuple(map(values.__getitem__, symbols)))):
                 return None
-            calls.append(direct.call)
+            calls.append(direct)
             layouts.update(zip(region.inputs + region.outputs, (*direct.inputs, *direct.outputs), strict=True))
         rooms = [0] * (1 + max(self._slots.values(), default=-1))
         for node, slot in self._slots.items():
@@ -169,12 +160,9 @@ class KernelRun:
             rooms[slot] = max(rooms[slot], size + -size % LINE)
         inputs = [(self._types[node], *map(tuple, layouts[node]), True) for node in self._tensors]
         outputs = [(self._types[node], *layouts[node]) for node in self.outputs]
-        return _RunPlan(editions, calls, inputs, outputs, [0, *accumulate(rooms)])
-
-
-def _profiled(kernel: RegionKernel, call: Caller) -> Caller:
-    profiled: Caller = torch.profiler.record_function(kernel.kernel._program.name)(call)
-    return profiled
+        offsets = [0, *accumulate(rooms)]
+        launches = Launches(list(zip(calls, self._places, strict=True)), len(inputs) + len(outputs) + len(offsets))
+        return _RunPlan(editions, launches, inputs, outputs, offsets)
 
 
 def _is_alike(description: Any, expected: tuple[Any, ...]) -> bool:
