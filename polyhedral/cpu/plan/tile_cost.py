@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 from polyevo.dsl.expr import Cast, Expr
-from polyevo.polyhedral.cpu.machine import LINE_BYTES, Machine, block_size
+from polyevo.polyhedral.cpu.machine import L2_BYTES, LINE_BYTES, Machine, block_size
 from polyevo.polyhedral.cpu.plan.accesses import is_guarded_by_point, is_lane_pattern, repeats_along
 from polyevo.polyhedral.cpu.plan.carrying import carried_along, usual_form
 from polyevo.polyhedral.cpu.plan.nests import RegisterTile
@@ -23,6 +23,7 @@ _ISSUE = 0.5  # cycles for one vector operation or load
 _LATENCY = 4.4  # until an accumulator is ready again
 _RECURRENCE_LATENCY = 7.0  # of one step, whose last value is in a register; twice that through memory
 _FAR_STRIDE = 1.5  # for a run of addresses that is on another page, or in the same cache set, at each step
+_FAR_VECTOR, _FAR_SCALARS = 0.5, 1.5  # that nothing hides, for each vector of a step; and for all its rows
 _SET_BYTES, _EVICTION = 2048, 2.0  # a line that a recurrence's tile leaves half read may be gone by the next
 _FAR_ROWS, _FAR_ROW_BYTES = 1.05, 1 << 16
 _WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
@@ -153,6 +154,7 @@ class TileCost:
                     self._count_rows(node)
                 if isinstance(node, Load) and self._walks_far(node):
                     works[stride_of(node, self._axes.row_axis) not in (0, 1), False].memory += _FAR_STRIDE
+                    self._count_waiting(node)
         for fold in stage.folds:
             if not (fold.factors or isinstance(fold.term, Dot)) or fold.term in packs:  # else one multiply-add
                 works[True, True].arithmetic += _ISSUE * (1 if fold.op in ("add", "mul") else 3)
@@ -162,6 +164,13 @@ class TileCost:
         for by_row in False, True:
             works[by_row, True].memory += _WHOLE_VECTOR * works[by_row, True].loads
         self._temporaries += min(8, int(works[True, True].arithmetic / 2))
+
+    def _count_waiting(self, access: Load) -> None:
+        """On a long walk with far steps, the pages and the sets of the second cache run out, and arithmetic stalls."""
+        loop, (by_row, by_lane) = self._stage.loops[-1], self._varies(access)
+        reach = abs(stride_of(access, loop.name) or 0) * access.dtype.itemsize * loop.extent
+        if reach >= L2_BYTES and by_row != by_lane and not (self._stage.is_sequential or self._stage.updates):
+            self._step.works[False, by_lane].arithmetic += _FAR_VECTOR if by_lane else _FAR_SCALARS
 
     def _count_rows(self, access: Load) -> None:
         apart = (stride_along(access.offset, self._axes.row_axis) or 0) * access.buffer.dtype.itemsize

@@ -35,7 +35,7 @@ _ROWS_FOR_A_THREAD = 32
 _MOST_ON_A_GPU = 1 << 25  # elements in a chunk's matrix
 _MOST_CACHED_COLUMNS = 4096
 _DEEP = 128  # terms of a product for each element of a matrix
-_OVERHEAD = 1.1
+_OVERHEAD = 1.2
 _WORTH_TRYING, _TOO_LARGE_IF_SUMMED, _TOO_LARGE = 2 << 20, 8 << 20, 32 << 20  # bytes of a matrix
 
 
