@@ -73,14 +73,14 @@ def _split(editor: Editor, statement: Statement, *, has_vectors: bool) -> list[S
     parts = [
         each for offsets in classes for each in _one_class(editor, spread, dict(zip(residues, offsets, strict=True)))
     ]
-    if spread is not statement:
+    if floats := [each for each in factors if each.dtype.is_float]:
+        flag, lowering = editor.flag(statement)
+        tests = [editor.raising(statement, flag, exceeds(each), statement.ranges) for each in floats]
+        parts = [lowering, *tests, *parts, *editor.otherwise(flag, [spread])]
+    if spread is not statement:  # last, so that it joins what follows
         element = editor.read(statement, editor.tensors[spread.target], spread.subscripts)
         parts.append(editor.statement(statement, tensor, statement.subscripts, element, map(ranges.__getitem__, left)))
-    if not (floats := [each for each in factors if each.dtype.is_float]):
-        return parts
-    flag, lowering = editor.flag(statement)
-    tests = [editor.raising(statement, flag, exceeds(each), statement.ranges) for each in floats]
-    return [lowering, *tests, *parts, *editor.otherwise(flag, [statement])]
+    return parts
 
 
 def _with_filters_last(editor: Editor, statement: Statement, residues: list[_Residue]) -> Statement:

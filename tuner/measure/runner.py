@@ -1,7 +1,7 @@
 """Loads built candidates, checks them and times them at one size. This runs in a sandbox, with nothing else at work."""
 
 import contextlib
-import functools
+import math
 import pickle
 import signal
 import struct
@@ -9,6 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +26,8 @@ from polyevo.tuner.measure.measurer import Outcome
 from polyevo.tuner.memory import too_little_memory, tuning_bytes
 from polyevo.tuner.trials import Point
 from polyevo.tuner.verify.verifier import Verifier
+
+_BEYOND_CACHE, _LEAST_COPIED, _MOST_COPIES = 3 << 20, 1 << 17, 32  # bytes for each thread; bytes of frozen inputs
 
 
 class Wrong(Exception):
@@ -142,7 +145,10 @@ class CpuRunner(Runner):
     def __init__(self, threads: int, station: Station) -> None:
         super().__init__(station)
         self._threads = threads
-        self._has_frozen = any(tensor.is_frozen for tensor in station.sized.tensors.values())
+        frozen = sum(math.prod(t.shape) * t.dtype.itemsize for t in station.sized.tensors.values() if t.is_frozen)
+        # A model's other layers push its weights out of the near caches, so calls take turns on several copies.
+        self._copies = math.ceil(_BEYOND_CACHE * threads / frozen) if frozen >= _LEAST_COPIED else 1
+        self._copies = min(self._copies, _MOST_COPIES) if frozen else 0
         self._sizes = np.array(station.point, np.int64)
         self._addresses = [*self._verifier.addresses, *([self._sizes.ctypes.data] if station.point else [])]
 
@@ -167,20 +173,23 @@ class CpuRunner(Runner):
         return call
 
     def _reader(self, digest: str, limit: float) -> Reader:
-        block = KeptBlock()
-        addresses = [*self._addresses, block.slot]
-        entry = Library(library_path(self._station.folder, digest)).entry
-        call = functools.partial(entry, struct.pack(f"{len(addresses)}P", *addresses), self._threads, FaultRecord())
+        blocks = [KeptBlock() for _ in range(self._copies or 1)]
+        entry, record = Library(library_path(self._station.folder, digest)).entry, FaultRecord()
+        arguments = cycle([struct.pack(f"{len(self._addresses) + 1}P", *self._addresses, each.slot) for each in blocks])
 
         def checked_call() -> None:
-            if call():  # it passed its bounds checks on these inputs, so it found no memory, and did no work
+            # It passed its bounds checks on these inputs, so it can only have found no memory, and done no work.
+            if entry(next(arguments), self._threads, record):
                 raise MemoryError
 
         def read() -> float:
             self._verifier.reset_carried()
-            with alarm(2 * limit):
-                if self._has_frozen and not block.is_filled:
+            for _ in range(0 if blocks[0].is_filled else self._copies):
+                with alarm(limit):
                     checked_call()
+                if not blocks[0].is_filled:  # it keeps nothing
+                    break
+            with alarm(2 * limit):
                 return timing.reading(checked_call, self._station.brevity)
 
         return self._station.sentry.watching(read)

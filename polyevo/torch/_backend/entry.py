@@ -16,9 +16,8 @@ from polyevo.runtime.torch_private import (
 )
 from polyevo.torch._backend.backward import CompiledBackward, noting_unused_outputs
 from polyevo.torch._backend.compiled_graph import CompiledGraph
-from polyevo.torch._backend.operators.substitutes import substitute
+from polyevo.torch._backend.operators.substitutes import early_decompositions, substitute
 from polyevo.torch._backend.options import BackendOptions
-from polyevo.torch._lowering.decomposing.layouts import layout_corrections
 from polyevo.torch._lowering.symbols.values import is_symbolic
 
 
@@ -53,7 +52,7 @@ def backend(
         fw_compiler=compile_forward,
         bw_compiler=lambda graph, _: CompiledBackward(graph, chosen),
         inference_compiler=compile_inference,
-        decompositions=layout_corrections(),
+        decompositions=early_decompositions(),
         keep_inference_input_mutations=not torch.is_grad_enabled(),
     )(module, example_inputs)
     if bare:

@@ -15,7 +15,7 @@ from polyevo.runtime.torch_private import tree_leaves
 from polyevo.torch._backend.operators.decomposition import native_kind
 from polyevo.torch._backend.preparation import symbol_nodes
 from polyevo.torch._backend.products import default_products
-from polyevo.torch._backend.regions import GraphRegion, is_pick, readers, region_of, sources
+from polyevo.torch._backend.regions import FROZEN, GraphRegion, is_pick, readers, region_of, sources
 from polyevo.torch._lowering import OperatorKind
 from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import are_equal, example
@@ -28,8 +28,12 @@ POLICIES = {
     "aggressive": OperatorKind.CONTRACTION,
 }
 DEFAULT_POLICY = "default"  # no user's name for one: "medium", and the products that `default_products` names
+# Nor is this. Only `tune_model` takes its regions: those of "aggressive", where a product also has the reductions that
+# follow it, and the other products of its input.
+_JOINED_POLICY = "joined"
 
 _MAX_MEMBERS = 64  # keeps a kernel's compilation short, and its search space small enough to search
+_MOST_SIBLINGS = 3
 
 
 @dataclass(eq=False)
@@ -43,7 +47,7 @@ class Partitioner:
     """For a functional graph."""
 
     def __init__(self, graph: fx.Graph, is_inference: bool = False) -> None:
-        self.graph, self._symbols = graph, symbol_nodes(graph)
+        self.graph, self._symbols, self._is_inference = graph, symbol_nodes(graph), is_inference
         self._kinds: dict[fx.Node, OperatorKind | None] = {}
         for node in graph.nodes:
             self._kinds[node] = self._kinds[node.args[0]] if is_pick(node) else native_kind(node, self._symbols)
@@ -58,7 +62,7 @@ class Partitioner:
     def candidates(self) -> dict[GraphRegion, tuple[str, ...]]:
         """The regions of every policy, each once, with the policies that have it. Some overlap."""
         found: dict[tuple[fx.Node, ...], tuple[GraphRegion, list[str]]] = {}
-        for policy in (*POLICIES, DEFAULT_POLICY):
+        for policy in (*POLICIES, DEFAULT_POLICY, *[_JOINED_POLICY] * self._is_inference):
             for region in self.regions(policy):
                 found.setdefault(region.members, (region, []))[1].append(policy)
         return {region: tuple(policies) for region, policies in found.values()}
@@ -73,7 +77,7 @@ class Partitioner:
             read = [source for source in sources(node, self.free) if source in groups]
             joined = []
             if kind is not None and self._takes(policy, node, kind) and not is_pick(node):
-                joined = self._to_join(node, kind, read, groups)
+                joined = self._to_join(node, kind, read, groups, policy == _JOINED_POLICY)
                 members = [member for group in joined for member in group.members]
                 members += [node, *filter(is_pick, node.users)]
                 merged = _Group(members, max([kind, *(group.kind for group in joined)]))
@@ -90,14 +94,14 @@ class Partitioner:
     def _takes(self, policy: str, node: fx.Node, kind: OperatorKind) -> bool:
         if policy == DEFAULT_POLICY:
             return kind <= POLICIES["medium"] or node in self._default_products
-        return kind <= POLICIES[policy]
+        return policy == _JOINED_POLICY or kind <= POLICIES[policy]
 
     def _to_join(
-        self, node: fx.Node, kind: OperatorKind, read: list[fx.Node], groups: dict[fx.Node, _Group]
+        self, node: fx.Node, kind: OperatorKind, read: list[fx.Node], groups: dict[fx.Node, _Group], joins_all: bool
     ) -> list[_Group]:
-        if kind is OperatorKind.CONTRACTION:
-            return []  # it reads each operand many times, so they had better be stored
-        refused = {groups[source] for source in read if not self._may_join(node, kind, source, groups[source])}
+        if kind is OperatorKind.CONTRACTION:  # it reads each operand many times, so they had better be stored
+            return self._siblings(node, read, groups) if joins_all else []
+        refused = {groups[each] for each in read if not self._may_join(node, kind, each, groups[each], joins_all)}
         willing = [group for group in dict.fromkeys(groups[source] for source in read) if group not in refused]
         if contractions := [group for group in willing if group.kind is OperatorKind.CONTRACTION]:
             willing = [max(contractions, key=lambda group: self._positions[group.members[0]])]
@@ -107,12 +111,26 @@ class Partitioner:
                 joined.append(group)
         return joined
 
-    def _may_join(self, node: fx.Node, kind: OperatorKind, source: fx.Node, group: _Group) -> bool:
+    def _siblings(self, node: fx.Node, read: list[fx.Node], groups: dict[fx.Node, _Group]) -> list[_Group]:
+        """The open group of an earlier product of the same shape, which shares an operand that is no weight."""
+        operands = (each for each in sources(node, self.free) if not (is_number(each) or each.meta.get(FROZEN)))
+        others = {reader for each in operands for reader in readers(each, self.free) if reader in groups}
+        for other in sorted(others, key=self._positions.__getitem__):
+            group, shapes = groups[other], [[*_result(each).shape] for each in (node, other)]
+            is_alike = other.target is node.target and len(shapes[0]) == len(shapes[1]) and are_equal(*shapes)
+            products = sum(self._kinds[each] is OperatorKind.CONTRACTION for each in group.members)
+            has_room = group.is_open and products < _MOST_SIBLINGS and len(group.members) < _MAX_MEMBERS
+            if is_alike and has_room and all(groups[source] is not group for source in read):
+                return [group]
+        return []
+
+    def _may_join(self, node: fx.Node, kind: OperatorKind, source: fx.Node, group: _Group, joins_all: bool) -> bool:
         made, operand = _result(node), _result(source)
         if not group.is_open or made.device != operand.device:
             return False
         if group.kind is OperatorKind.CONTRACTION:
-            return kind is OperatorKind.POINTWISE and are_equal([made.numel()], [operand.numel()])
+            is_epilogue = kind is OperatorKind.POINTWISE and are_equal([made.numel()], [operand.numel()])
+            return is_epilogue or (joins_all and example(made.numel()) <= example(operand.numel()))
         # What many read by broadcasting, such as a mask for every layer, would make the first differ from the others.
         is_shared = example(made.numel()) > example(operand.numel()) and len(readers(source, self.free)) > 1
         return group.kind is OperatorKind.REDUCTION or not is_shared

@@ -1,4 +1,4 @@
-"""Which of a graph's matrix products become kernels though nothing has timed them.
+"""Which of a graph's matrix products and convolutions become kernels though nothing has timed them.
 
 The rule reads no clock and no call's sizes. So a process that has no compiler picks the regions that were built for it.
 """
@@ -15,6 +15,7 @@ from polyevo.torch._backend.regions import FROZEN
 from polyevo.torch._lowering.symbols.values import are_equal, example, is_symbolic
 
 _LEAST_WEIGHTS = 1 << 14  # elements. A graph with no larger matrix has little to gain for the builds
+_LEAST_TERMS = 1 << 16  # of a convolution, for each image
 
 
 def default_products(products: Collection[fx.Node]) -> set[fx.Node]:
@@ -22,7 +23,8 @@ def default_products(products: Collection[fx.Node]) -> set[fx.Node]:
     taken = {node for node in products if not needs_a_timing(node) and all(map(_is_float32_on_cpu, _operands(node)))}
     large = [(node, each) for node in taken for each in node.all_input_nodes if _is_large(each)]
     has_a_lead = library_is_away_from_home() or any(_saves_packing(*each) for each in large)
-    return taken if large and torch.backends.mkl.is_available() and has_a_lead else set()
+    convolutions = set(filter(_is_frozen_convolution, products))
+    return convolutions | taken if large and torch.backends.mkl.is_available() and has_a_lead else convolutions
 
 
 def library_is_away_from_home() -> bool:
@@ -30,10 +32,23 @@ def library_is_away_from_home() -> bool:
     return "AMD" in host_device().model
 
 
+def _is_frozen_convolution(node: fx.Node) -> bool:
+    """Of enough work to pay for its build. In eager mode, oneDNN reorders its weights and images in every call."""
+    if node.target is not torch.ops.aten.convolution.default or not host_device().isa.startswith("avx"):
+        return False
+    images, weights = operands = _operands(node)[:2]
+    is_plain = all(map(_is_float32_on_cpu, operands)) and not is_symbolic([*images.shape[1:]])
+    if not is_plain or not _is_frozen(node.args[1]):
+        return False
+    return bool(math.prod(node.meta["val"].shape[2:]) * weights.numel() >= _LEAST_TERMS)
+
+
 def _saves_packing(product: fx.Node, operand: fx.Node) -> bool:
     """MKL packs a matrix in every call, unless it meets only one row."""
-    if are_equal(getattr(product.meta["val"], "shape", ())[-2:-1], [1]):
-        return False
+    return not are_equal(getattr(product.meta["val"], "shape", ())[-2:-1], [1]) and _is_frozen(operand)
+
+
+def _is_frozen(operand: fx.Node) -> bool:
     while getattr(operand.target, "is_view", False):
         operand = operand.all_input_nodes[0]
     return bool(operand.meta.get(FROZEN))

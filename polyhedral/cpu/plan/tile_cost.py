@@ -214,7 +214,9 @@ class TileCost:
             work.arithmetic += 1 + lanes / 16
             work.transposing += lanes * scalar
         else:
-            is_far = is_store and not self._stage.is_sequential and abs(stride or 0) * access.dtype.itemsize > 8 * LINE_BYTES
+            is_far = (
+                is_store and not self._stage.is_sequential and abs(stride or 0) * access.dtype.itemsize > 8 * LINE_BYTES
+            )
             work.memory += lanes * (scalar + 2 * _FAR_STRIDE * is_far)
             work.arithmetic += lanes * 0.75
 

@@ -1,7 +1,7 @@
 """Operators whose kernels may well be slower than PyTorch's own until they are tuned: see `benchmarks/operators.py`.
 
 The policies treat each as a product: it starts a region, which takes in the pointwise operators that follow it.
-The default policy takes none of them.
+The default policy takes none of them but the convolutions that `products.py` names.
 """
 
 import torch

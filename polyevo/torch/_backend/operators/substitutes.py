@@ -1,4 +1,4 @@
-"""Functions that AOTAutograd takes apart before it looks at any decomposition, in ways that differ from eager mode."""
+"""Functions that AOTAutograd would take apart in ways that differ from eager mode, or would keep from the kernels."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +8,10 @@ from torch import Tensor, fx
 from torch.nn import functional
 
 from polyevo.runtime.torch_private import no_python_dispatcher, tree_leaves
+from polyevo.torch._backend.operators.encoders import attention, encoder_layer
 from polyevo.torch._lowering.decomposing.activations import softshrink
 from polyevo.torch._lowering.decomposing.eager import real, unobserved
-from polyevo.torch._lowering.decomposing.layouts import laid_out_as_eager
+from polyevo.torch._lowering.decomposing.layouts import laid_out_as_eager, layout_corrections
 from polyevo.torch._lowering.decomposing.resizing import interpolate
 from polyevo.torch._lowering.decomposing.running import cumprod
 
@@ -18,6 +19,10 @@ _TAKEN_APART = (
     *(functional.interpolate, functional.upsample, functional.upsample_nearest, functional.upsample_bilinear),
     *(functional.hardshrink, functional.softshrink, functional.multi_margin_loss, functional.multilabel_margin_loss),
 )
+_WHOLE_LAYERS: dict[Any, Callable[..., Any]] = {
+    torch._transformer_encoder_layer_fwd: encoder_layer,
+    torch._native_multi_head_attention: attention,
+}
 
 
 def substitute(module: fx.GraphModule) -> None:
@@ -27,7 +32,23 @@ def substitute(module: fx.GraphModule) -> None:
             node.target = _as_in_eager_mode(node.target)
         elif node.target is torch.cumprod or (node.op, node.target) == ("call_method", "cumprod"):
             node.op, node.target = "call_function", _cumprod
+        elif node.op == "call_function" and node.target in _WHOLE_LAYERS and not node.kwargs:
+            node.target = _WHOLE_LAYERS[node.target]
     module.recompile()
+
+
+def early_decompositions() -> dict[Any, Callable[..., Any]]:
+    """For AOTAutograd. All other operators stay whole until a kernel takes them."""
+    return layout_corrections() | {torch.ops.aten.native_dropout.default: _dropout}
+
+
+def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
+    """PyTorch draws the mask, and the rest can join its neighbours. A GPU's operator draws in a way of its own."""
+    is_usual = train is not False and isinstance(p, float) and 0 < p < 1
+    if not (is_usual and x.is_cpu and x.dtype in (torch.float32, torch.float64) and x.is_contiguous()):
+        return NotImplemented
+    is_kept = torch.ops.aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - p)
+    return x * is_kept * (1 / (1 - p)), is_kept
 
 
 def _as_in_eager_mode(function: Callable[..., Tensor]) -> Callable[..., Any]:
