@@ -1,20 +1,27 @@
-"""Looking up all of a model's kernels in one request, before any of them is built."""
+"""What all of a model's kernels can share before they are built: one request to the server, and the other cores."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import cast
 
+from polyevo._core.cores import usable_cores
 from polyevo._core.errors import Error
 from polyevo._core.records import Device, Workload
 from polyevo._core.settings import settings
 from polyevo._kernel import Kernel
+from polyevo._kernel.binaries import BinarySpec
+from polyevo._kernel.opening.builder import BackgroundBuilder
 from polyevo._kernel.opening.history import SizeHistory
 from polyevo._kernel.opening.openings import new_opening, remembered_openings
 from polyevo._lookup import source_for
 from polyevo.dsl.workloads import sizes_of, workload_at
 from polyevo.runtime.building.cache import DiskCache
+from polyevo.runtime.loading import has_compiler
 from polyevo.torch._lowering import Lowered
+
+_WORTH_A_HELPER, _MOST_HELPERS = 6, 7  # builds, since a process takes as long to start as a few of them
 
 
 @contextmanager
@@ -37,6 +44,40 @@ def expecting(graphs: Iterable[Lowered]) -> Iterator[None]:
         for device, own in workloads.items():
             stack.enter_context(source_for(config).expecting(list(own), list(surveyed[device].values()), device))
         yield
+
+
+@contextmanager
+def building_ahead(graphs: Iterable[Lowered]) -> Iterator[None]:
+    """For building these in their order. Meanwhile other processes fill the cache, from the last one backwards."""
+    kernels = [
+        each for each in dict.fromkeys(graphs) if each.kernel and not (each.kernel._slots or each.kernel._declared)
+    ]
+    disk, missing = DiskCache(settings().cache_dir), deque[BinarySpec]()
+    for lowered in kernels if len(kernels) >= _WORTH_A_HELPER else ():
+        with suppress(Error):  # which the build then meets too
+            kernel = cast(Kernel, lowered.kernel)
+            call, target = kernel._request(lowered.arguments(*lowered.examples()), None, None, None)
+            spec = BinarySpec(call, target, kernel._look_up(call, target.device))
+            if not (spec.choice.tuned_range or spec.is_cached(disk)) and has_compiler(target):
+                missing.append(spec)
+
+    def build(helper: BackgroundBuilder) -> None:
+        with suppress(IndexError):
+            while True:
+                if not (spec := missing.pop()).is_cached(disk):
+                    helper.prebuild(spec, disk)
+
+    helpers = [
+        BackgroundBuilder() for _ in range(min(usable_cores() - 1, len(missing) // _WORTH_A_HELPER, _MOST_HELPERS))
+    ]
+    try:
+        for helper in helpers:
+            helper.submit(None, partial(build, helper))
+        yield
+    finally:
+        missing.clear()
+        for helper in helpers:
+            helper.end()
 
 
 def _planned(kernel: Kernel, call: Workload, device: Device, disk: DiskCache) -> list[Workload]:

@@ -35,6 +35,7 @@ from polyevo.polyhedral.schedule.tree import Scheduled
 Plan = tuple[GroupPlan, TrafficEstimate]
 
 _FITS_IN_CACHE = 256 << 10  # bytes
+_STRIP = 128  # elements: the widest register tile
 _WORTH_A_THREAD = 1 << 16  # additions
 
 
@@ -71,6 +72,7 @@ class CpuBackend:
             for at, stage in enumerate(group.stages)
             if stage.is_ragged
         )
+        is_balanced &= not _is_cut_in_strips(group) or group.iterations >= _STRIP * threads
         return is_small or (is_balanced and group.reread_bytes <= max(_FITS_IN_CACHE, group.saved_bytes // 4))
 
     def plan(self, group: Group, choices: Choices) -> Plan:
@@ -110,6 +112,14 @@ class CpuBackend:
 
     def features(self, plans: Sequence[Plan]) -> list[float]:
         return advice.features_of(_in_each_call(plans), self.machine)
+
+
+def _is_cut_in_strips(group: Group) -> bool:
+    """Whether its tasks could differ only in the axis that vectors run along, though each stage has others."""
+    return len(group.shared) == 1 and all(
+        len(stage.parallel_axes) > 1 and stage.axes[-1].name == name
+        for stage, name in zip(group.stages, group.shared[0], strict=True)
+    )
 
 
 def _in_each_call(plans: Sequence[Plan]) -> list[Plan]:

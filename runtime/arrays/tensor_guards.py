@@ -39,6 +39,11 @@ def recogniser_of(examples: Sequence[Any]) -> Recogniser | None:
     return recognise
 
 
+def likeness_to(examples: Sequence[torch.Tensor]) -> Callable[..., bool] | None:
+    """Whether tensors have the classes, types, devices, shapes, strides and flags of these."""
+    return _guard(examples) if _guards_work() else None
+
+
 def _guard(examples: Sequence[torch.Tensor]) -> Callable[..., bool]:
     guards = torch_private.TensorGuards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     check: Callable[..., bool] = guards.check

@@ -113,3 +113,14 @@ def test_the_default_takes_products_whose_weights_are_packed_once(monkeypatch, r
     with kernel_calls() as calls, torch.no_grad():
         torch.testing.assert_close(compiled(lambda x: model(x))(x), model(x))
     assert calls == expected
+
+
+def test_an_input_with_gaps_between_its_rows_is_read_where_it_lies():
+    def gate(first, second):
+        return (first.sigmoid() * second).sum(1)
+
+    compiled = torch.compile(gate, backend="polyevo")
+    _, first, second = (whole := torch.randn(2, 5, 18)).chunk(3, 2)
+    with torch.no_grad(), spying(KernelRun, "_launch") as launches:
+        torch.testing.assert_close(compiled(first, second), gate(first, second))
+    assert launches.call_args.args[2][:2] == [whole.data_ptr() + 4 * column for column in (6, 12)]

@@ -118,3 +118,18 @@ def test_what_tracing_assumed_is_checked():
     graph = symbolic_graph_of(lambda x: x.exp() if x.shape[0] > x.shape[1] else x.sin(), make, FIRST)
     holds = lower(graph).holds
     assert [holds([a, b, None]) for a, b in [(9, 3), (3, 9), (2, 1), (2, 0)]] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_nearest_element_is_eager_modes_at_every_tie(mode, layout):
+    def resize(x, like):
+        return torch.nn.functional.interpolate(x, like.shape, mode=mode)
+
+    torch.compiler.reset()
+    compiled = torch.compile(resize, backend="polyevo", dynamic=True, fullgraph=True)
+    for old, new in (26, 22), (14, 46), (6, 141), (30, 58), (62, 186):
+        x, like = torch.randn(2, 5, 3, old).contiguous(memory_format=layout).requires_grad_(), torch.empty(7, new)
+        got, expected, tangent = compiled(x, like), resize(x, like), torch.randn(2, 5, 7, new)
+        assert got.equal(expected) and got.stride() == expected.stride()
+        torch.testing.assert_close(*(torch.autograd.grad(each, x, tangent) for each in (got, expected)))

@@ -1,18 +1,19 @@
 """What runs in the place of one of AOTAutograd's graphs."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from torch import fx
 
 from polyevo._core.locks import compiler_lock
-from polyevo.torch._backend.kernels import built_kernel_for, looked_up_together
+from polyevo.torch._backend.kernels import Building, built_kernels_for
 from polyevo.torch._backend.layouts.arrangements import Arrangements
 from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.options import BackendOptions
 from polyevo.torch._backend.preparation import leaving_storages, storage_of, writes_in_place
 from polyevo.torch._backend.recording import active_recording
-from polyevo.torch._backend.rewriting import Runner, rewritten
+from polyevo.torch._backend.rewriting import Runner, bytes_of, rewritten
 from polyevo.torch._backend.runs.run import PLAIN_TENSORS
 from polyevo.torch._backend.selection import chosen_regions
 from polyevo.torch._backend.verdicts import edition, is_trying
@@ -20,6 +21,7 @@ from polyevo.torch._backend.weights.keeper import Keeper
 from polyevo.torch._lowering.symbols.values import is_symbolic
 
 _MOST_PLANS = 3  # `tune_model` times a few in turns
+_RUNS_IN_TRAINING, _MOST_IN_TRAINING = 10, 4 << 20  # the latter in bytes, beside which a call costs little
 
 
 class CompiledGraph:
@@ -62,13 +64,9 @@ class CompiledGraph:
         arrangement, keeper = arrangements.chosen(), self._keeper
         partitioner, policy, shipped = arrangement.partitioner, self._options.policy, self._options.shipped
         regions = partitioner.regions(policy) if policy else chosen_regions(partitioner.candidates, shipped)
-        built_with = shipped, self._options.defers_checks
-        with looked_up_together(regions, *built_with):
-            kernels = {region: kernel for region in regions if (kernel := built_kernel_for(region, *built_with))}
-        # In training, a run would keep each saved tensor until its end.
-        run = rewritten(
-            self._module, partitioner.graph, kernels, partitioner.free, keeper if self._is_inference else None
-        )
+        kernels = built_kernels_for(regions, Building(shipped, self._options.defers_checks))
+        most_bytes = math.inf if self._is_inference else _room_in_training(partitioner.graph)
+        run = rewritten(self._module, partitioner.graph, kernels, partitioner.free, keeper, most_bytes)
 
         def with_folded(arguments: list[Any]) -> Any:
             arguments[:] = arrangement.inputs(arguments, keeper)
@@ -87,6 +85,12 @@ class CompiledGraph:
             ]
             self._arrangements = Arrangements(self._module, self._options, self._is_inference, weights)
         return self._arrangements
+
+
+def _room_in_training(graph: fx.Graph) -> float:
+    """For what one run writes. A long one would hold saved tensors and gradients that eager mode never has at once."""
+    ends = [*graph.find_nodes(op="placeholder"), *graph.find_nodes(op="output")[0].all_input_nodes]
+    return min(bytes_of(ends) / _RUNS_IN_TRAINING, _MOST_IN_TRAINING)
 
 
 def _is_fixed_on_cpu(value: Any) -> bool:

@@ -1,9 +1,8 @@
 """The kernel that computes a region. Equal regions share one."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,7 +14,7 @@ from polyevo.runtime.building.toolchain import CompileTimeout
 from polyevo.torch._backend.operators.decomposition import decomposed
 from polyevo.torch._backend.recent import Recent
 from polyevo.torch._backend.regions import GraphRegion
-from polyevo.torch._foresight import expecting
+from polyevo.torch._foresight import building_ahead, expecting
 from polyevo.torch._lowering import Lowered, Unsupported, lower
 
 _NAMED_OPERATORS = 3
@@ -36,55 +35,65 @@ class RegionKernel:
         return self.in_pytorch(*inputs)
 
 
-def kernel_for(
-    region: GraphRegion, shipped: ShippedResults | None = None, defers_checks: bool = False
-) -> RegionKernel | None:
+class Building(NamedTuple):
+    """What the backend's options say of a kernel, beyond its region."""
+
+    shipped: ShippedResults | None = None
+    defers_checks: bool = False
+
+
+_PLAINLY = Building()
+
+
+def kernel_for(region: GraphRegion, building: Building = _PLAINLY) -> RegionKernel | None:
     """None, after one warning, for a region that turns out not to be expressible."""
-    return _kernels.get(_key(region, shipped, defers_checks), lambda: _lowered(region, shipped, defers_checks))
+    return _kernels.get(_key(region, building), lambda: _lowered(region, building))
 
 
-def _key(region: GraphRegion, shipped: ShippedResults | None, defers_checks: bool) -> Hashable:
-    return region.key, region.frozen, region.device, shipped, defers_checks
+def built_kernels_for(
+    regions: Collection[GraphRegion],
+    building: Building = _PLAINLY,
+    showing: Callable[[Collection[GraphRegion]], Iterable[GraphRegion]] = iter,
+) -> dict[GraphRegion, RegionKernel]:
+    """Built before the graph relies on them, while a region can still be left to PyTorch."""
+    graphs = [found.lowered for region in regions if (found := kernel_for(region, building))]
+    with expecting(graphs), building_ahead(graphs):
+        return {region: found for region in showing(regions) if (found := _built(region, building))}
 
 
-def _lowered(region: GraphRegion, shipped: ShippedResults | None, defers_checks: bool) -> RegionKernel | None:
+def _key(region: GraphRegion, building: Building) -> Hashable:
+    return region.key, region.frozen, region.device, building
+
+
+def _lowered(region: GraphRegion, building: Building) -> RegionKernel | None:
     try:
         lowered = lower(
             decomposed(region),
             _name(region),
-            shipped,
+            building.shipped,
             region.frozen,
             is_relaxed=region.is_relaxed,
-            defers_checks=defers_checks,
+            defers_checks=building.defers_checks,
+            reads_in_place=True,
         )
     except Exception as error:  # whatever stops the lowering, PyTorch's own operators will do
-        _give_up(region, _key(region, shipped, defers_checks), error)
+        _give_up(region, building, error)
         return None
     return RegionKernel(lowered, lowered.kernel, region.module().forward) if lowered.kernel else None
 
 
-def built_kernel_for(
-    region: GraphRegion, shipped: ShippedResults | None = None, defers_checks: bool = False
-) -> RegionKernel | None:
-    """Built before the graph relies on it, while the region can still be left to PyTorch."""
-    if found := kernel_for(region, shipped, defers_checks):
+def _built(region: GraphRegion, building: Building) -> RegionKernel | None:
+    if found := kernel_for(region, building):
         try:
             found.lowered.build()
         except (ProgramError, InternalError, CompileTimeout, Unsupported) as error:
-            _give_up(region, _key(region, shipped, defers_checks), error)
+            _give_up(region, building, error)
             return None
     return found
 
 
-def looked_up_together(
-    regions: Iterable[GraphRegion], shipped: ShippedResults | None = None, defers_checks: bool = False
-) -> AbstractContextManager[None]:
-    """For building their kernels after one request to the server."""
-    return expecting(found.lowered for region in regions if (found := kernel_for(region, shipped, defers_checks)))
-
-
-def _give_up(region: GraphRegion, key: Hashable, error: Exception) -> None:
-    _kernels.put(key, None)
+def _give_up(region: GraphRegion, building: Building, error: Exception) -> None:
+    _kernels.put(_key(region, building), None)
     warn(f"polyevo leaves a region of {', '.join(region.operators)} to PyTorch: {error}")
 
 

@@ -1,17 +1,22 @@
 """A graph with kernels in the place of some regions."""
 
+import math
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import filterfalse
 from typing import Any
 
+import torch
 from torch import fx
 
+from polyevo.runtime.torch_private import OpOverload
 from polyevo.torch._backend.kernels import RegionKernel
+from polyevo.torch._backend.preparation import is_mutation
 from polyevo.torch._backend.regions import GraphRegion, is_pick, sources
 from polyevo.torch._backend.runs.run import KernelRun
 from polyevo.torch._backend.weights.keeper import Keeper
 from polyevo.torch._lowering.symbols.forms import is_number
+from polyevo.torch._lowering.symbols.values import depends_on_data, example
 
 Runner = Callable[[list[Any]], Any]  # empties the list, so that each tensor is freed after its last use
 
@@ -22,11 +27,12 @@ def rewritten(
     kernels: Mapping[GraphRegion, RegionKernel],
     free: Collection[fx.Node] = (),
     keeper: Keeper | None = None,
+    most_bytes: float = math.inf,
 ) -> Runner:
     """`root` holds the graph's attributes. A free node is computed only if something left to PyTorch reads it.
 
-    No region returns a view, so the graph's outputs alias each other and its inputs just as they did. With a `keeper`,
-    kernels are joined into runs, which hold all of their inputs and outputs at once.
+    No region returns a view, so the graph's outputs alias each other and its inputs just as they did. Kernels are joined
+    into runs. One holds all of its inputs and outputs at once, so it ends before it writes more than `most_bytes`.
     """
     result = fx.Graph()
     box = result.placeholder("boxed_arguments")
@@ -54,13 +60,28 @@ def rewritten(
     endings = {next(filterfalse(is_pick, reversed(region.members))): region for region in kernels}
     for node in graph.nodes:
         if region := endings.get(node):
-            if not keeper or not all(kernels[each].lowered.in_place for each in (*waiting[:1], region)):
+            is_full = (
+                most_bytes < math.inf and bytes_of(n for each in (*waiting, region) for n in each.outputs) > most_bytes
+            )
+            if is_full or not all(kernels[each].lowered.in_place for each in (*waiting[:1], region)):
                 end_run()
             waiting.append(region)
         elif node not in replaced and node not in free:
-            is_known = (is_number(node) or node.op == "get_attr") and copies.keys() >= set(sources(node, free))
-            if not is_known:
+            if not (_may_go_first(node) and copies.keys() >= set(sources(node, free))):
                 end_run()
             copy_of(node)
     run: Runner = fx.GraphModule(root, result).forward
     return run
+
+
+def bytes_of(nodes: Iterable[fx.Node]) -> int:
+    """In the call that was traced."""
+    values = (node.meta.get("val") for node in nodes)
+    known = (each for each in values if isinstance(each, torch.Tensor) and not depends_on_data(each))
+    return sum(example(each.numel()) * each.itemsize for each in known)
+
+
+def _may_go_first(node: fx.Node) -> bool:
+    """Ahead of the kernels that wait, if it needs none of their values."""
+    is_plain = isinstance(node.target, OpOverload) and node.target.namespace == "aten" and not is_mutation(node)
+    return is_plain or is_pick(node) or is_number(node) or node.op == "get_attr"

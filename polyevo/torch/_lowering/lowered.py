@@ -42,16 +42,20 @@ def lower(
     *,
     is_relaxed: bool = False,
     defers_checks: bool = False,
+    reads_in_place: bool = False,
 ) -> "Lowered":
     """`graph` has placeholders, ATen calls and a flat output, and each node its tensor or number in `meta["val"]`.
 
-    Each symbol must be a placeholder too. `frozen` has the positions of the inputs that seldom change.
+    Each symbol must be a placeholder too. `frozen` has the positions of the inputs that seldom change. `reads_in_place`
+    is for a kernel that needs no gradient.
     """
     inputs = graph.find_nodes(op="placeholder")
     tensors = [node for node in inputs if not is_number(node)]
     for node in tensors:
         check_tensor(node.meta.get("val"))
     forms = GraphForms(graph.nodes)
+    for node in tensors if reads_in_place else ():
+        forms.read_in_place(node)
     steps = [node for node in graph.nodes if node.op not in ("placeholder", "output") and not is_number(node)]
     sketches = {node: sketch(node, forms) for node in steps}
     # An output that is a view stays one, of an input or of what the kernel stores.

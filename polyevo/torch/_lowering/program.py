@@ -170,6 +170,10 @@ class _Writer:
 
     def add_input(self, node: fx.Node) -> DeclaredTensor:
         form, name = self.forms[node], f"{_name(node)}.{node.name}"
+        if form.span:
+            line = declared(name, form.dtype, (form.span,))
+            self.arrays[node] = array_for(node, self.forms, lambda at: read(line, (_offset(at, form.strides),)))
+            return line
         shape = parameter_shape(form)
         tensor = declared(name, form.dtype, shape)
         whole: Element = partial(read, tensor)
@@ -327,6 +331,10 @@ class _Writer:
             self.digits.follow(digit, subscript)
         for digit, subscript in _uses(self.storages | self.parameters, target, value) if self.forms.is_open else ():
             self.digits.keep_affine(digit, subscript)
+
+
+def _offset(at: At, strides: Shape) -> Subscript:
+    return sum((each * exact(stride) for each, stride in zip(at, strides, strict=True)), ZERO)
 
 
 def _uses(storages: Mapping[str, _Storage], *roots: Expr) -> Iterator[tuple[Digit, Subscript]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ def parameter_step(form: TensorForm, declared: Shape, device: torch.device, is_o
     """With open sizes the kernel gets row-major tensors, whose dimensions may be cut into digits."""
     if not form.shape:  # PyTorch lets one on the CPU meet tensors elsewhere
         return (lambda tensor, shape: tensor.to(device).view(shape)) if declared or form.device != device else None
+    if form.span:
+        return partial(_whole_span, form)
     repeated = [d for d, extent in enumerate(parameter_shape(form)) if extent != form.shape[d]]
     order = parameter_order(form)
     is_turned = order != sorted(order)
@@ -37,9 +40,16 @@ def parameter_step(form: TensorForm, declared: Shape, device: torch.device, is_o
     return None if declared == form.shape and _is_packed(form, range(len(declared))) else in_rows
 
 
+def _whole_span(form: TensorForm, tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    if tensor.stride() != form.strides:
+        tensor = tensor.new_empty_strided(form.shape, form.strides).copy_(tensor)
+    return tensor.as_strided(shape, (1,))
+
+
 def is_read_in_place(form: TensorForm) -> bool:
     """Whether the kernel's parameter is the tensor's own memory, in every call."""
-    return not form.shape or _is_packed(replace(form, shape=parameter_shape(form)), parameter_order(form))
+    is_whole = not form.shape or bool(form.span)
+    return is_whole or _is_packed(replace(form, shape=parameter_shape(form)), parameter_order(form))
 
 
 def output_step(form: TensorForm, declared: Shape) -> Step | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,6 +16,12 @@ from polyevo.torch._backend.recording import Recording, now, recording_graphs
 _RECOMPILE_LIMIT = 256
 
 Inputs = tuple[Any, ...] | list[tuple[Any, ...]]  # the arguments of one run, or of several
+
+
+class RunResults(NamedTuple):
+    seconds: float
+    outputs: list[torch.Tensor]
+    gradients: list[torch.Tensor | None]  # of the parameters and the inputs, in each run
 
 
 class DryRun:
@@ -54,9 +60,9 @@ class DryRun:
             )
         return recording
 
-    def run(self, *, is_eager: bool = False) -> tuple[float, list[torch.Tensor]]:
-        """The seconds that it took, and the tensors among its results."""
-        model, results = self._model if is_eager else self._compiled, []
+    def run(self, *, is_eager: bool = False) -> RunResults:
+        model, results, gradients = self._model if is_eager else self._compiled, [], []
+        weights = [*self._model.parameters()] if isinstance(self._model, torch.nn.Module) else []
         with (
             _restoring(self._model, self._tensors),
             torch.set_grad_enabled(self._is_training),
@@ -67,8 +73,9 @@ class DryRun:
             for arguments in self._runs:
                 result = model(*tree_map_only(torch.Tensor, _cut_off, arguments))
                 results += [value.detach() for value in tree_leaves(result) if isinstance(value, torch.Tensor)]
-                _run_backward(result)
-            return now() - start, results
+                found = _run_backward(result)
+                gradients += [found.get(id(leaf)) for leaf in (*weights, *self._tensors)]
+            return RunResults(now() - start, results, gradients)
 
 
 def _cut_off(tensor: torch.Tensor) -> torch.Tensor:
@@ -98,8 +105,11 @@ def _restoring(model: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Ite
                     tensor.data.copy_(copy)
 
 
-def _run_backward(result: Any) -> None:
-    """From a scalar among the results, which is the loss, or else from them all. No `.grad` changes."""
+def _run_backward(result: Any) -> dict[int, torch.Tensor | None]:
+    """From a scalar among the results, which is the loss, or else from them all. No `.grad` changes.
+
+    Gives each leaf's gradient, by its `id`.
+    """
     outputs = [value for value in tree_leaves(result) if isinstance(value, torch.Tensor) and value.grad_fn]
     outputs = [value for value in outputs if value.ndim == 0] or outputs
     leaves, pending, seen = [], [value.grad_fn for value in outputs], set()
@@ -108,5 +118,7 @@ def _run_backward(result: Any) -> None:
             seen.add(step)
             pending += [earlier for earlier, _ in step.next_functions]
             leaves += [step.variable] if hasattr(step, "variable") else []
-    if leaves:
-        torch.autograd.grad(outputs, leaves, [torch.randn_like(value) for value in outputs], allow_unused=True)
+    if not leaves:
+        return {}
+    tangents = [torch.randn(value.shape, dtype=value.dtype, device=value.device) for value in outputs]
+    return dict(zip(map(id, leaves), torch.autograd.grad(outputs, leaves, tangents, allow_unused=True), strict=True))

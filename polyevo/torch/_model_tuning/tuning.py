@@ -6,11 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from polyevo._core.errors import ArgumentError
 from polyevo._core.notices import warn
-from polyevo.torch._backend.kernels import RegionKernel, built_kernel_for, looked_up_together
+from polyevo.torch._backend.kernels import RegionKernel, built_kernels_for
 from polyevo.torch._backend.operators.decomposition import plain_tracing
 from polyevo.torch._backend.recording import Recording
 from polyevo.torch._backend.regions import GraphRegion
@@ -54,8 +55,8 @@ def tune_model(
     runs, steps = DryRun(model, inputs, dynamic, options), StepLines("tune_model")
     recording = runs.record()
     found = tasks_of(recording)
-    with plain_tracing(), looked_up_together(found):
-        kernels = {region: kernel for region in steps.over("building", found) if (kernel := built_kernel_for(region))}
+    with plain_tracing():
+        kernels = built_kernels_for(found, showing=partial(steps.over, "building"))
     judge = Judge(recording, kernels, max(float(seconds), _LEAST_PATIENCE))
     try:
         verdicts = judge.judge(steps.over("comparing with PyTorch", kernels))

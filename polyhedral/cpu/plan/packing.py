@@ -14,10 +14,10 @@ from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.extents import greatest
 from polyevo.dsl.sizes.linear import Linear, expression, index, integer, linear
 from polyevo.polyhedral.analysis.footprints import Span, whole_spans
-from polyevo.polyhedral.cpu.machine import LINE_BYTES
+from polyevo.polyhedral.cpu.machine import L1_BYTES, LINE_BYTES
 from polyevo.polyhedral.cpu.plan.accesses import repeats_along
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
-from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load, substitute
+from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load, loads_in, substitute
 from polyevo.polyhedral.ir.regions import ONCE, Region
 from polyevo.polyhedral.ir.stages import Stage, Store
 from polyevo.polyhedral.ir.word_nodes import loads_of, stride_of
@@ -48,6 +48,10 @@ def panel_axis(stage: Stage, registers: RegisterTile, operand: Expr) -> str | No
 def is_packed_once(stage: Stage, registers: RegisterTile, operand: Expr) -> bool:
     """Panels along the rows are padded to whole vectors, and so would take far more memory."""
     return registers.vector_axis in indices_of(operand) and can_be_kept(stage, operand)
+
+
+def is_beyond_nearest_cache(operand: Expr) -> bool:
+    return any(each.buffer.bytes > L1_BYTES for each in loads_in(operand))
 
 
 @dataclass(frozen=True, eq=False)

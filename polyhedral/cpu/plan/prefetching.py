@@ -10,11 +10,11 @@ from functools import partial
 
 from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.linear import expression, index, integer, linear
-from polyevo.polyhedral.cpu.machine import L1_BYTES, L2_BYTES, LINE_BYTES
+from polyevo.polyhedral.cpu.machine import L2_BYTES, LINE_BYTES
 from polyevo.polyhedral.cpu.plan.accesses import repeats_along
 from polyevo.polyhedral.cpu.plan.interior import without_edges
 from polyevo.polyhedral.cpu.plan.nests import GroupPlan, Nest, RegisterTile
-from polyevo.polyhedral.cpu.plan.packing import is_packed_once
+from polyevo.polyhedral.cpu.plan.packing import is_beyond_nearest_cache, is_packed_once
 from polyevo.polyhedral.cpu.plan.registers import TILE_AXES
 from polyevo.polyhedral.genes import NONE, Choices, GeneKind
 from polyevo.polyhedral.ir.nodes import (
@@ -70,8 +70,9 @@ def _usual(plan: GroupPlan, nest: Nest, allowed: list[str]) -> str:
 
 def _panels(nest: Nest) -> bool:
     """Whether it reads a frozen operand that is too large to be near from the last call."""
-    once = (each for each in nest.packs if is_packed_once(nest.stage, nest.registers, each))
-    return any(each.buffer.bytes > L1_BYTES for each in loads_in(*once))
+    return any(
+        is_packed_once(nest.stage, nest.registers, each) and is_beyond_nearest_cache(each) for each in nest.packs
+    )
 
 
 def _streams(nest: Nest) -> list[Load]:

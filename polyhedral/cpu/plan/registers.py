@@ -11,7 +11,7 @@ from polyevo.polyhedral.cpu.machine import L2_BYTES, MATRIX_SIDE, Machine
 from polyevo.polyhedral.cpu.plan.accesses import matrix_axes
 from polyevo.polyhedral.cpu.plan.carrying import carried_rows, runs_along_memory
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
-from polyevo.polyhedral.cpu.plan.packing import panel_axis
+from polyevo.polyhedral.cpu.plan.packing import is_beyond_nearest_cache, is_packed_once, panel_axis
 from polyevo.polyhedral.cpu.plan.scatters import loops_for_lanes
 from polyevo.polyhedral.cpu.plan.tile_cost import TileCost
 from polyevo.polyhedral.cpu.plan.windows import WindowCost, window_along
@@ -189,7 +189,9 @@ def _pack_sets(stage: Stage, machine: Machine, vector_axis: str | None, row_axis
     for operand in operands(stage):
         if panel_axis(stage, unit, operand):
             without, with_it = (_cost(stage, unit, each, machine).cycles(usual) for each in (packs, (*packs, operand)))
-            packs += (operand,) if with_it < 0.97 * without else ()
+            # Only a pack is fetched ahead of the rows that share it, and a model's weights come from memory.
+            is_far = row_axis and is_packed_once(stage, unit, operand) and is_beyond_nearest_cache(operand)
+            packs += (operand,) if with_it < 0.97 * without or is_far else ()
     in_lanes = tuple(each for each in packs if vector_axis in indices_of(each))
     return list(dict.fromkeys([in_lanes, packs]))
 

@@ -91,6 +91,8 @@ def cost_of(statements: Iterable[Statement]) -> float:
 def cost_as_written(convolution: Convolution) -> float:
     filters, row = convolution.count(convolution.filters), convolution.count([convolution.windows[-1].place])
     guarding = _PACKING if filters >= _MANY_FILTERS else _GUARDED_READ * min(_EDGES / row, 1) / filters
+    if not indices_of(convolution.statement.subscripts[-1]).isdisjoint(convolution.batch):
+        guarding = 0  # vectors run across the images, so one guard serves all their lanes
     return cost_of([convolution.statement]) + guarding * points_of(convolution.statement) * is_computed(convolution)
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from polyevo.runtime.torch_private import no_python_dispatcher, tree_leaves
 from polyevo.torch._backend.operators.encoders import attention, encoder_layer
+from polyevo.torch._backend.operators.nearest import nearest
 from polyevo.torch._lowering.decomposing.activations import softshrink
 from polyevo.torch._lowering.decomposing.eager import real, unobserved
 from polyevo.torch._lowering.decomposing.layouts import laid_out_as_eager, layout_corrections
@@ -78,7 +79,7 @@ def _cumprod(*arguments: Any, **keywords: Any) -> Tensor:
 
 
 def _interpolate(*arguments: Any, **keywords: Any) -> Tensor:
-    found: Tensor = interpolate(*arguments, **keywords, whole=_whole)
+    found: Tensor = interpolate(*arguments, **keywords, whole=_whole, opaque=nearest)
     return functional.interpolate(*arguments, **keywords) if found is NotImplemented else found
 
 

@@ -1,15 +1,17 @@
 """Regions that follow each other in a graph, as one call."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
-from operator import is_
-from typing import Any, NamedTuple
+from operator import add, is_, mul
+from typing import Any
 
 import torch
 from torch import fx
 
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
+from polyevo.runtime.arrays.tensor_guards import likeness_to
 from polyevo.runtime.frozen import Stamp
 from polyevo.runtime.torch_private import data_address, is_in_forward_ad, is_in_torch_dispatch_mode
 from polyevo.torch._backend.kernels import RegionKernel
@@ -26,7 +28,8 @@ _CPU = torch.device("cpu")
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
-class _RunPlan(NamedTuple):
+@dataclass
+class _RunPlan:
     """All that a call's sizes decide."""
 
     editions: list[object]  # of the kernels
@@ -34,6 +37,7 @@ class _RunPlan(NamedTuple):
     inputs: list[tuple[Any, ...]]  # the type, shape and strides of each tensor, and True for being on the CPU
     outputs: list[tuple[Any, ...]]  # the same
     offsets: list[int]  # of the arena's slots, and of its end
+    is_as_before: Callable[..., bool] | None = None  # whether tensors are like the first that were found to fit
 
 
 class KernelRun:
@@ -59,6 +63,7 @@ class KernelRun:
         frozen = {region.inputs[at] for region, kernel in kernels.items() for at in kernel.lowered.frozen}
         self._frozen = [at for at, node in enumerate(self._tensors) if node in frozen]
         self._integers = [at for at, node in enumerate(self._tensors) if not self._types[node].is_floating_point]
+        self._item_sizes = [self._types[node].itemsize for node in self._tensors]
         inner = (node for node in made if node not in self.outputs)
         sizes = {node: example(node.meta["val"].numel()) * self._types[node].itemsize for node in inner}
         self._slots = assign_slots([(region.inputs, region.outputs) for region in kernels], sizes)
@@ -111,19 +116,18 @@ class KernelRun:
         """None unless each is what the plan expects."""
         if is_in_forward_ad() or is_in_torch_dispatch_mode():
             return None
-        addresses, is_tracking = [], torch.is_grad_enabled()
-        for tensor, expected in zip(tensors, plan.inputs, strict=True):
-            if type(tensor) not in PLAIN_TENSORS or tensor.is_neg() or (is_tracking and tensor.requires_grad):
-                return None
-            try:
-                description = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu
-                start = data_address(tensor)
-            except RuntimeError:
-                return None
-            if not start or (description != expected and not _is_alike(description, expected)):
-                return None
-            addresses.append(start + tensor.storage_offset() * tensor.itemsize)
-        return None if any(addresses[at] % tensors[at].itemsize for at in self._integers) else addresses
+        if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+            return None
+        try:
+            if not (plan.is_as_before and plan.is_as_before(*tensors)):
+                if not all(map(_fits, tensors, plan.inputs)):
+                    return None
+                plan.is_as_before = plan.is_as_before or likeness_to(tensors)
+            starts = list(map(data_address, tensors))
+        except RuntimeError:
+            return None
+        addresses = list(map(add, starts, map(mul, map(torch.Tensor.storage_offset, tensors), self._item_sizes)))
+        return None if 0 in starts or any(addresses[at] % self._item_sizes[at] for at in self._integers) else addresses
 
     def _laid_out(self, tensors: Sequence[torch.Tensor], plan: _RunPlan) -> list[torch.Tensor]:
         """One of PyTorch's operators may not put the channels last, as a convolution of a single channel does not."""
@@ -163,6 +167,11 @@ class KernelRun:
         offsets = [0, *accumulate(rooms)]
         launches = Launches(list(zip(calls, self._places, strict=True)), len(inputs) + len(outputs) + len(offsets))
         return _RunPlan(editions, launches, inputs, outputs, offsets)
+
+
+def _fits(tensor: torch.Tensor, expected: tuple[Any, ...]) -> bool:
+    is_plain = type(tensor) in PLAIN_TENSORS and not tensor.is_neg()
+    return is_plain and _is_alike((tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu), expected)
 
 
 def _is_alike(description: Any, expected: tuple[Any, ...]) -> bool:

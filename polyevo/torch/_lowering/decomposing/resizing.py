@@ -200,11 +200,13 @@ def interpolate(
     antialias: bool = False,
     *,
     whole: Callable[..., Tensor],
+    opaque: Callable[..., Tensor] | None = None,
 ) -> Any:
     """That of `torch.nn.functional`, for arguments that it takes, or NotImplemented.
 
     At symbolic sizes this is the formula, from which autograd derives the gradient: PyTorch's backward operators
-    would fix those sizes. Elsewhere `whole` gets ATen's operator and its arguments.
+    would fix those sizes. Elsewhere `whole` gets ATen's operator and its arguments. `opaque` takes the cases in which
+    only eager mode can tell the nearest element.
     """
     rank = input.dim() - 2
     if (name := _OPERATORS.get((mode, rank, antialias))) is None or is_symbolic(scale_factor):
@@ -215,6 +217,10 @@ def interpolate(
         new = [old * int(each) if each == int(each) else torch.sym_int(old * each) for old, each in pairs]
         factors = [None if recompute_scale_factor else float(each) for each in factors]
     settings = *[bool(align_corners)] * (mode not in _NEAREST), *factors
+    if opaque and mode in _NEAREST and input.is_cpu and input.numel() and is_symbolic([input, new]):
+        resizings = map(partial(_Resizing, mode, False, False), input.shape[2:], new, factors)
+        if not all(each.repeats for each in resizings):
+            return opaque(input, name, [*input.shape[:2], *new], new, [each for each in factors if each])
     if mode in _NEAREST or is_symbolic([input, new]):  # tracing takes the first kind apart in any case
         is_cast = torch.is_autocast_enabled(input.device.type)  # on a GPU, that widens the operator's result
         return NotImplemented if is_cast else _upsample(mode, antialias, input, new, *settings)

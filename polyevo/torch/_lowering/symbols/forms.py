@@ -1,8 +1,9 @@
 """A graph's tensors and numbers, with formulas of open sizes for PyTorch's symbols."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import sympy
@@ -19,6 +20,7 @@ from polyevo.torch._lowering.symbols.lengths import Length, Shape, SymbolicFloat
 from polyevo.torch._lowering.symbols.values import SYMBOLIC, examples, expression_of, is_symbolic, numbers_in
 
 _TYPICAL_SIZE = 128
+_MOST_SPARSE = 8  # times its elements, that an input's span may be. A search has to make up all of it
 _RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 _QUOTIENTS, _RESTS = ("FloorDiv", "CleanDiv"), ("Mod", "PythonMod")
 
@@ -30,6 +32,7 @@ class TensorForm:
     dtype: torch.dtype
     device: torch.device
     order: tuple[int, ...]  # its dimensions in memory, outermost first
+    span: int | None = None  # of an input with gaps that is read where it lies: its elements from the first to the last
 
 
 def memory_order(value: torch.Tensor) -> tuple[int, ...]:
@@ -79,6 +82,18 @@ class GraphForms:
             shape, strides = (tuple(map(self.length, each)) for each in (value.shape, value.stride()))
             self._forms[node] = TensorForm(shape, strides, value.dtype, value.device, memory_order(value))
         return self._forms[node]
+
+    def read_in_place(self, node: fx.Node) -> None:
+        """An input with gaps between its rows, such as a third of a product's columns, then needs no copy."""
+        value = node.meta["val"]
+        if self.is_open or not value.is_cpu or is_dense(value) or 0 in value.stride():
+            return
+        steps = [(stride, extent) for stride, extent in zip(value.stride(), value.shape, strict=True) if extent > 1]
+        span = 1 + sum(stride * (extent - 1) for stride, extent in steps)
+        steps.sort()
+        overlaps = any(inner * extent > outer for (inner, extent), (outer, _) in pairwise(steps))
+        if steps[0][0] == 1 and not overlaps and span <= _MOST_SPARSE * value.numel():
+            self._forms[node] = replace(self[node], span=int(span))
 
     @staticmethod
     def bounds(size: SymbolicSize) -> tuple[int, int]:
