@@ -31,8 +31,8 @@ def rewritten(
 ) -> Runner:
     """`root` holds the graph's attributes. A free node is computed only if something left to PyTorch reads it.
 
-    No region returns a view, so the graph's outputs alias each other and its inputs just as they did. Kernels are joined
-    into runs. One holds all of its inputs and outputs at once, so it ends before it writes more than `most_bytes`.
+    No region returns a view, so the graph's outputs alias each other and its inputs just as they did. Kernels are
+    joined into runs. One holds all its inputs and outputs at once, so it ends before it writes more than `most_bytes`.
     """
     result = fx.Graph()
     box = result.placeholder("boxed_arguments")

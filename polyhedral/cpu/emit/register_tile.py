@@ -13,6 +13,7 @@ settles into a total now and then, as `cascades.py` describes.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import product
 
 from polyevo._core.dtypes import DType
 from polyevo.dsl.expr import Expr
@@ -72,6 +73,9 @@ class TileEmitter:
     def emit(self) -> None:
         for cell in self.cells(self.width):
             self.accumulators[cell] = [self.accumulator(fold, cell) for fold in self.stage.folds]
+        for access, cell in product(self.nest.finals, self.cells(self.width)):
+            point = self.point(cell, self.origin, self.width)
+            self.evaluator.memory.prefetch(access, point, is_alone=self.width <= self.lanes)
         if self.nest.is_blocked:
             self.emit_block()
             return

@@ -49,6 +49,7 @@ class Nest:
     prefetches: tuple[Load, ...] = ()
     sweeps: tuple[Load, ...] = ()  # likewise, but once for each step of a register tile's reduction
     sweeps_panels: bool = False  # whether it does that for the packs of frozen operands too
+    finals: tuple[Load, ...] = ()  # those after a register tile's reduction, whose lines it asks for before it
     # If its register tile is a stencil's, as `windows.py` describes: how far each index moves the window.
     window: Mapping[str, int] = field(default_factory=dict)
     shared_loads: tuple[Load, ...] = ()  # those of a stencil that several of the tile's vectors use

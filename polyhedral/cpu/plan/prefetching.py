@@ -28,12 +28,14 @@ from polyevo.polyhedral.ir.nodes import (
     stride_along,
     substitute,
 )
+from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Halo, Stage
 
 PREFETCH = GeneKind("prefetch", follows=TILE_AXES)
 PREFETCHES = (NONE, "near", "far", "task", "sweep")
 
 _DISTANCES = {"near": 512, "far": 2048}  # bytes
+_LEAST_STEPS = 16  # of a reduction that outlasts a line's way from the last cache
 _SWEEP_AHEAD, _NOT_CACHED = 4096, 4 << 20  # bytes
 
 
@@ -47,7 +49,7 @@ def choose_prefetches(plan: GroupPlan, choices: Choices) -> GroupPlan:
         allowed = [name for name in PREFETCHES if name == NONE or options[name] or (name == "sweep" and _panels(nest))]
         chosen = choices.pick(PREFETCH.of(nest.stage), allowed, partial(_usual, plan, nest, allowed))
         fetched = options[chosen]
-        is_swept = chosen == "sweep"
+        is_swept, nest = chosen == "sweep", replace(nest, finals=_finals(nest))
         nests.append(
             replace(nest, sweeps=fetched, sweeps_panels=True) if is_swept else replace(nest, prefetches=fetched)
         )
@@ -72,6 +74,21 @@ def _panels(nest: Nest) -> bool:
     """Whether it reads a frozen operand that is too large to be near from the last call."""
     return any(
         is_packed_once(nest.stage, nest.registers, each) and is_beyond_nearest_cache(each) for each in nest.packs
+    )
+
+
+def _finals(nest: Nest) -> tuple[Load, ...]:
+    """The large arguments that a product's tile touches only at its end. Their lines can come while it sums."""
+    stage, registers = nest.stage, nest.registers
+    is_product = len(operands(stage)) > 1 and stage.points >= _LEAST_STEPS * stage.outputs
+    if not is_product or nest.is_blocked or stage.is_loop(registers.vector_axis) or registers.lanes == 1:
+        return ()
+    return tuple(
+        access
+        for access in dict.fromkeys([*stage.targets, *loads_in(*(store.value for store in stage.stores))])
+        if access.buffer.role in (Role.INPUT, Role.OUTPUT) and access.buffer.bytes > L2_BYTES
+        if registers.row_axis in indices_of(access) and stride_along(access.offset, registers.vector_axis) == 1
+        if not has_checks(access) and len(loads_in(access)) == 1
     )
 
 
