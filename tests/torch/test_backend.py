@@ -102,7 +102,7 @@ def test_attention_gives_the_backward_operator_what_it_expects(case):
 
 def test_dropout_draws_as_in_eager_mode():
     model = nn.Sequential(nn.Tanh(), nn.Dropout(0.5), nn.Tanh(), nn.Dropout(0.25))
-    assert check_training(model, [torch.randn(6, 7, requires_grad=True)], "medium")["tanh"] == 2
+    assert check_training(model, [torch.randn(6, 7, requires_grad=True)], "medium")["tanh mul mul tanh mul mul"] == 1
     run, x = compiled(model), torch.randn(6, 7)
     assert not torch.equal(run(x), run(x))
 

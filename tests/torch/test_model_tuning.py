@@ -31,6 +31,7 @@ from tests.torch.models import blocks, compiled, kernel_calls
 pytestmark = pytest.mark.filterwarnings("error:polyevo")
 
 MILD, MEDIUM, PRODUCT, NORM = "gelu add", "gelu add native_layer_norm", "addmm gelu add", "native_layer_norm"
+JOINED = f"{PRODUCT} {NORM}"
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +94,7 @@ def test_equal_layers_share_a_task(model, inputs):
         MEDIUM: (3, ("medium",)),
         PRODUCT: (3, ("aggressive",)),
         NORM: (3, ("aggressive",)),
+        JOINED: (3, ()),
     }
     task = tasks[PRODUCT]
     expected = nn.functional.gelu(model[0].linear(*inputs)) + inputs[0]
@@ -140,7 +142,7 @@ def test_later_compiles_use_the_regions_that_save_most(model, inputs, timings, t
     assert {name: choice.used for name, choice in choices.items() if choice.used} == expected
     assert {name for name, choice in choices.items() if choice.winner == "polyevo"} == set(times)
     assert report.saved_seconds == sum(3 * (10 - times[name]) for name in expected)
-    assert len(str(report).partition("\n\n")[0].splitlines()) == 5
+    assert len(str(report).partition("\n\n")[0].splitlines()) == 6
     left = {"addmm", "gelu", "add", NORM} - {operator for name in expected for operator in name.split()}
     assert {(each.name, each.reason, each.count) for each in report.left} == {
         (n, "PyTorch is as fast", 3) for n in left
@@ -181,6 +183,45 @@ def test_choices_that_slow_the_whole_model_or_change_its_results_are_not_kept(mo
     assert kernels_in(model, inputs) == {MEDIUM: 3}
 
 
+def test_a_product_takes_its_norm_where_that_is_faster(model, inputs, timings):
+    timings({JOINED: 1})
+    tune_model(model, inputs, seconds=0)
+    assert kernels_in(model, inputs) == {JOINED: 3}
+
+
+def test_products_of_one_input_run_as_one_where_that_is_faster(timings):
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate, self.up, self.down = (nn.Linear(16, 16, bias=False) for _ in range(3))
+
+        def forward(self, x):
+            return self.down(self.gate(x).relu() * self.up(x))
+
+    timings({"mm relu mm mul": 1, "mm": 9})
+    tune_model(gated := Gated().eval(), given := (torch.randn(5, 16),), seconds=0)
+    assert kernels_in(gated, given) == {"mm relu mm mul": 1, "mm": 1}
+
+
+def test_choices_that_change_a_gradient_are_not_kept(timings, monkeypatch):
+    def wrong_backwards(self, *given):
+        is_wrong = any(region.operators == ("mm",) for region in self.kernels)
+        return [each + 9 * is_wrong for each in run(self, *given)]
+
+    def correctness_alone(*given):
+        return [
+            each and 2 - bool(own.verdicts) for each, own in zip(mixtures.model_seconds(*given), given[1], strict=True)
+        ]
+
+    run, network, given = KernelRun.run, nn.Sequential(nn.Linear(4, 4), nn.Tanh()), (torch.randn(6, 4),)
+    timings({"mm": 1})
+    monkeypatch.setattr(tuning, "model_seconds", correctness_alone)
+    for is_right in False, True:
+        torch.compiler.reset()
+        monkeypatch.setattr(KernelRun, "run", run if is_right else wrong_backwards)
+        assert bool(by_name(tune_model(network, given, seconds=0).choices)["mm"].used) == is_right
+
+
 def test_the_report_says_why_an_operator_stays(timings):
     timings({})
     report = tune_model(lambda x: torch.linalg.inv(x + torch.rand_like(x)).sin(), (torch.eye(3) * 9,), seconds=0)
@@ -207,9 +248,9 @@ def test_one_region_that_cannot_be_timed_leaves_every_choice_as_it_was(model, in
 
 
 def test_a_busy_spell_is_waited_out(model, inputs, monkeypatch):
-    answers = iter([Comparison(11, 10, 0), Busy(), Busy(), *[Comparison(11, 10, 0)] * 3])
+    answers = iter([Comparison(11, 10, 0), Busy(), Busy(), *[Comparison(11, 10, 0)] * 4])
     monkeypatch.setattr(judging, "compare", Mock(side_effect=answers))
-    assert len(tune_model(model, inputs, seconds=0).choices) == 4
+    assert len(tune_model(model, inputs, seconds=0).choices) == 5
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets the affinity")

@@ -1,18 +1,24 @@
 """Kernels that follow each other, called on addresses with one arena; and the products that the default takes."""
 
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
 
+from polyevo._core.cores import usable_cores
 from polyevo._kernel import Kernel
+from polyevo._kernel.opening.builder import BackgroundBuilder
+from polyevo.runtime.building.toolchain import Toolchain
 from polyevo.torch._backend import products
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.runs.arena import assign_slots
 from polyevo.torch._backend.runs.run import KernelRun
+from polyevo.torch._lowering import Lowered
 from tests.torch.models import blocks, compiled, kernel_calls, spying
 
 pytestmark = pytest.mark.filterwarnings("error:polyevo")
@@ -124,3 +130,31 @@ def test_an_input_with_gaps_between_its_rows_is_read_where_it_lies():
     with torch.no_grad(), spying(KernelRun, "_launch") as launches:
         torch.testing.assert_close(compiled(first, second), gate(first, second))
     assert launches.call_args.args[2][:2] == [whole.data_ptr() + 4 * column for column in (6, 12)]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+def test_another_process_builds_some_of_many_kernels(home):
+    def function(x):
+        for power in range(2, 9):
+            x = (x**power).sin().flip(0).sort().values
+        return x
+
+    def late(*arguments):
+        """The caller's first build waits until the other process has built the last kernel."""
+        assert helped.wait(120)
+        return build(*arguments)
+
+    def prebuild_and_tell(*arguments):
+        assert prebuild(*arguments)
+        helped.set()
+
+    helped, build, prebuild, x = threading.Event(), Lowered.build, BackgroundBuilder.prebuild, torch.rand(9)
+    with (
+        mock.patch.object(Lowered, "build", late),
+        mock.patch.object(BackgroundBuilder, "prebuild", prebuild_and_tell),
+        spying(Toolchain, "compile") as compilations,
+        kernel_calls() as calls,
+    ):
+        torch.testing.assert_close(torch.compile(function, backend="polyevo")(x), function(x))
+    assert calls.total() == 7 and compilations.call_count < 7

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from polyevo.runtime import frozen, torch_private
+from polyevo.runtime.device import host_device
 from polyevo.torch._backend.runs.run import KernelRun
 from polyevo.torch._backend.weights import watching
 from polyevo.torch._backend.weights.keeper import Keeper
@@ -288,3 +289,14 @@ def test_kernels_are_relaxed_only_on_request():
             checker(blocks(1, 32).eval(), relaxed=is_relaxed)()
         sources = [kernel.kernel.source for kernel in launches.call_args.args[0].kernels.values()]
         assert sources[0].startswith("relaxed def") is is_relaxed
+
+
+@pytest.mark.skipif(not host_device().isa.startswith("avx"), reason="the default takes convolutions only on x86")
+def test_the_default_takes_a_convolution_whose_weights_it_can_keep():
+    model = nn.Sequential(nn.Conv2d(8, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()).eval()
+    with kernel_calls() as calls:
+        check = checker(model, (2, 8, 9, 9), autogen_policy=None)
+        check()
+        model[0].weight.data[3, 2, 1, 0] = 50
+        check()
+    assert calls == {"convolution _native_batch_norm_legit_no_training relu": 4}

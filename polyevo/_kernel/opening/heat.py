@@ -46,7 +46,7 @@ class Warming(Executable):
     def run(self, inputs: Sequence[Array], outputs: Mapping[str, Array], family: Family) -> bool:
         started = perf_counter()
         is_uncopied = self.inner.run(inputs, outputs, family)
-        self._warm(1, perf_counter() - started)
+        self.warm(1, perf_counter() - started)
         return is_uncopied
 
     def caller(self, family: Family, on_host: Collection[int]) -> Caller | None:
@@ -63,14 +63,14 @@ class Warming(Executable):
             call(addresses)
             seconds = perf_counter() - started
             # A call that was held up must not stand for those that were not timed.
-            self._warm(stride, seconds + (stride - 1) * min(seconds, previous))
+            self.warm(stride, seconds + (stride - 1) * min(seconds, previous))
             left = stride = 1 + int(min(_SAMPLE_SECONDS / (seconds + 1e-9), _LONGEST_STRIDE - 1))
             previous = seconds
             return None
 
         return counted
 
-    def _warm(self, calls: int, seconds: float) -> None:
+    def warm(self, calls: int, seconds: float) -> None:
         now = perf_counter()
         for heat in self.heats:
             heat.add(calls, seconds, now)

@@ -35,7 +35,7 @@ _ROWS_FOR_A_THREAD = 32
 _MOST_ON_A_GPU = 1 << 25  # elements in a chunk's matrix
 _MOST_CACHED_COLUMNS = 4096
 _DEEP = 128  # terms of a product for each element of a matrix
-_OVERHEAD = 1.2
+_OVERHEAD, _SHORT_ROW = 1.1, 24  # the latter: columns whose time a row loses to its chunk's short loops
 _WORTH_TRYING, _TOO_LARGE_IF_SUMMED, _TOO_LARGE = 2 << 20, 8 << 20, 32 << 20  # bytes of a matrix
 
 
@@ -78,7 +78,8 @@ def _without_masked(program: SizedProgram, device: Device, factor: int) -> tuple
         if 1 < (period := _period(mask)) <= 2 * _USUAL_ROWS:
             rows = period * max(rows // period, 1)
         if result := chunked(program, panel, rows * factor, mask):
-            return result[0], work_of(program) / work_of(result[0]) / _OVERHEAD
+            overhead = _OVERHEAD + _SHORT_ROW / max(typical(panel.columns.size), 1)
+            return result[0], work_of(program) / work_of(result[0]) / overhead
     return None
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polyevo._kernel.opening.heat import Warming
 from polyevo.runtime.executable import CpuExecutable
 from polyevo.torch._backend.kernels import RegionKernel
 
@@ -16,6 +17,7 @@ _REMEMBERED_SHAPES = 1024
 class DirectCall(NamedTuple):
     executable: CpuExecutable  # takes the inputs that `Lowered.in_place` lists, the cells, and then the outputs
     cells: Sequence[Any]  # hold its numbers
+    warming: Warming | None  # to be told of each call, where a binary of its own may follow
     inputs: Sequence[Any]  # the shape and the strides of each of the region's
     outputs: Sequence[Any]
 
@@ -50,10 +52,12 @@ class DirectKernel:
             workload = replace(workload, shapes=shapes, constants=tuple(n for each, n in scalars if each.is_constant))
         executable = self._kernel._executable_for(workload, None)
         cells = [np.ctypeslib.as_ctypes_type(each.dtype.numpy)(n) for each, n in scalars if not each.is_constant]
+        warming = executable if isinstance(executable, Warming) else None
+        executable = warming.inner if warming else executable
         is_carried = any(executable.sized.tensors[name].carried for name in executable.sized.outputs)
         if is_carried or not isinstance(executable, CpuExecutable):
             return None
-        return DirectCall(executable, cells, self._lowered.input_layouts(*symbols), numbers.outputs)
+        return DirectCall(executable, cells, warming, self._lowered.input_layouts(*symbols), numbers.outputs)
 
 
 _direct: weakref.WeakKeyDictionary[RegionKernel, DirectKernel] = weakref.WeakKeyDictionary()

@@ -6,13 +6,13 @@ from array import array
 from collections.abc import Sequence
 from contextlib import nullcontext
 from operator import itemgetter
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
 
 from polyevo.runtime import threads
 from polyevo.runtime.building.library import FaultRecord, fault_of
-from polyevo.runtime.executable import CpuExecutable
 from polyevo.runtime.frozen import KeptBlock, Stamp, kept_block
 from polyevo.runtime.torch_private import is_profiling
 from polyevo.torch._backend.runs.direct import DirectCall
@@ -21,17 +21,17 @@ _WORD = 8  # bytes
 
 
 class _Step(NamedTuple):
-    executable: CpuExecutable
-    start: int  # of its arguments in the table
-    frozen: dict[int, int]  # for each frozen argument, its position among the addresses
-    slot: int  # where the table has the slot of what it keeps, if it keeps anything
+    entry: Any
+    offset: int  # of its arguments in the table, in bytes
+    call: DirectCall
+    frozen: dict[int, int]  # if it keeps anything: for each frozen argument, its position among the addresses
+    slot: int  # the position in the table of the argument that leads to what it keeps
 
 
 class Launches:
     """Each call comes with the positions of its tensors among the `count` addresses that `run` is given."""
 
     def __init__(self, calls: Sequence[tuple[DirectCall, Sequence[int]]], count: int) -> None:
-        self._calls = calls  # they own the numbers that the table points to
         self._constants, self._steps, picked = list[int](), list[_Step](), list[int]()
 
         def constants(addresses: Sequence[int]) -> range:
@@ -40,15 +40,14 @@ class Launches:
             return range(first, first + len(addresses))
 
         for call, places in calls:
-            executable, start, inputs = call.executable, len(picked), len(places) - len(call.outputs)
+            executable, offset, inputs = call.executable, len(picked) * _WORD, len(places) - len(call.outputs)
             picked += [*places[:inputs], *constants([*map(ctypes.addressof, call.cells)]), *places[inputs:]]
             picked += constants([*executable.sizes_argument, 0])
             frozen = {at: places[at] for at in executable.frozen_inputs} if executable.generated.kept else {}
-            self._steps.append(_Step(executable, start, frozen, len(picked) - 1))
+            self._steps.append(_Step(executable.library.entry, offset, call, frozen, len(picked) - 1))
         self._pick = itemgetter(*picked)
         self._slots = [step.slot for step in self._steps if step.frozen]
-        self._entries = [(each.executable.library.entry, each.start * _WORD, each.executable) for each in self._steps]
-        self._threads = self._steps[0].executable.threads
+        self._threads = calls[0][0].executable.threads
         # The weights of the last call, and what was kept with them. That must still go when they do.
         self._last: tuple[object, list[weakref.ref[KeptBlock]]] = None, []
 
@@ -64,27 +63,31 @@ class Launches:
             return
         for slot, block in zip(self._slots, blocks, strict=True):
             table[slot] = block.slot
-        self._launch(table, self._entries)
+        self._launch(table, self._steps)
 
     def _step_by_step(
         self, table: "array[int]", addresses: list[int], stamps: dict[int, Stamp | None]
     ) -> list[weakref.ref[KeptBlock]]:
         references = []
-        for step, entry in zip(self._steps, self._entries, strict=True):
-            with torch.profiler.record_function(step.executable.sized.name) if is_profiling() else nullcontext():
+        for step in self._steps:
+            executable = step.call.executable
+            with torch.profiler.record_function(executable.sized.name) if is_profiling() else nullcontext():
                 if not step.frozen:
-                    self._launch(table, [entry])
+                    self._launch(table, [step])
                     continue
                 given = {at: (addresses[place], stamps[place]) for at, place in step.frozen.items()}
-                with kept_block(step.executable.generated.kept, given) as block:
+                with kept_block(executable.generated.kept, given) as block:
                     table[step.slot] = block.slot
-                    self._launch(table, [entry])
+                    self._launch(table, [step])
                 references.append(weakref.ref(block))
         return references
 
-    def _launch(self, table: "array[int]", entries: Sequence[tuple[Any, int, CpuExecutable]]) -> None:
+    def _launch(self, table: "array[int]", steps: Sequence[_Step]) -> None:
         memory, record = ctypes.c_char.from_buffer(table), FaultRecord()
         count = 1 if threads.is_forked else self._threads
-        for entry, offset, executable in entries:
+        for entry, offset, call, _, _ in steps:
+            started = perf_counter()
             if status := entry(ctypes.byref(memory, offset), count, record):
-                raise executable.bounds_error(fault_of(status, record))
+                raise call.executable.bounds_error(fault_of(status, record))
+            if call.warming:
+                call.warming.warm(1, perf_counter() - started)
