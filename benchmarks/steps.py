@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import ctypes
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,9 @@ from benchmarks.fallbacks import refusing_fallbacks, require_kernels
 from benchmarks.harness import chosen, fresh_home, in_turns
 from benchmarks.networks import ResNet18
 from examples.small_gpt import GPT
+from polyevo.runtime.building import workspace
 from polyevo.torch import tune_model
+from polyevo.torch._backend.runs import arena
 
 _TOLERANCE = 2e-2  # of the gradients' norm. A ReLU near zero may go either way
 
@@ -41,11 +44,16 @@ def gradients(rival: Callable[..., tuple[Tensor, ...]], batch: tuple[Tensor, ...
 
 
 def peak_bytes(rival: Callable[..., Any], batch: tuple[Tensor, ...]) -> int:
-    """Of the tensors that a step makes."""
+    """Of the tensors that a step makes, with the arena and the workspace that polyevo keeps between its calls."""
+    spare = ctypes.c_void_p.from_address(workspace._spare)
+    arena._spare.clear()
+    spare.value = None
     with torch.profiler.profile(profile_memory=True) as profile:
         rival(*batch)
     changes = [each for each in profile.profiler.kineto_results.events() if each.name() == "[memory]"]
-    return max(accumulate(each.nbytes() for each in sorted(changes, key=lambda each: each.start_ns())))
+    tensors = max(accumulate(each.nbytes() for each in sorted(changes, key=lambda each: each.start_ns())))
+    kept = sum(block.nbytes for _, block in arena._spare)
+    return tensors + kept + (ctypes.c_ulong.from_address(spare.value).value if spare.value else 0)
 
 
 def measured(model: nn.Module, batch: tuple[Tensor, ...], arguments: argparse.Namespace) -> dict[str, Any]:

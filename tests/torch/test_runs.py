@@ -112,13 +112,13 @@ def test_the_products_that_the_default_takes(monkeypatch, is_away, width, dtype,
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="no other library has been timed")
-@pytest.mark.parametrize(("rows", "expected"), [(3, {"addmm": 1}), (1, {})])
-def test_the_default_takes_products_whose_weights_are_packed_once(monkeypatch, rows, expected):
+@pytest.mark.parametrize("rows", [3, 1])
+def test_the_default_takes_products_whose_weights_are_packed_once(monkeypatch, rows):
     monkeypatch.setattr(products, "library_is_away_from_home", lambda: False)
     model, x = nn.Linear(128, 128), torch.randn(rows, 128)
     with kernel_calls() as calls, torch.no_grad():
         torch.testing.assert_close(compiled(lambda x: model(x))(x), model(x))
-    assert calls == expected
+    assert calls == {"addmm": 1}
 
 
 def test_an_input_with_gaps_between_its_rows_is_read_where_it_lies():

@@ -1,5 +1,6 @@
 """What runs in the place of one of AOTAutograd's graphs."""
 
+import gc
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +22,8 @@ from polyevo.torch._backend.weights.keeper import Keeper
 from polyevo.torch._lowering.symbols.values import is_symbolic
 
 _MOST_PLANS = 3  # `tune_model` times a few in turns
-_RUNS_IN_TRAINING, _MOST_IN_TRAINING = 10, 4 << 20  # the latter in bytes, beside which a call costs little
+_LARGE_GRAPH = 300  # nodes
+_RUNS_IN_TRAINING, _MOST_IN_TRAINING = 16, 2 << 20  # the latter in bytes, beside which a call costs little
 
 
 class CompiledGraph:
@@ -57,7 +59,10 @@ class CompiledGraph:
         if not (plan := self._plans.get(current)):
             with compiler_lock(), plain_tracing():
                 plan = self._planned(self._arranged(arguments))
+                is_first = not self._plans
                 self._plans = dict([*self._plans.items(), (current, plan)][-_MOST_PLANS if is_trying() else -1 :])
+            if is_first and len(self._module.graph.nodes) >= _LARGE_GRAPH:
+                gc.collect()  # or else the garbage of tracing would soon stall a later call, for longer than it takes
         return plan(arguments)
 
     def _planned(self, arrangements: Arrangements) -> Runner:

@@ -12,7 +12,7 @@ from torch import fx
 from polyevo.runtime.device import host_device
 from polyevo.torch._backend.operators.heavy import needs_a_timing
 from polyevo.torch._backend.regions import FROZEN
-from polyevo.torch._lowering.symbols.values import are_equal, example, is_symbolic
+from polyevo.torch._lowering.symbols.values import example, is_symbolic
 
 _LEAST_WEIGHTS = 1 << 14  # elements. A graph with no larger matrix has little to gain for the builds
 _LEAST_TERMS = 1 << 16  # of a convolution, for each image
@@ -21,8 +21,8 @@ _LEAST_TERMS = 1 << 16  # of a convolution, for each image
 def default_products(products: Collection[fx.Node]) -> set[fx.Node]:
     """Of those of a graph without gradients. Attention counts as a product."""
     taken = {node for node in products if not needs_a_timing(node) and all(map(_is_float32_on_cpu, _operands(node)))}
-    large = [(node, each) for node in taken for each in node.all_input_nodes if _is_large(each)]
-    has_a_lead = library_is_away_from_home() or any(_saves_packing(*each) for each in large)
+    large = [each for node in taken for each in node.all_input_nodes if _is_large(each)]
+    has_a_lead = library_is_away_from_home() or any(map(_is_frozen, large))  # MKL packs a matrix in every call
     convolutions = set(filter(_is_frozen_convolution, products))
     return convolutions | taken if large and torch.backends.mkl.is_available() and has_a_lead else convolutions
 
@@ -41,11 +41,6 @@ def _is_frozen_convolution(node: fx.Node) -> bool:
     if not is_plain or not _is_frozen(node.args[1]):
         return False
     return bool(math.prod(node.meta["val"].shape[2:]) * weights.numel() >= _LEAST_TERMS)
-
-
-def _saves_packing(product: fx.Node, operand: fx.Node) -> bool:
-    """MKL packs a matrix in every call, unless it meets only one row."""
-    return not are_equal(getattr(product.meta["val"], "shape", ())[-2:-1], [1]) and _is_frozen(operand)
 
 
 def _is_frozen(operand: fx.Node) -> bool:

@@ -92,6 +92,7 @@ def left_operators(
                 holders[member].append(verdicts.get(region.key))
         for node in partitioner.graph.nodes:
             is_work = isinstance(node.target, OpOverload) and not is_number(node) and not node.target.is_view
+            is_work = is_work and node.target is not torch.ops.aten.empty.memory_format
             if is_work and node not in replaced and node not in partitioner.free:
                 groups[node.target.overloadpacket.__name__, next(_reasons(node, holders[node]))].append(node)
     left = (
