@@ -52,3 +52,10 @@ def test_attention_gives_eager_results(keywords):
 
     compiled = torch.compile(attend, backend="polyevo", options={"autogen_policy": "disabled"})
     torch.testing.assert_close(compiled(x), attend(x), equal_nan=True)
+
+
+def test_a_mask_that_eager_mode_refuses_is_refused():
+    layer, x = nn.TransformerEncoderLayer(16, 4, 24, batch_first=True).eval(), torch.randn(3, 7, 16)
+    for run in layer, torch.compile(layer, backend="polyevo"):
+        with pytest.raises(RuntimeError, match="mask shape"):
+            run(x, src_key_padding_mask=PADDING[:1])

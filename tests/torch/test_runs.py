@@ -3,7 +3,7 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import combinations
+from itertools import accumulate, combinations
 from unittest import mock
 
 import pytest
@@ -158,3 +158,24 @@ def test_another_process_builds_some_of_many_kernels(home):
     ):
         torch.testing.assert_close(torch.compile(function, backend="polyevo")(x), function(x))
     assert calls.total() == 7 and compilations.call_count < 7
+
+
+def test_a_bad_index_into_an_input_with_gaps_is_an_index_error():
+    with pytest.raises(IndexError, match="subscript 5 "):
+        torch.compile(lambda x, at: x[0, at] + 0, backend="polyevo")(torch.rand(4, 12)[:, :4], torch.tensor([5]))
+
+
+@pytest.mark.parametrize("combine", [list, sum])
+def test_large_values_are_reduced_before_the_next_are_made(combine):
+    def function(x, weights):
+        return combine([(x @ each).logsumexp(1) for each in weights])
+
+    x, weights = torch.randn(1200, 2).double(), list(torch.randn(5, 2, 1000).double())
+    (run := torch.compile(function, backend="polyevo"))(x, weights)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        result = run(x, weights)
+    changes = sorted(profile.profiler.kineto_results.events(), key=lambda each: each.start_ns())
+    assert (
+        1 <= max(accumulate(each.nbytes() for each in changes if each.name() == "[memory]")) / (1200 * 1000 * 8) < 2.5
+    )
+    torch.testing.assert_close(result, function(x, weights))

@@ -133,3 +133,10 @@ def test_the_nearest_element_is_eager_modes_at_every_tie(mode, layout):
         got, expected, tangent = compiled(x, like), resize(x, like), torch.randn(2, 5, 7, new)
         assert got.equal(expected) and got.stride() == expected.stride()
         torch.testing.assert_close(*(torch.autograd.grad(each, x, tangent) for each in (got, expected)))
+
+
+def test_the_nearest_element_can_be_differentiated_inside_a_graph():
+    gradient = torch.func.grad(lambda x: torch.nn.functional.interpolate(x, size=(8, 9)).square().sum())
+    torch.compiler.reset()
+    compiled, x = torch.compile(lambda x: gradient(x), backend="polyevo", dynamic=True), torch.randn(2, 3, 5, 7)
+    torch.testing.assert_close(compiled(x), gradient(x))

@@ -7,6 +7,7 @@ stands, whichever others are chosen beside it, and all that is left to PyTorch k
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 
 import torch
 from torch import fx
@@ -18,7 +19,7 @@ from polyevo.torch._backend.products import default_products
 from polyevo.torch._backend.regions import FROZEN, GraphRegion, is_pick, readers, region_of, sources
 from polyevo.torch._lowering import OperatorKind
 from polyevo.torch._lowering.symbols.forms import is_number
-from polyevo.torch._lowering.symbols.values import are_equal, example
+from polyevo.torch._lowering.symbols.values import are_equal, example, is_symbolic
 
 # The heaviest kind of work that each takes.
 POLICIES = {
@@ -34,6 +35,7 @@ _JOINED_POLICY = "joined"
 
 _MAX_MEMBERS = 64  # keeps a kernel's compilation short, and its search space small enough to search
 _MOST_SIBLINGS = 3
+_MUCH_MEMORY, _FAR_LARGER = 8 << 20, 64  # bytes; and times a value
 
 
 @dataclass(eq=False)
@@ -52,6 +54,8 @@ class Partitioner:
         for node in graph.nodes:
             self._kinds[node] = self._kinds[node.args[0]] if is_pick(node) else native_kind(node, self._symbols)
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
+        stored = (_bytes_of(node) * (kind in (None, OperatorKind.CONTRACTION)) for node, kind in self._kinds.items())
+        self._bytes_before = dict(zip(graph.nodes, accumulate(stored, initial=0), strict=False))
         self.free = {
             node for node, kind in self._kinds.items() if kind is OperatorKind.VIEW or _is_constant(node, kind)
         }
@@ -131,6 +135,10 @@ class Partitioner:
         if group.kind is OperatorKind.CONTRACTION:
             is_epilogue = kind is OperatorKind.POINTWISE and are_equal([made.numel()], [operand.numel()])
             return is_epilogue or (joins_all and example(made.numel()) <= example(operand.numel()))
+        # A region runs at its last member, so to wait for a sum of losses it would hold every chunk's logits.
+        between = self._bytes_before[node] - self._bytes_before[source]
+        if group.kind is OperatorKind.REDUCTION and between >= max(_MUCH_MEMORY, _FAR_LARGER * _bytes_of(source)):
+            return False
         # What many read by broadcasting, such as a mask for every layer, would make the first differ from the others.
         is_shared = example(made.numel()) > example(operand.numel()) and len(readers(source, self.free)) > 1
         return group.kind is OperatorKind.REDUCTION or not is_shared
@@ -138,6 +146,13 @@ class Partitioner:
 
 def _is_constant(node: fx.Node, kind: OperatorKind | None) -> bool:
     return kind is OperatorKind.POINTWISE and all(map(is_number, node.all_input_nodes))
+
+
+def _bytes_of(node: fx.Node) -> int:
+    """0 at symbolic sizes, since no call's sizes may decide the regions."""
+    value = node.meta.get("val")
+    is_fixed = isinstance(value, torch.Tensor) and not value.is_nested and not is_symbolic(value)
+    return value.numel() * value.itemsize if is_fixed else 0
 
 
 def _result(node: fx.Node) -> torch.Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from polyevo.runtime.torch_private import OpOverload
+from polyevo.runtime.torch_private import OpOverload, tree_leaves
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.preparation import is_mutation
 from polyevo.torch._backend.regions import GraphRegion, is_pick, sources
@@ -19,6 +19,8 @@ from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import depends_on_data, example
 
 Runner = Callable[[list[Any]], Any]  # empties the list, so that each tensor is freed after its last use
+
+_MOST_GONE_FIRST = 1 << 20  # bytes, which then wait for the whole run
 
 
 def rewritten(
@@ -42,6 +44,7 @@ def rewritten(
     }
     result.call_method("clear", (box,))
     waiting: list[GraphRegion] = []
+    gone_first = 0  # the bytes that operators have made ahead of those
 
     def copy_of(node: fx.Node) -> fx.Node:
         if node not in copies:
@@ -49,6 +52,8 @@ def rewritten(
         return copies[node]
 
     def end_run() -> None:
+        nonlocal gone_first
+        gone_first = 0
         if waiting:
             run = KernelRun({region: kernels[region] for region in waiting}, free, keeper)
             call = result.call_function(run.run, tuple(map(copy_of, run.inputs)))
@@ -67,7 +72,8 @@ def rewritten(
                 end_run()
             waiting.append(region)
         elif node not in replaced and node not in free:
-            if not (_may_go_first(node) and copies.keys() >= set(sources(node, free))):
+            gone_first += bytes_of([node]) if waiting else 0
+            if gone_first > _MOST_GONE_FIRST or not (_may_go_first(node) and copies.keys() >= set(sources(node, free))):
                 end_run()
             copy_of(node)
     run: Runner = fx.GraphModule(root, result).forward
@@ -76,7 +82,7 @@ def rewritten(
 
 def bytes_of(nodes: Iterable[fx.Node]) -> int:
     """In the call that was traced."""
-    values = (node.meta.get("val") for node in nodes)
+    values = tree_leaves([node.meta.get("val") for node in nodes])
     known = (each for each in values if isinstance(each, torch.Tensor) and not depends_on_data(each))
     return sum(example(each.numel()) * each.itemsize for each in known)
 

@@ -54,7 +54,11 @@ def lower(
     for node in tensors:
         check_tensor(node.meta.get("val"))
     forms = GraphForms(graph.nodes)
-    for node in tensors if reads_in_place else ():
+    # A subscript that is data must be checked against its own dimension.
+    has_subscripts = any(
+        getattr(node.meta.get("val"), "dtype", None) in (torch.int32, torch.int64) for node in graph.nodes
+    )
+    for node in tensors if reads_in_place and not has_subscripts else ():
         forms.read_in_place(node)
     steps = [node for node in graph.nodes if node.op not in ("placeholder", "output") and not is_number(node)]
     sketches = {node: sketch(node, forms) for node in steps}

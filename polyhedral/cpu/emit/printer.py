@@ -49,10 +49,12 @@ class _CPrinter(Printer):
                     return [f"store_{type_name(value.type)}({arguments});"]
                 name = "store_first" if isinstance(lanes, int) else "store_up_to"
                 return [f"{name}_{type_name(value.type)}({arguments}, {self.text(lanes)});"]
-            case Loop(variable=Local(name=name), stop=stop, body=body, threading="dynamic"):
+            case Loop(variable=Local(name=name), start=Linear(terms=(), constant=0), step=1, threading="dynamic"):
+                stop, body = instruction.stop, instruction.body
                 head = f"for (i64 {name}; ({name} = next_task_i64(shares, {self.text(stop)}, &progress)) >= 0;) {{"
                 return ["polyevo_progress progress = {0};", head, *self.indented(body), "}"]
             case Loop(variable=Local(name=name), start=start, stop=stop, step=step, body=body, threading=threading):
+                assert threading != "dynamic"
                 pragma = [] if threading == "serial" else ["#pragma omp for schedule(static) nowait"]
                 head = f"for (i64 {name} = {self.text(start)}; {name} < {self.text(stop)}; {name} += {step}) {{"
                 return [*pragma, head, *self.indented(body), "}"]

@@ -7,7 +7,12 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from polyevo.runtime.torch_private import no_python_dispatcher, tree_leaves
+from polyevo.runtime.torch_private import (
+    are_functorch_transforms_active,
+    is_in_forward_ad,
+    no_python_dispatcher,
+    tree_leaves,
+)
 from polyevo.torch._backend.operators.encoders import attention, encoder_layer
 from polyevo.torch._backend.operators.nearest import nearest
 from polyevo.torch._lowering.decomposing.activations import softshrink
@@ -79,7 +84,8 @@ def _cumprod(*arguments: Any, **keywords: Any) -> Tensor:
 
 
 def _interpolate(*arguments: Any, **keywords: Any) -> Tensor:
-    found: Tensor = interpolate(*arguments, **keywords, whole=_whole, opaque=nearest)
+    is_transformed = are_functorch_transforms_active() or is_in_forward_ad()  # which that operator has no rules for
+    found: Tensor = interpolate(*arguments, **keywords, whole=_whole, opaque=None if is_transformed else nearest)
     return functional.interpolate(*arguments, **keywords) if found is NotImplemented else found
 
 

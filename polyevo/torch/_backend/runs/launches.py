@@ -47,7 +47,6 @@ class Launches:
             self._steps.append(_Step(executable.library.entry, offset, call, frozen, len(picked) - 1))
         self._pick = itemgetter(*picked)
         self._slots = [step.slot for step in self._steps if step.frozen]
-        self._threads = calls[0][0].executable.threads
         # The weights of the last call, and what was kept with them. That must still go when they do.
         self._last: tuple[object, list[weakref.ref[KeptBlock]]] = None, []
 
@@ -84,10 +83,11 @@ class Launches:
 
     def _launch(self, table: "array[int]", steps: Sequence[_Step]) -> None:
         memory, record = ctypes.c_char.from_buffer(table), FaultRecord()
-        count = 1 if threads.is_forked else self._threads
         for entry, offset, call, _, _ in steps:
             started = perf_counter()
-            if status := entry(ctypes.byref(memory, offset), count, record):
+            if status := entry(
+                ctypes.byref(memory, offset), 1 if threads.is_forked else call.executable.threads, record
+            ):
                 raise call.executable.bounds_error(fault_of(status, record))
             if call.warming:
                 call.warming.warm(1, perf_counter() - started)
