@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60, help="of search")
     parser.add_argument("--peers", nargs="*", choices=list(_PEERS)[1:], default=list(_PEERS)[1:], help="beside eager")
     parser.add_argument("--relaxed", action="store_true")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--json", type=Path, help="write the results here")
     arguments = parser.parse_args()
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(torch.get_num_threads()))

@@ -14,7 +14,7 @@ from polyevo.dsl.expr import Expr
 from polyevo.dsl.sizes.extents import greatest
 from polyevo.dsl.sizes.linear import Linear, expression, index, integer, linear
 from polyevo.polyhedral.analysis.footprints import Span, whole_spans
-from polyevo.polyhedral.cpu.machine import L1_BYTES, LINE_BYTES
+from polyevo.polyhedral.cpu.machine import L1_BYTES, L2_BYTES, LINE_BYTES
 from polyevo.polyhedral.cpu.plan.accesses import repeats_along
 from polyevo.polyhedral.cpu.plan.nests import Nest, RegisterTile
 from polyevo.polyhedral.ir.nodes import Buffer, Load, Role, indices_of, load, loads_in, substitute
@@ -98,7 +98,8 @@ def _next_panel(nest: Nest, read: Load, tile: Mapping[str, Span]) -> tuple[Load,
     width, line = read.buffer.shape[-1], LINE_BYTES // read.dtype.itemsize
     sharing = [name for name in order if name not in indices_of(read)]
     starts, whole = dict[str, Expr](), math.prod(stage.extents[name] for name in loops)
-    if is_shared_by_tasks := any(name in nest.tiles for name in sharing):  # the part is all that a task reads
+    stays = whole * greatest(nest.panels(along)) * width * read.dtype.itemsize <= L2_BYTES
+    if is_shared_by_tasks := stays and any(name in nest.tiles for name in sharing):  # the part is all that a task reads
         starts = dict.fromkeys([*loops, panel_counter(along)], integer(0))
         steps = ahead = whole * greatest(nest.panels(along))
     else:
@@ -113,7 +114,7 @@ def _next_panel(nest: Nest, read: Load, tile: Mapping[str, Span]) -> tuple[Load,
     for name in sharing:
         unit = nest.registers.extent(name)
         before, _ = linear(tile[name].start).split(unit) if is_shared_by_tasks else (Linear[Expr](), 0)
-        count = math.ceil(stage.extents[name] / unit)
+        count = math.ceil(stage.extents[name] / unit) if is_shared_by_tasks else greatest(nest.panels(name))
         number, tiles = number * count + before + linear(panel_number(nest, name)), tiles * count
     share = math.ceil(width / tiles)
     first = linear(substitute(expression(read.offset), starts))

@@ -13,11 +13,13 @@ from polyevo.polyhedral.cpu.machine import L2_BYTES, LINE_BYTES, Machine, block_
 from polyevo.polyhedral.cpu.plan.accesses import is_guarded_by_point, is_lane_pattern, repeats_along
 from polyevo.polyhedral.cpu.plan.carrying import carried_along, usual_form
 from polyevo.polyhedral.cpu.plan.nests import RegisterTile
-from polyevo.polyhedral.cpu.plan.packing import is_packed_once, panel_axis, unpacking_axis
+from polyevo.polyhedral.cpu.plan.packing import is_beyond_nearest_cache, is_packed_once, panel_axis, unpacking_axis
 from polyevo.polyhedral.ir.nodes import Load, has_checks, indices_of, replace_nodes, stride_along
+from polyevo.polyhedral.ir.operands import operands
 from polyevo.polyhedral.ir.stages import Stage
 from polyevo.polyhedral.ir.word_nodes import Dot, WordNode, stride_of, word_loads
 from polyevo.polyhedral.ir.work import own_cost, value_nodes
+from polyevo.polyhedral.rewrites.freeze import can_be_kept
 
 _ISSUE = 0.5  # cycles for one vector operation or load
 _LATENCY = 4.4  # until an accumulator is ready again
@@ -26,6 +28,7 @@ _FAR_STRIDE = 1.5  # for a run of addresses that is on another page, or in the s
 _FAR_VECTOR, _FAR_SCALARS = 0.5, 1.5  # that nothing hides, for each vector of a step; and for all its rows
 _SET_BYTES, _EVICTION = 2048, 2.0  # a line that a recurrence's tile leaves half read may be gone by the next
 _FAR_ROWS, _FAR_ROW_BYTES = 1.05, 1 << 16
+_UNFETCHED = 1.05  # for weights that come from memory, and that no pack lets it fetch early
 _WHOLE_VECTOR = 0.4  # more than a scalar, since a reduction's vectors tend to come from the second cache
 _NARROW_ROW = 0.5  # at each step, for a row that takes a small piece of a line, or divides to find it
 _WAYS, _WAY_BYTES, _CONFLICT = 8, 4096, 1.5  # of the nearest cache; and cycles for a load whose line was pushed out
@@ -80,7 +83,9 @@ class TileCost:
         self._row_sets: list[int] = []  # for each operand whose rows come back to their lines: the sets that they share
         # Of two row axes that are otherwise alike, the one that keeps the tile within a few pages is better.
         apart = (abs(stride_along(each.offset, axes.row_axis) or 0) * each.dtype.itemsize for each in stage.targets)
-        self._scattering = _FAR_ROWS if any(distance > _FAR_ROW_BYTES for distance in apart) else 1.0
+        self._handicap = _FAR_ROWS if any(distance > _FAR_ROW_BYTES for distance in apart) else 1.0
+        kept = (each for each in operands(stage) if can_be_kept(stage, each) and is_beyond_nearest_cache(each))
+        self._handicap *= _UNFETCHED if any(not is_packed_once(stage, axes, each) for each in kept) else 1.0
         rows = carried_along(stage, axes.row_axis)
         # Only the first rows load these, and only the last one stores the states.
         self._carried = {*rows.reads, *rows.states} if rows else set()
@@ -119,7 +124,7 @@ class TileCost:
         clutter = 1 + (0.001 if is_product else 0.004) * tile.rows * tile.vectors
         clutter += 0 if rows_help else 0.25 * math.log2(tile.rows)
         packing = sum(cycles * self._vectors_to_pack(tile, along) for cycles, along in self._packing)
-        return (others * total + packing) * clutter * self._scattering
+        return (others * total + packing) * clutter * self._handicap
 
     def _step_cycles(self, rows: int, vectors: int) -> float:
         works, folds = self._step.works, len(self._stage.folds)
