@@ -24,6 +24,7 @@ from polyevo.polyhedral.ir.word_nodes import loads_of, stride_of
 from polyevo.polyhedral.rewrites.freeze import can_be_kept
 
 _TRANSPOSED_ROWS, _TRANSPOSED_NARROW_ROWS = 8, 16
+_ROWS_ONCE = 4  # for a copy that takes longer to compile than to run
 _UNPACKED_VECTORS = 2
 _AHEAD_LINES = 64  # where a panel is read only once
 
@@ -153,7 +154,8 @@ def _copy(nest: Nest, tile: Mapping[str, Span], operand: Expr, number: int, *, i
     # take more rows, or the copy would come back to each line after other lines of its set had pushed it out.
     source, contiguous = found
     is_narrow = source.dtype.is_integer and source.dtype.itemsize < 4
-    rows = min(_TRANSPOSED_NARROW_ROWS if is_narrow else _TRANSPOSED_ROWS, greatest(nest.length(contiguous)))
+    rows = _TRANSPOSED_NARROW_ROWS if is_narrow else _ROWS_ONCE if is_frozen else _TRANSPOSED_ROWS
+    rows = min(rows, greatest(nest.length(contiguous)))
     return Nest(copy, RegisterTile(along, lanes, width, contiguous, rows), tiles, rows_innermost=True)
 
 
