@@ -37,6 +37,7 @@ HOMES = {
     "has_storage": "torch._C:_has_storage",
     "is_zero_tensor": "torch:_is_zerotensor",
     "data_address": "torch._C:_data_address",  # of its storage, which `data_ptr` would take for a write
+    "empty_on_cpu": "torch._C:_dynamo.guards._empty_strided_cpu",  # `empty_strided`, without the dispatcher
     "lazy_clone": "torch:_lazy_clone",
     "is_copy_on_write": "torch._C:_is_cow_tensor",
     "storage_use_count": "torch._C:_storage_Use_Count",

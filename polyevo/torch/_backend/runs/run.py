@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, starmap
 from operator import add, is_, mul
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import fx
 from polyevo.runtime.arrays.pages import WORTH_HUGE_PAGES, prefer_huge_pages
 from polyevo.runtime.arrays.tensor_guards import likeness_to
 from polyevo.runtime.frozen import Stamp
-from polyevo.runtime.torch_private import data_address, is_in_forward_ad, is_in_torch_dispatch_mode
+from polyevo.runtime.torch_private import data_address, empty_on_cpu, is_in_forward_ad, is_in_torch_dispatch_mode
 from polyevo.torch._backend.kernels import RegionKernel
 from polyevo.torch._backend.regions import GraphRegion, readers
 from polyevo.torch._backend.runs.arena import LINE, assign_slots, return_arena, take_arena
@@ -24,7 +24,6 @@ from polyevo.torch._lowering.symbols.forms import is_number
 from polyevo.torch._lowering.symbols.values import example
 
 _REMEMBERED_SHAPES = 256
-_CPU = torch.device("cpu")
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -35,7 +34,8 @@ class _RunPlan:
     editions: list[object]  # of the kernels
     launches: Launches
     inputs: list[tuple[Any, ...]]  # the type, shape and strides of each tensor, and True for being on the CPU
-    outputs: list[tuple[Any, ...]]  # the same
+    outputs: list[tuple[Any, ...]]  # the shape, strides and type of each
+    large_outputs: list[tuple[int, int]]  # their positions and bytes
     offsets: list[int]  # of the arena's slots, and of its end
     is_as_before: Callable[..., bool] | None = None  # whether tensors are like the first that were found to fit
 
@@ -87,11 +87,10 @@ class KernelRun:
             inputs = (*copies, *inputs[count:])
         if not plan or not addresses:
             return self._one_by_one(inputs)
-        outputs = [torch.empty_strided(shape, steps, dtype=dtype, device=_CPU) for dtype, shape, steps in plan.outputs]
-        for output in outputs:
-            addresses.append(output.data_ptr())
-            if output.nbytes >= WORTH_HUGE_PAGES:
-                prefer_huge_pages(addresses[-1], output.nbytes)
+        outputs = list(starmap(empty_on_cpu, plan.outputs))
+        addresses += map(data_address, outputs)
+        for at, size in plan.large_outputs:
+            prefer_huge_pages(addresses[count + at], size)
         self._launch(plan, addresses, dict(zip(self._frozen, stamps, strict=True)))
         return outputs
 
@@ -163,10 +162,12 @@ class KernelRun:
             size = math.prod(layouts[node][0]) * self._types[node].itemsize
             rooms[slot] = max(rooms[slot], size + -size % LINE)
         inputs = [(self._types[node], *map(tuple, layouts[node]), True) for node in self._tensors]
-        outputs = [(self._types[node], *layouts[node]) for node in self.outputs]
+        outputs = [(*map(tuple, layouts[node]), self._types[node]) for node in self.outputs]
+        sizes = (math.prod(layouts[node][0]) * self._types[node].itemsize for node in self.outputs)
+        large = [(at, size) for at, size in enumerate(sizes) if size >= WORTH_HUGE_PAGES]
         offsets = [0, *accumulate(rooms)]
         launches = Launches(list(zip(calls, self._places, strict=True)), len(inputs) + len(outputs) + len(offsets))
-        return _RunPlan(editions, launches, inputs, outputs, offsets)
+        return _RunPlan(editions, launches, inputs, outputs, large, offsets)
 
 
 def _fits(tensor: torch.Tensor, expected: tuple[Any, ...]) -> bool:
