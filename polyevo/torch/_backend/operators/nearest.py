@@ -14,8 +14,10 @@ from polyevo.torch._lowering.rules.primitives import has_channels_last
 
 aten = torch.ops.aten
 
+_SCHEMA = "(Tensor x, str name, SymInt[] shape, SymInt[] new, float[] factors) -> Tensor"
 
-@torch.library.custom_op("polyevo::nearest", mutates_args=())  # type: ignore[untyped-decorator]
+
+@torch.library.custom_op("polyevo::nearest", mutates_args=(), schema=_SCHEMA)  # type: ignore[untyped-decorator]
 def nearest(x: Tensor, name: str, shape: Sequence[int], new: Sequence[int], factors: Sequence[float]) -> Tensor:
     """`name` is that of ATen's operator, forward or backward, and `shape` that of its result."""
     sizes = (new, shape) if name.endswith("backward") else (new,)
