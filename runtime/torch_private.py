@@ -26,6 +26,8 @@ HOMES = {
     "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
     "no_python_dispatcher": "torch._dispatch.python:no_python_dispatcher",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
+    "fused_encoder_layer": "torch:_transformer_encoder_layer_fwd",
+    "fused_attention": "torch:_native_multi_head_attention",
     "DisableAutocast": "torch._C:_DisableAutocast",
     "is_any_autocast_enabled": "torch._C:_is_any_autocast_enabled",
     "ProfiledSpan": "torch._C:_profiler._RecordFunctionFast",

@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from polyevo.runtime.torch_private import (
     are_functorch_transforms_active,
+    fused_attention,
+    fused_encoder_layer,
     is_in_forward_ad,
     no_python_dispatcher,
     tree_leaves,
@@ -26,8 +28,8 @@ _TAKEN_APART = (
     *(functional.hardshrink, functional.softshrink, functional.multi_margin_loss, functional.multilabel_margin_loss),
 )
 _WHOLE_LAYERS: dict[Any, Callable[..., Any]] = {
-    torch._transformer_encoder_layer_fwd: encoder_layer,
-    torch._native_multi_head_attention: attention,
+    fused_encoder_layer: encoder_layer,
+    fused_attention: attention,
 }
 
 

@@ -20,7 +20,7 @@ from polyevo.torch._backend.runs.direct import DirectCall
 _WORD = 8  # bytes
 
 
-class _Step(NamedTuple):
+class _Launch(NamedTuple):
     entry: Any
     offset: int  # of its arguments in the table, in bytes
     call: DirectCall
@@ -32,7 +32,7 @@ class Launches:
     """Each call comes with the positions of its tensors among the `count` addresses that `run` is given."""
 
     def __init__(self, calls: Sequence[tuple[DirectCall, Sequence[int]]], count: int) -> None:
-        self._constants, self._steps, picked = list[int](), list[_Step](), list[int]()
+        self._constants, self._steps, picked = list[int](), list[_Launch](), list[int]()
 
         def constants(addresses: Sequence[int]) -> range:
             first = count + len(self._constants)
@@ -44,7 +44,7 @@ class Launches:
             picked += [*places[:inputs], *constants([*map(ctypes.addressof, call.cells)]), *places[inputs:]]
             picked += constants([*executable.sizes_argument, 0])
             frozen = {at: places[at] for at in executable.frozen_inputs} if executable.generated.kept else {}
-            self._steps.append(_Step(executable.library.entry, offset, call, frozen, len(picked) - 1))
+            self._steps.append(_Launch(executable.library.entry, offset, call, frozen, len(picked) - 1))
         self._pick = itemgetter(*picked)
         self._slots = [step.slot for step in self._steps if step.frozen]
         # The weights of the last call, and what was kept with them. That must still go when they do.
@@ -81,7 +81,7 @@ class Launches:
                 references.append(weakref.ref(block))
         return references
 
-    def _launch(self, table: "array[int]", steps: Sequence[_Step]) -> None:
+    def _launch(self, table: "array[int]", steps: Sequence[_Launch]) -> None:
         memory, record = ctypes.c_char.from_buffer(table), FaultRecord()
         for entry, offset, call, _, _ in steps:
             started = perf_counter()
