@@ -34,7 +34,7 @@ def expecting(graphs: Iterable[Lowered]) -> Iterator[None]:
         if (kernel := lowered.kernel) is None or kernel._slots:  # it is built already
             continue
         with suppress(Error):  # which the build then meets too
-            call, target = kernel._request(lowered.arguments(*lowered.examples()), None, None, None)
+            call, target = lowered.example_request()
             workloads[target.device][call] = None
             if kernel._declared:
                 surveyed[target.device][call.kernel_id] = call
@@ -56,7 +56,7 @@ def building_ahead(graphs: Iterable[Lowered]) -> Iterator[None]:
     for lowered in kernels if len(kernels) >= _WORTH_A_HELPER else ():
         with suppress(Error):  # which the build then meets too
             kernel = cast(Kernel, lowered.kernel)
-            call, target = kernel._request(lowered.arguments(*lowered.examples()), None, None, None)
+            call, target = lowered.example_request()
             spec = BinarySpec(call, target, kernel._look_up(call, target.device))
             if not (spec.choice.tuned_range or spec.is_cached(disk)) and has_compiler(target):
                 missing.append(spec)

@@ -64,14 +64,12 @@ def _needs_no_wrapper(given: fx.GraphModule, made: fx.GraphModule, facts: Any) -
     """Whether AOTAutograd's graph takes and gives just what Dynamo's does. Its wrappers outlast a small kernel."""
     if torch.is_grad_enabled() or is_any_autocast_enabled() or facts.grad_enabled_mutation is not None or facts.tokens:
         return False
-    inputs = [
-        [node.meta.get(key) for node in each.graph.find_nodes(op="placeholder")]
-        for each, key in ((given, "example_value"), (made, "val"))
-    ]
+    inputs = [each.graph.find_nodes(op="placeholder") for each in (given, made)]
     outputs = [each.graph.find_nodes(op="output")[0].args[0] for each in (given, made)]
     if len(inputs[0]) != len(inputs[1]) or len(outputs[0]) != len(outputs[1]):
         return False
-    is_plain = all(isinstance(each, FakeTensor) and not is_symbolic(each) for each in inputs[0])
+    values = (node.meta.get("example_value") for node in inputs[0])
+    is_plain = all(isinstance(each, FakeTensor) and not is_symbolic(each) for each in values)
     is_plain &= not any(isinstance(each, SubclassCreationMeta) for each in facts.subclass_fw_graph_out_meta)
     changes = any(each.mutates_data or each.mutates_metadata for each in facts.input_info)
     are_new = all(each.output_type is OutputType.non_alias and not each.dynamic_dims for each in facts.output_info)

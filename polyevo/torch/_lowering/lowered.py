@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from polyevo._core.errors import ArgumentError, ProgramError
+from polyevo._core.records import Workload
 from polyevo._core.settings import settings
 from polyevo._kernel import Kernel
 from polyevo._kernel.definitions import define
@@ -17,6 +18,7 @@ from polyevo._kernel.symbolic import Symbolic
 from polyevo._lookup import source_for
 from polyevo._lookup.shipped import ShippedResults
 from polyevo.dsl.limits import MAX_ELEMENTS
+from polyevo.runtime.targets import Target
 from polyevo.torch._lowering.arrays import OperatorKind
 from polyevo.torch._lowering.errors import Refused, Unsupported
 from polyevo.torch._lowering.operators import check_tensor, sketch
@@ -251,6 +253,11 @@ class Lowered:
         """Uninitialised inputs, at the sizes that the graph was traced for, or with these values of its symbols."""
         layouts = self.input_layouts(*self.sizes.examples if symbols is None else symbols)
         return [make(*layout) if make else layout for make, layout in zip(self._makers, layouts, strict=True)]
+
+    def example_request(self) -> tuple[Workload, Target]:
+        """What its kernel is asked for at the sizes that the graph was traced for."""
+        assert self.kernel
+        return self.kernel._request(self.arguments(*self.examples()), None, None, None)
 
     def check_limits(self) -> None:
         """Raise Unsupported now, rather than ProgramError from a call, for a limit that only the optimizer meets."""

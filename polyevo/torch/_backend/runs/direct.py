@@ -24,8 +24,8 @@ class DirectCall(NamedTuple):
 
 class DirectKernel:
     def __init__(self, region_kernel: RegionKernel) -> None:
-        self._lowered, self._kernel = lowered, kernel = region_kernel.lowered, region_kernel.kernel
-        self._example, _ = kernel._request(lowered.arguments(*lowered.examples()), None, None, None)
+        self._lowered, self._kernel = region_kernel.lowered, region_kernel.kernel
+        self._example, _ = self._lowered.example_request()
         self._known: tuple[object, dict[tuple[int, ...], DirectCall | None]] = None, {}
 
     @property

@@ -96,10 +96,10 @@ class KernelRun:
 
     def _launch(self, plan: _RunPlan, addresses: list[int], stamps: dict[int, Stamp | None]) -> None:
         if not self._slots:
-            plan.launches.run([*addresses, 0], stamps)
+            plan.launches.run(addresses, stamps)
             return
         start, _ = arena = take_arena(plan.offsets[-1])
-        plan.launches.run(addresses + [start + offset for offset in plan.offsets], stamps)
+        plan.launches.run(addresses + [start + offset for offset in plan.offsets[:-1]], stamps)
         return_arena(arena)
 
     def _one_by_one(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
@@ -166,7 +166,7 @@ class KernelRun:
         sizes = (math.prod(layouts[node][0]) * self._types[node].itemsize for node in self.outputs)
         large = [(at, size) for at, size in enumerate(sizes) if size >= WORTH_HUGE_PAGES]
         offsets = [0, *accumulate(rooms)]
-        launches = Launches(list(zip(calls, self._places, strict=True)), len(inputs) + len(outputs) + len(offsets))
+        launches = Launches(list(zip(calls, self._places, strict=True)), len(inputs) + len(outputs) + len(rooms))
         return _RunPlan(editions, launches, inputs, outputs, large, offsets)
 
 
